@@ -1,0 +1,1 @@
+//! Runs one allocation: hooks, restart policy, task drivers and restore.

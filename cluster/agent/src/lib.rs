@@ -1,0 +1,1 @@
+//! The Drover agent: configuration and the HTTP API around a server, a client or both.

@@ -1,0 +1,1 @@
+//! Drover's commands, on a typed client of the HTTP API.

@@ -1,0 +1,1 @@
+//! The Drover client: a node that runs the allocations placed on it.

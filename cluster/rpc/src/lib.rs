@@ -1,0 +1,1 @@
+//! Typed calls between Drover agents.

@@ -1,0 +1,1 @@
+//! The Drover server: admission, the evaluation queue and the leader's loops.

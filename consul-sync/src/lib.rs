@@ -1,0 +1,1 @@
+//! Keeps services registered in a Consul agent, writing only what changed.

@@ -1,0 +1,3 @@
+//! The `cluster` program.
+
+fn main() {}

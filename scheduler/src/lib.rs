@@ -1,0 +1,1 @@
+//! Decides where allocations run, and says why.
