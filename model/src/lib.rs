@@ -1,1 +1,5 @@
-//! The words that Drover's libraries share: jobs, nodes, allocations, evaluations and plans.
+//! The words that Drover's libraries share.
+
+mod diagnostic;
+
+pub use diagnostic::{Diagnostic, FieldPath, Location, Severity, Step, nearest};
