@@ -1,5 +1,69 @@
-//! The words that Drover's libraries share.
+//! The words that Drover's libraries share. It does no I/O.
+//!
+//! ```
+//! use drover_model::job::Job;
+//!
+//! let json = serde_json::json!({
+//!     "ID": "shop",
+//!     "TaskGroups": [{"Name": "web", "Count": 3, "Tasks": [{"Name": "server", "Driver": "raw_exec"}]}],
+//! });
+//! let job = Job::from_json(&json)?.job;
+//! assert_eq!(job.groups[0].demand().memory_mb, 300);
+//! # Ok::<(), drover_model::job::InvalidJob>(())
+//! ```
+//!
+//! A user asks for a [`job::Job`]. An [`Evaluation`] has the scheduler look at it, and yields a
+//! [`Plan`] that puts [`Allocation`]s on [`Node`]s, at the pace of a [`Deployment`]. Each write
+//! shows as [`Change`]s, and each mistake as a [`Diagnostic`].
+//!
+//! Records may gain fields, so start from `Default` or a constructor and set the ones you need.
 
+mod alloc;
+mod block;
+mod capacity;
+mod change;
+mod deployment;
 mod diagnostic;
+mod discovery;
+mod eval;
+mod explanation;
+mod id;
+pub mod job;
+mod job_record;
+mod node;
+mod plan;
+mod port;
+mod secret;
+mod task_state;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod time;
 
+pub use alloc::{
+    AllocReport, Allocation, ClientStatus, DesiredStatus, Health, History, Reschedule,
+};
+pub use capacity::{Capacity, Dimension};
+pub use change::{Change, Delta};
+pub use deployment::{Deployment, DeploymentStatus, GroupRollout};
 pub use diagnostic::{Diagnostic, FieldPath, Location, Severity, Step, nearest};
+pub use discovery::{
+    CheckInstance, CheckResult, CheckStatus, RegistryError, ServiceInstance, ServiceRegistration,
+    ServiceRegistry, Workload,
+};
+pub use eval::{EvalStatus, Evaluation, Trigger};
+pub use explanation::{PlacementFailure, Scores};
+pub use id::{
+    AllocId, DeploymentId, EvalId, Index, JobId, JobKey, Namespace, NodeId, ParseIdError, RequestId,
+};
+pub use job::{Job, Lint};
+pub use job_record::{GroupSummary, JobRecord, JobStatus, JobVersion, Submission, VersionRecord};
+pub use node::{DriverStatus, Eligibility, HostNetwork, HostVolume, Node, NodeEvent, NodeStatus};
+pub use plan::{Delay, DeploymentUpdate, InPlaceUpdate, Plan, Stop, StopReason};
+pub use port::{AssignedPort, ParsePortsError, PortRanges};
+pub use secret::Secret;
+pub use task_state::{TaskEvent, TaskEventKind, TaskPhase, TaskState};
+pub use time::{ParsePeriodError, Period, Timestamp};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,292 @@
+//! One copy of a group, placed on one node.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+
+use crate::block::{block, words};
+use crate::job::{Group, Job};
+use crate::{
+    AllocId, AssignedPort, Capacity, DeploymentId, EvalId, Index, JobVersion, NodeId, Period,
+    Scores, StopReason, TaskState, Timestamp, is_default,
+};
+
+words! {
+    /// What the servers want of an allocation.
+    pub enum DesiredStatus {
+        /// That it runs.
+        Run = "run",
+        /// That it stops.
+        Stop = "stop",
+        /// That it makes room for a more urgent one.
+        Evict = "evict",
+    }
+}
+
+words! {
+    /// What an allocation does on its node.
+    pub enum ClientStatus {
+        /// No task has started yet.
+        Pending = "pending",
+        /// Some task runs.
+        Running = "running",
+        /// All its tasks have ended, and none failed.
+        Complete = "complete",
+        /// A task has failed for good.
+        Failed = "failed",
+        /// Its node went down.
+        Lost = "lost",
+        /// Its node is out of touch and may come back.
+        Unknown = "unknown",
+    }
+}
+
+impl ClientStatus {
+    /// Whether the allocation will never run again.
+    pub fn is_terminal(self) -> bool {
+        matches!(self, Self::Complete | Self::Failed | Self::Lost)
+    }
+}
+
+/// One copy of a group, placed on one node.
+///
+/// Siblings share their job. Where many are stored or sent together, each is an
+/// `Allocation<Index>`, which names its job's version, and that version goes along once.
+/// There are millions of these, hence the short stored names and the boxed rare fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Allocation<J = Arc<JobVersion>> {
+    /// Identifies it.
+    #[serde(rename = "i")]
+    pub id: AllocId,
+    /// The version of the job that it runs.
+    #[serde(rename = "j")]
+    pub spec: J,
+    /// The position of its group in that version.
+    #[serde(rename = "g", default, skip_serializing_if = "is_default")]
+    pub group_position: u32,
+    /// Which of the group's copies it is, from 0.
+    #[serde(rename = "x")]
+    pub index: u32,
+    /// Its node.
+    #[serde(rename = "n")]
+    pub node_id: NodeId,
+    /// The evaluation that placed it, or last updated it in place.
+    #[serde(rename = "e")]
+    pub eval_id: EvalId,
+    /// The deployment that it is part of.
+    #[serde(rename = "d", default, skip_serializing_if = "is_default")]
+    pub deployment_id: Option<DeploymentId>,
+    /// Whether it is a canary that has not been promoted.
+    #[serde(rename = "c", default, skip_serializing_if = "is_default")]
+    pub canary: bool,
+    /// Whether its tasks may use their `memory_max`.
+    #[serde(rename = "m", default, skip_serializing_if = "is_default")]
+    pub oversubscribed: bool,
+    /// Its ports, in the order of [`Group::ports`].
+    #[serde(rename = "p", default, skip_serializing_if = "is_default")]
+    pub ports: Box<[AssignedPort]>,
+    /// Why it is on this node.
+    #[serde(rename = "s", default)]
+    pub scores: Scores,
+    /// What the servers want of it.
+    #[serde(rename = "w", default, skip_serializing_if = "is_default")]
+    pub desired: DesiredStatus,
+    /// What came before and after it. Read it through [`Allocation::history`].
+    #[serde(rename = "h", default, skip_serializing_if = "is_default")]
+    pub history: Option<Box<History>>,
+    /// What it does on its node.
+    #[serde(rename = "u", default, skip_serializing_if = "is_default")]
+    pub status: ClientStatus,
+    /// What each task does, once the node has reported.
+    #[serde(rename = "t", default, skip_serializing_if = "is_default")]
+    pub tasks: Box<[TaskState]>,
+    /// The verdict on it for its deployment, once there is one.
+    #[serde(rename = "y", default, skip_serializing_if = "is_default")]
+    pub health: Option<Health>,
+    /// The write that placed it.
+    #[serde(rename = "ci", default, skip_serializing_if = "is_default")]
+    pub create_index: Index,
+    /// The write that last changed what the servers want of it. Its node watches this.
+    #[serde(rename = "di", default, skip_serializing_if = "is_default")]
+    pub desired_index: Index,
+    /// The write that last changed anything in it.
+    #[serde(rename = "mi", default, skip_serializing_if = "is_default")]
+    pub modify_index: Index,
+    /// When it was placed.
+    #[serde(rename = "ct", default, skip_serializing_if = "is_default")]
+    pub create_time: Timestamp,
+    /// When it last changed.
+    #[serde(rename = "mt", default, skip_serializing_if = "is_default")]
+    pub modify_time: Timestamp,
+}
+
+block! {
+    /// What came before and after an allocation. Most have none.
+    pub struct History {
+        /// The allocation that it replaces.
+        previous "Previous": Option<AllocId>,
+        /// The allocation that replaces it.
+        next "Next": Option<AllocId>,
+        /// The failures that led to it, oldest first.
+        reschedules "Reschedules": Vec<Reschedule>,
+        /// The evaluation that will replace it once its delay is over.
+        follow_up "FollowUp": Option<EvalId>,
+        /// Whether an operator has asked to have it replaced at once.
+        replace_now "ReplaceNow": bool,
+        /// Why it is to stop.
+        stop_reason "StopReason": Option<StopReason>,
+        /// Whether it stops without waiting out its `shutdown_delay`.
+        skip_shutdown_delay "SkipShutdownDelay": bool,
+        /// The allocations that made room for it.
+        preempted "Preempted": Vec<AllocId>,
+    }
+}
+
+/// The replacement of a failed allocation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reschedule {
+    /// When it was replaced.
+    pub time: Timestamp,
+    /// The allocation that failed.
+    pub alloc_id: AllocId,
+    /// The node that it failed on.
+    pub node_id: NodeId,
+    /// How long the replacement had to wait.
+    pub delay: Period,
+}
+
+/// The verdict on an allocation for its deployment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    /// Whether it is healthy.
+    #[serde(rename = "h")]
+    pub healthy: bool,
+    /// When that was decided.
+    #[serde(rename = "t")]
+    pub time: Timestamp,
+}
+
+block! {
+    /// All that a node says about an allocation. A newer report replaces an older one.
+    pub struct AllocReport {
+        /// The allocation.
+        id "i": AllocId,
+        /// What it does.
+        status "u": ClientStatus,
+        /// What each task does.
+        tasks "t": Vec<TaskState>,
+        /// The deployment that `health` is meant for.
+        deployment_id "d": Option<DeploymentId>,
+        /// The verdict, once there is one.
+        health "y": Option<Health>,
+    }
+}
+
+impl<J> Allocation<J> {
+    /// Copy `index` of the group at `group_position` in `spec`, newly placed on `node_id`.
+    pub fn new(id: AllocId, spec: J, group_position: u32, index: u32, node_id: NodeId) -> Self {
+        Self {
+            id,
+            spec,
+            group_position,
+            index,
+            node_id,
+            eval_id: EvalId::default(),
+            deployment_id: None,
+            canary: false,
+            oversubscribed: false,
+            ports: Box::default(),
+            scores: Scores::default(),
+            desired: DesiredStatus::Run,
+            history: None,
+            status: ClientStatus::Pending,
+            tasks: Box::default(),
+            health: None,
+            create_index: Index(0),
+            desired_index: Index(0),
+            modify_index: Index(0),
+            create_time: Timestamp::default(),
+            modify_time: Timestamp::default(),
+        }
+    }
+
+    /// The same allocation with its job given in another way.
+    pub fn with_spec<K>(self, spec: K) -> Allocation<K> {
+        Allocation {
+            id: self.id,
+            spec,
+            group_position: self.group_position,
+            index: self.index,
+            node_id: self.node_id,
+            eval_id: self.eval_id,
+            deployment_id: self.deployment_id,
+            canary: self.canary,
+            oversubscribed: self.oversubscribed,
+            ports: self.ports,
+            scores: self.scores,
+            desired: self.desired,
+            history: self.history,
+            status: self.status,
+            tasks: self.tasks,
+            health: self.health,
+            create_index: self.create_index,
+            desired_index: self.desired_index,
+            modify_index: self.modify_index,
+            create_time: self.create_time,
+            modify_time: self.modify_time,
+        }
+    }
+
+    /// What came before and after it.
+    pub fn history(&self) -> &History {
+        static NONE: LazyLock<History> = LazyLock::new(History::default);
+        self.history.as_deref().unwrap_or(&NONE)
+    }
+
+    /// The same, to change it.
+    pub fn history_mut(&mut self) -> &mut History {
+        self.history.get_or_insert_default()
+    }
+
+    /// Whether it has ended or has been told to.
+    pub fn is_terminal(&self) -> bool {
+        self.desired != DesiredStatus::Run || self.status.is_terminal()
+    }
+
+    /// Whether its resources and ports count as taken.
+    ///
+    /// One that has been told to stop gives them up at once, so that its replacement can be
+    /// placed in the same plan; the node starts that one only after this one has ended.
+    pub fn holds_resources(&self) -> bool {
+        !self.is_terminal()
+    }
+}
+
+impl Allocation {
+    /// Its job.
+    pub fn job(&self) -> &Job {
+        &self.spec.job
+    }
+
+    /// Its group; one with no name and no tasks if the position is wrong.
+    pub fn group(&self) -> &Group {
+        static NONE: LazyLock<Group> = LazyLock::new(Group::default);
+        self.spec.job.groups.get(self.group_position as usize).unwrap_or(&NONE)
+    }
+
+    /// Its name, such as `shop.web[2]`.
+    pub fn name(&self) -> String {
+        format!("{}.{}[{}]", self.job().id, self.group().name, self.index)
+    }
+
+    /// What it takes from its node.
+    pub fn demand(&self) -> Capacity {
+        self.group().demand()
+    }
+
+    /// A copy that names its job's version instead of holding it.
+    pub fn detached(&self) -> Allocation<Index> {
+        self.clone().with_spec(self.spec.index)
+    }
+}

@@ -1,0 +1,90 @@
+//! The macros that declare the model's records and its closed sets of words.
+
+/// Declares a struct with its JSON names and defaults, each written once.
+///
+/// JSON gets every field, as Nomad's clients expect. A binary format leaves out a field that has
+/// no declared default and is empty, so what is stored never depends on a default's value.
+macro_rules! block {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $($(#[$field_meta:meta])* $field:ident $json:literal: $type:ty $(= $default:expr)?,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+        #[serde(default)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$field_meta])* #[serde(rename = $json)] pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $crate::block::block!(@default $($default)?),)* }
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                use serde::ser::SerializeStruct;
+                let wide = serializer.is_human_readable();
+                $(let $field = wide || $crate::block::block!(@kept self.$field, $type $(, $default)?);)*
+                let mut fields = serializer.serialize_struct(stringify!($name), 0 $(+ usize::from($field))*)?;
+                $(if $field { fields.serialize_field($json, &self.$field)?; })*
+                fields.end()
+            }
+        }
+
+        impl $crate::block::Overlay for $name {
+            fn overlay(&mut self, over: &Self, is_set: impl Fn(&str) -> bool) {
+                $(if is_set($json) { self.$field.clone_from(&over.$field); })*
+            }
+        }
+    };
+    (@default) => { Default::default() };
+    (@default $default:expr) => { $default };
+    (@kept $value:expr, $type:ty) => { $value != <$type>::default() };
+    (@kept $value:expr, $type:ty, $default:expr) => { true };
+}
+
+/// Lets an inner block take from an outer one the fields that it does not set.
+pub(crate) trait Overlay {
+    /// Copies from `over` each field whose JSON name passes `is_set`.
+    fn overlay(&mut self, over: &Self, is_set: impl Fn(&str) -> bool);
+}
+
+/// Declares an enum that is written as one of a few words. The first is its default.
+macro_rules! words {
+    (
+        $(#[$meta:meta])*
+        pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+ }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[non_exhaustive]
+        pub enum $name { $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)+ }
+
+        impl $name {
+            /// The word for it in job files and in the API.
+            pub const fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word,)+ }
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                [$(Self::$variant),+][0]
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+pub(crate) use {block, words};

@@ -1,0 +1,76 @@
+//! What a write did to the state.
+
+use std::sync::Arc;
+
+use crate::{Allocation, Deployment, Evaluation, JobRecord, Node, ServiceRegistration};
+
+/// A record before and after a write. At least one side is there.
+#[derive(Clone, Debug)]
+pub enum Delta<T> {
+    /// It is new.
+    Added(Arc<T>),
+    /// It changed.
+    Changed {
+        /// As it was.
+        before: Arc<T>,
+        /// As it is.
+        after: Arc<T>,
+    },
+    /// It is gone.
+    Removed(Arc<T>),
+}
+
+impl<T> Delta<T> {
+    /// `after` has taken the place of `before`, if there was one.
+    pub fn put(before: Option<Arc<T>>, after: Arc<T>) -> Self {
+        match before {
+            Some(before) => Self::Changed { before, after },
+            None => Self::Added(after),
+        }
+    }
+
+    /// The record as it was.
+    pub fn before(&self) -> Option<&Arc<T>> {
+        match self {
+            Self::Added(_) => None,
+            Self::Changed { before, .. } | Self::Removed(before) => Some(before),
+        }
+    }
+
+    /// The record as it is.
+    pub fn after(&self) -> Option<&Arc<T>> {
+        match self {
+            Self::Removed(_) => None,
+            Self::Added(after) | Self::Changed { after, .. } => Some(after),
+        }
+    }
+
+    /// The record as it is, or as it last was.
+    pub fn latest(&self) -> &Arc<T> {
+        match self {
+            Self::Added(record) | Self::Changed { after: record, .. } | Self::Removed(record) => {
+                record
+            }
+        }
+    }
+}
+
+/// One thing that a write did. Watchers and the scheduler's index all follow these.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Change {
+    /// A job's versions, status or summary.
+    Job(Delta<JobRecord>),
+    /// A node.
+    Node(Delta<Node>),
+    /// An allocation.
+    Alloc(Delta<Allocation>),
+    /// An evaluation.
+    Eval(Delta<Evaluation>),
+    /// A deployment.
+    Deployment(Delta<Deployment>),
+    /// An instance of a native service.
+    Service(Delta<ServiceRegistration>),
+    /// A snapshot has replaced everything: whatever was derived from the state must be rebuilt.
+    Reset,
+}

@@ -1,0 +1,50 @@
+//! What is downloaded for a task.
+
+use super::Labels;
+use super::check::Check;
+use crate::block::{block, words};
+
+words! {
+    /// What an artifact's destination is.
+    pub enum ArtifactMode {
+        /// A folder that it goes into, whatever it is.
+        Any = "any",
+        /// The file itself.
+        File = "file",
+        /// The folder itself.
+        Dir = "dir",
+    }
+}
+
+block! {
+    /// Something that is downloaded before a task starts.
+    pub struct Artifact {
+        /// Its URL.
+        source "GetterSource": String,
+        /// Where it goes, in the task's folder.
+        destination "RelativeDest": String,
+        /// What the destination is.
+        mode "GetterMode": ArtifactMode = ArtifactMode::Any,
+        /// Settings of the download, such as `checksum`.
+        options "GetterOptions": Labels,
+        /// The request's headers.
+        headers "GetterHeaders": Labels,
+        /// Whether any certificate will do.
+        insecure "GetterInsecure": bool,
+        /// Whether the task's user comes to own it.
+        chown "Chown": bool,
+    }
+}
+
+impl Artifact {
+    pub(super) fn fill_defaults(&mut self) {
+        if self.destination.is_empty() {
+            let name = self.source.rsplit('/').next().filter(|_| self.mode == ArtifactMode::File);
+            self.destination = format!("local/{}", name.unwrap_or_default());
+        }
+    }
+
+    pub(super) fn check(&self, check: &mut Check<'_>) {
+        check.require("GetterSource", !self.source.is_empty(), "the artifact needs a `source`");
+    }
+}

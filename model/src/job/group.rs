@@ -1,0 +1,188 @@
+//! Tasks that are placed together.
+
+use std::collections::BTreeMap;
+
+use super::check::Check;
+use super::*;
+use crate::block::{block, words};
+use crate::{Capacity, Period};
+
+block! {
+    /// Tasks that share a node, a network and a folder. Each copy of a group is an allocation.
+    pub struct Group {
+        /// Names it within its job.
+        name "Name": String,
+        /// How many allocations of it run.
+        count "Count": u32 = 1,
+        /// What each allocation runs.
+        tasks "Tasks": Vec<Task>,
+        /// Rules for its nodes.
+        constraints "Constraints": Vec<Constraint>,
+        /// Preferences for its nodes.
+        affinities "Affinities": Vec<Affinity>,
+        /// How its allocations are spread out.
+        spreads "Spreads": Vec<Spread>,
+        /// Its network and ports.
+        networks "Networks": Vec<Network>,
+        /// The services that it offers as a whole.
+        services "Services": Vec<Service>,
+        /// The volumes that its tasks may mount, by name.
+        volumes "Volumes": BTreeMap<String, Volume>,
+        /// Its allocations' folder.
+        ephemeral_disk "EphemeralDisk": EphemeralDisk = EphemeralDisk::default(),
+        /// The restart policy that its tasks have inherited from.
+        restart "RestartPolicy": RestartPolicy = RestartPolicy::default(),
+        /// When a failed allocation is replaced. System jobs have none.
+        reschedule "ReschedulePolicy": Option<ReschedulePolicy>,
+        /// How a new version is rolled out. See [`Group::rollout`].
+        update "Update": Option<Update>,
+        /// How it leaves a draining node. Only service jobs have one.
+        migrate "Migrate": Option<Migrate>,
+        /// What becomes of it when its node is out of touch.
+        disconnect "Disconnect": Option<Disconnect>,
+        /// The older spelling of [`Disconnect::stop_on_client_after`].
+        stop_after_client_disconnect "StopAfterClientDisconnect": Option<Period>,
+        /// The older spelling of [`Disconnect::lost_after`].
+        max_client_disconnect "MaxClientDisconnect": Option<Period>,
+        /// The older spelling of the opposite of [`Disconnect::replace`].
+        prevent_reschedule_on_lost "PreventRescheduleOnLost": bool,
+        /// The time between leaving discovery and stopping its tasks.
+        shutdown_delay "ShutdownDelay": Option<Period>,
+        /// The bounds of its count.
+        scaling "Scaling": Option<Scaling>,
+        /// The Consul that its services and templates use.
+        consul "Consul": Option<Consul>,
+        /// The user's own notes, over the job's.
+        meta "Meta": Labels,
+    }
+}
+
+block! {
+    /// The folder of an allocation.
+    pub struct EphemeralDisk {
+        /// The room that scheduling sets aside for it, in MiB.
+        size_mb "SizeMB": u32 = 300,
+        /// Whether a replacement prefers the same node and takes over the data.
+        sticky "Sticky": bool,
+        /// Whether the data follows a replacement to another node.
+        migrate "Migrate": bool,
+    }
+}
+
+words! {
+    /// Which of two allocations goes on when a node comes back.
+    pub enum Reconcile {
+        /// The one whose placement scored higher.
+        BestScore = "best_score",
+        /// The one on the node that came back.
+        KeepOriginal = "keep_original",
+        /// The one that stood in for it.
+        KeepReplacement = "keep_replacement",
+        /// The one that has run for longer.
+        LongestRunning = "longest_running",
+    }
+}
+
+block! {
+    /// What becomes of an allocation whose node is out of touch.
+    pub struct Disconnect {
+        /// How long it counts as unknown before it counts as lost.
+        lost_after "LostAfter": Period,
+        /// Whether another stands in for it meanwhile.
+        replace "Replace": bool = true,
+        /// Which goes on when the node comes back.
+        reconcile "Reconcile": Reconcile = Reconcile::BestScore,
+        /// How long the node lets it run without hearing from a server.
+        stop_on_client_after "StopOnClientAfter": Option<Period>,
+    }
+}
+
+impl Group {
+    /// The task called `name`.
+    pub fn task(&self, name: &str) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.name == name)
+    }
+
+    /// Its `update` block, if new versions go through a deployment.
+    pub fn rollout(&self) -> Option<&Update> {
+        self.update.as_ref().filter(|update| update.max_parallel > 0)
+    }
+
+    /// The ports of its own networks and then of its tasks', with the task that asks for each.
+    pub fn ports(&self) -> impl Iterator<Item = (Option<&Task>, &Port)> {
+        let shared = self.networks.iter().flat_map(Network::ports).map(|port| (None, port));
+        shared.chain(self.tasks.iter().flat_map(|task| {
+            task.resources
+                .networks
+                .iter()
+                .flat_map(Network::ports)
+                .map(move |port| (Some(task), port))
+        }))
+    }
+
+    /// Its own services and then its tasks'.
+    pub fn all_services(&self) -> impl Iterator<Item = &Service> {
+        self.services.iter().chain(self.tasks.iter().flat_map(|task| &task.services))
+    }
+
+    /// What one allocation takes from a node, without any whole cores that it reserves.
+    ///
+    /// Tasks that never run at the same time share their room: those before the main tasks, the
+    /// main tasks, and those after them.
+    pub fn demand(&self) -> Capacity {
+        let [mut before, mut main, mut after, mut sidecars] = [Capacity::ZERO; 4];
+        for task in &self.tasks {
+            let stage = match task.lifecycle.as_ref().map(|cycle| (cycle.hook, cycle.sidecar)) {
+                Some((LifecycleHook::Prestart, true)) => &mut sidecars,
+                Some((LifecycleHook::Prestart, false)) => &mut before,
+                Some((LifecycleHook::Poststop, _)) => &mut after,
+                Some((LifecycleHook::Poststart, _)) | None => &mut main,
+            };
+            let Resources { cpu_mhz, memory_mb, secrets_mb, .. } = task.resources;
+            *stage +=
+                Capacity::new(cpu_mhz.into(), u64::from(memory_mb) + u64::from(secrets_mb), 0);
+        }
+        before.max(main).max(after)
+            + sidecars
+            + Capacity::new(0, 0, self.ephemeral_disk.size_mb.into())
+    }
+
+    pub(super) fn fill_defaults(&mut self, job: &str) {
+        for (name, volume) in &mut self.volumes {
+            volume.name.clone_from(name);
+        }
+        for service in &mut self.services {
+            service.fill_defaults(job, &self.name, None);
+        }
+        for task in &mut self.tasks {
+            task.fill_defaults(job, &self.name);
+        }
+    }
+
+    pub(super) fn check(&self, kind: JobType, check: &mut Check<'_>) {
+        check.require("Name", !self.name.is_empty(), "the group needs a name");
+        check.require("Name", !self.name.contains('\0'), "a group's name cannot hold a null");
+        check.require("Tasks", !self.tasks.is_empty(), "the group needs at least one task");
+        let one_a_node = !kind.is_system() || self.count <= 1;
+        check.require("Count", one_a_node, "`count` cannot be more than 1 in a system job");
+        let leaders = self.tasks.iter().filter(|task| task.leader).count();
+        check.require("Tasks", leaders <= 1, "only one task of a group can be its `leader`");
+        let disk = self.ephemeral_disk.size_mb;
+        check.field("EphemeralDisk").require(
+            "SizeMB",
+            disk >= 10,
+            "the disk's `size` must be at least 10",
+        );
+        check_placement_rules(kind, &self.constraints, &self.affinities, &self.spreads, check);
+        self.restart.check(&mut check.field("RestartPolicy"));
+        check.some("ReschedulePolicy", self.reschedule.as_ref(), ReschedulePolicy::check);
+        check.some("Update", self.update.as_ref(), |update, check| update.check(kind, check));
+        check.some("Scaling", self.scaling.as_ref(), |scaling, check| {
+            scaling.check(self.count, check)
+        });
+        check_ports(self, check);
+        check.each("Services", &self.services, Service::check);
+        check.distinct("Tasks", "task", self.tasks.iter().map(|task| task.name.as_str()));
+        check.each("Tasks", &self.tasks, |task, check| task.check(self, check));
+    }
+}

@@ -1,0 +1,40 @@
+//! A job that runs in several regions.
+
+use super::Labels;
+use crate::block::block;
+
+block! {
+    /// The regions that each get a copy of a job.
+    pub struct Multiregion {
+        /// How a new version moves through them.
+        strategy "Strategy": Option<MultiregionStrategy>,
+        /// The regions, in that order.
+        regions "Regions": Vec<Region>,
+    }
+}
+
+block! {
+    /// How a new version moves through regions.
+    pub struct MultiregionStrategy {
+        /// How many deploy at a time; 0 for all.
+        max_parallel "MaxParallel": u32,
+        /// Which fail with one: `fail_all`, `fail_local`, or when empty those after it.
+        on_failure "OnFailure": String,
+    }
+}
+
+block! {
+    /// What differs in one region's copy of a job.
+    pub struct Region {
+        /// The region.
+        name "Name": String,
+        /// The count of groups that have a count of 0.
+        count "Count": u32 = 1,
+        /// Its datacenters.
+        datacenters "Datacenters": Vec<String>,
+        /// Its node pool.
+        node_pool "NodePool": String,
+        /// Its `meta`, over the job's.
+        meta "Meta": Labels,
+    }
+}

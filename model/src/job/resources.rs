@@ -1,0 +1,83 @@
+//! What a task takes from its node.
+
+use super::check::Check;
+use super::{Affinity, Constraint, Network};
+use crate::block::block;
+
+block! {
+    /// What a task takes from its node.
+    pub struct Resources {
+        /// Processor time, in MHz. It is 100 where neither this nor `cores` is set.
+        cpu_mhz "CPU": u32,
+        /// Whole cores that no other task may use, in place of `cpu_mhz`.
+        cores "Cores": u16,
+        /// Memory that is set aside, in MiB.
+        memory_mb "MemoryMB": u32 = 300,
+        /// Memory that it may use where oversubscription is on: 0 for no more, -1 for any.
+        memory_max_mb "MemoryMaxMB": i64,
+        /// The size of its `secrets` folder, in MiB, which counts as memory.
+        secrets_mb "SecretsMB": u32,
+        /// Retired: a group has the disk.
+        disk_mb "DiskMB": u32,
+        /// Retired.
+        iops "IOPS": u32,
+        /// The older place for ports, which are then this task's alone.
+        networks "Networks": Vec<Network>,
+        /// Devices, such as GPUs.
+        devices "Devices": Vec<Device>,
+        /// How its cores lie among NUMA nodes.
+        numa "NUMA": Option<Numa>,
+    }
+}
+
+block! {
+    /// A request for devices.
+    pub struct Device {
+        /// A type, `vendor/type` or `vendor/type/model`.
+        name "Name": String,
+        /// How many.
+        count "Count": u64 = 1,
+        /// Rules for them.
+        constraints "Constraints": Vec<Constraint>,
+        /// Preferences among them.
+        affinities "Affinities": Vec<Affinity>,
+    }
+}
+
+block! {
+    /// How a task's cores lie among NUMA nodes.
+    pub struct Numa {
+        /// `none`, `prefer` or `require`: whether they share one.
+        affinity "Affinity": String = "none".into(),
+        /// The devices that share it with them.
+        devices "Devices": Vec<String>,
+    }
+}
+
+impl Resources {
+    pub(super) fn fill_defaults(&mut self) {
+        if self.cpu_mhz == 0 && self.cores == 0 {
+            self.cpu_mhz = 100;
+        }
+    }
+
+    pub(super) fn check(&self, check: &mut Check<'_>) {
+        check.require(
+            "Cores",
+            self.cores == 0 || self.cpu_mhz == 0,
+            "set `cpu` or `cores`, not both",
+        );
+        check.require("MemoryMB", self.memory_mb >= 10, "`memory` must be at least 10");
+        let (least, most) = (self.memory_mb, self.memory_max_mb);
+        if !matches!(most, 0 | -1) && most < i64::from(least) {
+            check
+                .field("MemoryMaxMB")
+                .error(format!("`memory_max` ({most}) cannot be less than `memory` ({least})"));
+        }
+        check.require(
+            "DiskMB",
+            self.disk_mb == 0,
+            "a task has no `disk`; set the group's `ephemeral_disk`",
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! What a group or a task offers to others by name.
+
+use super::check::Check as Checker;
+use super::{Check, CheckRestart, Connect, Identity, Labels, OnUpdate};
+use crate::block::{block, words};
+
+words! {
+    /// Where a service is registered.
+    pub enum Provider {
+        /// In the node's Consul agent.
+        Consul = "consul",
+        /// In the cluster's own state.
+        Native = "nomad",
+    }
+}
+
+words! {
+    /// Whose address a service or a check uses.
+    pub enum AddressMode {
+        /// The driver's if it asks for that, and otherwise the node's.
+        Auto = "auto",
+        /// The node's.
+        Host = "host",
+        /// The one that the driver gave the task.
+        Driver = "driver",
+        /// The one inside the allocation's network.
+        Alloc = "alloc",
+        /// The IPv6 one inside the allocation's network.
+        AllocIpv6 = "alloc_ipv6",
+    }
+}
+
+block! {
+    /// Something that others find by name.
+    pub struct Service {
+        /// What it is found by; by default `JOB-GROUP` or `JOB-GROUP-TASK`.
+        name "Name": String,
+        /// Where it is registered.
+        provider "Provider": Provider = Provider::Consul,
+        /// A port's label, or a number.
+        port "PortLabel": String,
+        /// An address to announce in place of the one that `address_mode` picks.
+        address "Address": String,
+        /// Whose address is announced.
+        address_mode "AddressMode": AddressMode = AddressMode::Auto,
+        /// Its tags.
+        tags "Tags": Vec<String>,
+        /// Its tags while it is a canary, if they differ.
+        canary_tags "CanaryTags": Vec<String>,
+        /// Whether others may change its tags in Consul.
+        enable_tag_override "EnableTagOverride": bool,
+        /// Its metadata in Consul.
+        meta "Meta": Labels,
+        /// Its metadata while it is a canary, if that differs.
+        canary_meta "CanaryMeta": Labels,
+        /// More addresses, by name.
+        tagged_addresses "TaggedAddresses": Labels,
+        /// Its weights in Consul's DNS.
+        weights "Weights": Option<Weights>,
+        /// How its health is tested.
+        checks "Checks": Vec<Check>,
+        /// The `check_restart` that its checks have inherited from.
+        check_restart "CheckRestart": Option<CheckRestart>,
+        /// The `on_update` that its checks have inherited.
+        on_update "OnUpdate": OnUpdate = OnUpdate::RequireHealthy,
+        /// Its part in the service mesh.
+        connect "Connect": Option<Box<Connect>>,
+        /// The task that a group's service belongs to.
+        task "TaskName": String,
+        /// Its identity towards Consul.
+        identity "Identity": Option<Box<Identity>>,
+        /// The Consul cluster that it is registered in.
+        cluster "Cluster": String = "default".into(),
+        /// The namespace that it is registered in.
+        namespace "Namespace": String,
+        /// Its kind in Consul, such as `api-gateway`.
+        kind "Kind": String,
+    }
+}
+
+block! {
+    /// A service's weights in Consul's DNS.
+    pub struct Weights {
+        /// While its checks pass.
+        passing "Passing": u32 = 1,
+        /// While one warns.
+        warning "Warning": u32 = 1,
+    }
+}
+
+block! {
+    /// The Consul that a group or a task uses.
+    pub struct Consul {
+        /// The cluster, by its name in the agent's configuration.
+        cluster "Cluster": String = "default".into(),
+        /// The namespace.
+        namespace "Namespace": String,
+        /// The admin partition.
+        partition "Partition": String,
+    }
+}
+
+impl Service {
+    pub(super) fn fill_defaults(&mut self, job: &str, group: &str, task: Option<&str>) {
+        if self.name.is_empty() {
+            self.name = "${BASE}".to_owned();
+        }
+        if self.name.contains("${") {
+            let base = task
+                .map_or_else(|| format!("{job}-{group}"), |task| format!("{job}-{group}-{task}"));
+            let names = [
+                ("${BASE}", &*base),
+                ("${JOB}", job),
+                ("${TASKGROUP}", group),
+                ("${TASK}", task.unwrap_or("group")),
+            ];
+            for (reference, value) in names {
+                self.name = self.name.replace(reference, value);
+            }
+        }
+        if let Some(weights) = &mut self.weights {
+            (weights.passing, weights.warning) = (weights.passing.max(1), weights.warning.max(1));
+        }
+        let check_restart = self.check_restart.take();
+        for check in &mut self.checks {
+            check.fill_defaults(&self.name, self.on_update, check_restart.as_ref());
+        }
+    }
+
+    pub(super) fn check(&self, check: &mut Checker<'_>) {
+        // A name with references is known only on the node.
+        let is_label = self.name.len() <= 63
+            && self
+                .name
+                .chars()
+                .all(|character| character.is_ascii_alphanumeric() || character == '-')
+            && !self.name.starts_with('-')
+            && !self.name.ends_with('-');
+        if !is_label && !self.name.contains("${") {
+            check.field("Name").error(format!(
+                "service name {:?} must be at most 63 letters, digits and inner dashes",
+                self.name
+            ));
+        }
+        let meshed = self.provider == Provider::Consul || self.connect.is_none();
+        check.require("Connect", meshed, "`connect` needs `provider = \"consul\"`");
+        check.each("Checks", &self.checks, |own, check| own.check(self, check));
+    }
+}

@@ -1,0 +1,167 @@
+//! A machine that runs allocations.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
+
+use crate::block::{block, words};
+use crate::job::Labels;
+use crate::{Capacity, Index, NodeId, PortRanges, Timestamp};
+
+words! {
+    /// Whether a node is in touch.
+    pub enum NodeStatus {
+        /// It has registered and is not yet ready.
+        Initializing = "initializing",
+        /// Its heartbeats arrive.
+        Ready = "ready",
+        /// Its heartbeats have stopped, and its allocations are lost.
+        Down = "down",
+        /// Its heartbeats have stopped, and some of its allocations wait for it.
+        Disconnected = "disconnected",
+    }
+}
+
+words! {
+    /// Whether an operator lets a node take new allocations.
+    pub enum Eligibility {
+        /// It may.
+        Eligible = "eligible",
+        /// It keeps what it has and takes no more.
+        Ineligible = "ineligible",
+    }
+}
+
+block! {
+    /// A machine that runs allocations. Its secret is kept apart, so that no view can show it.
+    pub struct Node {
+        /// Identifies it across restarts.
+        id "ID": NodeId,
+        /// What to call it.
+        name "Name": String,
+        /// Its datacenter.
+        datacenter "Datacenter": String = "dc1".into(),
+        /// The operator's name for its kind.
+        class "NodeClass": String,
+        /// The pool that it belongs to.
+        pool "NodePool": String = "default".into(),
+        /// The address of its HTTP API.
+        http_address "HTTPAddr": String,
+        /// What it found out about itself, which jobs see as `${attr.KEY}`.
+        attributes "Attributes": Labels,
+        /// What its operator says about it, which jobs see as `${meta.KEY}`.
+        meta "Meta": Labels,
+        /// Its drivers, by name.
+        drivers "Drivers": BTreeMap<String, DriverStatus>,
+        /// All that it has.
+        capacity "Capacity": Capacity,
+        /// The part that is kept from allocations.
+        reserved "Reserved": Capacity,
+        /// How many cores it has.
+        cores "Cores": u16,
+        /// The addresses that ports are opened on.
+        networks "Networks": Vec<HostNetwork>,
+        /// The numbers that dynamic ports are chosen from.
+        dynamic_ports "DynamicPorts": RangeInclusive<u16> = 20_000..=32_000,
+        /// The ports that are kept from allocations on every address.
+        reserved_ports "ReservedPorts": PortRanges,
+        /// The folders that it offers, by name.
+        host_volumes "HostVolumes": BTreeMap<String, HostVolume>,
+        /// Whether it is in touch. The servers set this and all that follows.
+        status "Status": NodeStatus = NodeStatus::Initializing,
+        /// When the status last changed.
+        status_time "StatusTime": Timestamp,
+        /// Whether it may take new allocations.
+        eligibility "SchedulingEligibility": Eligibility = Eligibility::Eligible,
+        /// The last things that happened to it, oldest first.
+        events "Events": Vec<NodeEvent>,
+        /// The write that first registered it.
+        create_index "CreateIndex": Index,
+        /// The write that last changed it.
+        modify_index "ModifyIndex": Index,
+    }
+}
+
+block! {
+    /// Whether a driver can run tasks on a node.
+    pub struct DriverStatus {
+        /// Whether what it needs is installed and switched on.
+        detected "Detected": bool,
+        /// Whether it works.
+        healthy "Healthy": bool,
+        /// `Healthy`, or why not.
+        description "HealthDescription": String,
+        /// What it adds to the node's attributes.
+        attributes "Attributes": Labels,
+        /// When this was found.
+        update_time "UpdateTime": Timestamp,
+    }
+}
+
+block! {
+    /// An address of a node, under the name that a port's `host_network` asks for.
+    pub struct HostNetwork {
+        /// The name. Several addresses may share one.
+        name "Name": String = "default".into(),
+        /// The interface.
+        device "Device": String,
+        /// The address.
+        address "Address": IpAddr = Ipv4Addr::LOCALHOST.into(),
+        /// The ports that are kept from allocations on this address.
+        reserved_ports "ReservedPorts": PortRanges,
+    }
+}
+
+block! {
+    /// A folder that a node offers to jobs.
+    pub struct HostVolume {
+        /// Where it is.
+        path "Path": String,
+        /// Whether jobs may only read it.
+        read_only "ReadOnly": bool,
+    }
+}
+
+block! {
+    /// Something that happened to a node.
+    pub struct NodeEvent {
+        /// What.
+        message "Message": String,
+        /// When.
+        time "Time": Timestamp,
+        /// The write that recorded it.
+        index "Index": Index,
+    }
+}
+
+impl Node {
+    /// What allocations may take in all.
+    pub fn allocatable(&self) -> Capacity {
+        self.capacity - self.reserved
+    }
+
+    /// Whether new allocations may be placed on it.
+    pub fn is_schedulable(&self) -> bool {
+        self.status == NodeStatus::Ready && self.eligibility == Eligibility::Eligible
+    }
+
+    /// Whether it can run tasks with the driver `name`.
+    pub fn has_driver(&self, name: &str) -> bool {
+        self.drivers.get(name).is_some_and(|driver| driver.detected && driver.healthy)
+    }
+
+    /// The value of a reference without its `${}`, such as `attr.kernel.name` or `node.class`.
+    pub fn lookup(&self, reference: &str) -> Option<std::borrow::Cow<'_, str>> {
+        let value = match reference.split_once('.')? {
+            ("attr", key) => self.attributes.get(key)?,
+            ("meta", key) => self.meta.get(key)?,
+            ("node", "unique.id") => return Some(self.id.to_string().into()),
+            ("node", "unique.name") => &self.name,
+            ("node", "datacenter") => &self.datacenter,
+            ("node", "class") => &self.class,
+            ("node", "pool") => &self.pool,
+            _ => return None,
+        };
+        Some(value.into())
+    }
+}
