@@ -1,0 +1,43 @@
+//! A replicated log that feeds a [`Machine`]. One server is a group of one, with the same code
+//! and the same durability as five.
+//!
+//! ```no_run
+//! # use drover_state::raft::*;
+//! # async fn run(machine: impl Machine) -> Result<(), Box<dyn std::error::Error>> {
+//! let id = ServerId::new(1).expect("not zero");
+//! let config = Config::new(id).bootstrap([(id, "10.0.0.1:4647")]);
+//! let replica = Replica::start(config, machine, SledStore::open("data/raft")?, NoPeers)?;
+//! let (index, output) = replica.propose(b"a command".to_vec()).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Every decision is made by a node that does no I/O and reads no clock. [`Replica`] drives it
+//! from one thread and gives the disk and the machine a thread each, so a tick waits for neither.
+
+mod applier;
+mod config;
+mod encoding;
+mod error;
+mod journal;
+mod logging;
+mod machine;
+mod membership;
+mod node;
+mod replica;
+mod shell;
+#[cfg(test)]
+mod simulation;
+mod snapshot;
+mod status;
+mod store;
+mod transport;
+mod wire;
+
+pub use config::Config;
+pub use error::{Failure, ProposeError, ReadError, ReceiveError};
+pub use machine::{Machine, MachineError, Position, View};
+pub use membership::{Member, Members, ServerId};
+pub use replica::Replica;
+pub use status::{Role, Status};
+pub use store::{LogStore, MemoryStore, SledStore, WriteSnapshot};
+pub use transport::{MemoryNetwork, NoPeers, Transport};

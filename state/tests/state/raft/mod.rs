@@ -1,0 +1,5 @@
+//! The replicated log, under a machine that lists its commands.
+
+mod alone;
+mod group;
+mod list;
