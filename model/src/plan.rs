@@ -21,6 +21,8 @@ pub struct Plan<J = Arc<JobVersion>> {
     pub eval: Evaluation,
     /// The version of the job that was planned for; 0 if the job was gone.
     pub job_index: Index,
+    /// The job's latest deployment and its status when this was planned, which must still hold.
+    pub seen_deployment: Option<(DeploymentId, DeploymentStatus)>,
     /// When it was planned.
     pub time: Timestamp,
     /// New allocations. One that names a previous allocation becomes that one's next.
@@ -140,6 +142,7 @@ impl<J> Plan<J> {
         Self {
             eval,
             job_index,
+            seen_deployment: None,
             time,
             placements: Vec::new(),
             updates: Vec::new(),
@@ -167,6 +170,7 @@ impl Plan {
         Plan {
             eval: self.eval,
             job_index: self.job_index,
+            seen_deployment: self.seen_deployment,
             time: self.time,
             placements: self.placements.into_iter().map(detach).collect(),
             updates: self.updates,

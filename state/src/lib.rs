@@ -1,1 +1,37 @@
 //! Drover's tables, the commands that change them, and the Raft log behind them.
+//!
+//! ```
+//! use drover_model::{RequestId, Timestamp, testing::service_job};
+//! use drover_state::{Request, Writer, command::RegisterJob};
+//!
+//! let mut writer = Writer::new();
+//! let job = service_job("web").build();
+//! let request = Request::new(RequestId::random(&mut rand::rng()), Timestamp::now(), RegisterJob::new(job.clone()));
+//! let applied = writer.apply(request)?;
+//!
+//! let state = writer.store().snapshot();
+//! assert_eq!(state.job(&job.key()).unwrap().current.spec.index, applied.index);
+//! assert_eq!(state.eval(applied.evals[0]).unwrap().create_index, applied.index);
+//! # Ok::<(), drover_state::ApplyError>(())
+//! ```
+//!
+//! A [`Writer`] applies [`command`]s. Its [`Store`] hands out immutable [`State`]s, wakes those who
+//! wait on a [`Topic`], and feeds followers every change. To make writes durable and replicated,
+//! give the writer to a `raft::Replica` and propose `Request::to_entry` there.
+
+pub mod command;
+#[cfg(feature = "raft")]
+pub mod raft;
+#[cfg(feature = "raft")]
+mod replicated;
+mod snapshot;
+mod store;
+mod tables;
+mod topic;
+mod txn;
+
+pub use command::{Applied, ApplyError, Command, Request};
+pub use snapshot::FormatError;
+pub use store::{Store, Update, Writer};
+pub use tables::State;
+pub use topic::Topic;

@@ -7,9 +7,12 @@ use std::sync::{Arc, Mutex};
 
 use crate::raft::{Machine, MachineError, Position, View};
 
-/// Every entry that any server has applied: its command, and the state that resulted.
+/// An entry's command, and the hash of the state that resulted.
+type Step = (Vec<u8>, u64);
+
+/// Every entry that any server has applied, by index.
 #[derive(Clone, Default)]
-pub(super) struct History(Arc<Mutex<BTreeMap<u64, (Vec<u8>, u64)>>>);
+pub(super) struct History(Arc<Mutex<BTreeMap<u64, Step>>>);
 
 impl History {
     pub(super) fn command_at(&self, index: u64) -> Vec<u8> {

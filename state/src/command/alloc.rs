@@ -1,0 +1,143 @@
+//! What nodes report about allocations, and what operators ask of single ones.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_model::{
+    AllocId, AllocReport, Allocation, ClientStatus, DeploymentId, DesiredStatus, JobKey, NodeId,
+    ServiceRegistration, Trigger,
+};
+use serde::{Deserialize, Serialize};
+
+use super::deployment::evaluate_next_step;
+use super::job::evaluate;
+use super::{Applied, ApplyError};
+use crate::txn::Txn;
+
+/// Stores what a node says about its allocations, and evaluates the jobs that must react.
+///
+/// What it says about allocations that are gone or on another node is passed over.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ReportAllocs {
+    /// The node.
+    pub node: NodeId,
+    /// What its allocations do.
+    pub reports: Vec<AllocReport>,
+    /// All the native services that each of these allocations now offers.
+    pub services: BTreeMap<AllocId, Vec<ServiceRegistration>>,
+}
+
+impl ReportAllocs {
+    /// The `reports` of `node`.
+    pub fn new(node: NodeId, reports: Vec<AllocReport>) -> Self {
+        Self { node, reports, services: BTreeMap::new() }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let node = txn.state.node(self.node).cloned().ok_or(ApplyError::NoSuchNode(self.node))?;
+        let mut failed: BTreeSet<JobKey> = BTreeSet::new();
+        let mut judged: BTreeSet<DeploymentId> = BTreeSet::new();
+        for report in self.reports {
+            let Some(before) = txn.state.alloc(report.id).filter(|alloc| alloc.node_id == node.id)
+            else {
+                continue;
+            };
+            let alloc = reported(before, report);
+            if alloc.status == before.status
+                && alloc.health == before.health
+                && alloc.tasks == before.tasks
+            {
+                continue;
+            }
+            let has_ended = alloc.status.is_terminal() && !before.status.is_terminal();
+            let is_done = alloc.status == ClientStatus::Complete && alloc.job().kind.is_batch();
+            if has_ended && !is_done && alloc.desired == DesiredStatus::Run {
+                failed.insert(alloc.job().key());
+            }
+            if alloc.health != before.health {
+                judged.extend(alloc.deployment_id);
+            }
+            txn.put_alloc(alloc);
+        }
+        for (id, instances) in self.services {
+            let alloc = txn
+                .state
+                .alloc(id)
+                .filter(|alloc| alloc.node_id == node.id && !alloc.status.is_terminal());
+            let Some(job) = alloc.map(|alloc| alloc.job().key()) else { continue };
+            txn.keep_services(id, |held| {
+                instances.iter().any(|new| new.id == held.id && new.name == held.name)
+            });
+            for mut instance in instances {
+                (instance.job, instance.alloc_id, instance.node_id) = (job.clone(), id, node.id);
+                instance.datacenter.clone_from(&node.datacenter);
+                put_service(txn, instance);
+            }
+        }
+        for job in failed {
+            if let Some(record) = txn.state.job(&job).cloned() {
+                evaluate(txn, record.job(), Trigger::AllocFailure, None);
+            }
+        }
+        for id in judged {
+            evaluate_next_step(txn, id);
+        }
+        Ok(())
+    }
+}
+
+/// `before` with the fields that a node owns taken from `report`.
+fn reported(before: &Allocation, report: AllocReport) -> Allocation {
+    let mut alloc = before.clone();
+    // What has ended stays ended, even if a node that was given up for lost says otherwise.
+    if !alloc.status.is_terminal() {
+        alloc.status = report.status;
+    }
+    if alloc.health.is_none() && alloc.deployment_id == report.deployment_id {
+        alloc.health = report.health;
+    }
+    alloc.tasks = report.tasks.into();
+    alloc.tasks.iter_mut().for_each(|task| task.events.shrink_to_fit());
+    alloc
+}
+
+fn put_service(txn: &mut Txn<'_>, mut instance: ServiceRegistration) {
+    let held = txn.state.alloc_services(instance.alloc_id).find(|held| held.id == instance.id);
+    let indexes = held.map(|held| (held.create_index, held.modify_index));
+    (instance.create_index, instance.modify_index) = indexes.unwrap_or((txn.index(), txn.index()));
+    if held.is_none_or(|held| **held != instance) && !txn.state.is_anothers_service(&instance) {
+        instance.modify_index = txn.index();
+        txn.put_service(instance);
+    }
+}
+
+/// Has an allocation stopped and another placed for it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ReplaceAlloc {
+    /// The allocation.
+    pub alloc: AllocId,
+    /// Whether it stops without waiting out its `shutdown_delay`.
+    pub skip_shutdown_delay: bool,
+}
+
+impl ReplaceAlloc {
+    /// Replaces `alloc`.
+    pub fn new(alloc: AllocId) -> Self {
+        Self { alloc, skip_shutdown_delay: false }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let spec =
+            txn.state.alloc(self.alloc).ok_or(ApplyError::NoSuchAlloc(self.alloc))?.spec.clone();
+        txn.direct_alloc(self.alloc, |alloc| {
+            let history = alloc.history_mut();
+            history.replace_now = true;
+            history.skip_shutdown_delay |= self.skip_shutdown_delay;
+        });
+        evaluate(txn, &spec.job, Trigger::AllocStop, None);
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! The steps of a deployment that its watcher or an operator takes.
+
+use drover_model::{AllocId, Deployment, DeploymentId, DeploymentStatus, Health, Index, Trigger};
+use serde::{Deserialize, Serialize};
+
+use super::job::{add_version, set_stable};
+use super::{Applied, ApplyError};
+use crate::txn::Txn;
+
+/// What is done to a deployment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum DeploymentStep {
+    /// Ends it with success, and marks its version stable.
+    Succeed,
+    /// Ends it for this reason, and goes back to the last stable version if a group asks for that.
+    Fail(String),
+    /// Holds it.
+    Pause,
+    /// Lets it go on, with its progress deadlines counted anew.
+    Resume,
+    /// Promotes the canaries of these groups, or of all if none is named.
+    Promote(Vec<String>),
+    /// Says which of its allocations are healthy (`true`) and which are not.
+    Judge(Vec<(AllocId, bool)>),
+}
+
+/// Takes a step of a deployment that has not ended, and evaluates its job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StepDeployment {
+    /// The deployment.
+    pub id: DeploymentId,
+    /// The step.
+    pub step: DeploymentStep,
+    /// The `modify_index` that the deployment must still have.
+    pub seen: Option<Index>,
+}
+
+impl StepDeployment {
+    /// Takes `step` in the deployment `id`, however that has changed.
+    pub fn new(id: DeploymentId, step: DeploymentStep) -> Self {
+        Self { id, step, seen: None }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+        let Self { id, step, seen } = self;
+        let before = txn.state.deployment(id).cloned().ok_or(ApplyError::NoSuchDeployment(id))?;
+        if !before.status.is_active() {
+            return Err(ApplyError::DeploymentEnded { id, status: before.status });
+        }
+        if seen.is_some_and(|seen| seen != before.modify_index) {
+            return Err(ApplyError::StaleDeployment(id));
+        }
+        match step {
+            DeploymentStep::Succeed => set_status(
+                txn,
+                id,
+                DeploymentStatus::Successful,
+                "Deployment completed successfully",
+            ),
+            DeploymentStep::Fail(mut reason) => {
+                if let Some((version, index)) = revert(txn, &before) {
+                    reason = format!("{reason} - rolling back to job version {version}");
+                    applied.job_index = index;
+                }
+                set_status(txn, id, DeploymentStatus::Failed, &reason);
+            }
+            DeploymentStep::Pause => {
+                set_status(txn, id, DeploymentStatus::Paused, "Deployment is paused")
+            }
+            DeploymentStep::Resume => {
+                set_status(txn, id, DeploymentStatus::Running, "Deployment is running");
+                extend_deadlines(txn, id);
+            }
+            DeploymentStep::Promote(groups) => promote(txn, &before, &groups)?,
+            DeploymentStep::Judge(verdicts) => judge(txn, id, &verdicts)?,
+        }
+        evaluate(txn, id);
+        Ok(())
+    }
+}
+
+pub(super) fn set_status(
+    txn: &mut Txn<'_>,
+    id: DeploymentId,
+    status: DeploymentStatus,
+    description: &str,
+) {
+    let Some(deployment) =
+        txn.deployment_mut(id).filter(|deployment| deployment.status.is_active())
+    else {
+        return;
+    };
+    (deployment.status, deployment.description) = (status, description.to_owned());
+    if status == DeploymentStatus::Successful {
+        let (job, version) = (deployment.job.clone(), deployment.job_index);
+        set_stable(txn, &job, version, true);
+    }
+}
+
+/// Registers the last stable version again, if that is wanted, and returns its number and new index.
+fn revert(txn: &mut Txn<'_>, failed: &Deployment) -> Option<(u64, Index)> {
+    let record = txn.state.job(&failed.job).cloned()?;
+    let is_wanted = failed.groups.iter().any(|rollout| rollout.auto_revert);
+    let stable = record.earlier.iter().find(|version| version.stable)?;
+    // Going back to the very specification that has just failed would never end.
+    if !is_wanted
+        || record.current.spec.index != failed.job_index
+        || stable.spec.job == *record.job()
+    {
+        return None;
+    }
+    let spec = add_version(txn, stable.spec.job.clone(), stable.submission.clone());
+    Some((stable.spec.version, spec.index))
+}
+
+fn extend_deadlines(txn: &mut Txn<'_>, id: DeploymentId) {
+    let now = txn.now;
+    for rollout in txn.deployment_mut(id).into_iter().flat_map(|deployment| &mut deployment.groups)
+    {
+        rollout.require_progress_by =
+            rollout.require_progress_by.map(|_| now + rollout.progress_deadline);
+    }
+}
+
+fn promote(txn: &mut Txn<'_>, before: &Deployment, groups: &[String]) -> Result<(), ApplyError> {
+    let is_chosen = |group: &String| groups.is_empty() || groups.contains(group);
+    let waiting = || {
+        before
+            .groups
+            .iter()
+            .filter(|rollout| rollout.awaits_promotion() && is_chosen(&rollout.group))
+    };
+    if waiting().next().is_none() {
+        return Err(ApplyError::NothingToPromote(before.id));
+    }
+    for rollout in waiting() {
+        let canaries = rollout.canaries.iter().filter_map(|&id| txn.state.alloc(id));
+        let healthy = canaries.filter(|alloc| {
+            !alloc.is_terminal() && alloc.health.is_some_and(|health| health.healthy)
+        });
+        let (healthy, desired) = (healthy.count() as u32, rollout.desired_canaries);
+        if healthy < desired {
+            return Err(ApplyError::UnhealthyCanaries {
+                group: rollout.group.clone(),
+                healthy,
+                desired,
+            });
+        }
+    }
+    for &canary in waiting().flat_map(|rollout| &rollout.canaries) {
+        txn.direct_alloc(canary, |alloc| alloc.canary = false);
+    }
+    if let Some(deployment) = txn.deployment_mut(before.id) {
+        for rollout in &mut deployment.groups {
+            rollout.promoted |= rollout.desired_canaries > 0 && is_chosen(&rollout.group);
+        }
+        if deployment.status == DeploymentStatus::Running
+            && !deployment.groups.iter().any(|rollout| rollout.awaits_promotion())
+        {
+            deployment.description = "Deployment is running".to_owned();
+        }
+    }
+    extend_deadlines(txn, before.id);
+    Ok(())
+}
+
+fn judge(
+    txn: &mut Txn<'_>,
+    deployment: DeploymentId,
+    verdicts: &[(AllocId, bool)],
+) -> Result<(), ApplyError> {
+    for &(alloc, _) in verdicts {
+        if txn.state.alloc(alloc).ok_or(ApplyError::NoSuchAlloc(alloc))?.deployment_id
+            != Some(deployment)
+        {
+            return Err(ApplyError::NotInDeployment { alloc, deployment });
+        }
+    }
+    let time = txn.now;
+    for &(id, healthy) in verdicts {
+        txn.direct_alloc(id, |alloc| alloc.health = Some(Health { healthy, time }));
+    }
+    Ok(())
+}
+
+/// Evaluates a running deployment's job after a verdict, unless all its allocations are placed.
+pub(super) fn evaluate_next_step(txn: &mut Txn<'_>, id: DeploymentId) {
+    let has_more = |deployment: &Deployment| {
+        deployment
+            .groups
+            .iter()
+            .any(|rollout| rollout.placed.saturating_sub(rollout.unhealthy) < rollout.desired_total)
+    };
+    if txn.deployment_mut(id).is_some_and(|deployment| {
+        deployment.status == DeploymentStatus::Running && has_more(deployment)
+    }) {
+        evaluate(txn, id);
+    }
+}
+
+fn evaluate(txn: &mut Txn<'_>, id: DeploymentId) {
+    let Some(deployment) = txn.state.deployment(id).cloned() else { return };
+    let Some(record) = txn.state.job(&deployment.job).cloned() else { return };
+    let mut eval = txn.draft_eval(record.job(), Trigger::DeploymentWatcher);
+    eval.deployment_id = Some(id);
+    if deployment.eval_priority > 0 {
+        eval.priority = deployment.eval_priority;
+    }
+    txn.put_eval(eval);
+}

@@ -1,0 +1,140 @@
+//! Nodes coming, going and being set aside, each in one write with the evaluations that it calls for.
+
+use std::collections::BTreeSet;
+
+use drover_model::{Eligibility, Node, NodeEvent, NodeId, NodeStatus, Secret, Trigger};
+use serde::{Deserialize, Serialize};
+
+use super::{Applied, ApplyError};
+use crate::txn::Txn;
+
+/// How many of a node's events are kept.
+const KEPT_EVENTS: usize = 10;
+
+/// Stores what a node says about itself, and makes it ready.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RegisterNode {
+    node: Node,
+    secret: Secret,
+}
+
+impl RegisterNode {
+    /// Registers `node`. If it is known already, `secret` must be the one that it had.
+    pub fn new(node: Node, secret: Secret) -> Self {
+        Self { node, secret }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let Self { mut node, secret } = self;
+        let before = txn.state.node(node.id).cloned();
+        if before.is_some() && !txn.state.is_node_secret(node.id, &secret) {
+            return Err(ApplyError::WrongNodeSecret(node.id));
+        }
+        let mut fresh = Node::default();
+        fresh.create_index = txn.index();
+        // A node has no say in what the servers and operators have decided about it.
+        let kept = before.as_deref().unwrap_or(&fresh);
+        (node.status, node.status_time, node.eligibility) =
+            (kept.status, kept.status_time, kept.eligibility);
+        (node.events, node.create_index, node.modify_index) =
+            (kept.events.clone(), kept.create_index, kept.modify_index);
+
+        if node.status != NodeStatus::Ready {
+            (node.status, node.status_time) = (NodeStatus::Ready, txn.now);
+            note(
+                txn,
+                &mut node,
+                if before.is_some() { "Node re-registered" } else { "Node registered" },
+            );
+        }
+        if before.as_deref() != Some(&node) {
+            txn.state.node_secrets.insert(node.id, secret);
+            store(txn, node);
+        }
+        Ok(())
+    }
+}
+
+/// Records that a node's heartbeats have stopped, or have come back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetNodeStatus {
+    node: NodeId,
+    status: NodeStatus,
+}
+
+impl SetNodeStatus {
+    /// Gives `node` this status.
+    pub fn new(node: NodeId, status: NodeStatus) -> Self {
+        Self { node, status }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let mut node = find(txn, self.node)?;
+        if node.status != self.status {
+            (node.status, node.status_time) = (self.status, txn.now);
+            let is_back = self.status == NodeStatus::Ready;
+            note(
+                txn,
+                &mut node,
+                if is_back { "Node reregistered by heartbeat" } else { "Node heartbeat missed" },
+            );
+            store(txn, node);
+        }
+        Ok(())
+    }
+}
+
+/// Lets a node take new allocations, or stops it from doing so.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetEligibility {
+    node: NodeId,
+    eligibility: Eligibility,
+}
+
+impl SetEligibility {
+    /// Gives `node` this eligibility.
+    pub fn new(node: NodeId, eligibility: Eligibility) -> Self {
+        Self { node, eligibility }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let mut node = find(txn, self.node)?;
+        if node.eligibility != self.eligibility {
+            node.eligibility = self.eligibility;
+            note(txn, &mut node, &format!("Node marked as {} for scheduling", self.eligibility));
+            store(txn, node);
+        }
+        Ok(())
+    }
+}
+
+fn find(txn: &Txn<'_>, id: NodeId) -> Result<Node, ApplyError> {
+    txn.state.node(id).map(|node| Node::clone(node)).ok_or(ApplyError::NoSuchNode(id))
+}
+
+fn note(txn: &Txn<'_>, node: &mut Node, message: &str) {
+    let mut event = NodeEvent::default();
+    (event.message, event.time, event.index) = (message.to_owned(), txn.now, txn.index());
+    node.events.push(event);
+    node.events.drain(..node.events.len().saturating_sub(KEPT_EVENTS));
+}
+
+/// Stores `node`, and evaluates the jobs that run on it and those that run everywhere.
+fn store(txn: &mut Txn<'_>, node: Node) {
+    let id = node.id;
+    let live = txn.state.node_allocs(id).filter(|alloc| !alloc.status.is_terminal());
+    let mut jobs: BTreeSet<_> = live.map(|alloc| alloc.job().key()).collect();
+    if node.is_schedulable() {
+        jobs.extend(txn.state.system_jobs.iter().cloned());
+    }
+    txn.put_node(node);
+    for key in jobs {
+        // A purged job is known only by its allocations, which must still be found to be lost.
+        let of_purged = || txn.state.job_allocs(&key).next().map(|alloc| &alloc.spec);
+        let spec = txn.state.job(&key).map(|record| &record.current.spec).or_else(of_purged);
+        let Some(spec) = spec.cloned() else { continue };
+        let mut eval = txn.draft_eval(&spec.job, Trigger::NodeUpdate);
+        eval.node_id = Some(id);
+        txn.put_eval(eval);
+    }
+}

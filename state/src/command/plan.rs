@@ -1,0 +1,222 @@
+//! Applying the scheduler's plans, unless the state has moved on since they were made.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::{
+    AllocId, Allocation, Dimension, EvalId, EvalStatus, Evaluation, Index, JobVersion, NodeId, Plan,
+};
+use serde::{Deserialize, Serialize};
+
+use super::deployment::set_status;
+use super::{Applied, ApplyError};
+use crate::State;
+use crate::tables::NodeLoad;
+use crate::txn::Txn;
+
+/// Applies plans for different jobs, in order. Each is applied or refused by itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ApplyPlans {
+    plans: Vec<(Plan<Index>, Vec<EvalId>)>,
+}
+
+/// Why a plan changed nothing. Its job must be planned again.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message says it all")]
+pub enum PlanRefusal {
+    #[error("its evaluation is no longer open")]
+    EvalClosed,
+    #[error("it is for index {planned} of the job, which now has index {current}")]
+    JobChanged { planned: Index, current: Index },
+    #[error("allocation {0} has changed")]
+    AllocChanged(AllocId),
+    #[error("it places version index {0} of the job, which is no longer kept")]
+    VersionGone(Index),
+    #[error("its job's deployment has changed status")]
+    DeploymentChanged,
+    #[error("node {0} takes no new allocations")]
+    NodeUnavailable(NodeId),
+    #[error("node {0} lacks {1}")]
+    NodeFull(NodeId, Dimension),
+    #[error("port {1} is taken on node {0}")]
+    PortTaken(NodeId, u16),
+}
+
+impl ApplyPlans {
+    /// Adds `plan`. Its outcome also settles the `covered` evaluations of the same job.
+    pub fn push(&mut self, plan: Plan, covered: Vec<EvalId>) {
+        self.plans.push((plan.detached(), covered));
+    }
+
+    /// Whether there is no plan.
+    pub fn is_empty(&self) -> bool {
+        self.plans.is_empty()
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+        for (mut plan, covered) in self.plans {
+            let checked = check_fences(txn.state, &plan).and_then(|()| {
+                let placements = std::mem::take(&mut plan.placements).into_iter();
+                let placements: Vec<_> = placements
+                    .map(|alloc| attach(txn.state, &plan.eval, alloc))
+                    .collect::<Result<_, _>>()?;
+                check_room(txn.state, &plan, &placements).map(|()| placements)
+            });
+            match checked {
+                Ok(placements) => write(txn, plan, placements, &covered),
+                Err(refusal) => applied.refused_plans.push((plan.eval.id, refusal)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_fences(state: &State, plan: &Plan<Index>) -> Result<(), PlanRefusal> {
+    if state.eval(plan.eval.id).is_none_or(|eval| eval.status.is_terminal()) {
+        return Err(PlanRefusal::EvalClosed);
+    }
+    let current = state.job(&plan.eval.job).map_or(Index(0), |record| record.current.spec.index);
+    if current != plan.job_index {
+        return Err(PlanRefusal::JobChanged { planned: plan.job_index, current });
+    }
+    let stops = plan.stops.iter().map(|stop| (stop.id, stop.seen));
+    for (id, seen) in stops.chain(plan.updates.iter().map(|update| (update.id, update.seen))) {
+        if state.alloc(id).is_none_or(|alloc| alloc.desired_index != seen) {
+            return Err(PlanRefusal::AllocChanged(id));
+        }
+    }
+    if plan
+        .seen_deployment
+        .is_some_and(|(id, seen)| state.deployment(id).is_some_and(|now| now.status != seen))
+    {
+        return Err(PlanRefusal::DeploymentChanged);
+    }
+    Ok(())
+}
+
+/// Gives a placement the version of its job that it names.
+fn attach(
+    state: &State,
+    eval: &Evaluation,
+    alloc: Allocation<Index>,
+) -> Result<Allocation, PlanRefusal> {
+    if state.alloc(alloc.id).is_some() {
+        return Err(PlanRefusal::AllocChanged(alloc.id));
+    }
+    let kept = state
+        .job(&eval.job)
+        .into_iter()
+        .flat_map(|record| record.versions())
+        .map(|version| &version.spec);
+    let of_previous = alloc
+        .history()
+        .previous
+        .into_iter()
+        .filter_map(|id| state.alloc(id))
+        .map(|previous| &previous.spec);
+    let spec: Option<Arc<JobVersion>> =
+        kept.chain(of_previous).find(|spec| spec.index == alloc.spec).cloned();
+    let spec = spec.ok_or(PlanRefusal::VersionGone(alloc.spec))?;
+    Ok(alloc.with_spec(spec))
+}
+
+fn check_room(
+    state: &State,
+    plan: &Plan<Index>,
+    placements: &[Allocation],
+) -> Result<(), PlanRefusal> {
+    let mut loads: BTreeMap<NodeId, NodeLoad> = BTreeMap::new();
+    for alloc in placements {
+        loads
+            .entry(alloc.node_id)
+            .or_insert_with(|| state.by_node.get(&alloc.node_id).cloned().unwrap_or_default());
+    }
+    let stopped: BTreeMap<_, _> =
+        plan.stops.iter().filter_map(|stop| Some((stop.id, state.alloc(stop.id)?))).collect();
+    for alloc in stopped.into_values().filter(|alloc| alloc.holds_resources()) {
+        if let Some(load) = loads.get_mut(&alloc.node_id) {
+            load.release(alloc);
+        }
+    }
+    for alloc in placements {
+        if let Some(port) = loads.entry(alloc.node_id).or_default().take(alloc, alloc.demand()) {
+            return Err(PlanRefusal::PortTaken(alloc.node_id, port));
+        }
+    }
+    for (id, load) in loads {
+        let node = state
+            .node(id)
+            .filter(|node| node.is_schedulable())
+            .ok_or(PlanRefusal::NodeUnavailable(id))?;
+        if let Some(dimension) = node.allocatable().short_of(load.used) {
+            return Err(PlanRefusal::NodeFull(id, dimension));
+        }
+    }
+    Ok(())
+}
+
+fn write(txn: &mut Txn<'_>, plan: Plan<Index>, placements: Vec<Allocation>, covered: &[EvalId]) {
+    let (index, now) = (txn.index(), txn.now);
+    for update in &plan.deployment_updates {
+        set_status(txn, update.id, update.status, &update.description);
+    }
+    if let Some(deployment) = plan.deployment {
+        txn.add_deployment(deployment);
+    }
+    for stop in &plan.stops {
+        txn.direct_alloc(stop.id, |alloc| stop.apply(alloc));
+    }
+    if let Some(spec) = txn.state.job(&plan.eval.job).map(|record| Arc::clone(&record.current.spec))
+    {
+        for update in &plan.updates {
+            txn.direct_alloc(update.id, |alloc| update.apply(alloc, &spec, plan.eval.id));
+        }
+    }
+    for delay in &plan.delays {
+        txn.direct_alloc(delay.id, |alloc| alloc.history_mut().follow_up = Some(delay.follow_up));
+    }
+    for mut alloc in placements {
+        if let Some(previous) = alloc.history().previous {
+            txn.direct_alloc(previous, |previous| previous.history_mut().next = Some(alloc.id));
+        }
+        (alloc.create_index, alloc.desired_index, alloc.create_time) = (index, index, now);
+        txn.put_alloc(alloc);
+    }
+    settle_evals(txn, plan.eval, covered);
+    for follow_up in plan.follow_ups {
+        txn.put_eval(follow_up);
+    }
+}
+
+fn settle_evals(txn: &mut Txn<'_>, eval: Evaluation, covered: &[EvalId]) {
+    if let Some(record) = txn.job_mut(&eval.job) {
+        record.summary.iter_mut().for_each(|summary| summary.queued = 0);
+    }
+    for (group, queued) in &eval.queued {
+        if let Some(summary) = txn.summary_mut(&eval.job, group) {
+            summary.queued = *queued;
+        }
+    }
+    if eval.status != EvalStatus::Pending {
+        let others: Vec<_> =
+            txn.state.open_evals(&eval.job).filter(|other| other.id != eval.id).cloned().collect();
+        for other in others {
+            let mut other = Evaluation::clone(&other);
+            if other.status == EvalStatus::Blocked {
+                // This plan has placed what that one waited for, or has its own that waits.
+                (other.status, other.description) =
+                    (EvalStatus::Canceled, format!("superseded by evaluation {}", eval.id));
+            } else if covered.contains(&other.id) {
+                (other.status, other.description) =
+                    (EvalStatus::Complete, format!("planned together with evaluation {}", eval.id));
+                (other.failures, other.queued) = (eval.failures.clone(), eval.queued.clone());
+                (other.deployment_id, other.blocked) = (eval.deployment_id, eval.blocked);
+            } else {
+                continue;
+            }
+            txn.put_eval(other);
+        }
+    }
+    txn.put_eval(eval);
+}

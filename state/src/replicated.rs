@@ -1,0 +1,56 @@
+//! The tables as the state machine of a Raft log.
+
+use std::io::{self, Read, Write};
+
+use drover_model::Index;
+
+use crate::raft::{Machine, MachineError, Position, View};
+use crate::snapshot::{FORMAT_VERSION, read_version};
+use crate::{Applied, ApplyError, FormatError, Request, State, Writer};
+
+impl Request {
+    /// The log entry to propose to a [`Replica`](crate::raft::Replica) whose machine is a [`Writer`].
+    pub fn to_entry(&self) -> Result<Vec<u8>, FormatError> {
+        let mut entry = Vec::with_capacity(1024);
+        rmp_serde::encode::write(&mut entry, &FORMAT_VERSION)?;
+        rmp_serde::encode::write_named(&mut entry, self)?;
+        Ok(entry)
+    }
+
+    fn from_entry(mut entry: &[u8]) -> Result<Self, FormatError> {
+        read_version(&mut entry)?;
+        Ok(rmp_serde::from_slice(entry)?)
+    }
+}
+
+impl Machine for Writer {
+    type Output = Result<Applied, ApplyError>;
+    type View = State;
+
+    fn apply(&mut self, at: Position, entry: &[u8]) -> Result<Self::Output, MachineError> {
+        Ok(self.stage(Index(at.index), at.term, Request::from_entry(entry)?))
+    }
+
+    fn skip(&mut self, at: Position) {
+        self.draft.index = Index(at.index);
+    }
+
+    fn publish(&mut self) {
+        Writer::publish(self);
+    }
+
+    fn view(&self) -> State {
+        self.draft.clone()
+    }
+
+    fn restore(&mut self, _: Position, snapshot: &mut dyn Read) -> Result<(), MachineError> {
+        Writer::restore(self, State::read_snapshot(snapshot)?);
+        Ok(())
+    }
+}
+
+impl View for State {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_snapshot(out).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,169 @@
+//! The current state, shared between one writer and any number of readers and watchers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use drover_model::{Change, Index};
+use tokio::sync::watch;
+
+use crate::{Applied, ApplyError, Request, State, Topic};
+
+/// The state after some writes, and what those writes did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Update {
+    /// The state after them.
+    pub state: Arc<State>,
+    /// What they did, in order.
+    pub changes: Arc<[Change]>,
+}
+
+type Follower = Box<dyn FnMut(&Update) -> bool + Send>;
+
+#[derive(Default)]
+struct Shared {
+    current: Mutex<Arc<State>>,
+    /// Dropping a topic's sender is what wakes its watchers.
+    watched: Mutex<HashMap<Topic, watch::Sender<()>>>,
+    followers: Mutex<Vec<Follower>>,
+}
+
+/// Reads and watches the state. Clones share it.
+#[derive(Clone, Default)]
+pub struct Store(Arc<Shared>);
+
+/// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Store {
+    /// The state as it is now. It never changes, and holding it blocks nobody.
+    pub fn snapshot(&self) -> Arc<State> {
+        Arc::clone(&lock(&self.0.current))
+    }
+
+    /// The state, as soon as `topic` has changed in a write after `seen`.
+    pub async fn changed(&self, topic: &Topic, seen: Index) -> Arc<State> {
+        loop {
+            // Watching first means that no write can slip in between the look and the wait.
+            let mut watcher = Watcher::new(&self.0, topic);
+            let state = self.snapshot();
+            if state.index_of(topic) > seen {
+                return state;
+            }
+            drop(state);
+            let _woken_by_drop = watcher.receiver.changed().await;
+        }
+    }
+
+    /// Calls `follower` with a [`Change::Reset`] now, and then with every update until it returns
+    /// `false`. It runs on the writer's thread, so it should only hand the update on.
+    pub fn follow(&self, mut follower: impl FnMut(&Update) -> bool + Send + 'static) {
+        let mut followers = lock(&self.0.followers);
+        if follower(&Update { state: self.snapshot(), changes: [Change::Reset].into() }) {
+            followers.push(Box::new(follower));
+        }
+    }
+}
+
+impl std::fmt::Debug for Store {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Store").field("index", &self.snapshot().index()).finish()
+    }
+}
+
+struct Watcher<'a> {
+    shared: &'a Shared,
+    topic: &'a Topic,
+    receiver: watch::Receiver<()>,
+}
+
+impl<'a> Watcher<'a> {
+    fn new(shared: &'a Shared, topic: &'a Topic) -> Self {
+        let receiver = lock(&shared.watched).entry(topic.clone()).or_default().subscribe();
+        Self { shared, topic, receiver }
+    }
+}
+
+impl Drop for Watcher<'_> {
+    /// The last watcher of a topic that never changed takes its entry along.
+    fn drop(&mut self) {
+        let mut watched = lock(&self.shared.watched);
+        let is_last = |sender: &watch::Sender<()>| {
+            sender.receiver_count() == 1 && self.receiver.has_changed().is_ok()
+        };
+        if watched.get(self.topic).is_some_and(is_last) {
+            watched.remove(self.topic);
+        }
+    }
+}
+
+/// The one handle that changes a [`Store`]. Used alone it keeps the state in memory only.
+#[derive(Debug, Default)]
+pub struct Writer {
+    store: Store,
+    pub(crate) draft: State,
+    unpublished: Vec<Change>,
+}
+
+impl Writer {
+    /// A writer of an empty state.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The readers' side.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Applies `request` as the next write, and shows the result to readers.
+    pub fn apply(&mut self, request: Request) -> Result<Applied, ApplyError> {
+        let (index, term) = (Index(self.draft.index.0 + 1), request.term.unwrap_or(0));
+        let result = self.stage(index, term, request);
+        self.publish();
+        result
+    }
+
+    /// Puts `state` in place of everything, and shows it to readers.
+    pub fn restore(&mut self, state: State) {
+        self.draft = state;
+        self.unpublished = vec![Change::Reset];
+        self.publish();
+    }
+
+    pub(crate) fn stage(
+        &mut self,
+        index: Index,
+        term: u64,
+        request: Request,
+    ) -> Result<Applied, ApplyError> {
+        self.draft.apply(index, term, request, &mut self.unpublished)
+    }
+
+    pub(crate) fn publish(&mut self) {
+        let shared = &self.store.0;
+        let update = Update {
+            state: Arc::new(self.draft.clone()),
+            changes: std::mem::take(&mut self.unpublished).into(),
+        };
+        // Held from here on, so that a new follower gets this update either in its reset or after it.
+        let mut followers = lock(&shared.followers);
+        let outdated = std::mem::replace(&mut *lock(&shared.current), Arc::clone(&update.state));
+        if !update.changes.is_empty() {
+            followers.retain_mut(|follower| follower(&update));
+        }
+        drop(followers);
+
+        let mut watched = lock(&shared.watched);
+        for change in update.changes.iter() {
+            if matches!(change, Change::Reset) || watched.is_empty() {
+                watched.clear();
+                break;
+            }
+            Topic::of(change, |topic| drop(watched.remove(&topic)));
+        }
+        drop((watched, outdated));
+    }
+}

@@ -1,0 +1,90 @@
+//! Jobs, and what belongs to each.
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use drover_model::job::JobType;
+use drover_model::{
+    AllocId, Delta, DeploymentId, EvalId, Index, Job, JobKey, JobRecord, JobStatus,
+};
+use imbl::{OrdMap, OrdSet};
+
+use super::State;
+
+/// The records that name one job. They outlast a purge, until they are collected.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct JobMembers {
+    pub(crate) allocs: OrdSet<AllocId>,
+    pub(crate) allocs_index: Index,
+    pub(crate) live_allocs: u32,
+    /// In the order in which they were made.
+    pub(crate) evals: OrdSet<(Index, EvalId)>,
+    pub(crate) evals_index: Index,
+    pub(crate) open_evals: Vec<EvalId>,
+    pub(crate) deployments: OrdMap<Index, DeploymentId>,
+    pub(crate) deployments_index: Index,
+}
+
+impl State {
+    /// The job with this key.
+    pub fn job(&self, key: &JobKey) -> Option<&Arc<JobRecord>> {
+        self.jobs.get(key)
+    }
+
+    /// The jobs in a range of keys, by namespace and then by id.
+    pub fn jobs<R: RangeBounds<JobKey>>(
+        &self,
+        keys: R,
+    ) -> impl Iterator<Item = &Arc<JobRecord>> + use<'_, R> {
+        self.jobs.range(keys)
+    }
+
+    pub(crate) fn put_job(&mut self, record: Arc<JobRecord>) -> Delta<JobRecord> {
+        let (key, job) = (record.job().key(), record.job());
+        if job.kind.is_system() && !job.stop && !job.is_template() {
+            self.system_jobs.insert(key.clone());
+        } else if job.kind.is_system() {
+            self.system_jobs.remove(&key);
+        }
+        self.jobs.put(key, record, self.index)
+    }
+
+    pub(crate) fn remove_job(&mut self, key: &JobKey) -> Option<Delta<JobRecord>> {
+        self.system_jobs.remove(key);
+        self.jobs.remove(key, self.index)
+    }
+
+    pub(super) fn members_mut(&mut self, key: JobKey) -> &mut JobMembers {
+        // Before there was an entry, answers about this job had the indexes of whole tables.
+        let (allocs_index, evals_index, deployments_index) =
+            (self.allocs.index, self.evals.index, self.deployments.index);
+        self.by_job.entry(key).or_insert_with(|| JobMembers {
+            allocs_index,
+            evals_index,
+            deployments_index,
+            ..JobMembers::default()
+        })
+    }
+
+    pub(super) fn drop_members_if_empty(&mut self, key: &JobKey) {
+        let is_empty = |of: &JobMembers| {
+            of.allocs.is_empty() && of.evals.is_empty() && of.deployments.is_empty()
+        };
+        if self.by_job.get(key).is_some_and(is_empty) {
+            self.by_job.remove(key);
+        }
+    }
+
+    /// The status that `job` has by its allocations and evaluations.
+    pub(crate) fn status_of(&self, job: &Job) -> JobStatus {
+        let members = self.by_job.get(&job.key());
+        let runs_by_itself = job.kind == JobType::System || job.is_template();
+        if members.is_some_and(|of| of.live_allocs > 0) || (runs_by_itself && !job.stop) {
+            JobStatus::Running
+        } else if !job.stop && members.is_some_and(|of| !of.open_evals.is_empty()) {
+            JobStatus::Pending
+        } else {
+            JobStatus::Dead
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! The tables, as an immutable value that is cloned in O(1).
+
+mod allocs;
+mod deployments;
+mod evals;
+mod jobs;
+mod nodes;
+mod requests;
+mod services;
+mod table;
+
+use drover_model::{
+    AllocId, Allocation, Deployment, DeploymentId, EvalId, Evaluation, Index, JobKey, JobRecord,
+    Node, NodeId, Secret, ServiceRegistration,
+};
+use imbl::{OrdMap, OrdSet};
+
+pub(crate) use self::jobs::JobMembers;
+pub(crate) use self::nodes::NodeLoad;
+pub(crate) use self::requests::Requests;
+pub(crate) use self::services::ServiceKey;
+use self::table::Table;
+
+/// Everything that a region knows, as of one index. Cloning is O(1), and a clone never changes.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub(crate) index: Index,
+    pub(crate) jobs: Table<JobKey, JobRecord>,
+    pub(crate) nodes: Table<NodeId, Node>,
+    pub(crate) allocs: Table<AllocId, Allocation>,
+    pub(crate) evals: Table<EvalId, Evaluation>,
+    pub(crate) deployments: Table<DeploymentId, Deployment>,
+    pub(crate) services: Table<ServiceKey, ServiceRegistration>,
+    pub(crate) node_secrets: OrdMap<NodeId, Secret>,
+    pub(crate) requests: Requests,
+
+    // What follows is derived from the tables above, and rebuilt when a snapshot is read.
+    pub(crate) by_job: OrdMap<JobKey, JobMembers>,
+    pub(crate) by_node: OrdMap<NodeId, NodeLoad>,
+    pub(crate) services_by_alloc: OrdMap<AllocId, Vec<ServiceKey>>,
+    pub(crate) system_jobs: OrdSet<JobKey>,
+    /// The index of the snapshot that this was read from. It stands in for the indexes of
+    /// removals, which a snapshot does not hold, so that no answer's index falls.
+    pub(crate) restored_at: Index,
+}
+
+impl State {
+    /// The last write that this includes.
+    pub fn index(&self) -> Index {
+        self.index
+    }
+}

@@ -1,0 +1,97 @@
+//! Nodes, and what each of them holds.
+
+use std::net::IpAddr;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use drover_model::{AllocId, Allocation, Capacity, Delta, Index, Node, NodeId, Secret};
+use imbl::OrdSet;
+
+use super::State;
+
+/// What is placed on one node.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeLoad {
+    pub(crate) allocs: OrdSet<AllocId>,
+    pub(crate) allocs_index: Index,
+    /// The last write that changed what the node is to run.
+    pub(crate) work_index: Index,
+    pub(crate) used: Capacity,
+    pub(crate) ports: OrdSet<(IpAddr, u16)>,
+}
+
+/// The ports that `alloc` needs for itself alone.
+fn own_ports<J>(alloc: &Allocation<J>) -> impl Iterator<Item = (IpAddr, u16)> {
+    alloc.ports.iter().filter(|port| !port.shared).map(|port| (port.address, port.value))
+}
+
+impl NodeLoad {
+    /// Counts what `alloc` takes, and returns a port of its own that was already taken.
+    pub(crate) fn take<J>(&mut self, alloc: &Allocation<J>, demand: Capacity) -> Option<u16> {
+        self.used += demand;
+        own_ports(alloc)
+            .fold(None, |clash, port| self.ports.insert(port).map(|(_, number)| number).or(clash))
+    }
+
+    pub(crate) fn release(&mut self, alloc: &Allocation) {
+        self.used -= alloc.demand();
+        for port in own_ports(alloc) {
+            self.ports.remove(&port);
+        }
+    }
+}
+
+impl State {
+    /// The node with this id.
+    pub fn node(&self, id: NodeId) -> Option<&Arc<Node>> {
+        self.nodes.get(&id)
+    }
+
+    /// The nodes in a range of ids.
+    pub fn nodes<R: RangeBounds<NodeId>>(
+        &self,
+        ids: R,
+    ) -> impl Iterator<Item = &Arc<Node>> + use<'_, R> {
+        self.nodes.range(ids)
+    }
+
+    /// Whether `secret` is the one that the node registered with.
+    pub fn is_node_secret(&self, id: NodeId, secret: &Secret) -> bool {
+        self.node_secrets.get(&id) == Some(secret)
+    }
+
+    /// What the allocations on a node take in all.
+    pub fn node_usage(&self, id: NodeId) -> Capacity {
+        self.by_node.get(&id).map_or(Capacity::ZERO, |load| load.used)
+    }
+
+    pub(crate) fn put_node(&mut self, node: Arc<Node>) -> Delta<Node> {
+        self.load_mut(node.id);
+        self.nodes.put(node.id, node, self.index)
+    }
+
+    pub(crate) fn remove_node(&mut self, id: NodeId) -> Option<Delta<Node>> {
+        self.node_secrets.remove(&id);
+        let removed = self.nodes.remove(&id, self.index);
+        self.drop_load_if_unused(id);
+        removed
+    }
+
+    pub(super) fn load_mut(&mut self, id: NodeId) -> &mut NodeLoad {
+        // Before there was an entry, answers about this node had the index of the whole table.
+        let index = self.allocs.index;
+        self.by_node.entry(id).or_insert_with(|| NodeLoad {
+            allocs_index: index,
+            work_index: index,
+            ..NodeLoad::default()
+        })
+    }
+
+    pub(super) fn drop_load_if_unused(&mut self, id: NodeId) {
+        if self.node(id).is_none()
+            && self.by_node.get(&id).is_some_and(|load| load.allocs.is_empty())
+        {
+            self.by_node.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! One table: shared records in the order of their keys.
+
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use drover_model::{Delta, Index};
+use imbl::OrdMap;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Table<K: Ord, V> {
+    rows: OrdMap<K, Arc<V>>,
+    /// The last write that added, changed or removed a record.
+    pub(crate) index: Index,
+}
+
+impl<K: Ord, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { rows: OrdMap::new(), index: Index(0) }
+    }
+}
+
+impl<K: Ord + Clone, V> Table<K, V> {
+    pub(crate) fn get(&self, key: &K) -> Option<&Arc<V>> {
+        self.rows.get(key)
+    }
+
+    pub(crate) fn range<R: RangeBounds<K>>(
+        &self,
+        keys: R,
+    ) -> impl Iterator<Item = &Arc<V>> + use<'_, K, V, R> {
+        self.rows.range(keys).map(|(_, row)| row)
+    }
+
+    pub(crate) fn put(&mut self, key: K, row: Arc<V>, index: Index) -> Delta<V> {
+        self.index = index;
+        Delta::put(self.rows.insert(key, Arc::clone(&row)), row)
+    }
+
+    pub(crate) fn remove(&mut self, key: &K, index: Index) -> Option<Delta<V>> {
+        let row = self.rows.remove(key)?;
+        self.index = index;
+        Some(Delta::Removed(row))
+    }
+}

@@ -1,0 +1,255 @@
+//! The writes of one command, and what follows from them for summaries, statuses and deployments.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::{
+    AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, Evaluation, GroupSummary,
+    Index, Job, JobKey, JobRecord, Node, RequestId, ServiceRegistration, Timestamp, Trigger,
+};
+
+use crate::State;
+
+/// A command checks its conditions against `state` first, and only then writes through this.
+pub(crate) struct Txn<'a> {
+    pub(crate) state: &'a mut State,
+    pub(crate) now: Timestamp,
+    /// The evaluations that this command has made.
+    pub(crate) new_evals: Vec<EvalId>,
+    request: RequestId,
+    changes: &'a mut Vec<Change>,
+    // Working copies, so that a thousand allocations make one change to their job.
+    jobs: BTreeMap<JobKey, JobRecord>,
+    deployments: BTreeMap<DeploymentId, Deployment>,
+}
+
+impl<'a> Txn<'a> {
+    pub(crate) fn new(
+        state: &'a mut State,
+        request: RequestId,
+        now: Timestamp,
+        changes: &'a mut Vec<Change>,
+    ) -> Self {
+        Self {
+            state,
+            now,
+            new_evals: Vec::new(),
+            request,
+            changes,
+            jobs: BTreeMap::new(),
+            deployments: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn index(&self) -> Index {
+        self.state.index
+    }
+
+    pub(crate) fn job_mut(&mut self, key: &JobKey) -> Option<&mut JobRecord> {
+        if !self.jobs.contains_key(key) {
+            self.jobs.insert(key.clone(), JobRecord::clone(self.state.job(key)?));
+        }
+        self.jobs.get_mut(key)
+    }
+
+    pub(crate) fn add_job(&mut self, record: JobRecord) {
+        self.jobs.insert(record.job().key(), record);
+    }
+
+    pub(crate) fn remove_job(&mut self, key: &JobKey) {
+        self.jobs.remove(key);
+        self.changes.extend(self.state.remove_job(key).map(Change::Job));
+    }
+
+    pub(crate) fn summary_mut(&mut self, job: &JobKey, group: &str) -> Option<&mut GroupSummary> {
+        Some(summary_of(self.job_mut(job)?, group))
+    }
+
+    pub(crate) fn deployment_mut(&mut self, id: DeploymentId) -> Option<&mut Deployment> {
+        if !self.deployments.contains_key(&id) {
+            self.deployments.insert(id, Deployment::clone(self.state.deployment(id)?));
+        }
+        self.deployments.get_mut(&id)
+    }
+
+    pub(crate) fn add_deployment(&mut self, mut deployment: Deployment) {
+        (deployment.create_index, deployment.create_time) = (self.index(), self.now);
+        self.deployments.insert(deployment.id, deployment);
+    }
+
+    pub(crate) fn remove_deployment(&mut self, id: DeploymentId) {
+        self.deployments.remove(&id);
+        self.changes.extend(self.state.remove_deployment(id).map(Change::Deployment));
+    }
+
+    pub(crate) fn put_node(&mut self, mut node: Node) {
+        node.modify_index = self.index();
+        self.changes.push(Change::Node(self.state.put_node(Arc::new(node))));
+    }
+
+    pub(crate) fn remove_node(&mut self, node: &Node) {
+        self.changes.extend(self.state.remove_node(node.id).map(Change::Node));
+    }
+
+    /// A pending evaluation of `job`, with an id that every replica derives alike. Not yet stored.
+    pub(crate) fn draft_eval(&mut self, job: &Job, trigger: Trigger) -> Evaluation {
+        let id = EvalId::from_u128(scramble(self.request.as_u128(), self.new_evals.len() as u64));
+        self.new_evals.push(id);
+        let mut eval = Evaluation::new(id, job, trigger, self.now);
+        let key = &eval.job;
+        let record = self.jobs.get(key).or(self.state.job(key).map(Arc::as_ref));
+        eval.job_index = record.map_or(self.index(), |record| record.current.spec.index);
+        eval
+    }
+
+    pub(crate) fn put_eval(&mut self, mut eval: Evaluation) {
+        eval.create_index =
+            self.state.eval(eval.id).map_or(self.index(), |before| before.create_index);
+        (eval.modify_index, eval.modify_time) = (self.index(), self.now);
+        self.job_mut(&eval.job); // Its status may change.
+        self.changes.push(Change::Eval(self.state.put_eval(Arc::new(eval))));
+    }
+
+    pub(crate) fn remove_eval(&mut self, id: EvalId) {
+        self.changes.extend(self.state.remove_eval(id).map(Change::Eval));
+    }
+
+    pub(crate) fn put_alloc(&mut self, mut alloc: Allocation) {
+        (alloc.modify_index, alloc.modify_time) = (self.index(), self.now);
+        if alloc.status.is_terminal() {
+            self.keep_services(alloc.id, |_| false);
+        }
+        let delta = self.state.put_alloc(Arc::new(alloc));
+        self.count_in_summary(&delta);
+        self.count_in_deployment(&delta);
+        self.changes.push(Change::Alloc(delta));
+    }
+
+    /// Changes what the servers want of an allocation, which wakes its node.
+    pub(crate) fn direct_alloc(&mut self, id: AllocId, change: impl FnOnce(&mut Allocation)) {
+        let Some(mut alloc) = self.state.alloc(id).map(|alloc| Allocation::clone(alloc)) else {
+            return;
+        };
+        change(&mut alloc);
+        alloc.desired_index = self.index();
+        self.put_alloc(alloc);
+    }
+
+    pub(crate) fn remove_alloc(&mut self, id: AllocId) {
+        self.keep_services(id, |_| false);
+        self.changes.extend(self.state.remove_alloc(id).map(Change::Alloc));
+    }
+
+    pub(crate) fn put_service(&mut self, instance: ServiceRegistration) {
+        self.changes.push(Change::Service(self.state.put_service(Arc::new(instance))));
+    }
+
+    pub(crate) fn keep_services(
+        &mut self,
+        alloc: AllocId,
+        keep: impl Fn(&ServiceRegistration) -> bool,
+    ) {
+        let gone: Vec<_> =
+            self.state.alloc_services(alloc).filter(|instance| !keep(instance)).cloned().collect();
+        for instance in gone {
+            self.changes.extend(self.state.remove_service(&instance).map(Change::Service));
+        }
+    }
+
+    fn count_in_summary(&mut self, delta: &Delta<Allocation>) {
+        let alloc = delta.latest();
+        let Some(record) = self.job_mut(&alloc.job().key()) else { return };
+        let before = delta.before().map(|before| before.status);
+        if record.current.spec.create_index != alloc.spec.create_index
+            || before == Some(alloc.status)
+        {
+            return;
+        }
+        let summary = summary_of(record, &alloc.group().name);
+        *summary.count_mut(alloc.status) += 1;
+        if let Some(count) = before.map(|status| summary.count_mut(status)) {
+            *count = count.saturating_sub(1);
+        }
+    }
+
+    fn count_in_deployment(&mut self, delta: &Delta<Allocation>) {
+        let (alloc, now) = (delta.latest(), self.now);
+        let before = delta.before().filter(|before| before.deployment_id == alloc.deployment_id);
+        let verdict = |alloc: &Arc<Allocation>| alloc.health.map(|health| health.healthy);
+        let (was, is) = (before.and_then(verdict), verdict(alloc));
+        if before.is_some() && was == is {
+            return;
+        }
+        let deployment = alloc.deployment_id.and_then(|id| self.deployment_mut(id));
+        let Some(deployment) = deployment.filter(|deployment| deployment.status.is_active()) else {
+            return;
+        };
+        let group = &alloc.group().name;
+        let Some(rollout) = deployment.groups.iter_mut().find(|rollout| rollout.group == *group)
+        else {
+            return;
+        };
+        if before.is_none() {
+            rollout.placed += 1;
+            rollout.canaries.extend(alloc.canary.then_some(alloc.id));
+        }
+        for (count, healthy) in [(&mut rollout.healthy, true), (&mut rollout.unhealthy, false)] {
+            *count = (*count + u32::from(is == Some(healthy)))
+                .saturating_sub((was == Some(healthy)).into());
+        }
+        if !rollout.progress_deadline.is_zero()
+            && (is == Some(true) || rollout.require_progress_by.is_none())
+        {
+            rollout.require_progress_by = Some(now + rollout.progress_deadline);
+        }
+    }
+
+    /// Stores the working copies that have changed.
+    pub(crate) fn commit(self) -> Vec<EvalId> {
+        let index = self.index();
+        for (id, mut deployment) in self.deployments {
+            if self.state.deployment(id).is_none_or(|before| **before != deployment) {
+                (deployment.modify_index, deployment.modify_time) = (index, self.now);
+                self.changes
+                    .push(Change::Deployment(self.state.put_deployment(Arc::new(deployment))));
+            }
+        }
+        for (key, mut record) in self.jobs {
+            let before = self.state.job(&key);
+            record.status = self.state.status_of(record.job());
+            if before.is_none_or(|before| before.status != record.status) {
+                record.modify_index = index;
+            }
+            if before.is_none_or(|before| before.summary != record.summary) {
+                record.summary_index = index;
+            }
+            if record.modify_index == index || record.summary_index == index {
+                self.changes.push(Change::Job(self.state.put_job(Arc::new(record))));
+            }
+        }
+        self.new_evals
+    }
+}
+
+pub(crate) fn summary_of<'a>(record: &'a mut JobRecord, group: &str) -> &'a mut GroupSummary {
+    let position =
+        record.summary.iter().position(|summary| summary.group == group).unwrap_or_else(|| {
+            let mut summary = GroupSummary::default();
+            summary.group = group.to_owned();
+            record.summary.reserve_exact(1);
+            record.summary.push(summary);
+            record.summary.len() - 1
+        });
+    &mut record.summary[position]
+}
+
+/// The `number`th id that comes of a random `seed`, by SplitMix64. Stored logs depend on it.
+fn scramble(seed: u128, number: u64) -> u128 {
+    let mix = |half: u64| {
+        let bits = half.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        u128::from(bits ^ (bits >> 31))
+    };
+    mix((seed >> 64) as u64) << 64 | mix(seed as u64)
+}
