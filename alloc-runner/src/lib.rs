@@ -1,1 +1,54 @@
-//! Runs one allocation: hooks, restart policy, task drivers and restore.
+//! Runs allocations on one machine: their folders, hooks, tasks, restarts, services and health.
+//! Tasks outlive the program that started them, and its next start adopts them.
+//!
+//! ```no_run
+//! use drover_alloc_runner::{RawExec, Runtime, supervisor};
+//! use drover_model::{AllocId, testing};
+//!
+//! fn main() -> std::io::Result<()> {
+//!     supervisor::run_if_requested();
+//!     tokio::runtime::Runtime::new()?.block_on(async {
+//!         let runtime = Runtime::builder(testing::node(1), "data/allocs")
+//!             .driver("raw_exec", RawExec::new("data/runs"))
+//!             .build()?;
+//!         let alloc = testing::batch_job("sum").script("expr 40 + 2").alloc(AllocId::from_u128(1));
+//!         println!("{}", runtime.run(alloc).wait().await.status);
+//!         Ok(())
+//!     })
+//! }
+//! ```
+//!
+//! Start at [`Runtime`], which gives an [`AllocRunner`] for each allocation. Add a way to run tasks
+//! with a [`Driver`], a step around them with an [`AllocHook`] or a [`TaskHook`], and a place for
+//! the runners' records with a [`RunnerStore`]. The decisions, in [`restart`] and [`health`], are
+//! pure functions.
+
+mod account;
+mod blocking;
+mod context;
+mod dirs;
+mod driver;
+mod env;
+mod files;
+pub mod health;
+mod hooks;
+pub mod restart;
+mod runner;
+mod runtime;
+mod signal;
+mod store;
+pub mod supervisor;
+
+pub use account::Account;
+pub use context::{AllocContext, ControlError, Origin, TaskContext};
+pub use dirs::{AllocDirs, TaskDirs};
+pub use driver::{Driver, DriverError, Exit, MemoryDriver, RawExec, RunId, TaskHandle, TaskSpec};
+pub use env::Environment;
+pub use files::{AllocFiles, FileError, FileInfo, LogChunk, LogReader, LogStart, Stream};
+pub use hooks::{AllocHook, HookError, TaskHook, TaskRestart, workloads};
+pub use runner::AllocRunner;
+pub use runtime::{Restored, Runtime, RuntimeBuilder};
+pub use signal::{Signal, UnknownSignal};
+#[cfg(feature = "sled")]
+pub use store::SledStore;
+pub use store::{MemoryStore, RunnerStore, StoreError};

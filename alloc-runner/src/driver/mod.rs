@@ -1,0 +1,168 @@
+//! Ways of running a task.
+
+mod memory;
+mod raw_exec;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use drover_model::job::{Labels, Opaque, Task};
+use drover_model::{AllocId, Allocation, DriverStatus};
+
+pub use memory::MemoryDriver;
+pub use raw_exec::RawExec;
+
+use crate::{AllocDirs, Signal, TaskDirs};
+
+/// Starts tasks, and finds them again after the agent has restarted.
+///
+/// The runner stores nothing for a driver and may be killed at any moment. So a driver files what
+/// it starts under its [`RunId`] before it starts it, and keeps that, with the exit, until
+/// [`destroy`](Self::destroy). The runner calls [`adopt`](Self::adopt) before every start.
+#[async_trait]
+pub trait Driver: Send + Sync {
+    /// Whether it can run tasks on this machine, and if not, why.
+    async fn fingerprint(&self) -> DriverStatus;
+
+    /// Starts a task and returns once it runs. After an error, nothing of it runs.
+    async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError>;
+
+    /// Finds a run, ended or not; `None` if it was never started. An error fails the task, since
+    /// starting it again could make it run twice.
+    async fn adopt(&self, run: &RunId) -> Result<Option<Arc<dyn TaskHandle>>, DriverError>;
+
+    /// Forgets a run that has ended or failed to start. Idempotent.
+    async fn destroy(&self, run: &RunId) -> Result<(), DriverError>;
+
+    /// Ends and forgets every run of an allocation, if there is any.
+    async fn sweep(&self, alloc: AllocId) -> Result<(), DriverError>;
+
+    /// Whether tasks have a root folder of their own. They then find their folders at `/alloc`,
+    /// `/local` and `/secrets`, and inherit none of the agent's variables.
+    fn isolates_files(&self) -> bool {
+        false
+    }
+
+    /// The signal that stops a task which names no `kill_signal`.
+    fn stop_signal(&self) -> Signal {
+        Signal::INTERRUPT
+    }
+}
+
+/// One run of a task. Dropping it leaves the task running.
+#[async_trait]
+pub trait TaskHandle: Send + Sync {
+    /// Waits until all of the task has ended. It may be cancelled and called any number of times.
+    async fn wait(&self) -> Exit;
+
+    /// Sends a signal. A task that has ended already is no error.
+    async fn signal(&self, signal: Signal) -> Result<(), DriverError>;
+
+    /// Asks the task to stop, kills it after `timeout`, and returns once it has ended.
+    async fn stop(&self, signal: Signal, timeout: Duration) -> Exit {
+        if self.signal(signal).await.is_ok()
+            && let Ok(exit) = tokio::time::timeout(timeout, self.wait()).await
+        {
+            return exit;
+        }
+        if let Err(error) = self.signal(Signal::KILL).await {
+            tracing::warn!(%error, "cannot kill a task");
+        }
+        self.wait().await
+    }
+
+    /// The task's own address, for services with `address_mode = "driver"`.
+    fn address(&self) -> Option<IpAddr> {
+        None
+    }
+}
+
+/// Identifies one run of one task, the same across restarts of the agent.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId {
+    /// The allocation.
+    pub alloc: AllocId,
+    /// The task's name.
+    pub task: String,
+    /// Rises with each attempt to start the task.
+    pub number: u32,
+}
+
+/// All that a driver needs to start a task.
+#[non_exhaustive]
+pub struct TaskSpec {
+    /// The run.
+    pub run: RunId,
+    /// The task, with the references in its `config` and `user` resolved.
+    pub task: Task,
+    /// Its whole environment.
+    pub env: Labels,
+    /// Its folders.
+    pub dirs: TaskDirs,
+    /// Its allocation's folders.
+    pub alloc_dirs: AllocDirs,
+    /// Its allocation.
+    pub alloc: Arc<Allocation>,
+    /// Takes part in the task's life: a driver can report progress here, or read what a hook made.
+    pub context: crate::TaskContext,
+}
+
+impl TaskSpec {
+    /// The task's `config` block.
+    pub fn config(&self) -> &Opaque {
+        &self.task.config
+    }
+}
+
+/// How a task ended. The default is success.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exit {
+    /// Its exit code; 128 more than the signal, if one ended it.
+    pub code: i32,
+    /// The signal that ended it, or 0.
+    pub signal: i32,
+    /// Whether it ran out of memory.
+    pub out_of_memory: bool,
+    /// What else the driver knows.
+    pub message: String,
+}
+
+impl Exit {
+    /// The task exited with `code`.
+    pub fn code(code: i32) -> Self {
+        Self { code, ..Self::default() }
+    }
+
+    /// `signal` ended the task.
+    pub fn signaled(signal: i32) -> Self {
+        Self { code: signal.saturating_add(128), signal, ..Self::default() }
+    }
+
+    /// The task has ended and its code is not known, for this reason.
+    pub fn unknown(reason: impl Into<String>) -> Self {
+        Self { code: -1, message: reason.into(), ..Self::default() }
+    }
+
+    /// Whether the task did its work.
+    pub fn is_success(&self) -> bool {
+        self.code == 0 && self.signal == 0 && !self.out_of_memory
+    }
+}
+
+/// Why a driver could not do something. The text becomes a task event.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DriverError {
+    /// The task's `config` is wrong. The task fails.
+    #[error("{0}")]
+    Config(String),
+    /// Trying again would not help. The task fails.
+    #[error("{0}")]
+    Fatal(String),
+    /// Trying again may help. The restart policy decides.
+    #[error("{0}")]
+    Passing(String),
+}

@@ -1,0 +1,151 @@
+//! A task's environment variables, and the `${...}` references that resolve against them.
+
+use std::borrow::Cow;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use drover_model::job::{Labels, Task};
+use drover_model::{Allocation, AssignedPort, Node};
+use serde_json::Value;
+
+/// The variables of a task or of its group, and the node that they run on.
+#[derive(Clone)]
+pub struct Environment {
+    variables: Labels,
+    node: Arc<Node>,
+    region: String,
+}
+
+impl Environment {
+    /// The `NOMAD_*` variables of `task`, or with `None` those of the group, on top of `inherited`.
+    pub(crate) fn new(
+        alloc: &Allocation,
+        task: Option<&Task>,
+        node: Arc<Node>,
+        inherited: Labels,
+    ) -> Self {
+        let (job, group) = (alloc.job(), alloc.group());
+        let mut env = Self { variables: inherited, node, region: job.region.clone() };
+        env.set("NOMAD_ALLOC_ID", alloc.id);
+        env.set("NOMAD_SHORT_ALLOC_ID", alloc.id.short());
+        env.set("NOMAD_ALLOC_NAME", alloc.name());
+        env.set("NOMAD_ALLOC_INDEX", alloc.index);
+        env.set("NOMAD_GROUP_NAME", &group.name);
+        env.set("NOMAD_JOB_ID", &job.id);
+        env.set("NOMAD_JOB_NAME", &job.name);
+        env.set("NOMAD_NAMESPACE", &job.namespace);
+        env.set("NOMAD_REGION", &job.region);
+        env.set("NOMAD_DC", env.node.datacenter.clone());
+        if !job.parent_id.as_str().is_empty() {
+            env.set("NOMAD_JOB_PARENT_ID", &job.parent_id);
+        }
+        for port in &alloc.ports {
+            env.set_port(port, task);
+        }
+        if let Some(Task { name, resources, .. }) = task {
+            env.set("NOMAD_TASK_NAME", name);
+            env.set("NOMAD_CPU_LIMIT", resources.cpu_mhz);
+            env.set("NOMAD_MEMORY_LIMIT", resources.memory_mb);
+            if alloc.oversubscribed && resources.memory_max_mb > 0 {
+                env.set("NOMAD_MEMORY_MAX_LIMIT", resources.memory_max_mb);
+            }
+        }
+        let own_meta = task.into_iter().flat_map(|task| &task.meta);
+        for (key, value) in job.meta.iter().chain(&group.meta).chain(own_meta) {
+            let (key, value) = (env.interpolate(key), env.interpolate(value));
+            env.set(format!("NOMAD_META_{}", key.to_uppercase()), &value);
+            env.set(format!("NOMAD_META_{key}"), value);
+        }
+        env
+    }
+
+    fn set_port(&mut self, port: &AssignedPort, task: Option<&Task>) {
+        let label = match port.task.as_deref() {
+            Some(owner) if task.is_none_or(|task| task.name != owner.as_str()) => {
+                format!("{owner}_{}", port.label)
+            }
+            _ => port.label.to_string(),
+        };
+        let version = if port.address.is_ipv4() { "IPv4" } else { "IPv6" };
+        for kind in ["IP", "HOST_IP", version] {
+            self.set(format!("NOMAD_{kind}_{label}"), port.address);
+        }
+        for kind in ["ADDR", "HOST_ADDR"] {
+            self.set(format!("NOMAD_{kind}_{label}"), SocketAddr::new(port.address, port.value));
+        }
+        for kind in ["PORT", "ALLOC_PORT"] {
+            self.set(format!("NOMAD_{kind}_{label}"), port.inner());
+        }
+        self.set(format!("NOMAD_HOST_PORT_{label}"), port.value);
+    }
+
+    /// Names the folders as the task sees them.
+    pub(crate) fn set_dirs(&mut self, shared: &Path, local: &Path, secrets: &Path) {
+        self.set("NOMAD_ALLOC_DIR", shared.display());
+        self.set("NOMAD_TASK_DIR", local.display());
+        self.set("NOMAD_SECRETS_DIR", secrets.display());
+    }
+
+    /// Adds an `env` block, whose values may refer to what is set so far.
+    pub(crate) fn declare(&mut self, declared: &Labels) {
+        let resolved = self.interpolate_labels(declared);
+        self.variables.extend(resolved);
+    }
+
+    pub(crate) fn set(&mut self, name: impl Into<String>, value: impl ToString) {
+        self.variables.insert(name.into(), value.to_string());
+    }
+
+    /// The variables for a process. What a shell could not take in a name becomes `_`.
+    pub fn variables(&self) -> Labels {
+        let unusable = |c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.';
+        let variables = self.variables.iter();
+        variables.map(|(name, value)| (name.replace(unusable, "_"), value.clone())).collect()
+    }
+
+    /// The value of a reference without its `${}`: a variable, `attr.*`, `meta.*` or `node.*`.
+    pub fn lookup(&self, reference: &str) -> Option<Cow<'_, str>> {
+        let quoted = reference.strip_prefix("env[\"").and_then(|rest| rest.strip_suffix("\"]"));
+        let name = quoted.or_else(|| reference.strip_prefix("env.")).unwrap_or(reference);
+        let variable = self.variables.get(name).map(Cow::from);
+        let region = || (name == "node.region").then(|| Cow::from(&self.region));
+        variable.or_else(|| self.node.lookup(name)).or_else(region)
+    }
+
+    /// Replaces each known reference. Others stay as they are, for a shell to expand, and `$${`
+    /// stands for `${`.
+    pub fn interpolate(&self, text: &str) -> String {
+        let (mut done, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once("${") {
+            done.push_str(before);
+            rest = after;
+            if before.ends_with('$') {
+                done.push('{');
+            } else if let Some((reference, tail)) = after.split_once('}')
+                && let Some(value) = self.lookup(reference.trim())
+            {
+                done.push_str(&value);
+                rest = tail;
+            } else {
+                done.push_str("${");
+            }
+        }
+        done + rest
+    }
+
+    /// Interpolates keys and values.
+    pub fn interpolate_labels(&self, labels: &Labels) -> Labels {
+        labels.iter().map(|(key, value)| (self.interpolate(key), self.interpolate(value))).collect()
+    }
+
+    /// Interpolates every string in `value`, at any depth.
+    pub fn interpolate_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.interpolate(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.interpolate_json(item)),
+            Value::Object(map) => map.values_mut().for_each(|item| self.interpolate_json(item)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Whether an allocation has turned healthy for its deployment.
+
+use drover_model::job::{Group, HealthCheck, LifecycleHook, OnUpdate};
+use drover_model::{Allocation, CheckStatus, Period, TaskPhase, TaskState, Timestamp};
+
+/// The judgement of one allocation, from the moment that it began.
+#[derive(Clone, Debug)]
+pub struct Trial {
+    counts_checks: bool,
+    min_healthy_time: Period,
+    healthy_deadline: Period,
+    began: Timestamp,
+    sound_since: Option<Timestamp>,
+}
+
+/// What one check shows, and what the deployment asks of it.
+#[derive(Clone, Debug)]
+pub struct CheckReading {
+    /// The check's name.
+    pub name: String,
+    /// What it shows.
+    pub status: CheckStatus,
+    /// What it must show.
+    pub on_update: OnUpdate,
+}
+
+/// Where a trial stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The allocation has been sound for `min_healthy_time`.
+    Healthy,
+    /// It never will be, for this reason.
+    Unhealthy(String),
+    /// Ask again at this time, or when a task or a check changes.
+    Undecided(Timestamp),
+}
+
+impl Trial {
+    /// The trial that `alloc` faces: by its `update` block in a deployment, and by its `migrate`
+    /// block if it replaces another outside one. `None` if there is none, or an operator judges.
+    pub fn begin(alloc: &Allocation, now: Timestamp) -> Option<Self> {
+        let group = alloc.group();
+        let (kind, min_healthy_time, healthy_deadline) = if alloc.deployment_id.is_some() {
+            let rules = group.update.as_ref()?;
+            (rules.health_check, rules.min_healthy_time, rules.healthy_deadline)
+        } else {
+            let rules = alloc.history().previous.and(group.migrate.as_ref())?;
+            (rules.health_check, rules.min_healthy_time, rules.healthy_deadline)
+        };
+        (kind != HealthCheck::Manual).then_some(Self {
+            counts_checks: kind == HealthCheck::Checks,
+            min_healthy_time,
+            healthy_deadline,
+            began: now,
+            sound_since: None,
+        })
+    }
+
+    /// Whether checks matter to it.
+    pub fn counts_checks(&self) -> bool {
+        self.counts_checks
+    }
+
+    /// Takes in how things stand at `now`.
+    pub fn observe(
+        &mut self,
+        group: &Group,
+        tasks: &[TaskState],
+        checks: &[CheckReading],
+        now: Timestamp,
+    ) -> Verdict {
+        let (mut obstacle, mut last_start) = (None, self.began);
+        for state in tasks {
+            let lifecycle = group.task(&state.name).and_then(|task| task.lifecycle.as_ref());
+            if lifecycle.is_some_and(|cycle| cycle.hook == LifecycleHook::Poststop) {
+                continue;
+            }
+            let may_end = lifecycle.is_some_and(|cycle| !cycle.sidecar);
+            let name = &state.name;
+            match state.phase {
+                _ if state.failed => return Verdict::Unhealthy(format!("Task {name:?} failed")),
+                TaskPhase::Dead if may_end => {}
+                TaskPhase::Dead => return Verdict::Unhealthy(format!("Task {name:?} has ended")),
+                TaskPhase::Running => last_start = last_start.max(state.started_at.unwrap_or(now)),
+                _ => obstacle = Some(format!("task {name:?} is not running")),
+            }
+        }
+        let failing = checks.iter().find(|check| self.counts_checks && !check.suffices());
+        let obstacle = obstacle
+            .or_else(|| failing.map(|check| format!("check {:?} is not passing", check.name)));
+        // A restart between two observations shows only in the time of the start.
+        self.sound_since =
+            obstacle.is_none().then(|| self.sound_since.unwrap_or(now).max(last_start));
+
+        let deadline = self.began + self.healthy_deadline;
+        match self.sound_since.map(|since| since + self.min_healthy_time) {
+            Some(due) if due <= now => Verdict::Healthy,
+            due if now < deadline => Verdict::Undecided(due.unwrap_or(deadline).min(deadline)),
+            _ => Verdict::Unhealthy(format!(
+                "Not healthy for the min_healthy_time of {} by the healthy_deadline of {}{}",
+                self.min_healthy_time,
+                self.healthy_deadline,
+                obstacle.map(|obstacle| format!(": {obstacle}")).unwrap_or_default(),
+            )),
+        }
+    }
+}
+
+impl CheckReading {
+    fn suffices(&self) -> bool {
+        matches!(
+            (self.status, self.on_update),
+            (CheckStatus::Passing, _)
+                | (CheckStatus::Warning, OnUpdate::IgnoreWarnings)
+                | (_, OnUpdate::Ignore)
+        )
+    }
+}

@@ -1,0 +1,160 @@
+//! The life of an allocation: prepare, run the tasks, stop them, clean up.
+
+use drover_model::{Period, TaskEventKind, TaskPhase};
+use futures_util::future::join_all;
+use tokio::sync::Mutex;
+
+use super::Stage;
+use super::keeper::Keeper;
+use super::lifecycle::{Lineup, Role};
+use super::task::TaskRunner;
+use crate::blocking::unblock;
+use crate::{AllocContext, AllocHook, HookError, TaskContext, TaskRestart};
+
+pub(super) struct Conductor {
+    pub context: AllocContext,
+    pub keeper: Keeper,
+    hooks: Mutex<Vec<Box<dyn AllocHook>>>,
+}
+
+impl Conductor {
+    /// Runs the allocation to its end, as one future that can be dropped at any point.
+    pub(super) async fn run(context: AllocContext, turn: impl Future<Output = ()>) {
+        let parts = context.0.runtime.0.clone();
+        if context.0.progress.borrow().stage == Stage::Ended {
+            return (parts.on_report)(context.report());
+        }
+        let hooks = Mutex::new(parts.alloc_hooks.iter().map(|make| make()).collect());
+        let conductor = Self { keeper: Keeper::new(context.clone()), context, hooks };
+        tokio::select! {
+            biased;
+            never = conductor.keeper.report_changes() => match never {},
+            never = conductor.keeper.store_changes() => match never {},
+            () = conductor.live(turn) => {}
+        }
+    }
+
+    async fn live(&self, turn: impl Future<Output = ()>) {
+        let context = &self.context;
+        let updates = context.0.alloc.subscribe();
+        let ending = context.until(|p| (p.told_to_stop || p.stage != Stage::Active).then_some(()));
+        let prepared = tokio::select! {
+            biased;
+            () = ending => Ok(()),
+            prepared = async { turn.await; self.prepare().await } => prepared,
+        };
+        if let Err(error) = prepared {
+            context.change(|progress| {
+                for task in progress.tasks.iter_mut().filter(|task| !task.is_dead()) {
+                    task.note_failure(TaskEventKind::SetupFailure(error.message.as_str().into()));
+                }
+            });
+        }
+
+        let names: Vec<_> = context.report().tasks.into_iter().map(|task| task.name).collect();
+        let tasks = names.iter().map(|name| TaskRunner::new(self, context.task(name)).run());
+        tokio::join!(join_all(tasks), self.direct(updates));
+
+        for hook in self.hooks.lock().await.iter_mut().rev() {
+            self.note(hook.postrun(context).await);
+        }
+        context.change(|progress| progress.stage = Stage::Ended);
+        self.keeper.stored().await;
+    }
+
+    async fn prepare(&self) -> Result<(), HookError> {
+        let (alloc, dirs) = (self.context.alloc(), self.context.dirs().clone());
+        self.context.change(|progress| {
+            for task in &mut progress.tasks {
+                if task.state.events.last().is_some_and(|last| last.kind == TaskEventKind::Received)
+                {
+                    task.note(TaskEventKind::Setup);
+                }
+            }
+        });
+        unblock(move || dirs.create(alloc.group())).await.map_err(|error| {
+            let root = self.context.dirs().root.display();
+            HookError::fatal(format!("cannot make the folders in {root}: {error}"))
+        })?;
+        for hook in self.hooks.lock().await.iter_mut() {
+            hook.prerun(&self.context).await?;
+        }
+        Ok(())
+    }
+
+    /// Passes updates on until the allocation is to end, and then lets its tasks stop.
+    async fn direct<T>(&self, mut updates: tokio::sync::watch::Receiver<T>) {
+        let context = &self.context;
+        let cause = loop {
+            let ending = self.until(|lineup| match lineup.progress.told_to_stop {
+                true => Some(None),
+                false => lineup.cause_to_end().map(Some),
+            });
+            tokio::select! {
+                biased;
+                cause = ending => break cause,
+                _ = updates.changed() => {}
+            }
+            for hook in self.hooks.lock().await.iter_mut() {
+                self.note(hook.update(context).await);
+            }
+        };
+        let alloc = context.alloc();
+        let delay = context.change(|progress| {
+            if progress.stage == Stage::Active {
+                progress.stage = Stage::Draining;
+                for task in progress.tasks.iter_mut().filter(|t| !t.is_dead() && !t.state.failed) {
+                    if !Role::of(alloc.group(), &task.state.name).is_poststop() {
+                        cause.iter().for_each(|cause| task.note(cause.clone()));
+                    }
+                }
+            }
+            let serves = progress.stage == Stage::Draining && progress.any(TaskPhase::Running);
+            alloc.group().shutdown_delay.filter(|_| serves).unwrap_or_default()
+        });
+        for hook in self.hooks.lock().await.iter_mut().rev() {
+            self.note(hook.pre_stop(context).await);
+        }
+        self.wait_out(delay, |event| context.emit(&event)).await;
+        context.change(|progress| progress.stage = Stage::Stopping);
+    }
+
+    /// Waits for a `shutdown_delay`, unless or until the allocation is to skip it.
+    pub(super) async fn wait_out(&self, delay: Period, announce: impl FnOnce(TaskEventKind)) {
+        let waived = || self.context.alloc().history().skip_shutdown_delay;
+        if !delay.is_zero() && !waived() {
+            announce(TaskEventKind::ShutdownDelay(delay));
+            let cut = self.context.until(|progress| (progress.abandoned || waived()).then_some(()));
+            let _ = tokio::time::timeout(delay.as_duration(), cut).await;
+        }
+    }
+
+    /// Waits until `test` gives a value.
+    pub(super) async fn until<T>(&self, mut test: impl FnMut(Lineup<'_>) -> Option<T>) -> T {
+        let context = &self.context;
+        context.until(|progress| test(Lineup { group: context.alloc().group(), progress })).await
+    }
+
+    pub(super) async fn pre_task_restart(&self, task: &TaskContext, requested: bool) {
+        let restart = TaskRestart { task: task.clone(), requested };
+        for hook in self.hooks.lock().await.iter_mut() {
+            self.note(hook.pre_task_restart(&restart).await);
+        }
+    }
+
+    pub(super) async fn task_started(&self, task: &TaskContext) {
+        for hook in self.hooks.lock().await.iter_mut() {
+            self.note(hook.task_started(task).await);
+        }
+    }
+
+    fn note(&self, outcome: Result<(), HookError>) {
+        if let Err(error) = outcome {
+            self.context.emit(&hook_failure(error));
+        }
+    }
+}
+
+pub(super) fn hook_failure(error: HookError) -> TaskEventKind {
+    TaskEventKind::Other { title: "Task hook failed".into(), message: error.message.into() }
+}

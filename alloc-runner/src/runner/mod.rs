@@ -1,0 +1,178 @@
+//! One allocation at work, and the handle to it.
+
+mod conductor;
+mod keeper;
+mod lifecycle;
+mod outcome;
+mod progress;
+mod task;
+
+use std::io;
+use std::sync::Arc;
+
+use drover_model::{AllocId, AllocReport, Allocation, TaskPhase};
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+
+use self::conductor::Conductor;
+use self::lifecycle::Role;
+pub(crate) use self::progress::{Progress, Stage, TaskProgress};
+use crate::{
+    AllocContext, AllocFiles, ControlError, FileError, LogReader, LogStart, Runtime, Signal, Stream,
+};
+
+const RESTART_REASON: &str = "User requested task to restart";
+
+/// Controls one allocation. It is cheap to clone, and dropping it changes nothing.
+#[derive(Clone)]
+pub struct AllocRunner {
+    context: AllocContext,
+    conductor: Arc<AbortHandle>,
+    /// Its sender is dropped with the conductor.
+    alive: watch::Receiver<()>,
+}
+
+impl AllocRunner {
+    pub(crate) fn start(
+        runtime: Runtime,
+        alloc: Allocation,
+        stored: Option<Progress>,
+        turn: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        let context = AllocContext::new(runtime, alloc, stored);
+        let (life, alive) = watch::channel(());
+        let conductor = Conductor::run(context.clone(), turn);
+        let conductor = tokio::spawn(async move {
+            let _life = life;
+            conductor.await;
+        });
+        Self { context, conductor: Arc::new(conductor.abort_handle()), alive }
+    }
+
+    /// The allocation's id.
+    pub fn id(&self) -> AllocId {
+        self.alloc().id
+    }
+
+    /// The allocation as it was last updated.
+    pub fn alloc(&self) -> Arc<Allocation> {
+        self.context.alloc()
+    }
+
+    /// What its hooks see of it.
+    pub fn context(&self) -> &AllocContext {
+        &self.context
+    }
+
+    /// What it does now.
+    pub fn report(&self) -> AllocReport {
+        self.context.report()
+    }
+
+    /// Waits for a report that passes `test`.
+    pub async fn wait_for(&self, mut test: impl FnMut(&AllocReport) -> bool) -> AllocReport {
+        let id = self.id();
+        self.context.until(|progress| Some(progress.report(id)).filter(&mut test)).await
+    }
+
+    /// Waits until the allocation has ended and that is stored, or until it is detached.
+    pub async fn wait(&self) -> AllocReport {
+        let _ = self.alive.clone().changed().await;
+        self.report()
+    }
+
+    /// Takes on a newer version of the allocation, in place. A terminal one stops it.
+    pub fn update(&self, alloc: Allocation) {
+        let (stop, deployment) = (alloc.is_terminal(), alloc.deployment_id);
+        self.context.change(|progress| {
+            progress.told_to_stop |= stop;
+            if progress.deployment != deployment {
+                (progress.deployment, progress.health) = (deployment, None);
+            }
+            self.context.0.alloc.send_replace(Arc::new(alloc));
+        });
+    }
+
+    /// Begins to stop it: discovery, `shutdown_delay`, its tasks in order, its poststop tasks.
+    pub fn stop(&self) {
+        self.context.change(|progress| progress.told_to_stop = true);
+    }
+
+    /// Sends `signal` to `task`, or with `None` to each running task.
+    pub async fn signal(&self, task: Option<&str>, signal: Signal) -> Result<(), ControlError> {
+        for name in self.chosen(task)? {
+            self.context.task(&name).signal(signal, "").await?;
+        }
+        Ok(())
+    }
+
+    /// Asks for a restart of `task`, or with `None` of each running task.
+    pub fn restart(&self, task: Option<&str>) -> Result<(), ControlError> {
+        let names = self.chosen(task)?;
+        names.iter().try_for_each(|name| self.context.task(name).restart(RESTART_REASON))
+    }
+
+    /// Asks for a restart of all tasks in their order, those that have already ended included.
+    pub fn restart_all(&self) -> Result<(), ControlError> {
+        let alloc = self.alloc();
+        self.context.change(|progress| {
+            if progress.stage != Stage::Active || progress.tasks.iter().any(|t| t.state.failed) {
+                return Err(ControlError::Inactive);
+            }
+            for task in &mut progress.tasks {
+                if Role::of(alloc.group(), &task.state.name).is_poststop() {
+                    continue;
+                }
+                task.launched = false;
+                task.ask_to_restart(RESTART_REASON);
+                task.restart_asked = task.is_running();
+                if task.is_dead() {
+                    task.count_restart();
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn chosen(&self, task: Option<&str>) -> Result<Vec<String>, ControlError> {
+        let running = self.report().tasks.into_iter().filter(|t| t.phase == TaskPhase::Running);
+        let names: Vec<_> = match task {
+            Some(name) => vec![name.to_owned()],
+            None => running.map(|task| task.name.into()).collect(),
+        };
+        if names.is_empty() { Err(ControlError::Inactive) } else { Ok(names) }
+    }
+
+    /// Its files.
+    pub fn files(&self) -> AllocFiles {
+        AllocFiles::new(self.context.dirs().root.clone())
+    }
+
+    /// Reads a task's output across its rotated files. With `follow`, the reader waits for more
+    /// until the task has ended for good.
+    pub async fn logs(
+        &self,
+        task: &str,
+        stream: Stream,
+        start: LogStart,
+        follow: bool,
+    ) -> Result<LogReader, FileError> {
+        LogReader::open(self.context.task(task), stream, start, follow).await
+    }
+
+    /// Lets go of the allocation and leaves its tasks running, for [`Runtime::restore`] to adopt.
+    pub async fn detach(&self) {
+        if !self.conductor.is_finished() {
+            self.conductor.abort();
+            self.wait().await;
+            keeper::store(&self.context).await;
+        }
+    }
+
+    /// Stops it without `shutdown_delay` or poststop tasks, and removes its folders and record.
+    pub async fn destroy(&self) -> io::Result<()> {
+        self.context.change(|progress| (progress.told_to_stop, progress.abandoned) = (true, true));
+        self.wait().await;
+        self.context.0.runtime.discard(self.id()).await
+    }
+}

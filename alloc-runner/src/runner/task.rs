@@ -1,0 +1,267 @@
+//! The life of a task: wait for its turn, start, watch, stop, and again if the policy says so.
+
+use std::sync::Arc;
+
+use drover_model::{TaskEventKind, TaskPhase, Timestamp};
+
+use super::conductor::{Conductor, hook_failure};
+use super::lifecycle::Role;
+use super::outcome::{Circumstances, Outcome};
+use super::{Stage, TaskProgress};
+use crate::{
+    Driver, DriverError, Exit, HookError, RunId, Signal, TaskContext, TaskHandle, TaskHook,
+    TaskSpec,
+};
+
+pub(super) struct TaskRunner<'a> {
+    conductor: &'a Conductor,
+    context: TaskContext,
+    driver: Option<Arc<dyn Driver>>,
+    hooks: Vec<Box<dyn TaskHook>>,
+}
+
+/// Why a running task is stopped.
+enum Interruption {
+    Stop,
+    Restart,
+    Hook(HookError),
+}
+
+impl<'a> TaskRunner<'a> {
+    pub(super) fn new(conductor: &'a Conductor, context: TaskContext) -> Self {
+        let parts = &conductor.context.0.runtime.0;
+        let driver = parts.drivers.get(&context.task().driver).cloned();
+        let hooks = parts.task_hooks.iter().map(|make| make()).collect();
+        Self { conductor, context, driver, hooks }
+    }
+
+    pub(super) async fn run(mut self) {
+        // A restart of all tasks revives one that has ended, as long as the allocation is active.
+        while let Some(task) = self.alive().await {
+            let alloc = self.conductor.context.alloc().id;
+            let run = RunId { alloc, task: self.context.name().to_owned(), number: task.run };
+            let outcome = self.attempt(&run, task.restart_at).await;
+            self.conclude(&run, outcome).await;
+        }
+    }
+
+    fn alive(&self) -> impl Future<Output = Option<TaskProgress>> + use<'a> {
+        let (conductor, task) = (self.conductor, self.context.clone());
+        conductor.context.until(move |progress| match progress.task(task.name()) {
+            Some(task) if !task.is_dead() => Some(Some(task.clone())),
+            _ => (progress.stage != Stage::Active).then_some(None),
+        })
+    }
+
+    async fn attempt(&mut self, run: &RunId, not_before: Option<Timestamp>) -> Outcome {
+        let Some(driver) = self.driver.clone() else {
+            let name = self.context.task().driver;
+            return DriverError::Fatal(format!("this node has no driver {name:?}")).into();
+        };
+        // The record may lag behind what an earlier agent did, and the driver knows better.
+        let (handle, adopted) = match driver.adopt(run).await {
+            Ok(Some(handle)) => (handle, true),
+            Ok(None) => match self.start(&*driver, run, not_before).await {
+                Ok(handle) => (handle, false),
+                Err(outcome) => return outcome,
+            },
+            Err(error) => return DriverError::Fatal(error.to_string()).into(),
+        };
+        self.context.set_handle(Some(handle.clone()));
+        self.context.change(|task| {
+            if !adopted || !task.is_running() {
+                (task.state.phase, task.launched) = (TaskPhase::Running, true);
+                (task.state.started_at, task.restart_at) = (Some(Timestamp::now()), None);
+                task.note(TaskEventKind::Started);
+            }
+        });
+        let outcome = self.watch(&*driver, &*handle, adopted).await;
+        self.context.set_handle(None);
+        for hook in self.hooks.iter_mut().rev() {
+            note(&self.context, hook.exited(&self.context).await);
+        }
+        outcome
+    }
+
+    async fn start(
+        &mut self,
+        driver: &dyn Driver,
+        run: &RunId,
+        not_before: Option<Timestamp>,
+    ) -> Result<Arc<dyn TaskHandle>, Outcome> {
+        let Self { conductor, context, hooks, .. } = self;
+        let turn = |wanted: bool| {
+            conductor.until(move |lineup| {
+                (lineup.may_start(Role::of(lineup.group, &run.task)) == Some(wanted)).then_some(())
+            })
+        };
+        let prepare = async {
+            let wait = not_before.unwrap_or_default() - Timestamp::now();
+            if !wait.is_zero() {
+                tokio::time::sleep(wait.as_duration()).await;
+            }
+            turn(true).await;
+            prestart(hooks, context).await
+        };
+        tokio::select! {
+            biased;
+            () = turn(false) => return Err(Outcome::Skipped),
+            prepared = prepare => prepared?,
+        }
+
+        let (mut task, env) = (context.task(), context.environment());
+        kill_signal(&task.kill_signal, driver)?;
+        task.config.values_mut().for_each(|value| env.interpolate_json(value));
+        task.user = env.interpolate(&task.user);
+        let spec = TaskSpec {
+            run: run.clone(),
+            task,
+            env: env.variables(),
+            dirs: context.dirs(),
+            alloc_dirs: conductor.context.dirs().clone(),
+            alloc: conductor.context.alloc(),
+            context: context.clone(),
+        };
+        Ok(driver.start(&spec).await?)
+    }
+
+    async fn watch(
+        &mut self,
+        driver: &dyn Driver,
+        handle: &dyn TaskHandle,
+        adopted: bool,
+    ) -> Outcome {
+        let Self { conductor, context, hooks, .. } = self;
+        conductor.task_started(context).await;
+        let order = conductor.until(|lineup| {
+            if lineup.must_stop(Role::of(lineup.group, context.name())) {
+                return Some(Interruption::Stop);
+            }
+            let asked = lineup.progress.task(context.name())?.restart_asked;
+            (asked && lineup.progress.stage == Stage::Active).then_some(Interruption::Restart)
+        });
+        let interruption = tokio::select! {
+            biased;
+            exit = handle.wait() => return Outcome::Exited(exit),
+            order = order => order,
+            Err(error) = accompany(hooks, context, adopted) => Interruption::Hook(error),
+        };
+
+        for hook in hooks.iter_mut().rev() {
+            note(context, hook.pre_stop(context).await);
+        }
+        let mut delay = context.task().shutdown_delay;
+        if matches!(interruption, Interruption::Restart) {
+            conductor.pre_task_restart(context, true).await;
+            delay = delay.max(conductor.context.alloc().group().shutdown_delay.unwrap_or_default());
+        }
+        let exit = tokio::select! {
+            biased;
+            () = conductor.wait_out(delay, |event| context.emit(event)) => {
+                kill(context, driver, handle).await
+            }
+            exit = handle.wait() => exit,
+        };
+        match interruption {
+            Interruption::Stop => Outcome::Stopped(exit),
+            Interruption::Restart => Outcome::Recycled(exit),
+            Interruption::Hook(error) => error.into(),
+        }
+    }
+
+    async fn conclude(&mut self, run: &RunId, outcome: Outcome) {
+        let Self { conductor, context, hooks, driver } = self;
+        let (alloc, policy) = (conductor.context.alloc(), context.task().restart);
+        let role = Role::of(alloc.group(), context.name());
+        let hooks_know = matches!(outcome, Outcome::Recycled(_));
+        let was_tried = !matches!(outcome, Outcome::Skipped);
+
+        // One change holds the exit and its consequence, so no crash can come between the two.
+        let again = conductor.context.change(|progress| {
+            let stops = progress.told_to_stop || progress.stage != Stage::Active;
+            let given = Circumstances {
+                policy: &policy,
+                runs_once: role.runs_once(alloc.job().kind.is_batch()),
+                ending: progress.abandoned || (stops && !role.is_poststop()),
+                now: Timestamp::now(),
+                jitter: fastrand::u64(..),
+            };
+            let task = progress.tasks.iter_mut().find(|task| task.state.name == run.task)?;
+            let delay = outcome.settle(task, &given);
+            task.run += 1;
+            task.restart_at = delay.map(|delay| given.now + delay);
+            match delay {
+                Some(_) => task.count_restart(),
+                None => {
+                    (task.state.phase, task.state.finished_at) = (TaskPhase::Dead, Some(given.now))
+                }
+            }
+            delay
+        });
+        if again.is_none() {
+            for hook in hooks.iter_mut().rev() {
+                note(context, hook.postrun(context).await);
+            }
+        } else if !hooks_know {
+            conductor.pre_task_restart(context, false).await;
+        }
+        // Until the store has the exit, the driver's memory of it keeps the task from running again.
+        if was_tried
+            && conductor.keeper.stored().await
+            && let Some(driver) = driver
+            && let Err(error) = driver.destroy(run).await
+        {
+            tracing::warn!(alloc = %run.alloc, task = run.task, %error, "cannot clean up a run");
+        }
+    }
+}
+
+async fn prestart(hooks: &mut [Box<dyn TaskHook>], task: &TaskContext) -> Result<(), HookError> {
+    for hook in hooks {
+        hook.prestart(task).await?;
+    }
+    Ok(())
+}
+
+/// Calls the hooks of a running task, until one fails or this is dropped.
+async fn accompany(
+    hooks: &mut [Box<dyn TaskHook>],
+    task: &TaskContext,
+    adopted: bool,
+) -> Result<(), HookError> {
+    let mut updates = task.alloc_context().0.alloc.subscribe();
+    if adopted {
+        prestart(hooks, task).await?;
+    }
+    for hook in hooks.iter_mut() {
+        hook.poststart(task).await?;
+    }
+    while updates.changed().await.is_ok() {
+        for hook in hooks.iter_mut() {
+            note(task, hook.update(task).await);
+        }
+    }
+    Ok(())
+}
+
+async fn kill(context: &TaskContext, driver: &dyn Driver, handle: &dyn TaskHandle) -> Exit {
+    let task = context.task();
+    let timeout = task.kill_timeout.min(context.alloc_context().0.runtime.0.max_kill_timeout);
+    context.emit(TaskEventKind::Killing { timeout, reason: "".into() });
+    // An update in place can bring a name that was not checked at the start.
+    let signal = kill_signal(&task.kill_signal, driver).unwrap_or(driver.stop_signal());
+    handle.stop(signal, timeout.as_duration()).await
+}
+
+fn kill_signal(name: &str, driver: &dyn Driver) -> Result<Signal, DriverError> {
+    if name.is_empty() {
+        return Ok(driver.stop_signal());
+    }
+    name.parse().map_err(|error| DriverError::Config(format!("`kill_signal`: {error}")))
+}
+
+fn note(task: &TaskContext, outcome: Result<(), HookError>) {
+    if let Err(error) = outcome {
+        task.emit(hook_failure(error));
+    }
+}

@@ -1,0 +1,235 @@
+//! The parts that all allocations of a node share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use drover_model::job::{Labels, Provider};
+use drover_model::{AllocId, AllocReport, Allocation, DriverStatus, Node, Period, ServiceRegistry};
+use tokio::sync::watch;
+
+use crate::blocking::unblock;
+use crate::store::format::{self, Unreadable};
+use crate::{
+    AllocDirs, AllocHook, AllocRunner, Driver, MemoryStore, RunnerStore, StoreError, TaskHook,
+};
+
+/// The agent's own credentials, which its tasks do not inherit.
+const WITHHELD: &[&str] = &[
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "CONSUL_HTTP_TOKEN",
+    "CONSUL_HTTP_TOKEN_FILE",
+    "CONSUL_TOKEN",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "NOMAD_LICENSE",
+    "NOMAD_TOKEN",
+    "VAULT_TOKEN",
+];
+
+type Factory<T> = Box<dyn Fn() -> Box<T> + Send + Sync>;
+
+pub(crate) struct Parts {
+    pub node: watch::Sender<Arc<Node>>,
+    pub dir: PathBuf,
+    pub drivers: BTreeMap<String, Arc<dyn Driver>>,
+    pub registries: BTreeMap<Provider, Arc<dyn ServiceRegistry>>,
+    pub alloc_hooks: Vec<Factory<dyn AllocHook>>,
+    pub task_hooks: Vec<Factory<dyn TaskHook>>,
+    pub store: Box<dyn RunnerStore>,
+    pub on_report: Box<dyn Fn(AllocReport) + Send + Sync>,
+    pub host_env: Labels,
+    pub max_kill_timeout: Period,
+}
+
+/// A node's drivers, hooks, registries and store. It is cheap to clone.
+#[derive(Clone)]
+pub struct Runtime(pub(crate) Arc<Parts>);
+
+/// Picks the parts of a [`Runtime`].
+#[must_use]
+pub struct RuntimeBuilder(Parts);
+
+/// What an earlier agent left.
+#[non_exhaustive]
+pub struct Restored {
+    /// A runner for each sound record, those that have ended included.
+    pub runners: Vec<AllocRunner>,
+    /// Allocations with a folder and no usable record. [`Runtime::run`] takes one up again, with
+    /// whatever still runs of it; [`Runtime::discard`] removes it.
+    pub unclaimed: Vec<AllocId>,
+}
+
+impl Runtime {
+    /// Begins a runtime for `node` that keeps a folder for each allocation in `dir`.
+    pub fn builder(node: Node, dir: impl Into<PathBuf>) -> RuntimeBuilder {
+        let host_env = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .filter(|(name, _)| !WITHHELD.contains(&name.as_str()));
+        RuntimeBuilder(Parts {
+            node: watch::Sender::new(Arc::new(node)),
+            dir: dir.into(),
+            drivers: BTreeMap::new(),
+            registries: BTreeMap::new(),
+            alloc_hooks: Vec::new(),
+            task_hooks: Vec::new(),
+            store: Box::new(MemoryStore::default()),
+            on_report: Box::new(drop),
+            host_env: host_env.collect(),
+            max_kill_timeout: Period::from_secs(30),
+        })
+    }
+
+    /// Asks each driver whether it can run tasks.
+    pub async fn fingerprint(&self) -> BTreeMap<String, DriverStatus> {
+        let mut statuses = BTreeMap::new();
+        for (name, driver) in &self.0.drivers {
+            statuses.insert(name.clone(), driver.fingerprint().await);
+        }
+        statuses
+    }
+
+    /// Changes the node that `${attr.*}`, `${meta.*}` and `${node.*}` resolve against from now on.
+    pub fn set_node(&self, node: Node) {
+        self.0.node.send_replace(Arc::new(node));
+    }
+
+    /// Starts an allocation that has no runner yet, on the current tokio runtime.
+    pub fn run(&self, alloc: Allocation) -> AllocRunner {
+        self.run_after(alloc, async {})
+    }
+
+    /// The same, but the allocation stays pending until `turn` is over, such as the
+    /// [`wait`](AllocRunner::wait) for the one whose ports it takes.
+    pub fn run_after(
+        &self,
+        alloc: Allocation,
+        turn: impl Future<Output = ()> + Send + 'static,
+    ) -> AllocRunner {
+        AllocRunner::start(self.clone(), alloc, None, turn)
+    }
+
+    /// Takes up the allocations in the store and adopts their tasks. Call it once, before
+    /// [`run`](Self::run). The tasks of a damaged record are killed, since nobody can tell what
+    /// they are.
+    pub async fn restore(&self) -> Result<Restored, StoreError> {
+        let (mut sound, mut damaged) = (Vec::new(), Vec::new());
+        for (alloc, bytes) in self.0.store.load().await? {
+            match format::decode(&bytes) {
+                Ok(record) => sound.push(record),
+                Err(Unreadable::Damaged(cause)) => damaged.push((alloc, cause)),
+                Err(Unreadable::Newer(found)) => {
+                    return Err(StoreError::NewerFormat { alloc, found });
+                }
+            }
+        }
+        let folders = self.0.dir.read_dir().into_iter().flatten().flatten();
+        let mut unclaimed: BTreeSet<AllocId> =
+            folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok()).collect();
+        for (alloc, cause) in damaged {
+            tracing::error!(%alloc, cause, "an allocation's record is damaged; ending its tasks");
+            if let Err(error) = self.sweep(alloc).await {
+                tracing::error!(%alloc, %error, "cannot end an allocation's tasks");
+            }
+            unclaimed.insert(alloc);
+        }
+        let runners = sound.into_iter().map(|(alloc, progress)| {
+            unclaimed.remove(&alloc.id);
+            AllocRunner::start(self.clone(), alloc, Some(progress), async {})
+        });
+        Ok(Restored { runners: runners.collect(), unclaimed: unclaimed.into_iter().collect() })
+    }
+
+    /// Removes all that is left of an allocation without a live runner: tasks, folders and record.
+    pub async fn discard(&self, alloc: AllocId) -> io::Result<()> {
+        self.sweep(alloc).await.map_err(io::Error::other)?;
+        let dirs = self.dirs(alloc);
+        unblock(move || dirs.remove().map_err(|error| in_folder(&dirs.root, &error))).await?;
+        self.0.store.remove(alloc).await.map_err(io::Error::other)
+    }
+
+    async fn sweep(&self, alloc: AllocId) -> Result<(), crate::DriverError> {
+        let sweeps = self.0.drivers.values().map(|driver| driver.sweep(alloc));
+        futures_util::future::join_all(sweeps).await.into_iter().collect()
+    }
+
+    pub(crate) fn dirs(&self, alloc: AllocId) -> AllocDirs {
+        AllocDirs::new(self.0.dir.join(alloc.to_string()))
+    }
+}
+
+impl RuntimeBuilder {
+    /// Runs the tasks that name `name` with `driver`.
+    pub fn driver(mut self, name: &str, driver: impl Driver + 'static) -> Self {
+        self.0.drivers.insert(name.to_owned(), Arc::new(driver));
+        self
+    }
+
+    /// Announces the services that name `provider` in `registry`.
+    pub fn registry(mut self, provider: Provider, registry: Arc<dyn ServiceRegistry>) -> Self {
+        self.0.registries.insert(provider, registry);
+        self
+    }
+
+    /// Gives each allocation a hook from `make`. It starts before services are announced.
+    pub fn alloc_hook<H: AllocHook + 'static>(
+        mut self,
+        make: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Self {
+        self.0.alloc_hooks.push(Box::new(move || Box::new(make())));
+        self
+    }
+
+    /// Gives each task a hook from `make`. It starts before services are announced.
+    pub fn task_hook<H: TaskHook + 'static>(
+        mut self,
+        make: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Self {
+        self.0.task_hooks.push(Box::new(move || Box::new(make())));
+        self
+    }
+
+    /// Keeps records in `store`, and not in memory.
+    pub fn store(mut self, store: impl RunnerStore + 'static) -> Self {
+        self.0.store = Box::new(store);
+        self
+    }
+
+    /// Calls `report`, which must not block, whenever an allocation has news, and once for each
+    /// that is restored. A newer report replaces an older one.
+    pub fn on_report(mut self, report: impl Fn(AllocReport) + Send + Sync + 'static) -> Self {
+        self.0.on_report = Box::new(report);
+        self
+    }
+
+    /// Sets what tasks without isolation inherit. By default it is this process's environment
+    /// without well-known credentials.
+    pub fn host_env(mut self, variables: Labels) -> Self {
+        self.0.host_env = variables;
+        self
+    }
+
+    /// Caps each task's `kill_timeout`. The default is 30 seconds.
+    pub fn max_kill_timeout(mut self, timeout: Period) -> Self {
+        self.0.max_kill_timeout = timeout;
+        self
+    }
+
+    /// Makes the allocations' folder and the runtime.
+    pub fn build(self) -> io::Result<Runtime> {
+        use crate::hooks::{GroupServices, HealthHook, TaskServices};
+        let Self(mut parts) =
+            self.alloc_hook(GroupServices::default).task_hook(TaskServices::default);
+        // It comes first, so that its deadline covers a hook that hangs.
+        parts.alloc_hooks.insert(0, Box::new(|| Box::new(HealthHook::default())));
+        let dir = std::fs::create_dir_all(&parts.dir).and_then(|()| parts.dir.canonicalize());
+        parts.dir = dir.map_err(|error| in_folder(&parts.dir, &error))?;
+        Ok(Runtime(Arc::new(parts)))
+    }
+}
+
+fn in_folder(dir: &std::path::Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot change the folder {}: {error}", dir.display()))
+}

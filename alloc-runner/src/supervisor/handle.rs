@@ -1,0 +1,211 @@
+//! The agent's side: starting a supervisor, finding it again and talking to it.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+
+use rustix::fs::MemfdFlags;
+use rustix::net::SendFlags;
+
+use super::record::{Ending, Record};
+use super::{EMBEDDED, Launch, PROGRAM_NAME, VERSION, tree};
+use crate::blocking::unblock;
+
+const RECORD: &str = "record";
+
+/// Why a supervisor could not be started or reached.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)] // Each message says it.
+pub enum SupervisorError {
+    #[error(
+        "this program cannot supervise tasks; call `supervisor::run_if_requested` first in `main`, \
+         or name a supervisor program"
+    )]
+    NotEmbedded,
+    #[error("cannot start the supervisor {}: {cause}", .program.display())]
+    Spawn { program: PathBuf, cause: io::Error },
+    #[error("{0}")]
+    NotStarted(String),
+    #[error(
+        "the run in {} uses supervisor protocol {found} and this release {VERSION}; \
+         stop the task with the release that started it", .dir.display()
+    )]
+    Version { dir: PathBuf, found: String },
+    #[error("cannot use the supervisor's folder {}: {cause}", .dir.display())]
+    Folder { dir: PathBuf, cause: io::Error },
+}
+
+/// Starts supervisors and adopts those of an earlier agent. By default they are this binary again.
+#[derive(Clone, Debug, Default)]
+pub struct Supervisor {
+    program: Option<PathBuf>,
+}
+
+/// One run of a task. Dropping it leaves the task running.
+#[derive(Debug)]
+pub struct Supervised {
+    dir: PathBuf,
+    /// Absent if the supervisor had ended when it was adopted.
+    connection: Option<tokio::net::UnixStream>,
+}
+
+impl Supervisor {
+    /// Uses `program`, which calls [`run_if_requested`](super::run_if_requested).
+    pub fn at(program: impl Into<PathBuf>) -> Self {
+        Self { program: Some(program.into()) }
+    }
+
+    /// Returns the program that supervises, or why there is none.
+    pub fn program(&self) -> Result<&Path, SupervisorError> {
+        match &self.program {
+            Some(program) => Ok(program),
+            // Unlike the binary's path, this still works after an upgrade has replaced the file.
+            None if EMBEDDED.load(Ordering::Relaxed) => Ok(Path::new("/proc/self/exe")),
+            None => Err(SupervisorError::NotEmbedded),
+        }
+    }
+
+    /// Starts a task and returns once it runs. `dir` stands for this run, and must not exist.
+    pub async fn start(&self, dir: &Path, launch: Launch) -> Result<Supervised, SupervisorError> {
+        let (program, dir) = (self.program()?.to_owned(), dir.to_owned());
+        let run = unblock(move || spawn(program, dir, launch)).await?;
+        if run.receive().await {
+            return Ok(run);
+        }
+        match run.wait().await {
+            Ending::NotStarted(reason) => Err(SupervisorError::NotStarted(reason)),
+            _ => Ok(run),
+        }
+    }
+
+    /// Finds the run that was started in `dir`, whether or not it has ended. `None` means that no
+    /// task was ever launched there, and `dir` is free for [`start`](Self::start).
+    pub async fn adopt(&self, dir: &Path) -> Result<Option<Supervised>, SupervisorError> {
+        if matches!(dir.try_exists(), Ok(false)) {
+            return Ok(None);
+        }
+        let dir = dir.to_owned();
+        unblock(move || find(dir)).await
+    }
+}
+
+impl Supervised {
+    /// Sends a signal to the task's first process. When that ends, all its other processes are
+    /// killed. A task that has ended already is no error.
+    pub fn signal(&self, signal: u8) -> io::Result<()> {
+        let Some(connection) = &self.connection else { return Ok(()) };
+        match rustix::net::send(connection, &[signal], SendFlags::NOSIGNAL) {
+            Ok(_) | Err(rustix::io::Errno::PIPE | rustix::io::Errno::CONNRESET) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Waits until every process of the task has ended and its output is in the logs. It can be
+    /// cancelled and called again.
+    pub async fn wait(&self) -> Ending {
+        while self.receive().await {}
+        let path = self.dir.join(RECORD);
+        unblock(move || {
+            let mut record = Record::read(&path).unwrap_or_default();
+            if record.ending.is_none() {
+                // Only the lock proves that the supervisor is gone.
+                let _ = File::open(&path).and_then(|file| file.lock_shared());
+                record = Record::read(&path).unwrap_or_default();
+            }
+            record.ending.unwrap_or_else(|| {
+                if record.launching {
+                    tree::end_orphans(record.process, &record.mark);
+                }
+                Ending::Lost
+            })
+        })
+        .await
+    }
+
+    /// Waits for a byte from the supervisor, and returns `false` once it has hung up.
+    async fn receive(&self) -> bool {
+        let Some(connection) = &self.connection else { return false };
+        while connection.readable().await.is_ok() {
+            match connection.try_read(&mut [0; 8]) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                read => return matches!(read, Ok(1..)),
+            }
+        }
+        false
+    }
+}
+
+fn spawn(program: PathBuf, dir: PathBuf, launch: Launch) -> Result<Supervised, SupervisorError> {
+    let mut command = tokio::process::Command::new(&program);
+    command.arg0(PROGRAM_NAME).arg(VERSION).env_clear();
+    let connection = match prepare(&dir, launch, &mut command) {
+        Ok(connection) => connection,
+        Err(cause) => return Err(SupervisorError::Folder { dir, cause }),
+    };
+    let mut child = command.spawn().map_err(|cause| SupervisorError::Spawn { program, cause })?;
+    tokio::spawn(async move { child.wait().await });
+    Ok(Supervised { dir, connection: Some(connection) })
+}
+
+/// Makes the socket and the locked record before the supervisor exists, so that there is no moment
+/// in which it runs and cannot be found.
+fn prepare(
+    dir: &Path,
+    mut launch: Launch,
+    command: &mut tokio::process::Command,
+) -> io::Result<tokio::net::UnixStream> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let record = File::options().append(true).create_new(true).open(dir.join(RECORD))?;
+    record.lock()?;
+    launch.env.push((tree::MARK.into(), Record::begin(&record)?.into()));
+    // The environment may hold secrets, so it stays off the disk and the command line.
+    let mut request = File::from(rustix::fs::memfd_create(c"launch", MemfdFlags::CLOEXEC)?);
+    request.write_all(&launch.encode()?)?;
+    let listener = with_socket_path(dir, UnixListener::bind)?;
+    command.stdin(OwnedFd::from(listener)).stdout(record).stderr(request);
+    connect(dir)
+}
+
+fn find(dir: PathBuf) -> Result<Option<Supervised>, SupervisorError> {
+    let path = dir.join(RECORD);
+    let failed = |cause| SupervisorError::Folder { dir: dir.clone(), cause };
+    let file = match File::open(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        opened => opened.map_err(failed)?,
+    };
+    let alive = match file.try_lock_shared() {
+        Ok(()) => false,
+        Err(TryLockError::WouldBlock) => true,
+        Err(TryLockError::Error(error)) => return Err(failed(error)),
+    };
+    let record = Record::read(&path).map_err(failed)?;
+    if !record.version.is_empty() && record.version != VERSION {
+        return Err(SupervisorError::Version { dir, found: record.version });
+    }
+    if !alive && !record.launching {
+        fs::remove_dir_all(&dir).map_err(failed)?;
+        return Ok(None);
+    }
+    let connection = match alive.then(|| connect(&dir)).transpose() {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => None, // It is exiting.
+        connected => connected.map_err(failed)?,
+    };
+    Ok(Some(Supervised { dir, connection }))
+}
+
+fn connect(dir: &Path) -> io::Result<tokio::net::UnixStream> {
+    let connection = with_socket_path(dir, UnixStream::connect)?;
+    connection.set_nonblocking(true)?;
+    tokio::net::UnixStream::from_std(connection)
+}
+
+/// Names the socket through a descriptor of its folder, since a socket's path holds only 108 bytes.
+fn with_socket_path<T>(dir: &Path, open: fn(String) -> io::Result<T>) -> io::Result<T> {
+    let dir = File::open(dir)?;
+    open(format!("/proc/self/fd/{}/socket", dir.as_raw_fd()))
+}

@@ -1,0 +1,113 @@
+//! What a supervisor is asked to run, and how that travels to it.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use crate::Account;
+
+/// A command to run under a supervisor.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The program. A bare name is looked up in the `PATH` of `env`.
+    pub command: PathBuf,
+    /// Its arguments.
+    pub args: Vec<OsString>,
+    /// Its whole environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// The folder that it starts in.
+    pub work_dir: PathBuf,
+    /// Whom it runs as, if not as the agent.
+    pub account: Option<Account>,
+    /// Where its output goes. Without this it is discarded.
+    pub logs: Option<LogFiles>,
+}
+
+/// The rotating files `TASK.stdout.N` and `TASK.stderr.N`.
+#[derive(Clone, Debug, Default)]
+pub struct LogFiles {
+    /// The folder that holds them.
+    pub dir: PathBuf,
+    /// The first part of their names.
+    pub task: String,
+    /// How many files to keep for each stream.
+    pub max_files: u64,
+    /// The size that no file exceeds.
+    pub max_file_bytes: u64,
+}
+
+impl Launch {
+    /// Runs `command` in `work_dir` with no arguments and an empty environment.
+    pub fn new(command: impl Into<PathBuf>, work_dir: impl Into<PathBuf>) -> Self {
+        Self { command: command.into(), work_dir: work_dir.into(), ..Self::default() }
+    }
+
+    /// Writes each value as a tag letter, its bytes and a NUL. Unlike a serde format, this touches
+    /// next to none of a large binary's pages.
+    pub(super) fn encode(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let mut put = |tag: u8, value: &dyn AsRef<OsStr>| {
+            let value = value.as_ref().as_bytes();
+            if value.contains(&0) {
+                return Err(io::Error::other("an argument or a variable contains a NUL byte"));
+            }
+            bytes.push(tag);
+            bytes.extend_from_slice(value);
+            bytes.push(0);
+            Ok(())
+        };
+        put(b'c', &self.command)?;
+        put(b'w', &self.work_dir)?;
+        for argument in &self.args {
+            put(b'a', argument)?;
+        }
+        for (name, value) in &self.env {
+            put(b'n', name)?;
+            put(b'v', value)?;
+        }
+        if let Some(account) = &self.account {
+            put(b'u', &account.uid.to_string())?;
+            put(b'g', &account.gid.to_string())?;
+            for group in &account.groups {
+                put(b'G', &group.to_string())?;
+            }
+        }
+        if let Some(logs) = &self.logs {
+            put(b'd', &logs.dir)?;
+            put(b't', &logs.task)?;
+            put(b'f', &logs.max_files.to_string())?;
+            put(b's', &logs.max_file_bytes.to_string())?;
+        }
+        Ok(bytes)
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut launch = Self::default();
+        for field in bytes.strip_suffix(&[0])?.split(|&byte| byte == 0) {
+            let (tag, value) = field.split_first()?;
+            let value = OsStr::from_bytes(value);
+            match tag {
+                b'c' => launch.command = value.into(),
+                b'w' => launch.work_dir = value.into(),
+                b'a' => launch.args.push(value.into()),
+                b'n' => launch.env.push((value.into(), OsString::new())),
+                b'v' => launch.env.last_mut()?.1 = value.into(),
+                b'u' => launch.account.get_or_insert_default().uid = number(value)?,
+                b'g' => launch.account.as_mut()?.gid = number(value)?,
+                b'G' => launch.account.as_mut()?.groups.push(number(value)?),
+                b'd' => launch.logs.get_or_insert_default().dir = value.into(),
+                b't' => launch.logs.as_mut()?.task = value.to_str()?.into(),
+                b'f' => launch.logs.as_mut()?.max_files = number(value)?,
+                b's' => launch.logs.as_mut()?.max_file_bytes = number(value)?,
+                _ => return None,
+            }
+        }
+        Some(launch)
+    }
+}
+
+fn number<T: std::str::FromStr>(text: &OsStr) -> Option<T> {
+    text.to_str()?.parse().ok()
+}

@@ -1,0 +1,44 @@
+//! The small process that stands beside each task, so that tasks outlive their agent.
+//!
+//! A supervisor holds its task's output, rotates the logs, passes signals on, ends what the task
+//! leaves behind and records its exit. Drivers use it through [`Supervisor`].
+//!
+//! # Protocol, version 1
+//!
+//! Each run has a folder with a `record` and a `socket`. The agent writes the record's first line,
+//! locks it and hands the lock to the supervisor, so the lock is held exactly as long as one lives.
+//! The supervisor appends a line at each step. On the socket it sends one byte once the task has
+//! started and hangs up once the record is complete; each byte sent to it is a signal for the task.
+
+mod handle;
+mod launch;
+mod record;
+mod rotation;
+mod serve;
+mod tree;
+
+use std::ffi::OsStr;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use handle::{Supervised, Supervisor, SupervisorError};
+pub use launch::{Launch, LogFiles};
+pub use record::Ending;
+
+const PROGRAM_NAME: &str = "drover-supervisor";
+const VERSION: &str = "1";
+
+/// Whether this binary turns into a supervisor on request. One that does not would start a second
+/// agent for each task.
+static EMBEDDED: AtomicBool = AtomicBool::new(false);
+
+/// Supervises a task and exits if this process was started for that; otherwise returns at once.
+///
+/// Call it first in `main`, before any thread or runtime exists. Every supervisor pays in memory
+/// for the relocations of the binary, so link a large one with `-no-pie`.
+pub fn run_if_requested() {
+    let mut arguments = std::env::args_os();
+    if arguments.next().as_deref() == Some(OsStr::new(PROGRAM_NAME)) {
+        std::process::exit(serve::main(&arguments.next().unwrap_or_default()));
+    }
+    EMBEDDED.store(true, Ordering::Relaxed);
+}

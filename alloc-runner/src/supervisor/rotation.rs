@@ -1,0 +1,82 @@
+//! Writes one stream of a task to numbered files of bounded size.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{AtFlags, Dir, Mode, OFlags};
+
+use super::LogFiles;
+
+pub(super) struct RotatingLog {
+    /// Held open, and no link is followed from it: the task may write to the folder, and must not
+    /// be able to point a root supervisor at another file.
+    dir: OwnedFd,
+    prefix: String,
+    max_files: u64,
+    max_file_bytes: u64,
+    index: u64,
+    file: File,
+    size: u64,
+}
+
+impl RotatingLog {
+    /// Continues the newest file of an earlier run, or begins the first.
+    pub(super) fn open(logs: &LogFiles, stream: &str) -> io::Result<Self> {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let dir = rustix::fs::open(&logs.dir, flags, Mode::empty())?;
+        let prefix = format!("{}.{stream}.", logs.task);
+        let index = indexes(&dir, &prefix)?.into_iter().max().unwrap_or(0);
+        let file = append_to(&dir, &prefix, index)?;
+        let size = file.metadata()?.len();
+        let (max_files, max_file_bytes) = (logs.max_files.max(1), logs.max_file_bytes.max(1));
+        Ok(Self { dir, prefix, max_files, max_file_bytes, index, file, size })
+    }
+
+    /// Appends `bytes`, changing files at the end of a line where one is in reach.
+    pub(super) fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        loop {
+            let room = self.max_file_bytes.saturating_sub(self.size);
+            let Some((fits, _)) = usize::try_from(room)
+                .ok()
+                .filter(|&room| room < bytes.len())
+                .map(|room| bytes.split_at(room))
+            else {
+                self.size += bytes.len() as u64;
+                return self.file.write_all(bytes);
+            };
+            let cut = fits.iter().rposition(|&byte| byte == b'\n').map_or(fits.len(), |at| at + 1);
+            self.file.write_all(&bytes[..cut])?;
+            self.size = self.max_file_bytes;
+            bytes = &bytes[cut..];
+            self.rotate()?;
+        }
+    }
+
+    fn rotate(&mut self) -> io::Result<()> {
+        self.index = self.index.saturating_add(1);
+        // Old files go first: on a full disk, that makes the room for the new one.
+        for old in indexes(&self.dir, &self.prefix)? {
+            if old.saturating_add(self.max_files) <= self.index {
+                let name = format!("{}{old}", self.prefix);
+                let _ = rustix::fs::unlinkat(&self.dir, name, AtFlags::empty());
+            }
+        }
+        self.file = append_to(&self.dir, &self.prefix, self.index)?;
+        self.size = 0;
+        Ok(())
+    }
+}
+
+fn append_to(dir: &OwnedFd, prefix: &str, index: u64) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::NONBLOCK;
+    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(dir, format!("{prefix}{index}"), flags, Mode::from(0o644))?.into())
+}
+
+fn indexes(dir: &OwnedFd, prefix: &str) -> io::Result<Vec<u64>> {
+    let index = |entry: rustix::fs::DirEntry| {
+        entry.file_name().to_str().ok()?.strip_prefix(prefix)?.parse().ok()
+    };
+    Ok(Dir::read_from(dir)?.map_while(Result::ok).filter_map(index).collect())
+}

@@ -1,0 +1,213 @@
+//! The supervisor process: one thread, asleep in `poll`.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Seek};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, FromRawFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Gid, Uid, WaitOptions};
+
+use super::record::{Ending, Record};
+use super::rotation::RotatingLog;
+use super::tree::{self, Process};
+use super::{Launch, VERSION};
+
+/// The capacity of a pipe, so that one read empties it.
+const BUFFER_BYTES: usize = 64 * 1024;
+/// Bounds the last reads of a pipe, which a process out of our reach could fill forever.
+const LAST_READS: usize = 64;
+
+pub(super) fn main(version: &OsStr) -> i32 {
+    // SAFETY: the agent passes these three as the standard streams, which the standard library
+    // keeps open, and nothing else in this process uses or closes them.
+    let (listener, record, request) =
+        unsafe { (UnixListener::from_raw_fd(0), File::from_raw_fd(1), File::from_raw_fd(2)) };
+    let (ending, _agents) = match Task::start(version, &record, &request) {
+        Ok(task) => task.watch(&listener),
+        Err(error) => (Ending::NotStarted(error.to_string()), Vec::new()),
+    };
+    // The agents' connections close only after this, which is their cue to read it.
+    i32::from(Record::ended(&record, &ending).is_err())
+}
+
+struct Task {
+    pid: i32,
+    child_signals: File,
+    outputs: Vec<Output>,
+}
+
+struct Output {
+    pipe: PipeReader,
+    log: RotatingLog,
+}
+
+impl Task {
+    fn start(version: &OsStr, record: &File, mut request: &File) -> io::Result<Self> {
+        if version != VERSION {
+            return Err(io::Error::other(format!(
+                "the supervisor speaks protocol {VERSION} and the agent {}; use one release for both",
+                version.display()
+            )));
+        }
+        let child_signals = stand_alone()?;
+        let mut bytes = Vec::new();
+        request.rewind()?;
+        request.read_to_end(&mut bytes)?;
+        request.set_len(0)?;
+        let launch = Launch::decode(&bytes).ok_or_else(|| io::Error::other("malformed request"))?;
+
+        let mut outputs = Vec::new();
+        let mut capture = |stream| -> io::Result<Stdio> {
+            let Some(logs) = &launch.logs else { return Ok(Stdio::null()) };
+            let log = RotatingLog::open(logs, stream).map_err(|error| {
+                io::Error::other(format!("cannot write logs in {}: {error}", logs.dir.display()))
+            })?;
+            let (pipe, writer) = io::pipe()?;
+            rustix::io::ioctl_fionbio(&pipe, true)?;
+            outputs.push(Output { pipe, log });
+            Ok(writer.into())
+        };
+        let mut command = command(&launch);
+        command.stdin(Stdio::null()).stdout(capture("stdout")?).stderr(capture("stderr")?);
+
+        Record::launching(record)?;
+        let child = command.spawn().map_err(|error| {
+            io::Error::other(format!("cannot run {}: {error}", launch.command.display()))
+        })?;
+        let pid = child.id().cast_signed();
+        if let Some(process) = Process::read(pid) {
+            // The task runs now, and must be supervised even if the disk is full.
+            let _ = Record::started(record, process.identity);
+        }
+        Ok(Self { pid, child_signals, outputs })
+    }
+
+    fn watch(mut self, listener: &UnixListener) -> (Ending, Vec<UnixStream>) {
+        let mut agents: Vec<UnixStream> = Vec::new();
+        let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+        let ending = loop {
+            let sources = [self.child_signals.as_fd(), listener.as_fd()]
+                .into_iter()
+                .chain(self.outputs.iter().map(|output| output.pipe.as_fd()))
+                .chain(agents.iter().map(AsFd::as_fd));
+            let mut polled: Vec<_> =
+                sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            if poll(&mut polled, None).is_err() {
+                continue;
+            }
+            let ready: Vec<_> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
+            let mut ready = ready.into_iter();
+            let mut next_is_ready = || ready.next() == Some(true);
+            let (child_changed, agent_waits) = (next_is_ready(), next_is_ready());
+
+            self.outputs.retain_mut(|output| !next_is_ready() || output.copy(&mut buffer) != Ok(0));
+            agents.retain(|agent| !next_is_ready() || self.pass_signal_on(agent));
+            if agent_waits && let Ok((agent, _)) = listener.accept() {
+                let _ = rustix::net::send(&agent, b"\n", rustix::net::SendFlags::NOSIGNAL);
+                agents.push(agent);
+            }
+            if child_changed && let Some(ending) = self.reap() {
+                break ending;
+            }
+        };
+        tree::end_descendants();
+        for output in &mut self.outputs {
+            for _ in 0..LAST_READS {
+                if !matches!(output.copy(&mut buffer), Ok(1..)) {
+                    break;
+                }
+            }
+        }
+        (ending, agents)
+    }
+
+    /// Returns whether the agent is still there.
+    fn pass_signal_on(&self, mut agent: &UnixStream) -> bool {
+        let mut signal = [0];
+        let received = agent.read_exact(&mut signal).is_ok();
+        if received {
+            // SAFETY: `kill` takes no pointer. The child is not reaped, so the id is still its own.
+            unsafe { libc::kill(self.pid, signal[0].into()) };
+        }
+        received
+    }
+
+    fn reap(&mut self) -> Option<Ending> {
+        let _ = self.child_signals.read(&mut [0; size_of::<libc::signalfd_siginfo>()]);
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+            if pid.as_raw_pid() == self.pid {
+                let signaled = status.terminating_signal().map(Ending::Signaled);
+                return signaled.or(status.exit_status().map(Ending::Exited));
+            }
+        }
+        None
+    }
+}
+
+impl Output {
+    fn copy(&mut self, buffer: &mut Vec<u8>) -> rustix::io::Result<usize> {
+        buffer.clear();
+        let length = rustix::io::read(&self.pipe, spare_capacity(buffer))?;
+        // A full disk costs log lines, not the task.
+        let _ = self.log.write(buffer);
+        Ok(length)
+    }
+}
+
+/// Leaves the agent's session and folder, becomes a subreaper and blocks all signals, so that one
+/// meant for the agent does no harm. Returns a file that is readable when a child has ended.
+fn stand_alone() -> io::Result<File> {
+    rustix::process::setsid()?;
+    rustix::process::chdir(c"/")?;
+    rustix::thread::set_name(c"drover-task")?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `set` is initialised before each use, and a new descriptor has no other owner.
+    unsafe {
+        libc::sigfillset(set.as_mut_ptr());
+        libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), std::ptr::null_mut());
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        libc::sigemptyset(set.as_mut_ptr());
+        libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
+        match libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+            -1 => Err(io::Error::last_os_error()),
+            fd => Ok(File::from_raw_fd(fd)),
+        }
+    }
+}
+
+fn command(launch: &Launch) -> Command {
+    let mut command = Command::new(&launch.command);
+    command.args(&launch.args).current_dir(&launch.work_dir);
+    command.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value)));
+    let account = launch.account.clone();
+    let prepare = move || {
+        rustix::process::setsid()?;
+        if let Some(account) = &account {
+            let groups: Vec<_> = account.groups.iter().map(|&gid| Gid::from_raw(gid)).collect();
+            rustix::thread::set_thread_groups(&groups)?;
+            rustix::thread::set_thread_gid(Gid::from_raw(account.gid))?;
+            rustix::thread::set_thread_uid(Uid::from_raw(account.uid))?;
+        }
+        let mut none = MaybeUninit::uninit();
+        // SAFETY: `none` is initialised before it is read, and no handler is installed.
+        unsafe {
+            // An agent under `nohup` ignores signals that its tasks must not.
+            for signal in 1..32 {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            libc::sigemptyset(none.as_mut_ptr());
+            libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());
+        }
+        Ok(())
+    };
+    // SAFETY: this process has one thread, so no lock is held across the fork.
+    unsafe { command.pre_exec(prepare) };
+    command
+}
