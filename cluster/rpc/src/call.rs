@@ -1,0 +1,95 @@
+//! What every call declares.
+
+use drover_model::{AllocId, NodeId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Permission;
+
+/// A question or an order for another agent.
+pub trait Call: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Names it on the wire, in every version.
+    const NAME: &'static str;
+    /// The answer, or each item of it if it is a stream.
+    type Reply: Serialize + DeserializeOwned + Send + Sync + 'static;
+
+    /// Who answers it.
+    fn route(&self) -> Route;
+
+    /// What the caller must be allowed.
+    fn permission(&self) -> Permission;
+}
+
+/// Who answers a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Route {
+    /// The region's leader, or any of its servers if the caller accepts a stale answer.
+    Read,
+    /// The region's leader.
+    Write,
+    /// The first server of the region that gets it.
+    AnyServer,
+    /// The node that has this allocation.
+    Alloc(AllocId),
+    /// This node.
+    Node(NodeId),
+}
+
+/// Declares calls. `new` takes the fields before the `;`, and those after it start out empty.
+macro_rules! calls {
+    ($(
+        $(#[$meta:meta])*
+        $name:ident $wire:literal {
+            $($(#[$needed_meta:meta])* $needed:ident: $needed_type:ty),* $(,)?
+            $(; $($(#[$extra_meta:meta])* $extra:ident: $extra_type:ty),+ $(,)?)?
+        } -> $reply:ty, |$call:pat_param| ($route:expr, $permission:expr);
+    )*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$needed_meta])* pub $needed: $needed_type,)*
+            $($($(#[$extra_meta])* #[serde(default)] pub $extra: $extra_type,)+)?
+        }
+
+        impl $name {
+            /// The call, with its optional fields empty.
+            #[allow(clippy::new_without_default)]
+            pub fn new($($needed: $needed_type),*) -> Self {
+                Self { $($needed,)* $($($extra: Default::default(),)+)? }
+            }
+        }
+
+        #[allow(unused_variables)]
+        impl $crate::Call for $name {
+            const NAME: &'static str = $wire;
+            type Reply = $reply;
+
+            fn route(&self) -> $crate::Route {
+                let $call = self;
+                $route
+            }
+
+            fn permission(&self) -> $crate::Permission {
+                let $call = self;
+                $permission
+            }
+        }
+    )*};
+}
+
+/// Declares parts of calls and replies, which may gain fields in later versions.
+macro_rules! records {
+    ($($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty,)* })*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+        #[serde(default)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$field_meta])* pub $field: $type,)*
+        }
+    )*};
+}
+
+pub(crate) use {calls, records};

@@ -1,0 +1,61 @@
+//! What a node asks of its servers. It makes these calls as a `Credential::Node`.
+
+use std::collections::BTreeMap;
+
+use drover_model::{AllocId, AllocReport, Index, Node, NodeId, Period, ServiceRegistration};
+
+use super::AllocSet;
+use crate::call::{calls, records};
+use crate::{Permission, Route};
+
+calls! {
+    /// Tells the servers about a node, or about a change in it, and counts as a heartbeat.
+    ///
+    /// The first registration fixes the node's secret.
+    RegisterNode "node.register" {
+        /// The node. What the servers decide about it, such as its status, is passed over.
+        node: Box<Node>,
+    } -> Lease, |call| (Route::Write, Permission::OwnNode(call.node.id));
+
+    /// Says that a node lives. `NotFound` means that it must register again.
+    Heartbeat "node.heartbeat" {
+        /// The node.
+        node: NodeId,
+    } -> Lease, |call| (Route::Write, Permission::OwnNode(call.node));
+
+    /// Asks what a node is to run. With `Options::after` it waits for a change to that.
+    ///
+    /// An answer whose index is below that of the last one comes from a lagging server.
+    NodeWork "node.work" {
+        /// The node.
+        node: NodeId,
+        /// The index of the last answer that the node has acted on; 0 for none.
+        known: Index,
+    } -> Work, |call| (Route::Read, Permission::OwnNode(call.node));
+
+    /// Tells what a node's allocations do. It is safe to send again.
+    ReportAllocs "node.report" {
+        /// The node.
+        node: NodeId,
+        /// The newest report of each allocation that has news.
+        reports: Vec<AllocReport>;
+        /// All the native services that each of these allocations now offers.
+        services: BTreeMap<AllocId, Vec<ServiceRegistration>>,
+    } -> (), |call| (Route::Write, Permission::OwnNode(call.node));
+}
+
+records! {
+    /// How long the servers take a node for alive.
+    Lease {
+        /// The next heartbeat is due within this time.
+        ttl: Period,
+    }
+
+    /// What a node is to run.
+    Work {
+        /// Every allocation that the servers hold for it. Any other has been collected.
+        all: Vec<AllocId>,
+        /// Those whose `desired_index` is above the index that the node knew.
+        changed: AllocSet,
+    }
+}

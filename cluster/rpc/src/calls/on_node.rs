@@ -1,0 +1,183 @@
+//! What a node is asked about its allocations. A server has checked the permission by then.
+
+use drover_model::{AllocId, CheckResult, NodeId, Timestamp};
+
+use crate::Capability::{AllocLifecycle, ReadFs, ReadJob, ReadLogs};
+use crate::Permission::OfAlloc;
+use crate::call::{calls, records};
+use crate::{Level, Permission, Route};
+
+calls! {
+    /// Lists a folder of an allocation.
+    ListFiles "fs.list" {
+        /// The allocation.
+        alloc: AllocId,
+        /// The folder, within the allocation's.
+        path: String,
+    } -> Vec<FileEntry>, |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, ReadFs));
+
+    /// Describes a file of an allocation.
+    StatFile "fs.stat" {
+        /// The allocation.
+        alloc: AllocId,
+        /// The file, within the allocation's folder.
+        path: String,
+    } -> FileEntry, |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, ReadFs));
+
+    /// Streams a file of an allocation.
+    ReadFile "fs.read" {
+        /// The allocation.
+        alloc: AllocId,
+        /// The file, within the allocation's folder.
+        path: String;
+        /// Where to begin, and whether to wait for more at the end.
+        span: Span,
+        /// The most bytes to send.
+        limit: Option<u64>,
+    } -> Chunk, |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, ReadFs));
+
+    /// Streams a task's output. Following ends when the task has ended for good.
+    ReadLog "fs.log" {
+        /// The allocation.
+        alloc: AllocId,
+        /// The task.
+        task: String;
+        /// Whether to read standard error, not standard output.
+        stderr: bool,
+        /// Where to begin, and whether to wait for more at the end.
+        span: Span,
+    } -> Chunk, |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, ReadLogs));
+
+    /// Sends a signal to tasks.
+    SignalAlloc "alloc.signal" {
+        /// The allocation.
+        alloc: AllocId,
+        /// The signal's name, such as `SIGHUP`.
+        signal: String;
+        /// The task; by default all that run.
+        task: Option<String>,
+    } -> (), |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, AllocLifecycle));
+
+    /// Restarts tasks in place.
+    RestartAlloc "alloc.restart" {
+        /// The allocation.
+        alloc: AllocId;
+        /// The task; by default all that run.
+        task: Option<String>,
+        /// Whether the whole lifecycle runs again, with the tasks that have ended.
+        all_tasks: bool,
+    } -> (), |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, AllocLifecycle));
+
+    /// Asks for the last results of an allocation's native checks.
+    AllocChecks "alloc.checks" {
+        /// The allocation.
+        alloc: AllocId,
+    } -> Vec<CheckReport>, |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, ReadJob));
+
+    /// Asks what an allocation's tasks use.
+    AllocUsage "alloc.usage" {
+        /// The allocation.
+        alloc: AllocId,
+    } -> Vec<TaskUsage>, |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, ReadJob));
+
+    /// Removes the folder of an allocation that has ended.
+    CollectAlloc "alloc.collect" {
+        /// The allocation.
+        alloc: AllocId,
+    } -> (), |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, crate::Capability::SubmitJob));
+
+    /// Removes the folders of all a node's allocations that have ended.
+    CollectOnNode "node.collect" {
+        /// The node.
+        node: NodeId,
+    } -> (), |call| (Route::Node(call.node), Permission::Nodes(Level::Write));
+
+    /// Asks what a node's machine uses.
+    HostUsage "node.usage" {
+        /// The node.
+        node: NodeId,
+    } -> MachineUsage, |call| (Route::Node(call.node), Permission::Nodes(Level::Read));
+}
+
+records! {
+    /// A file or a folder.
+    FileEntry {
+        /// The last part of its path.
+        name: String,
+        /// Its size in bytes.
+        size: u64,
+        /// Its type and permissions, as `stat` gives them.
+        mode: u32,
+        /// When it last changed.
+        modified: Timestamp,
+    }
+
+    /// The part of a file or a log to read.
+    Span {
+        /// How many bytes from the start to begin.
+        offset: u64,
+        /// Whether `offset` counts back from the end.
+        from_end: bool,
+        /// Whether to wait for more at the end.
+        follow: bool,
+    }
+
+    /// A piece of a file or a log.
+    Chunk {
+        /// The file that it is from.
+        file: String,
+        /// Where in that file it begins.
+        offset: u64,
+        /// The bytes.
+        #[serde(with = "serde_bytes")]
+        data: Vec<u8>,
+    }
+
+    /// The last run of a native check.
+    CheckReport {
+        /// The check's name.
+        check: String,
+        /// Its service's name.
+        service: String,
+        /// That service's task, unless it is the group's.
+        task: Option<String>,
+        /// Whether a deployment pays it no heed (`on_update = "ignore"`).
+        readiness_only: bool,
+        /// What it showed.
+        result: CheckResult,
+    }
+
+    /// What a running task's processes use.
+    TaskUsage {
+        /// The task.
+        task: String,
+        /// Resident memory, in bytes.
+        memory_bytes: u64,
+        /// Processor time of late, where 100 is one core.
+        cpu_percent: f64,
+        /// The same in MHz.
+        cpu_mhz: f64,
+    }
+
+    /// What a machine uses.
+    MachineUsage {
+        /// All its memory, in bytes.
+        memory_total: u64,
+        /// What programs could still take of that.
+        memory_available: u64,
+        /// What is not used even for caches.
+        memory_free: u64,
+        /// How busy each core has been of late, in percent: in programs, and in the kernel.
+        cores: Vec<(f64, f64)>,
+        /// The same for all cores, in MHz.
+        cpu_mhz: f64,
+        /// The size of the file system that holds allocations, in bytes.
+        disk_size: u64,
+        /// What is used of that.
+        disk_used: u64,
+        /// What programs could still take of that.
+        disk_available: u64,
+        /// Seconds since it started.
+        uptime: u64,
+    }
+}

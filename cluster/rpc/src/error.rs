@@ -1,0 +1,71 @@
+//! Why a call has no answer.
+
+use serde::{Deserialize, Serialize};
+
+/// Why a call has no answer, in words for the person who made it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct CallError {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// What a caller can do about a [`CallError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call is wrong, or does not suit the state of things.
+    Invalid,
+    /// What it names does not exist.
+    NotFound,
+    /// The caller may not make it.
+    Denied,
+    /// The other agent does not know it.
+    Unsupported,
+    /// Too much waits already. Nothing was done.
+    Busy,
+    /// The region has no leader at present. A write may yet take effect.
+    NoLeader,
+    /// The agent that answers it cannot be reached. A write may have taken effect.
+    Unreachable,
+    /// The other agent has a problem of its own.
+    #[serde(other)]
+    Internal,
+}
+
+impl CallError {
+    /// An error of `kind` that reads `message`.
+    pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// An [`ErrorKind::Invalid`] one.
+    pub fn invalid(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// An [`ErrorKind::NotFound`] one.
+    pub fn not_found(message: impl ToString) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
+    /// An [`ErrorKind::Unreachable`] one.
+    pub fn unreachable(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Unreachable, message)
+    }
+
+    /// An [`ErrorKind::Internal`] one.
+    pub fn internal(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
+    /// What can be done about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the same call may succeed later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.kind, ErrorKind::Busy | ErrorKind::NoLeader | ErrorKind::Unreachable)
+    }
+}

@@ -1,0 +1,219 @@
+//! Calls and replies of any type, as handlers pass them on.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use drover_model::{Index, NodeId, Period, RequestId, Secret};
+use futures_util::stream::{BoxStream, Stream, StreamExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Call, CallError, Peer};
+
+/// Bytes that follow a call, piece by piece.
+pub type Upload = BoxStream<'static, Result<Vec<u8>, CallError>>;
+
+/// Who a caller says it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Credential {
+    /// Nobody in particular.
+    #[default]
+    Anonymous,
+    /// The bearer of a token.
+    Token(Secret),
+    /// A node, with the secret that it registered.
+    Node(NodeId, Secret),
+}
+
+/// What any call may be given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The region that is to answer; by default that of the first server.
+    pub region: Option<String>,
+    /// Who calls.
+    pub credential: Credential,
+    /// Whether a server that does not lead may answer a read.
+    pub stale: bool,
+    /// A read waits until its answer's index is above this.
+    pub after: Index,
+    /// For at most this long; 5 minutes by default and 10 at most.
+    pub wait: Option<Period>,
+    /// A write is applied once, however often it is sent with this id.
+    pub request: Option<RequestId>,
+    /// How many servers have passed it on.
+    pub hops: u8,
+}
+
+impl Options {
+    /// A read that waits for a change after `index`.
+    pub fn after(index: Index) -> Self {
+        Self { after: index, ..Self::default() }
+    }
+}
+
+/// What any answer says about itself.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Meta {
+    /// The last write that bears on it.
+    pub index: Index,
+    /// Whether its server knew of a leader.
+    pub known_leader: bool,
+    /// How long ago its server heard from the leader.
+    pub last_contact: Period,
+}
+
+/// Where a request came from. The receiving side sets this, so a caller cannot forge it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The other end of the connection; `None` within a process.
+    pub address: Option<SocketAddr>,
+    /// The way to call the caller.
+    pub callback: Option<Peer>,
+    /// Whether its certificate shows that it is no server.
+    pub is_not_server: bool,
+}
+
+trait Value: Any + Send + Sync {
+    fn encode_into(&self, bytes: &mut Vec<u8>) -> Result<(), rmp_serde::encode::Error>;
+}
+
+impl<T: Serialize + Send + Sync + 'static> Value for T {
+    fn encode_into(&self, bytes: &mut Vec<u8>) -> Result<(), rmp_serde::encode::Error> {
+        rmp_serde::encode::write_named(bytes, self)
+    }
+}
+
+/// A value, or its bytes if it came from another process. It is encoded only to leave this one.
+pub struct Payload(Form);
+
+enum Form {
+    Value(Box<dyn Value>),
+    Bytes(Vec<u8>),
+}
+
+impl Payload {
+    /// Wraps `value`.
+    pub fn new<T: Serialize + Send + Sync + 'static>(value: T) -> Self {
+        Self(Form::Value(Box::new(value)))
+    }
+
+    pub(crate) fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self(Form::Bytes(bytes))
+    }
+
+    /// The value, which must be a `T`.
+    pub fn into_value<T: DeserializeOwned + 'static>(self) -> Result<T, CallError> {
+        let wrong = |cause: &dyn std::fmt::Display| {
+            CallError::invalid(format!("cannot read a {}: {cause}", std::any::type_name::<T>()))
+        };
+        match self.0 {
+            Form::Value(value) => (value as Box<dyn Any>)
+                .downcast()
+                .map(|value| *value)
+                .map_err(|_| wrong(&"it is of another type")),
+            Form::Bytes(bytes) => {
+                let mut decoder = rmp_serde::Deserializer::from_read_ref(&bytes);
+                decoder.set_max_depth(MAX_DEPTH);
+                T::deserialize(&mut decoder).map_err(|error| wrong(&error))
+            }
+        }
+    }
+
+    pub(crate) fn encode_into(&self, bytes: &mut Vec<u8>) -> Result<(), CallError> {
+        match &self.0 {
+            Form::Value(value) => (**value).encode_into(bytes).map_err(CallError::internal),
+            Form::Bytes(encoded) => {
+                bytes.extend_from_slice(encoded);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Room for a job at its own limit of nesting, and too little to exhaust a stack.
+const MAX_DEPTH: usize = 96;
+
+/// A call of any type.
+#[non_exhaustive]
+pub struct Request {
+    /// Its [`Call::NAME`].
+    pub name: Cow<'static, str>,
+    /// The call.
+    pub payload: Payload,
+    /// What came with it.
+    pub context: Context,
+}
+
+/// What comes with a call.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Context {
+    /// What the caller has asked for.
+    pub options: Options,
+    /// Where it came from.
+    pub origin: Origin,
+    /// Any bytes that follow it.
+    pub upload: Option<Upload>,
+}
+
+impl Request {
+    /// Wraps `call`.
+    pub fn new<C: Call>(call: C, options: Options) -> Self {
+        Self {
+            name: C::NAME.into(),
+            payload: Payload::new(call),
+            context: Context { options, ..Context::default() },
+        }
+    }
+
+    /// Has `upload` follow it.
+    #[must_use]
+    pub fn with_upload(mut self, upload: Option<Upload>) -> Self {
+        self.context.upload = upload;
+        self
+    }
+}
+
+/// An answer of any type.
+#[non_exhaustive]
+pub struct Response {
+    /// What it says about itself.
+    pub meta: Meta,
+    /// The reply.
+    pub body: Body,
+}
+
+/// One reply, or a stream of them.
+pub enum Body {
+    /// One.
+    One(Payload),
+    /// A stream, which ends at its first error.
+    Many(BoxStream<'static, Result<Payload, CallError>>),
+}
+
+impl Response {
+    /// Answers with `reply`.
+    pub fn one<T: Serialize + Send + Sync + 'static>(reply: T) -> Self {
+        Self { meta: Meta::default(), body: Body::One(Payload::new(reply)) }
+    }
+
+    /// Answers with each of `replies`.
+    pub fn many<T: Serialize + Send + Sync + 'static>(
+        replies: impl Stream<Item = Result<T, CallError>> + Send + 'static,
+    ) -> Self {
+        Self {
+            meta: Meta::default(),
+            body: Body::Many(replies.map(|reply| reply.map(Payload::new)).boxed()),
+        }
+    }
+}
+
+pub(crate) type SharedHandler = Arc<dyn crate::Handler>;

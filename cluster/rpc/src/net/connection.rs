@@ -1,0 +1,162 @@
+//! One connection, with calls going both ways.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use async_trait::async_trait;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufStream};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use yamux::Mode;
+
+use super::exchange::{self, Failure, REQUEST_LIMIT};
+use super::frame::breach;
+use super::lock;
+use crate::message::SharedHandler;
+use crate::{CallError, ErrorKind, Handler, Origin, Peer, Request, Response, Router};
+
+const MAGIC: &[u8; 6] = b"DROVER";
+const PROTOCOL_VERSION: u8 = 1;
+/// How many calls each side may have under way.
+const MAX_CALLS: usize = 16_384;
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
+
+enum Order {
+    Open(oneshot::Sender<yamux::Stream>),
+    Close,
+}
+
+/// The calling side of a connection. One that was dialled ends when this is dropped.
+pub(super) struct Connection {
+    orders: mpsc::UnboundedSender<Order>,
+    calls: Arc<Semaphore>,
+    callee: Arc<Mutex<SharedHandler>>,
+    reply_limit: u32,
+    is_dialled: bool,
+}
+
+impl Connection {
+    /// Greets the other side, and returns the connection and the future that keeps it going.
+    pub(super) async fn open(
+        mut socket: Box<dyn Socket>,
+        mut origin: Origin,
+        callee: Option<SharedHandler>,
+    ) -> io::Result<(Arc<Self>, impl Future<Output = io::Result<()>> + use<>)> {
+        greet(&mut socket).await?;
+        let is_dialled = callee.is_none();
+        let (orders, queue) = mpsc::unbounded_channel();
+        let callee = Arc::new(Mutex::new(callee.unwrap_or_else(|| Arc::new(Router::new()))));
+        // A server that was chosen to be called may send a whole table; one that called may not.
+        let reply_limit = if is_dialled { u32::MAX } else { REQUEST_LIMIT };
+        let calls = Arc::new(Semaphore::new(MAX_CALLS));
+        let connection =
+            Arc::new(Self { orders, calls, callee: Arc::clone(&callee), reply_limit, is_dialled });
+        origin.callback = (!is_dialled).then(|| Peer::shared(connection.clone()));
+
+        let mut config = yamux::Config::default();
+        config.set_max_connection_receive_window(None).set_max_num_streams(3 * MAX_CALLS);
+        let mode = if is_dialled { Mode::Client } else { Mode::Server };
+        let socket = BufStream::with_capacity(4096, 4096, socket).compat();
+        let muxer = yamux::Connection::new(socket, config, mode);
+        let mut driver =
+            Driver { muxer, queue, opening: None, answers: JoinSet::new(), callee, origin };
+        Ok((connection, std::future::poll_fn(move |cx| driver.poll(cx))))
+    }
+}
+
+async fn greet(socket: &mut impl Socket) -> io::Result<()> {
+    socket.write_all(&[&MAGIC[..], &[PROTOCOL_VERSION]].concat()).await?;
+    socket.flush().await?;
+    let mut greeting = [0; 7];
+    socket.read_exact(&mut greeting).await?;
+    match greeting {
+        [magic @ .., _] if magic != *MAGIC => {
+            Err(breach("it does not speak Drover's protocol, or only one side uses TLS".to_owned()))
+        }
+        // Each side speaks the lower of the two versions, and this is the first.
+        _ => Ok(()),
+    }
+}
+
+#[async_trait]
+impl Handler for Connection {
+    async fn handle(&self, request: Request) -> Result<Response, CallError> {
+        if let Some(callback) = request.context.origin.callback.as_ref().filter(|_| self.is_dialled)
+        {
+            *lock(&self.callee) = Arc::clone(callback.handler());
+        }
+        let busy = |_| {
+            CallError::new(ErrorKind::Busy, format!("{MAX_CALLS} calls to one agent are under way"))
+        };
+        let place = Arc::clone(&self.calls).try_acquire_owned().map_err(busy)?;
+        let (opener, opened) = oneshot::channel();
+        let _closed_if_refused = self.orders.send(Order::Open(opener));
+        let stream = opened
+            .await
+            .map_err(|_| CallError::unreachable("the connection to the other agent has ended"))?;
+        let guard = (place, self.orders.clone());
+        exchange::call(stream.compat(), request, self.reply_limit, guard).await.map_err(|failure| {
+            if matches!(failure, Failure::Silent) {
+                let _already_closed = self.orders.send(Order::Close);
+            }
+            failure.into()
+        })
+    }
+
+    fn is_closed(&self) -> bool {
+        self.orders.is_closed()
+    }
+}
+
+struct Driver {
+    muxer: yamux::Connection<Compat<BufStream<Box<dyn Socket>>>>,
+    queue: mpsc::UnboundedReceiver<Order>,
+    opening: Option<oneshot::Sender<yamux::Stream>>,
+    answers: JoinSet<io::Result<()>>,
+    callee: Arc<Mutex<SharedHandler>>,
+    origin: Origin,
+}
+
+impl Driver {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            if self.opening.is_none() {
+                match self.queue.poll_recv(cx) {
+                    Poll::Ready(Some(Order::Open(opener))) => self.opening = Some(opener),
+                    Poll::Ready(Some(Order::Close) | None) => return Poll::Ready(Ok(())),
+                    Poll::Pending => {}
+                }
+            }
+            if self.opening.is_some()
+                && let Poll::Ready(stream) = self.muxer.poll_new_outbound(cx)
+            {
+                let stream = stream.map_err(failure)?;
+                let _given_up = self.opening.take().map(|opener| opener.send(stream));
+                continue;
+            }
+            if let Poll::Ready(Some(answered)) = self.answers.poll_join_next(cx) {
+                answered.unwrap_or(Ok(()))?;
+                continue;
+            }
+            let Some(stream) = std::task::ready!(self.muxer.poll_next_inbound(cx)) else {
+                return Poll::Ready(Ok(()));
+            };
+            let (stream, callee, origin) =
+                (stream.map_err(failure)?, Arc::clone(&lock(&self.callee)), self.origin.clone());
+            self.answers
+                .spawn(async move { exchange::answer(stream.compat(), &*callee, origin).await });
+        }
+    }
+}
+
+fn failure(error: yamux::ConnectionError) -> io::Error {
+    match error {
+        yamux::ConnectionError::Io(error) => error,
+        yamux::ConnectionError::Closed => io::ErrorKind::ConnectionAborted.into(),
+        other => breach(other.to_string()),
+    }
+}

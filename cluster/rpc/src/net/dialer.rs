@@ -1,0 +1,50 @@
+//! Making connections.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+
+use super::connection::Connection;
+use crate::{CallError, Origin, Peer};
+
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Connects to servers.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Dialer {}
+
+impl Dialer {
+    /// One that uses plain TCP.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Connects to the server of `region` at `address`, a host and a port.
+    ///
+    /// The connection ends when the peer, its clones and its streams have been dropped.
+    pub async fn dial(&self, address: &str, region: &str) -> Result<Peer, CallError> {
+        let connected = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.connect(address)).await;
+        let connected = connected.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        connected.map_err(|error| {
+            CallError::unreachable(format!(
+                "cannot reach the server {address} of region {region:?}: {error}"
+            ))
+        })
+    }
+
+    async fn connect(&self, address: &str) -> io::Result<Peer> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let origin = Origin { address: Some(socket.peer_addr()?), ..Origin::default() };
+        let (connection, driver) = Connection::open(Box::new(socket), origin, None).await?;
+        let address = address.to_owned();
+        tokio::spawn(async move {
+            if let Err(error) = driver.await {
+                tracing::debug!(address, %error, "a connection to a server has ended");
+            }
+        });
+        Ok(Peer::shared(connection))
+    }
+}

@@ -1,0 +1,214 @@
+//! One call on one stream, from the caller's side and from the callee's.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::stream::{self, StreamExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, interval_at, timeout};
+
+use super::frame::{self, Frames, Head, Kind, breach, lost};
+use crate::{Body, CallError, Context, Handler, Origin, Payload, Request, Response, Upload};
+
+/// The most that a call, or a piece of an upload, may hold: a job at its limit with its source.
+pub(super) const REQUEST_LIMIT: u32 = 32 << 20;
+/// A callee says this soon that it is at work. Yamux opens no more streams while 256 are silent.
+const FIRST_SIGN: Duration = Duration::from_millis(20);
+const SIGN_EVERY: Duration = Duration::from_secs(5);
+/// A callee that gives no sign for this long is taken for gone.
+const PATIENCE: Duration = Duration::from_secs(16);
+
+/// Sends `request` and reads its answer. `guard` lives as long as the call does.
+pub(super) async fn call(
+    stream: impl AsyncRead + AsyncWrite + Send + 'static,
+    request: Request,
+    limit: u32,
+    guard: impl Send + 'static,
+) -> Result<Response, Failure> {
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let Context { options, upload, .. } = request.context;
+    let head = Head { name: request.name.into_owned(), options, has_upload: upload.is_some() };
+    let opening = Frames::default().value(Kind::Head, &head)?.payload(&request.payload)?;
+    timeout(PATIENCE, opening.write(&mut writer)).await.map_err(|_| Failure::Silent)??;
+
+    let sending = async {
+        if let Some(upload) = upload {
+            send_upload(upload, &mut writer).await?;
+        }
+        std::future::pending().await
+    };
+    let (kind, meta) = tokio::select! {
+        // A callee that has refused an upload says why, which is worth more than the failed write.
+        biased;
+        first = next(&mut reader, limit) => first?,
+        Err::<(), CallError>(error) = sending => return Err(error.into()),
+    };
+    let meta = Payload::from_bytes(meta).into_value()?;
+    let body = match kind {
+        Kind::One => Body::One(Payload::from_bytes(next(&mut reader, limit).await?.1)),
+        _ => {
+            let replies =
+                stream::try_unfold((reader, guard), move |(mut reader, guard)| async move {
+                    Ok(match next(&mut reader, limit).await? {
+                        (Kind::Data, bytes) => Some((Payload::from_bytes(bytes), (reader, guard))),
+                        _ => None,
+                    })
+                });
+            Body::Many(replies.boxed())
+        }
+    };
+    Ok(Response { meta, body })
+}
+
+pub(super) enum Failure {
+    /// The callee gave no sign in time, so the whole connection is in doubt.
+    Silent,
+    Call(CallError),
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
+impl From<Failure> for CallError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Silent => {
+                Self::unreachable(format!("the other agent was silent for {PATIENCE:?}"))
+            }
+            Failure::Call(error) => error,
+        }
+    }
+}
+
+async fn next(
+    reader: &mut (impl AsyncRead + Unpin),
+    limit: u32,
+) -> Result<(Kind, Vec<u8>), Failure> {
+    loop {
+        // Only the wait for a frame's start is timed, since a large one takes as long as it takes.
+        let tag = timeout(PATIENCE, reader.read_u8()).await.map_err(|_| Failure::Silent)?;
+        let tag = [tag.map_err(|error| lost(&error))?];
+        match frame::read(&mut tag.chain(&mut *reader), limit)
+            .await
+            .map_err(|error| lost(&error))?
+        {
+            (Kind::Waiting, _) => {}
+            (Kind::Error, bytes) => {
+                return Err(Failure::Call(Payload::from_bytes(bytes).into_value()?));
+            }
+            frame => return Ok(frame),
+        }
+    }
+}
+
+async fn send_upload(
+    mut upload: Upload,
+    writer: &mut (impl AsyncWrite + Unpin),
+) -> Result<(), CallError> {
+    while let Some(piece) = upload.next().await {
+        Frames::default().bytes(Kind::Data, &piece?)?.write(writer).await?;
+    }
+    Frames::default().bytes(Kind::End, &[])?.write(writer).await
+}
+
+/// Reads a call and answers it. An error means that the peer does not keep the protocol.
+pub(super) async fn answer(
+    stream: impl AsyncRead + AsyncWrite,
+    handler: &dyn Handler,
+    origin: Origin,
+) -> io::Result<()> {
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let served = async {
+        let (head, payload) = timeout(PATIENCE, read_call(&mut reader)).await??;
+        let (pieces, received) = mpsc::channel(4);
+        let context = Context {
+            options: head.options,
+            origin,
+            upload: head.has_upload.then(|| upload_from(received)),
+        };
+        let response = handler.handle(Request { name: head.name.into(), payload, context });
+        tokio::select! {
+            biased;
+            _ = respond(response, &mut writer) => Ok(()),
+            ended = listen(&mut reader, pieces) => ended,
+        }
+    };
+    served.await.or_else(|error: io::Error| {
+        if error.kind() == io::ErrorKind::InvalidData { Err(error) } else { Ok(()) }
+    })
+}
+
+async fn read_call(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<(Head, Payload)> {
+    let (first, head) = frame::read(reader, 1 << 16).await?;
+    let head = Payload::from_bytes(head).into_value().ok().filter(|_| first == Kind::Head);
+    let head = head.ok_or_else(|| breach("a stream does not begin with a call".to_owned()))?;
+    Ok((head, Payload::from_bytes(frame::read(reader, REQUEST_LIMIT).await?.1)))
+}
+
+/// `None` marks the proper end, so that an upload that was cut off does not look complete.
+fn upload_from(received: mpsc::Receiver<Option<Vec<u8>>>) -> Upload {
+    let pieces = stream::try_unfold(received, |mut received| async {
+        let piece = received
+            .recv()
+            .await
+            .ok_or_else(|| CallError::unreachable("the upload was cut off"))?;
+        Ok(piece.map(|piece| (piece, received)))
+    });
+    pieces.boxed()
+}
+
+/// Passes an upload on, and returns when the caller has gone.
+async fn listen(
+    reader: &mut (impl AsyncRead + Unpin),
+    pieces: mpsc::Sender<Option<Vec<u8>>>,
+) -> io::Result<()> {
+    loop {
+        let (kind, bytes) = frame::read(reader, REQUEST_LIMIT).await?;
+        let _unwanted = pieces.send((kind == Kind::Data).then_some(bytes)).await;
+    }
+}
+
+async fn respond(
+    response: impl Future<Output = Result<Response, CallError>>,
+    writer: &mut (impl AsyncWrite + Unpin),
+) -> Result<(), CallError> {
+    let sent = async {
+        let Response { meta, body } = with_signs(response, FIRST_SIGN, writer).await??;
+        match body {
+            Body::One(reply) => {
+                Frames::default().value(Kind::One, &meta)?.payload(&reply)?.write(writer).await
+            }
+            Body::Many(mut replies) => {
+                Frames::default().value(Kind::Many, &meta)?.write(writer).await?;
+                while let Some(reply) = with_signs(replies.next(), SIGN_EVERY, writer).await? {
+                    Frames::default().payload(&reply?)?.write(writer).await?;
+                }
+                Frames::default().bytes(Kind::End, &[])?.write(writer).await
+            }
+        }
+    };
+    match sent.await {
+        Ok(()) => Ok(()),
+        Err(error) => Frames::default().value(Kind::Error, &error)?.write(writer).await,
+    }
+}
+
+async fn with_signs<T>(
+    work: impl Future<Output = T>,
+    first: Duration,
+    writer: &mut (impl AsyncWrite + Unpin),
+) -> Result<T, CallError> {
+    let (mut work, mut signs) = (pin!(work), interval_at(Instant::now() + first, SIGN_EVERY));
+    loop {
+        tokio::select! {
+            biased;
+            done = &mut work => return Ok(done),
+            _ = signs.tick() => Frames::default().bytes(Kind::Waiting, &[])?.write(writer).await?,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The pieces of one call: a kind in one byte, a length in four, and that many bytes.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::{CallError, Options, Payload};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A [`Head`], which opens a call.
+    Head = 1,
+    /// The call, a reply, or a piece of an upload.
+    Data,
+    /// The `Meta` of a single reply, which follows.
+    One,
+    /// The `Meta` of a stream of replies, which follow.
+    Many,
+    /// The end of an upload or of a stream.
+    End,
+    /// A `CallError` in place of what was to come.
+    Error,
+    /// Nothing yet, but the sender lives.
+    Waiting,
+}
+
+const KINDS: [Kind; 7] =
+    [Kind::Head, Kind::Data, Kind::One, Kind::Many, Kind::End, Kind::Error, Kind::Waiting];
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Head {
+    pub(super) name: String,
+    pub(super) options: Options,
+    pub(super) has_upload: bool,
+}
+
+/// Frames that leave in one write.
+#[derive(Default)]
+pub(super) struct Frames(Vec<u8>);
+
+impl Frames {
+    pub(super) fn bytes(self, kind: Kind, bytes: &[u8]) -> Result<Self, CallError> {
+        self.push(kind, |frame| {
+            frame.extend_from_slice(bytes);
+            Ok(())
+        })
+    }
+
+    pub(super) fn value(self, kind: Kind, value: &impl Serialize) -> Result<Self, CallError> {
+        self.push(kind, |frame| {
+            rmp_serde::encode::write_named(frame, value).map_err(CallError::internal)
+        })
+    }
+
+    pub(super) fn payload(self, payload: &Payload) -> Result<Self, CallError> {
+        self.push(Kind::Data, |frame| payload.encode_into(frame))
+    }
+
+    fn push(
+        mut self,
+        kind: Kind,
+        fill: impl FnOnce(&mut Vec<u8>) -> Result<(), CallError>,
+    ) -> Result<Self, CallError> {
+        self.0.extend([kind as u8, 0, 0, 0, 0]);
+        let start = self.0.len();
+        fill(&mut self.0)?;
+        let length = u32::try_from(self.0.len() - start);
+        let length = length
+            .map_err(|_| CallError::invalid("the answer is over 4 GiB; ask for it in pages"))?;
+        self.0[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        Ok(self)
+    }
+
+    pub(super) async fn write(
+        self,
+        writer: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<(), CallError> {
+        writer.write_all(&self.0).await.map_err(|error| lost(&error))
+    }
+}
+
+/// The next frame. [`io::ErrorKind::InvalidData`] means that the peer does not keep the protocol.
+pub(super) async fn read(
+    reader: &mut (impl AsyncRead + Unpin),
+    limit: u32,
+) -> io::Result<(Kind, Vec<u8>)> {
+    let mut header = [0; 5];
+    reader.read_exact(&mut header).await?;
+    let [tag, length @ ..] = header;
+    let kind = KINDS.into_iter().find(|&kind| kind as u8 == tag);
+    let kind = kind.ok_or_else(|| breach(format!("a frame is of the unknown kind {tag}")))?;
+    let length = u32::from_be_bytes(length);
+    if length > limit {
+        return Err(breach(format!("a frame has {length} bytes, and the limit is {limit}")));
+    }
+    // Memory follows the bytes that arrive, not the length that was claimed.
+    let mut bytes = Vec::with_capacity(length.min(1 << 16) as usize);
+    if reader.take(length.into()).read_to_end(&mut bytes).await? < length as usize {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok((kind, bytes))
+}
+
+pub(super) fn breach(what: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what)
+}
+
+pub(super) fn lost(cause: &io::Error) -> CallError {
+    match cause.kind() {
+        io::ErrorKind::InvalidData => {
+            CallError::unreachable(format!("the other agent broke the protocol: {cause}"))
+        }
+        _ => CallError::unreachable("the connection to the other agent was lost"),
+    }
+}

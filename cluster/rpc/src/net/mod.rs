@@ -1,0 +1,20 @@
+//! Calls over TCP.
+//!
+//! Each side opens with `DROVER` and its protocol version. The rest is yamux, with a stream for
+//! each call, made of the frames in [`frame`].
+
+mod connection;
+mod dialer;
+mod exchange;
+mod frame;
+mod listener;
+mod server_list;
+
+pub use dialer::Dialer;
+pub use listener::Listener;
+pub use server_list::ServerList;
+
+/// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,123 @@
+//! A client's way to its servers.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use rand::seq::SliceRandom;
+use tokio::task::AbortHandle;
+
+use super::{Dialer, lock};
+use crate::calls::WatchServers;
+use crate::{CallError, ErrorKind, Handler, Options, Peer, Request, Response};
+
+/// Sends calls to one of a region's servers, and to another once that one is gone.
+///
+/// It learns of the other servers from the one that it talks to. Clones share the connection.
+#[derive(Clone)]
+pub struct ServerList(Arc<Shared>);
+
+struct Shared {
+    dialer: Dialer,
+    region: String,
+    configured: Mutex<Vec<String>>,
+    learnt: Mutex<Vec<String>>,
+    /// Locked while dialling, so that callers share one attempt.
+    current: tokio::sync::Mutex<Option<Link>>,
+}
+
+struct Link {
+    address: String,
+    peer: Peer,
+    learner: AbortHandle,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.learner.abort();
+    }
+}
+
+impl ServerList {
+    /// Begins with `addresses`, each a host and a port. Nothing is dialled before the first call.
+    pub fn new(dialer: Dialer, region: impl Into<String>, addresses: Vec<String>) -> Self {
+        let (region, configured) = (region.into(), Mutex::new(addresses));
+        Self(Arc::new(Shared {
+            dialer,
+            region,
+            configured,
+            learnt: Mutex::default(),
+            current: Default::default(),
+        }))
+    }
+
+    /// The region's servers as one of them last told, or else those that were given.
+    pub fn addresses(&self) -> Vec<String> {
+        let learnt = lock(&self.0.learnt).clone();
+        if learnt.is_empty() { lock(&self.0.configured).clone() } else { learnt }
+    }
+
+    /// Forgets all servers but `addresses`.
+    pub async fn replace(&self, addresses: Vec<String>) {
+        *self.0.current.lock().await = None;
+        lock(&self.0.learnt).clear();
+        *lock(&self.0.configured) = addresses;
+    }
+
+    async fn connected(&self) -> Result<Peer, CallError> {
+        let mut current = self.0.current.lock().await;
+        if let Some(link) = current.as_ref().filter(|link| !link.peer.is_closed()) {
+            return Ok(link.peer.clone());
+        }
+        let failed = current.take().map(|link| link.address.clone());
+        let mut addresses =
+            [lock(&self.0.learnt).clone(), lock(&self.0.configured).clone()].concat();
+        addresses.sort();
+        addresses.dedup();
+        // In a random order, so that a dead server's clients spread over the others.
+        addresses.shuffle(&mut rand::rng());
+        addresses.sort_by_key(|address| Some(address) == failed.as_ref());
+
+        let mut error =
+            CallError::unreachable("no servers are known; name some in `client.servers`");
+        for address in addresses {
+            match self.0.dialer.dial(&address, &self.0.region).await {
+                Ok(peer) => {
+                    let learner =
+                        tokio::spawn(learn(Arc::downgrade(&self.0), peer.clone())).abort_handle();
+                    return Ok(current.insert(Link { address, peer, learner }).peer.clone());
+                }
+                Err(cause) => error = cause,
+            }
+        }
+        Err(error)
+    }
+}
+
+async fn learn(shared: Weak<Shared>, server: Peer) {
+    let options = Options {
+        region: shared.upgrade().map(|shared| shared.region.clone()),
+        ..Options::default()
+    };
+    let Ok(mut lists) = server.stream(WatchServers::new(), options).await else { return };
+    while let (Some(Ok(addresses)), Some(shared)) = (lists.next().await, shared.upgrade()) {
+        *lock(&shared.learnt) = addresses;
+    }
+}
+
+#[async_trait]
+impl Handler for ServerList {
+    async fn handle(&self, mut request: Request) -> Result<Response, CallError> {
+        request.context.options.region.get_or_insert_with(|| self.0.region.clone());
+        let server = self.connected().await?;
+        let answer = server.handler().handle(request).await;
+        // A server that is cut off from the leader is of no use while another may not be.
+        if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoLeader)
+            && self.addresses().len() > 1
+        {
+            let mut current = self.0.current.lock().await;
+            current.take_if(|link| Arc::ptr_eq(link.peer.handler(), server.handler()));
+        }
+        answer
+    }
+}
