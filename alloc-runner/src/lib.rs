@@ -21,8 +21,9 @@
 //! Start at [`Runtime`], which gives an [`AllocRunner`] for each allocation. Add a way to run tasks
 //! with a [`Driver`], a step around them with an [`AllocHook`] or a [`TaskHook`], and a place for
 //! the runners' records with a [`RunnerStore`]. The decisions, in [`restart`] and [`health`], are
-//! pure functions.
+//! pure functions. [`Abilities`] refuses a job that asks for what no node can do.
 
+mod abilities;
 mod account;
 mod blocking;
 mod context;
@@ -39,6 +40,7 @@ mod signal;
 mod store;
 pub mod supervisor;
 
+pub use abilities::{Abilities, Feature};
 pub use account::Account;
 pub use context::{AllocContext, ControlError, Origin, TaskContext};
 pub use dirs::{AllocDirs, TaskDirs};

@@ -151,7 +151,8 @@ impl LogReader {
 fn watch_folder(dir: &Path) -> Option<AsyncFd<OwnedFd>> {
     let watcher = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
     inotify::add_watch(&watcher, dir, WatchFlags::MODIFY).ok()?;
-    AsyncFd::new(watcher).ok()
+    // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
+    unsafe { AsyncFd::register(watcher) }.ok()
 }
 
 /// A file may not have been made yet, or have been rotated away.

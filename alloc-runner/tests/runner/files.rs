@@ -1,0 +1,71 @@
+use drover_alloc_runner::{AllocRunner, FileError, LogStart, Stream};
+
+use crate::machine::*;
+
+async fn read(runner: &AllocRunner, start: LogStart) -> String {
+    let mut reader = runner.logs("main", Stream::Stdout, start, false).await.unwrap();
+    let mut bytes = Vec::new();
+    while let Some(chunk) = reader.next().await.unwrap() {
+        bytes.extend(chunk.data);
+    }
+    String::from_utf8(bytes).unwrap()
+}
+
+#[tokio::test]
+async fn logs_are_rotated_and_read_as_one() {
+    let machine = Machine::new();
+    let runner = machine.run(
+        batch("seq 1000001 1560000")
+            .task(|task| (task.logs.max_files, task.logs.max_file_size_mb) = (2, 1)),
+    );
+    soon(runner.wait()).await;
+
+    let files = runner.files().list("alloc/logs").await.unwrap();
+    let names: Vec<_> = files.iter().map(|file| file.name.as_str()).collect();
+    assert_eq!(names, ["main.stderr.0", "main.stdout.3", "main.stdout.4"]);
+    assert!(files.iter().all(|file| file.size <= 1 << 20));
+    let kept = read(&runner, LogStart::FromStart(0)).await;
+    let numbers: Vec<u32> = kept.lines().map(|line| line.parse().unwrap()).collect();
+    assert!(numbers.iter().copied().eq(numbers[0]..=1_560_000));
+    assert_eq!(read(&runner, LogStart::FromEnd(16)).await, "1559999\n1560000\n");
+    assert_eq!(read(&runner, LogStart::FromStart(1_100_000)).await, kept[1_100_000..]);
+}
+
+#[tokio::test]
+async fn a_follower_gets_every_line_across_rotations() {
+    let machine = Machine::new();
+    let runner = machine.run(batch("seq 400000").task(|task| task.logs.max_file_size_mb = 1));
+    let text = stdout(&runner).await;
+    assert!(text.lines().map(|line| line.parse::<u32>().unwrap()).eq(1..=400_000));
+}
+
+#[tokio::test]
+async fn disabled_logs_are_not_written() {
+    let machine = Machine::new();
+    let runner = machine.run(batch("echo lost").task(|task| task.logs.disabled = true));
+    soon(runner.wait()).await;
+    assert_eq!(runner.files().list("alloc/logs").await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn no_path_leads_outside_the_allocation_or_into_secrets() {
+    let machine = Machine::new();
+    std::fs::write(machine.0.path().join("outside"), "private").unwrap();
+    let runner = machine.run(batch(
+        "echo hello > local/open; echo x > secrets/key; mkfifo local/pipe; \
+         ln -s ../secrets/key local/key; ln -s ../../../../outside local/out",
+    ));
+    soon(runner.wait()).await;
+    let files = runner.files();
+    let read = async |path| files.read(path, 1, 3).await;
+
+    assert_eq!(read("/main/local/open").await.unwrap(), b"ell");
+    for path in ["../../outside", "main/local/out"] {
+        assert!(matches!(read(path).await, Err(FileError::Escapes(_))), "{path}");
+    }
+    for path in ["main/secrets/key", "main/local/../secrets/key", "main/local/key"] {
+        assert!(matches!(read(path).await, Err(FileError::Secret(_))), "{path}");
+    }
+    assert!(matches!(read("main/local/pipe").await, Err(FileError::NotAFile(_))));
+    assert!(read("main/local/none").await.unwrap_err().is_not_found());
+}

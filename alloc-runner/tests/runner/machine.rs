@@ -1,0 +1,132 @@
+//! A node in a temporary folder, and ways to wait for what happens on it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use drover_alloc_runner::supervisor::Supervisor;
+use drover_alloc_runner::{AllocRunner, LogStart, RawExec, Runtime, RuntimeBuilder, Stream};
+use drover_model::job::Task;
+use drover_model::testing::{self, JobBuilder};
+use drover_model::{AllocId, AllocReport, Period, TaskEventKind, TaskPhase};
+use tempfile::TempDir;
+
+pub(crate) const SUPERVISOR: &str = env!("CARGO_BIN_EXE_drover-supervisor");
+pub(crate) const ID: AllocId = AllocId::from_u128(7 << 96);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Machine(pub TempDir);
+
+impl Machine {
+    pub(crate) fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub(crate) fn builder(&self) -> RuntimeBuilder {
+        builder(self.0.path(), SUPERVISOR.as_ref())
+    }
+
+    pub(crate) fn run(&self, job: JobBuilder) -> AllocRunner {
+        self.builder().build().unwrap().run(job.alloc(ID))
+    }
+}
+
+pub(crate) fn builder(dir: &Path, supervisor: &Path) -> RuntimeBuilder {
+    let driver = RawExec::new(dir.join("runs")).supervisor(Supervisor::at(supervisor));
+    Runtime::builder(testing::node(1), dir.join("allocs")).driver("raw_exec", driver)
+}
+
+pub(crate) fn batch(script: &str) -> JobBuilder {
+    restarts(testing::batch_job("job").script(script), 0)
+}
+
+pub(crate) fn service(script: &str) -> JobBuilder {
+    restarts(testing::service_job("job").script(script), 0)
+}
+
+pub(crate) fn restarts(job: JobBuilder, attempts: u32) -> JobBuilder {
+    job.task(|task| {
+        (task.restart.attempts, task.restart.delay) = (attempts, Period::from_millis(1))
+    })
+}
+
+/// Adds a task like the first, with its own name and script.
+pub(crate) fn and_task(
+    job: JobBuilder,
+    name: &str,
+    script: &str,
+    change: impl Fn(&mut Task),
+) -> JobBuilder {
+    let config = batch(script).build().groups[0].tasks[0].config.clone();
+    job.group(|group| {
+        let mut task = group.tasks[0].clone();
+        (task.name, task.config) = (name.into(), config.clone());
+        change(&mut task);
+        group.tasks.push(task);
+    })
+}
+
+pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.expect("it never happened")
+}
+
+pub(crate) async fn eventually(mut holds: impl FnMut() -> bool) {
+    soon(async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    })
+    .await;
+}
+
+pub(crate) async fn running(runner: &AllocRunner, restarts: u32) -> AllocReport {
+    soon(runner.wait_for(|report| {
+        (report.tasks[0].phase, report.tasks[0].restarts) == (TaskPhase::Running, restarts)
+    }))
+    .await
+}
+
+/// Follows the output of `main` until it has `lines` lines or the task has ended.
+pub(crate) async fn output(runner: &AllocRunner, stream: Stream, lines: usize) -> String {
+    let mut reader = runner.logs("main", stream, LogStart::FromStart(0), true).await.unwrap();
+    let mut text = String::new();
+    while text.matches('\n').count() < lines
+        && let Some(chunk) = soon(reader.next()).await.unwrap()
+    {
+        text.push_str(str::from_utf8(&chunk.data).unwrap());
+    }
+    text
+}
+
+pub(crate) async fn stdout(runner: &AllocRunner) -> String {
+    output(runner, Stream::Stdout, usize::MAX).await
+}
+
+/// The process ids in the first line of output.
+pub(crate) async fn pids(runner: &AllocRunner) -> Vec<i32> {
+    let text = output(runner, Stream::Stdout, 1).await;
+    text.lines().next().unwrap().split(' ').map(|pid| pid.parse().unwrap()).collect()
+}
+
+pub(crate) fn alive(pid: i32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+pub(crate) fn titles(report: &AllocReport, task: usize) -> Vec<&str> {
+    report.tasks[task].events.iter().map(|event| event.kind.title()).collect()
+}
+
+pub(crate) fn exit_codes(report: &AllocReport) -> Vec<i32> {
+    let code = |kind: &TaskEventKind| match kind {
+        TaskEventKind::Terminated { exit_code, .. } => Some(*exit_code),
+        _ => None,
+    };
+    report.tasks[0].events.iter().filter_map(|event| code(&event.kind)).collect()
+}
+
+pub(crate) fn story(report: &AllocReport) -> String {
+    report.tasks[0].events.iter().map(|event| format!("{}\n", event.kind)).collect()
+}
+
+pub(crate) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}

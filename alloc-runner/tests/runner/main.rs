@@ -1,0 +1,11 @@
+//! The runner through its public interface, with real processes wherever they matter.
+
+mod abilities;
+mod files;
+mod health;
+mod hooks;
+mod lifecycle;
+mod machine;
+mod raw_exec;
+mod restart;
+mod restore;
