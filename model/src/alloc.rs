@@ -86,6 +86,9 @@ pub struct Allocation<J = Arc<JobVersion>> {
     /// Its ports, in the order of [`Group::ports`].
     #[serde(rename = "p", default, skip_serializing_if = "is_default")]
     pub ports: Box<[AssignedPort]>,
+    /// The whole cores that it has to itself, if its tasks ask for any.
+    #[serde(rename = "k", default, skip_serializing_if = "is_default")]
+    pub cores: Option<Box<ReservedCores>>,
     /// Why it is on this node.
     #[serde(rename = "s", default)]
     pub scores: Scores,
@@ -134,12 +137,28 @@ block! {
         follow_up "FollowUp": Option<EvalId>,
         /// Whether an operator has asked to have it replaced at once.
         replace_now "ReplaceNow": bool,
+        /// When that delay is over.
+        replace_after "ReplaceAfter": Option<Timestamp>,
+        /// Whether a drain has asked to have it moved off its node.
+        migrate "Migrate": bool,
+        /// When its node fell out of touch, until the scheduler has seen it come back.
+        disconnected_at "DisconnectedAt": Option<Timestamp>,
         /// Why it is to stop.
         stop_reason "StopReason": Option<StopReason>,
         /// Whether it stops without waiting out its `shutdown_delay`.
         skip_shutdown_delay "SkipShutdownDelay": bool,
         /// The allocations that made room for it.
         preempted "Preempted": Vec<AllocId>,
+    }
+}
+
+block! {
+    /// The whole cores that an allocation has to itself.
+    pub struct ReservedCores {
+        /// Their numbers on the node. The tasks take theirs from the front, in the group's order.
+        ids "IDs": Vec<u16>,
+        /// The processor time that they stand for, in MHz.
+        cpu_mhz "CPU": u64,
     }
 }
 
@@ -197,6 +216,7 @@ impl<J> Allocation<J> {
             canary: false,
             oversubscribed: false,
             ports: Box::default(),
+            cores: None,
             scores: Scores::default(),
             desired: DesiredStatus::Run,
             history: None,
@@ -224,6 +244,7 @@ impl<J> Allocation<J> {
             canary: self.canary,
             oversubscribed: self.oversubscribed,
             ports: self.ports,
+            cores: self.cores,
             scores: self.scores,
             desired: self.desired,
             history: self.history,
@@ -282,7 +303,8 @@ impl Allocation {
 
     /// What it takes from its node.
     pub fn demand(&self) -> Capacity {
-        self.group().demand()
+        let of_cores = self.cores.as_ref().map_or(0, |cores| cores.cpu_mhz);
+        self.group().demand() + Capacity::new(of_cores, 0, 0)
     }
 
     /// A copy that names its job's version instead of holding it.

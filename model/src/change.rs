@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{Allocation, Deployment, Evaluation, JobRecord, Node, ServiceRegistration};
+use crate::{
+    Allocation, Deployment, Evaluation, JobRecord, NamespaceRecord, Node, NodePool,
+    SchedulerConfig, ServiceRegistration,
+};
 
 /// A record before and after a write. At least one side is there.
 #[derive(Clone, Debug)]
@@ -71,6 +74,12 @@ pub enum Change {
     Deployment(Delta<Deployment>),
     /// An instance of a native service.
     Service(Delta<ServiceRegistration>),
+    /// A namespace.
+    Namespace(Delta<NamespaceRecord>),
+    /// A node pool.
+    NodePool(Delta<NodePool>),
+    /// How the region schedules.
+    SchedulerConfig(Delta<SchedulerConfig>),
     /// A snapshot has replaced everything: whatever was derived from the state must be rebuilt.
     Reset,
 }

@@ -1,7 +1,7 @@
 //! The rollout of one version of a job.
 
 use crate::block::{block, words};
-use crate::{AllocId, DeploymentId, Index, JobKey, Period, Timestamp};
+use crate::{AllocId, DeploymentId, Index, JobKey, Period, RequestId, Timestamp};
 
 words! {
     /// How far along a deployment is.
@@ -16,13 +16,19 @@ words! {
         Failed = "failed",
         /// The job has moved on.
         Cancelled = "cancelled",
+        /// It is one region's part of a rollout, and the scheduler has not filled it in yet.
+        Initializing = "initializing",
+        /// It waits for its region's turn.
+        Pending = "pending",
+        /// It is through in this region, and waits for the others.
+        Blocked = "blocked",
     }
 }
 
 impl DeploymentStatus {
     /// Whether the deployment has not ended.
     pub fn is_active(self) -> bool {
-        matches!(self, Self::Running | Self::Paused)
+        !matches!(self, Self::Successful | Self::Failed | Self::Cancelled)
     }
 }
 
@@ -47,6 +53,8 @@ block! {
         description "StatusDescription": String,
         /// The priority of the evaluations that move it along.
         eval_priority "EvalPriority": u16,
+        /// The registration that it shares with deployments in other regions.
+        rollout "Rollout": Option<RequestId>,
         /// The write that made it.
         create_index "CreateIndex": Index,
         /// The write that last changed it.

@@ -1,11 +1,13 @@
 //! Why an allocation is where it is, or why there was no place for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use crate::NodeId;
 use crate::block::block;
+use crate::{Dimension, NodeId};
 
 block! {
     /// Why an allocation is on its node.
@@ -26,15 +28,203 @@ block! {
     pub struct PlacementFailure {
         /// How many could not.
         unplaced "Unplaced": u32,
+        /// How many the group is to have in all.
+        wanted "Wanted": u32,
         /// How many ready nodes the job's pool has.
         nodes_in_pool "NodesInPool": u32,
         /// How many of those each of the job's datacenters has.
         nodes_available "NodesAvailable": BTreeMap<String, u32>,
+        /// How many nodes were not looked at, by what they are, such as `in other datacenters`.
+        outside "Outside": BTreeMap<String, u32>,
         /// How many nodes were looked at.
         nodes_evaluated "NodesEvaluated": u32,
         /// How many nodes each rule removed.
         filtered "Filtered": BTreeMap<String, u32>,
+        /// How many nodes of each class the rules removed.
+        class_filtered "ClassFiltered": BTreeMap<String, u32>,
+        /// Some of the values that the nodes really have, by key of `outside` and `filtered`.
+        found "Found": BTreeMap<String, BTreeSet<String>>,
         /// How many of the rest lacked each resource.
         exhausted "Exhausted": BTreeMap<String, u32>,
+        /// How many nodes of each class lacked a resource.
+        class_exhausted "ClassExhausted": BTreeMap<String, u32>,
+        /// The nodes that lack the least, nearest first.
+        nearest "Nearest": Vec<NearMiss>,
+    }
+}
+
+block! {
+    /// A node that suits a group and lacks room for it.
+    pub struct NearMiss {
+        /// The node.
+        node_id "NodeID": NodeId,
+        /// Its name.
+        node_name "NodeName": String,
+        /// All that it lacks.
+        shortfalls "Shortfalls": Vec<Shortfall>,
+    }
+}
+
+/// One thing that a node lacks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Shortfall {
+    /// There is too little of something.
+    #[serde(rename_all = "PascalCase")]
+    Amount {
+        /// What a job file calls it, such as `memory`.
+        resource: String,
+        /// Its unit; empty for a count.
+        unit: String,
+        /// What one allocation takes.
+        wanted: u64,
+        /// What the node has left.
+        free: u64,
+    },
+    /// A static port is not free.
+    #[serde(rename_all = "PascalCase")]
+    Port {
+        /// Its number.
+        port: u16,
+        /// The name of the allocation that has it; `None` if the node reserves it.
+        holder: Option<String>,
+    },
+}
+
+impl Shortfall {
+    /// There is only `free` of `resource`.
+    pub fn amount(resource: &str, unit: &str, wanted: u64, free: u64) -> Self {
+        Self::Amount { resource: resource.to_owned(), unit: unit.to_owned(), wanted, free }
+    }
+
+    /// There is only `free` in `dimension`.
+    pub fn of(dimension: Dimension, wanted: u64, free: u64) -> Self {
+        let unit = if dimension == Dimension::Cpu { "MHz" } else { "MiB" };
+        Self::amount(dimension.as_str(), unit, wanted, free)
+    }
+
+    /// The share of what was asked for that would have to be given up, from 0 to 1.
+    pub fn distance(&self) -> f64 {
+        match *self {
+            Self::Amount { wanted, free, .. } => 1.0 - free as f64 / wanted.max(1) as f64,
+            Self::Port { .. } => 0.5,
+        }
+    }
+
+    /// The change to the job that would get around it, if asking for less can.
+    fn remedy(&self) -> Option<String> {
+        match self {
+            Self::Amount { free: 0, .. } => None,
+            Self::Amount { resource, free, .. } => Some(format!("{resource} = {free}")),
+            Self::Port { .. } => Some("no static port".to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Amount { resource, unit, wanted, free } => {
+                let space = if unit.is_empty() { "" } else { " " };
+                write!(f, "{resource} {wanted}{space}{unit} wanted, {free} free")
+            }
+            Self::Port { port, holder: Some(name) } => write!(f, "port {port} is held by {name}"),
+            Self::Port { port, holder: None } => write!(f, "port {port} is reserved by the node"),
+        }
+    }
+}
+
+impl PlacementFailure {
+    /// The smallest change to one allocation that would make it fit, such as `memory = 3500`.
+    pub fn remedy(&self) -> Option<String> {
+        let remedies = self.nearest.first()?.shortfalls.iter().map(Shortfall::remedy);
+        let mut remedies: Vec<_> = remedies.collect::<Option<_>>()?;
+        remedies.dedup();
+        (!remedies.is_empty()).then(|| remedies.join(" and "))
+    }
+
+    fn removals(&self) -> Vec<String> {
+        let outside = self.outside.iter().map(|(rule, &count)| (rule, count, ["is", "are"]));
+        let filtered = self.filtered.iter().map(|(rule, &count)| (rule, count, ["fails", "fail"]));
+        let describe = |(rule, count, verbs): (&String, u32, [&str; 2])| {
+            let plural = usize::from(count != 1);
+            let text = format!("{count} {} {rule}", verbs[plural]);
+            let Some(found) = self.found.get(rule) else { return text };
+            let found: Vec<_> = found.iter().map(|value| format!("{value:?}")).collect();
+            format!("{text} ({} {})", ["it has", "they have"][plural], found.join(", "))
+        };
+        outside.chain(filtered).map(describe).collect()
+    }
+}
+
+/// A few indented lines.
+impl fmt::Display for PlacementFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nodes = self.nodes_evaluated + self.outside.values().sum::<u32>();
+        write!(f, "  {nodes} {}", if nodes == 1 { "node" } else { "nodes" })?;
+        let removals = self.removals();
+        if !removals.is_empty() {
+            write!(f, ": {}", removals.join(", "))?;
+        }
+        let full: u32 = self.exhausted.values().sum();
+        if full > 0 {
+            write!(f, "\n  {full} {} room", if full == 1 { "lacks" } else { "lack" })?;
+            if let Some(NearMiss { node_name, shortfalls, .. }) = self.nearest.first() {
+                let shortfalls: Vec<_> = shortfalls.iter().map(Shortfall::to_string).collect();
+                write!(f, ". Nearest, {node_name}: {}", shortfalls.join("; "))?;
+            } else {
+                let resources: Vec<_> = self.exhausted.keys().map(String::as_str).collect();
+                write!(f, ": {}", resources.join(", "))?;
+            }
+        }
+        self.remedy().map_or(Ok(()), |remedy| write!(f, "\n  It would fit with {remedy}."))
+    }
+}
+
+/// One line: the winner's score with its parts, and the runners-up.
+impl fmt::Display for Scores {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts: Vec<_> =
+            self.parts.iter().map(|(name, score)| format!("{name} {score:.3}")).collect();
+        write!(
+            f,
+            "best of {} with {:.3} ({})",
+            self.nodes_evaluated,
+            self.total,
+            parts.join(", ")
+        )?;
+        for (position, (node, score)) in self.runners_up.iter().enumerate() {
+            let lead = if position == 0 { "; then" } else { "," };
+            write!(f, "{lead} {} with {score:.3}", node.short())?;
+        }
+        Ok(())
+    }
+}
+
+block! {
+    /// Why a job's allocations wait. `Display` gives the lines that an operator reads.
+    pub struct Explanation {
+        /// The groups that wait, by name.
+        groups "Groups": BTreeMap<String, PlacementFailure>,
+    }
+}
+
+impl Explanation {
+    /// Explains an evaluation's `failures`.
+    pub fn new(groups: BTreeMap<String, PlacementFailure>) -> Self {
+        Self { groups }
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, failure) in &self.groups {
+            match (failure.unplaced, failure.wanted) {
+                (0, _) => writeln!(f, "group {name:?}: no node suits it")?,
+                (left, all) => writeln!(f, "group {name:?}: {left} of {all} cannot be placed")?,
+            }
+            writeln!(f, "{failure}")?;
+        }
+        Ok(())
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::block::{block, words};
-use crate::job::{Job, Labels};
-use crate::{ClientStatus, Index, Timestamp};
+use crate::job::{Job, Labels, Opaque};
+use crate::{ClientStatus, EvalId, Index, RequestId, Timestamp};
 
 block! {
     /// One registration of a job. It never changes, and all its allocations share it.
@@ -47,8 +47,16 @@ block! {
         modify_index "ModifyIndex": Index,
         /// Its allocations, counted by group and status.
         summary "Summary": Vec<GroupSummary>,
+        /// The jobs that it has launched, counted by status.
+        children "Children": Children,
         /// The write that last changed those counts.
         summary_index "SummaryIndex": Index,
+        /// The latest moment for which a periodic run was launched or passed over.
+        last_launch "LastLaunch": Option<Timestamp>,
+        /// The last times that its groups were scaled, newest first.
+        scale_events "ScaleEvents": Vec<ScaleEvent>,
+        /// The latest registration that it shares with its copies in other regions.
+        rollout "Rollout": Option<RequestId>,
     }
 }
 
@@ -61,6 +69,67 @@ block! {
         stable "Stable": bool,
         /// The file that it came from, if the submitter sent that.
         submission "Submission": Option<Arc<Submission>>,
+        /// The name that an operator gave it.
+        tag "Tag": Option<Box<VersionTag>>,
+    }
+}
+
+block! {
+    /// A name for a version of a job, which is kept for as long as it has one.
+    pub struct VersionTag {
+        /// The name.
+        name "Name": String,
+        /// What is special about the version.
+        description "Description": String,
+        /// When it was tagged.
+        time "TaggedTime": Timestamp,
+    }
+}
+
+block! {
+    /// A change to a group's count, or a note from whoever scales it.
+    pub struct ScaleEvent {
+        /// The group.
+        group "Group": String,
+        /// Its new count; `None` for a note.
+        count "Count": Option<u32>,
+        /// Its count before.
+        previous_count "PreviousCount": u32,
+        /// Why.
+        message "Message": String,
+        /// Whether the note tells of an error.
+        is_error "Error": bool,
+        /// The scaler's own notes.
+        meta "Meta": Opaque,
+        /// The evaluation that it made.
+        eval_id "EvalID": Option<EvalId>,
+        /// When.
+        time "Time": Timestamp,
+        /// The write that recorded it.
+        index "CreateIndex": Index,
+    }
+}
+
+block! {
+    /// How many of the jobs that one has launched are in each state.
+    pub struct Children {
+        /// Waiting to be placed.
+        pending "Pending": u32,
+        /// Under way.
+        running "Running": u32,
+        /// Ended, those that have been collected included.
+        dead "Dead": u32,
+    }
+}
+
+impl Children {
+    /// The count of those with this status.
+    pub fn count_mut(&mut self, status: JobStatus) -> &mut u32 {
+        match status {
+            JobStatus::Pending => &mut self.pending,
+            JobStatus::Running => &mut self.running,
+            JobStatus::Dead => &mut self.dead,
+        }
     }
 }
 
@@ -109,6 +178,16 @@ impl JobRecord {
     /// The versions that are kept, newest first.
     pub fn versions(&self) -> impl Iterator<Item = &VersionRecord> {
         std::iter::once(&self.current).chain(&self.earlier)
+    }
+
+    /// The version with this number, if it is kept.
+    pub fn version(&self, number: u64) -> Option<&VersionRecord> {
+        self.versions().find(|version| version.spec.version == number)
+    }
+
+    /// The version with the tag `name`.
+    pub fn tagged(&self, name: &str) -> Option<&VersionRecord> {
+        self.versions().find(|version| version.tag.as_ref().is_some_and(|tag| tag.name == name))
     }
 }
 

@@ -25,14 +25,18 @@ mod change;
 mod deployment;
 mod diagnostic;
 mod discovery;
+mod drain;
 mod eval;
 mod explanation;
 mod id;
 pub mod job;
 mod job_record;
+mod namespace;
 mod node;
+mod node_pool;
 mod plan;
 mod port;
+mod scheduling;
 mod secret;
 mod task_state;
 #[cfg(feature = "testing")]
@@ -41,6 +45,7 @@ mod time;
 
 pub use alloc::{
     AllocReport, Allocation, ClientStatus, DesiredStatus, Health, History, Reschedule,
+    ReservedCores,
 };
 pub use capacity::{Capacity, Dimension};
 pub use change::{Change, Delta};
@@ -50,16 +55,23 @@ pub use discovery::{
     CheckInstance, CheckResult, CheckStatus, RegistryError, ServiceInstance, ServiceRegistration,
     ServiceRegistry, Workload,
 };
+pub use drain::{Drain, DrainStatus, LastDrain};
 pub use eval::{EvalStatus, Evaluation, Trigger};
-pub use explanation::{PlacementFailure, Scores};
+pub use explanation::{Explanation, NearMiss, PlacementFailure, Scores, Shortfall};
 pub use id::{
     AllocId, DeploymentId, EvalId, Index, JobId, JobKey, Namespace, NodeId, ParseIdError, RequestId,
 };
 pub use job::{Job, Lint};
-pub use job_record::{GroupSummary, JobRecord, JobStatus, JobVersion, Submission, VersionRecord};
+pub use job_record::{
+    Children, GroupSummary, JobRecord, JobStatus, JobVersion, ScaleEvent, Submission,
+    VersionRecord, VersionTag,
+};
+pub use namespace::{NamespaceCapabilities, NamespaceRecord};
 pub use node::{DriverStatus, Eligibility, HostNetwork, HostVolume, Node, NodeEvent, NodeStatus};
+pub use node_pool::NodePool;
 pub use plan::{Delay, DeploymentUpdate, InPlaceUpdate, Plan, Stop, StopReason};
 pub use port::{AssignedPort, ParsePortsError, PortRanges};
+pub use scheduling::{Algorithm, PreemptionConfig, SchedulerConfig};
 pub use secret::Secret;
 pub use task_state::{TaskEvent, TaskEventKind, TaskPhase, TaskState};
 pub use time::{ParsePeriodError, Period, Timestamp};

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use crate::block::{block, words};
 use crate::job::Labels;
-use crate::{Capacity, Index, NodeId, PortRanges, Timestamp};
+use crate::{Capacity, Drain, Index, LastDrain, NodeId, PortRanges, Timestamp};
 
 words! {
     /// Whether a node is in touch.
@@ -73,6 +73,10 @@ block! {
         status_time "StatusTime": Timestamp,
         /// Whether it may take new allocations.
         eligibility "SchedulingEligibility": Eligibility = Eligibility::Eligible,
+        /// The drain that is under way.
+        drain "Drain": Option<Box<Drain>>,
+        /// The record of its latest drain.
+        last_drain "LastDrain": Option<Box<LastDrain>>,
         /// The last things that happened to it, oldest first.
         events "Events": Vec<NodeEvent>,
         /// The write that first registered it.
@@ -142,7 +146,9 @@ impl Node {
 
     /// Whether new allocations may be placed on it.
     pub fn is_schedulable(&self) -> bool {
-        self.status == NodeStatus::Ready && self.eligibility == Eligibility::Eligible
+        self.status == NodeStatus::Ready
+            && self.eligibility == Eligibility::Eligible
+            && self.drain.is_none()
     }
 
     /// Whether it can run tasks with the driver `name`.

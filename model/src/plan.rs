@@ -33,6 +33,15 @@ pub struct Plan<J = Arc<JobVersion>> {
     pub stops: Vec<Stop>,
     /// Failed allocations that wait for one of `follow_ups` to replace them.
     pub delays: Vec<Delay>,
+    /// Allocations whose node is out of touch. They count as unknown until their delay is over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disconnects: Vec<Delay>,
+    /// Allocations that go on running now that their node is back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reconnects: Vec<AllocId>,
+    /// New `desired_total`s for groups of `seen_deployment`, which follow the nodes of a system job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub desired_totals: Vec<(String, u32)>,
     /// A deployment that starts.
     pub deployment: Option<Deployment>,
     /// Deployments that end.
@@ -97,6 +106,8 @@ pub enum StopReason {
     NodeUnsuitable,
     /// It is evicted to make room for this allocation.
     Preempted(AllocId),
+    /// A node came back, and the other of the original and its stand-in goes on.
+    Reconnected,
 }
 
 impl fmt::Display for StopReason {
@@ -109,6 +120,7 @@ impl fmt::Display for StopReason {
             Self::Lost => "alloc is lost since its node is down",
             Self::Migrated => "alloc is being migrated",
             Self::NodeUnsuitable => "alloc not needed: its node no longer suits the job",
+            Self::Reconnected => "alloc not needed: a disconnected node has come back",
             Self::Preempted(by) => return write!(f, "Preempted by alloc ID {by}"),
         })
     }
@@ -121,6 +133,8 @@ block! {
         id "i": AllocId,
         /// The evaluation that will replace it.
         follow_up "e": EvalId,
+        /// When the delay is over; `None` if only an operator ends it, with no evaluation waiting.
+        until "u": Option<Timestamp>,
     }
 }
 
@@ -148,6 +162,9 @@ impl<J> Plan<J> {
             updates: Vec::new(),
             stops: Vec::new(),
             delays: Vec::new(),
+            disconnects: Vec::new(),
+            reconnects: Vec::new(),
+            desired_totals: Vec::new(),
             deployment: None,
             deployment_updates: Vec::new(),
             follow_ups: Vec::new(),
@@ -156,7 +173,8 @@ impl<J> Plan<J> {
 
     /// How many allocations it places or changes.
     pub fn changed_allocs(&self) -> usize {
-        self.placements.len() + self.updates.len() + self.stops.len() + self.delays.len()
+        let waiting = self.delays.len() + self.disconnects.len() + self.reconnects.len();
+        self.placements.len() + self.updates.len() + self.stops.len() + waiting
     }
 }
 
@@ -176,6 +194,9 @@ impl Plan {
             updates: self.updates,
             stops: self.stops,
             delays: self.delays,
+            disconnects: self.disconnects,
+            reconnects: self.reconnects,
+            desired_totals: self.desired_totals,
             deployment: self.deployment,
             deployment_updates: self.deployment_updates,
             follow_ups: self.follow_ups,
@@ -207,5 +228,31 @@ impl Stop {
         if self.reason == StopReason::Lost && !alloc.status.is_terminal() {
             alloc.status = crate::ClientStatus::Lost;
         }
+    }
+}
+
+impl Delay {
+    /// Makes `alloc` wait for its replacement.
+    pub fn apply(&self, alloc: &mut Allocation) {
+        let history = alloc.history_mut();
+        (history.follow_up, history.replace_after) = (Some(self.follow_up), self.until);
+    }
+
+    /// Makes `alloc` count as unknown from `now`, unless it has ended.
+    pub fn apply_disconnect(&self, alloc: &mut Allocation, now: Timestamp) {
+        if !alloc.status.is_terminal() {
+            alloc.status = crate::ClientStatus::Unknown;
+            let history = alloc.history_mut();
+            history.follow_up = self.until.map(|_| self.follow_up);
+            history.disconnected_at = Some(now);
+        }
+    }
+}
+
+impl<J> Allocation<J> {
+    /// Forgets that its node was out of touch, and that another stood in for it.
+    pub fn reconnect(&mut self) {
+        let history = self.history_mut();
+        (history.disconnected_at, history.follow_up, history.next) = (None, None, None);
     }
 }

@@ -18,6 +18,16 @@ impl PortRanges {
         self.0.iter().any(|range| range.contains(&port))
     }
 
+    /// How many there are; one that is written twice counts twice.
+    pub fn len(&self) -> usize {
+        self.0.iter().map(ExactSizeIterator::len).sum()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Each of them.
     pub fn iter(&self) -> impl Iterator<Item = u16> {
         self.0.iter().cloned().flatten()

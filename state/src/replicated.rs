@@ -28,11 +28,15 @@ impl Machine for Writer {
     type View = State;
 
     fn apply(&mut self, at: Position, entry: &[u8]) -> Result<Self::Output, MachineError> {
-        Ok(self.stage(Index(at.index), at.term, Request::from_entry(entry)?))
+        Ok(self.stage(
+            Index(at.index + self.draft.ahead_of_log),
+            at.term,
+            Request::from_entry(entry)?,
+        ))
     }
 
     fn skip(&mut self, at: Position) {
-        self.draft.index = Index(at.index);
+        self.draft.index = Index(at.index + self.draft.ahead_of_log);
     }
 
     fn publish(&mut self) {

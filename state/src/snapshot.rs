@@ -9,11 +9,12 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 
 use drover_model::{
-    Allocation, Deployment, Evaluation, Index, JobRecord, JobVersion, Node, RequestId, Secret,
-    ServiceRegistration,
+    Allocation, Deployment, Evaluation, Index, JobRecord, JobVersion, NamespaceRecord, Node,
+    NodePool, RequestId, SchedulerConfig, Secret, ServiceRegistration,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::command::RestorePiece;
 use crate::{Applied, State};
 
 /// The version of the snapshot's and the log entries' format that this build writes.
@@ -51,6 +52,10 @@ impl From<rmp_serde::encode::Error> for FormatError {
 #[derive(Serialize, Deserialize)]
 enum Record<'a> {
     Index(Index),
+    AheadOfLog(u64),
+    SchedulerConfig(Arc<SchedulerConfig>),
+    Namespace(Arc<NamespaceRecord>),
+    NodePool(Arc<NodePool>),
     Job(Arc<JobRecord>),
     /// A version that only allocations still refer to.
     Version(Arc<JobVersion>),
@@ -61,6 +66,7 @@ enum Record<'a> {
     Deployment(Arc<Deployment>),
     Service(Arc<ServiceRegistration>),
     Request(RequestId, Cow<'a, Applied>),
+    Restoring(Arc<RestorePiece>),
     End,
 }
 
@@ -78,6 +84,10 @@ impl State {
         rmp_serde::encode::write(&mut writer, &FORMAT_VERSION)?;
         let mut put = |record: Record<'_>| rmp_serde::encode::write_named(&mut writer, &record);
         put(Record::Index(self.index))?;
+        put(Record::AheadOfLog(self.ahead_of_log))?;
+        put(Record::SchedulerConfig(Arc::clone(&self.scheduler_config)))?;
+        self.namespaces().cloned().map(Record::Namespace).try_for_each(&mut put)?;
+        self.node_pools().cloned().map(Record::NodePool).try_for_each(&mut put)?;
         let mut versions: HashSet<Index> = HashSet::new();
         for job in self.jobs(..) {
             versions.extend(job.versions().map(|version| version.spec.index));
@@ -100,6 +110,7 @@ impl State {
         self.requests
             .oldest_first()
             .try_for_each(|(id, applied)| put(Record::Request(id, Cow::Borrowed(applied))))?;
+        self.restoring.iter().cloned().map(Record::Restoring).try_for_each(&mut put)?;
         Ok(put(Record::End)?)
     }
 
@@ -112,6 +123,17 @@ impl State {
         loop {
             match Record::deserialize(&mut records)? {
                 Record::Index(index) => (state.index, state.restored_at) = (index, index),
+                Record::AheadOfLog(ahead) => state.ahead_of_log = ahead,
+                Record::SchedulerConfig(config) => state.scheduler_config = config,
+                Record::Namespace(namespace) => drop(state.scopes.namespaces.put(
+                    namespace.name.clone(),
+                    namespace,
+                    state.index,
+                )),
+                Record::NodePool(pool) => {
+                    drop(state.scopes.pools.put(pool.name.clone(), pool, state.index))
+                }
+                Record::Restoring(piece) => state.restoring.push_back(piece),
                 Record::Job(job) => {
                     versions.extend(
                         job.versions()

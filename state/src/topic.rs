@@ -42,6 +42,12 @@ pub enum Topic {
     Deployment(DeploymentId),
     /// Every native service.
     Services,
+    /// Every namespace.
+    Namespaces,
+    /// Every node pool.
+    NodePools,
+    /// How the region schedules.
+    SchedulerConfig,
 }
 
 impl Topic {
@@ -88,6 +94,9 @@ impl Topic {
                 .for_each(each);
             }
             Change::Service(_) => [Self::Services].into_iter().for_each(each),
+            Change::Namespace(_) => [Self::Namespaces].into_iter().for_each(each),
+            Change::NodePool(_) => [Self::NodePools].into_iter().for_each(each),
+            Change::SchedulerConfig(_) => [Self::SchedulerConfig].into_iter().for_each(each),
             _ => {}
         }
     }
@@ -130,6 +139,9 @@ impl State {
                 (self.deployment(*id).map(|found| found.modify_index), self.deployments.index)
             }
             Topic::Services => (None, self.services.index),
+            Topic::Namespaces => (None, self.scopes.namespaces.index),
+            Topic::NodePools => (None, self.scopes.pools.index),
+            Topic::SchedulerConfig => (None, self.scheduler_config.modify_index),
         };
         own.unwrap_or(table).max(self.restored_at).max(Index(1))
     }

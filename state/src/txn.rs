@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use drover_model::{
     AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, Evaluation, GroupSummary,
-    Index, Job, JobKey, JobRecord, Node, RequestId, ServiceRegistration, Timestamp, Trigger,
+    Index, Job, JobKey, JobRecord, JobStatus, Node, RequestId, ServiceRegistration, Timestamp,
+    Trigger,
 };
 
 use crate::State;
@@ -16,7 +17,7 @@ pub(crate) struct Txn<'a> {
     pub(crate) now: Timestamp,
     /// The evaluations that this command has made.
     pub(crate) new_evals: Vec<EvalId>,
-    request: RequestId,
+    pub(crate) request: RequestId,
     changes: &'a mut Vec<Change>,
     // Working copies, so that a thousand allocations make one change to their job.
     jobs: BTreeMap<JobKey, JobRecord>,
@@ -52,13 +53,31 @@ impl<'a> Txn<'a> {
         self.jobs.get_mut(key)
     }
 
+    /// The same, for a change that its watchers are to see.
+    pub(crate) fn touch_job(&mut self, key: &JobKey) -> Option<&mut JobRecord> {
+        let index = self.index();
+        let record = self.job_mut(key)?;
+        record.modify_index = index;
+        Some(record)
+    }
+
+    pub(crate) fn announce(&mut self, change: Change) {
+        self.changes.push(change);
+    }
+
     pub(crate) fn add_job(&mut self, record: JobRecord) {
         self.jobs.insert(record.job().key(), record);
     }
 
     pub(crate) fn remove_job(&mut self, key: &JobKey) {
         self.jobs.remove(key);
-        self.changes.extend(self.state.remove_job(key).map(Change::Job));
+        let Some(removed) = self.state.remove_job(key) else { return };
+        self.count_in_parent(
+            removed.latest().job(),
+            Some(removed.latest().status),
+            JobStatus::Dead,
+        );
+        self.changes.push(Change::Job(removed));
     }
 
     pub(crate) fn summary_mut(&mut self, job: &JobKey, group: &str) -> Option<&mut GroupSummary> {
@@ -73,7 +92,11 @@ impl<'a> Txn<'a> {
     }
 
     pub(crate) fn add_deployment(&mut self, mut deployment: Deployment) {
-        (deployment.create_index, deployment.create_time) = (self.index(), self.now);
+        // One that was written with its job is now being filled in.
+        let before = self.state.deployment(deployment.id);
+        (deployment.create_index, deployment.create_time) = before
+            .map_or((self.index(), self.now), |before| (before.create_index, before.create_time));
+        deployment.rollout = before.map_or(deployment.rollout, |before| before.rollout);
         self.deployments.insert(deployment.id, deployment);
     }
 
@@ -91,9 +114,14 @@ impl<'a> Txn<'a> {
         self.changes.extend(self.state.remove_node(node.id).map(Change::Node));
     }
 
+    /// The bits of this command's `number`th new id, alike on every replica.
+    pub(crate) fn derive_id(&self, number: u64) -> u128 {
+        scramble(self.request.as_u128(), number)
+    }
+
     /// A pending evaluation of `job`, with an id that every replica derives alike. Not yet stored.
     pub(crate) fn draft_eval(&mut self, job: &Job, trigger: Trigger) -> Evaluation {
-        let id = EvalId::from_u128(scramble(self.request.as_u128(), self.new_evals.len() as u64));
+        let id = EvalId::from_u128(self.derive_id(self.new_evals.len() as u64));
         self.new_evals.push(id);
         let mut eval = Evaluation::new(id, job, trigger, self.now);
         let key = &eval.job;
@@ -156,6 +184,20 @@ impl<'a> Txn<'a> {
         }
     }
 
+    fn count_in_parent(&mut self, child: &Job, was: Option<JobStatus>, is: JobStatus) {
+        if child.parent_id.as_str().is_empty() || was == Some(is) {
+            return;
+        }
+        if let Some(parent) =
+            self.job_mut(&JobKey::new(child.namespace.clone(), child.parent_id.clone()))
+        {
+            *parent.children.count_mut(is) += 1;
+            if let Some(count) = was.map(|status| parent.children.count_mut(status)) {
+                *count = count.saturating_sub(1);
+            }
+        }
+    }
+
     fn count_in_summary(&mut self, delta: &Delta<Allocation>) {
         let alloc = delta.latest();
         let Some(record) = self.job_mut(&alloc.job().key()) else { return };
@@ -205,22 +247,27 @@ impl<'a> Txn<'a> {
     }
 
     /// Stores the working copies that have changed.
-    pub(crate) fn commit(self) -> Vec<EvalId> {
+    pub(crate) fn commit(mut self) -> Vec<EvalId> {
         let index = self.index();
-        for (id, mut deployment) in self.deployments {
+        for (id, mut deployment) in std::mem::take(&mut self.deployments) {
             if self.state.deployment(id).is_none_or(|before| **before != deployment) {
                 (deployment.modify_index, deployment.modify_time) = (index, self.now);
                 self.changes
                     .push(Change::Deployment(self.state.put_deployment(Arc::new(deployment))));
             }
         }
-        for (key, mut record) in self.jobs {
-            let before = self.state.job(&key);
+        // From the back, since a child's id begins with that of its parent, which it may change.
+        while let Some((key, mut record)) = self.jobs.pop_last() {
             record.status = self.state.status_of(record.job());
+            let was = self.state.job(&key).map(|before| before.status);
+            self.count_in_parent(record.job(), was, record.status);
+            let before = self.state.job(&key);
             if before.is_none_or(|before| before.status != record.status) {
                 record.modify_index = index;
             }
-            if before.is_none_or(|before| before.summary != record.summary) {
+            if before.is_none_or(|before| {
+                before.summary != record.summary || before.children != record.children
+            }) {
                 record.summary_index = index;
             }
             if record.modify_index == index || record.summary_index == index {
@@ -246,7 +293,7 @@ pub(crate) fn summary_of<'a>(record: &'a mut JobRecord, group: &str) -> &'a mut 
 /// The `number`th id that comes of a random `seed`, by SplitMix64. Stored logs depend on it.
 fn scramble(seed: u128, number: u64) -> u128 {
     let mix = |half: u64| {
-        let bits = half.wrapping_add(number.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let bits = half.wrapping_add(number.wrapping_add(2).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         u128::from(bits ^ (bits >> 31))

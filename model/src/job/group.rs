@@ -108,6 +108,16 @@ impl Group {
         self.update.as_ref().filter(|update| update.max_parallel > 0)
     }
 
+    /// Its `disconnect` block, or what the older spellings and the defaults amount to.
+    pub fn on_disconnect(&self) -> Disconnect {
+        self.disconnect.clone().unwrap_or_else(|| Disconnect {
+            lost_after: self.max_client_disconnect.unwrap_or_default(),
+            replace: !self.prevent_reschedule_on_lost,
+            stop_on_client_after: self.stop_after_client_disconnect,
+            ..Disconnect::default()
+        })
+    }
+
     /// The ports of its own networks and then of its tasks', with the task that asks for each.
     pub fn ports(&self) -> impl Iterator<Item = (Option<&Task>, &Port)> {
         let shared = self.networks.iter().flat_map(Network::ports).map(|port| (None, port));

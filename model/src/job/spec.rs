@@ -138,6 +138,12 @@ impl Job {
         self.periodic.is_some() || (self.parameterized.is_some() && !self.dispatched)
     }
 
+    /// The times at which it launches copies of itself, if it does so now.
+    pub fn schedule(&self) -> Option<&Periodic> {
+        let awaits_dispatch = self.parameterized.is_some() && !self.dispatched;
+        self.periodic.as_ref().filter(|periodic| periodic.enabled && !self.stop && !awaits_dispatch)
+    }
+
     /// Everything that is wrong with it, errors and warnings alike.
     pub fn validate(&self) -> Vec<Diagnostic> {
         let mut found = Vec::new();

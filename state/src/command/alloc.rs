@@ -37,6 +37,7 @@ impl ReportAllocs {
     pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let node = txn.state.node(self.node).cloned().ok_or(ApplyError::NoSuchNode(self.node))?;
         let mut failed: BTreeSet<JobKey> = BTreeSet::new();
+        let mut reconnected: BTreeSet<JobKey> = BTreeSet::new();
         let mut judged: BTreeSet<DeploymentId> = BTreeSet::new();
         for report in self.reports {
             let Some(before) = txn.state.alloc(report.id).filter(|alloc| alloc.node_id == node.id)
@@ -54,6 +55,9 @@ impl ReportAllocs {
             let is_done = alloc.status == ClientStatus::Complete && alloc.job().kind.is_batch();
             if has_ended && !is_done && alloc.desired == DesiredStatus::Run {
                 failed.insert(alloc.job().key());
+            }
+            if before.status == ClientStatus::Unknown && alloc.status != before.status {
+                reconnected.insert(alloc.job().key());
             }
             if alloc.health != before.health {
                 judged.extend(alloc.deployment_id);
@@ -75,9 +79,11 @@ impl ReportAllocs {
                 put_service(txn, instance);
             }
         }
-        for job in failed {
-            if let Some(record) = txn.state.job(&job).cloned() {
-                evaluate(txn, record.job(), Trigger::AllocFailure, None);
+        for job in failed.union(&reconnected) {
+            if let Some(record) = txn.state.job(job).cloned() {
+                let trigger =
+                    if failed.contains(job) { Trigger::AllocFailure } else { Trigger::NodeUpdate };
+                evaluate(txn, record.job(), trigger, None);
             }
         }
         for id in judged {

@@ -40,7 +40,10 @@ impl Collect {
 
     pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         for job in &self.jobs {
-            let is_dead = txn.state.job(job).is_some_and(|record| record.status == JobStatus::Dead);
+            let is_dead = txn.state.job(job).is_some_and(|record| {
+                record.status == JobStatus::Dead
+                    && record.versions().all(|version| version.tag.is_none())
+            });
             if is_dead && txn.state.open_evals(job).next().is_none() {
                 txn.remove_job(job);
             }

@@ -3,7 +3,7 @@
 use drover_model::{AllocId, Deployment, DeploymentId, DeploymentStatus, Health, Index, Trigger};
 use serde::{Deserialize, Serialize};
 
-use super::job::{add_version, set_stable};
+use super::version::{add_version, change_version};
 use super::{Applied, ApplyError};
 use crate::txn::Txn;
 
@@ -23,6 +23,12 @@ pub enum DeploymentStep {
     Promote(Vec<String>),
     /// Says which of its allocations are healthy (`true`) and which are not.
     Judge(Vec<(AllocId, bool)>),
+    /// Lets one that has waited for its region's turn run.
+    Start,
+    /// Has it wait for the other regions, now that it is through in its own.
+    Block,
+    /// Says what it waits for, and changes nothing else.
+    Describe(String),
 }
 
 /// Takes a step of a deployment that has not ended, and evaluates its job.
@@ -52,6 +58,11 @@ impl StepDeployment {
         if seen.is_some_and(|seen| seen != before.modify_index) {
             return Err(ApplyError::StaleDeployment(id));
         }
+        let is_under_way =
+            matches!(before.status, DeploymentStatus::Running | DeploymentStatus::Paused);
+        if matches!(step, DeploymentStep::Pause | DeploymentStep::Resume) && !is_under_way {
+            return Err(ApplyError::WaitsForRegions { id, status: before.status });
+        }
         match step {
             DeploymentStep::Succeed => set_status(
                 txn,
@@ -74,6 +85,29 @@ impl StepDeployment {
                 extend_deadlines(txn, id);
             }
             DeploymentStep::Promote(groups) => promote(txn, &before, &groups)?,
+            DeploymentStep::Start => {
+                let manual = before
+                    .groups
+                    .iter()
+                    .any(|rollout| rollout.awaits_promotion() && !rollout.auto_promote);
+                let description = if manual {
+                    "Deployment is running but requires manual promotion"
+                } else {
+                    "Deployment is running"
+                };
+                set_status(txn, id, DeploymentStatus::Running, description);
+                extend_deadlines(txn, id);
+            }
+            DeploymentStep::Block => set_status(
+                txn,
+                id,
+                DeploymentStatus::Blocked,
+                "Deployment is complete but waiting for peer region",
+            ),
+            DeploymentStep::Describe(description) => {
+                set_status(txn, id, before.status, &description);
+                return Ok(());
+            }
             DeploymentStep::Judge(verdicts) => judge(txn, id, &verdicts)?,
         }
         evaluate(txn, id);
@@ -95,7 +129,7 @@ pub(super) fn set_status(
     (deployment.status, deployment.description) = (status, description.to_owned());
     if status == DeploymentStatus::Successful {
         let (job, version) = (deployment.job.clone(), deployment.job_index);
-        set_stable(txn, &job, version, true);
+        change_version(txn, &job, version, |version| version.stable = true);
     }
 }
 
@@ -185,14 +219,10 @@ fn judge(
     Ok(())
 }
 
-/// Evaluates a running deployment's job after a verdict, unless all its allocations are placed.
+/// Evaluates a running deployment's job after a verdict, unless that was the last one.
 pub(super) fn evaluate_next_step(txn: &mut Txn<'_>, id: DeploymentId) {
-    let has_more = |deployment: &Deployment| {
-        deployment
-            .groups
-            .iter()
-            .any(|rollout| rollout.placed.saturating_sub(rollout.unhealthy) < rollout.desired_total)
-    };
+    let has_more =
+        |deployment: &Deployment| !deployment.groups.iter().all(|rollout| rollout.is_done());
     if txn.deployment_mut(id).is_some_and(|deployment| {
         deployment.status == DeploymentStatus::Running && has_more(deployment)
     }) {

@@ -1,17 +1,17 @@
-//! Registering, stopping and reverting a job, each in one write with its evaluation.
+//! Registering and stopping a job, each in one write with its evaluation.
 
 use std::sync::Arc;
 
 use drover_model::{
-    ClientStatus, Index, Job, JobKey, JobRecord, JobVersion, Submission, Trigger, VersionRecord,
+    ClientStatus, Deployment, DeploymentId, DeploymentStatus, EvalId, Index, Job, JobKey,
+    JobRecord, JobVersion, RequestId, Submission, Trigger,
 };
 use serde::{Deserialize, Serialize};
 
+use super::deployment::set_status;
+use super::version::add_version;
 use super::{Applied, ApplyError};
-use crate::txn::{Txn, summary_of};
-
-/// How many versions of a job are kept.
-const KEPT_VERSIONS: usize = 6;
+use crate::txn::Txn;
 
 /// Stores a job, as a new version if it differs from the newest, and evaluates it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct RegisterJob {
     pub eval_priority: Option<u16>,
     /// Whether groups that exist keep their counts.
     pub preserve_counts: bool,
+    /// What the copies of a multiregion job share in this registration.
+    pub rollout: Option<RequestId>,
 }
 
 impl RegisterJob {
@@ -44,10 +46,16 @@ impl RegisterJob {
         let key = self.job.key();
         let before = txn.state.job(&key).map(|record| &record.current.spec);
         let current = before.map_or(Index(0), |spec| spec.index);
-        if let Some(expected) = self.expected_index.filter(|&expected| expected != current) {
-            return Err(ApplyError::StaleJobIndex { job: key, expected, current });
+        check_index(&key, self.expected_index, current)?;
+        if txn.state.namespace(&key.namespace).is_none() {
+            return Err(ApplyError::NoSuchNamespace(key.namespace));
+        } else if txn.state.node_pool(&self.job.node_pool).is_none() {
+            return Err(ApplyError::NoSuchNodePool(self.job.node_pool));
         }
         if let Some(before) = before {
+            // What a job was launched by is not its owner's to change.
+            (self.job.parent_id, self.job.dispatched) =
+                (before.job.parent_id.clone(), before.job.dispatched);
             check_same_kind(&before.job, &self.job)?;
             for group in self.job.groups.iter_mut().filter(|_| self.preserve_counts) {
                 group.count = before.job.group(&group.name).map_or(group.count, |old| old.count);
@@ -57,9 +65,62 @@ impl RegisterJob {
             Some(unchanged) if unchanged.job == self.job => Arc::clone(unchanged),
             _ => add_version(txn, self.job, self.submission),
         };
+        if let Some(rollout) = self.rollout {
+            join_rollout(txn, &spec, rollout, self.eval_priority);
+        }
         evaluate(txn, &spec.job, Trigger::JobRegister, self.eval_priority);
         applied.job_index = spec.index;
         Ok(())
+    }
+}
+
+/// Gives a new version a deployment that waits for the other regions, before anything is placed.
+fn join_rollout(txn: &mut Txn<'_>, spec: &JobVersion, rollout: RequestId, priority: Option<u16>) {
+    let (job, key) = (&spec.job, spec.job.key());
+    if let Some(record) = txn.touch_job(&key) {
+        record.rollout = Some(rollout);
+    }
+    let active = txn.state.job_deployments(&key).next().filter(|latest| latest.status.is_active());
+    let active = active.map(|active| active.id);
+    if spec.index != txn.index() {
+        // Nothing has changed here, so a deployment that is under way takes part as it is.
+        if let Some(deployment) = active.and_then(|id| txn.deployment_mut(id)) {
+            deployment.rollout = Some(rollout);
+        }
+    } else if !job.stop
+        && job.groups.iter().any(|group| group.rollout().is_some())
+        && !job.kind.is_batch()
+    {
+        if let Some(id) = active {
+            set_status(
+                txn,
+                id,
+                DeploymentStatus::Cancelled,
+                "Cancelled due to newer version of job",
+            );
+        }
+        let mut deployment = Deployment::default();
+        (deployment.id, deployment.job, deployment.rollout) =
+            (DeploymentId::from_u128(txn.derive_id(u64::MAX)), key, Some(rollout));
+        (deployment.job_version, deployment.job_index, deployment.job_create_index) =
+            (spec.version, spec.index, spec.create_index);
+        (deployment.status, deployment.eval_priority) =
+            (DeploymentStatus::Initializing, priority.unwrap_or(job.priority));
+        deployment.description = "Deployment is initializing".to_owned();
+        txn.add_deployment(deployment);
+    }
+}
+
+pub(super) fn check_index(
+    job: &JobKey,
+    expected: Option<Index>,
+    current: Index,
+) -> Result<(), ApplyError> {
+    match expected {
+        Some(expected) if expected != current => {
+            Err(ApplyError::StaleJobIndex { job: job.clone(), expected, current })
+        }
+        _ => Ok(()),
     }
 }
 
@@ -79,57 +140,23 @@ fn check_same_kind(old: &Job, new: &Job) -> Result<(), ApplyError> {
     }
 }
 
-/// Makes `job` the newest version. A command does so at most once, since its index names it.
-pub(super) fn add_version(
+pub(super) fn evaluate(
     txn: &mut Txn<'_>,
-    job: Job,
-    submission: Option<Arc<Submission>>,
-) -> Arc<JobVersion> {
-    let (index, now) = (txn.index(), txn.now);
-    let before = txn.job_mut(&job.key()).map(std::mem::take);
-    let newest = before.as_ref().map(|record| &record.current.spec);
-
-    let mut spec = JobVersion::default();
-    spec.version = newest.map_or(0, |newest| newest.version + 1);
-    spec.create_index = newest.map_or(index, |newest| newest.create_index);
-    (spec.job, spec.index, spec.submit_time) = (job, index, now);
-    let spec = Arc::new(spec);
-    let mut version = VersionRecord::default();
-    (version.spec, version.submission) = (Arc::clone(&spec), submission);
-
-    let existed = before.is_some();
-    let mut record = before.unwrap_or_default();
-    let replaced = std::mem::replace(&mut record.current, version);
-    if existed {
-        record.earlier.insert(0, replaced);
-        trim_versions(&mut record);
+    job: &Job,
+    trigger: Trigger,
+    priority: Option<u16>,
+) -> Option<EvalId> {
+    if job.is_template() {
+        return None;
     }
-    record.modify_index = index;
-    for group in &spec.job.groups {
-        summary_of(&mut record, &group.name);
-    }
-    txn.add_job(record);
-    spec
+    let mut eval = txn.draft_eval(job, trigger);
+    eval.priority = priority.unwrap_or(job.priority);
+    let id = eval.id;
+    txn.put_eval(eval);
+    Some(id)
 }
 
-/// Drops the oldest version beyond the limit, but never the one that a revert would go back to.
-fn trim_versions(record: &mut JobRecord) {
-    if record.earlier.len() >= KEPT_VERSIONS {
-        let last = record.earlier.len() - 1;
-        let newest_stable = record.earlier.iter().position(|version| version.stable);
-        record.earlier.remove(if newest_stable == Some(last) { last - 1 } else { last });
-    }
-}
-
-pub(super) fn evaluate(txn: &mut Txn<'_>, job: &Job, trigger: Trigger, priority: Option<u16>) {
-    if !job.is_template() {
-        let mut eval = txn.draft_eval(job, trigger);
-        eval.priority = priority.unwrap_or(job.priority);
-        txn.put_eval(eval);
-    }
-}
-
-fn find(txn: &Txn<'_>, job: &JobKey) -> Result<Arc<JobRecord>, ApplyError> {
+pub(super) fn find(txn: &Txn<'_>, job: &JobKey) -> Result<Arc<JobRecord>, ApplyError> {
     txn.state.job(job).cloned().ok_or_else(|| ApplyError::NoSuchJob(job.clone()))
 }
 
@@ -174,79 +201,6 @@ impl StopJob {
         }
         evaluate(txn, record.job(), Trigger::JobDeregister, self.eval_priority);
         Ok(())
-    }
-}
-
-/// Registers an earlier version of a job as its newest.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct RevertJob {
-    /// The job.
-    pub job: JobKey,
-    /// The version to go back to.
-    pub version: u64,
-    /// The version that must be the newest.
-    pub expected_version: Option<u64>,
-}
-
-impl RevertJob {
-    /// Takes `job` back to `version`.
-    pub fn new(job: JobKey, version: u64) -> Self {
-        Self { job, version, expected_version: None }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
-        let Self { job, version, expected_version } = self;
-        let record = find(txn, &job)?;
-        let current = record.current.spec.version;
-        if let Some(expected) = expected_version.filter(|&expected| expected != current) {
-            return Err(ApplyError::StaleJobVersion { job, expected, current });
-        }
-        if version == current {
-            return Err(ApplyError::RevertToCurrent { job, version });
-        }
-        let old = record.earlier.iter().find(|old| old.spec.version == version);
-        let old = old.ok_or(ApplyError::NoSuchVersion { job, version })?;
-        let spec = add_version(txn, old.spec.job.clone(), old.submission.clone());
-        evaluate(txn, &spec.job, Trigger::JobRegister, None);
-        applied.job_index = spec.index;
-        Ok(())
-    }
-}
-
-/// Says whether a version of a job is one to go back to.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MarkStable {
-    job: JobKey,
-    version: u64,
-    stable: bool,
-}
-
-impl MarkStable {
-    /// Marks `version` of `job`.
-    pub fn new(job: JobKey, version: u64, stable: bool) -> Self {
-        Self { job, version, stable }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
-        let record = find(txn, &self.job)?;
-        let marked = record.versions().find(|kept| kept.spec.version == self.version);
-        let marked =
-            marked.ok_or(ApplyError::NoSuchVersion { job: self.job, version: self.version })?;
-        set_stable(txn, &marked.spec.job.key(), marked.spec.index, self.stable);
-        applied.job_index = record.current.spec.index;
-        Ok(())
-    }
-}
-
-pub(super) fn set_stable(txn: &mut Txn<'_>, job: &JobKey, version: Index, stable: bool) {
-    let index = txn.index();
-    let Some(record) = txn.job_mut(job) else { return };
-    let mut versions = std::iter::once(&mut record.current).chain(&mut record.earlier);
-    if let Some(marked) = versions.find(|kept| kept.spec.index == version) {
-        marked.stable = stable;
-        record.modify_index = index;
     }
 }
 

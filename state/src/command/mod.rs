@@ -5,23 +5,38 @@
 mod alloc;
 mod collect;
 mod deployment;
+mod drain;
+mod error;
 mod job;
+mod launch;
 mod node;
 mod plan;
+mod restore;
+mod scale;
+mod scope;
+mod summary;
+mod version;
 
-use drover_model::job::JobType;
-use drover_model::{
-    AllocId, Change, DeploymentId, DeploymentStatus, EvalId, Index, JobKey, NodeId, RequestId,
-    Timestamp,
-};
+use drover_model::{Change, EvalId, Index, JobId, RequestId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::alloc::{ReplaceAlloc, ReportAllocs};
 pub use self::collect::Collect;
 pub use self::deployment::{DeploymentStep, StepDeployment};
-pub use self::job::{EvaluateJob, MarkStable, RegisterJob, RevertJob, StopJob};
-pub use self::node::{RegisterNode, SetEligibility, SetNodeStatus};
+pub use self::drain::{AdvanceDrains, SetDrain};
+pub use self::error::ApplyError;
+pub use self::job::{EvaluateJob, RegisterJob, StopJob};
+pub use self::launch::{DispatchJob, LaunchPeriodic};
+pub use self::node::{PurgeNode, RegisterNode, SetEligibility, SetNodeStatus};
 pub use self::plan::{ApplyPlans, PlanRefusal};
+pub(crate) use self::restore::Pieces;
+pub use self::restore::RestorePiece;
+pub use self::scale::ScaleJob;
+pub use self::scope::{
+    DeleteNamespace, DeleteNodePool, PutNamespace, PutNodePool, SetSchedulerConfig,
+};
+pub use self::summary::ReconcileSummaries;
+pub use self::version::{MarkStable, RevertJob, TagVersion};
 use crate::State;
 use crate::txn::Txn;
 
@@ -49,9 +64,11 @@ macro_rules! commands {
 }
 
 commands! {
-    RegisterJob, StopJob, RevertJob, MarkStable, EvaluateJob,
-    RegisterNode, SetNodeStatus, SetEligibility,
+    RegisterJob, StopJob, RevertJob, MarkStable, TagVersion, EvaluateJob, ScaleJob,
+    DispatchJob, LaunchPeriodic, ReconcileSummaries,
+    RegisterNode, SetNodeStatus, SetEligibility, PurgeNode, SetDrain, AdvanceDrains,
     ApplyPlans, ReportAllocs, ReplaceAlloc, StepDeployment, Collect,
+    PutNamespace, DeleteNamespace, PutNodePool, DeleteNodePool, SetSchedulerConfig, RestorePiece,
 }
 
 /// A command with all else that applying it needs, so that every replica does the same.
@@ -99,56 +116,12 @@ pub struct Applied {
     pub job_index: Index,
     /// The evaluations that it made.
     pub evals: Vec<EvalId>,
+    /// The job that it launched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child: Option<JobId>,
     /// The plans that were refused, by their evaluation. The others were applied.
     #[serde(skip)]
     pub refused_plans: Vec<(EvalId, PlanRefusal)>,
-}
-
-/// Why a command changed nothing.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each message says it all")]
-pub enum ApplyError {
-    #[error("job {0} not found")]
-    NoSuchJob(JobKey),
-    #[error("job {job} has no version {version}")]
-    NoSuchVersion { job: JobKey, version: u64 },
-    #[error("node {0} not found")]
-    NoSuchNode(NodeId),
-    #[error("allocation {0} not found")]
-    NoSuchAlloc(AllocId),
-    #[error("deployment {0} not found")]
-    NoSuchDeployment(DeploymentId),
-    #[error(
-        "Enforcing job modify index {expected}: job {job} has index {current} (0 means none); plan again"
-    )]
-    StaleJobIndex { job: JobKey, expected: Index, current: Index },
-    #[error("job {job} is at version {current}, not at version {expected}")]
-    StaleJobVersion { job: JobKey, expected: u64, current: u64 },
-    #[error("job {job} is already at version {version}")]
-    RevertToCurrent { job: JobKey, version: u64 },
-    #[error("job {job} cannot change from type {from} to type {to}; purge it first")]
-    TypeChange { job: JobKey, from: JobType, to: JobType },
-    #[error("job {job} cannot change from {from} to {to}; purge it first")]
-    LaunchChange { job: JobKey, from: &'static str, to: &'static str },
-    #[error("job {0} only launches other jobs, so there is nothing to evaluate")]
-    NothingToEvaluate(JobKey),
-    #[error("node {0} is registered with another secret; is its data folder a copy?")]
-    WrongNodeSecret(NodeId),
-    #[error("deployment {id} is {status} and can no longer be changed")]
-    DeploymentEnded { id: DeploymentId, status: DeploymentStatus },
-    #[error("deployment {0} has changed since this step was decided")]
-    StaleDeployment(DeploymentId),
-    #[error("deployment {0} has no canaries to promote")]
-    NothingToPromote(DeploymentId),
-    #[error(
-        "group {group:?} has {healthy} healthy canaries of {desired}, so it cannot be promoted"
-    )]
-    UnhealthyCanaries { group: String, healthy: u32, desired: u32 },
-    #[error("allocation {alloc} is not part of deployment {deployment}")]
-    NotInDeployment { alloc: AllocId, deployment: DeploymentId },
-    #[error("the leader of term {decided} decided this, but it entered the log in term {logged}")]
-    StaleTerm { decided: u64, logged: u64 },
 }
 
 impl State {

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::{Eligibility, Node, NodeEvent, NodeId, NodeStatus, Secret, Trigger};
+use drover_model::{Eligibility, Node, NodeEvent, NodeId, NodePool, NodeStatus, Secret, Trigger};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError};
+use super::{Applied, ApplyError, PutNodePool};
 use crate::txn::Txn;
 
 /// How many of a node's events are kept.
@@ -24,7 +24,7 @@ impl RegisterNode {
         Self { node, secret }
     }
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let Self { mut node, secret } = self;
         let before = txn.state.node(node.id).cloned();
         if before.is_some() && !txn.state.is_node_secret(node.id, &secret) {
@@ -38,6 +38,15 @@ impl RegisterNode {
             (kept.status, kept.status_time, kept.eligibility);
         (node.events, node.create_index, node.modify_index) =
             (kept.events.clone(), kept.create_index, kept.modify_index);
+
+        (node.drain, node.last_drain) = (kept.drain.clone(), kept.last_drain.clone());
+        if node.pool == NodePool::ALL {
+            return Err(ApplyError::BuiltIn { kind: "node pool", name: node.pool });
+        } else if txn.state.node_pool(&node.pool).is_none() {
+            let mut pool = NodePool::default();
+            pool.name.clone_from(&node.pool);
+            PutNodePool::new(pool).apply(txn, applied)?;
+        }
 
         if node.status != NodeStatus::Ready {
             (node.status, node.status_time) = (NodeStatus::Ready, txn.now);
@@ -99,6 +108,9 @@ impl SetEligibility {
 
     pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let mut node = find(txn, self.node)?;
+        if node.drain.is_some() && self.eligibility == Eligibility::Eligible {
+            return Err(ApplyError::Draining(node.id));
+        }
         if node.eligibility != self.eligibility {
             node.eligibility = self.eligibility;
             note(txn, &mut node, &format!("Node marked as {} for scheduling", self.eligibility));
@@ -108,11 +120,32 @@ impl SetEligibility {
     }
 }
 
-fn find(txn: &Txn<'_>, id: NodeId) -> Result<Node, ApplyError> {
+/// Forgets a node, whose allocations are then lost. One that is alive registers anew.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PurgeNode {
+    node: NodeId,
+}
+
+impl PurgeNode {
+    /// Forgets `node`.
+    pub fn new(node: NodeId) -> Self {
+        Self { node }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let mut node = find(txn, self.node)?;
+        node.status = NodeStatus::Down;
+        store(txn, node.clone());
+        txn.remove_node(&node);
+        Ok(())
+    }
+}
+
+pub(super) fn find(txn: &Txn<'_>, id: NodeId) -> Result<Node, ApplyError> {
     txn.state.node(id).map(|node| Node::clone(node)).ok_or(ApplyError::NoSuchNode(id))
 }
 
-fn note(txn: &Txn<'_>, node: &mut Node, message: &str) {
+pub(super) fn note(txn: &Txn<'_>, node: &mut Node, message: &str) {
     let mut event = NodeEvent::default();
     (event.message, event.time, event.index) = (message.to_owned(), txn.now, txn.index());
     node.events.push(event);
@@ -120,7 +153,7 @@ fn note(txn: &Txn<'_>, node: &mut Node, message: &str) {
 }
 
 /// Stores `node`, and evaluates the jobs that run on it and those that run everywhere.
-fn store(txn: &mut Txn<'_>, node: Node) {
+pub(super) fn store(txn: &mut Txn<'_>, node: Node) {
     let id = node.id;
     let live = txn.state.node_allocs(id).filter(|alloc| !alloc.status.is_terminal());
     let mut jobs: BTreeSet<_> = live.map(|alloc| alloc.job().key()).collect();

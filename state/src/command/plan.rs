@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::{
-    AllocId, Allocation, Dimension, EvalId, EvalStatus, Evaluation, Index, JobVersion, NodeId, Plan,
+    AllocId, Allocation, Dimension, EvalId, EvalStatus, Evaluation, Index, JobVersion, NodeId,
+    NodeStatus, Plan,
 };
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,10 @@ pub enum PlanRefusal {
     NodeFull(NodeId, Dimension),
     #[error("port {1} is taken on node {0}")]
     PortTaken(NodeId, u16),
+    #[error("core {1} is taken on node {0}")]
+    CoreTaken(NodeId, u16),
+    #[error("node {0} is back in touch")]
+    NodeReturned(NodeId),
 }
 
 impl ApplyPlans {
@@ -92,6 +97,12 @@ fn check_fences(state: &State, plan: &Plan<Index>) -> Result<(), PlanRefusal> {
     {
         return Err(PlanRefusal::DeploymentChanged);
     }
+    // A node that is back has already reported, and would leave its allocations unknown for good.
+    for alloc in plan.disconnects.iter().filter_map(|disconnect| state.alloc(disconnect.id)) {
+        if state.node(alloc.node_id).is_some_and(|node| node.status == NodeStatus::Ready) {
+            return Err(PlanRefusal::NodeReturned(alloc.node_id));
+        }
+    }
     Ok(())
 }
 
@@ -134,6 +145,17 @@ fn check_room(
     }
     let stopped: BTreeMap<_, _> =
         plan.stops.iter().filter_map(|stop| Some((stop.id, state.alloc(stop.id)?))).collect();
+    for (node, wanted) in
+        placements.iter().filter_map(|new| Some((new.node_id, new.cores.as_ref()?)))
+    {
+        let staying = state
+            .node_allocs(node)
+            .filter(|alloc| alloc.holds_resources() && !stopped.contains_key(&alloc.id));
+        let mut taken = staying.flat_map(|alloc| &alloc.cores).flat_map(|cores| &cores.ids);
+        if let Some(&core) = taken.find(|core| wanted.ids.contains(core)) {
+            return Err(PlanRefusal::CoreTaken(node, core));
+        }
+    }
     for alloc in stopped.into_values().filter(|alloc| alloc.holds_resources()) {
         if let Some(load) = loads.get_mut(&alloc.node_id) {
             load.release(alloc);
@@ -174,7 +196,20 @@ fn write(txn: &mut Txn<'_>, plan: Plan<Index>, placements: Vec<Allocation>, cove
         }
     }
     for delay in &plan.delays {
-        txn.direct_alloc(delay.id, |alloc| alloc.history_mut().follow_up = Some(delay.follow_up));
+        txn.direct_alloc(delay.id, |alloc| delay.apply(alloc));
+    }
+    for disconnect in &plan.disconnects {
+        txn.direct_alloc(disconnect.id, |alloc| disconnect.apply_disconnect(alloc, plan.time));
+    }
+    for &id in &plan.reconnects {
+        txn.direct_alloc(id, Allocation::reconnect);
+    }
+    for (group, total) in &plan.desired_totals {
+        let deployment = plan.seen_deployment.and_then(|(id, _)| txn.deployment_mut(id));
+        let rollouts = deployment.into_iter().flat_map(|deployment| &mut deployment.groups);
+        for rollout in rollouts.filter(|rollout| rollout.group == *group) {
+            rollout.desired_total = *total;
+        }
     }
     for mut alloc in placements {
         if let Some(previous) = alloc.history().previous {

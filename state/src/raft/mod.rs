@@ -23,6 +23,7 @@ mod logging;
 mod machine;
 mod membership;
 mod node;
+mod recovery;
 mod replica;
 mod shell;
 #[cfg(test)]
@@ -37,6 +38,7 @@ pub use config::Config;
 pub use error::{Failure, ProposeError, ReadError, ReceiveError};
 pub use machine::{Machine, MachineError, Position, View};
 pub use membership::{Member, Members, ServerId};
+pub use recovery::recover_alone;
 pub use replica::Replica;
 pub use status::{Role, Status};
 pub use store::{LogStore, MemoryStore, SledStore, WriteSnapshot};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_model::job::JobType;
 use drover_model::{
-    AllocId, Delta, DeploymentId, EvalId, Index, Job, JobKey, JobRecord, JobStatus,
+    AllocId, Delta, DeploymentId, EvalId, Index, Job, JobKey, JobRecord, JobStatus, Namespace,
 };
 use imbl::{OrdMap, OrdSet};
 
@@ -37,6 +37,17 @@ impl State {
         keys: R,
     ) -> impl Iterator<Item = &Arc<JobRecord>> + use<'_, R> {
         self.jobs.range(keys)
+    }
+
+    /// The jobs of a namespace whose ids start with `prefix`, by id.
+    pub fn jobs_in<'a>(
+        &'a self,
+        namespace: &'a Namespace,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<JobRecord>> {
+        self.jobs(JobKey::new(namespace.clone(), prefix)..).take_while(move |record| {
+            record.job().namespace == *namespace && record.job().id.as_str().starts_with(prefix)
+        })
     }
 
     pub(crate) fn put_job(&mut self, record: Arc<JobRecord>) -> Delta<JobRecord> {

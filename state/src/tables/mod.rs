@@ -6,20 +6,25 @@ mod evals;
 mod jobs;
 mod nodes;
 mod requests;
+mod scopes;
 mod services;
 mod table;
 
+use std::sync::Arc;
+
 use drover_model::{
     AllocId, Allocation, Deployment, DeploymentId, EvalId, Evaluation, Index, JobKey, JobRecord,
-    Node, NodeId, Secret, ServiceRegistration,
+    Node, NodeId, SchedulerConfig, Secret, ServiceRegistration,
 };
 use imbl::{OrdMap, OrdSet};
 
 pub(crate) use self::jobs::JobMembers;
 pub(crate) use self::nodes::NodeLoad;
 pub(crate) use self::requests::Requests;
+use self::scopes::Scopes;
 pub(crate) use self::services::ServiceKey;
 use self::table::Table;
+use crate::command::Pieces;
 
 /// Everything that a region knows, as of one index. Cloning is O(1), and a clone never changes.
 #[derive(Clone, Debug, Default)]
@@ -31,8 +36,13 @@ pub struct State {
     pub(crate) evals: Table<EvalId, Evaluation>,
     pub(crate) deployments: Table<DeploymentId, Deployment>,
     pub(crate) services: Table<ServiceKey, ServiceRegistration>,
+    pub(crate) scopes: Scopes,
+    pub(crate) scheduler_config: Arc<SchedulerConfig>,
     pub(crate) node_secrets: OrdMap<NodeId, Secret>,
     pub(crate) requests: Requests,
+    pub(crate) restoring: Pieces,
+    /// How far the index is ahead of the log's, after a longer history was restored.
+    pub(crate) ahead_of_log: u64,
 
     // What follows is derived from the tables above, and rebuilt when a snapshot is read.
     pub(crate) by_job: OrdMap<JobKey, JobMembers>,
@@ -48,5 +58,10 @@ impl State {
     /// The last write that this includes.
     pub fn index(&self) -> Index {
         self.index
+    }
+
+    /// The write since which every change is known. Whoever knows less must start over.
+    pub fn restored_at(&self) -> Index {
+        self.restored_at
     }
 }

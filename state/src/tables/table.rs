@@ -1,5 +1,6 @@
 //! One table: shared records in the order of their keys.
 
+use std::borrow::Borrow;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
@@ -20,7 +21,10 @@ impl<K: Ord, V> Default for Table<K, V> {
 }
 
 impl<K: Ord + Clone, V> Table<K, V> {
-    pub(crate) fn get(&self, key: &K) -> Option<&Arc<V>> {
+    pub(crate) fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&Arc<V>>
+    where
+        K: Borrow<Q>,
+    {
         self.rows.get(key)
     }
 

@@ -1,0 +1,123 @@
+//! Starting, advancing and ending drains.
+
+use std::collections::BTreeMap;
+
+use drover_model::job::Labels;
+use drover_model::{AllocId, Drain, DrainStatus, Eligibility, LastDrain, Node, NodeId, Trigger};
+use serde::{Deserialize, Serialize};
+
+use super::job::evaluate;
+use super::node::{find, note, store};
+use super::{Applied, ApplyError};
+use crate::txn::Txn;
+
+/// Starts, changes or calls off the drain of a node. A draining node is ineligible.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SetDrain {
+    /// The node.
+    pub node: NodeId,
+    /// The deadline and what is spared; `None` calls the drain off.
+    pub drain: Option<Drain>,
+    /// Whether the node becomes eligible again as the drain is called off.
+    pub mark_eligible: bool,
+    /// The operator's own notes.
+    pub meta: Labels,
+}
+
+impl SetDrain {
+    /// Gives `node` this drain.
+    pub fn new(node: NodeId, drain: Option<Drain>) -> Self {
+        Self { node, drain, ..Self::default() }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let mut node = find(txn, self.node)?;
+        match (self.drain, node.drain.take()) {
+            (Some(mut drain), before) => {
+                drain.started_at = before.as_ref().map_or(txn.now, |before| before.started_at);
+                drain.force_at = drain.deadline.map(|deadline| txn.now + deadline);
+                let mut last =
+                    node.last_drain.take().filter(|_| before.is_some()).unwrap_or_default();
+                (last.started_at, last.updated_at) = (drain.started_at, txn.now);
+                last.meta.extend(self.meta);
+                note(
+                    txn,
+                    &mut node,
+                    if before.is_some() {
+                        "Node drain strategy updated"
+                    } else {
+                        "Node drain strategy set"
+                    },
+                );
+                (node.drain, node.last_drain, node.eligibility) =
+                    (Some(Box::new(drain)), Some(last), Eligibility::Ineligible);
+            }
+            (None, before) => {
+                if before.is_some() {
+                    end(txn, &mut node, DrainStatus::Canceled, "Node drain disabled")
+                        .meta
+                        .extend(self.meta);
+                }
+                if self.mark_eligible {
+                    node.eligibility = Eligibility::Eligible;
+                }
+            }
+        }
+        store(txn, node);
+        Ok(())
+    }
+}
+
+fn end<'a>(
+    txn: &Txn<'_>,
+    node: &'a mut Node,
+    status: DrainStatus,
+    message: &str,
+) -> &'a mut LastDrain {
+    node.drain = None;
+    note(txn, node, message);
+    let last = node.last_drain.get_or_insert_default();
+    (last.status, last.updated_at) = (status, txn.now);
+    last
+}
+
+/// Has allocations moved off draining nodes, and ends the drains that are through.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AdvanceDrains {
+    /// The allocations whose turn it is. One whose node no longer drains stays.
+    pub migrate: Vec<AllocId>,
+    /// The nodes that have nothing left to move.
+    pub complete: Vec<NodeId>,
+}
+
+impl AdvanceDrains {
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let mut jobs = BTreeMap::new();
+        for id in self.migrate {
+            let is_draining =
+                |node: NodeId| txn.state.node(node).is_some_and(|node| node.drain.is_some());
+            if let Some(alloc) = txn
+                .state
+                .alloc(id)
+                .filter(|alloc| !alloc.is_terminal() && is_draining(alloc.node_id))
+            {
+                jobs.insert(alloc.job().key(), alloc.spec.clone());
+                txn.direct_alloc(id, |alloc| alloc.history_mut().migrate = true);
+            }
+        }
+        for spec in jobs.into_values() {
+            evaluate(txn, &spec.job, Trigger::NodeDrain, None);
+        }
+        for id in self.complete {
+            if let Some(mut node) = find(txn, id).ok().filter(|node| node.drain.is_some()) {
+                end(txn, &mut node, DrainStatus::Complete, "Node drain complete");
+                txn.put_node(node);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! Going on with one server when a quorum is gone for good.
+
+use std::sync::Arc;
+
+use raft::eraftpb::{EntryType, HardState};
+
+use super::applier::{self, Task};
+use super::journal::{Checkpoint, Record, Recovered};
+use super::{Failure, LogStore, Machine, Member, Position, ServerId, View, snapshot};
+
+/// Makes the stopped server whose log is in `store` the only member of its group, at `address`,
+/// and returns the index that it goes on from. `machine` must be empty.
+///
+/// Every entry that it has counts as committed, and what only others had is lost. None of those
+/// may ever reach it with its old log: they would be a second group under the same name.
+pub fn recover_alone(
+    store: &dyn LogStore,
+    mut machine: impl Machine,
+    address: &str,
+) -> Result<u64, Failure> {
+    let log = store.load().and_then(Recovered::from_records);
+    let mut log = log.map_err(Failure::store("read the Raft log"))?;
+    let id = log.server.and_then(ServerId::new).filter(|_| !log.checkpoint.members.is_empty());
+    let id =
+        id.ok_or_else(|| Failure::Config("this server has no log to recover from".to_owned()))?;
+
+    let last_index = log.checkpoint.at.index + log.entries.len() as u64;
+    let at = Position { index: last_index + 1, term: log.hard_state.term + 1 };
+    let restore = log.checkpoint.has_snapshot().then_some(Task::<()>::Restore(log.checkpoint.at));
+    let entries = log.entries.drain(..).map(|entry| {
+        let is_command = entry.entry_type == EntryType::EntryNormal && !entry.data.is_empty();
+        Task::Entry {
+            at: Position { index: entry.index, term: entry.term },
+            command: is_command.then_some(entry.data),
+            proposer: None,
+        }
+    });
+    let tasks = restore.into_iter().chain(entries).chain([Task::Entry {
+        at,
+        command: None,
+        proposer: None,
+    }]);
+    applier::run(&mut machine, store, tasks)?;
+    let view = machine.view();
+    snapshot::save(store, at.index, |out| view.write_to(out))
+        .map_err(Failure::store("write a Raft snapshot"))?;
+
+    let members = Arc::new([(id, Member { address: address.to_owned(), voter: true })].into());
+    let hard_state = HardState { term: at.term, commit: at.index, ..Default::default() };
+    let mut record = Record {
+        server: id.get(),
+        hard_state,
+        checkpoint: Some(Checkpoint { at, members }),
+        ..Record::default()
+    };
+    log.journal.enter(&mut record, true);
+    record.save(store).map_err(Failure::store("append to the Raft log"))?;
+    Ok(at.index)
+}
