@@ -1,0 +1,77 @@
+//! Validates a job by the model's rules and by lints, and finds each problem's place in the file.
+
+use std::collections::BTreeSet;
+
+use drover_model::{Diagnostic, Job, Lint};
+
+use crate::problem::MOST_PROBLEMS;
+use crate::{Diagnostics, JobSpec};
+
+/// Finding a place in JSON reads the file again; past this much reading, problems only name their field.
+const MOST_JSON_BYTES: usize = 32 << 20;
+
+/// A job without errors.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Validated {
+    /// The job, with its defaults filled in.
+    pub job: Job,
+    /// What is doubtful about it.
+    pub warnings: Diagnostics,
+}
+
+pub(crate) fn validate<'a>(
+    spec: &JobSpec,
+    lints: impl Iterator<Item = &'a dyn Lint>,
+) -> Result<Validated, Diagnostics> {
+    let (job, mut found) = match Job::from_json(&spec.json) {
+        Ok(valid) => (valid.job, valid.warnings),
+        Err(invalid) => (Job::decode(&spec.json).0, invalid.diagnostics),
+    };
+    let refused: BTreeSet<_> =
+        found.iter().filter(|found| found.is_error()).map(|found| found.path.clone()).collect();
+    found.extend(
+        lints.flat_map(|lint| lint.check(&job)).filter(|found| !refused.contains(&found.path)),
+    );
+    let all = Diagnostics::new(locate(spec, found), spec.sources.clone());
+    if all.has_errors() { Err(all) } else { Ok(Validated { job, warnings: all }) }
+}
+
+/// The problems of reading `spec`, and `found` with their places.
+fn locate(spec: &JobSpec, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    found.sort_by_key(|found| !found.is_error());
+    let unshown = found.len().saturating_sub(MOST_PROBLEMS);
+    found.truncate(MOST_PROBLEMS);
+    let (source, mut all) = (&spec.sources[0], spec.found.clone());
+    let most_located =
+        if spec.places.is_some() { MOST_PROBLEMS } else { MOST_JSON_BYTES / source.text.len() };
+    for (position, mut problem) in found.into_iter().enumerate() {
+        if spec.places.as_ref().is_some_and(|places| places.find(problem.path.steps()).0.damaged) {
+            continue;
+        }
+        if problem.location.is_none() && position <= most_located {
+            problem.location = Some(source.location(spec.span_at(problem.path.steps())));
+        }
+        // A warning from reading a value, such as a missing unit, explains why it is refused.
+        let explains = |earlier: &Diagnostic| {
+            !earlier.is_error()
+                && earlier.path.steps().is_empty()
+                && earlier.location == problem.location
+        };
+        if let Some(earlier) = all.iter().position(explains).filter(|_| problem.is_error()) {
+            problem.help = all.remove(earlier).help;
+        }
+        // An inherited block, or the content of a `dynamic` one, has its mistakes once.
+        if !all.iter().any(|earlier| {
+            problem.location.is_some()
+                && (&earlier.location, &earlier.message) == (&problem.location, &problem.message)
+        }) {
+            all.push(problem);
+        }
+    }
+    all.extend(
+        (unshown > 0)
+            .then(|| Diagnostic::warning(format!("{unshown} more problems are not shown"))),
+    );
+    all
+}
