@@ -21,6 +21,7 @@
 mod call;
 pub mod calls;
 mod error;
+mod gossip;
 mod message;
 mod net;
 mod peer;
@@ -29,10 +30,11 @@ mod router;
 
 pub use call::{Call, Route};
 pub use error::{CallError, ErrorKind};
+pub use gossip::{Gossip, Member, MemberStatus, ServerCard};
 pub use message::{
-    Body, Context, Credential, Meta, Options, Origin, Payload, Request, Response, Upload,
+    Body, Context, Credential, Meta, Options, Origin, Payload, Request, Response, Role, Upload,
 };
-pub use net::{Dialer, Listener, ServerList};
+pub use net::{Dialer, Listener, ServerList, Tls, TlsError, TlsSettings};
 pub use peer::{Answer, Handler, Items, Peer};
 pub use permission::{Capability, Level, Permission};
 pub use router::Router;

@@ -47,6 +47,8 @@ pub struct Options {
     pub request: Option<RequestId>,
     /// How many servers have passed it on.
     pub hops: u8,
+    /// Set by a server that asks another to hand a call to a node, only if that node is linked to it.
+    pub direct: bool,
 }
 
 impl Options {
@@ -77,8 +79,24 @@ pub struct Origin {
     pub address: Option<SocketAddr>,
     /// The way to call the caller.
     pub callback: Option<Peer>,
-    /// Whether its certificate shows that it is no server.
-    pub is_not_server: bool,
+    /// What its certificate shows it to be.
+    pub role: Role,
+}
+
+/// What the other end of a connection is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// Nothing says: it is in this process, or names are not verified.
+    #[default]
+    Unverified,
+    /// A client of this region.
+    Client,
+    /// A server.
+    Server {
+        /// Its region.
+        region: String,
+    },
 }
 
 trait Value: Any + Send + Sync {

@@ -48,7 +48,7 @@ impl<'a> Pieces<'a> {
                 }
                 Element::Literal(text) => self.text(text),
                 Element::Interpolation(insert) => {
-                    drop(self.tag(Piece::Insert(&insert.expr), insert.strip))
+                    self.tag(Piece::Insert(&insert.expr), insert.strip);
                 }
                 Element::Directive(directive) => self.directive(directive),
             }

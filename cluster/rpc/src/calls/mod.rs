@@ -2,10 +2,20 @@
 
 mod alloc_set;
 mod duty;
+mod jobs;
+mod listing;
 mod membership;
+mod nodes;
 mod on_node;
+mod settings;
+mod work;
 
 pub use alloc_set::*;
 pub use duty::*;
+pub use jobs::*;
+pub use listing::*;
 pub use membership::*;
+pub use nodes::*;
 pub use on_node::*;
+pub use settings::*;
+pub use work::*;

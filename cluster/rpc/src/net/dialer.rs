@@ -6,14 +6,15 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 
 use super::connection::Connection;
-use crate::{CallError, Origin, Peer};
+use crate::{CallError, Origin, Peer, Tls};
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Connects to servers.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Dialer {}
+pub struct Dialer {
+    tls: Option<Tls>,
+}
 
 impl Dialer {
     /// One that uses plain TCP.
@@ -21,11 +22,18 @@ impl Dialer {
         Self::default()
     }
 
+    /// Has it use mutual TLS.
+    #[must_use]
+    pub fn tls(self, tls: Option<Tls>) -> Self {
+        Self { tls }
+    }
+
     /// Connects to the server of `region` at `address`, a host and a port.
     ///
     /// The connection ends when the peer, its clones and its streams have been dropped.
     pub async fn dial(&self, address: &str, region: &str) -> Result<Peer, CallError> {
-        let connected = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.connect(address)).await;
+        let connected =
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, self.connect(address, region)).await;
         let connected = connected.unwrap_or_else(|elapsed| Err(elapsed.into()));
         connected.map_err(|error| {
             CallError::unreachable(format!(
@@ -34,11 +42,15 @@ impl Dialer {
         })
     }
 
-    async fn connect(&self, address: &str) -> io::Result<Peer> {
+    async fn connect(&self, address: &str, region: &str) -> io::Result<Peer> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         let origin = Origin { address: Some(socket.peer_addr()?), ..Origin::default() };
-        let (connection, driver) = Connection::open(Box::new(socket), origin, None).await?;
+        let socket = match &self.tls {
+            Some(tls) => tls.connect(socket, region).await?,
+            None => Box::new(socket),
+        };
+        let (connection, driver) = Connection::open(socket, origin, None).await?;
         let address = address.to_owned();
         tokio::spawn(async move {
             if let Err(error) = driver.await {

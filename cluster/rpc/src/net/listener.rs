@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use super::connection::Connection;
 use super::dialer::HANDSHAKE_TIMEOUT;
 use crate::message::SharedHandler;
-use crate::{Origin, Peer};
+use crate::{Origin, Peer, Role, Tls};
 
 /// How long to wait when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -22,17 +22,23 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Listener {
     socket: TcpListener,
     max_per_address: Option<usize>,
+    tls: Option<(Tls, String)>,
 }
 
 impl Listener {
     /// Takes them from `socket`.
     pub fn new(socket: TcpListener) -> Self {
-        Self { socket, max_per_address: None }
+        Self { socket, max_per_address: None, tls: None }
     }
 
     /// Closes at once any connection from an address that has `limit` open.
     pub fn max_per_address(self, limit: Option<usize>) -> Self {
         Self { max_per_address: limit, ..self }
+    }
+
+    /// Asks for mutual TLS, as a server of `region`.
+    pub fn tls(self, tls: Option<Tls>, region: &str) -> Self {
+        Self { tls: tls.map(|tls| (tls, region.to_owned())), ..self }
     }
 
     /// Gives every call to `callee`. Dropping the future closes all connections.
@@ -63,9 +69,9 @@ impl Listener {
                 continue;
             }
             *count += 1;
-            let callee = callee.handler().clone();
+            let (callee, tls) = (callee.handler().clone(), self.tls.clone());
             connections.spawn(async move {
-                match keep(socket, address, callee).await {
+                match keep(socket, address, callee, tls).await {
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                         tracing::warn!(%address, %error, "closed an RPC connection")
                     }
@@ -78,10 +84,21 @@ impl Listener {
     }
 }
 
-async fn keep(socket: TcpStream, address: SocketAddr, callee: SharedHandler) -> io::Result<()> {
+async fn keep(
+    socket: TcpStream,
+    address: SocketAddr,
+    callee: SharedHandler,
+    tls: Option<(Tls, String)>,
+) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    let origin = Origin { address: Some(address), ..Origin::default() };
-    let opening = Connection::open(Box::new(socket), origin, Some(callee));
+    let opening = async {
+        let (socket, role) = match tls {
+            Some((tls, region)) => tls.accept(socket, &region).await?,
+            None => (Box::new(socket) as _, Role::Unverified),
+        };
+        let origin = Origin { address: Some(address), role, callback: None };
+        Connection::open(socket, origin, Some(callee)).await
+    };
     let (_connection, driver) = tokio::time::timeout(HANDSHAKE_TIMEOUT, opening).await??;
     driver.await
 }

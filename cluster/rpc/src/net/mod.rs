@@ -9,10 +9,12 @@ mod exchange;
 mod frame;
 mod listener;
 mod server_list;
+mod tls;
 
 pub use dialer::Dialer;
 pub use listener::Listener;
 pub use server_list::ServerList;
+pub use tls::{Tls, TlsError, TlsSettings};
 
 /// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

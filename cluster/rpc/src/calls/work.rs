@@ -1,0 +1,152 @@
+//! What users ask about allocations, evaluations, deployments and services.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::{
+    AllocId, Deployment, DeploymentId, EvalId, EvalStatus, Evaluation, JobKey, Namespace, NodeId,
+    ServiceRegistration,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{AllocSet, Listing, Written};
+use crate::Capability::{AllocLifecycle, ReadJob, SubmitJob};
+use crate::Permission::{self, OfAlloc, OfDeployment, OfEval};
+use crate::Route::{Read, Write};
+use crate::call::{calls, records};
+
+calls! {
+    /// Lists allocations.
+    ListAllocs "alloc.list" {
+        /// Which.
+        listing: Listing,
+    } -> Allocs, |_| (Read, Permission::Listing(ReadJob));
+
+    /// Reads an allocation; the reply holds it or nothing.
+    GetAlloc "alloc.get" {
+        /// The allocation.
+        alloc: AllocId,
+    } -> Allocs, |call| (Read, OfAlloc(call.alloc, ReadJob));
+
+    /// Has an allocation stopped and another placed for it.
+    StopAlloc "alloc.stop" {
+        /// The allocation.
+        alloc: AllocId;
+        /// Whether it stops without waiting out its `shutdown_delay`.
+        skip_shutdown_delay: bool,
+    } -> Written, |call| (Write, OfAlloc(call.alloc, AllocLifecycle));
+
+    /// Lists evaluations.
+    ListEvals "eval.list" {
+        /// Which.
+        listing: Listing;
+        /// Only those of the job with this id.
+        job: Option<String>,
+        /// Only those with this status.
+        status: Option<EvalStatus>,
+    } -> Vec<Arc<Evaluation>>, |_| (Read, Permission::Listing(ReadJob));
+
+    /// Reads an evaluation, which comes first in the reply if it exists.
+    GetEval "eval.get" {
+        /// The evaluation.
+        eval: EvalId;
+        /// Also those that led to it or follow from it.
+        related: bool,
+    } -> Vec<Arc<Evaluation>>, |call| (Read, OfEval(call.eval, ReadJob));
+
+    /// Lists the allocations that an evaluation placed or updated.
+    EvalAllocs "eval.allocs" {
+        /// The evaluation.
+        eval: EvalId,
+    } -> Allocs, |call| (Read, OfEval(call.eval, ReadJob));
+
+    /// Lists deployments.
+    ListDeployments "deployment.list" {
+        /// Which.
+        listing: Listing,
+    } -> Vec<Arc<Deployment>>, |_| (Read, Permission::Listing(ReadJob));
+
+    /// Reads a deployment.
+    GetDeployment "deployment.get" {
+        /// The deployment.
+        deployment: DeploymentId,
+    } -> Option<Arc<Deployment>>, |call| (Read, OfDeployment(call.deployment, ReadJob));
+
+    /// Lists a deployment's allocations.
+    DeploymentAllocs "deployment.allocs" {
+        /// The deployment.
+        deployment: DeploymentId,
+    } -> Allocs, |call| (Read, OfDeployment(call.deployment, ReadJob));
+
+    /// Steps into a deployment.
+    SteerDeployment "deployment.steer" {
+        /// The deployment.
+        deployment: DeploymentId,
+        /// What is done to it.
+        action: DeploymentAction,
+    } -> Written, |call| (Write, OfDeployment(call.deployment, SubmitJob));
+
+    /// Lists instances of native services.
+    ListServices "service.list" {
+        /// The namespace; `None` for all.
+        namespace: Option<Namespace>;
+        /// Only those of the service with this name.
+        name: Option<String>,
+        /// Only those of this job.
+        job: Option<JobKey>,
+        /// Only those of this allocation.
+        alloc: Option<AllocId>,
+    } -> Vec<Arc<ServiceRegistration>>, |_| (Read, Permission::Listing(ReadJob));
+
+    /// Finds the ids of each kind that begin with a prefix.
+    Search "search.prefix" {
+        /// The namespace and the prefix. The limit holds for each kind.
+        listing: Listing,
+        /// The kind, such as `jobs` or `allocs`, or `all`.
+        kind: String,
+    } -> BTreeMap<String, Vec<String>>, |_| (Read, Permission::Listing(ReadJob));
+
+    /// Finds the names of each kind that hold a text, best matches first.
+    FuzzySearch "search.fuzzy" {
+        /// The namespace, and the text as the prefix. The limit holds for each kind.
+        listing: Listing,
+        /// The kind, such as `jobs` or `allocs`, or `all`.
+        kind: String,
+    } -> BTreeMap<String, Vec<Match>>, |_| (Read, Permission::Listing(ReadJob));
+}
+
+/// What an operator can do to a deployment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum DeploymentAction {
+    /// Ends it as failed.
+    Fail,
+    /// Holds it.
+    Pause,
+    /// Lets it go on.
+    Resume,
+    /// Promotes the canaries of these groups, or of all if none is named.
+    Promote(Vec<String>),
+    /// Says which allocations are healthy (`true`) and which are not.
+    Judge(Vec<(AllocId, bool)>),
+    /// Makes one that waits for other regions successful.
+    Unblock,
+}
+
+records! {
+    /// Allocations, with what is shown beside them.
+    Allocs {
+        /// The allocations.
+        set: AllocSet,
+        /// The names of their nodes.
+        node_names: BTreeMap<NodeId, String>,
+    }
+
+    /// A name that a search has found.
+    Match {
+        /// The name.
+        name: String,
+        /// The ids of what it is found in, outermost first.
+        scope: Vec<String>,
+    }
+}

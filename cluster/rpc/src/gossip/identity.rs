@@ -1,0 +1,133 @@
+//! Who a gossiping server is.
+
+use std::net::SocketAddr;
+
+use drover_model::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::call::records;
+
+records! {
+    /// What a server tells all others about itself. It does not change while the server runs.
+    ServerCard {
+        /// Its id in its region's Raft group.
+        #[serde(rename = "i")]
+        id: u64,
+        /// Its name, without the region.
+        #[serde(rename = "n")]
+        name: String,
+        /// Its region.
+        #[serde(rename = "r")]
+        region: String,
+        /// Its datacenter.
+        #[serde(rename = "d")]
+        datacenter: String,
+        /// Where it takes calls.
+        #[serde(rename = "a")]
+        rpc_address: String,
+        /// The version of Drover that it runs.
+        #[serde(rename = "v")]
+        version: String,
+        /// How many servers it would found a cluster with; 0 if it only joins one.
+        #[serde(rename = "e")]
+        expect: u16,
+    }
+}
+
+/// A server as gossip knows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// What it says about itself.
+    pub card: ServerCard,
+    /// Where it gossips.
+    pub address: SocketAddr,
+    /// Whether it is there.
+    pub status: MemberStatus,
+}
+
+impl Member {
+    /// Its name and region, which together are unique: `alpha.global`.
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.card.name, self.card.region)
+    }
+
+    /// Whether it answers.
+    pub fn is_alive(&self) -> bool {
+        self.status == MemberStatus::Alive
+    }
+}
+
+/// Whether a server is there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum MemberStatus {
+    /// It answers.
+    Alive,
+    /// It has stopped answering, and may come back.
+    Failed,
+    /// It, or an operator, has said that it is gone for good.
+    Left,
+}
+
+/// A farewell travels as a newer identity, so that it spreads as surely as a failure does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Standing {
+    Staying,
+    Left,
+    Forgotten,
+}
+
+/// foca encodes this by position, so all that may gain fields is in `card`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub(super) address: SocketAddr,
+    generation: i64,
+    pub(super) standing: Standing,
+    #[serde(with = "serde_bytes")]
+    card: Vec<u8>,
+}
+
+impl Identity {
+    pub(super) fn new(address: SocketAddr, card: &ServerCard) -> Self {
+        let card = rmp_serde::to_vec_named(card).unwrap_or_default();
+        Self { address, generation: Timestamp::now().as_nanos(), standing: Standing::Staying, card }
+    }
+
+    pub(super) fn successor(&self, standing: Standing) -> Self {
+        Self { generation: self.generation.saturating_add(1), standing, ..self.clone() }
+    }
+
+    pub(super) fn member(&self, is_down: bool) -> Option<Member> {
+        let status = match self.standing {
+            Standing::Forgotten => return None,
+            Standing::Left => MemberStatus::Left,
+            Standing::Staying if is_down => MemberStatus::Failed,
+            Standing::Staying => MemberStatus::Alive,
+        };
+        Some(Member {
+            card: rmp_serde::from_slice(&self.card).ok()?,
+            address: self.address,
+            status,
+        })
+    }
+}
+
+impl foca::Identity for Identity {
+    type Addr = SocketAddr;
+
+    fn renew(&self) -> Option<Self> {
+        // Two ahead, to outbid a farewell that an operator has made in this server's name.
+        let generation = Timestamp::now().as_nanos().max(self.generation.saturating_add(2));
+        (self.standing == Standing::Staying).then(|| Self { generation, ..self.clone() })
+    }
+
+    fn addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    fn win_addr_conflict(&self, other: &Self) -> bool {
+        self.generation > other.generation
+    }
+}

@@ -1,0 +1,195 @@
+//! The loop that gives foca its datagrams and timers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foca::{AccumulatingRuntime, Foca, NoCustomBroadcast, PostcardCodec, State, Timer};
+use rand::rngs::StdRng;
+use tokio::net::UdpSocket;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use super::identity::{Identity, Member, Standing};
+use super::packet::{Envelope, Packet};
+
+/// How often failed servers are looked for, which is what heals a partition.
+const RECONNECT_EVERY: Duration = Duration::from_secs(3);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+const USUAL_SIZE: NonZeroU32 = NonZeroU32::new(15).unwrap();
+
+#[derive(Debug)]
+pub(super) enum Order {
+    /// Answers whether the server at the address is another one.
+    Greet(SocketAddr, oneshot::Sender<bool>),
+    Dismiss {
+        address: SocketAddr,
+        forget: bool,
+    },
+    Stop {
+        for_good: bool,
+    },
+}
+
+pub(super) struct Swim {
+    foca: Foca<Identity, PostcardCodec, StdRng, NoCustomBroadcast>,
+    effects: AccumulatingRuntime<Identity>,
+    socket: UdpSocket,
+    envelope: Envelope,
+    timers: BTreeMap<Instant, Vec<Timer<Identity>>>,
+    greetings: HashMap<u64, oneshot::Sender<bool>>,
+    published: Vec<foca::Member<Identity>>,
+    members: watch::Sender<Arc<[Member]>>,
+    next_complaint: Instant,
+}
+
+impl Swim {
+    pub(super) fn new(
+        socket: UdpSocket,
+        me: Identity,
+        envelope: Envelope,
+    ) -> (Self, watch::Receiver<Arc<[Member]>>) {
+        let mut config = foca::Config::new_lan(USUAL_SIZE);
+        // One pool spans all regions, so a probe must allow for a continent's round trip.
+        (config.probe_period, config.probe_rtt) =
+            (Duration::from_millis(1500), Duration::from_millis(600));
+        config.periodic_announce_to_down_members = None;
+        let (members, receiver) = watch::channel(me.member(false).into_iter().collect());
+        let swim = Self {
+            foca: Foca::new(me, config, rand::make_rng(), PostcardCodec),
+            effects: AccumulatingRuntime::new(),
+            socket,
+            envelope,
+            timers: BTreeMap::new(),
+            greetings: HashMap::new(),
+            published: Vec::new(),
+            members,
+            next_complaint: Instant::now(),
+        };
+        (swim, receiver)
+    }
+
+    pub(super) async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+        let mut datagram = vec![0; 2048];
+        let mut reconnect = tokio::time::interval(RECONNECT_EVERY);
+        loop {
+            let due = self.timers.keys().next().copied();
+            let outcome = tokio::select! {
+                received = self.socket.recv_from(&mut datagram) => match received {
+                    Ok((length, from)) => self.receive(&mut datagram[..length], from).await,
+                    Err(_refused_by_a_peer) => Ok(()),
+                },
+                () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                    let mut fired = self.timers.pop_first().into_iter().flat_map(|(_, timers)| timers);
+                    fired.try_for_each(|timer| self.foca.handle_timer(timer, &mut self.effects))
+                }
+                _ = reconnect.tick() => self.reconnect().await,
+                order = orders.recv() => match order {
+                    Some(Order::Greet(address, reply)) => self.greet(address, reply).await,
+                    Some(Order::Dismiss { address, forget }) => self.dismiss(address, forget),
+                    Some(Order::Stop { for_good: true }) => return self.leave().await,
+                    Some(Order::Stop { .. }) | None => return,
+                },
+            };
+            if let Err(error) = outcome {
+                tracing::debug!(%error, "gossip passed over a message");
+            }
+            self.carry_out().await;
+        }
+    }
+
+    async fn receive(&mut self, datagram: &mut [u8], from: SocketAddr) -> Result<(), foca::Error> {
+        match self.envelope.open(datagram) {
+            Ok(Packet::Swim(bytes)) => self.foca.handle_data(&bytes, &mut self.effects)?,
+            Ok(Packet::Who { ticket }) => {
+                self.send(&Packet::Me { ticket, identity: self.foca.identity().clone() }, from)
+                    .await;
+            }
+            Ok(Packet::Me { ticket, identity }) => {
+                let is_other = identity.address != self.foca.identity().address;
+                let _given_up = self.greetings.remove(&ticket).map(|reply| reply.send(is_other));
+                if is_other {
+                    self.foca.announce(identity, &mut self.effects)?;
+                }
+            }
+            Err(why) if Instant::now() >= self.next_complaint => {
+                self.next_complaint = Instant::now() + COMPLAIN_EVERY;
+                tracing::warn!(%from, "dropped a gossip message: {why}");
+            }
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    async fn greet(
+        &mut self,
+        address: SocketAddr,
+        reply: oneshot::Sender<bool>,
+    ) -> Result<(), foca::Error> {
+        let ticket = rand::random();
+        self.greetings.retain(|_, reply| !reply.is_closed());
+        self.greetings.insert(ticket, reply);
+        self.send(&Packet::Who { ticket }, address).await;
+        Ok(())
+    }
+
+    async fn reconnect(&mut self) -> Result<(), foca::Error> {
+        let is_failed = |member: &&foca::Member<Identity>| {
+            member.state() == State::Down && member.id().standing == Standing::Staying
+        };
+        for member in self.published.iter().filter(is_failed) {
+            self.send(&Packet::Who { ticket: 0 }, member.id().address).await;
+        }
+        Ok(())
+    }
+
+    fn dismiss(&mut self, address: SocketAddr, forget: bool) -> Result<(), foca::Error> {
+        let standing = if forget { Standing::Forgotten } else { Standing::Left };
+        let found = self.foca.iter_membership_state().find(|member| member.id().address == address);
+        let farewell = found.map(|member| foca::Member::down(member.id().successor(standing)));
+        self.foca.apply_many(farewell.into_iter(), true, &mut self.effects)
+    }
+
+    async fn leave(mut self) {
+        let farewell = self.foca.identity().successor(Standing::Left);
+        let changed = self.foca.change_identity(farewell, &mut self.effects);
+        if let Err(error) = changed.and_then(|()| self.foca.leave_cluster(&mut self.effects)) {
+            tracing::warn!(%error, "cannot tell the other servers that this one leaves");
+        }
+        self.carry_out().await;
+    }
+
+    async fn send(&self, packet: &Packet, to: SocketAddr) {
+        let Some(datagram) = self.envelope.seal(packet) else { return };
+        if let Err(error) = self.socket.send_to(&datagram, to).await {
+            tracing::debug!(%to, %error, "cannot send gossip");
+        }
+    }
+
+    async fn carry_out(&mut self) {
+        while let Some((to, bytes)) = self.effects.to_send() {
+            self.send(&Packet::Swim(bytes.into()), to.address).await;
+        }
+        while let Some((delay, timer)) = self.effects.to_schedule() {
+            self.timers.entry(Instant::now() + delay).or_default().push(timer);
+        }
+        while self.effects.to_notify().is_some() {}
+
+        let mut known: Vec<_> = self.foca.iter_membership_state().cloned().collect();
+        known.sort_by_key(|member| member.id().address);
+        if known != self.published {
+            let me = self.foca.identity();
+            let others = known.iter().filter(|member| member.id().address != me.address);
+            let others =
+                others.filter_map(|member| member.id().member(member.state() == State::Down));
+            let mut members: Vec<Member> = others.chain(me.member(false)).collect();
+            members.sort_by(|a, b| {
+                (&a.card.region, &a.card.name).cmp(&(&b.card.region, &b.card.name))
+            });
+            self.members.send_replace(members.into());
+            self.published = known;
+        }
+    }
+}
