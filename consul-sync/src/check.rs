@@ -1,0 +1,137 @@
+//! A check as Consul takes it, and as Consul reports it.
+
+use std::collections::BTreeMap;
+
+use drover_model::job::CheckType;
+use drover_model::{CheckInstance, CheckStatus};
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::is_default;
+
+/// The states of checks, by their ids.
+pub type Checks = BTreeMap<String, CheckState>;
+
+/// A check's definition, which serialises as Consul takes it.
+///
+/// Consul does not list definitions, so a check is known by its id alone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Check(CheckInstance);
+
+/// What an agent says of a check.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+#[non_exhaustive]
+pub struct CheckState {
+    /// Its service; empty for a check of the node.
+    #[serde(rename = "ServiceID")]
+    pub service_id: String,
+    /// `passing`, `warning` or `critical`.
+    pub status: String,
+    /// What its last run gave.
+    pub output: String,
+}
+
+impl Check {
+    /// Fails, with the reason, if Consul cannot run `instance` by itself.
+    pub fn new(instance: CheckInstance) -> Result<Self, String> {
+        let name = &instance.check.name;
+        match instance.check.kind {
+            Some(CheckType::Http | CheckType::Tcp | CheckType::Grpc) if instance.port == 0 => {
+                Err(format!("check {name:?} needs a port"))
+            }
+            Some(CheckType::Http | CheckType::Tcp | CheckType::Grpc) => Ok(Self(instance)),
+            _ => Err(format!("check {name:?} must have the type http, tcp or grpc")),
+        }
+    }
+
+    /// Identifies it on its agent.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    pub(crate) fn first_status(&self) -> &str {
+        or(&self.0.check.initial_status, "critical")
+    }
+}
+
+impl CheckState {
+    pub(crate) fn verdict(&self) -> CheckStatus {
+        match self.status.as_str() {
+            "passing" => CheckStatus::Passing,
+            "warning" => CheckStatus::Warning,
+            // Consul starts a check as critical, and its first run leaves some output.
+            _ if self.output.is_empty() => CheckStatus::Pending,
+            _ => CheckStatus::Critical,
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Definition<'a> {
+    name: &'a str,
+    notes: &'a str,
+    status: &'a str,
+    interval: String,
+    timeout: String,
+    #[serde(flatten)]
+    probe: BTreeMap<&'a str, String>,
+    method: &'a str,
+    header: &'a BTreeMap<String, Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    body: &'a str,
+    #[serde(rename = "GRPCUseTLS")]
+    grpc_use_tls: bool,
+    #[serde(rename = "TLSSkipVerify")]
+    tls_skip_verify: bool,
+    #[serde(rename = "TLSServerName", skip_serializing_if = "is_default")]
+    tls_server_name: &'a str,
+    #[serde(skip_serializing_if = "is_default")]
+    success_before_passing: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    failures_before_warning: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    failures_before_critical: u32,
+}
+
+/// Leaves out the id, whose key depends on the route.
+impl Serialize for Check {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let CheckInstance { check, address, port, .. } = &self.0;
+        let target = match or(address, "localhost") {
+            host if host.contains(':') => format!("[{host}]:{port}"),
+            host => format!("{host}:{port}"),
+        };
+        let probe = match check.kind {
+            Some(CheckType::Http) => {
+                let path = check.path.strip_prefix('/').unwrap_or(&check.path);
+                ("HTTP", format!("{}://{target}/{path}", or(&check.protocol, "http")))
+            }
+            Some(CheckType::Grpc) if check.grpc_service.is_empty() => ("GRPC", target),
+            Some(CheckType::Grpc) => ("GRPC", format!("{target}/{}", check.grpc_service)),
+            _ => ("TCP", target),
+        };
+        Definition {
+            name: or(&check.name, self.id()),
+            notes: &check.notes,
+            status: self.first_status(),
+            interval: check.interval.to_string(),
+            timeout: check.timeout.to_string(),
+            probe: [probe].into(),
+            method: &check.method,
+            header: &check.header,
+            body: &check.body,
+            grpc_use_tls: check.grpc_use_tls,
+            tls_skip_verify: check.tls_skip_verify,
+            tls_server_name: &check.tls_server_name,
+            success_before_passing: check.success_before_passing,
+            failures_before_warning: check.failures_before_warning,
+            failures_before_critical: check.failures_before_critical,
+        }
+        .serialize(serializer)
+    }
+}
+
+fn or<'a>(text: &'a str, otherwise: &'a str) -> &'a str {
+    if text.is_empty() { otherwise } else { text }
+}

@@ -1,0 +1,198 @@
+//! The writes that make an agent hold what is wanted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Debug};
+
+use crate::{Check, Checks, Owner, Service, Services};
+
+/// A service with its checks. [`Owner::registration`] makes one.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Registration {
+    /// The service.
+    pub service: Service,
+    /// Its checks.
+    pub checks: Vec<Check>,
+}
+
+/// What an owner wants an agent to hold.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Wanted {
+    /// The registrations, by their services' ids.
+    pub services: BTreeMap<String, Registration>,
+    /// The services whose tags the owner has changed, which then count despite
+    /// `enable_tag_override`.
+    pub retagged: BTreeSet<String>,
+    /// The checks that must begin anew, forgetting their results.
+    pub reset: BTreeSet<String>,
+}
+
+/// What an agent holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Found {
+    /// Its services.
+    pub services: Services,
+    /// Its checks.
+    pub checks: Checks,
+}
+
+/// One write.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs)] // The fields' names say it.
+pub enum Op {
+    /// Adds or replaces a service, and adds `checks` in the same step, so that a new service is
+    /// never seen without them.
+    Register { service: Box<Service>, checks: Vec<Check> },
+    /// Removes a service and its checks.
+    Deregister { service_id: String },
+    /// Adds a check to a service.
+    RegisterCheck { service_id: String, check: Box<Check> },
+    /// Removes a check.
+    DeregisterCheck { service_id: String, check_id: String },
+}
+
+/// Why a write is needed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The agent does not have it.
+    Missing,
+    /// The agent has it otherwise.
+    Changed {
+        /// The first field that differs, by Consul's name.
+        field: &'static str,
+        /// What it should be.
+        wanted: String,
+        /// What it is.
+        found: String,
+    },
+    /// The check is to begin anew.
+    Reset,
+    /// It is the owner's and is not wanted.
+    Unwanted,
+}
+
+/// Returns the writes that make `found` match `wanted`, in an order that is safe to apply. It spares
+/// the services of other owners, even one with a wanted id.
+pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> {
+    let mut ops = Vec::new();
+    for (id, Registration { service, checks }) in &wanted.services {
+        let Some(present) = found.services.get(id) else {
+            let op = Op::Register { service: service.clone().into(), checks: checks.clone() };
+            ops.push((op, Reason::Missing));
+            continue;
+        };
+        if owner.rival(present).is_some() {
+            continue;
+        }
+        let tags_are_theirs = service.enable_tag_override && !wanted.retagged.contains(id);
+        let tags = if tags_are_theirs { &present.tags } else { &service.tags };
+        if let Some(reason) = first_difference(service, tags, present) {
+            let service = Service { tags: tags.clone(), ..service.clone() }.into();
+            ops.push((Op::Register { service, checks: Vec::new() }, reason));
+        }
+        for check in checks {
+            // Writing a check again replaces it, with no moment in which the service lacks it.
+            let reason = match found.checks.get(check.id()) {
+                Some(state) if state.service_id != *id => Reason::Missing,
+                Some(_) if wanted.reset.contains(check.id()) => Reason::Reset,
+                Some(_) => continue,
+                None => Reason::Missing,
+            };
+            let check = check.clone().into();
+            ops.push((Op::RegisterCheck { service_id: id.clone(), check }, reason));
+        }
+    }
+
+    let is_kept = |service_id: &str, check_id: &str| {
+        let checks = wanted.services.get(service_id).map(|wanted| &wanted.checks);
+        checks.is_none_or(|checks| checks.iter().any(|check| check.id() == check_id))
+            || !owner.owns_check(check_id)
+            || found.services.get(service_id).is_none_or(|found| owner.rival(found).is_some())
+    };
+
+    let mut removals = Vec::new();
+    for (check_id, state) in found.checks.iter().filter(|(id, c)| !is_kept(&c.service_id, id)) {
+        let (service_id, check_id) = (state.service_id.clone(), check_id.clone());
+        removals.push(Op::DeregisterCheck { service_id, check_id });
+    }
+    // A check that moves to another service has been written there above.
+    if !removals.is_empty() {
+        let all = wanted.services.values().flat_map(|wanted| &wanted.checks);
+        let moved: BTreeSet<_> = all.map(Check::id).collect();
+        removals.retain(|op| !op.check_id().is_some_and(|id| moved.contains(id)));
+    }
+    let orphans = found.services.iter().filter(|(id, _)| !wanted.services.contains_key(*id));
+    let orphans = orphans.filter(|(_, service)| owner.owns(service));
+    removals.extend(orphans.map(|(id, _)| Op::Deregister { service_id: id.clone() }));
+    ops.extend(removals.into_iter().map(|op| (op, Reason::Unwanted)));
+    ops
+}
+
+fn first_difference(wanted: &Service, tags: &[String], found: &Service) -> Option<Reason> {
+    fn compare<T: PartialEq + Debug + ?Sized>(name: &'static str, a: &T, b: &T) -> Option<Reason> {
+        (a != b).then(|| Reason::Changed {
+            field: name,
+            wanted: format!("{a:?}"),
+            found: format!("{b:?}"),
+        })
+    }
+    let (overridable, overridden) = (&wanted.enable_tag_override, &found.enable_tag_override);
+    compare("Name", &wanted.name, &found.name)
+        .or_else(|| compare("Kind", &wanted.kind, &found.kind))
+        .or_else(|| compare("Address", &wanted.address, &found.address))
+        .or_else(|| compare("Port", &wanted.port, &found.port))
+        .or_else(|| compare("Tags", tags, &found.tags))
+        .or_else(|| compare("EnableTagOverride", overridable, overridden))
+        .or_else(|| compare("Meta", &wanted.meta, &found.meta))
+        .or_else(|| compare("Weights", &wanted.weights, &found.weights))
+        .or_else(|| {
+            let same = found.addresses_beside_derived(wanted).eq(&wanted.tagged_addresses);
+            let differing = (!same).then_some(&found.tagged_addresses)?;
+            compare("TaggedAddresses", &wanted.tagged_addresses, differing)
+        })
+}
+
+impl Op {
+    /// The service that it concerns.
+    pub fn service_id(&self) -> &str {
+        match self {
+            Self::Register { service, .. } => &service.id,
+            Self::Deregister { service_id }
+            | Self::RegisterCheck { service_id, .. }
+            | Self::DeregisterCheck { service_id, .. } => service_id,
+        }
+    }
+
+    fn check_id(&self) -> Option<&str> {
+        match self {
+            Self::RegisterCheck { check, .. } => Some(check.id()),
+            Self::DeregisterCheck { check_id, .. } => Some(check_id),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let adds = matches!(self, Self::Register { .. } | Self::RegisterCheck { .. });
+        f.write_str(if adds { "register " } else { "deregister " })?;
+        self.check_id().iter().try_for_each(|id| write!(f, "check {id} of "))?;
+        f.write_str(self.service_id())
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => f.write_str("it is missing"),
+            Self::Changed { field, wanted, found } => {
+                write!(f, "{field} is {found} and should be {wanted}")
+            }
+            Self::Reset => f.write_str("it begins anew"),
+            Self::Unwanted => f.write_str("it is not wanted"),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What the loop has been told, and what it has learnt. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_model::{CheckResult, CheckStatus, Timestamp};
+
+use crate::{Checks, ConsulError, Found, Op, Owner, Reason, Registration, Wanted, diff};
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    wanted: Wanted,
+    /// The ids of each workload's services.
+    workloads: BTreeMap<String, Vec<String>>,
+    /// Whether all that is wanted has been told, so that the rest can go.
+    complete: bool,
+    /// Until then, only these services can.
+    withdrawn: BTreeSet<String>,
+    /// Checks whose last reading is not to be believed, since it is from before their reset.
+    unread: BTreeSet<String>,
+    checks: Checks,
+    read_at: Timestamp,
+    outage: Option<ConsulError>,
+    refusals: BTreeMap<String, ConsulError>,
+}
+
+/// The writes of one pass, and the one-off wishes that they fulfil.
+pub(crate) struct Pass {
+    pub ops: Vec<(Op, Reason)>,
+    /// The services that cannot be written, with the cause.
+    pub refusals: BTreeMap<String, ConsulError>,
+    retagged: BTreeSet<String>,
+    reset: BTreeSet<String>,
+}
+
+impl Ledger {
+    /// Makes these the services of `workload`, and returns whether that changes anything.
+    pub(crate) fn replace(&mut self, workload: &str, services: Vec<Registration>) -> bool {
+        let ids = self.workloads.remove(workload).unwrap_or_default();
+        let before: Vec<_> = ids.iter().filter_map(|id| self.wanted.services.remove(id)).collect();
+        let changed = before != services;
+        for old in &before {
+            let new = services.iter().find(|new| new.service.id == old.service.id);
+            if new.is_some_and(|new| new.service.tags != old.service.tags) {
+                self.wanted.retagged.insert(old.service.id.clone());
+            }
+            // If it comes back before the next pass, Consul still has its old result.
+            let gone = old.checks.iter().filter(|c| new.is_none_or(|new| !new.checks.contains(c)));
+            self.wanted.reset.extend(gone.map(|check| check.id().to_owned()));
+        }
+        if !self.complete {
+            self.withdrawn.extend(ids);
+        }
+        if !services.is_empty() {
+            let ids = services.iter().map(|new| new.service.id.clone()).collect();
+            self.workloads.insert(workload.to_owned(), ids);
+        }
+        self.wanted.services.extend(services.into_iter().map(|new| (new.service.id.clone(), new)));
+        changed
+    }
+
+    pub(crate) fn wants_any(&self) -> bool {
+        !self.wanted.services.is_empty()
+    }
+
+    pub(crate) fn mark_complete(&mut self) {
+        (self.complete, self.withdrawn) = (true, BTreeSet::new());
+    }
+
+    pub(crate) fn begin(&mut self, found: &Found, owner: &Owner) -> Pass {
+        let mut ops = diff(&self.wanted, found, owner);
+        ops.retain(|(op, _)| match op {
+            Op::Deregister { service_id } => self.complete || self.withdrawn.contains(service_id),
+            _ => true,
+        });
+        let taken = self.wanted.services.keys().filter_map(|id| {
+            let rival = owner.rival(found.services.get(id)?)?;
+            Some((id.clone(), ConsulError::Taken { id: id.clone(), owner: rival.to_owned() }))
+        });
+        let refusals = taken.collect();
+        self.unread.extend(self.wanted.reset.iter().cloned());
+        let Wanted { retagged, reset, .. } = &mut self.wanted;
+        Pass { ops, refusals, retagged: std::mem::take(retagged), reset: std::mem::take(reset) }
+    }
+
+    /// Keeps for the next pass the wishes that this one may not have fulfilled.
+    pub(crate) fn finish(&mut self, pass: Pass, cut_short: bool) {
+        let Wanted { services, retagged, reset } = &mut self.wanted;
+        let unsure = services.iter().filter(|(id, _)| cut_short || pass.refusals.contains_key(*id));
+        for (id, Registration { checks, .. }) in unsure {
+            retagged.extend(pass.retagged.get(id).cloned());
+            reset.extend(checks.iter().filter_map(|check| pass.reset.get(check.id()).cloned()));
+        }
+        self.refusals = pass.refusals;
+    }
+
+    pub(crate) fn observe(&mut self, checks: Result<Checks, ConsulError>, now: Timestamp) {
+        self.outage = checks.as_ref().err().cloned();
+        (self.checks, self.read_at) = (checks.unwrap_or_default(), now);
+        self.unread.clear();
+    }
+
+    pub(crate) fn results(&self, workload: &str) -> Vec<CheckResult> {
+        let ids = self.workloads.get(workload).into_iter().flatten();
+        let services = ids.filter_map(|id| self.wanted.services.get(id));
+        let checks = services.flat_map(|one| one.checks.iter().map(|c| (&one.service.id, c.id())));
+        checks.map(|(service, check)| self.result(service, check)).collect()
+    }
+
+    fn result(&self, service: &str, check: &str) -> CheckResult {
+        let believed = !self.wanted.reset.contains(check) && !self.unread.contains(check);
+        let mut result = CheckResult::default();
+        (result.id, result.time) = (check.to_owned(), self.read_at);
+        if let Some(outage) = &self.outage {
+            result.output = outage.to_string();
+        } else if let Some(refusal) = self.refusals.get(service) {
+            (result.status, result.output) = (CheckStatus::Critical, refusal.to_string());
+        } else if let Some(state) = self.checks.get(check).filter(|_| believed) {
+            (result.status, result.output) = (state.verdict(), state.output.clone());
+        }
+        result
+    }
+}

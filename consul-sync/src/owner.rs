@@ -1,0 +1,82 @@
+//! Which of an agent's services are ours.
+
+use drover_model::{RegistryError, ServiceInstance};
+
+use crate::{Check, Endpoint, Registration, Service};
+
+/// The tagged address that names a service's owner. Tags and metadata are the user's, and reach
+/// routers and templates.
+const MARK: &str = "drover_owner";
+const SOURCE: &str = "external-source";
+
+/// One of the programs that register services in an agent.
+///
+/// Its services and checks have ids that begin with its prefix. It marks each service with its name,
+/// in the tagged address `drover_owner`, so several owners can share a prefix. A service with the
+/// prefix that names neither an owner nor an `external-source` is a stray, which any of them removes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    name: String,
+    prefix: String,
+    source: Option<String>,
+}
+
+impl Owner {
+    /// `name` must stay the same across restarts, so that it finds what it left behind.
+    pub fn new(name: impl Into<String>, prefix: impl Into<String>) -> Self {
+        Self { name: name.into(), prefix: prefix.into(), source: None }
+    }
+
+    /// Sets `external-source` in each service's metadata, which Consul's web page shows.
+    #[must_use]
+    pub fn source(self, source: impl Into<String>) -> Self {
+        Self { source: Some(source.into()), ..self }
+    }
+
+    /// Translates `instance` for Consul and marks it as this owner's.
+    pub fn registration(&self, instance: &ServiceInstance) -> Result<Registration, RegistryError> {
+        let service = &instance.service.name;
+        let refusal = |reason| RegistryError::Unsupported { service: service.clone(), reason };
+        if instance.service.connect.is_some() {
+            return Err(refusal("`connect` is not supported".into()));
+        }
+        let mut ids = instance.checks.iter().map(|check| &check.id).chain([&instance.id]);
+        if let Some(id) = ids.find(|id| id.is_empty() || !id.starts_with(&self.prefix)) {
+            return Err(refusal(format!("the id {id:?} must begin with {:?}", self.prefix)));
+        }
+        let checks = instance.checks.iter().cloned().map(Check::new);
+        let checks = checks.collect::<Result<_, _>>().map_err(refusal)?;
+        let mut service = Service::from(instance);
+        let mark = Endpoint { address: self.name.clone(), port: 0 };
+        service.tagged_addresses.insert(MARK.into(), mark);
+        if let Some(source) = &self.source {
+            service.meta.entry(SOURCE.into()).or_insert_with(|| source.clone());
+        }
+        Ok(Registration { service, checks })
+    }
+
+    /// Whether it may remove `found`.
+    pub fn owns(&self, found: &Service) -> bool {
+        match found.tagged_addresses.get(MARK) {
+            Some(mark) => mark.address == self.name,
+            // With no prefix, every service of the agent would be a stray.
+            None => {
+                !self.prefix.is_empty()
+                    && found.id.starts_with(&self.prefix)
+                    && !found.meta.contains_key(SOURCE)
+            }
+        }
+    }
+
+    /// The other owner that `found` names.
+    pub(crate) fn rival<'a>(&self, found: &'a Service) -> Option<&'a str> {
+        let mark = found.tagged_addresses.get(MARK)?;
+        (mark.address != self.name).then_some(&mark.address)
+    }
+
+    /// Whether it may remove this check from one of its services. An operator's checks stay, such
+    /// as the one that puts a service in maintenance.
+    pub(crate) fn owns_check(&self, id: &str) -> bool {
+        id.starts_with(&self.prefix) && !id.starts_with("_service_maintenance:")
+    }
+}

@@ -1,0 +1,129 @@
+//! A service as Consul has it.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use drover_model::ServiceInstance;
+use serde::{Deserialize, Serialize};
+
+use crate::{is_default, or_empty};
+
+/// Services by their ids.
+pub type Services = BTreeMap<String, Service>;
+
+/// The tagged addresses that Consul derives from a service's own.
+const DERIVED: [&str; 4] = ["lan_ipv4", "wan_ipv4", "lan_ipv6", "wan_ipv6"];
+
+/// One instance of a service. It is written as Consul takes it and read as Consul lists it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+#[non_exhaustive]
+pub struct Service {
+    /// Identifies it on its agent.
+    #[serde(rename = "ID")]
+    pub id: String,
+    /// What it is found by.
+    #[serde(rename(deserialize = "Service"))]
+    pub name: String,
+    /// Its kind; empty for an ordinary service.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kind: String,
+    /// Its address; empty for the agent's.
+    pub address: String,
+    /// Its port; 0 for none.
+    pub port: u16,
+    /// Its tags.
+    #[serde(deserialize_with = "or_empty")]
+    pub tags: Vec<String>,
+    /// Whether others may change its tags.
+    pub enable_tag_override: bool,
+    /// Its metadata.
+    #[serde(deserialize_with = "or_empty")]
+    pub meta: BTreeMap<String, String>,
+    /// More addresses, by name.
+    #[serde(deserialize_with = "or_empty")]
+    pub tagged_addresses: BTreeMap<String, Endpoint>,
+    /// Its weights in DNS.
+    #[serde(deserialize_with = "or_empty")]
+    pub weights: Weights,
+}
+
+/// An address and a port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Endpoint {
+    /// The address.
+    pub address: String,
+    /// The port.
+    pub port: u16,
+}
+
+/// A service's weights in DNS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Weights {
+    /// While its checks pass.
+    pub passing: u32,
+    /// While one warns.
+    pub warning: u32,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self { passing: 1, warning: 1 }
+    }
+}
+
+impl From<&ServiceInstance> for Service {
+    fn from(instance: &ServiceInstance) -> Self {
+        let block = &instance.service;
+        let tagged = block.tagged_addresses.iter();
+        Self {
+            id: instance.id.clone(),
+            name: block.name.clone(),
+            kind: block.kind.clone(),
+            address: instance.address.clone(),
+            port: instance.port,
+            tags: block.tags.clone(),
+            enable_tag_override: block.enable_tag_override,
+            meta: block.meta.clone(),
+            tagged_addresses: tagged
+                .map(|(name, text)| (name.clone(), Endpoint::parse(text, instance.port)))
+                .collect(),
+            weights: block.weights.as_ref().map_or_else(Weights::default, |weights| Weights {
+                passing: weights.passing,
+                warning: weights.warning,
+            }),
+        }
+    }
+}
+
+impl Service {
+    /// Its tagged addresses without those that Consul may have added to `wanted`.
+    pub(crate) fn addresses_beside_derived<'a>(
+        &'a self,
+        wanted: &'a Self,
+    ) -> impl Iterator<Item = (&'a String, &'a Endpoint)> + Clone {
+        self.tagged_addresses.iter().filter(|(name, _)| {
+            !DERIVED.contains(&name.as_str()) || wanted.tagged_addresses.contains_key(*name)
+        })
+    }
+
+    pub(crate) fn derive_addresses(&mut self) {
+        let Ok(address) = self.address.parse::<IpAddr>() else { return };
+        for name in if address.is_ipv4() { &DERIVED[..2] } else { &DERIVED[2..] } {
+            let own = Endpoint { address: self.address.clone(), port: self.port };
+            self.tagged_addresses.entry((*name).to_owned()).or_insert(own);
+        }
+    }
+}
+
+impl Endpoint {
+    /// Reads `HOST` or `HOST:PORT`.
+    fn parse(text: &str, usual_port: u16) -> Self {
+        let split = text.rsplit_once(':').filter(|_| text.parse::<IpAddr>().is_err());
+        let split = split.and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, port) = split.unwrap_or((text, usual_port));
+        Self { address: host.trim_matches(['[', ']']).to_owned(), port }
+    }
+}

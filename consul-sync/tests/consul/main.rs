@@ -1,0 +1,6 @@
+//! The differ and the loop, against the in-memory agent and against the real Consul from `PATH`.
+
+mod differ;
+mod real;
+mod samples;
+mod sync;

@@ -1,0 +1,163 @@
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use drover_consul_sync::{ConsulAgent, ConsulError, ConsulSync, HttpConsul, MemoryConsul};
+use drover_model::job::CheckType;
+use drover_model::{CheckResult, CheckStatus, Secret, ServiceRegistry};
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::TestRunner;
+
+use crate::samples::*;
+
+/// A development agent on free loopback ports.
+struct Consul {
+    process: Child,
+    config: String,
+    port: u16,
+    grpc_port: u16,
+}
+
+impl Consul {
+    fn start(extra: &str) -> Self {
+        let listeners = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [port, grpc_port, server, serf] = listeners.map(|one| one.local_addr().unwrap().port());
+        let config = format!(
+            "disable_update_check = true\n{extra}\nports {{ http = {port} grpc = {grpc_port} \
+             server = {server} serf_lan = {serf} serf_wan = -1 dns = -1 }}"
+        );
+        Self { process: Self::spawn(&config), config, port, grpc_port }
+    }
+
+    fn spawn(config: &str) -> Child {
+        let mut command = Command::new("consul");
+        command.args(["agent", "-dev", "-bind", "127.0.0.1", "-hcl", config]);
+        command.stdout(Stdio::null()).spawn().expect("these tests need `consul` in PATH")
+    }
+
+    fn kill(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+
+    async fn client(&self) -> HttpConsul {
+        let client = HttpConsul::new(&format!("http://127.0.0.1:{}", self.port)).unwrap();
+        eventually(async || client.describe().await.is_ok()).await;
+        client
+    }
+}
+
+impl Drop for Consul {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+async fn eventually(holds: impl AsyncFn() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("it never happened");
+}
+
+async fn first_results(sync: &ConsulSync) -> Vec<CheckResult> {
+    let mut results = sync.check_results("w", None).await;
+    while results.iter().any(|result| result.status == CheckStatus::Pending) {
+        let change = sync.check_results("w", Some(&results));
+        results = tokio::time::timeout(Duration::from_secs(60), change).await.unwrap();
+    }
+    results
+}
+
+#[tokio::test]
+async fn consul_runs_http_tcp_and_grpc_checks_and_their_results_come_back() {
+    let consul = Consul::start("");
+    let client = consul.client().await;
+    let info = client.describe().await.unwrap();
+    assert_eq!((info.datacenter.as_str(), info.grpc_port), ("dc1", Some(consul.grpc_port)));
+
+    // Consul tests its own ports. The gRPC one has no health service, and answers so.
+    let mut web = service("web");
+    web.checks = vec![
+        check("found", CheckType::Http, consul.port),
+        check("missing", CheckType::Http, consul.port),
+        check("open", CheckType::Tcp, consul.port),
+        check("rpc", CheckType::Grpc, consul.grpc_port),
+    ];
+    (web.checks[0].check.path, web.checks[1].check.path) = ("/v1/agent/checks".into(), "no".into());
+    let sync = ConsulSync::builder(client.clone(), owner()).start();
+    sync.register(workload([web.clone()])).await.unwrap();
+    let results = first_results(&sync).await;
+    let statuses: Vec<_> = results.iter().map(|result| result.status.as_str()).collect();
+    assert_eq!(statuses, ["success", "failure", "success", "failure"], "{results:?}");
+    assert!(results[1].output.contains("404") && results[3].output.contains("Unimplemented"));
+
+    web.checks = vec![idle_check("open", consul.port)];
+    sync.register(workload([web])).await.unwrap();
+    sync.flush().await.unwrap();
+    assert_eq!(sync.check_results("w", None).await[0].status, CheckStatus::Pending);
+
+    sync.deregister("w").await.unwrap();
+    sync.flush().await.unwrap();
+    assert_eq!(found(&client).await, Default::default());
+}
+
+#[tokio::test]
+async fn the_real_agent_settles_after_one_sync_and_the_twin_holds_the_same() {
+    let consul = Consul::start("");
+    let (real, twin) = (consul.client().await, MemoryConsul::default());
+    let mut runner = TestRunner::deterministic();
+    for _ in 0..100 {
+        let wanted = wanted(&any_services(consul.port).new_tree(&mut runner).unwrap().current());
+        assert_eq!(sync_once(&real, &wanted).await, sync_once(&twin, &wanted).await);
+        assert_eq!(found(&real).await, found(&twin).await);
+        assert_eq!(sync_once(&real, &wanted).await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn services_return_to_an_agent_that_has_lost_them_except_one_that_it_refuses() {
+    let mut consul = Consul::start("");
+    let client = consul.client().await;
+    let sync =
+        ConsulSync::builder(client.clone(), owner()).repair_interval(Duration::from_millis(50));
+    let (sync, mut bad) = (sync.start(), service("bad"));
+    bad.service.meta.insert("consul-x".into(), "1".into());
+    sync.register(workload([bad, service("web")])).await.unwrap();
+    assert!(sync.flush().await.unwrap_err().to_string().contains("refused to register t-bad"));
+
+    consul.kill();
+    assert!(sync.flush().await.unwrap_err().is_outage());
+    consul.process = Consul::spawn(&consul.config);
+    eventually(async || client.services().await.is_ok_and(|all| all.keys().eq(["t-web"]))).await;
+}
+
+#[tokio::test]
+async fn a_token_opens_an_agent_on_a_unix_socket() {
+    let dir = tempfile::tempdir().unwrap();
+    let address = format!("unix://{}/http", dir.path().display());
+    let acl = "acl { enabled = true default_policy = \"deny\" tokens { master = \"root\" } }";
+    let config = format!("addresses {{ http = {address:?} }}\nprimary_datacenter = \"dc1\"\n{acl}");
+    let _consul = Consul::start(&config);
+    let anonymous = HttpConsul::new(&address).unwrap();
+    let trusted = anonymous.clone().token(Secret::new("root"));
+    eventually(async || trusted.describe().await.is_ok()).await;
+
+    let outcome = async |client: &HttpConsul| {
+        let sync = ConsulSync::builder(client.clone(), owner()).start();
+        sync.register(workload([service("web")])).await.unwrap();
+        sync.flush().await
+    };
+    assert!(matches!(outcome(&anonymous).await, Err(ConsulError::Refused { status: 403, .. })));
+    assert_eq!(outcome(&trusted).await, Ok(()));
+    assert_eq!(ids(&trusted).await, ["t-web"]);
+}
+
+#[test]
+fn an_unusable_address_is_refused() {
+    for address in ["", "consul", "host:port", "https://127.0.0.1:8501", "unix://relative"] {
+        assert!(HttpConsul::new(address).is_err(), "{address}");
+    }
+}

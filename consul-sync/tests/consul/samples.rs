@@ -1,0 +1,104 @@
+//! Services for tests, written out and generated.
+
+use drover_consul_sync::{ConsulAgent, Found, Op, Owner, Wanted, diff};
+use drover_model::job::{CheckType, Weights};
+use drover_model::{CheckInstance, Period, ServiceInstance, Workload};
+use proptest::collection::{btree_map, btree_set, vec};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+pub(crate) fn owner() -> Owner {
+    Owner::new("me", "t-").source("tests")
+}
+
+pub(crate) fn service(name: &str) -> ServiceInstance {
+    let mut instance = ServiceInstance::default();
+    (instance.id, instance.service.name) = (format!("t-{name}"), name.into());
+    (instance.address, instance.port) = ("127.0.0.1".into(), 80);
+    instance
+}
+
+pub(crate) fn check(name: &str, kind: CheckType, port: u16) -> CheckInstance {
+    let mut instance = CheckInstance::default();
+    (instance.id, instance.address, instance.port) =
+        (format!("t-{name}"), "127.0.0.1".into(), port);
+    let check = &mut instance.check;
+    (check.name, check.kind) = (name.into(), Some(kind));
+    (check.interval, check.timeout) = (Period::from_secs(1), Period::from_secs(5));
+    instance
+}
+
+/// A check that Consul will not run while a test lasts.
+pub(crate) fn idle_check(name: &str, port: u16) -> CheckInstance {
+    let mut instance = check(name, CheckType::Tcp, port);
+    instance.check.interval = Period::from_secs(1_000_000_000);
+    instance
+}
+
+pub(crate) fn workload(services: impl Into<Vec<ServiceInstance>>) -> Workload {
+    let mut workload = Workload::default();
+    (workload.id, workload.services) = ("w".into(), services.into());
+    workload
+}
+
+pub(crate) fn wanted(services: &[ServiceInstance]) -> Wanted {
+    let mut wanted = Wanted::default();
+    let entry = |one: &ServiceInstance| (one.id.clone(), owner().registration(one).unwrap());
+    wanted.services = services.iter().map(entry).collect();
+    wanted
+}
+
+pub(crate) async fn found(agent: &impl ConsulAgent) -> Found {
+    Found { services: agent.services().await.unwrap(), checks: agent.checks().await.unwrap() }
+}
+
+pub(crate) async fn ids(agent: &impl ConsulAgent) -> Vec<String> {
+    agent.services().await.unwrap().into_keys().collect()
+}
+
+/// Syncs once, and returns each write with its reason.
+pub(crate) async fn sync_once(agent: &impl ConsulAgent, wanted: &Wanted) -> Vec<String> {
+    let mut writes = Vec::new();
+    for (op, reason) in diff(wanted, &found(agent).await, &owner()) {
+        agent.apply(&op).await.unwrap();
+        writes.push(format!("{op}: {reason}"));
+    }
+    writes
+}
+
+/// Writes a service as somebody else would: with the mark of `owner`, or with none.
+pub(crate) async fn plant(agent: &impl ConsulAgent, one: &ServiceInstance, owner: Option<Owner>) {
+    let marked = owner.map(|owner| owner.registration(one).unwrap());
+    let (service, checks) = marked.map_or((one.into(), vec![]), |one| (one.service, one.checks));
+    agent.apply(&Op::Register { service: Box::new(service), checks }).await.unwrap();
+}
+
+/// Few values, so that two draws often share some. Checks test `port`, and move between services.
+pub(crate) fn any_services(port: u16) -> impl Strategy<Value = Vec<ServiceInstance>> {
+    let word = || select(vec!["a", "b"]).prop_map(String::from);
+    let address = |texts: Vec<&'static str>| select(texts).prop_map(String::from);
+    let tagged = btree_map(
+        address(vec!["lan_ipv4", "wan_ipv6", "public"]),
+        address(vec!["127.0.0.2", "127.0.0.2:81", "::1", "[::1]:81"]),
+        0..2,
+    );
+    let place = (address(vec!["", "127.0.0.1", "::1", "localhost"]), 0..2_u16, tagged);
+    let labels = (word(), vec(word(), 0..3), btree_map(word(), word(), 0..2), any::<bool>());
+    let one = (place, labels, prop::option::of(1..3_u32), btree_set(0..3_u8, 0..3));
+    btree_map(select(vec!["x", "y", "z/ ?"]), one, 0..=3).prop_map(move |drawn| {
+        let mut taken = std::collections::BTreeSet::new();
+        let services = drawn.into_iter().map(|(id, (place, labels, weight, checks))| {
+            let mut one = service(id);
+            let block = &mut one.service;
+            (one.address, one.port, block.tagged_addresses) = place;
+            (block.name, block.tags, block.meta, block.enable_tag_override) = labels;
+            if let Some(weight) = weight {
+                block.weights.insert(Weights::default()).passing = weight;
+            }
+            let checks = checks.into_iter().filter(|&number| taken.insert(number));
+            one.checks = checks.map(|number| idle_check(&format!("c{number}"), port)).collect();
+            one
+        });
+        services.collect()
+    })
+}
