@@ -1,0 +1,73 @@
+//! Choosing a scheduler's rules.
+
+use std::sync::Arc;
+
+use drover_model::SchedulerConfig;
+
+use crate::policy::Policy;
+use crate::{Filter, Scheduler, Scorer, SetRule};
+
+/// Keeps a log entry well under 1 MiB.
+const USUAL_SLICE: usize = 2048;
+
+/// Makes [`Scheduler`]s. A rule that is added under a name in use replaces that one.
+///
+/// The built-in filters are `node-pool`, `datacenters`, `constraints`, `drivers`, `host-volumes`,
+/// `host-networks`, `distinct-hosts`, `resources` and `ports`; the scorers `binpack`,
+/// `job-anti-affinity`, `node-reschedule-penalty` and `node-affinity`; the set rules
+/// `distinct-property` and `allocation-spread`.
+#[derive(Clone)]
+#[must_use]
+pub struct SchedulerBuilder {
+    policy: Policy,
+    config: SchedulerConfig,
+    slice: usize,
+}
+
+impl Default for SchedulerBuilder {
+    fn default() -> Self {
+        let (policy, config) = (Policy::default(), SchedulerConfig::default());
+        crate::rules::add_built_ins(Self { policy, config, slice: USUAL_SLICE })
+    }
+}
+
+impl SchedulerBuilder {
+    /// Adds a filter, after those that are there.
+    pub fn filter(mut self, name: &str, filter: impl Filter + 'static) -> Self {
+        let Policy { node_filters, usage_filters, .. } = &mut self.policy;
+        node_filters.retain(|(held, _)| held != name);
+        usage_filters.retain(|(held, _)| held != name);
+        let filters = if filter.depends_on_usage() { usage_filters } else { node_filters };
+        filters.push((name.into(), Arc::new(filter)));
+        self
+    }
+
+    /// Adds a scorer. Its name appears in each allocation's scores.
+    pub fn scorer(mut self, name: &str, scorer: impl Scorer + 'static) -> Self {
+        self.policy.scorers.retain(|(held, _)| held != name);
+        self.policy.scorers.push((name.into(), Arc::new(scorer)));
+        self
+    }
+
+    /// Adds a rule about sets of placements.
+    pub fn set_rule(mut self, name: &str, rule: impl SetRule + 'static) -> Self {
+        self.policy.set_rules.retain(|(held, _)| held != name);
+        self.policy.set_rules.push((name.into(), Arc::new(rule)));
+        self
+    }
+
+    /// The algorithm, preemption and oversubscription to begin with.
+    pub fn config(self, config: SchedulerConfig) -> Self {
+        Self { config, ..self }
+    }
+
+    /// About how many allocations one plan may change, so that a huge job gives others a turn.
+    pub fn slice(self, allocations: usize) -> Self {
+        Self { slice: allocations.max(1), ..self }
+    }
+
+    /// A scheduler that has seen no state yet.
+    pub fn build(&self) -> Scheduler {
+        Scheduler::with(self.policy.clone(), self.config.clone(), self.slice)
+    }
+}

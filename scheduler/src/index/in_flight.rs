@@ -1,0 +1,65 @@
+//! What plans have done to the index and the state has not yet confirmed.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use drover_model::{AllocId, Allocation, EvalId};
+use rustc_hash::FxHashMap;
+
+use super::{Holding, NodeIndex, Resident, Slot};
+
+#[derive(Default)]
+pub(crate) struct InFlight {
+    /// In the order of the plan, which is the order in which they commit.
+    placed: FxHashMap<EvalId, VecDeque<(Slot, AllocId)>>,
+    stopping: FxHashMap<AllocId, (EvalId, Slot, Holding)>,
+}
+
+impl InFlight {
+    pub(crate) fn place(&mut self, eval: EvalId, placements: VecDeque<(Slot, AllocId)>) {
+        if !placements.is_empty() {
+            match self.placed.entry(eval) {
+                Entry::Occupied(mut earlier) => earlier.get_mut().extend(placements),
+                Entry::Vacant(entry) => drop(entry.insert(placements)),
+            }
+        }
+    }
+
+    pub(crate) fn stop(&mut self, eval: EvalId, slot: Slot, holding: Holding) {
+        self.stopping.insert(holding.resident.id(), (eval, slot, holding));
+    }
+
+    /// Whether `alloc` was planned here, and so is in the index already.
+    pub(super) fn commit_placement(&mut self, alloc: &Allocation) -> bool {
+        let Entry::Occupied(mut entry) = self.placed.entry(alloc.eval_id) else { return false };
+        let Some(position) = entry.get().iter().position(|&(_, id)| id == alloc.id) else {
+            return false;
+        };
+        entry.get_mut().remove(position);
+        if entry.get().is_empty() {
+            entry.remove();
+        }
+        true
+    }
+
+    /// Whether a plan has taken the allocation out of the index already.
+    pub(super) fn commit_stop(&mut self, id: AllocId) -> bool {
+        self.stopping.remove(&id).is_some()
+    }
+
+    pub(super) fn stopping_mut(&mut self, id: AllocId) -> Option<&mut Resident> {
+        self.stopping.get_mut(&id).map(|(.., holding)| &mut holding.resident)
+    }
+
+    /// Undoes the plan of `eval`, and returns the nodes that this gives room back to.
+    pub(crate) fn roll_back(&mut self, eval: EvalId, index: &mut NodeIndex) -> Vec<Slot> {
+        let placed = self.placed.remove(&eval).unwrap_or_default();
+        for &(slot, id) in placed.iter().rev() {
+            index.load_mut(slot).remove(id);
+        }
+        for (_, (_, slot, holding)) in self.stopping.extract_if(|_, (by, ..)| *by == eval) {
+            index.load_mut(slot).put_back(holding);
+        }
+        placed.into_iter().map(|(slot, _)| slot).collect()
+    }
+}

@@ -1,0 +1,153 @@
+//! The dense node index: committed state plus the plans in flight, kept up to date from changes.
+
+mod in_flight;
+mod journal;
+mod load;
+
+use std::sync::Arc;
+
+use drover_model::{Allocation, Delta, Node, NodeId};
+use rustc_hash::FxHashMap;
+
+pub(crate) use in_flight::InFlight;
+pub(crate) use journal::{Cursor, Journal};
+pub use load::Resident;
+pub(crate) use load::{Holding, Load};
+
+use crate::policy::Company;
+use crate::{Ask, Candidate, Snapshot};
+
+/// A node's position in the index. It keeps it until the index is rebuilt.
+pub(crate) type Slot = usize;
+
+#[derive(Default)]
+struct Entry {
+    /// `None` once it is gone.
+    node: Option<Arc<Node>>,
+    load: Load,
+}
+
+#[derive(Default)]
+pub(crate) struct NodeIndex {
+    entries: Vec<Entry>,
+    /// Apart from the nodes, so that naming a runner-up does not fetch its record.
+    ids: Vec<NodeId>,
+    slots: FxHashMap<NodeId, Slot>,
+    /// The nodes whose own record has changed.
+    pub(crate) records: Journal,
+    /// The nodes of which anything has changed.
+    pub(crate) changes: Journal,
+}
+
+impl NodeIndex {
+    pub(crate) fn build(snapshot: &impl Snapshot) -> Self {
+        let mut index = Self::default();
+        for node in snapshot.nodes() {
+            index.follow_node(&Delta::Added(Arc::clone(node)));
+        }
+        for alloc in snapshot.allocs().filter(|alloc| alloc.holds_resources()) {
+            let slot = index.slot_or_new(alloc.node_id);
+            index.load_mut(slot).add(alloc, alloc.demand());
+        }
+        index
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn slot(&self, id: NodeId) -> Option<Slot> {
+        self.slots.get(&id).copied()
+    }
+
+    fn slot_or_new(&mut self, id: NodeId) -> Slot {
+        *self.slots.entry(id).or_insert_with(|| {
+            self.entries.push(Entry::default());
+            self.ids.push(id);
+            self.entries.len() - 1
+        })
+    }
+
+    pub(crate) fn id(&self, slot: Slot) -> NodeId {
+        self.ids[slot]
+    }
+
+    pub(crate) fn node(&self, slot: Slot) -> Option<&Arc<Node>> {
+        self.entries[slot].node.as_ref()
+    }
+
+    pub(crate) fn node_by_id(&self, id: NodeId) -> Option<&Arc<Node>> {
+        self.node(self.slot(id)?)
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (Slot, &Arc<Node>)> {
+        self.entries
+            .iter()
+            .enumerate()
+            .filter_map(|(slot, entry)| Some((slot, entry.node.as_ref()?)))
+    }
+
+    pub(crate) fn load_mut(&mut self, slot: Slot) -> &mut Load {
+        self.changes.note(slot);
+        &mut self.entries[slot].load
+    }
+
+    pub(crate) fn candidate<'a>(
+        &'a self,
+        slot: Slot,
+        ask: &'a Ask<'a>,
+        company: Company,
+    ) -> Option<Candidate<'a>> {
+        let Entry { node, load } = &self.entries[slot];
+        Some(Candidate { ask, node: node.as_deref()?, load, company })
+    }
+
+    /// The node with nothing on it, as filters that do not depend on usage see it.
+    pub(crate) fn bare_candidate<'a>(
+        &'a self,
+        slot: Slot,
+        ask: &'a Ask<'a>,
+    ) -> Option<Candidate<'a>> {
+        static EMPTY: std::sync::LazyLock<Load> = std::sync::LazyLock::new(Load::default);
+        Some(Candidate { ask, node: self.node(slot)?, load: &EMPTY, company: Company::default() })
+    }
+
+    pub(crate) fn follow_node(&mut self, delta: &Delta<Node>) -> Slot {
+        let slot = self.slot_or_new(delta.latest().id);
+        self.entries[slot].node = delta.after().cloned();
+        self.records.note(slot);
+        self.changes.note(slot);
+        slot
+    }
+
+    /// Takes in a committed change, and returns the node if it has given up an allocation.
+    pub(crate) fn follow_alloc(
+        &mut self,
+        delta: &Delta<Allocation>,
+        in_flight: &mut InFlight,
+    ) -> Option<Slot> {
+        let held = delta.before().filter(|before| before.holds_resources());
+        match (held, delta.after().filter(|after| after.holds_resources())) {
+            (None, Some(alloc)) if !in_flight.commit_placement(alloc) => {
+                let slot = self.slot_or_new(alloc.node_id);
+                if self.entries[slot].load.resident_mut(alloc.id).is_none() {
+                    self.load_mut(slot).add(alloc, alloc.demand());
+                }
+            }
+            (Some(before), Some(alloc)) if before.spec.index != alloc.spec.index => {
+                let slot = self.slot(alloc.node_id)?;
+                let resident = self.load_mut(slot).resident_mut(alloc.id);
+                resident.or_else(|| in_flight.stopping_mut(alloc.id))?.follow(alloc);
+            }
+            (Some(alloc), None) => {
+                let slot = self.slot(alloc.node_id)?;
+                if !in_flight.commit_stop(alloc.id) {
+                    self.load_mut(slot).remove(alloc.id);
+                }
+                return Some(slot);
+            }
+            _ => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,162 @@
+//! The counts that set rules judge by, and the best nodes once their verdicts are added.
+
+use std::ops::Deref;
+
+use smol_str::SmolStr;
+
+use super::census::Census;
+use crate::index::Slot;
+use crate::rank::{Partition, Ranked, Ranking};
+use crate::{Quota, Rejection, Scope, Tally};
+
+/// One quota's count and verdict for each value of its attribute.
+struct Sheet {
+    name: SmolStr,
+    quota: Quota,
+    counts: Vec<u32>,
+    verdicts: Vec<Result<f32, Rejection>>,
+}
+
+pub(super) struct Tallies(Vec<Sheet>);
+
+/// One to three nodes, best first.
+pub(super) struct Podium {
+    nodes: [Ranked; 3],
+    len: usize,
+}
+
+impl Podium {
+    fn of(winner: Ranked) -> Self {
+        Self { nodes: [winner; 3], len: 1 }
+    }
+
+    fn offer(&mut self, ranked: Ranked) {
+        let place = self.iter().position(|&held| ranked.beats(held)).unwrap_or(self.len);
+        if place < self.nodes.len() {
+            self.nodes[place..].rotate_right(1);
+            self.nodes[place] = ranked;
+            self.len = self.nodes.len().min(self.len + 1);
+        }
+    }
+}
+
+impl Deref for Podium {
+    type Target = [Ranked];
+
+    fn deref(&self) -> &[Ranked] {
+        &self.nodes[..self.len]
+    }
+}
+
+/// The number of each attribute's value in a bucket.
+fn values(partition: &Partition, bucket: usize) -> &[usize] {
+    partition.buckets.get(bucket).map_or(&[], AsRef::as_ref)
+}
+
+impl Tallies {
+    pub(super) fn new(
+        quotas: Vec<(SmolStr, Quota)>,
+        partition: &Partition,
+        census: &Census,
+        group: usize,
+    ) -> Self {
+        let sheet = |((name, quota), values): ((SmolStr, Quota), &crate::rank::Values)| Sheet {
+            name,
+            quota,
+            counts: vec![0; values.all.len()],
+            verdicts: Vec::new(),
+        };
+        let mut sheets: Vec<Sheet> =
+            quotas.into_iter().zip(&partition.attributes).map(sheet).collect();
+        for slot in census.slots() {
+            let company = census.company(slot, group);
+            for (sheet, &value) in
+                sheets.iter_mut().zip(values(partition, partition.bucket_of(slot)))
+            {
+                sheet.counts[value] +=
+                    if sheet.quota.scope == Scope::Job { company.of_job } else { company.of_group };
+            }
+        }
+        Self(sheets)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn count(&mut self, partition: &Partition, slot: Slot, step: i32) {
+        for (sheet, &value) in self.0.iter_mut().zip(values(partition, partition.bucket_of(slot))) {
+            sheet.counts[value] = sheet.counts[value].saturating_add_signed(step);
+        }
+    }
+
+    /// Brings the verdicts up to date with the counts.
+    pub(super) fn judge(&mut self, partition: &Partition) {
+        for (Sheet { quota, counts, verdicts, .. }, values) in
+            self.0.iter_mut().zip(&partition.attributes)
+        {
+            let all = || values.all.iter().zip(counts.iter().copied());
+            let in_use = || {
+                all()
+                    .filter(|((value, nodes), _)| value.is_some() && *nodes > 0)
+                    .map(|(_, count)| count)
+            };
+            let (fewest, most) = (in_use().min().unwrap_or(0), in_use().max().unwrap_or(0));
+            verdicts.clear();
+            verdicts.extend(all().map(|((value, _), count)| {
+                (quota.judge)(&Tally { value: value.as_deref(), count, fewest, most })
+            }));
+        }
+    }
+
+    fn verdicts(
+        &self,
+        partition: &Partition,
+        bucket: usize,
+    ) -> impl Iterator<Item = (&SmolStr, &Result<f32, Rejection>)> {
+        self.0
+            .iter()
+            .zip(values(partition, bucket))
+            .map(|(sheet, &value)| (&sheet.name, &sheet.verdicts[value]))
+    }
+
+    fn bonus(&self, partition: &Partition, bucket: usize) -> Option<f32> {
+        self.verdicts(partition, bucket).map(|(_, verdict)| verdict.as_ref().ok()).sum()
+    }
+
+    pub(super) fn rejection(&self, partition: &Partition, slot: Slot) -> Option<Rejection> {
+        self.verdicts(partition, partition.bucket_of(slot))
+            .find_map(|(_, verdict)| verdict.clone().err())
+    }
+
+    /// What each rule adds to the node's score.
+    pub(super) fn parts(
+        &self,
+        partition: &Partition,
+        slot: Slot,
+    ) -> impl Iterator<Item = (&SmolStr, f32)> {
+        let verdicts = self.verdicts(partition, partition.bucket_of(slot));
+        verdicts.filter_map(|(name, verdict)| {
+            Some((name, *verdict.as_ref().ok().filter(|score| **score != 0.0)?))
+        })
+    }
+
+    pub(super) fn only(&self, ranking: &Ranking, slot: Slot) -> Option<Podium> {
+        let (bucket, ranked) = ranking.get(slot)?;
+        Some(Podium::of(ranked.plus(self.bonus(&ranking.partition, bucket)?)))
+    }
+
+    pub(super) fn best(&self, ranking: &Ranking) -> Option<Podium> {
+        let mut podium: Option<Podium> = None;
+        for bucket in 0..ranking.partition.buckets.len() {
+            let Some(bonus) = self.bonus(&ranking.partition, bucket) else { continue };
+            for ranked in ranking.bucket(bucket).iter().take(7).map(|ranked| ranked.plus(bonus)) {
+                match &mut podium {
+                    Some(podium) => podium.offer(ranked),
+                    None => podium = Some(Podium::of(ranked)),
+                }
+            }
+        }
+        podium
+    }
+}

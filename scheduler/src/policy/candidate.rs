@@ -1,0 +1,166 @@
+//! A group that wants a place, and a node that might be it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use drover_model::job::{Affinity, Constraint, Group};
+use drover_model::{Capacity, Job, JobVersion, Node, SchedulerConfig};
+
+use crate::index::{Load, Resident};
+
+/// What is to be placed: an allocation of one group.
+#[derive(Clone, Copy, Debug)]
+pub struct Ask<'a> {
+    pub(crate) spec: &'a Arc<JobVersion>,
+    pub(crate) position: u32,
+    pub(crate) index: u32,
+    group: &'a Group,
+    config: &'a SchedulerConfig,
+    demand: Capacity,
+    cores: u32,
+    ports: usize,
+}
+
+impl<'a> Ask<'a> {
+    pub(crate) fn new(
+        spec: &'a Arc<JobVersion>,
+        position: u32,
+        index: u32,
+        config: &'a SchedulerConfig,
+    ) -> Option<Self> {
+        let group = spec.job.groups.get(position as usize)?;
+        let cores = group.tasks.iter().map(|task| u32::from(task.resources.cores)).sum();
+        let (demand, ports) = (group.demand(), group.ports().count());
+        Some(Self { spec, position, index, group, config, demand, cores, ports })
+    }
+
+    /// The job.
+    pub fn job(&self) -> &'a Job {
+        &self.spec.job
+    }
+
+    /// The group.
+    pub fn group(&self) -> &'a Group {
+        self.group
+    }
+
+    /// The scheduler's settings.
+    pub fn config(&self) -> &'a SchedulerConfig {
+        self.config
+    }
+
+    /// Which of the group's copies it is, if it has a `per_alloc` volume. Others are all alike.
+    pub fn index(&self) -> Option<u32> {
+        self.group.volumes.values().any(|volume| volume.per_alloc).then_some(self.index)
+    }
+
+    /// What it takes from any node, without its whole cores.
+    pub fn demand(&self) -> Capacity {
+        self.demand
+    }
+
+    /// How many whole cores it takes.
+    pub fn cores(&self) -> u32 {
+        self.cores
+    }
+
+    /// How many ports it takes.
+    pub fn port_count(&self) -> usize {
+        self.ports
+    }
+
+    /// The constraints of the job, the group and its tasks.
+    pub fn constraints(&self) -> impl Iterator<Item = &'a Constraint> + use<'a> {
+        let of_tasks = self.group.tasks.iter().flat_map(|task| &task.constraints);
+        self.job().constraints.iter().chain(&self.group.constraints).chain(of_tasks)
+    }
+
+    /// The affinities of the job, the group and its tasks.
+    pub fn affinities(&self) -> impl Iterator<Item = &'a Affinity> + use<'a> {
+        let of_tasks = self.group.tasks.iter().flat_map(|task| &task.affinities);
+        self.job().affinities.iter().chain(&self.group.affinities).chain(of_tasks)
+    }
+}
+
+/// What the job that is being placed has to do with one node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Company {
+    pub(crate) of_group: u32,
+    pub(crate) of_job: u32,
+    pub(crate) has_failed: bool,
+}
+
+/// A node that an allocation might go on, with what is there already or is planned to be.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    pub(crate) ask: &'a Ask<'a>,
+    pub(crate) node: &'a Node,
+    pub(crate) load: &'a Load,
+    pub(crate) company: Company,
+}
+
+impl<'a> Candidate<'a> {
+    /// What is to be placed.
+    pub fn ask(&self) -> &'a Ask<'a> {
+        self.ask
+    }
+
+    /// The node.
+    pub fn node(&self) -> &'a Node {
+        self.node
+    }
+
+    /// What the allocation would take from this node, its whole cores included.
+    pub fn demand(&self) -> Capacity {
+        match self.ask.cores {
+            0 => self.ask.demand,
+            cores => self.ask.demand + Capacity::new(u64::from(cores) * self.core_mhz(), 0, 0),
+        }
+    }
+
+    /// The processor time that one whole core stands for.
+    pub fn core_mhz(&self) -> u64 {
+        self.node.capacity.cpu_mhz / u64::from(self.node.cores.max(1))
+    }
+
+    /// What the node has left.
+    pub fn free(&self) -> Capacity {
+        self.node.allocatable() - self.load.used()
+    }
+
+    /// The numbers of the cores that no allocation has to itself.
+    pub fn free_cores(&self) -> impl Iterator<Item = u16> + use<'a> {
+        let load = self.load;
+        (0..self.node.cores).filter(move |&core| !load.holds_core(core))
+    }
+
+    /// The allocations on the node, in no particular order.
+    pub fn residents(&self) -> &'a [Resident] {
+        self.load.residents()
+    }
+
+    /// The allocation that has this port.
+    pub fn port_holder(&self, address: IpAddr, port: u16) -> Option<&'a Resident> {
+        self.load.port_holder(address, port)
+    }
+
+    /// How many ports and cores the node's allocations have in all.
+    pub fn claim_count(&self) -> usize {
+        self.load.claim_count()
+    }
+
+    /// How many allocations of the same group are on the node.
+    pub fn siblings(&self) -> u32 {
+        self.company.of_group
+    }
+
+    /// How many allocations of any group of the same job are on the node.
+    pub fn job_siblings(&self) -> u32 {
+        self.company.of_job
+    }
+
+    /// Whether the allocation replaces one that failed on this node.
+    pub fn has_failed_here(&self) -> bool {
+        self.company.has_failed
+    }
+}

@@ -1,0 +1,94 @@
+//! Ruling nodes out.
+
+use drover_model::Shortfall;
+use smol_str::SmolStr;
+
+use super::{Ask, Candidate, Key};
+
+/// Rules nodes out before they are scored. A rejection appears in the plan's explanation.
+///
+/// Answers are kept, so they may depend on nothing but the [`Candidate`].
+///
+/// ```
+/// # use drover_scheduler::{Candidate, Filter, Rejection, Scheduler};
+/// struct MainsPower;
+/// impl Filter for MainsPower {
+///     fn check(&self, candidate: &Candidate<'_>) -> Result<(), Rejection> {
+///         match candidate.node().meta.get("power").map(String::as_str) {
+///             Some("battery") => Err(Rejection::unsuitable("mains power")),
+///             _ => Ok(()),
+///         }
+///     }
+/// }
+/// let builder = Scheduler::builder().filter("mains-power", MainsPower);
+/// ```
+pub trait Filter: Send + Sync {
+    /// Whether the allocation may go on this node.
+    fn check(&self, candidate: &Candidate<'_>) -> Result<(), Rejection>;
+
+    /// Whether `check` looks at what runs on the node. If not, it is asked again only when the
+    /// node itself changes, and it is shown an empty node.
+    fn depends_on_usage(&self) -> bool {
+        false
+    }
+
+    /// Adds all that `check` reads of the ask on a node where the job has nothing yet.
+    ///
+    /// The default is always right, and costs each new job a pass over the cluster.
+    fn key(&self, ask: &Ask<'_>, key: &mut Key) {
+        key.add_identity(ask);
+    }
+
+    /// All that the node lacks, with amounts. Asked of filters that depend on usage.
+    fn shortfalls(&self, _candidate: &Candidate<'_>) -> Vec<Shortfall> {
+        Vec::new()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Outside,
+    Unsuitable,
+    Unavailable,
+    Exhausted,
+}
+
+/// Why a node will not do. Nodes that are rejected with the same words are counted together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    pub(crate) verdict: Verdict,
+    pub(crate) reason: SmolStr,
+    pub(crate) found: Option<SmolStr>,
+}
+
+impl Rejection {
+    /// The node is not for this job at all. `place` follows "3 are", as `in other pools` does.
+    pub fn outside(place: impl Into<SmolStr>) -> Self {
+        Self { verdict: Verdict::Outside, reason: place.into(), found: None }
+    }
+
+    /// The node fails `rule`. A system job leaves such a node.
+    pub fn unsuitable(rule: impl Into<SmolStr>) -> Self {
+        Self { verdict: Verdict::Unsuitable, reason: rule.into(), found: None }
+    }
+
+    /// The node fails `rule` for now. What already runs there stays.
+    pub fn unavailable(rule: impl Into<SmolStr>) -> Self {
+        Self { verdict: Verdict::Unavailable, reason: rule.into(), found: None }
+    }
+
+    /// The node has too little of `resource`. Evicting other allocations may help.
+    pub fn exhausted(resource: impl Into<SmolStr>) -> Self {
+        Self { verdict: Verdict::Exhausted, reason: resource.into(), found: None }
+    }
+
+    /// Adds the value that the node really has.
+    #[must_use]
+    pub fn found(self, value: impl Into<SmolStr>) -> Self {
+        Self { found: Some(value.into()), ..self }
+    }
+
+    pub(crate) fn evicts(&self) -> bool {
+        matches!(self.verdict, Verdict::Outside | Verdict::Unsuitable)
+    }
+}

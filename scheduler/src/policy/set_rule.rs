@@ -1,0 +1,67 @@
+//! Rules about a set of placements, which no single node can answer.
+
+use super::{Ask, Rejection};
+
+/// Judges nodes by how many of the job's allocations already share one of their attributes.
+///
+/// ```
+/// # use drover_scheduler::{Ask, Quota, Rejection, Scheduler, Scope, SetRule};
+/// struct TenToACircuit;
+/// impl SetRule for TenToACircuit {
+///     fn quotas(&self, _: &Ask<'_>) -> Vec<Quota> {
+///         vec![Quota::new("${meta.circuit}", Scope::Job, |tally| match tally.count {
+///             ..10 => Ok(0.0),
+///             _ => Err(Rejection::unsuitable("ten to a circuit")),
+///         })]
+///     }
+/// }
+/// let builder = Scheduler::builder().set_rule("circuits", TenToACircuit);
+/// ```
+pub trait SetRule: Send + Sync {
+    /// The attributes to count by for this group, each with its judge.
+    fn quotas(&self, ask: &Ask<'_>) -> Vec<Quota>;
+}
+
+/// Which allocations a [`Quota`] counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Those of the group that is being placed.
+    Group,
+    /// Those of all groups of its job.
+    Job,
+}
+
+/// How many allocations are on nodes with one value of an attribute.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Tally<'a> {
+    /// The value; `None` for nodes that lack the attribute.
+    pub value: Option<&'a str>,
+    /// How many are on nodes with this value.
+    pub count: u32,
+    /// The lowest count of any value that a suitable node has.
+    pub fewest: u32,
+    /// The highest.
+    pub most: u32,
+}
+
+type Judge = dyn Fn(&Tally<'_>) -> Result<f32, Rejection>;
+
+/// An attribute to count allocations by, and what to make of the counts.
+pub struct Quota {
+    pub(crate) attribute: String,
+    pub(crate) scope: Scope,
+    pub(crate) judge: Box<Judge>,
+}
+
+impl Quota {
+    /// Counts by `attribute`, such as `${meta.rack}`. For one more allocation on a value's nodes,
+    /// `judge` gives a score to add to theirs, or rules them out.
+    pub fn new(
+        attribute: impl Into<String>,
+        scope: Scope,
+        judge: impl Fn(&Tally<'_>) -> Result<f32, Rejection> + 'static,
+    ) -> Self {
+        Self { attribute: attribute.into(), scope, judge: Box::new(judge) }
+    }
+}

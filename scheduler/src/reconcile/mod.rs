@@ -1,0 +1,212 @@
+//! Comparing what a job wants with what exists.
+
+mod presence;
+mod replicated;
+mod reschedule;
+mod rollout;
+mod system;
+mod versions;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::{
+    Allocation, DeploymentId, EvalId, Evaluation, Index, JobVersion, NodeStatus, Plan, Reschedule,
+    SchedulerConfig, Stop, StopReason, Timestamp, Trigger,
+};
+use rand::Rng;
+
+use rollout::Rollout;
+
+use crate::Snapshot;
+use crate::index::{NodeIndex, Slot};
+use crate::policy::Policy;
+use crate::rank::Rankings;
+
+/// How many of a group's allocations a plan sets out to change, in each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupChanges {
+    /// New ones.
+    pub place: u32,
+    /// Ones that stop.
+    pub stop: u32,
+    /// Ones that move off a draining node.
+    pub migrate: u32,
+    /// Ones that take on the new version as they run.
+    pub in_place: u32,
+    /// Ones that are replaced by the new version.
+    pub destructive: u32,
+    /// New canaries.
+    pub canary: u32,
+    /// Ones that stay as they are.
+    pub ignore: u32,
+    /// Allocations of other jobs that are evicted for these.
+    pub preemptions: u32,
+}
+
+/// An allocation that is to be placed.
+pub(crate) struct Need<'s> {
+    pub(crate) spec: &'s Arc<JobVersion>,
+    /// The position of its group in `spec`.
+    pub(crate) position: u32,
+    pub(crate) index: u32,
+    /// The one whose place it takes.
+    pub(crate) previous: Option<&'s Arc<Allocation>>,
+    /// Why that one stops, if it does so only when this one is placed.
+    pub(crate) displaces: Option<StopReason>,
+    pub(crate) reschedule: Option<Reschedule>,
+    pub(crate) canary: bool,
+    pub(crate) deployment_id: Option<DeploymentId>,
+    /// The only node that will do.
+    pub(crate) node: Option<Slot>,
+}
+
+impl<'s> Need<'s> {
+    fn new(spec: &'s Arc<JobVersion>, position: u32, index: u32) -> Self {
+        Self {
+            spec,
+            position,
+            index,
+            previous: None,
+            displaces: None,
+            reschedule: None,
+            canary: false,
+            deployment_id: None,
+            node: None,
+        }
+    }
+}
+
+/// A plan that lacks its placements.
+pub(crate) struct Wanted<'s> {
+    pub(crate) spec: Option<&'s Arc<JobVersion>>,
+    pub(crate) allocs: Vec<&'s Arc<Allocation>>,
+    pub(crate) plan: Plan,
+    pub(crate) needs: Vec<Need<'s>>,
+    /// The groups of a system job that no node suits.
+    pub(crate) homeless: Vec<u32>,
+    pub(crate) groups: BTreeMap<String, GroupChanges>,
+}
+
+/// One group of the newest version, and its allocations by index and then by age.
+struct Subject<'s, 'a> {
+    spec: &'s Arc<JobVersion>,
+    position: u32,
+    group: &'s drover_model::job::Group,
+    allocs: &'a [&'s Arc<Allocation>],
+}
+
+pub(crate) struct Reconciler<'a, R> {
+    pub(crate) index: &'a NodeIndex,
+    pub(crate) rankings: &'a mut Rankings,
+    pub(crate) policy: &'a Policy,
+    pub(crate) config: &'a SchedulerConfig,
+    pub(crate) eval: &'a Evaluation,
+    pub(crate) now: Timestamp,
+    pub(crate) rng: &'a mut R,
+}
+
+impl<R: Rng> Reconciler<'_, R> {
+    pub(crate) fn reconcile<'s>(
+        mut self,
+        snapshot: &'s impl Snapshot,
+        spec: Option<&'s Arc<JobVersion>>,
+    ) -> Wanted<'s> {
+        let mut plan =
+            Plan::new(self.eval.clone(), spec.map_or(Index(0), |spec| spec.index), self.now);
+        (plan.eval.failures, plan.eval.queued) = Default::default();
+        let spec = spec.filter(|spec| !spec.job.stop && !spec.job.is_template());
+        let mut allocs: Vec<_> = snapshot.job_allocs(&self.eval.job).collect();
+        allocs.sort_by_cached_key(|alloc| (alloc.index, alloc.create_index, alloc.id));
+        let mut by_group: BTreeMap<&str, Vec<&Arc<Allocation>>> = BTreeMap::new();
+        for &alloc in &allocs {
+            by_group.entry(&alloc.group().name).or_default().push(alloc);
+        }
+
+        let latest = snapshot.latest_deployment(&self.eval.job);
+        let mut rollout = Rollout::begin(latest, spec, &mut plan, DeploymentId::random(self.rng));
+        let mut wanted = Wanted {
+            spec,
+            allocs,
+            plan,
+            needs: Vec::new(),
+            homeless: Vec::new(),
+            groups: BTreeMap::new(),
+        };
+        if let Some(spec) = spec {
+            for (group, position) in spec.job.groups.iter().zip(0..) {
+                let mut allocs = by_group.remove(group.name.as_str()).unwrap_or_default();
+                // What a purged job of the same name has done does not count for this one.
+                allocs.retain(|alloc| {
+                    alloc.spec.create_index == spec.create_index || !alloc.status.is_terminal()
+                });
+                let subject = Subject { spec, position, group, allocs: &allocs };
+                let stops_before = wanted.plan.stops.len();
+                let mut changes = if spec.job.kind.is_system() {
+                    self.reconcile_system(&subject, &mut rollout, &mut wanted)
+                } else {
+                    self.reconcile_replicated(&subject, &mut rollout, &mut wanted)
+                };
+                changes.stop = ((wanted.plan.stops.len() - stops_before) as u32)
+                    .saturating_sub(changes.migrate);
+                wanted.groups.insert(group.name.clone(), changes);
+            }
+            rollout.finish(spec, &mut wanted.plan);
+        }
+
+        let reason = if spec.is_some() { StopReason::NotNeeded } else { StopReason::JobStopped };
+        for (name, allocs) in by_group {
+            let stops = allocs.into_iter().filter_map(|alloc| self.stop_for_good(alloc, reason));
+            let before = wanted.plan.stops.len();
+            wanted.plan.stops.extend(stops);
+            if let stop @ 1.. = (wanted.plan.stops.len() - before) as u32 {
+                wanted
+                    .groups
+                    .insert(name.to_owned(), GroupChanges { stop, ..GroupChanges::default() });
+            }
+        }
+        wanted
+    }
+
+    fn node_status(&self, alloc: &Allocation) -> NodeStatus {
+        self.index.node_by_id(alloc.node_id).map_or(NodeStatus::Down, |node| node.status)
+    }
+
+    /// What is left to do about an allocation that is not wanted.
+    fn stop_for_good(&self, alloc: &Allocation, reason: StopReason) -> Option<Stop> {
+        let is_out_of_touch =
+            matches!(self.node_status(alloc), NodeStatus::Down | NodeStatus::Disconnected);
+        if is_out_of_touch && !alloc.status.is_terminal() {
+            return Some(Stop::new(alloc, StopReason::Lost));
+        }
+        (!alloc.is_terminal()).then(|| Stop::new(alloc, reason))
+    }
+
+    /// An evaluation at `time`, which allocations that are due in the same second share.
+    fn follow_up(&mut self, plan: &mut Plan, time: Timestamp, trigger: Trigger) -> EvalId {
+        let is_alike = |eval: &&mut Evaluation| {
+            eval.trigger == trigger
+                && eval.wait_until.is_some_and(|at| at.as_secs() == time.as_secs())
+        };
+        if let Some(shared) = plan.follow_ups.iter_mut().find(is_alike) {
+            shared.wait_until = shared.wait_until.max(Some(time));
+            return shared.id;
+        }
+        let mut eval = Evaluation::default();
+        (eval.id, eval.job, eval.trigger) =
+            (EvalId::random(self.rng), self.eval.job.clone(), trigger);
+        (eval.kind, eval.priority, eval.job_index) =
+            (self.eval.kind, self.eval.priority, plan.job_index);
+        (eval.wait_until, eval.previous, eval.create_time) =
+            (Some(time), Some(self.eval.id), self.now);
+        eval.description = match trigger {
+            Trigger::AllocFailure => "created for delayed rescheduling",
+            _ => "created for delayed disconnect timeout",
+        }
+        .into();
+        let id = eval.id;
+        plan.follow_ups.push(eval);
+        id
+    }
+}

@@ -1,0 +1,230 @@
+//! A group of a service or batch job: each index below its count has one allocation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::{
+    Allocation, ClientStatus, Delay, DesiredStatus, Plan, Stop, StopReason, Trigger,
+};
+use rand::Rng;
+
+use super::presence::{Presence, outlives};
+use super::reschedule::{self, Due};
+use super::rollout::Rollout;
+use super::versions::{Compatible, in_place};
+use super::{GroupChanges, Need, Reconciler, Subject, Wanted};
+
+type Alloc<'s> = &'s Arc<Allocation>;
+
+/// Who has which index.
+#[derive(Default)]
+struct Seats<'s> {
+    /// Those that run, have done their work, have failed, or may not be replaced.
+    held: BTreeMap<u32, Alloc<'s>>,
+    /// The last to have left each index, which a replacement follows.
+    left: BTreeMap<u32, Alloc<'s>>,
+    /// The canaries of the deployment under way, which run beside the holders.
+    canaries: BTreeMap<u32, Alloc<'s>>,
+}
+
+impl<R: Rng> Reconciler<'_, R> {
+    pub(super) fn reconcile_replicated<'s>(
+        &mut self,
+        subject: &Subject<'s, '_>,
+        rollout: &mut Rollout<'_>,
+        wanted: &mut Wanted<'s>,
+    ) -> GroupChanges {
+        let (&Subject { spec, position, group, .. }, Wanted { plan, needs, .. }) =
+            (subject, wanted);
+        let (mut changes, first_need) = (GroupChanges::default(), needs.len());
+        let mut seats = self.seat(subject, rollout, plan, &mut changes);
+        let is_waiting = rollout.waits_for_regions();
+        for alloc in seats.held.split_off(&group.count).into_values().filter(|_| !is_waiting) {
+            plan.stops.extend(self.stop_for_good(alloc, StopReason::NotNeeded));
+        }
+
+        let is_current = |alloc: &Allocation| alloc.spec.index == spec.index;
+        let runs = |alloc: &Allocation| {
+            matches!(alloc.status, ClientStatus::Pending | ClientStatus::Running)
+        };
+        let is_reachable =
+            |alloc: &Allocation| !plan.disconnects.iter().any(|delay| delay.id == alloc.id);
+        let mut known = Compatible::default();
+        let outdated = seats
+            .held
+            .values()
+            .copied()
+            .filter(|alloc| !is_current(alloc) && runs(alloc) && is_reachable(alloc));
+        let (kept, replaced): (Vec<Alloc<'s>>, Vec<Alloc<'s>>) =
+            outdated.partition(|alloc| self.updates_in_place(subject, alloc, &mut known));
+        let canaries = match rollout.group(&group.name) {
+            Some(state) if state.awaits_promotion() => state.desired_canaries,
+            None if !replaced.is_empty() => group.rollout().map_or(0, |update| update.canary),
+            _ => 0,
+        };
+        let settled = seats
+            .held
+            .values()
+            .filter(|alloc| is_current(alloc) || alloc.status == ClientStatus::Unknown)
+            .count();
+        let deployment_id = rollout.join(
+            subject,
+            group.count - settled as u32,
+            canaries,
+            !kept.is_empty() || !replaced.is_empty(),
+        );
+        let is_open = !rollout.is_held() && canaries == 0;
+        let newest = |index: u32| Need { deployment_id, ..Need::new(spec, position, index) };
+        // While the newest version is on trial, what is lost comes back as it was.
+        let successor = |alloc: Alloc<'s>| Need {
+            previous: Some(alloc),
+            ..if is_open || is_current(alloc) {
+                newest(alloc.index)
+            } else {
+                Need::new(&alloc.spec, alloc.group_position, alloc.index)
+            }
+        };
+
+        for &alloc in seats
+            .held
+            .values()
+            .chain(seats.canaries.values())
+            .filter(|alloc| alloc.status == ClientStatus::Failed)
+        {
+            let need = Need {
+                displaces: Some(StopReason::Rescheduled),
+                canary: alloc.canary,
+                ..successor(alloc)
+            };
+            match reschedule::due(alloc, group.reschedule.as_ref(), self.now) {
+                // A new version is a new chance, and takes nothing down that still works.
+                _ if is_open && !is_current(alloc) => {
+                    needs.push(Need { displaces: Some(StopReason::Updated), ..need })
+                }
+                _ if rollout.has_failed_with(alloc) && !alloc.history().replace_now => {}
+                Due::Now(record) => needs.push(Need { reschedule: Some(record), ..need }),
+                Due::At(time) if alloc.history().replace_after.is_none() => {
+                    let mut delay = Delay::default();
+                    (delay.id, delay.until) = (alloc.id, Some(time));
+                    delay.follow_up = self.follow_up(plan, time, Trigger::AllocFailure);
+                    plan.delays.push(delay);
+                }
+                Due::At(_) | Due::Never => {}
+            }
+        }
+        for index in (0..group.count).filter(|index| !seats.held.contains_key(index)) {
+            match seats.left.get(&index) {
+                Some(alloc) => needs.push(successor(alloc)),
+                None if is_open => needs.push(newest(index)),
+                None => {}
+            }
+        }
+        let new = needs.len() - first_need;
+        changes.place = (new as u32).saturating_sub(changes.migrate);
+
+        if !is_waiting {
+            changes.in_place = kept.len() as u32;
+            plan.updates
+                .extend(kept.into_iter().map(|alloc| in_place(subject, alloc, deployment_id)));
+        }
+        if is_open {
+            let room = rollout
+                .room(group.rollout(), seats.held.values().map(|alloc| &***alloc))
+                .saturating_sub(new);
+            let replace = |alloc: Alloc<'s>| Need {
+                displaces: Some(StopReason::Updated),
+                ..successor(alloc)
+            };
+            needs.extend(replaced.into_iter().take(room).map(replace));
+            changes.destructive = (needs.len() - first_need - new) as u32;
+        } else if !rollout.is_held() {
+            // Each takes the index of one that it will replace, as far as there are such.
+            let indexes = replaced.iter().map(|alloc| alloc.index).chain(group.count..);
+            let free = indexes.filter(|index| !seats.canaries.contains_key(index));
+            changes.canary = canaries.saturating_sub(seats.canaries.len() as u32);
+            needs.extend(
+                free.take(changes.canary as usize)
+                    .map(|index| Need { canary: true, ..newest(index) }),
+            );
+        }
+        changes.ignore = ((seats.held.len() + seats.canaries.len()) as u32)
+            .saturating_sub(changes.in_place + changes.destructive);
+        changes
+    }
+
+    /// Sorts the allocations into their seats, and stops those that have none.
+    fn seat<'s>(
+        &mut self,
+        subject: &Subject<'s, '_>,
+        rollout: &Rollout<'_>,
+        plan: &mut Plan,
+        changes: &mut GroupChanges,
+    ) -> Seats<'s> {
+        let (mut seats, mut returned) = (Seats::default(), Vec::new());
+        let is_batch = subject.spec.job.kind.is_batch();
+        for &alloc in subject.allocs {
+            let history = alloc.history();
+            let has_left = if alloc.desired != DesiredStatus::Run {
+                plan.stops.extend(self.stop_for_good(alloc, StopReason::Lost));
+                if !matches!(
+                    history.stop_reason,
+                    Some(StopReason::Lost | StopReason::Migrated | StopReason::Preempted(_))
+                ) {
+                    continue;
+                }
+                true
+            } else if alloc.canary && !rollout.goes_on_with(alloc) {
+                plan.stops.extend(self.stop_for_good(alloc, StopReason::NotNeeded));
+                continue;
+            } else if alloc.status.is_terminal() {
+                if history.next.is_some() || (is_batch && alloc.spec.index != subject.spec.index) {
+                    continue;
+                }
+                !(alloc.status == ClientStatus::Failed
+                    || (is_batch && alloc.status == ClientStatus::Complete))
+            } else if history.migrate || history.replace_now {
+                plan.stops.extend(self.stop_for_good(alloc, StopReason::Migrated));
+                changes.migrate += 1;
+                true
+            } else {
+                match self.presence(alloc, plan) {
+                    Presence::Here => false,
+                    Presence::Lost => true,
+                    Presence::Away { wants_stand_in } => wants_stand_in,
+                    Presence::Back => {
+                        returned.push(alloc);
+                        continue;
+                    }
+                }
+            };
+            if has_left {
+                if history.next.is_none() && !alloc.canary {
+                    seats.left.insert(alloc.index, alloc);
+                }
+            } else if let Some(rival) = seats.of(alloc).insert(alloc.index, alloc) {
+                // A promoted canary is younger than the one whose index it shares.
+                plan.stops.push(Stop::new(rival, StopReason::Updated));
+            }
+        }
+        for original in returned {
+            let seat = seats.of(original).entry(original.index).or_insert(original);
+            if seat.id == original.id || outlives(original, seat) {
+                let stand_in = std::mem::replace(seat, original);
+                plan.stops.extend(
+                    (stand_in.id != original.id)
+                        .then(|| Stop::new(stand_in, StopReason::Reconnected)),
+                );
+                plan.reconnects.push(original.id);
+            } else {
+                plan.stops.push(Stop::new(original, StopReason::Reconnected));
+            }
+        }
+        seats
+    }
+}
+
+impl<'s> Seats<'s> {
+    fn of(&mut self, alloc: &Allocation) -> &mut BTreeMap<u32, Alloc<'s>> {
+        if alloc.canary { &mut self.canaries } else { &mut self.held }
+    }
+}

@@ -1,0 +1,51 @@
+//! Whether and when a failed allocation is replaced.
+
+use drover_model::job::{DelayFunction, ReschedulePolicy};
+use drover_model::{Allocation, Period, Reschedule, Timestamp};
+
+pub(super) enum Due {
+    Never,
+    At(Timestamp),
+    Now(Reschedule),
+}
+
+pub(super) fn due(alloc: &Allocation, policy: Option<&ReschedulePolicy>, now: Timestamp) -> Due {
+    let (history, failed_at) = (alloc.history(), failed_at(alloc));
+    let record =
+        |delay: Period| Reschedule { time: now, alloc_id: alloc.id, node_id: alloc.node_id, delay };
+    if history.replace_now {
+        return Due::Now(record(Period::ZERO));
+    }
+    let Some(policy) = policy.filter(|policy| policy.is_enabled()) else { return Due::Never };
+    let recent =
+        history.reschedules.iter().filter(|earlier| failed_at - earlier.time < policy.interval);
+    if !policy.unlimited && recent.count() >= policy.attempts as usize {
+        return Due::Never;
+    }
+    let delay = next_delay(policy, &history.reschedules, failed_at);
+    match history.replace_after.unwrap_or(failed_at + delay) {
+        time if time <= now => Due::Now(record(delay)),
+        time => Due::At(time),
+    }
+}
+
+/// By the servers' clock, so that a node with a wrong one cannot put off its replacement.
+fn failed_at(alloc: &Allocation) -> Timestamp {
+    let finished = alloc.tasks.iter().filter_map(|task| task.finished_at).max();
+    finished
+        .filter(|time| (alloc.create_time..=alloc.modify_time).contains(time))
+        .unwrap_or(alloc.modify_time)
+}
+
+fn next_delay(policy: &ReschedulePolicy, earlier: &[Reschedule], failed_at: Timestamp) -> Period {
+    let grown = match (policy.delay_function, earlier) {
+        (DelayFunction::Exponential, [.., last]) => last.delay.saturating_mul(2),
+        (DelayFunction::Fibonacci, [.., before, last]) if before.delay <= last.delay => {
+            before.delay + last.delay
+        }
+        _ => return policy.delay,
+    };
+    // One that has run for longer than the longest delay starts the series again.
+    let has_recovered = earlier.last().is_some_and(|last| failed_at - last.time > policy.max_delay);
+    if has_recovered { policy.delay } else { grown.min(policy.max_delay).max(policy.delay) }
+}

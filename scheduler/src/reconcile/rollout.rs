@@ -1,0 +1,169 @@
+//! The deployment of a job's newest version: starting it, and how much it lets a plan change.
+
+use std::sync::Arc;
+
+use drover_model::job::Update;
+use drover_model::{
+    Allocation, Deployment, DeploymentId, DeploymentStatus, DeploymentUpdate, GroupRollout,
+    JobVersion, Plan,
+};
+
+use super::Subject;
+
+pub(super) struct Rollout<'s> {
+    /// The newest version's deployment, unless that has succeeded.
+    current: Option<&'s Deployment>,
+    /// Whether the newest version has had one at all.
+    has_had_one: bool,
+    /// The id of `current`, or of the one that this plan may start.
+    id: DeploymentId,
+    /// The groups of the one that this plan starts.
+    starting: Vec<GroupRollout>,
+}
+
+impl<'s> Rollout<'s> {
+    /// Cancels a deployment that is of another version than `spec`.
+    pub(super) fn begin(
+        latest: Option<&'s Arc<Deployment>>,
+        spec: Option<&Arc<JobVersion>>,
+        plan: &mut Plan,
+        new_id: DeploymentId,
+    ) -> Self {
+        plan.seen_deployment = latest.map(|latest| (latest.id, latest.status));
+        let own = latest.filter(|latest| spec.is_some_and(|spec| spec.index == latest.job_index));
+        if let Some(stale) = latest.filter(|latest| own.is_none() && latest.status.is_active()) {
+            let mut update = DeploymentUpdate::default();
+            (update.id, update.status) = (stale.id, DeploymentStatus::Cancelled);
+            update.description = if spec.is_some() {
+                "Cancelled due to newer version of job"
+            } else {
+                "Cancelled because job is stopped"
+            }
+            .into();
+            plan.deployment_updates.push(update);
+        }
+        let current = own
+            .filter(|own| {
+                !matches!(own.status, DeploymentStatus::Successful | DeploymentStatus::Cancelled)
+            })
+            .map(Arc::as_ref);
+        Self {
+            current,
+            has_had_one: own.is_some(),
+            id: current.map_or(new_id, |current| current.id),
+            starting: Vec::new(),
+        }
+    }
+
+    fn status(&self) -> Option<DeploymentStatus> {
+        self.current.map(|current| current.status)
+    }
+
+    /// Whether nothing of the newest version may be placed until its region's turn.
+    pub(super) fn waits_for_regions(&self) -> bool {
+        matches!(self.status(), Some(DeploymentStatus::Initializing | DeploymentStatus::Pending))
+    }
+
+    /// Whether the newest version must spread no further for now.
+    pub(super) fn is_held(&self) -> bool {
+        self.waits_for_regions()
+            || matches!(self.status(), Some(DeploymentStatus::Paused | DeploymentStatus::Failed))
+    }
+
+    pub(super) fn has_failed_with(&self, alloc: &Allocation) -> bool {
+        self.status() == Some(DeploymentStatus::Failed) && alloc.deployment_id == Some(self.id)
+    }
+
+    pub(super) fn goes_on_with(&self, alloc: &Allocation) -> bool {
+        self.status().is_some_and(DeploymentStatus::is_active)
+            && alloc.deployment_id == Some(self.id)
+    }
+
+    pub(super) fn group(&self, name: &str) -> Option<&'s GroupRollout> {
+        self.current?.group(name)
+    }
+
+    /// The deployment that the group's new allocations join. Starts one if the version is new, or
+    /// if `outdated` allocations have turned up since.
+    pub(super) fn join(
+        &mut self,
+        subject: &Subject<'_, '_>,
+        total: u32,
+        canaries: u32,
+        has_outdated: bool,
+    ) -> Option<DeploymentId> {
+        let update = subject.group.rollout().filter(|_| !subject.spec.job.kind.is_batch())?;
+        if let Some(current) =
+            self.current.filter(|current| current.status != DeploymentStatus::Initializing)
+        {
+            return (current.status.is_active() && current.group(&subject.group.name).is_some())
+                .then_some(self.id);
+        }
+        let has_run = || {
+            self.has_had_one
+                || subject.allocs.iter().any(|alloc| alloc.spec.index == subject.spec.index)
+        };
+        if total == 0 || (self.current.is_none() && !has_outdated && has_run()) {
+            return None;
+        }
+        let mut group = GroupRollout::default();
+        (group.group, group.desired_total, group.desired_canaries) =
+            (subject.group.name.clone(), total, canaries);
+        (group.auto_promote, group.auto_revert, group.progress_deadline) =
+            (update.auto_promote, update.auto_revert, update.progress_deadline);
+        self.starting.push(group);
+        Some(self.id)
+    }
+
+    /// How many more of `members`' group may be replaced while some have yet to prove healthy.
+    pub(super) fn room<'a>(
+        &self,
+        update: Option<&Update>,
+        members: impl Iterator<Item = &'a Allocation>,
+    ) -> usize {
+        let Some(update) = update else { return usize::MAX };
+        let mut room = update.max_parallel as usize;
+        for alloc in members.filter(|alloc| alloc.deployment_id == Some(self.id)) {
+            match alloc.health {
+                Some(health) if health.healthy => {}
+                Some(_) => return 0,
+                None => room = room.saturating_sub(1),
+            }
+        }
+        room
+    }
+
+    pub(super) fn finish(self, spec: &JobVersion, plan: &mut Plan) {
+        let is_filled_in = self.status() == Some(DeploymentStatus::Initializing);
+        if self.starting.is_empty() && !is_filled_in {
+            plan.eval.deployment_id = self
+                .current
+                .filter(|current| current.status.is_active())
+                .map(|current| current.id)
+                .or(plan.eval.deployment_id);
+            return;
+        }
+        let mut deployment = Deployment::default();
+        (deployment.id, deployment.job, deployment.eval_priority) =
+            (self.id, spec.job.key(), plan.eval.priority);
+        (deployment.job_version, deployment.job_index, deployment.job_create_index) =
+            (spec.version, spec.index, spec.create_index);
+        let canaries = || self.starting.iter().filter(|group| group.desired_canaries > 0);
+        let (status, description) = match canaries().next() {
+            _ if is_filled_in => {
+                (DeploymentStatus::Pending, "Deployment is pending, waiting for peer region")
+            }
+            None => (DeploymentStatus::Running, "Deployment is running"),
+            Some(_) if canaries().all(|group| group.auto_promote) => {
+                (DeploymentStatus::Running, "Deployment is running pending automatic promotion")
+            }
+            Some(_) => {
+                (DeploymentStatus::Running, "Deployment is running but requires manual promotion")
+            }
+        };
+        (deployment.status, deployment.description, deployment.groups) =
+            (status, description.into(), self.starting);
+        plan.eval.deployment_id = Some(self.id);
+        plan.deployment = Some(deployment);
+    }
+}

@@ -1,0 +1,168 @@
+//! A group of a system or sysbatch job: each node that suits it has one allocation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::job::JobType;
+use drover_model::{Allocation, DesiredStatus, NodeId, Plan, Stop, StopReason, Trigger};
+use rand::Rng;
+
+use super::presence::Presence;
+use super::rollout::Rollout;
+use super::versions::{Compatible, in_place};
+use super::{GroupChanges, Need, Reconciler, Subject, Wanted};
+use crate::Ask;
+use crate::index::Slot;
+
+type Alloc<'s> = &'s Arc<Allocation>;
+
+impl<R: Rng> Reconciler<'_, R> {
+    pub(super) fn reconcile_system<'s>(
+        &mut self,
+        subject: &Subject<'s, '_>,
+        rollout: &mut Rollout<'_>,
+        wanted: &mut Wanted<'s>,
+    ) -> GroupChanges {
+        let (&Subject { spec, position, group, .. }, Wanted { plan, needs, homeless, .. }) =
+            (subject, wanted);
+        let mut changes = GroupChanges::default();
+        let Some(ask) = Ask::new(spec, position, 0, self.config).filter(|_| group.count > 0) else {
+            plan.stops.extend(
+                subject
+                    .allocs
+                    .iter()
+                    .filter_map(|alloc| self.stop_for_good(alloc, StopReason::NotNeeded)),
+            );
+            return changes;
+        };
+        let (held, ended) = self.hold_nodes(subject, rollout, plan);
+        let suitable = self.rankings.suitable(self.index, self.policy, &ask);
+        let suitable: BTreeMap<NodeId, Slot> =
+            suitable.slots().map(|slot| (self.index.id(slot), slot)).collect();
+        if suitable.is_empty() && held.is_empty() {
+            homeless.push(position);
+        }
+        let bare: Vec<(&NodeId, &Slot)> =
+            suitable.iter().filter(|(node, _)| !held.contains_key(node)).collect();
+
+        let mut known = Compatible::default();
+        let outdated = held.values().copied().filter(|alloc| {
+            alloc.spec.index != spec.index && alloc.history().disconnected_at.is_none()
+        });
+        let (kept, mut replaced): (Vec<Alloc<'s>>, Vec<Alloc<'s>>) =
+            outdated.partition(|alloc| self.updates_in_place(subject, alloc, &mut known));
+        // A node that takes no new allocations is better off with the old one than with none.
+        replaced.retain(|alloc| suitable.contains_key(&alloc.node_id));
+        let state = rollout.group(&group.name);
+        let proven = held.values().filter(|alloc| rollout.goes_on_with(alloc)).count();
+        let total = (bare.len() + kept.len() + replaced.len() + proven) as u32;
+        // For a system job, `canary` is a percentage of its nodes.
+        let share =
+            group.rollout().map_or(0, |update| (total * update.canary.min(100)).div_ceil(100));
+        let canaries = match state {
+            Some(state) if state.awaits_promotion() => state.desired_canaries,
+            Some(_) => 0,
+            None => share.min(replaced.len() as u32),
+        };
+        let deployment_id =
+            rollout.join(subject, total, canaries, !kept.is_empty() || !replaced.is_empty());
+        if deployment_id.is_some() && state.is_some_and(|state| state.desired_total != total) {
+            plan.desired_totals.push((group.name.clone(), total));
+        }
+
+        if !rollout.waits_for_regions() {
+            let on = |slot: Slot| Need {
+                node: Some(slot),
+                deployment_id,
+                ..Need::new(spec, position, 0)
+            };
+            (changes.place, changes.in_place) = (bare.len() as u32, kept.len() as u32);
+            needs.extend(
+                bare.iter()
+                    .map(|&(node, &slot)| Need { previous: ended.get(node).copied(), ..on(slot) }),
+            );
+            plan.updates
+                .extend(kept.into_iter().map(|alloc| in_place(subject, alloc, deployment_id)));
+            let room = match canaries as usize {
+                _ if rollout.is_held() => 0,
+                0 => rollout.room(group.rollout(), held.values().map(|alloc| &***alloc)),
+                canaries => canaries.saturating_sub(
+                    held.values()
+                        .filter(|alloc| alloc.canary && rollout.goes_on_with(alloc))
+                        .count(),
+                ),
+            };
+            for alloc in replaced.into_iter().take(room) {
+                let (previous, displaces) = (Some(alloc), Some(StopReason::Updated));
+                needs.push(Need {
+                    previous,
+                    displaces,
+                    canary: canaries > 0,
+                    ..on(suitable[&alloc.node_id])
+                });
+                changes.destructive += 1;
+            }
+        }
+        changes.ignore = held.len() as u32 - changes.in_place - changes.destructive;
+        changes
+    }
+
+    /// The allocation that each node keeps, and the one that has ended on each of the others.
+    fn hold_nodes<'s>(
+        &mut self,
+        subject: &Subject<'s, '_>,
+        rollout: &Rollout<'_>,
+        plan: &mut Plan,
+    ) -> (BTreeMap<NodeId, Alloc<'s>>, BTreeMap<NodeId, Alloc<'s>>) {
+        let (mut held, mut ended) = (BTreeMap::new(), BTreeMap::new());
+        for &alloc in subject.allocs {
+            let history = alloc.history();
+            let is_held = if alloc.desired != DesiredStatus::Run {
+                plan.stops.extend(self.stop_for_good(alloc, StopReason::Lost));
+                false
+            } else if alloc.status.is_terminal() {
+                history.next.is_none()
+                    && alloc.spec.index == subject.spec.index
+                    && !self.gets_another_try(alloc)
+            } else if history.migrate || history.replace_now {
+                plan.stops.extend(self.stop_for_good(alloc, StopReason::Migrated));
+                false
+            } else {
+                match self.presence(alloc, plan) {
+                    Presence::Lost => false,
+                    Presence::Away { .. } => true,
+                    _ if !rollout.waits_for_regions() && !self.may_stay(subject, alloc) => {
+                        plan.stops.push(Stop::new(alloc, StopReason::NodeUnsuitable));
+                        false
+                    }
+                    presence => {
+                        plan.reconnects.extend((presence == Presence::Back).then_some(alloc.id));
+                        true
+                    }
+                }
+            };
+            if is_held {
+                let rival = held.insert(alloc.node_id, alloc);
+                plan.stops.extend(
+                    rival.and_then(|rival| self.stop_for_good(rival, StopReason::NotNeeded)),
+                );
+            } else if history.next.is_none() {
+                ended.insert(alloc.node_id, alloc);
+            }
+        }
+        (held, ended)
+    }
+
+    /// An allocation that has ended is placed again when its node changes or its job is submitted.
+    /// Doing so for the failure itself would never stop.
+    fn gets_another_try(&self, alloc: &Allocation) -> bool {
+        let has_node_changed = self
+            .index
+            .node_by_id(alloc.node_id)
+            .is_some_and(|node| node.modify_index > alloc.modify_index);
+        let is_submitted = self.eval.trigger == Trigger::JobRegister
+            && self.eval.create_index > alloc.modify_index;
+        alloc.history().replace_now
+            || (alloc.job().kind == JobType::System && (has_node_changed || is_submitted))
+    }
+}

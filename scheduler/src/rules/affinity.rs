@@ -1,0 +1,31 @@
+//! The `affinity` blocks.
+
+use super::operator::Comparer;
+use crate::{Ask, Candidate, Key, Scorer};
+
+#[derive(Default)]
+pub(super) struct Affinities(Comparer);
+
+impl Scorer for Affinities {
+    /// The weight of those that hold, as a share of the weight of all.
+    fn score(&self, candidate: &Candidate<'_>) -> Option<f32> {
+        let (mut met, mut all) = (0.0, 0.0);
+        for affinity in candidate.ask().affinities() {
+            let weight = f32::from(affinity.weight);
+            all += weight.abs();
+            if self.0.holds(
+                candidate.node(),
+                &affinity.attribute,
+                affinity.operator,
+                &affinity.value,
+            ) {
+                met += weight;
+            }
+        }
+        (met != 0.0).then(|| met / all)
+    }
+
+    fn key(&self, ask: &Ask<'_>, key: &mut Key) {
+        ask.affinities().for_each(|affinity| key.add(affinity));
+    }
+}

@@ -1,0 +1,40 @@
+//! The built-in policy, written on the public traits.
+
+mod affinity;
+mod anti_affinity;
+mod constraint;
+mod distinct;
+mod node_offers;
+mod operator;
+mod packing;
+mod ports;
+mod resources;
+mod scope;
+mod spread;
+mod version;
+
+use crate::SchedulerBuilder;
+
+pub(crate) use operator::resolve;
+pub(crate) use ports::assign_ports;
+pub(crate) use scope::is_in_pool;
+
+/// Adds them all. A node is counted under the first filter that rejects it.
+pub(crate) fn add_built_ins(builder: SchedulerBuilder) -> SchedulerBuilder {
+    builder
+        .filter("node-pool", scope::Pool)
+        .filter("datacenters", scope::Datacenters)
+        .filter("constraints", constraint::Constraints::default())
+        .filter("drivers", node_offers::Drivers)
+        .filter("host-volumes", node_offers::HostVolumes)
+        .filter("host-networks", node_offers::HostNetworks)
+        .filter("distinct-hosts", distinct::DistinctHosts)
+        .filter("resources", resources::Resources)
+        .filter("ports", ports::Ports)
+        .scorer("binpack", packing::Packing)
+        .scorer("job-anti-affinity", anti_affinity::JobAntiAffinity)
+        .scorer("node-reschedule-penalty", anti_affinity::ReschedulePenalty)
+        .scorer("node-affinity", affinity::Affinities::default())
+        .set_rule("distinct-property", distinct::DistinctProperty)
+        .set_rule("allocation-spread", spread::Spreads)
+}

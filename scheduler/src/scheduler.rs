@@ -1,0 +1,195 @@
+//! From an evaluation to a plan.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::{
+    Change, EvalId, EvalStatus, Evaluation, Explanation, JobKey, JobVersion, Plan, SchedulerConfig,
+    Timestamp, Trigger,
+};
+use rand::Rng;
+
+use crate::blocked::Blocked;
+use crate::index::{InFlight, NodeIndex};
+use crate::place::{Placed, Placer};
+use crate::policy::Policy;
+use crate::rank::Rankings;
+use crate::reconcile::{GroupChanges, Reconciler};
+use crate::{SchedulerBuilder, Snapshot};
+
+/// Plans evaluations against an index of the nodes that it keeps between them.
+///
+/// Give it each change of the state through [`observe`](Self::observe). A plan holds its room from
+/// the moment it is made, so plans for other jobs can follow before it is committed. Plan a job
+/// again only once its last plan has been committed or [rolled back](Self::roll_back).
+pub struct Scheduler {
+    policy: Policy,
+    config: SchedulerConfig,
+    slice: usize,
+    /// `None` until the first plan, and after a reset.
+    index: Option<NodeIndex>,
+    in_flight: InFlight,
+    rankings: Rankings,
+    blocked: Blocked,
+}
+
+/// What planning a version of a job would do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Forecast {
+    /// The plan, which holds no room.
+    pub plan: Plan,
+    /// What it comes to for each group.
+    pub groups: BTreeMap<String, GroupChanges>,
+}
+
+impl Default for Scheduler {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Scheduler {
+    /// A scheduler with the built-in rules.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// The built-in rules, to add to or replace.
+    pub fn builder() -> SchedulerBuilder {
+        SchedulerBuilder::default()
+    }
+
+    pub(crate) fn with(policy: Policy, config: SchedulerConfig, slice: usize) -> Self {
+        let (in_flight, rankings, blocked) = Default::default();
+        Self { policy, config, slice, index: None, in_flight, rankings, blocked }
+    }
+
+    /// Changes the settings for the plans that follow.
+    pub fn set_config(&mut self, config: SchedulerConfig) {
+        self.config = config;
+        self.blocked.wake_all();
+    }
+
+    /// Takes in a committed change. A reset forgets all plans in flight and all jobs that wait.
+    pub fn observe(&mut self, change: &Change) {
+        match (change, &mut self.index) {
+            (Change::Reset, _) => {
+                *self = Self::with(self.policy.clone(), self.config.clone(), self.slice)
+            }
+            (Change::SchedulerConfig(delta), _) => {
+                self.set_config(SchedulerConfig::clone(delta.latest()))
+            }
+            (Change::Node(delta), Some(index)) => self.blocked.note_room(index.follow_node(delta)),
+            (Change::Alloc(delta), Some(index)) => {
+                if let Some(slot) = index.follow_alloc(delta, &mut self.in_flight) {
+                    self.blocked.note_room(slot);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Brings the job of `eval` as near to what it asks for as there is room.
+    ///
+    /// If the plan's evaluation is still pending, there is more to do once the plan is committed.
+    pub fn plan(
+        &mut self,
+        snapshot: &impl Snapshot,
+        eval: &Evaluation,
+        now: Timestamp,
+        rng: &mut impl Rng,
+    ) -> Plan {
+        let spec = snapshot.job(&eval.job);
+        let slice =
+            if spec.is_some_and(|spec| spec.job.all_at_once) { usize::MAX } else { self.slice };
+        let (Placed { mut plan, waiting, is_cut_short }, _) =
+            self.draft(snapshot, spec, eval, slice, now, rng);
+        if is_cut_short {
+            plan.eval.status = EvalStatus::Pending;
+        } else if waiting.is_empty() {
+            plan.eval.status = EvalStatus::Complete;
+        } else if eval.status != EvalStatus::Blocked {
+            let mut blocked = plan.eval.clone();
+            (blocked.id, blocked.previous, blocked.trigger) =
+                (EvalId::random(rng), Some(eval.id), Trigger::QueuedAllocs);
+            (blocked.status, blocked.description) =
+                (EvalStatus::Blocked, "created to place remaining allocations".into());
+            (blocked.create_time, blocked.wait_until, blocked.node_id) = (now, None, None);
+            (plan.eval.status, plan.eval.blocked) = (EvalStatus::Complete, Some(blocked.id));
+            plan.follow_ups.push(blocked);
+        }
+        self.blocked.set(&eval.job, waiting);
+        plan
+    }
+
+    /// Gives up the room that the plan for `eval` holds, because it was refused or dropped.
+    pub fn roll_back(&mut self, eval: EvalId) {
+        if let Some(index) = &mut self.index {
+            self.in_flight
+                .roll_back(eval, index)
+                .into_iter()
+                .for_each(|slot| self.blocked.note_room(slot));
+        }
+    }
+
+    /// The jobs that wait for room and may have it now. Each is named once, until planned again.
+    pub fn unblocked(&mut self) -> Vec<JobKey> {
+        let Some(index) = &self.index else { return Vec::new() };
+        self.blocked.take_woken(index, &self.policy, &self.config)
+    }
+
+    /// What would happen if `spec` were its job's newest version. Changes nothing.
+    pub fn forecast(
+        &mut self,
+        snapshot: &impl Snapshot,
+        spec: &Arc<JobVersion>,
+        now: Timestamp,
+        rng: &mut impl Rng,
+    ) -> Forecast {
+        let eval = Evaluation::new(EvalId::random(rng), &spec.job, Trigger::JobRegister, now);
+        let (placed, groups) = self.draft(snapshot, Some(spec), &eval, usize::MAX, now, rng);
+        if let Some(index) = &mut self.index {
+            self.in_flight.roll_back(eval.id, index);
+        }
+        Forecast { plan: placed.plan, groups }
+    }
+
+    /// Why allocations of `job` wait, as things stand. `None` if there is no such job.
+    pub fn explain(
+        &mut self,
+        snapshot: &impl Snapshot,
+        job: &JobKey,
+        now: Timestamp,
+        rng: &mut impl Rng,
+    ) -> Option<Explanation> {
+        Some(Explanation::new(
+            self.forecast(snapshot, snapshot.job(job)?, now, rng).plan.eval.failures,
+        ))
+    }
+
+    fn draft(
+        &mut self,
+        snapshot: &impl Snapshot,
+        spec: Option<&Arc<JobVersion>>,
+        eval: &Evaluation,
+        slice: usize,
+        now: Timestamp,
+        rng: &mut impl Rng,
+    ) -> (Placed, BTreeMap<String, GroupChanges>) {
+        let Self { policy, config, index, in_flight, rankings, .. } = self;
+        let index = index.get_or_insert_with(|| NodeIndex::build(snapshot));
+        let reconciler = Reconciler { index, rankings, policy, config, eval, now, rng };
+        let mut wanted = reconciler.reconcile(snapshot, spec);
+        let mut groups = std::mem::take(&mut wanted.groups);
+        let placed = Placer { snapshot, index, in_flight, policy, config, rng }
+            .carry_out(rankings, wanted, slice);
+        for alloc in
+            placed.plan.placements.iter().filter(|alloc| !alloc.history().preempted.is_empty())
+        {
+            groups.entry(alloc.group().name.clone()).or_default().preemptions +=
+                alloc.history().preempted.len() as u32;
+        }
+        (placed, groups)
+    }
+}

@@ -1,0 +1,29 @@
+//! What the scheduler reads of a cluster's state.
+
+use std::sync::Arc;
+
+use drover_model::{AllocId, Allocation, Deployment, JobKey, JobVersion, Node};
+
+/// A cluster's state at one moment. [`MemoryState`](crate::MemoryState) is one.
+///
+/// It must hold exactly the changes that [`Scheduler::observe`](crate::Scheduler::observe) has
+/// been given. The order in which it lists records does not change a plan.
+pub trait Snapshot {
+    /// All nodes. Read only for the first plan, and for the first after a reset.
+    fn nodes(&self) -> impl Iterator<Item = &Arc<Node>>;
+
+    /// All allocations. Read only when the nodes are.
+    fn allocs(&self) -> impl Iterator<Item = &Arc<Allocation>>;
+
+    /// The allocation with this id.
+    fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>>;
+
+    /// The newest version of a job.
+    fn job(&self, key: &JobKey) -> Option<&Arc<JobVersion>>;
+
+    /// The allocations of a job, ended ones too, and those of any purged job that had its key.
+    fn job_allocs(&self, key: &JobKey) -> impl Iterator<Item = &Arc<Allocation>>;
+
+    /// The newest deployment of a job.
+    fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>>;
+}
