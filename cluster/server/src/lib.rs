@@ -1,1 +1,37 @@
-//! The Drover server: admission, the evaluation queue and the leader's loops.
+//! The Drover server: admission, the evaluation queue and the leader's loops. It speaks no HTTP.
+//!
+//! ```
+//! use drover_rpc::calls::{GetJob, RegisterJob};
+//! use drover_server::{Server, ServerConfig};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let rpc = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+//! let gossip = tokio::net::UdpSocket::bind("127.0.0.1:0").await?;
+//! let server = Server::builder().start(ServerConfig::default(), rpc, gossip).await?;
+//!
+//! let job = drover_model::testing::service_job("web").build();
+//! server.peer().call(RegisterJob::new(job.clone().into())).await?;
+//! assert!(server.peer().call(GetJob::new(job.key())).await?.is_some());
+//! server.shutdown().await;
+//! # Ok(()) }
+//! ```
+
+mod admission;
+mod archive;
+mod cluster;
+mod config;
+mod endpoints;
+mod error;
+mod leader;
+mod log;
+mod pipeline;
+mod schedule;
+mod server;
+
+pub use admission::Admission;
+pub use archive::{ArchiveError, SnapshotInfo, inspect_snapshot};
+pub use cluster::{Feature, recover_alone};
+pub use config::{Retention, ServerConfig};
+pub use error::ServerError;
+pub use schedule::ScheduleLint;
+pub use server::{Server, ServerBuilder};

@@ -28,6 +28,8 @@ pub struct RegisterJob {
     pub eval_priority: Option<u16>,
     /// Whether groups that exist keep their counts.
     pub preserve_counts: bool,
+    /// Whether tasks that exist keep their resources.
+    pub preserve_resources: bool,
     /// What the copies of a multiregion job share in this registration.
     pub rollout: Option<RequestId>,
 }
@@ -56,9 +58,18 @@ impl RegisterJob {
             // What a job was launched by is not its owner's to change.
             (self.job.parent_id, self.job.dispatched) =
                 (before.job.parent_id.clone(), before.job.dispatched);
-            check_same_kind(&before.job, &self.job)?;
+            Self::check_same_kind(&before.job, &self.job)?;
             for group in self.job.groups.iter_mut().filter(|_| self.preserve_counts) {
                 group.count = before.job.group(&group.name).map_or(group.count, |old| old.count);
+            }
+            for group in self.job.groups.iter_mut().filter(|_| self.preserve_resources) {
+                for task in &mut group.tasks {
+                    if let Some(old) =
+                        before.job.group(&group.name).and_then(|old| old.task(&task.name))
+                    {
+                        task.resources.clone_from(&old.resources);
+                    }
+                }
             }
         }
         let spec = match before {
@@ -124,19 +135,22 @@ pub(super) fn check_index(
     }
 }
 
-fn check_same_kind(old: &Job, new: &Job) -> Result<(), ApplyError> {
-    let launch = |job: &Job| match (&job.periodic, &job.parameterized) {
-        (None, None) => "neither periodic nor parameterized",
-        (Some(_), None) => "periodic",
-        (None, Some(_)) => "parameterized",
-        (Some(_), Some(_)) => "periodic and parameterized",
-    };
-    if old.kind != new.kind {
-        Err(ApplyError::TypeChange { job: old.key(), from: old.kind, to: new.kind })
-    } else if launch(old) != launch(new) {
-        Err(ApplyError::LaunchChange { job: old.key(), from: launch(old), to: launch(new) })
-    } else {
-        Ok(())
+impl RegisterJob {
+    /// Whether `new` may be a later version of `old`.
+    pub fn check_same_kind(old: &Job, new: &Job) -> Result<(), ApplyError> {
+        let launch = |job: &Job| match (&job.periodic, &job.parameterized) {
+            (None, None) => "neither periodic nor parameterized",
+            (Some(_), None) => "periodic",
+            (None, Some(_)) => "parameterized",
+            (Some(_), Some(_)) => "periodic and parameterized",
+        };
+        if old.kind != new.kind {
+            Err(ApplyError::TypeChange { job: old.key(), from: old.kind, to: new.kind })
+        } else if launch(old) != launch(new) {
+            Err(ApplyError::LaunchChange { job: old.key(), from: launch(old), to: launch(new) })
+        } else {
+            Ok(())
+        }
     }
 }
 

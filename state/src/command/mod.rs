@@ -27,7 +27,7 @@ pub use self::drain::{AdvanceDrains, SetDrain};
 pub use self::error::ApplyError;
 pub use self::job::{EvaluateJob, RegisterJob, StopJob};
 pub use self::launch::{DispatchJob, LaunchPeriodic};
-pub use self::node::{PurgeNode, RegisterNode, SetEligibility, SetNodeStatus};
+pub use self::node::{EvaluateNode, PurgeNode, RegisterNode, SetEligibility, SetNodeStatus};
 pub use self::plan::{ApplyPlans, PlanRefusal};
 pub(crate) use self::restore::Pieces;
 pub use self::restore::RestorePiece;
@@ -66,7 +66,7 @@ macro_rules! commands {
 commands! {
     RegisterJob, StopJob, RevertJob, MarkStable, TagVersion, EvaluateJob, ScaleJob,
     DispatchJob, LaunchPeriodic, ReconcileSummaries,
-    RegisterNode, SetNodeStatus, SetEligibility, PurgeNode, SetDrain, AdvanceDrains,
+    RegisterNode, SetNodeStatus, SetEligibility, EvaluateNode, PurgeNode, SetDrain, AdvanceDrains,
     ApplyPlans, ReportAllocs, ReplaceAlloc, StepDeployment, Collect,
     PutNamespace, DeleteNamespace, PutNodePool, DeleteNodePool, SetSchedulerConfig, RestorePiece,
 }

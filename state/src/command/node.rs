@@ -141,6 +141,25 @@ impl PurgeNode {
     }
 }
 
+/// Evaluates the jobs that run on a node, and the system jobs that could.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EvaluateNode {
+    node: NodeId,
+}
+
+impl EvaluateNode {
+    /// Evaluates for `node`.
+    pub fn new(node: NodeId) -> Self {
+        Self { node }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let node = find(txn, self.node)?;
+        store(txn, node);
+        Ok(())
+    }
+}
+
 pub(super) fn find(txn: &Txn<'_>, id: NodeId) -> Result<Node, ApplyError> {
     txn.state.node(id).map(|node| Node::clone(node)).ok_or(ApplyError::NoSuchNode(id))
 }

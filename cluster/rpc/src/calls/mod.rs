@@ -1,6 +1,7 @@
 //! Every call that agents make, with its reply.
 
 mod alloc_set;
+mod between_servers;
 mod duty;
 mod jobs;
 mod listing;
@@ -11,6 +12,7 @@ mod settings;
 mod work;
 
 pub use alloc_set::*;
+pub use between_servers::*;
 pub use duty::*;
 pub use jobs::*;
 pub use listing::*;

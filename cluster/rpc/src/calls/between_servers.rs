@@ -1,0 +1,69 @@
+//! What servers ask of each other.
+
+use drover_model::{DeploymentStatus, JobKey, RequestId};
+
+use crate::call::{calls, records};
+use crate::{Capability, Permission, Route};
+
+calls! {
+    /// Asks a server which cluster it is of, if any.
+    WhichCluster "server.cluster" {} -> Option<Charter>, |_| (Route::AnyServer, Permission::Server);
+
+    /// Asks a server of no cluster to let `founder`, and for a while nobody else, found one with it.
+    Pledge "server.pledge" {
+        /// The id of the server that asks.
+        founder: u64,
+    } -> bool, |_| (Route::AnyServer, Permission::Server);
+
+    /// Hands over the Raft messages that follow, one to a piece, for as long as they come.
+    RaftMessages "raft.messages" {
+        /// Who sends them.
+        sender: RaftSender,
+    } -> (), |_| (Route::AnyServer, Permission::Server);
+
+    /// Hands over the Raft snapshot that follows.
+    RaftSnapshot "raft.snapshot" {
+        /// Who sends it.
+        sender: RaftSender,
+    } -> (), |_| (Route::AnyServer, Permission::Server);
+
+    /// Asks how far a region has come with its copy of a multiregion job.
+    RolloutProgress "rollout.progress" {
+        /// The job.
+        job: JobKey,
+        /// The registration that all the copies share.
+        rollout: RequestId,
+    } -> Progress, |call| (Route::Read, Permission::In(call.job.namespace.clone(), Capability::ReadJob));
+}
+
+records! {
+    /// What makes a cluster the one that it is.
+    Charter {
+        /// Tells it from any other, even one with the same servers.
+        id: RequestId,
+        /// Its region.
+        region: String,
+        /// The ids and RPC addresses of the servers that it began with.
+        founders: Vec<(u64, String)>,
+    }
+
+    /// The sender of Raft traffic, and whom it is meant for.
+    RaftSender {
+        /// Its cluster.
+        charter: Charter,
+        /// Its id.
+        from: u64,
+        /// Its RPC address.
+        address: String,
+        /// The id that it expects the receiver to have.
+        to: u64,
+    }
+
+    /// A region's part in a multiregion rollout.
+    Progress {
+        /// Whether it has its copy of the job.
+        is_registered: bool,
+        /// The status of its deployment; `None` if it needs none.
+        status: Option<DeploymentStatus>,
+    }
+}

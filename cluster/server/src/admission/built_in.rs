@@ -1,0 +1,71 @@
+//! The checks of a job that need the cluster's state.
+
+use drover_model::job::Task;
+use drover_model::{Diagnostic, FieldPath, Job};
+use drover_state::State;
+
+fn tasks(job: &Job) -> impl Iterator<Item = (FieldPath, &Task)> {
+    job.groups.iter().enumerate().flat_map(|(position, group)| {
+        let tasks = FieldPath::root().field("TaskGroups").item(position).field("Tasks");
+        group.tasks.iter().enumerate().map(move |(position, task)| (tasks.item(position), task))
+    })
+}
+
+/// That its namespace and pool exist, and that the namespace allows what it uses.
+pub(super) fn scope(job: &Job, state: &State) -> Vec<Diagnostic> {
+    let (mut found, root) = (Vec::new(), FieldPath::root());
+    if state.node_pool(&job.node_pool).is_none() {
+        let error = Diagnostic::error(format!("node pool {:?} not found", job.node_pool))
+            .at(root.field("NodePool"));
+        found
+            .push(error.suggest(&job.node_pool, state.node_pools().map(|pool| pool.name.as_str())));
+    }
+    let name = job.namespace.as_str();
+    let Some(namespace) = state.namespace(&job.namespace) else {
+        let error =
+            Diagnostic::error(format!("namespace {name:?} not found")).at(root.field("Namespace"));
+        found.push(error.suggest(name, state.namespaces().map(|known| known.name.as_str())));
+        return found;
+    };
+    let Some(allowed) = &namespace.capabilities else { return found };
+    for (path, task) in tasks(job).filter(|(_, task)| !allowed.allows_driver(&task.driver)) {
+        found.push(
+            Diagnostic::error(format!(
+                "namespace {name:?} does not allow the driver {:?}",
+                task.driver
+            ))
+            .at(path.field("Driver")),
+        );
+    }
+    for (position, group) in job.groups.iter().enumerate() {
+        let modes = group
+            .networks
+            .iter()
+            .map(|network| if network.is_host() { "host" } else { &network.mode });
+        for mode in modes.filter(|mode| !allowed.allows_network_mode(mode)) {
+            let path = root.field("TaskGroups").item(position).field("Networks");
+            found.push(
+                Diagnostic::error(format!(
+                    "namespace {name:?} does not allow the network mode {mode:?}"
+                ))
+                .at(path),
+            );
+        }
+    }
+    found
+}
+
+pub(super) fn memory_max(job: &Job, state: &State) -> Vec<Diagnostic> {
+    let is_ignored = |task: &Task| {
+        task.resources.memory_max_mb != 0 && !state.scheduler_config().memory_oversubscription
+    };
+    let warn = |(path, task): (FieldPath, &Task)| {
+        Diagnostic::warning(format!(
+            "task {:?} is not granted its `memory_max`: memory oversubscription is off",
+            task.name
+        ))
+        .at(path.field("Resources").field("MemoryMaxMB"))
+        .help("switch it on with `operator scheduler set-config -memory-oversubscription=true`")
+    };
+    tasks(job).filter(|(_, task)| is_ignored(task)).map(warn).collect()
+}

@@ -1,0 +1,107 @@
+//! The file that `operator snapshot save` writes.
+//!
+//! It is a line `drover-backup 1`, a line of JSON about it, the state, and the SHA-256 of all that.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use drover_model::{Index, Timestamp};
+use drover_state::State;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+const MAGIC: &str = "drover-backup ";
+const FORMAT_VERSION: u32 = 1;
+const CHECKSUM_BYTES: usize = 32;
+
+/// What a snapshot file holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SnapshotInfo {
+    /// The region that it was taken of.
+    pub region: String,
+    /// The last write that it holds.
+    pub index: Index,
+    /// When it was taken.
+    pub time: Timestamp,
+    /// The version of the server that took it.
+    pub version: String,
+    /// How many records of each kind it holds.
+    #[serde(skip)]
+    pub records: BTreeMap<&'static str, usize>,
+}
+
+/// Why a snapshot file cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ArchiveError {
+    /// It is some other file.
+    #[error("it is not a Drover snapshot")]
+    Foreign,
+    /// It has this format version, which a later release wrote.
+    #[error("the snapshot has format version {0}, and this build reads up to {FORMAT_VERSION}")]
+    Newer(u32),
+    /// It is not as it was written.
+    #[error("the snapshot is damaged: {0}")]
+    Damaged(String),
+}
+
+/// Checks a whole snapshot file, and says what it holds.
+pub fn inspect_snapshot(file: &[u8]) -> Result<SnapshotInfo, ArchiveError> {
+    open(file).map(|(info, _)| info)
+}
+
+/// The same, with the part that is the state.
+pub(crate) fn open(file: &[u8]) -> Result<(SnapshotInfo, &[u8]), ArchiveError> {
+    let damaged = |cause: &dyn ToString| ArchiveError::Damaged(cause.to_string());
+    let (content, checksum) = file.split_at(file.len().saturating_sub(CHECKSUM_BYTES));
+    let mut parts = content.splitn(3, |&byte| byte == b'\n');
+    let version = parts
+        .next()
+        .and_then(|line| str::from_utf8(line).ok()?.strip_prefix(MAGIC)?.parse::<u32>().ok());
+    match version.ok_or(ArchiveError::Foreign)? {
+        version if version > FORMAT_VERSION => return Err(ArchiveError::Newer(version)),
+        _ if Sha256::digest(content).as_slice() != checksum => {
+            return Err(damaged(&"its checksum does not match"));
+        }
+        _ => {}
+    }
+    let mut info: SnapshotInfo = serde_json::from_slice(parts.next().unwrap_or_default())
+        .map_err(|error| damaged(&error))?;
+    let body = parts.next().unwrap_or_default();
+    let state = State::read_snapshot(body).map_err(|error| damaged(&error))?;
+    info.records = BTreeMap::from([
+        ("Jobs", state.jobs(..).count()),
+        ("Nodes", state.nodes(..).count()),
+        ("Allocations", state.allocs(..).count()),
+        ("Evaluations", state.evals(..).count()),
+        ("Deployments", state.deployments(..).count()),
+        ("Services", state.services().count()),
+        ("Namespaces", state.namespaces().count()),
+        ("Node Pools", state.node_pools().count()),
+    ]);
+    Ok((info, body))
+}
+
+pub(crate) fn write(state: &State, info: &SnapshotInfo, out: impl Write) -> io::Result<()> {
+    let mut summed = io::BufWriter::with_capacity(256 << 10, Summed(out, Sha256::new()));
+    writeln!(summed, "{MAGIC}{FORMAT_VERSION}\n{}", serde_json::to_string(info)?)?;
+    state.write_snapshot(&mut summed).map_err(io::Error::other)?;
+    let Summed(mut out, sum) = summed.into_inner().map_err(io::IntoInnerError::into_error)?;
+    out.write_all(&sum.finalize())
+}
+
+struct Summed<W>(W, Sha256);
+
+impl<W: Write> Write for Summed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(bytes)?;
+        self.1.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

@@ -1,0 +1,135 @@
+//! Which servers there are, and the connections to them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use drover_model::Period;
+use drover_rpc::{CallError, Dialer, Gossip, Member, Peer, ServerCard};
+use drover_state::raft::{Members, ServerId};
+use tokio::net::UdpSocket;
+
+use crate::server::lock;
+use crate::{ServerConfig, ServerError};
+
+/// Locked while dialling, so that callers share one attempt.
+type Connection = Arc<tokio::sync::Mutex<Option<Peer>>>;
+
+pub(crate) struct Directory {
+    pub(crate) id: ServerId,
+    pub(crate) address: String,
+    pub(crate) region: String,
+    pub(crate) gossip: Gossip,
+    dialer: Dialer,
+    connections: Mutex<HashMap<String, Connection>>,
+    /// For when gossip has yet to tell: the addresses from the log and from Raft traffic.
+    heard: Mutex<HashMap<ServerId, String>>,
+    leader_heard_at: Mutex<Instant>,
+}
+
+impl Directory {
+    pub(crate) fn start(
+        config: &ServerConfig,
+        id: ServerId,
+        address: String,
+        socket: UdpSocket,
+        dialer: Dialer,
+    ) -> Result<Self, ServerError> {
+        let mut card = ServerCard::default();
+        (card.id, card.name, card.region) = (id.get(), config.name.clone(), config.region.clone());
+        (card.datacenter, card.rpc_address) = (config.datacenter.clone(), address.clone());
+        (card.version, card.expect) = (config.version.clone(), config.bootstrap_expect);
+        let advertised = config
+            .advertise_gossip
+            .map_or_else(|| socket.local_addr(), Ok)
+            .map_err(ServerError::socket)?;
+        let gossip = Gossip::start(
+            socket,
+            advertised,
+            &card,
+            config.gossip_key.as_ref().map(|key| key.expose().as_bytes()),
+        );
+        let (connections, heard) = Default::default();
+        Ok(Self {
+            id,
+            address,
+            region: card.region,
+            gossip,
+            dialer,
+            connections,
+            heard,
+            leader_heard_at: Mutex::new(Instant::now()),
+        })
+    }
+
+    pub(crate) fn members(&self) -> Arc<[Member]> {
+        Arc::clone(&self.gossip.members().borrow())
+    }
+
+    pub(crate) fn member(&self, id: ServerId) -> Option<Member> {
+        self.members()
+            .iter()
+            .filter(|member| member.card.id == id.get())
+            .max_by_key(|member| member.is_alive())
+            .cloned()
+    }
+
+    /// The live servers of `region`, but for this one.
+    pub(crate) fn others_in(&self, region: &str) -> Vec<ServerCard> {
+        let is_wanted = |member: &&Member| {
+            member.is_alive() && member.card.region == region && member.card.id != self.id.get()
+        };
+        self.members().iter().filter(is_wanted).map(|member| member.card.clone()).collect()
+    }
+
+    pub(crate) fn address_of(&self, id: ServerId) -> Option<String> {
+        if id == self.id {
+            return Some(self.address.clone());
+        }
+        let alive = self.member(id).filter(Member::is_alive).map(|member| member.card.rpc_address);
+        alive.or_else(|| lock(&self.heard).get(&id).cloned())
+    }
+
+    pub(crate) fn hear_of(&self, id: ServerId, address: &str) {
+        lock(&self.heard).insert(id, address.to_owned());
+    }
+
+    pub(crate) fn hear_of_members(&self, members: &Members) {
+        let mut heard = lock(&self.heard);
+        for (&id, member) in members {
+            heard.entry(id).or_insert_with(|| member.address.clone());
+        }
+    }
+
+    pub(crate) fn hear_from_leader(&self) {
+        *lock(&self.leader_heard_at) = Instant::now();
+    }
+
+    pub(crate) fn since_leader(&self) -> Period {
+        lock(&self.leader_heard_at).elapsed().into()
+    }
+
+    pub(crate) async fn connect(&self, address: &str, region: &str) -> Result<Peer, CallError> {
+        let connection = Arc::clone(lock(&self.connections).entry(address.to_owned()).or_default());
+        let mut connection = connection.lock().await;
+        match connection.as_ref().filter(|peer| !peer.is_closed()) {
+            Some(peer) => Ok(peer.clone()),
+            None => Ok(connection.insert(self.dialer.dial(address, region).await?).clone()),
+        }
+    }
+
+    pub(crate) async fn connect_to(&self, id: ServerId) -> Result<Peer, CallError> {
+        let address = self.address_of(id).ok_or_else(|| {
+            CallError::unreachable(format!("the address of server {id} is not known"))
+        })?;
+        self.connect(&address, &self.region).await
+    }
+
+    /// A connection for Raft alone, so that no large answer delays a heartbeat.
+    pub(crate) async fn dial(&self, id: ServerId) -> Result<Peer, CallError> {
+        let address = self.address_of(id).ok_or_else(|| {
+            CallError::unreachable(format!("the address of server {id} is not known"))
+        })?;
+        self.dialer.dial(&address, &self.region).await
+    }
+}

@@ -1,0 +1,150 @@
+//! Who a server is and which cluster it belongs to, as its folder records it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use drover_model::RequestId;
+use drover_rpc::calls::Charter;
+use drover_state::Writer;
+use drover_state::raft::{self, ServerId, SledStore};
+use serde::{Deserialize, Serialize};
+
+use crate::ServerError;
+
+const FORMAT_VERSION: u32 = 1;
+const FILE: &str = "identity.json";
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    id: u64,
+    region: String,
+    charter: Option<Charter>,
+    has_log: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Identity {
+    folder: Option<PathBuf>,
+    region: String,
+    pub(crate) id: ServerId,
+    pub(crate) charter: Option<Charter>,
+    /// Whether it may have voted or acknowledged anything.
+    pub(crate) has_log: bool,
+}
+
+impl Identity {
+    pub(crate) fn open(folder: Option<&Path>, region: &str) -> Result<Self, ServerError> {
+        if let Some(known) = folder.map(Self::read).transpose()?.flatten() {
+            return match folder.filter(|_| known.region != region) {
+                Some(folder) => Err(ServerError::data(
+                    folder,
+                    format!("it holds a server of region {:?}, not of {region:?}", known.region),
+                )),
+                None => Ok(known),
+            };
+        }
+        let id = std::iter::repeat_with(rand::random)
+            .find_map(ServerId::new)
+            .unwrap_or_else(|| unreachable!("the draws never end"));
+        let new = Self {
+            folder: folder.map(Path::to_owned),
+            region: region.to_owned(),
+            id,
+            charter: None,
+            has_log: false,
+        };
+        if let Some(log) = new.log_folder().filter(|log| log.exists()) {
+            return Err(ServerError::data(
+                &log,
+                format!(
+                    "there is no {FILE} beside it. Is it another program's? Use an empty data folder"
+                ),
+            ));
+        }
+        new.save().map(|()| new)
+    }
+
+    fn read(folder: &Path) -> Result<Option<Self>, ServerError> {
+        let path = folder.join(FILE);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(|error| ServerError::data(&path, error))?,
+        };
+        let json: serde_json::Value =
+            serde_json::from_slice(&bytes).map_err(|error| ServerError::data(&path, error))?;
+        if let Some(format) =
+            json["format"].as_u64().filter(|&format| format > FORMAT_VERSION.into())
+        {
+            return Err(ServerError::data(
+                &path,
+                format!(
+                    "it has format version {format}, and this build reads up to {FORMAT_VERSION}"
+                ),
+            ));
+        }
+        let Stored { id, region, charter, has_log, .. } =
+            Stored::deserialize(json).map_err(|error| ServerError::data(&path, error))?;
+        let id = ServerId::new(id).ok_or_else(|| ServerError::data(&path, "the id is 0"))?;
+        let known = Self { folder: Some(folder.to_owned()), region, id, charter, has_log };
+        match known.log_folder().filter(|log| has_log && !log.exists()) {
+            Some(log) => Err(ServerError::data(
+                &log,
+                "it is gone, and a server that forgets its votes can lose writes. Remove the whole folder to join as a new server",
+            )),
+            None => Ok(Some(known)),
+        }
+    }
+
+    pub(crate) fn log_folder(&self) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join("raft"))
+    }
+
+    pub(crate) fn save(&self) -> Result<(), ServerError> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        let stored = Stored {
+            format: FORMAT_VERSION,
+            id: self.id.get(),
+            region: self.region.clone(),
+            charter: self.charter.clone(),
+            has_log: self.has_log,
+        };
+        let written = serde_json::to_vec_pretty(&stored)
+            .map_err(io::Error::other)
+            .and_then(|bytes| replace_file(folder, FILE, &bytes));
+        written.map_err(|error| ServerError::data(&folder.join(FILE), error))
+    }
+}
+
+/// Leaves the old contents or the new, whenever the power fails.
+pub(super) fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let draft = folder.join(format!("{name}.new"));
+    let mut file = File::create(&draft)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(draft, folder.join(name))?;
+    File::open(folder)?.sync_all()
+}
+
+/// Makes the stopped server in `folder` a cluster of its own, after its quorum is lost for good.
+///
+/// It keeps every write that it has, and returns the index of the last. The cluster gets a new
+/// id, so its old peers are refused until they have emptied their folders.
+pub fn recover_alone(folder: &Path) -> Result<u64, ServerError> {
+    let no_server =
+        || ServerError::data(folder, "it holds no server that has been part of a cluster");
+    let mut identity = Identity::read(folder)?.ok_or_else(no_server)?;
+    let (mut charter, log) =
+        identity.charter.take().zip(identity.log_folder()).ok_or_else(no_server)?;
+    let store = SledStore::open(&log).map_err(|error| ServerError::data(&log, error))?;
+    // Gossip knows where a live server is, so the log need not.
+    (charter.id, charter.founders) =
+        (RequestId::random(&mut rand::rng()), vec![(identity.id.get(), String::new())]);
+    identity.charter = Some(charter);
+    identity.save()?;
+    raft::recover_alone(&store, Writer::new(), "")
+        .map_err(|failure| ServerError::Log(Arc::new(failure)))
+}

@@ -1,0 +1,170 @@
+//! Raft's messages and snapshots, as calls between servers.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use drover_rpc::calls::{Charter, RaftMessages, RaftSender, RaftSnapshot};
+use drover_rpc::{CallError, Context, ErrorKind, Options, Request, Role, Upload};
+use drover_state::raft::{ServerId, Transport};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{Directory, forming};
+use crate::log::Replica;
+use crate::server::{Core, lock};
+
+/// Messages past this many for one peer are dropped, as a network may drop them.
+const QUEUED_MESSAGES: usize = 1024;
+const REDIAL_PAUSE: Duration = Duration::from_millis(40);
+const PIECE_BYTES: u64 = 256 << 10;
+
+pub(super) struct Network {
+    directory: Arc<Directory>,
+    charter: Charter,
+    runtime: Handle,
+    queues: Mutex<HashMap<ServerId, mpsc::Sender<Vec<u8>>>>,
+    /// The last error with each peer, so that it is logged once.
+    errors: Arc<Mutex<HashMap<ServerId, String>>>,
+}
+
+impl Network {
+    pub(super) fn new(directory: Arc<Directory>, charter: Charter) -> Self {
+        Self {
+            directory,
+            charter,
+            runtime: Handle::current(),
+            queues: Mutex::default(),
+            errors: Arc::default(),
+        }
+    }
+
+    fn sender(&self, to: ServerId) -> RaftSender {
+        let mut sender = RaftSender::default();
+        (sender.charter, sender.address) = (self.charter.clone(), self.directory.address.clone());
+        (sender.from, sender.to) = (self.directory.id.get(), to.get());
+        sender
+    }
+
+    /// A queue that lasts as long as one connection does.
+    fn open(&self, to: ServerId) -> mpsc::Sender<Vec<u8>> {
+        let (queue, queued) = mpsc::channel(QUEUED_MESSAGES);
+        let request = Request::new(RaftMessages::new(self.sender(to)), Options::default())
+            .with_upload(Some(upload(queued)));
+        let (directory, errors) = (Arc::clone(&self.directory), Arc::clone(&self.errors));
+        self.runtime.spawn(async move {
+            let peer = directory.dial(to).await;
+            if peer.is_err() {
+                tokio::time::sleep(REDIAL_PAUSE).await;
+            }
+            if let Err(error) = async { peer?.send(request).await }.await
+                && lock(&errors).insert(to, error.to_string()) != Some(error.to_string())
+            {
+                tracing::warn!("cannot send to server {to}: {error}");
+            }
+        });
+        queue
+    }
+}
+
+fn upload(mut pieces: mpsc::Receiver<Vec<u8>>) -> Upload {
+    stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok).boxed()
+}
+
+impl Transport for Network {
+    fn send(&self, to: ServerId, message: Vec<u8>) {
+        let mut queues = lock(&self.queues);
+        if queues.get(&to).is_none_or(mpsc::Sender::is_closed) {
+            queues.insert(to, self.open(to));
+        }
+        let _may_be_lost = queues[&to].try_send(message);
+    }
+
+    fn send_snapshot(&self, to: ServerId, snapshot: &mut (dyn Read + Send)) -> io::Result<()> {
+        let (pieces, queued) = mpsc::channel(4);
+        let request = Request::new(RaftSnapshot::new(self.sender(to)), Options::default())
+            .with_upload(Some(upload(queued)));
+        let directory = Arc::clone(&self.directory);
+        let sending = self
+            .runtime
+            .spawn(async move { directory.dial(to).await?.send(request).await.map(drop) });
+        loop {
+            let mut piece = Vec::new();
+            if snapshot.take(PIECE_BYTES).read_to_end(&mut piece)? == 0
+                || pieces.blocking_send(piece).is_err()
+            {
+                break;
+            }
+        }
+        drop(pieces);
+        self.runtime.block_on(sending)?.map_err(io::Error::other)
+    }
+}
+
+/// Lets only this cluster's servers in. The first to call makes a new server part of its cluster.
+async fn admit(
+    core: &Arc<Core>,
+    sender: RaftSender,
+    context: Context,
+) -> Result<(Replica, Upload), CallError> {
+    let refuse = |reason: &str| {
+        Err(CallError::new(ErrorKind::Denied, format!("{} {reason}", core.config.name)))
+    };
+    let is_foreign =
+        matches!(&context.origin.role, Role::Server { region } if *region != core.config.region);
+    if is_foreign || sender.charter.region != core.config.region {
+        return refuse("is a server of another region");
+    } else if sender.to != core.directory.id.get() {
+        return refuse("has that address now, and another id");
+    }
+    let theirs = sender.charter.id;
+    let ours = forming::enter(core, sender.charter).await.map_err(|error| {
+        core.fail(error.clone());
+        CallError::internal(error)
+    });
+    if ours? != theirs {
+        return refuse(
+            "belongs to another cluster; empty its data folder to have it join this one",
+        );
+    }
+    if let Some(from) = ServerId::new(sender.from) {
+        core.directory.hear_of(from, &sender.address);
+    }
+    Ok((
+        core.log.replica()?,
+        context.upload.ok_or_else(|| CallError::invalid("nothing follows the call"))?,
+    ))
+}
+
+pub(crate) async fn receive_messages(
+    core: Arc<Core>,
+    call: RaftMessages,
+    context: Context,
+) -> Result<(), CallError> {
+    let from = ServerId::new(call.sender.from);
+    let (replica, mut messages) = admit(&core, call.sender, context).await?;
+    let status = replica.status();
+    while let Some(message) = messages.try_next().await? {
+        replica.receive(&message).map_err(CallError::invalid)?;
+        if status.borrow().leader == from {
+            core.directory.hear_from_leader();
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn receive_snapshot(
+    core: Arc<Core>,
+    call: RaftSnapshot,
+    context: Context,
+) -> Result<(), CallError> {
+    let (replica, pieces) = admit(&core, call.sender, context).await?;
+    let reader = SyncIoBridge::new(StreamReader::new(
+        pieces.map_ok(io::Cursor::new).map_err(io::Error::other),
+    ));
+    let installed = tokio::task::spawn_blocking(move || replica.install_snapshot(reader)).await;
+    installed.map_err(CallError::internal)?.map_err(CallError::invalid)
+}

@@ -1,0 +1,71 @@
+//! Reading jobs and what belongs to them.
+
+use drover_model::{Index, JobKey};
+use drover_rpc::calls::{GetJob, JobAllocs, JobDeployments, JobEvals, ListJobs};
+use drover_state::{State, Topic};
+
+use super::listing::{page, with_nodes};
+use crate::pipeline::Endpoints;
+
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.read(
+        |_| Topic::Jobs,
+        |state, ListJobs { listing, pool, .. }| {
+            let namespaces = state
+                .namespaces()
+                .filter(|namespace| super::listing::is_within(&listing, &namespace.name));
+            let jobs =
+                namespaces.flat_map(|namespace| state.jobs_in(&namespace.name, &listing.prefix));
+            page(
+                &listing,
+                jobs.filter(|record| {
+                    pool.as_ref().is_none_or(|pool| *pool == record.job().node_pool)
+                }),
+            )
+        },
+    );
+    endpoints.read(
+        |call: &GetJob| {
+            if call.follow_summary {
+                Topic::JobSummary(call.job.clone())
+            } else {
+                Topic::Job(call.job.clone())
+            }
+        },
+        |state, call| Ok(state.job(&call.job).cloned()),
+    );
+    endpoints.read(
+        |call: &JobAllocs| Topic::JobAllocs(call.job.clone()),
+        |state, call| {
+            let is_wanted = of_this_life(state, &call.job, call.all);
+            Ok(with_nodes(
+                state,
+                state
+                    .job_allocs(&call.job)
+                    .filter(|alloc| is_wanted(alloc.spec.create_index))
+                    .cloned(),
+            ))
+        },
+    );
+    endpoints.read(
+        |call: &JobEvals| Topic::JobEvals(call.job.clone()),
+        |state, call| Ok(state.job_evals(&call.job).cloned().collect()),
+    );
+    endpoints.read(
+        |call: &JobDeployments| Topic::JobDeployments(call.job.clone()),
+        |state, call| {
+            let is_wanted = of_this_life(state, &call.job, call.all);
+            Ok(state
+                .job_deployments(&call.job)
+                .filter(|deployment| is_wanted(deployment.job_create_index))
+                .cloned()
+                .collect())
+        },
+    );
+}
+
+/// Tells what is the present job's from what a purged one of the same id has left.
+fn of_this_life(state: &State, job: &JobKey, all: bool) -> impl Fn(Index) -> bool + use<> {
+    let born = state.job(job).filter(|_| !all).map(|record| record.current.spec.create_index);
+    move |create_index| born.is_none_or(|born| born == create_index)
+}

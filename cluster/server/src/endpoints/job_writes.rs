@@ -1,0 +1,167 @@
+//! Registering, planning and changing jobs.
+
+use std::sync::Arc;
+
+use drover_model::{Diagnostic, Index, Job, JobVersion, StopReason, Timestamp};
+use drover_rpc::calls::{self, GroupPlan, JobPlan, Written};
+use drover_rpc::{CallError, Context};
+use drover_state::{ApplyError, command};
+
+use super::listing::with_nodes;
+use super::regions;
+use crate::leader::Leading;
+use crate::log::{refusal, request};
+use crate::pipeline::Endpoints;
+use crate::schedule::Schedule;
+use crate::server::Core;
+
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.on(register);
+    endpoints.on(plan);
+    endpoints.on(stop);
+    endpoints.on(|core, call: calls::ValidateJob, _| async move {
+        Ok(core.admissions.run(&mut Arc::unwrap_or_clone(call.job), &core.store.snapshot()))
+    });
+    endpoints.on(|core, call: calls::ExplainJob, _| async move {
+        let record = core
+            .store
+            .snapshot()
+            .job(&call.job)
+            .cloned()
+            .ok_or_else(|| refusal(ApplyError::NoSuchJob(call.job)))?;
+        let forecast =
+            Leading::of(&core)?.scheduling.forecast(Arc::clone(&record.current.spec)).await?;
+        Ok(drover_model::Explanation::new(forecast.plan.eval.failures))
+    });
+    endpoints.write(|call: calls::EvaluateJob| {
+        let mut command = command::EvaluateJob::new(call.job);
+        command.replace_failed = call.replace_failed;
+        command
+    });
+    endpoints.write(|call: calls::RevertJob| {
+        let mut command = command::RevertJob::new(call.job, call.version);
+        command.expected_version = call.expected_version;
+        command
+    });
+    endpoints.write(|call: calls::MarkStable| {
+        command::MarkStable::new(call.job, call.version, call.stable)
+    });
+    endpoints.write(|call: calls::TagVersion| match call.description {
+        Some(description) => {
+            command::TagVersion::set(call.job, call.version, call.name, description)
+        }
+        None => command::TagVersion::unset(call.job, call.name),
+    });
+    endpoints.write(|call: calls::ScaleJob| {
+        let mut command = command::ScaleJob::new(call.job, call.event);
+        command.expected_index = call.expected_index;
+        command
+    });
+    endpoints.write(|call: calls::DispatchJob| {
+        let mut command = command::DispatchJob::new(call.job);
+        (command.meta, command.payload, command.priority) =
+            (call.meta, call.payload, call.priority);
+        (command.idempotency_token, command.id_prefix) = (call.idempotency_token, call.id_prefix);
+        command
+    });
+    endpoints.write(|call: calls::ForceLaunch| command::LaunchPeriodic::forced(call.job));
+}
+
+/// The warnings among `found`, or a refusal that gives all its errors.
+pub(super) fn only_warnings(found: Vec<Diagnostic>) -> Result<Vec<Diagnostic>, CallError> {
+    let errors: Vec<String> =
+        found.iter().filter(|found| found.is_error()).map(Diagnostic::to_string).collect();
+    if errors.is_empty() { Ok(found) } else { Err(CallError::invalid(errors.join("\n"))) }
+}
+
+fn admit(core: &Core, job: Arc<Job>) -> Result<(Job, Vec<Diagnostic>), CallError> {
+    let mut job = Arc::unwrap_or_clone(job);
+    job.region.clone_from(&core.config.region);
+    let warnings = only_warnings(core.admissions.run(&mut job, &core.store.snapshot()))?;
+    Ok((job, warnings))
+}
+
+async fn register(
+    core: Arc<Core>,
+    call: calls::RegisterJob,
+    context: Context,
+) -> Result<Written, CallError> {
+    if call.rollout.is_none() && !regions::of(&call.job).is_empty() {
+        return regions::register(&core, call, context.options).await;
+    }
+    let (job, warnings) = admit(&core, call.job)?;
+    let mut command = command::RegisterJob::new(job);
+    (command.submission, command.expected_index, command.eval_priority) =
+        (call.submission, call.expected_index, call.eval_priority);
+    (command.preserve_counts, command.preserve_resources, command.rollout) =
+        (call.preserve_counts, call.preserve_resources, call.rollout);
+    let mut written = Endpoints::written(core.log.write(context.options.request, command).await?);
+    written.warnings = warnings;
+    Ok(written)
+}
+
+async fn stop(
+    core: Arc<Core>,
+    call: calls::StopJob,
+    context: Context,
+) -> Result<Written, CallError> {
+    if call.global {
+        regions::stop_elsewhere(&core, &call, &context.options).await?;
+    }
+    let mut command = command::StopJob::new(call.job);
+    (command.purge, command.eval_priority, command.skip_shutdown_delay) =
+        (call.purge, call.eval_priority, call.skip_shutdown_delay);
+    match core.log.propose(request(context.options.request, command.into())).await? {
+        Err(ApplyError::NoSuchJob(_)) => {
+            let mut written = Written::default();
+            written.index = core.store.snapshot().index();
+            Ok(written)
+        }
+        applied => applied.map(Endpoints::written).map_err(refusal),
+    }
+}
+
+async fn plan(
+    core: Arc<Core>,
+    call: calls::PlanJob,
+    _: Context,
+) -> Result<Box<JobPlan>, CallError> {
+    let own_copy = regions::of(&call.job)
+        .iter()
+        .find(|region| region.name == core.config.region)
+        .map(|region| regions::copy(&call.job, region));
+    let (job, warnings) = admit(&core, own_copy.unwrap_or(call.job))?;
+    let (state, now) = (core.store.snapshot(), Timestamp::now());
+    let before = state.job(&job.key()).cloned();
+    let spec = match before.as_ref().map(|before| &before.current.spec) {
+        Some(unchanged) if unchanged.job == job => Arc::clone(unchanged),
+        earlier => {
+            earlier
+                .map_or(Ok(()), |earlier| command::RegisterJob::check_same_kind(&earlier.job, &job))
+                .map_err(refusal)?;
+            let mut spec = JobVersion::default();
+            (spec.job, spec.index, spec.submit_time) = (job, Index(u64::MAX), now);
+            (spec.version, spec.create_index) = earlier
+                .map_or((0, spec.index), |earlier| (earlier.version + 1, earlier.create_index));
+            Arc::new(spec)
+        }
+    };
+    let forecast = Leading::of(&core)?.scheduling.forecast(Arc::clone(&spec)).await?;
+
+    let mut plan = JobPlan::default();
+    for (name, changes) in forecast.groups {
+        let group: &mut GroupPlan = plan.groups.entry(name).or_default();
+        (group.ignore, group.place, group.migrate, group.stop) =
+            (changes.ignore, changes.place, changes.migrate, changes.stop);
+        (group.in_place, group.destructive, group.canary, group.preemptions) =
+            (changes.in_place, changes.destructive, changes.canary, changes.preemptions);
+    }
+    let evicted =
+        forecast.plan.stops.iter().filter(|stop| matches!(stop.reason, StopReason::Preempted(_)));
+    plan.preempted = with_nodes(&state, evicted.filter_map(|stop| state.alloc(stop.id).cloned()));
+    plan.next_launch =
+        spec.job.schedule().and_then(|periodic| Schedule::of(periodic).ok()?.next_after(now));
+    (plan.failures, plan.follow_ups) = (forecast.plan.eval.failures, forecast.plan.follow_ups);
+    (plan.job, plan.before, plan.warnings) = (Arc::new(spec.job.clone()), before, warnings);
+    Ok(Box::new(plan))
+}

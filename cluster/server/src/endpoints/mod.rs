@@ -1,0 +1,33 @@
+//! What answers each call, a file to a family.
+
+mod job_reads;
+mod job_writes;
+mod listing;
+mod membership;
+mod node_duty;
+mod nodes;
+mod regions;
+mod search;
+mod settings;
+mod snapshots;
+mod work;
+
+use crate::pipeline::Endpoints;
+
+pub(crate) fn all() -> Endpoints {
+    let mut endpoints = Endpoints::default();
+    let families = [
+        job_reads::add,
+        job_writes::add,
+        membership::add,
+        node_duty::add,
+        nodes::add,
+        regions::add,
+        search::add,
+        settings::add,
+        snapshots::add,
+        work::add,
+    ];
+    families.into_iter().for_each(|add| add(&mut endpoints));
+    endpoints
+}

@@ -1,0 +1,66 @@
+//! What nodes ask of their servers.
+
+use std::sync::Arc;
+
+use drover_model::{Index, NodeId, NodeStatus};
+use drover_rpc::calls::{self, Lease, Work};
+use drover_rpc::{CallError, Context, Credential};
+use drover_state::{Topic, command};
+
+use crate::leader::Leading;
+use crate::pipeline::Endpoints;
+use crate::server::Core;
+
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.on(register);
+    endpoints.on(|core, calls::Heartbeat { node, .. }, context| async move {
+        let lease = renew(&core, node)?;
+        if core.store.snapshot().node(node).is_some_and(|known| known.status != NodeStatus::Ready) {
+            core.log
+                .write(
+                    context.options.request,
+                    command::SetNodeStatus::new(node, NodeStatus::Ready),
+                )
+                .await?;
+        }
+        Ok(lease)
+    });
+    endpoints.read(
+        |call: &calls::NodeWork| Topic::NodeWork(call.node),
+        |state, call| {
+            // A restore brings back allocations as they were, with indexes that the node has seen.
+            let known = if call.known < state.restored_at() { Index(0) } else { call.known };
+            let mut work = Work::default();
+            work.all = state.node_allocs(call.node).map(|alloc| alloc.id).collect();
+            work.changed = state
+                .node_allocs(call.node)
+                .filter(|alloc| alloc.desired_index > known)
+                .cloned()
+                .collect();
+            Ok(work)
+        },
+    );
+    endpoints.on(|core, call: calls::ReportAllocs, context| async move {
+        let mut command = command::ReportAllocs::new(call.node, call.reports);
+        command.services = call.services;
+        core.log.write(context.options.request, command).await.map(drop)
+    });
+}
+
+async fn register(
+    core: Arc<Core>,
+    calls::RegisterNode { node, .. }: calls::RegisterNode,
+    context: Context,
+) -> Result<Lease, CallError> {
+    let (id, Credential::Node(_, secret)) = (node.id, context.options.credential) else {
+        return Err(CallError::invalid("a node registers with its secret"));
+    };
+    core.log.write(context.options.request, command::RegisterNode::new(*node, secret)).await?;
+    renew(&core, id)
+}
+
+fn renew(core: &Core, node: NodeId) -> Result<Lease, CallError> {
+    let mut lease = Lease::default();
+    lease.ttl = Leading::of(core)?.heartbeats.renew(&core.config, node);
+    Ok(lease)
+}

@@ -1,0 +1,44 @@
+//! What operators ask about nodes, and do to them.
+
+use drover_model::{NodeId, NodePool};
+use drover_rpc::{CallError, calls};
+use drover_state::{Topic, command};
+
+use super::listing::{page, with_nodes};
+use crate::pipeline::Endpoints;
+
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.read(
+        |_| Topic::Nodes,
+        |state, calls::ListNodes { listing, pool, .. }| {
+            let nodes =
+                state.nodes(NodeId::starting_with(&listing.prefix).map_err(CallError::invalid)?);
+            page(
+                &listing,
+                nodes.filter(|node| {
+                    pool.as_ref().is_none_or(|pool| pool == NodePool::ALL || *pool == node.pool)
+                }),
+            )
+        },
+    );
+    endpoints.read(
+        |call: &calls::GetNode| Topic::Node(call.node),
+        |state, call| Ok(state.node(call.node).cloned()),
+    );
+    endpoints.read(
+        |call: &calls::NodeAllocs| Topic::NodeAllocs(call.node),
+        |state, call| Ok(with_nodes(state, state.node_allocs(call.node).cloned())),
+    );
+    endpoints.write(|call: calls::SetEligibility| {
+        command::SetEligibility::new(call.node, call.eligibility)
+    });
+    endpoints.write(|call: calls::DrainNode| {
+        let mut command = command::SetDrain::new(call.node, call.drain);
+        (command.mark_eligible, command.meta) = (call.mark_eligible, call.meta);
+        command
+    });
+    endpoints.write(|call: calls::EvaluateNode| command::EvaluateNode::new(call.node));
+    endpoints.write(|call: calls::PurgeNode| command::PurgeNode::new(call.node));
+    endpoints.relay::<calls::CollectOnNode>();
+    endpoints.relay::<calls::HostUsage>();
+}

@@ -1,0 +1,179 @@
+//! Allocations, evaluations, deployments and services.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use drover_model::{
+    AllocId, DeploymentId, DeploymentStatus, EvalId, Evaluation, ServiceRegistration,
+};
+use drover_rpc::calls::{self, DeploymentAction, Written};
+use drover_rpc::{CallError, Context};
+use drover_state::command::{DeploymentStep, ReplaceAlloc, StepDeployment};
+use drover_state::{State, Topic};
+
+use super::listing::{is_within, page, with_nodes};
+use crate::pipeline::Endpoints;
+use crate::server::Core;
+
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.read(
+        |_| Topic::Allocs,
+        |state, calls::ListAllocs { listing, .. }| {
+            let allocs =
+                state.allocs(AllocId::starting_with(&listing.prefix).map_err(CallError::invalid)?);
+            Ok(with_nodes(
+                state,
+                page(&listing, allocs.filter(|alloc| is_within(&listing, &alloc.job().namespace)))?,
+            ))
+        },
+    );
+    endpoints.read(
+        |call: &calls::GetAlloc| Topic::Alloc(call.alloc),
+        |state, call| Ok(with_nodes(state, state.alloc(call.alloc).cloned())),
+    );
+    endpoints.write(|call: calls::StopAlloc| {
+        let mut command = ReplaceAlloc::new(call.alloc);
+        command.skip_shutdown_delay = call.skip_shutdown_delay;
+        command
+    });
+    endpoints.relay::<calls::ListFiles>();
+    endpoints.relay::<calls::StatFile>();
+    endpoints.relay::<calls::ReadFile>();
+    endpoints.relay::<calls::ReadLog>();
+    endpoints.relay::<calls::SignalAlloc>();
+    endpoints.relay::<calls::RestartAlloc>();
+    endpoints.relay::<calls::AllocChecks>();
+    endpoints.relay::<calls::AllocUsage>();
+    endpoints.relay::<calls::CollectAlloc>();
+
+    endpoints.read(
+        |_| Topic::Evals,
+        |state, calls::ListEvals { listing, job, status, .. }| {
+            let is_wanted = |eval: &&Arc<Evaluation>| {
+                is_within(&listing, &eval.job.namespace)
+                    && job.as_ref().is_none_or(|job| job == eval.job.id.as_str())
+                    && status.is_none_or(|status| status == eval.status)
+            };
+            page(
+                &listing,
+                state
+                    .evals(EvalId::starting_with(&listing.prefix).map_err(CallError::invalid)?)
+                    .filter(is_wanted),
+            )
+        },
+    );
+    endpoints.read(
+        |call: &calls::GetEval| Topic::Eval(call.eval),
+        |state, call| {
+            let Some(eval) = state.eval(call.eval) else { return Ok(Vec::new()) };
+            Ok(if call.related { with_relatives(state, eval) } else { vec![Arc::clone(eval)] })
+        },
+    );
+    endpoints.read(
+        |_| Topic::Allocs,
+        |state, calls::EvalAllocs { eval, .. }| {
+            let allocs = state.eval(eval).into_iter().flat_map(|eval| state.job_allocs(&eval.job));
+            Ok(with_nodes(state, allocs.filter(|alloc| alloc.eval_id == eval).cloned()))
+        },
+    );
+
+    endpoints.read(
+        |_| Topic::Deployments,
+        |state, calls::ListDeployments { listing, .. }| {
+            let deployments = state.deployments(
+                DeploymentId::starting_with(&listing.prefix).map_err(CallError::invalid)?,
+            );
+            page(
+                &listing,
+                deployments.filter(|deployment| is_within(&listing, &deployment.job.namespace)),
+            )
+        },
+    );
+    endpoints.read(
+        |call: &calls::GetDeployment| Topic::Deployment(call.deployment),
+        |state, call| Ok(state.deployment(call.deployment).cloned()),
+    );
+    endpoints.read(
+        |_| Topic::Allocs,
+        |state, calls::DeploymentAllocs { deployment, .. }| {
+            let allocs = state
+                .deployment(deployment)
+                .into_iter()
+                .flat_map(|deployment| state.job_allocs(&deployment.job));
+            Ok(with_nodes(
+                state,
+                allocs.filter(|alloc| alloc.deployment_id == Some(deployment)).cloned(),
+            ))
+        },
+    );
+    endpoints.on(steer);
+
+    endpoints.read(
+        |_| Topic::Services,
+        |state, calls::ListServices { namespace, name, job, alloc, .. }| {
+            let candidates: Box<dyn Iterator<Item = &Arc<ServiceRegistration>>> =
+                match (&namespace, &name, alloc) {
+                    (.., Some(alloc)) => Box::new(state.alloc_services(alloc)),
+                    (Some(namespace), Some(name), _) => Box::new(state.service(namespace, name)),
+                    _ => Box::new(state.services()),
+                };
+            let is_wanted = |it: &&Arc<ServiceRegistration>| {
+                namespace.as_ref().is_none_or(|wanted| *wanted == it.job.namespace)
+                    && name.as_ref().is_none_or(|wanted| *wanted == it.name)
+                    && job.as_ref().is_none_or(|wanted| *wanted == it.job)
+            };
+            Ok(candidates.filter(is_wanted).cloned().collect())
+        },
+    );
+}
+
+/// The evaluation, those that led to it, and all that follow from any of them.
+fn with_relatives(state: &State, eval: &Arc<Evaluation>) -> Vec<Arc<Evaluation>> {
+    let ancestors = std::iter::successors(Some(eval), |eval| state.eval(eval.previous?));
+    let mut family: BTreeSet<EvalId> = ancestors.map(|eval| eval.id).collect();
+    let mut others: Vec<&Arc<Evaluation>> = state.job_evals(&eval.job).collect();
+    others.sort_by_key(|other| other.create_index);
+    others.retain(|other| {
+        family
+            .extend(other.previous.filter(|previous| family.contains(previous)).map(|_| other.id));
+        family.contains(&other.id) && other.id != eval.id
+    });
+    std::iter::once(eval).chain(others).cloned().collect()
+}
+
+async fn steer(
+    core: Arc<Core>,
+    call: calls::SteerDeployment,
+    context: Context,
+) -> Result<Written, CallError> {
+    let (before, id) = (core.store.snapshot(), call.deployment);
+    let step = match call.action {
+        DeploymentAction::Fail => DeploymentStep::Fail("Deployment marked as failed".into()),
+        DeploymentAction::Pause => DeploymentStep::Pause,
+        DeploymentAction::Resume => DeploymentStep::Resume,
+        DeploymentAction::Promote(groups) => DeploymentStep::Promote(groups),
+        DeploymentAction::Judge(verdicts) => DeploymentStep::Judge(verdicts),
+        DeploymentAction::Unblock => {
+            match before.deployment(id).map(|deployment| deployment.status) {
+                Some(status) if status != DeploymentStatus::Blocked && status.is_active() => {
+                    return Err(CallError::invalid(format!(
+                        "deployment {id} is {status}, and only a blocked one can be unblocked"
+                    )));
+                }
+                _ => DeploymentStep::Succeed,
+            }
+        }
+        _ => return Err(CallError::invalid("this server does not know that action")),
+    };
+    let mut written = Endpoints::written(
+        core.log.write(context.options.request, StepDeployment::new(id, step)).await?,
+    );
+    let record = before
+        .deployment(id)
+        .and_then(|deployment| before.job(&deployment.job))
+        .filter(|_| written.job_index.0 > 0);
+    written.reverted_to = record
+        .and_then(|record| record.earlier.iter().find(|version| version.stable))
+        .map(|version| version.spec.version);
+    Ok(written)
+}

@@ -1,0 +1,51 @@
+//! Launching periodic jobs when they are due.
+
+use std::collections::BTreeSet;
+
+use drover_model::{Change, JobKey, Timestamp};
+use drover_state::State;
+use drover_state::command::LaunchPeriodic;
+
+use super::Term;
+use super::agenda::{Revisit, tend};
+use crate::schedule::Schedule;
+
+pub(super) async fn watch(term: Term) {
+    let concerns = |state: &State, change: &Change, jobs: &mut BTreeSet<JobKey>| match change {
+        Change::Job(delta) if delta.latest().job().periodic.is_some() => {
+            jobs.extend([delta.latest().job().key()])
+        }
+        Change::Reset => jobs.extend(
+            state
+                .jobs(..)
+                .filter(|record| record.job().schedule().is_some())
+                .map(|record| record.job().key()),
+        ),
+        _ => {}
+    };
+    tend(&term.core.store, concerns, |job| launch(&term, job)).await;
+}
+
+async fn launch(term: &Term, job: JobKey) -> Revisit {
+    let Some(record) = term.core.store.snapshot().job(&job).cloned() else { return Ok(None) };
+    let schedule = match record.job().schedule().map(Schedule::of) {
+        Some(Ok(schedule)) => schedule,
+        Some(Err(wrong)) => {
+            tracing::error!("job {job} is not launched: {wrong}");
+            return Ok(None);
+        }
+        None => return Ok(None),
+    };
+    let (since, now) = (
+        record.current.spec.submit_time.max(record.last_launch.unwrap_or_default()),
+        Timestamp::now(),
+    );
+    match schedule.next_after(since) {
+        // Of the runs that were missed while nobody led, only the last is made up for.
+        Some(next) if next <= now => term
+            .decide(LaunchPeriodic::due(job, schedule.latest_until(now).unwrap_or(next).max(next)))
+            .await
+            .map(|_| None),
+        next => Ok(next),
+    }
+}

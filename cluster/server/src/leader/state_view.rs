@@ -1,0 +1,35 @@
+//! The state as the scheduler reads it.
+
+use std::sync::Arc;
+
+use drover_model::{AllocId, Allocation, Deployment, JobKey, JobVersion, Node};
+use drover_scheduler::Snapshot;
+use drover_state::State;
+
+pub(super) struct StateView<'a>(pub(super) &'a State);
+
+impl Snapshot for StateView<'_> {
+    fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.0.nodes(..)
+    }
+
+    fn allocs(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.0.allocs(..)
+    }
+
+    fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>> {
+        self.0.alloc(id)
+    }
+
+    fn job(&self, key: &JobKey) -> Option<&Arc<JobVersion>> {
+        self.0.job(key).map(|record| &record.current.spec)
+    }
+
+    fn job_allocs(&self, key: &JobKey) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.0.job_allocs(key)
+    }
+
+    fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>> {
+        self.0.job_deployments(key).next()
+    }
+}

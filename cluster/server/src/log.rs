@@ -1,0 +1,129 @@
+//! The server's replica of the log, once it is part of a cluster.
+
+use std::sync::Arc;
+
+use drover_model::{RequestId, Timestamp};
+use drover_rpc::{CallError, ErrorKind};
+use drover_state::raft::{self, ProposeError, ReadError, ServerId, Status};
+use drover_state::{Applied, ApplyError, Command, Request};
+use tokio::sync::watch;
+
+pub(crate) type Replica = raft::Replica<Result<Applied, ApplyError>>;
+
+pub(crate) struct Log(watch::Sender<Option<Replica>>);
+
+impl Default for Log {
+    fn default() -> Self {
+        Self(watch::Sender::new(None))
+    }
+}
+
+pub(crate) fn no_leader(cause: impl std::fmt::Display) -> CallError {
+    CallError::new(ErrorKind::NoLeader, format!("No cluster leader: {cause}"))
+}
+
+impl Log {
+    pub(crate) fn set(&self, replica: Replica) {
+        self.0.send_replace(Some(replica));
+    }
+
+    pub(crate) fn replica(&self) -> Result<Replica, CallError> {
+        self.0.borrow().clone().ok_or_else(|| no_leader("this server is not yet part of a cluster"))
+    }
+
+    /// Waits until there is a replica.
+    pub(crate) async fn status(&self) -> watch::Receiver<Status> {
+        let mut replica = self.0.subscribe();
+        loop {
+            if let Some(status) = replica.borrow_and_update().as_ref().map(Replica::status) {
+                return status;
+            }
+            let _never_closed = replica.changed().await;
+        }
+    }
+
+    pub(crate) fn leader(&self) -> Option<ServerId> {
+        self.0.borrow().as_ref()?.status().borrow().leader
+    }
+
+    pub(crate) fn members(&self) -> Arc<raft::Members> {
+        self.0
+            .borrow()
+            .as_ref()
+            .map_or_else(Arc::default, |replica| Arc::clone(&replica.status().borrow().members))
+    }
+
+    /// Applies `command` once, however often it is sent under `id`.
+    pub(crate) async fn write(
+        &self,
+        id: Option<RequestId>,
+        command: impl Into<Command>,
+    ) -> Result<Applied, CallError> {
+        self.propose(request(id, command.into())).await?.map_err(refusal)
+    }
+
+    /// Applies what the leader of `term` has decided, unless another leads by then.
+    pub(crate) async fn decide(
+        &self,
+        term: u64,
+        command: impl Into<Command>,
+    ) -> Result<Applied, CallError> {
+        self.propose(request(None, command.into()).fenced(term)).await?.map_err(refusal)
+    }
+
+    pub(crate) async fn propose(
+        &self,
+        request: Request,
+    ) -> Result<Result<Applied, ApplyError>, CallError> {
+        let entry = request.to_entry().map_err(CallError::internal)?;
+        drop(request);
+        Ok(self.replica()?.propose(entry).await.map_err(unacknowledged)?.1)
+    }
+
+    pub(crate) async fn read_barrier(&self) -> Result<(), CallError> {
+        self.replica()?.read_barrier().await.map_err(|error| match error {
+            ReadError::Busy => CallError::new(ErrorKind::Busy, error),
+            _ => no_leader(error),
+        })
+    }
+
+    pub(crate) async fn shutdown(&self) {
+        if let Ok(replica) = self.replica() {
+            replica.shutdown().await;
+        }
+    }
+
+    pub(crate) fn abandon(&self) {
+        self.0.send_replace(None);
+    }
+}
+
+pub(crate) fn request(id: Option<RequestId>, command: Command) -> Request {
+    Request::new(
+        id.unwrap_or_else(|| RequestId::random(&mut rand::rng())),
+        Timestamp::now(),
+        command,
+    )
+}
+
+pub(crate) fn unacknowledged(error: ProposeError) -> CallError {
+    match error {
+        ProposeError::Busy => CallError::new(ErrorKind::Busy, error),
+        ProposeError::Refused { .. } => CallError::invalid(error),
+        _ => no_leader(error),
+    }
+}
+
+pub(crate) fn refusal(error: ApplyError) -> CallError {
+    use ApplyError::{
+        NoSuchAlloc, NoSuchDeployment, NoSuchJob, NoSuchNode, StaleTerm, WrongNodeSecret,
+    };
+    match error {
+        NoSuchJob(_) | NoSuchNode(_) | NoSuchAlloc(_) | NoSuchDeployment(_) => {
+            CallError::not_found(error)
+        }
+        WrongNodeSecret(_) => CallError::new(ErrorKind::Denied, error),
+        StaleTerm { .. } => no_leader(error),
+        _ => CallError::invalid(error),
+    }
+}

@@ -1,0 +1,154 @@
+//! The table from a call's name to what answers it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::Period;
+use drover_rpc::calls::Written;
+use drover_rpc::{
+    Call, CallError, Context, ErrorKind, Options, Payload, Permission, Request, Response, Route,
+};
+use drover_state::{Applied, Command, State, Topic};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use crate::server::Core;
+
+const USUAL_WAIT: Duration = Duration::from_secs(300);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+type Answering = BoxFuture<'static, Result<Response, CallError>>;
+type Answer<C> = Arc<dyn Fn(Arc<Core>, C, Context) -> Answering + Send + Sync>;
+type Decode = Box<dyn Fn(Payload) -> Result<Box<dyn Pending>, CallError> + Send + Sync>;
+
+/// A call of any type that has been read, and can be answered or passed on any number of times.
+pub(super) trait Pending: Send + Sync {
+    fn name(&self) -> &'static str;
+    fn route(&self) -> Route;
+    fn permission(&self) -> Permission;
+    fn request(&self, options: Options) -> Request;
+    fn answer(&self, core: Arc<Core>, context: Context) -> Answering;
+}
+
+impl<C: Call> Pending for (C, Answer<C>) {
+    fn name(&self) -> &'static str {
+        C::NAME
+    }
+
+    fn route(&self) -> Route {
+        self.0.route()
+    }
+
+    fn permission(&self) -> Permission {
+        self.0.permission()
+    }
+
+    fn request(&self, options: Options) -> Request {
+        Request::new(self.0.clone(), options)
+    }
+
+    fn answer(&self, core: Arc<Core>, context: Context) -> Answering {
+        self.1(core, self.0.clone(), context)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Endpoints(HashMap<&'static str, Decode>);
+
+impl Endpoints {
+    pub(super) fn decode(
+        &self,
+        name: &str,
+        payload: Payload,
+    ) -> Result<Box<dyn Pending>, CallError> {
+        let unknown = || {
+            CallError::new(
+                ErrorKind::Unsupported,
+                format!("this server does not know the call {name:?}; is it older?"),
+            )
+        };
+        self.0.get(name).ok_or_else(unknown)?(payload)
+    }
+
+    /// A call whose answer is a stream, or sets its own index.
+    pub(crate) fn raw<C: Call, F>(
+        &mut self,
+        answer: impl Fn(Arc<Core>, C, Context) -> F + Send + Sync + 'static,
+    ) where
+        F: Future<Output = Result<Response, CallError>> + Send + 'static,
+    {
+        let answer: Answer<C> =
+            Arc::new(move |core, call, context| answer(core, call, context).boxed());
+        self.0.insert(
+            C::NAME,
+            Box::new(move |payload| {
+                Ok(Box::new((payload.into_value::<C>()?, Arc::clone(&answer))))
+            }),
+        );
+    }
+
+    pub(crate) fn on<C: Call, F>(
+        &mut self,
+        answer: impl Fn(Arc<Core>, C, Context) -> F + Send + Sync + 'static,
+    ) where
+        F: Future<Output = Result<C::Reply, CallError>> + Send + 'static,
+    {
+        self.raw(move |core, call, context| {
+            answer(core, call, context).map(|reply| reply.map(Response::one))
+        });
+    }
+
+    /// A read of the state, which can wait for a change in its `topic`.
+    pub(crate) fn read<C: Call>(
+        &mut self,
+        topic: fn(&C) -> Topic,
+        read: fn(&State, C) -> Result<C::Reply, CallError>,
+    ) {
+        self.raw(move |core, call: C, context| async move {
+            let topic = topic(&call);
+            let state = wait(&core, &topic, &context.options).await;
+            let mut response = Response::one(read(&state, call)?);
+            response.meta.index = state.index_of(&topic);
+            Ok(response)
+        });
+    }
+
+    /// A call that is one command.
+    pub(crate) fn write<C: Call<Reply = Written>, W: Into<Command> + Send + 'static>(
+        &mut self,
+        command: fn(C) -> W,
+    ) {
+        self.on(move |core, call, context| async move {
+            core.log.write(context.options.request, command(call)).await.map(Self::written)
+        });
+    }
+
+    /// A call that a node answers.
+    pub(crate) fn relay<C: Call>(&mut self) {
+        self.raw(|_, _: C, _| async {
+            Err(CallError::internal(format!("{} is for a node to answer", C::NAME)))
+        });
+    }
+
+    pub(crate) fn written(applied: Applied) -> Written {
+        let mut written = Written::default();
+        (written.index, written.job_index, written.evals, written.child) =
+            (applied.index, applied.job_index, applied.evals, applied.child);
+        written
+    }
+}
+
+async fn wait(core: &Core, topic: &Topic, options: &Options) -> Arc<State> {
+    let patience = options
+        .wait
+        .filter(|wait| !wait.is_zero())
+        .map_or(USUAL_WAIT, Period::as_duration)
+        .min(LONGEST_WAIT);
+    match options.after.0 {
+        0 => core.store.snapshot(),
+        _ => tokio::time::timeout(patience, core.store.changed(topic, options.after))
+            .await
+            .unwrap_or_else(|_| core.store.snapshot()),
+    }
+}

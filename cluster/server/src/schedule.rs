@@ -1,0 +1,88 @@
+//! When a periodic job is due.
+
+use croner::Cron;
+use croner::parser::{CronParser, Seconds, Year};
+use drover_model::job::Periodic;
+use drover_model::{Diagnostic, FieldPath, Job, Lint, Timestamp};
+use jiff::tz::TimeZone;
+
+/// Checks the expressions and the time zone of a `periodic` block.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ScheduleLint;
+
+impl Lint for ScheduleLint {
+    fn check(&self, job: &Job) -> Vec<Diagnostic> {
+        job.periodic
+            .iter()
+            .filter_map(|periodic| Schedule::of(periodic).err().map(|wrong| *wrong))
+            .collect()
+    }
+}
+
+pub(crate) struct Schedule {
+    crons: Vec<Cron>,
+    zone: TimeZone,
+}
+
+impl Schedule {
+    pub(crate) fn of(periodic: &Periodic) -> Result<Self, Box<Diagnostic>> {
+        let wrong = |field: &str, message: String| {
+            Box::new(
+                Diagnostic::error(message).at(FieldPath::root().field("Periodic").field(field)),
+            )
+        };
+        let zone = match periodic.time_zone.as_str() {
+            "" | "UTC" => TimeZone::UTC,
+            "Local" => TimeZone::system(),
+            name => TimeZone::get(name).map_err(|_| {
+                wrong("TimeZone", format!("{name:?} is not a time zone that this machine knows"))
+            })?,
+        };
+        let single = Some(("Spec", &periodic.cron)).filter(|(_, text)| !text.is_empty());
+        let texts = single.into_iter().chain(periodic.crons.iter().map(|text| ("Specs", text)));
+        let crons = texts.map(|(field, text)| {
+            parse(text).map_err(|error| {
+                wrong(field, format!("{text:?} is not a cron expression: {error}"))
+            })
+        });
+        Ok(Self { crons: crons.collect::<Result<_, _>>()?, zone })
+    }
+
+    fn zoned(&self, time: Timestamp) -> Option<jiff::ZonedDateTime> {
+        Some(
+            jiff::Timestamp::from_second(time.as_secs()).ok()?.to_zoned_datetime(self.zone.clone()),
+        )
+    }
+
+    pub(crate) fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
+        let from = self.zoned(time)?;
+        self.crons
+            .iter()
+            .filter_map(|cron| timestamp(&cron.find_next_occurrence(&from, false).ok()?))
+            .min()
+    }
+
+    pub(crate) fn latest_until(&self, time: Timestamp) -> Option<Timestamp> {
+        let from = self.zoned(time)?;
+        self.crons
+            .iter()
+            .filter_map(|cron| timestamp(&cron.find_previous_occurrence(&from, true).ok()?))
+            .max()
+    }
+}
+
+fn timestamp(time: &jiff::ZonedDateTime) -> Option<Timestamp> {
+    time.timestamp().as_second().checked_mul(1_000_000_000).map(Timestamp::from_nanos)
+}
+
+/// In Nomad's syntax a sixth field is the year, and only with a seventh do seconds come first.
+fn parse(text: &str) -> Result<Cron, croner::errors::CronError> {
+    let text =
+        if text.split_whitespace().count() == 6 { format!("0 {text}") } else { text.to_owned() };
+    CronParser::builder()
+        .seconds(Seconds::Optional)
+        .year(Year::Optional)
+        .sloppy_ranges(true)
+        .build()
+        .parse(&text)
+}

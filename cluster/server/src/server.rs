@@ -1,0 +1,191 @@
+//! Starting and stopping a server, and what its parts share.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use drover_model::Lint;
+use drover_rpc::{CallError, Dialer, Listener, Peer};
+use drover_scheduler::SchedulerBuilder;
+use drover_state::{Store, Writer};
+use tokio::net::{TcpListener, UdpSocket};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::admission::{Admissions, Warn};
+use crate::cluster::{self, Directory, Feature, Forming, Identity};
+use crate::leader::{self, Leading};
+use crate::log::Log;
+use crate::pipeline::{NodeLinks, Pipeline};
+use crate::{Admission, ServerConfig, ServerError};
+
+/// A running server. Dropping it stops it as a crash would.
+pub struct Server {
+    core: Arc<Core>,
+    tasks: Mutex<JoinSet<()>>,
+}
+
+/// Chooses a server's replaceable parts.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct ServerBuilder {
+    scheduler: SchedulerBuilder,
+    admissions: Admissions,
+}
+
+pub(crate) struct Core {
+    pub(crate) config: ServerConfig,
+    pub(crate) store: Store,
+    pub(crate) log: Log,
+    pub(crate) directory: Arc<Directory>,
+    pub(crate) forming: Forming,
+    pub(crate) node_links: NodeLinks,
+    pub(crate) scheduler: SchedulerBuilder,
+    pub(crate) admissions: Admissions,
+    /// Set while this server leads and its loops run.
+    pub(crate) leading: watch::Sender<Option<Arc<Leading>>>,
+    pub(crate) failure: watch::Sender<Option<ServerError>>,
+}
+
+/// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Core {
+    pub(crate) fn fail(&self, error: ServerError) {
+        tracing::error!("{error}");
+        self.failure.send_modify(|failure| *failure = failure.take().or(Some(error)));
+    }
+}
+
+impl ServerBuilder {
+    /// The rules that the leader schedules by. Every server should have the same.
+    pub fn scheduler(self, scheduler: SchedulerBuilder) -> Self {
+        Self { scheduler, ..self }
+    }
+
+    /// Adds a step that may change or refuse each job on its way in.
+    pub fn admission(mut self, admission: impl Admission + 'static) -> Self {
+        self.admissions.push(Arc::new(admission));
+        self
+    }
+
+    /// Adds a check whose findings come back as warnings, and refuse nothing.
+    pub fn lint(self, lint: impl Lint + 'static) -> Self {
+        self.admission(Warn(lint))
+    }
+
+    /// Starts a server on these sockets. Calls wait briefly until its region has a leader.
+    pub async fn start(
+        self,
+        config: ServerConfig,
+        rpc: TcpListener,
+        gossip: UdpSocket,
+    ) -> Result<Server, ServerError> {
+        let identity = Identity::open(config.data_dir.as_deref(), &config.region)?;
+        let address = config
+            .advertise_rpc
+            .clone()
+            .map_or_else(|| rpc.local_addr().map(|bound| bound.to_string()), Ok);
+        let dialer = Dialer::new().tls(config.tls.clone());
+        let directory = Directory::start(
+            &config,
+            identity.id,
+            address.map_err(ServerError::socket)?,
+            gossip,
+            dialer,
+        )?;
+        let writer = Writer::new();
+        let core = Arc::new(Core {
+            store: writer.store().clone(),
+            log: Log::default(),
+            directory: Arc::new(directory),
+            forming: Forming::new(identity, writer),
+            node_links: NodeLinks::default(),
+            scheduler: self.scheduler,
+            admissions: self.admissions,
+            leading: watch::Sender::new(None),
+            failure: watch::Sender::new(None),
+            config,
+        });
+        cluster::reopen(&core).await?;
+
+        let listener = Listener::new(rpc).max_per_address(core.config.max_connections_per_address);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(
+            listener.tls(core.config.tls.clone(), &core.config.region).serve(Pipeline::peer(&core)),
+        );
+        tasks.spawn(cluster::join(Arc::clone(&core)));
+        tasks.spawn(cluster::remember_members(Arc::clone(&core)));
+        tasks.spawn(cluster::found(Arc::clone(&core)));
+        tasks.spawn(leader::lead_when_elected(Arc::clone(&core)));
+        Ok(Server { core, tasks: Mutex::new(tasks) })
+    }
+}
+
+impl Server {
+    /// The built-in parts, to add to or replace.
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder::default()
+    }
+
+    /// Makes any of [`drover_rpc::calls`]. Those that another agent must answer are passed on.
+    pub fn peer(&self) -> Peer {
+        Pipeline::peer(&self.core)
+    }
+
+    /// This server's own copy of the state, which may lag behind the leader's.
+    pub fn store(&self) -> &Store {
+        &self.core.store
+    }
+
+    /// The address at which others reach its RPC port.
+    pub fn rpc_address(&self) -> &str {
+        &self.core.directory.address
+    }
+
+    /// Whether it leads its region just now.
+    pub fn is_leader(&self) -> bool {
+        self.core.leading.borrow().is_some()
+    }
+
+    /// Whether all servers of this region are new enough for `feature`. If not, names the others.
+    pub fn supports(&self, feature: &Feature) -> Result<(), CallError> {
+        feature.check(&self.core)
+    }
+
+    /// Returns once the server can no longer do its work, with the cause.
+    pub async fn failed(&self) -> ServerError {
+        let mut failure = self.core.failure.subscribe();
+        loop {
+            if let Some(error) = failure.borrow_and_update().clone() {
+                return error;
+            }
+            let _never_closed = failure.changed().await;
+        }
+    }
+
+    /// Hands leadership over and closes the log. It stays a member, to be started again.
+    pub async fn shutdown(&self) {
+        self.stop(false).await;
+    }
+
+    /// The same, but tells the others that it will not be back, so that they stop counting on it.
+    pub async fn leave(&self) {
+        self.stop(true).await;
+    }
+
+    async fn stop(&self, for_good: bool) {
+        self.core.log.shutdown().await;
+        self.core.directory.gossip.stop(for_good).await;
+        let mut tasks = std::mem::take(&mut *lock(&self.tasks));
+        tasks.shutdown().await;
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Callers may still hold a peer, and with it the core.
+        self.core.log.abandon();
+        self.core.leading.send_replace(None);
+    }
+}
