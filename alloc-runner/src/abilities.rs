@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use drover_model::job::{CheckType, Group, Job, Opaque, Provider, Service, Task};
+use drover_model::job::{CheckType, Group, Job, Opaque, Provider, Service, Task, VolumeType};
 use drover_model::{Diagnostic, FieldPath, Lint};
 
 use crate::{DriverError, RawExec};
@@ -32,23 +32,22 @@ features! {
     CheckRestart = "`check_restart`",
     Connect = "`connect`",
     ConsulScopes = "a Consul `cluster`, `namespace` or `partition`",
-    Cores = "`cores` or `numa`",
-    CsiPlugins = "`csi_plugin`",
+    Csi = "`csi_plugin` or a CSI volume",
     Devices = "`device`",
-    DispatchPayloads = "`dispatch_payload`",
     Identities = "`identity`",
+    MigratingDisks = "an `ephemeral_disk` with `migrate`",
     NativeTlsChecks = "an https check with `provider = \"nomad\"`",
     NetworkSettings = "a network's `dns`, `hostname` or `cni`",
+    Numa = "`numa`",
     OwnNetworks = "a network `mode` other than \"host\"",
     Schedules = "`schedule`",
     ScriptChecks = "a script check",
     Secrets = "`secret`",
     SecretsSize = "a size for `secrets`",
-    StickyDisks = "an `ephemeral_disk` with `sticky` or `migrate`",
     StopOnDisconnect = "`stop_on_client_after`",
     Templates = "`template`",
     Vault = "`vault`",
-    Volumes = "`volume` or `volume_mount`",
+    VolumeMounts = "`volume_mount`",
 }
 
 /// A [`Lint`] that refuses the drivers and [`Feature`]s which nodes lack, and a wrong `config`.
@@ -98,31 +97,48 @@ impl Abilities {
         let known: Vec<_> = self.drivers.keys().map(String::as_str).collect();
         // The model has already asked for a driver that is missing.
         (!task.driver.is_empty()).then(|| {
-            Diagnostic::error(format!("driver {:?} is not supported", task.driver))
-                .help(format!("use one of: {}", known.join(", ")))
-                .suggest(&task.driver, known)
-                .at(at.field("Driver"))
+            Diagnostic::warning(format!(
+                "driver {:?} is not built in, so the task waits for a node that has it",
+                task.driver
+            ))
+            .help(format!("use one of: {}", known.join(", ")))
+            .suggest(&task.driver, known)
+            .at(at.field("Driver"))
         })
+    }
+}
+
+impl Abilities {
+    /// An error for each [`Feature`] that the job uses and nodes lack. Such a job must not run.
+    pub fn lacking(&self, job: &Job) -> Vec<Diagnostic> {
+        let (root, mut uses) = (FieldPath::root(), Uses::default());
+        uses.note(
+            !job.consul_namespace.is_empty(),
+            Feature::ConsulScopes,
+            &root,
+            "ConsulNamespace",
+        );
+        for (group, at) in each(&job.groups, &root, "TaskGroups") {
+            uses.group(group, &at);
+            each(&group.tasks, &at, "Tasks").for_each(|(task, at)| uses.task(task, &at));
+        }
+        let lacking = uses.0.into_iter().filter(|(feature, _)| !self.features.contains(feature));
+        lacking
+            .map(|(what, at)| Diagnostic::error(format!("{what} is not supported")).at(at))
+            .collect()
+    }
+
+    /// An error for each wrong `config`, and a warning for each driver that is not known here.
+    pub fn driver_problems(&self, job: &Job) -> Vec<Diagnostic> {
+        let groups = each(&job.groups, &FieldPath::root(), "TaskGroups");
+        let tasks = groups.flat_map(|(group, at)| each(&group.tasks, &at, "Tasks"));
+        tasks.filter_map(|(task, at)| self.check_driver(task, &at)).collect()
     }
 }
 
 impl Lint for Abilities {
     fn check(&self, job: &Job) -> Vec<Diagnostic> {
-        let (root, mut uses, mut problems) = (FieldPath::root(), Uses::default(), Vec::new());
-        let scoped = !job.consul_namespace.is_empty();
-        uses.note(scoped, Feature::ConsulScopes, &root, "ConsulNamespace");
-        for (group, at) in each(&job.groups, &root, "TaskGroups") {
-            uses.group(group, &at);
-            for (task, at) in each(&group.tasks, &at, "Tasks") {
-                uses.task(task, &at);
-                problems.extend(self.check_driver(task, &at));
-            }
-        }
-        let lacking = uses.0.into_iter().filter(|(feature, _)| !self.features.contains(feature));
-        problems.extend(
-            lacking.map(|(what, at)| Diagnostic::error(format!("{what} is not supported")).at(at)),
-        );
-        problems
+        [self.driver_problems(job), self.lacking(job)].concat()
     }
 }
 
@@ -140,8 +156,13 @@ impl Uses {
         let stops = group.disconnect.as_ref().and_then(|rules| rules.stop_on_client_after);
         let stopped_before = group.stop_after_client_disconnect.is_some();
         let scoped = group.consul.as_ref().is_some_and(|consul| *consul != Default::default());
-        self.note(disk.sticky || disk.migrate, Feature::StickyDisks, at, "EphemeralDisk");
-        self.note(!group.volumes.is_empty(), Feature::Volumes, at, "Volumes");
+        self.note(disk.migrate, Feature::MigratingDisks, at, "EphemeralDisk");
+        self.note(
+            group.volumes.values().any(|volume| volume.kind != VolumeType::Host),
+            Feature::Csi,
+            at,
+            "Volumes",
+        );
         self.note(stops.is_some(), Feature::StopOnDisconnect, at, "Disconnect");
         self.note(stopped_before, Feature::StopOnDisconnect, at, "StopAfterClientDisconnect");
         self.note(scoped, Feature::ConsulScopes, at, "Consul");
@@ -161,15 +182,14 @@ impl Uses {
             (!task.actions.is_empty(), Feature::Actions, "Actions"),
             (!task.artifacts.is_empty(), Feature::Artifacts, "Artifacts"),
             (scoped, Feature::ConsulScopes, "Consul"),
-            (task.csi_plugin.is_some(), Feature::CsiPlugins, "CSIPluginConfig"),
-            (task.dispatch_payload.is_some(), Feature::DispatchPayloads, "DispatchPayload"),
+            (task.csi_plugin.is_some(), Feature::Csi, "CSIPluginConfig"),
             (shown, Feature::Identities, "Identity"),
             (!task.identities.is_empty(), Feature::Identities, "Identities"),
             (task.schedule.is_some(), Feature::Schedules, "Schedule"),
             (!task.secrets.is_empty(), Feature::Secrets, "Secrets"),
             (!task.templates.is_empty(), Feature::Templates, "Templates"),
             (task.vault.is_some(), Feature::Vault, "Vault"),
-            (!task.volume_mounts.is_empty(), Feature::Volumes, "VolumeMounts"),
+            (!task.volume_mounts.is_empty(), Feature::VolumeMounts, "VolumeMounts"),
         ] {
             self.note(used, feature, at, field);
         }
@@ -177,8 +197,7 @@ impl Uses {
 
         let (resources, at) = (&task.resources, at.field("Resources"));
         let pinned = resources.numa.as_ref().is_some_and(|numa| numa.affinity != "none");
-        self.note(resources.cores > 0, Feature::Cores, &at, "Cores");
-        self.note(pinned, Feature::Cores, &at, "NUMA");
+        self.note(pinned, Feature::Numa, &at, "NUMA");
         self.note(!resources.devices.is_empty(), Feature::Devices, &at, "Devices");
         self.note(resources.secrets_mb > 0, Feature::SecretsSize, &at, "SecretsMB");
         for (network, at) in each(&resources.networks, &at, "Networks") {

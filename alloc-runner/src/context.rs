@@ -248,6 +248,11 @@ impl TaskContext {
         self.handle()?.address()
     }
 
+    /// What the task's processes use, if it runs and its driver can tell.
+    pub async fn usage(&self) -> Option<crate::Usage> {
+        self.handle()?.usage().await
+    }
+
     /// Sends it a signal. `reason` goes into the event, and may be empty.
     pub async fn signal(&self, signal: Signal, reason: &str) -> Result<(), ControlError> {
         self.ensure_running()?;

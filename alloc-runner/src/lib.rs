@@ -44,7 +44,9 @@ pub use abilities::{Abilities, Feature};
 pub use account::Account;
 pub use context::{AllocContext, ControlError, Origin, TaskContext};
 pub use dirs::{AllocDirs, TaskDirs};
-pub use driver::{Driver, DriverError, Exit, MemoryDriver, RawExec, RunId, TaskHandle, TaskSpec};
+pub use driver::{
+    Driver, DriverError, Exit, MemoryDriver, RawExec, RunId, TaskHandle, TaskSpec, Usage,
+};
 pub use env::Environment;
 pub use files::{AllocFiles, FileError, FileInfo, LogChunk, LogReader, LogStart, Stream};
 pub use hooks::{AllocHook, HookError, TaskHook, TaskRestart, workloads};

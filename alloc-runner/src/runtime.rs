@@ -219,11 +219,13 @@ impl RuntimeBuilder {
 
     /// Makes the allocations' folder and the runtime.
     pub fn build(self) -> io::Result<Runtime> {
-        use crate::hooks::{GroupServices, HealthHook, TaskServices};
+        use crate::hooks::{GroupServices, HealthHook, PayloadFile, StickyDisk, TaskServices};
         let Self(mut parts) =
             self.alloc_hook(GroupServices::default).task_hook(TaskServices::default);
         // It comes first, so that its deadline covers a hook that hangs.
         parts.alloc_hooks.insert(0, Box::new(|| Box::new(HealthHook::default())));
+        parts.alloc_hooks.insert(1, Box::new(|| Box::new(StickyDisk)));
+        parts.task_hooks.insert(0, Box::new(|| Box::new(PayloadFile)));
         let dir = std::fs::create_dir_all(&parts.dir).and_then(|()| parts.dir.canonicalize());
         parts.dir = dir.map_err(|error| in_folder(&parts.dir, &error))?;
         Ok(Runtime(Arc::new(parts)))

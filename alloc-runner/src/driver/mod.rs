@@ -60,6 +60,11 @@ pub trait TaskHandle: Send + Sync {
     /// Sends a signal. A task that has ended already is no error.
     async fn signal(&self, signal: Signal) -> Result<(), DriverError>;
 
+    /// What the task's processes use, if the driver can tell.
+    async fn usage(&self) -> Option<Usage> {
+        None
+    }
+
     /// Asks the task to stop, kills it after `timeout`, and returns once it has ended.
     async fn stop(&self, signal: Signal, timeout: Duration) -> Exit {
         if self.signal(signal).await.is_ok()
@@ -165,4 +170,14 @@ pub enum DriverError {
     /// Trying again may help. The restart policy decides.
     #[error("{0}")]
     Passing(String),
+}
+
+/// What a running task's processes use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Resident memory, in bytes.
+    pub memory_bytes: u64,
+    /// All the processor time that they have had.
+    pub cpu_time: Duration,
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use drover_model::job::Opaque;
 use drover_model::{AllocId, DriverStatus, Timestamp};
+use rustix::thread::CpuSet;
 use serde_json::Value;
 
-use super::{Driver, DriverError, Exit, RunId, TaskHandle, TaskSpec};
+use super::{Driver, DriverError, Exit, RunId, TaskHandle, TaskSpec, Usage};
 use crate::blocking::unblock;
 use crate::dirs::remove_tree;
 use crate::supervisor::{Ending, Launch, LogFiles, Supervised, Supervisor, SupervisorError};
@@ -76,6 +77,7 @@ impl Driver for RawExec {
         launch.args = args.into_iter().map(Into::into).collect();
         launch.env = spec.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
         launch.account = account(&spec.task.user).await?;
+        launch.processors = processors(spec);
         launch.logs = (!spec.task.logs.disabled).then(|| LogFiles {
             dir: spec.alloc_dirs.logs.clone(),
             task: spec.task.name.clone(),
@@ -117,6 +119,10 @@ impl TaskHandle for Supervised {
         }
     }
 
+    async fn usage(&self) -> Option<Usage> {
+        Supervised::usage(self).await
+    }
+
     async fn signal(&self, signal: Signal) -> Result<(), DriverError> {
         Supervised::signal(self, signal.number())
             .map_err(|error| DriverError::Passing(format!("cannot send {signal}: {error}")))
@@ -139,6 +145,24 @@ async fn remove(dir: PathBuf) -> Result<(), DriverError> {
         remove_tree(&dir).map_err(|cause| SupervisorError::Folder { dir, cause }.into())
     })
     .await
+}
+
+/// The task's own cores. A node numbers those that the agent may use, which need not be all.
+fn processors(spec: &TaskSpec) -> Vec<usize> {
+    let earlier = spec.alloc.group().tasks.iter().take_while(|task| task.name != spec.task.name);
+    let taken: usize = earlier.map(|task| usize::from(task.resources.cores)).sum();
+    let own = spec
+        .alloc
+        .cores
+        .iter()
+        .flat_map(|cores| &cores.ids)
+        .skip(taken)
+        .take(spec.task.resources.cores.into());
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+    own.filter_map(|&core| {
+        (0..CpuSet::MAX_CPU).filter(|&number| allowed.is_set(number)).nth(core.into())
+    })
+    .collect()
 }
 
 /// The account to change to, if `user` is not the agent's own.

@@ -1,13 +1,17 @@
 //! Steps around an allocation and around each of its tasks.
 
 mod health;
+mod payload;
 mod services;
+mod sticky_disk;
 mod workload;
 
 use async_trait::async_trait;
 
 pub(crate) use health::HealthHook;
+pub(crate) use payload::PayloadFile;
 pub(crate) use services::{GroupServices, TaskServices};
+pub(crate) use sticky_disk::StickyDisk;
 pub use workload::workloads;
 
 use crate::{AllocContext, TaskContext};

@@ -127,6 +127,12 @@ impl Supervised {
         .await
     }
 
+    /// What the task's processes use, unless it has ended.
+    pub async fn usage(&self) -> Option<crate::Usage> {
+        let path = self.dir.join(RECORD);
+        unblock(move || tree::usage(Record::read(&path).ok()?.process?)).await
+    }
+
     /// Waits for a byte from the supervisor, and returns `false` once it has hung up.
     async fn receive(&self) -> bool {
         let Some(connection) = &self.connection else { return false };

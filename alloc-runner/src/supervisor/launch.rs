@@ -21,6 +21,8 @@ pub struct Launch {
     pub work_dir: PathBuf,
     /// Whom it runs as, if not as the agent.
     pub account: Option<Account>,
+    /// The processors that it is confined to; empty for all.
+    pub processors: Vec<usize>,
     /// Where its output goes. Without this it is discarded.
     pub logs: Option<LogFiles>,
 }
@@ -74,6 +76,9 @@ impl Launch {
                 put(b'G', &group.to_string())?;
             }
         }
+        for processor in &self.processors {
+            put(b'p', &processor.to_string())?;
+        }
         if let Some(logs) = &self.logs {
             put(b'd', &logs.dir)?;
             put(b't', &logs.task)?;
@@ -97,6 +102,7 @@ impl Launch {
                 b'u' => launch.account.get_or_insert_default().uid = number(value)?,
                 b'g' => launch.account.as_mut()?.gid = number(value)?,
                 b'G' => launch.account.as_mut()?.groups.push(number(value)?),
+                b'p' => launch.processors.push(number(value)?),
                 b'd' => launch.logs.get_or_insert_default().dir = value.into(),
                 b't' => launch.logs.as_mut()?.task = value.to_str()?.into(),
                 b'f' => launch.logs.as_mut()?.max_files = number(value)?,

@@ -12,6 +12,7 @@ use std::process::{Command, Stdio};
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Gid, Uid, WaitOptions};
+use rustix::thread::CpuSet;
 
 use super::record::{Ending, Record};
 use super::rotation::RotatingLog;
@@ -187,8 +188,17 @@ fn command(launch: &Launch) -> Command {
     command.args(&launch.args).current_dir(&launch.work_dir);
     command.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value)));
     let account = launch.account.clone();
+    let mut processors = CpuSet::new();
+    launch
+        .processors
+        .iter()
+        .filter(|&&number| number < CpuSet::MAX_CPU)
+        .for_each(|&number| processors.set(number));
     let prepare = move || {
         rustix::process::setsid()?;
+        if processors.count() > 0 {
+            rustix::thread::sched_setaffinity(None, &processors)?;
+        }
         if let Some(account) = &account {
             let groups: Vec<_> = account.groups.iter().map(|&gid| Gid::from_raw(gid)).collect();
             rustix::thread::set_thread_groups(&groups)?;

@@ -21,6 +21,9 @@ pub(super) struct Process {
     parent: i32,
     session: i32,
     zombie: bool,
+    /// Its own, and that of the children that it has reaped.
+    cpu_ticks: u64,
+    resident_pages: u64,
 }
 
 impl Process {
@@ -32,7 +35,14 @@ impl Process {
             zombie: fields.next()? == "Z",
             parent: fields.next()?.parse().ok()?,
             session: fields.nth(1)?.parse().ok()?,
-            identity: Identity { pid, start_ticks: fields.nth(15)?.parse().ok()? },
+            cpu_ticks: fields
+                .by_ref()
+                .skip(7)
+                .take(4)
+                .filter_map(|ticks| ticks.parse::<u64>().ok())
+                .sum(),
+            identity: Identity { pid, start_ticks: fields.nth(4)?.parse().ok()? },
+            resident_pages: fields.nth(1)?.parse().ok()?,
         })
     }
 
@@ -99,6 +109,21 @@ pub(super) fn end_orphans(first: Option<Identity>, mark: &str) {
         // They are not our children, so there is nothing to wait on.
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// Sums up all that descend from the supervisor of `first`, however they have detached.
+pub(super) fn usage(first: Identity) -> Option<crate::Usage> {
+    let mut others: Vec<Process> = Process::all().collect();
+    let mut parents = vec![others.iter().find(|process| process.identity == first)?.parent];
+    let (mut ticks, mut pages) = (0, 0);
+    while let Some(parent) = parents.pop() {
+        for child in others.extract_if(.., |process| process.parent == parent) {
+            (ticks, pages) = (ticks + child.cpu_ticks, pages + child.resident_pages);
+            parents.push(child.identity.pid);
+        }
+    }
+    let cpu_time = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+    Some(crate::Usage { memory_bytes: pages * rustix::param::page_size() as u64, cpu_time })
 }
 
 fn kill(pid: i32) -> bool {

@@ -17,7 +17,7 @@ fn what_nodes_cannot_do_is_refused_by_name_and_place() {
     assert_eq!(
         problems(&Abilities::default(), job.clone()),
         [
-            "TaskGroups[0].Tasks[0].Driver: driver \"docker\" is not supported (use one of: raw_exec)",
+            "TaskGroups[0].Tasks[0].Driver: driver \"docker\" is not built in, so the task waits for a node that has it (use one of: raw_exec)",
             "TaskGroups[0].Networks[0].Mode: a network `mode` other than \"host\" is not supported",
             "TaskGroups[0].Tasks[0].Vault: `vault` is not supported",
         ]

@@ -1,0 +1,191 @@
+//! Starting and stopping a client, and what its parts share.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use drover_alloc_runner::{Driver, Runtime, RuntimeBuilder, SledStore};
+use drover_consul_sync::{ConsulSync, Owner};
+use drover_model::job::Provider;
+use drover_model::{Node, NodeId};
+use drover_rpc::{Credential, Peer};
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::discovery::NativeRegistry;
+use crate::identity::Identity;
+use crate::outbox::Outbox;
+use crate::runners::Runners;
+use crate::{ClientConfig, ClientError, collector, endpoints, fingerprint, runners, session};
+
+type Step = Box<dyn FnOnce(RuntimeBuilder, &ClientConfig) -> RuntimeBuilder + Send>;
+
+/// A running client. Dropping it leaves its tasks running.
+pub struct Client {
+    core: Arc<Core>,
+    loops: Mutex<JoinSet<()>>,
+}
+
+/// Chooses a client's drivers and hooks.
+#[derive(Default)]
+#[must_use]
+pub struct ClientBuilder(Vec<Step>);
+
+pub(crate) struct Core {
+    pub(crate) config: ClientConfig,
+    pub(crate) id: NodeId,
+    pub(crate) node: watch::Sender<Node>,
+    pub(crate) runtime: Runtime,
+    pub(crate) runners: Runners,
+    pub(crate) outbox: Arc<Outbox>,
+    pub(crate) native: Arc<NativeRegistry>,
+    pub(crate) consul: Option<ConsulSync>,
+    /// How often the servers have had to be told of this node anew; 0 before the first time.
+    pub(crate) registrations: watch::Sender<u64>,
+}
+
+/// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl ClientBuilder {
+    /// Adds a driver, unless the settings rule it out. `make` is given a folder for it alone.
+    pub fn driver<D: Driver + 'static>(
+        mut self,
+        name: &str,
+        make: impl FnOnce(PathBuf) -> D + Send + 'static,
+    ) -> Self {
+        let name = name.to_owned();
+        self.0.push(Box::new(move |runtime, config| match config.allows_driver(&name) {
+            true => runtime.driver(&name, make(config.state_dir.join("drivers").join(&name))),
+            false => runtime,
+        }));
+        self
+    }
+
+    /// Changes the runtime in any other way, such as by adding hooks.
+    pub fn runtime(
+        mut self,
+        change: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder + Send + 'static,
+    ) -> Self {
+        self.0.push(Box::new(|runtime, _| change(runtime)));
+        self
+    }
+
+    /// Adopts what an earlier client left running, and begins to take work from `servers`.
+    pub async fn start(self, config: ClientConfig, servers: Peer) -> Result<Client, ClientError> {
+        let in_folder =
+            |folder: &Path, error: &dyn ToString| ClientError::data(folder, error.to_string());
+        let Identity { id, secret, .. } = Identity::open(&config.state_dir)?;
+        std::fs::create_dir_all(&config.alloc_dir)
+            .map_err(|error| in_folder(&config.alloc_dir, &error))?;
+        let node = fingerprint::machine(&config, id)?;
+        let records = config.state_dir.join("allocs");
+        let store = SledStore::open(&records).map_err(|error| in_folder(&records, &error))?;
+
+        let outbox = Arc::new(Outbox::default());
+        let (native, reports) =
+            (Arc::new(NativeRegistry::new(Arc::clone(&outbox))), Arc::clone(&outbox));
+        let owner = Owner::new(id.to_string(), "_nomad-").source("nomad");
+        let consul = config.consul.clone().map(|agent| ConsulSync::builder(agent, owner).start());
+        let mut runtime = Runtime::builder(node.clone(), &config.alloc_dir)
+            .store(store)
+            .max_kill_timeout(config.max_kill_timeout)
+            .on_report(move |report| reports.report(report))
+            .registry(Provider::Native, native.clone());
+        if let Some(consul) = &consul {
+            runtime = runtime.registry(Provider::Consul, Arc::new(consul.clone()));
+        }
+        let runtime = self.0.into_iter().fold(runtime, |runtime, step| step(runtime, &config));
+        let runtime = runtime.build().map_err(|error| in_folder(&config.alloc_dir, &error))?;
+        let node = fingerprint::refresh(node, &runtime, consul.as_ref()).await;
+        runtime.set_node(node.clone());
+        let runners =
+            Runners::new(runtime.restore().await.map_err(|error| in_folder(&records, &error))?);
+
+        let (node, registrations) = (watch::Sender::new(node), watch::Sender::new(0));
+        let core = Arc::new(Core {
+            config,
+            id,
+            node,
+            runtime,
+            runners,
+            outbox,
+            native,
+            consul,
+            registrations,
+        });
+        let servers = servers
+            .with_credential(Credential::Node(id, secret))
+            .with_callback(&endpoints::peer(&core));
+        let mut loops = JoinSet::new();
+        loops.spawn(session::keep_registered(Arc::clone(&core), servers.clone()));
+        loops.spawn(session::keep_described(Arc::clone(&core)));
+        loops.spawn(runners::follow_work(Arc::clone(&core), servers.clone()));
+        loops.spawn(Outbox::deliver(Arc::clone(&core), servers));
+        loops.spawn(collector::keep_tidy(Arc::clone(&core)));
+        Ok(Client { core, loops: Mutex::new(loops) })
+    }
+}
+
+impl Client {
+    /// A client with no drivers yet.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// The node's id.
+    pub fn id(&self) -> NodeId {
+        self.core.id
+    }
+
+    /// The node as it describes itself.
+    pub fn node(&self) -> Node {
+        self.core.node.borrow().clone()
+    }
+
+    /// Whether the servers have heard of it since it started.
+    pub fn is_registered(&self) -> bool {
+        *self.core.registrations.borrow() > 0
+    }
+
+    /// Answers the calls about this node's allocations, with no server in between.
+    pub fn peer(&self) -> Peer {
+        endpoints::peer(&self.core)
+    }
+
+    /// Whether it has a runner for this allocation.
+    pub fn has(&self, alloc: drover_model::AllocId) -> bool {
+        self.core.runners.get(alloc).is_some()
+    }
+
+    /// Stops, and leaves the tasks running for the next client in this folder to adopt.
+    pub async fn shutdown(&self) {
+        self.end_loops().await;
+        join_all(self.core.runners.all().iter().map(|runner| runner.detach())).await;
+    }
+
+    /// Stops every task, withdraws their services and removes their folders.
+    pub async fn destroy(&self) {
+        self.end_loops().await;
+        join_all(
+            self.core.runners.all().iter().map(|runner| collector::remove(&self.core, runner)),
+        )
+        .await;
+        if let Some(consul) = self
+            .core
+            .consul
+            .as_ref()
+            .filter(|_| self.core.node.borrow().attributes.contains_key("consul.version"))
+            && let Err(error) = consul.flush().await
+        {
+            tracing::warn!("services may be left in Consul: {error}");
+        }
+    }
+
+    async fn end_loops(&self) {
+        let mut loops = std::mem::take(&mut *lock(&self.loops));
+        loops.shutdown().await;
+    }
+}

@@ -1,0 +1,77 @@
+//! A client's settings.
+
+use std::path::PathBuf;
+
+use drover_consul_sync::HttpConsul;
+use drover_model::{Node, Period, PortRanges};
+use ipnet::IpNet;
+
+/// A client's settings.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ClientConfig {
+    /// Holds the node's identity and the records of its allocations.
+    pub state_dir: PathBuf,
+    /// Holds a folder for each allocation.
+    pub alloc_dir: PathBuf,
+    /// What the operator says of the node. What is left empty or zero is found out.
+    pub node: Node,
+    /// The addresses that ports are opened on. One named `default` is added if there is none.
+    pub networks: Vec<NetworkChoice>,
+    /// The drivers that may be used; `None` for all that were added.
+    pub allowed_drivers: Option<Vec<String>>,
+    /// Drivers that may not be used.
+    pub denied_drivers: Vec<String>,
+    /// The Consul agent that services are registered in.
+    pub consul: Option<HttpConsul>,
+    /// Caps each task's `kill_timeout`.
+    pub max_kill_timeout: Period,
+    /// The folders of ended allocations go, oldest first, while there are more than this in all.
+    pub max_allocs: usize,
+    /// Or while the disk is fuller than this, in percent.
+    pub max_disk_usage: f64,
+    /// Or while more of its inodes than this are used, in percent.
+    pub max_inode_usage: f64,
+    /// How often the disk is looked at for that.
+    pub collect_interval: Period,
+}
+
+/// Picks the machine's addresses that make up a host network.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct NetworkChoice {
+    /// What jobs call it.
+    pub name: String,
+    /// The interface. With neither this nor `cidr`, it is the one with the default route.
+    pub interface: Option<String>,
+    /// The range that the addresses are in.
+    pub cidr: Option<IpNet>,
+    /// Ports that no allocation may have.
+    pub reserved_ports: PortRanges,
+}
+
+impl ClientConfig {
+    /// The defaults, with all files under `data_dir`.
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        let data_dir = data_dir.into();
+        Self {
+            state_dir: data_dir.join("client"),
+            alloc_dir: data_dir.join("alloc"),
+            node: Node::default(),
+            networks: Vec::new(),
+            allowed_drivers: None,
+            denied_drivers: Vec::new(),
+            consul: None,
+            max_kill_timeout: Period::from_secs(30),
+            max_allocs: 50,
+            max_disk_usage: 80.0,
+            max_inode_usage: 70.0,
+            collect_interval: Period::from_secs(60),
+        }
+    }
+
+    pub(crate) fn allows_driver(&self, name: &String) -> bool {
+        self.allowed_drivers.as_ref().is_none_or(|allowed| allowed.contains(name))
+            && !self.denied_drivers.contains(name)
+    }
+}

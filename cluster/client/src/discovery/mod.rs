@@ -1,0 +1,188 @@
+//! Native discovery: services go to the cluster's own catalogue, and the node runs their checks.
+
+mod probe;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use drover_model::job::{CheckType, OnUpdate};
+use drover_model::{
+    AllocId, CheckInstance, CheckResult, CheckStatus, RegistryError, ServiceInstance,
+    ServiceRegistration, ServiceRegistry, Workload,
+};
+use drover_rpc::calls::CheckReport;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+
+use crate::client::lock;
+use crate::outbox::Outbox;
+
+/// A check that has never passed runs this soon again, and then ever later up to its interval.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+
+pub(crate) struct NativeRegistry {
+    outbox: Arc<Outbox>,
+    workloads: Mutex<BTreeMap<String, Entry>>,
+    /// Sent to when a check comes, goes or changes its status.
+    changes: watch::Sender<()>,
+}
+
+struct Entry {
+    workload: Workload,
+    checks: BTreeMap<String, Running>,
+}
+
+struct Running {
+    result: Arc<Mutex<CheckResult>>,
+    task: AbortHandle,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl NativeRegistry {
+    pub(crate) fn new(outbox: Arc<Outbox>) -> Self {
+        Self { outbox, workloads: Mutex::default(), changes: watch::Sender::new(()) }
+    }
+
+    pub(crate) fn reports(&self, alloc: AllocId) -> Vec<CheckReport> {
+        let mut reports = Vec::new();
+        for entry in of_alloc(&lock(&self.workloads), alloc) {
+            for (instance, check) in checks(&entry.workload) {
+                let mut report = CheckReport::default();
+                (report.check, report.service, report.task) = (
+                    check.check.name.clone(),
+                    instance.service.name.clone(),
+                    entry.workload.task.clone(),
+                );
+                report.readiness_only = check.check.on_update == Some(OnUpdate::Ignore);
+                report.result = lock(&entry.checks[&check.id].result).clone();
+                reports.push(report);
+            }
+        }
+        reports
+    }
+
+    fn start(&self, check: CheckInstance) -> Running {
+        let mut pending = CheckResult::default();
+        pending.id.clone_from(&check.id);
+        let result = Arc::new(Mutex::new(pending));
+        let (latest, changes) = (Arc::clone(&result), self.changes.clone());
+        let task = tokio::spawn(async move {
+            let (interval, mut pause) =
+                (check.check.interval.as_duration().max(FIRST_PAUSE), FIRST_PAUSE);
+            loop {
+                let result = probe::run(&check).await;
+                let status = result.status;
+                if std::mem::replace(&mut *lock(&latest), result).status != status {
+                    changes.send_replace(());
+                }
+                pause = if status == CheckStatus::Passing { interval } else { pause };
+                tokio::time::sleep(pause).await;
+                pause = interval.min(pause * 2);
+            }
+        });
+        Running { result, task: task.abort_handle() }
+    }
+
+    fn announce(&self, workloads: &BTreeMap<String, Entry>, alloc: AllocId) {
+        let registration = |instance: &ServiceInstance| {
+            let mut registration = ServiceRegistration::default();
+            (registration.id, registration.name, registration.tags) =
+                (instance.id.clone(), instance.service.name.clone(), instance.service.tags.clone());
+            (registration.address, registration.port) = (instance.address.clone(), instance.port);
+            registration
+        };
+        self.outbox.offer(
+            alloc,
+            of_alloc(workloads, alloc)
+                .flat_map(|entry| &entry.workload.services)
+                .map(registration)
+                .collect(),
+        );
+        self.changes.send_replace(());
+    }
+}
+
+/// A workload's id begins with its allocation's.
+fn of_alloc(workloads: &BTreeMap<String, Entry>, alloc: AllocId) -> impl Iterator<Item = &Entry> {
+    workloads
+        .range(alloc.to_string()..)
+        .map(|(_, entry)| entry)
+        .take_while(move |entry| entry.workload.alloc_id == Some(alloc))
+}
+
+fn checks(workload: &Workload) -> impl Iterator<Item = (&ServiceInstance, &CheckInstance)> {
+    workload
+        .services
+        .iter()
+        .flat_map(|instance| instance.checks.iter().map(move |check| (instance, check)))
+}
+
+#[async_trait]
+impl ServiceRegistry for NativeRegistry {
+    async fn register(&self, workload: Workload) -> Result<(), RegistryError> {
+        let can_run = |check: &CheckInstance| {
+            matches!(check.check.kind, Some(CheckType::Tcp | CheckType::Http))
+                && check.check.protocol != "https"
+        };
+        if let Some((instance, _)) = checks(&workload).find(|(_, check)| !can_run(check)) {
+            return Err(RegistryError::Unsupported {
+                service: instance.service.name.clone(),
+                reason: "native checks are tcp or plain http".into(),
+            });
+        }
+        let mut workloads = lock(&self.workloads);
+        let mut before =
+            workloads.remove(&workload.id).map(|entry| entry.checks).unwrap_or_default();
+        let keep_or_start = |(_, check): (_, &CheckInstance)| {
+            (
+                check.id.clone(),
+                before.remove(&check.id).unwrap_or_else(|| self.start(check.clone())),
+            )
+        };
+        let (checks, alloc) = (checks(&workload).map(keep_or_start).collect(), workload.alloc_id);
+        workloads.insert(workload.id.clone(), Entry { workload, checks });
+        alloc.into_iter().for_each(|alloc| self.announce(&workloads, alloc));
+        Ok(())
+    }
+
+    async fn deregister(&self, workload: &str) -> Result<(), RegistryError> {
+        let mut workloads = lock(&self.workloads);
+        workloads.remove(workload);
+        // Even one that is unknown here may have been announced before a restart.
+        if let Some(alloc) =
+            workload.get(..AllocId::MIN.to_string().len()).and_then(|id| id.parse().ok())
+        {
+            self.announce(&workloads, alloc);
+        }
+        Ok(())
+    }
+
+    async fn check_results(
+        &self,
+        workload: &str,
+        known: Option<&[CheckResult]>,
+    ) -> Vec<CheckResult> {
+        let mut changes = self.changes.subscribe();
+        loop {
+            let of = |entry: &Entry| {
+                checks(&entry.workload)
+                    .map(|(_, check)| lock(&entry.checks[&check.id].result).clone())
+                    .collect()
+            };
+            let results: Vec<CheckResult> =
+                lock(&self.workloads).get(workload).map(of).unwrap_or_default();
+            if known.is_none_or(|known| !CheckResult::same_statuses(known, &results))
+                || changes.changed().await.is_err()
+            {
+                return results;
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What tasks and the machine use. It is measured when asked for, so an idle node pays nothing.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use drover_rpc::CallError;
+use drover_rpc::calls::{AllocUsage, HostUsage, MachineUsage, TaskUsage};
+use futures_util::future::join_all;
+
+use super::{Endpoints, runner};
+use crate::client::Core;
+use crate::machine::{self, Disk};
+
+/// Processor use is the difference between two readings this far apart.
+const SAMPLE: Duration = Duration::from_millis(100);
+
+pub(super) fn add(endpoints: Endpoints) -> Endpoints {
+    endpoints.on(of_tasks).on(of_machine)
+}
+
+fn core_mhz(core: &Core) -> f64 {
+    let node = core.node.borrow();
+    node.capacity.cpu_mhz as f64 / f64::from(node.cores.max(1))
+}
+
+async fn of_tasks(core: Arc<Core>, call: AllocUsage) -> Result<Vec<TaskUsage>, CallError> {
+    let (runner, mhz) = (runner(&core, call.alloc)?, core_mhz(&core));
+    let measure = |task: drover_alloc_runner::TaskContext| async move {
+        let (before, started) = (task.usage().await?, Instant::now());
+        tokio::time::sleep(SAMPLE).await;
+        let (after, mut usage) = (task.usage().await?, TaskUsage::default());
+        let share =
+            after.cpu_time.saturating_sub(before.cpu_time).div_duration_f64(started.elapsed());
+        (usage.task, usage.memory_bytes, usage.cpu_percent, usage.cpu_mhz) =
+            (task.name().to_owned(), after.memory_bytes, share * 100.0, share * mhz);
+        Some(usage)
+    };
+    let tasks: Vec<_> = runner
+        .alloc()
+        .group()
+        .tasks
+        .iter()
+        .map(|task| measure(runner.context().task(&task.name)))
+        .collect();
+    Ok(join_all(tasks).await.into_iter().flatten().collect())
+}
+
+async fn of_machine(core: Arc<Core>, _: HostUsage) -> Result<MachineUsage, CallError> {
+    let before = machine::core_ticks();
+    tokio::time::sleep(SAMPLE).await;
+    let (mut usage, disk) = (MachineUsage::default(), Disk::of(&core.config.alloc_dir));
+    for (before, after) in before.iter().zip(machine::core_ticks()) {
+        let [user, system, all] =
+            [0, 1, 2].map(|part| after[part].saturating_sub(before[part]) as f64);
+        usage.cores.push((user * 100.0 / all.max(1.0), system * 100.0 / all.max(1.0)));
+    }
+    usage.cpu_mhz =
+        usage.cores.iter().map(|(user, system)| (user + system) / 100.0 * core_mhz(&core)).sum();
+    [usage.memory_total, usage.memory_available, usage.memory_free] =
+        ["MemTotal", "MemAvailable", "MemFree"].map(machine::memory);
+    (usage.disk_size, usage.disk_used, usage.disk_available) =
+        (disk.size, disk.used, disk.available);
+    usage.uptime = rustix::system::sysinfo().uptime as u64;
+    Ok(usage)
+}

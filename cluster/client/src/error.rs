@@ -1,0 +1,26 @@
+//! Why a client cannot start.
+
+use std::path::{Path, PathBuf};
+
+/// Why a client cannot start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// One of its files or folders cannot be used.
+    #[error("{}: {cause}", path.display())]
+    Data {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// The machine is not as the settings say.
+    #[error("{0}")]
+    Machine(String),
+}
+
+impl ClientError {
+    pub(crate) fn data(path: &Path, cause: impl ToString) -> Self {
+        Self::Data { path: path.to_owned(), cause: cause.to_string() }
+    }
+}

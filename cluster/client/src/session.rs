@@ -1,0 +1,87 @@
+//! Keeping the servers told that the node is there, and what it is like.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_rpc::calls::{Heartbeat, RegisterNode};
+use drover_rpc::{CallError, ErrorKind, Peer};
+
+use crate::client::Core;
+use crate::fingerprint;
+
+/// Drivers and Consul cannot announce a change, so they are asked.
+const DESCRIBE_EVERY: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+/// Pauses that grow while calls fail. Each new cause is logged once.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    pause: Duration,
+    said: String,
+}
+
+impl Backoff {
+    pub(crate) async fn after(&mut self, what: &str, error: &CallError) {
+        if self.said != error.to_string() {
+            self.said = error.to_string();
+            tracing::warn!("cannot {what}: {error}");
+        }
+        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        tokio::time::sleep(self.pause.mul_f64(rand::random_range(0.5..1.0))).await;
+    }
+}
+
+pub(crate) async fn keep_registered(core: Arc<Core>, servers: Peer) {
+    let (mut node, mut backoff) = (core.node.subscribe(), Backoff::default());
+    let (mut is_known, mut is_current) = (false, false);
+    loop {
+        let lease = if is_current {
+            servers.call(Heartbeat::new(core.id)).await
+        } else {
+            let registration = RegisterNode::new(Box::new(node.borrow_and_update().clone()));
+            servers.call(registration).await
+        };
+        match lease {
+            Ok(lease) => {
+                if !is_known {
+                    tracing::info!("node {} is registered", core.id);
+                    core.registrations.send_modify(|count| *count += 1);
+                }
+                // At random, so that nodes that came together do not beat together.
+                let pause = lease.ttl.as_duration().mul_f64(rand::random_range(0.6..0.9));
+                (is_known, backoff) = (true, Backoff::default());
+                is_current = tokio::time::timeout(pause, node.changed()).await.is_err();
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound && is_current => {
+                (is_known, is_current) = (false, false)
+            }
+            Err(error) => {
+                backoff
+                    .after(
+                        if is_current { "send a heartbeat" } else { "register the node" },
+                        &error,
+                    )
+                    .await
+            }
+        }
+    }
+}
+
+pub(crate) async fn keep_described(core: Arc<Core>) {
+    loop {
+        tokio::time::sleep(DESCRIBE_EVERY).await;
+        let before = core.node.borrow().clone();
+        let node = fingerprint::refresh(before.clone(), &core.runtime, core.consul.as_ref()).await;
+        // By now all that survived a restart has been registered again.
+        if let Some(consul) =
+            core.consul.as_ref().filter(|_| node.attributes.contains_key("consul.version"))
+        {
+            consul.remove_orphans();
+        }
+        if node != before {
+            core.runtime.set_node(node.clone());
+            core.node.send_replace(node);
+        }
+    }
+}
