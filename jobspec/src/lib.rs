@@ -28,6 +28,7 @@
 //! [`format()`] tidies a file.
 
 mod diagnostics;
+mod diff;
 mod eval;
 mod files;
 mod format;
@@ -47,6 +48,7 @@ mod value;
 mod variables;
 
 pub use diagnostics::Diagnostics;
+pub use diff::{Change, Diff, FieldDiff, diff};
 pub use files::{DiskFiles, Files, MemoryFiles, NoFiles};
 pub use format::format;
 pub use limits::Limits;

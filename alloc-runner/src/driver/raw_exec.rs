@@ -57,7 +57,7 @@ impl Driver for RawExec {
         let mut status = DriverStatus::default();
         (status.detected, status.healthy) = (true, problem.is_none());
         if status.healthy {
-            status.attributes.insert("driver.raw_exec".into(), "1".into());
+            status.attributes.insert("driver.raw_exec".into(), "true".into());
         }
         status.description = problem.unwrap_or_else(|| "Healthy".into());
         status.update_time = Timestamp::now();

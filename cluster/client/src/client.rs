@@ -18,7 +18,7 @@ use crate::outbox::Outbox;
 use crate::runners::Runners;
 use crate::{ClientConfig, ClientError, collector, endpoints, fingerprint, runners, session};
 
-type Step = Box<dyn FnOnce(RuntimeBuilder, &ClientConfig) -> RuntimeBuilder + Send>;
+type Step = Arc<dyn Fn(RuntimeBuilder, &ClientConfig) -> RuntimeBuilder + Send + Sync>;
 
 /// A running client. Dropping it leaves its tasks running.
 pub struct Client {
@@ -27,7 +27,7 @@ pub struct Client {
 }
 
 /// Chooses a client's drivers and hooks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct ClientBuilder(Vec<Step>);
 
@@ -54,10 +54,10 @@ impl ClientBuilder {
     pub fn driver<D: Driver + 'static>(
         mut self,
         name: &str,
-        make: impl FnOnce(PathBuf) -> D + Send + 'static,
+        make: impl Fn(PathBuf) -> D + Send + Sync + 'static,
     ) -> Self {
         let name = name.to_owned();
-        self.0.push(Box::new(move |runtime, config| match config.allows_driver(&name) {
+        self.0.push(Arc::new(move |runtime, config| match config.allows_driver(&name) {
             true => runtime.driver(&name, make(config.state_dir.join("drivers").join(&name))),
             false => runtime,
         }));
@@ -67,9 +67,9 @@ impl ClientBuilder {
     /// Changes the runtime in any other way, such as by adding hooks.
     pub fn runtime(
         mut self,
-        change: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder + Send + 'static,
+        change: impl Fn(RuntimeBuilder) -> RuntimeBuilder + Send + Sync + 'static,
     ) -> Self {
-        self.0.push(Box::new(|runtime, _| change(runtime)));
+        self.0.push(Arc::new(move |runtime, _| change(runtime)));
         self
     }
 

@@ -164,7 +164,12 @@ impl<R: Rng> Reconciler<'_, R> {
         let is_batch = subject.spec.job.kind.is_batch();
         for &alloc in subject.allocs {
             let history = alloc.history();
-            let has_left = if alloc.desired != DesiredStatus::Run {
+            let has_left = if is_batch && history.migrate && alloc.spec.index == subject.spec.index
+            {
+                // As on Nomad, batch work that a drain's deadline cuts off does not run again.
+                plan.stops.extend(self.stop_for_good(alloc, StopReason::Migrated));
+                false
+            } else if alloc.desired != DesiredStatus::Run {
                 plan.stops.extend(self.stop_for_good(alloc, StopReason::Lost));
                 if !matches!(
                     history.stop_reason,

@@ -1,0 +1,204 @@
+//! The settings outside the `server` and `client` blocks.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use drover_consul_sync::HttpConsul;
+use drover_model::Secret;
+use drover_rpc::TlsSettings;
+
+use super::section::Section;
+use super::{AgentConfig, client, server};
+use crate::sockets::{is_private, own_address, with_port};
+
+pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
+    let mut config = AgentConfig::default();
+    root.set("name", &mut config.name);
+    root.set("region", &mut config.region);
+    root.set("datacenter", &mut config.datacenter);
+    root.set("log_level", &mut config.log_level);
+    root.set("log_json", &mut config.log_json);
+    root.set("leave_on_interrupt", &mut config.leave_on_interrupt);
+    root.set("leave_on_terminate", &mut config.leave_on_terminate);
+    config.data_dir = root.get("data_dir");
+    config.response_headers = root.labels("http_api_response_headers");
+    if let Some(name) = config.response_headers.iter().find(|(name, value)| {
+        http::HeaderName::try_from(*name).is_err() || http::HeaderValue::try_from(*value).is_err()
+    }) {
+        root.refuse("http_api_response_headers", format!("cannot hold {:?}", name.0));
+    }
+    // There is no update check to switch off.
+    root.get::<bool>("disable_update_check");
+    root.get::<bool>("disable_anonymous_signature");
+    root.without_effect(&[
+        "enable_debug",
+        "log_include_location",
+        "plugin_dir",
+        "rpc",
+        "reporting",
+    ]);
+    root.unsupported(&[
+        "acl",
+        "audit",
+        "enable_syslog",
+        "eventlog",
+        "keyring",
+        "log_file",
+        "log_rotate_bytes",
+        "log_rotate_duration",
+        "log_rotate_max_files",
+        "sentinel",
+        "syslog_facility",
+        "telemetry",
+        "ui",
+        "vault",
+    ]);
+    addresses(root, &mut config);
+    root.block("tls", |section| tls(section, &mut config));
+    let max_rpc_connections = root.block("limits", |limits| {
+        let limit = |given: Option<usize>| Some(given.unwrap_or(100)).filter(|&limit| limit > 0);
+        config.max_http_connections = limit(limits.get("http_max_conns_per_client"));
+        limits.set("http_max_body_bytes", &mut config.max_body_bytes);
+        limits.without_effect(&["https_handshake_timeout", "rpc_handshake_timeout"]);
+        limit(limits.get("rpc_max_conns_per_client"))
+    });
+    config.server = server::read(root);
+    config
+        .server
+        .iter_mut()
+        .for_each(|server| server.max_connections_per_address = max_rpc_connections);
+    let consul = root.block("consul", consul);
+    (config.client, config.servers) = client::read(root);
+    config.client.iter_mut().for_each(|client| client.consul.clone_from(&consul));
+
+    if config.server.is_none() && config.client.is_none() {
+        root.refuse(
+            "server",
+            "or `client` must have `enabled = true`; to try Drover out, use `-dev`",
+        );
+    } else if config.data_dir.is_none() && !is_dev {
+        root.refuse("data_dir", "must be set");
+    }
+    config
+}
+
+/// An address, or one of the usual go-sockaddr templates for one.
+pub(super) fn host(text: &str) -> Result<String, String> {
+    let Some((template, port)) =
+        text.trim().strip_prefix("{{").and_then(|rest| rest.split_once("}}"))
+    else {
+        return if text.contains("provider=") {
+            Err("cloud auto-join is not supported".into())
+        } else {
+            Ok(text.to_owned())
+        };
+    };
+    let found = match template.split_whitespace().collect::<Vec<_>>()[..] {
+        ["GetPrivateIP"] => own_address(|found| is_private(found.ip())),
+        ["GetPublicIP"] => own_address(|found| !is_private(found.ip()) && !found.is_loopback()),
+        ["GetInterfaceIP", name] => {
+            own_address(|found| found.name == name.trim_matches(['"', '`']))
+        }
+        _ => return Err("the templates are GetPrivateIP, GetPublicIP and GetInterfaceIP".into()),
+    };
+    Ok(format!("{}{port}", found.ok_or("this machine has no such address")?))
+}
+
+pub(super) fn host_and_port(port: u16) -> impl Fn(&str) -> Result<String, String> {
+    move |text| host(text).map(|host| with_port(&host, port))
+}
+
+fn addresses(root: &mut Section<'_>, config: &mut AgentConfig) {
+    let ip = |text: &str| {
+        host(text)?
+            .trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .map_err(|_| "it is not an IP address".to_owned())
+    };
+    let bind = root.with("bind_addr", ip).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    let mut ports =
+        [("http", &mut config.http), ("rpc", &mut config.rpc), ("serf", &mut config.gossip)];
+    root.block("addresses", |given| {
+        ports
+            .iter_mut()
+            .for_each(|(key, listen)| listen.bind.set_ip(given.with(key, ip).unwrap_or(bind)))
+    });
+    root.block("ports", |given| {
+        ports.iter_mut().for_each(|(key, listen)| {
+            listen.bind.set_port(given.get(key).unwrap_or(listen.bind.port()))
+        })
+    });
+    root.block("advertise", |given| {
+        ports.iter_mut().for_each(|(key, listen)| listen.advertise = given.with(key, host))
+    });
+}
+
+fn tls(section: &mut Section<'_>, config: &mut AgentConfig) {
+    let mut tls = TlsSettings::default();
+    section.set("http", &mut config.https);
+    section.set("rpc", &mut config.secure_rpc);
+    section.set("verify_server_hostname", &mut tls.verify_names);
+    section.set("verify_https_client", &mut tls.verify_https_client);
+    let is_used = config.https || config.secure_rpc;
+    for (key, file) in [
+        ("ca_file", &mut tls.ca_file),
+        ("cert_file", &mut tls.cert_file),
+        ("key_file", &mut tls.key_file),
+    ] {
+        section.set(key, file);
+        if is_used && !section.has(key) {
+            section.refuse(key, "must be set");
+        }
+    }
+    let is_only_13 = |version: &str| {
+        ["tls12", "tls13"]
+            .iter()
+            .position(|known| *known == version)
+            .map(|position| position == 1)
+            .ok_or("use tls12 or tls13")
+    };
+    tls.only_tls13 = section.with("tls_min_version", is_only_13).unwrap_or(false);
+    section.without_effect(&["tls_prefer_server_cipher_suites"]);
+    section.unsupported(&["rpc_upgrade_mode", "tls_cipher_suites"]);
+    config.tls = is_used.then_some(tls);
+}
+
+fn consul(section: &mut Section<'_>) -> Option<HttpConsul> {
+    let usual = || {
+        HttpConsul::new(
+            &std::env::var("CONSUL_HTTP_ADDR").unwrap_or_else(|_| "127.0.0.1:8500".into()),
+        )
+        .ok()
+    };
+    let agent = section.with("address", HttpConsul::new).or_else(usual);
+    let token = section
+        .get::<String>("token")
+        .or_else(|| std::env::var("CONSUL_HTTP_TOKEN").ok())
+        .filter(|token| !token.is_empty());
+    let timeout = section.get::<drover_model::Period>("timeout");
+    section.without_effect(&[
+        "checks_use_advertise",
+        "client_service_name",
+        "grpc_address",
+        "server_service_name",
+        "tags",
+        "verify_ssl",
+    ]);
+    section.unsupported(&[
+        "auth",
+        "auto_advertise",
+        "ca_file",
+        "cert_file",
+        "client_auto_join",
+        "grpc_ca_file",
+        "key_file",
+        "namespace",
+        "server_auto_join",
+        "service_auth_method",
+        "service_identity",
+        "ssl",
+        "task_auth_method",
+        "task_identity",
+    ]);
+    let agent = token.into_iter().fold(agent?, |agent, token| agent.token(Secret::new(token)));
+    Some(timeout.into_iter().fold(agent, |agent, timeout| agent.timeout(timeout.as_duration())))
+}

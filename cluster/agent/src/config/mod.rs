@@ -1,0 +1,130 @@
+//! An agent's settings, and reading them from Nomad's configuration files.
+
+mod client;
+mod general;
+mod hcl1;
+mod loader;
+mod section;
+mod server;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use drover_client::ClientConfig;
+use drover_model::job::Labels;
+use drover_rpc::TlsSettings;
+use drover_server::ServerConfig;
+
+pub use loader::{ConfigError, ConfigLoader};
+
+/// An agent's settings. The default is neither a server nor a client, on loopback.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct AgentConfig {
+    /// Its name, which is also its node's.
+    pub name: String,
+    /// Its region.
+    pub region: String,
+    /// Its datacenter.
+    pub datacenter: String,
+    /// Its folder. With `None` its state and its tasks end with it.
+    pub data_dir: Option<PathBuf>,
+    /// The HTTP API's port.
+    pub http: Listen,
+    /// A server's RPC port.
+    pub rpc: Listen,
+    /// A server's gossip port.
+    pub gossip: Listen,
+    /// Its certificates.
+    pub tls: Option<TlsSettings>,
+    /// Whether the HTTP API uses them.
+    pub https: bool,
+    /// Whether RPC does.
+    pub secure_rpc: bool,
+    /// Makes it a server. The agent fills in the names, the addresses and the folder.
+    pub server: Option<ServerConfig>,
+    /// Makes it a client. Relative folders are within `data_dir`.
+    pub client: Option<ClientConfig>,
+    /// The RPC addresses of servers, for an agent that is none itself.
+    pub servers: Vec<String>,
+    /// How many HTTP connections one address may have.
+    pub max_http_connections: Option<usize>,
+    /// The size of the largest request body, other than a snapshot.
+    pub max_body_bytes: usize,
+    /// Headers for every HTTP answer.
+    pub response_headers: Labels,
+    /// The least that is logged.
+    pub log_level: tracing::level_filters::LevelFilter,
+    /// Whether the log is in JSON.
+    pub log_json: bool,
+    /// Whether a server leaves its cluster for good on SIGINT.
+    pub leave_on_interrupt: bool,
+    /// Whether it does on SIGTERM.
+    pub leave_on_terminate: bool,
+    /// What is doubtful about the files that these were read from.
+    pub warnings: Vec<String>,
+}
+
+/// One of an agent's ports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listen {
+    /// Where it is opened.
+    pub bind: SocketAddr,
+    /// The host, with or without a port, that others are told.
+    pub advertise: Option<String>,
+    /// Whether any free port will do if that one is taken.
+    pub any_port_if_taken: bool,
+}
+
+impl Default for AgentConfig {
+    fn default() -> Self {
+        let listen = |port: u16| Listen {
+            bind: (Ipv4Addr::LOCALHOST, port).into(),
+            advertise: None,
+            any_port_if_taken: false,
+        };
+        Self {
+            name: rustix::system::uname().nodename().to_string_lossy().into(),
+            region: "global".into(),
+            datacenter: "dc1".into(),
+            data_dir: None,
+            http: listen(4646),
+            rpc: listen(4647),
+            gossip: listen(4648),
+            tls: None,
+            https: false,
+            secure_rpc: false,
+            server: None,
+            client: None,
+            servers: Vec::new(),
+            max_http_connections: Some(100),
+            max_body_bytes: 8 << 20,
+            response_headers: Labels::new(),
+            log_level: tracing::level_filters::LevelFilter::INFO,
+            log_json: false,
+            leave_on_interrupt: false,
+            leave_on_terminate: false,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl AgentConfig {
+    /// A warning, if anybody who can reach the agent's ports can use them.
+    pub fn exposure(&self) -> Option<String> {
+        let asks_for_certificate =
+            self.https && self.tls.as_ref().is_some_and(|tls| tls.verify_https_client);
+        let ports = [
+            ("HTTP", &self.http, !asks_for_certificate),
+            ("RPC", &self.rpc, self.server.is_some() && !self.secure_rpc),
+        ];
+        let open =
+            ports.iter().filter(|(_, listen, is_open)| *is_open && !listen.bind.ip().is_loopback());
+        let open: Vec<String> =
+            open.map(|(what, listen, _)| format!("{what} on {}", listen.bind)).collect();
+        (!open.is_empty()).then(|| {
+            format!("THIS AGENT IS OPEN: whoever can reach {} can run any program on the cluster's nodes. Use mutual TLS, or bind to loopback", open.join(" or "))
+        })
+    }
+}

@@ -1,0 +1,231 @@
+//! Typed reading of one block, merged over all files, that notices what nobody asked for.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use drover_model::Diagnostic;
+use drover_model::job::Labels;
+
+use super::hcl1::{Entry, Value};
+
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) errors: Vec<Diagnostic>,
+    /// The settings that only tune Nomad's insides.
+    pub(super) without_effect: Vec<String>,
+}
+
+pub(super) struct Section<'a> {
+    path: String,
+    entries: Vec<&'a Entry>,
+    known: Vec<&'static str>,
+    findings: &'a mut Findings,
+}
+
+fn inner(value: &Value) -> Option<Vec<&Entry>> {
+    match value {
+        Value::Block(entries) => Some(entries.iter().collect()),
+        Value::List(blocks) => {
+            blocks.iter().map(inner).collect::<Option<Vec<_>>>().map(|all| all.concat())
+        }
+        Value::Null => Some(Vec::new()),
+        Value::Text(_) => None,
+    }
+}
+
+impl<'a> Section<'a> {
+    pub(super) fn read<T>(
+        path: String,
+        entries: Vec<&'a Entry>,
+        findings: &'a mut Findings,
+        read: impl FnOnce(&mut Section<'_>) -> T,
+    ) -> T {
+        let mut section = Self { path, entries, known: Vec::new(), findings };
+        let result = read(&mut section);
+        for entry in
+            section.entries.iter().filter(|entry| !section.known.contains(&entry.key.as_str()))
+        {
+            let unknown =
+                Diagnostic::error(format!("there is no setting `{}{}`", section.path, entry.key));
+            section.findings.errors.push(
+                unknown
+                    .suggest(&entry.key, section.known.iter().copied())
+                    .located(entry.location()),
+            );
+        }
+        result
+    }
+
+    fn all(&mut self, key: &'static str) -> Vec<&'a Entry> {
+        self.known.push(key);
+        self.entries
+            .iter()
+            .copied()
+            .filter(|entry| entry.key == key && !matches!(entry.value, Value::Null))
+            .collect()
+    }
+
+    fn complain(&mut self, entry: &Entry, problem: impl Display) {
+        self.findings.errors.push(
+            Diagnostic::error(format!("`{}{}` {problem}", self.path, entry.key))
+                .located(entry.location()),
+        );
+    }
+
+    /// An error at the setting `key`, or of no place if it is not set.
+    pub(super) fn refuse(&mut self, key: &'static str, problem: impl Display) {
+        match self.all(key).pop() {
+            Some(entry) => self.complain(entry, problem),
+            None => self
+                .findings
+                .errors
+                .push(Diagnostic::error(format!("`{}{key}` {problem}", self.path))),
+        }
+    }
+
+    /// The last value that `key` is given, as `convert` reads it.
+    pub(super) fn with<T, E: Display>(
+        &mut self,
+        key: &'static str,
+        convert: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Option<T> {
+        let entry = self.all(key).pop()?;
+        let converted = match &entry.value {
+            Value::Text(text) => {
+                convert(text).map_err(|cause| format!("cannot be {text:?}: {cause}"))
+            }
+            _ => Err("takes one value, not a list or a block".to_owned()),
+        };
+        converted.map_err(|problem| self.complain(entry, problem)).ok()
+    }
+
+    pub(super) fn get<T: FromStr<Err: Display>>(&mut self, key: &'static str) -> Option<T> {
+        self.with(key, str::parse)
+    }
+
+    pub(super) fn set<T: FromStr<Err: Display>>(&mut self, key: &'static str, field: &mut T) {
+        if let Some(value) = self.get(key) {
+            *field = value;
+        }
+    }
+
+    /// The items of all the lists that `key` is given.
+    pub(super) fn list<T, E: Display>(
+        &mut self,
+        key: &'static str,
+        convert: impl Fn(&str) -> Result<T, E>,
+    ) -> Vec<T> {
+        let mut list = Vec::new();
+        for entry in self.all(key) {
+            let items = if let Value::List(items) = &entry.value {
+                items.as_slice()
+            } else {
+                std::slice::from_ref(&entry.value)
+            };
+            for item in items {
+                match item {
+                    Value::Text(text) => list.extend(convert(text).map_err(|cause| {
+                        self.complain(entry, format!("cannot hold {text:?}: {cause}"))
+                    })),
+                    _ => self.complain(entry, "must be a list of strings"),
+                }
+            }
+        }
+        list
+    }
+
+    fn merged(&mut self, blocks: Vec<&'a Entry>) -> Vec<&'a Entry> {
+        let entries = |block: &'a Entry| {
+            inner(&block.value).or_else(|| {
+                self.complain(block, "must be a block");
+                None
+            })
+        };
+        blocks.into_iter().filter_map(entries).flatten().collect()
+    }
+
+    /// A block of any names, each set to a string.
+    pub(super) fn labels(&mut self, key: &'static str) -> Labels {
+        let (blocks, mut labels) = (self.all(key), Labels::new());
+        for entry in self.merged(blocks) {
+            match &entry.value {
+                Value::Text(text) => drop(labels.insert(entry.key.clone(), text.clone())),
+                _ => self.complain(entry, format!("in `{key}` must be a string")),
+            }
+        }
+        labels
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.entries.iter().any(|entry| entry.key == key)
+    }
+
+    /// Reads the block `key`, as an empty one if there is none.
+    pub(super) fn block<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(&mut Section<'_>) -> T,
+    ) -> T {
+        let blocks = self.all(key);
+        let entries = self.merged(blocks);
+        Section::read(format!("{}{key}.", self.path), entries, self.findings, read)
+    }
+
+    /// Reads each `key "name" { ... }`.
+    pub(super) fn named(
+        &mut self,
+        key: &'static str,
+        mut read: impl FnMut(&str, &mut Section<'_>),
+    ) {
+        let blocks = self.all(key);
+        let mut rest = self.merged(blocks);
+        while let Some(name) = rest.first().map(|entry| entry.key.as_str()) {
+            let entries = self.merged(rest.extract_if(.., |entry| entry.key == name).collect());
+            Section::read(
+                format!("{}{key}.{name}.", self.path),
+                entries,
+                self.findings,
+                |section| read(name, section),
+            );
+        }
+    }
+
+    /// Accepts settings that only tune Nomad's insides, for one warning that lists them.
+    pub(super) fn without_effect(&mut self, keys: &[&'static str]) {
+        for &key in keys {
+            if !self.all(key).is_empty() {
+                self.note_without_effect(key);
+            }
+        }
+    }
+
+    pub(super) fn note_without_effect(&mut self, key: &str) {
+        self.findings.without_effect.push(format!("{}{key}", self.path));
+    }
+
+    /// Accepts all that is in this block, likewise.
+    pub(super) fn all_without_effect(&mut self) {
+        self.entries.clear();
+        self.findings.without_effect.push(self.path.trim_end_matches('.').to_owned());
+    }
+
+    /// Refuses settings that Drover cannot honour, unless they are switched off.
+    pub(super) fn unsupported(&mut self, keys: &[&'static str]) {
+        fn is_off(value: &Value) -> bool {
+            match value {
+                Value::Null => true,
+                Value::Text(text) => matches!(text.as_str(), "" | "false" | "0"),
+                Value::List(items) => items.iter().all(is_off),
+                Value::Block(entries) => entries
+                    .iter()
+                    .find(|entry| entry.key == "enabled")
+                    .map_or(entries.is_empty(), |switch| is_off(&switch.value)),
+            }
+        }
+        for &key in keys {
+            if let Some(entry) = self.all(key).pop().filter(|entry| !is_off(&entry.value)) {
+                self.complain(entry, "is not supported");
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! A request's JSON, whose keys match in any case, as they do on Nomad.
+
+use http::StatusCode;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::reply::Refusal;
+
+const MAX_DEPTH: usize = 64;
+
+pub(super) struct Body(pub(super) Value);
+
+impl Body {
+    pub(super) async fn read(body: Incoming, limit: usize) -> Result<Self, Refusal> {
+        let bytes = Limited::new(body, limit).collect().await.map_err(|error| match error
+            .is::<LengthLimitError>(
+        ) {
+            true => Refusal(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("a request's body is limited to {limit} bytes"),
+            ),
+            false => Refusal::invalid(format!("cannot read the request's body: {error}")),
+        });
+        let bytes = bytes?.to_bytes();
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        let json = if text.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(text) };
+        match json.map_err(|error| {
+            Refusal::invalid(format!("the request's body is not valid JSON: {error}"))
+        })? {
+            json if depth(&json) > MAX_DEPTH => {
+                Err(Refusal::invalid(format!("JSON is limited to {MAX_DEPTH} levels")))
+            }
+            json @ (Value::Object(_) | Value::Null) => Ok(Self(json)),
+            _ => Err(Refusal::invalid("the request's body must be a JSON object")),
+        }
+    }
+
+    /// Takes a field out; it is null if it was not there.
+    pub(super) fn part(&mut self, name: &str) -> Self {
+        let mut fields = self.0.as_object_mut().into_iter().flatten();
+        Self(
+            fields
+                .find(|(key, _)| key.eq_ignore_ascii_case(name))
+                .map(|(_, value)| value.take())
+                .unwrap_or_default(),
+        )
+    }
+
+    pub(super) fn optional<T: DeserializeOwned>(
+        &mut self,
+        name: &str,
+    ) -> Result<Option<T>, Refusal> {
+        serde_json::from_value(self.part(name).0)
+            .map_err(|error| Refusal::invalid(format!("`{name}` is wrong: {error}")))
+    }
+
+    pub(super) fn take<T: DeserializeOwned + Default>(&mut self, name: &str) -> Result<T, Refusal> {
+        Ok(self.optional(name)?.unwrap_or_default())
+    }
+
+    pub(super) fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, Refusal> {
+        self.optional(name)?.ok_or_else(|| Refusal::invalid(format!("the request needs `{name}`")))
+    }
+
+    /// Refuses a field that is set and that Drover cannot honour.
+    pub(super) fn refuse(&mut self, names: &[&str]) -> Result<(), Refusal> {
+        fn is_set(value: &Value) -> bool {
+            match value {
+                Value::Object(fields) => fields.values().any(is_set),
+                Value::Array(items) => !items.is_empty(),
+                other => !(other.is_null() || other == "" || other == false || other == 0),
+            }
+        }
+        names
+            .iter()
+            .find(|name| is_set(&self.part(name).0))
+            .map_or(Ok(()), |name| Err(Refusal::unsupported(&format!("`{name}`"))))
+    }
+}
+
+/// The parser's own limit bounds this recursion.
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

@@ -1,0 +1,12 @@
+//! Nomad's HTTP API, as a translation to and from the servers' calls.
+
+mod body;
+mod filter;
+mod listener;
+mod paging;
+mod reply;
+mod request;
+mod routes;
+mod view;
+
+pub(crate) use listener::serve;

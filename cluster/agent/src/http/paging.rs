@@ -1,0 +1,100 @@
+//! Prefixes, pages and filters, which all lists share.
+
+use std::sync::Arc;
+
+use drover_rpc::calls::{Listed, Listing};
+use serde_json::Value;
+
+use super::filter::Filter;
+use super::reply::{Refusal, Reply};
+use super::request::Api;
+
+pub(super) struct Paging {
+    pub(super) listing: Listing,
+    per_page: Option<usize>,
+    filter: Option<Filter>,
+}
+
+/// What the next page begins with.
+pub(super) struct NextToken(Option<String>);
+
+impl NextToken {
+    pub(super) fn on(self, reply: Reply) -> Reply {
+        self.0.into_iter().fold(reply, |reply, token| reply.header("x-nomad-nexttoken", token))
+    }
+}
+
+impl Paging {
+    pub(super) fn of(api: &Api) -> Result<Self, Refusal> {
+        let filter = api.text("filter").map(Filter::parse).transpose().map_err(|problem| {
+            Refusal::invalid(format!("failed to read filter expression: {problem}"))
+        })?;
+        let (mut listing, per_page) = (
+            Listing::default(),
+            api.parse::<u32>("per_page")?.filter(|&size| size > 0).map(|size| size as usize),
+        );
+        (listing.namespace, listing.reverse) = (api.namespaces(), api.flag("reverse")?);
+        [listing.prefix, listing.from] =
+            ["prefix", "next_token"].map(|name| api.text(name).unwrap_or_default().to_owned());
+        // One more than a page shows where the next begins. A filter may need any number.
+        listing.limit = per_page.filter(|_| filter.is_none()).map(|size| size + 1);
+        Ok(Self { listing, per_page, filter })
+    }
+
+    /// Leaves the page's records. The filter sees what `view` makes of each.
+    pub(super) fn cut<T: Listed>(
+        &self,
+        records: &mut Vec<Arc<T>>,
+        view: impl Fn(&T) -> Value,
+    ) -> Result<NextToken, Refusal> {
+        self.cut_by(records, |record| record.position(&self.listing).to_string(), view)
+    }
+
+    /// The same for a short list that comes whole, in the order of `name`.
+    pub(super) fn cut_named<T>(
+        &self,
+        records: &mut Vec<Arc<T>>,
+        name: fn(&T) -> &str,
+        view: impl Fn(&T) -> Value,
+    ) -> Result<NextToken, Refusal> {
+        let Listing { prefix, from, reverse, .. } = &self.listing;
+        records.retain(|record| {
+            name(record).starts_with(prefix)
+                && (from.is_empty()
+                    || if *reverse {
+                        name(record) <= from.as_str()
+                    } else {
+                        name(record) >= from.as_str()
+                    })
+        });
+        records.sort_by(|this, that| {
+            if *reverse { name(that).cmp(name(this)) } else { name(this).cmp(name(that)) }
+        });
+        self.cut_by(records, |record| name(record).to_owned(), view)
+    }
+
+    fn cut_by<T>(
+        &self,
+        records: &mut Vec<Arc<T>>,
+        token: impl Fn(&T) -> String,
+        view: impl Fn(&T) -> Value,
+    ) -> Result<NextToken, Refusal> {
+        let size = self.per_page.unwrap_or(usize::MAX);
+        for record in std::mem::take(records) {
+            if self
+                .filter
+                .as_ref()
+                .map_or(Ok(true), |filter| filter.holds(&view(&record)))
+                .map_err(|problem| {
+                    Refusal::invalid(format!("failed to apply the filter: {problem}"))
+                })?
+            {
+                if records.len() == size {
+                    return Ok(NextToken(Some(token(&record))));
+                }
+                records.push(record);
+            }
+        }
+        Ok(NextToken(None))
+    }
+}

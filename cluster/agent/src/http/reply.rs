@@ -1,0 +1,164 @@
+//! Answers and refusals.
+
+use bytes::Bytes;
+use drover_model::Index;
+use drover_rpc::{CallError, ErrorKind, Meta};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use http::header::CONTENT_TYPE;
+use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::Frame;
+use serde::Serialize;
+
+/// A long list is sent in pieces of about this size, so that it is never in memory as a whole.
+const PIECE_BYTES: usize = 64 << 10;
+const JSON: &str = "application/json";
+
+pub(super) type Answered = Result<Reply, Refusal>;
+
+pub(super) struct Reply(pub(super) Response<UnsyncBoxBody<Bytes, CallError>>);
+
+pub(super) struct Refusal(pub(super) StatusCode, pub(super) String);
+
+impl Refusal {
+    pub(super) fn invalid(message: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, message.to_string())
+    }
+
+    pub(super) fn not_found(what: &str) -> Self {
+        Self(StatusCode::NOT_FOUND, format!("{what} not found"))
+    }
+
+    pub(super) fn unsupported(what: &str) -> Self {
+        Self(StatusCode::NOT_IMPLEMENTED, format!("{what} is not supported"))
+    }
+}
+
+impl From<CallError> for Refusal {
+    fn from(error: CallError) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Denied => StatusCode::FORBIDDEN,
+            ErrorKind::Unsupported => StatusCode::NOT_IMPLEMENTED,
+            ErrorKind::Busy => StatusCode::TOO_MANY_REQUESTS,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+impl From<Refusal> for Reply {
+    fn from(Refusal(status, message): Refusal) -> Self {
+        Self::bytes("text/plain; charset=utf-8", message).status(status)
+    }
+}
+
+impl Reply {
+    pub(super) fn empty() -> Self {
+        Self(Response::default())
+    }
+
+    pub(super) fn bytes(kind: &str, bytes: impl Into<Bytes>) -> Self {
+        Self(Response::new(Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()))
+            .header(CONTENT_TYPE, kind)
+    }
+
+    pub(super) fn json(value: &impl Serialize) -> Self {
+        match serde_json::to_vec(value) {
+            Ok(bytes) => Self::bytes(JSON, bytes),
+            Err(error) => Refusal::from(CallError::internal(error)).into(),
+        }
+    }
+
+    /// The record, or a 404 that can still carry an index to wait on.
+    pub(super) fn found(what: &str, view: Option<serde_json::Value>) -> Self {
+        view.map_or_else(|| Refusal::not_found(what).into(), |view| Self::json(&view))
+    }
+
+    pub(super) fn stream(
+        kind: &str,
+        pieces: impl Stream<Item = Result<Bytes, CallError>> + Send + 'static,
+    ) -> Self {
+        Self(Response::new(StreamBody::new(pieces.map_ok(Frame::data).boxed()).boxed_unsync()))
+            .header(CONTENT_TYPE, kind)
+    }
+
+    /// A JSON list of what `write` makes of each record.
+    pub(super) fn list<T: Send + 'static>(
+        records: Vec<T>,
+        write: impl Fn(&T, &mut Vec<u8>) -> serde_json::Result<()> + Send + 'static,
+    ) -> Self {
+        let (mut records, mut is_first, mut is_over) = (records.into_iter(), true, false);
+        let mut next_piece = move || {
+            let mut piece = Vec::from_iter(is_first.then_some(b'['));
+            while piece.len() < PIECE_BYTES && !is_over {
+                match records.next() {
+                    Some(record) => {
+                        piece.extend((!std::mem::take(&mut is_first)).then_some(b','));
+                        write(&record, &mut piece).map_err(CallError::internal)?;
+                    }
+                    None => (is_first, is_over, ()) = (false, true, piece.push(b']')),
+                }
+            }
+            Ok((Bytes::from(piece), is_over))
+        };
+        match next_piece() {
+            Ok((all, true)) => Self::bytes(JSON, all),
+            first => {
+                let pieces = std::iter::once(first)
+                    .chain(std::iter::repeat_with(next_piece))
+                    .map(|piece| piece.map(|(bytes, _)| bytes));
+                Self::stream(
+                    JSON,
+                    stream::iter(pieces.take_while(|piece: &Result<Bytes, CallError>| {
+                        !piece.as_ref().is_ok_and(Bytes::is_empty)
+                    })),
+                )
+            }
+        }
+    }
+
+    pub(super) fn status(mut self, status: StatusCode) -> Self {
+        *self.0.status_mut() = status;
+        self
+    }
+
+    pub(super) fn header(
+        mut self,
+        name: impl TryInto<HeaderName>,
+        value: impl AsRef<[u8]>,
+    ) -> Self {
+        if let (Ok(name), Ok(value)) = (name.try_into(), HeaderValue::from_bytes(value.as_ref())) {
+            self.0.headers_mut().insert(name, value);
+        }
+        self
+    }
+
+    pub(super) fn index(self, index: Index) -> Self {
+        self.header("x-nomad-index", index.to_string())
+    }
+
+    /// Says how fresh a read is.
+    pub(super) fn meta(self, meta: Meta) -> Self {
+        let last_contact = meta.last_contact.as_duration().as_millis();
+        self.index(meta.index)
+            .header("x-nomad-knownleader", meta.known_leader.to_string())
+            .header("x-nomad-lastcontact", last_contact.to_string())
+    }
+
+    /// The same with its JSON indented.
+    pub(super) async fn pretty(self) -> Answered {
+        if self.0.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != JSON) {
+            return Ok(self);
+        }
+        let (head, body) = self.0.into_parts();
+        let value: serde_json::Value = serde_json::from_slice(&body.collect().await?.to_bytes())
+            .map_err(CallError::internal)?;
+        Ok(Self(Response::from_parts(
+            head,
+            Self::bytes(JSON, format!("{value:#}\n")).0.into_body(),
+        )))
+    }
+}

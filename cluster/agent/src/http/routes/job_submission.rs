@@ -1,0 +1,190 @@
+//! The routes that take a whole job: parse, validate, plan and register.
+
+use std::sync::Arc;
+
+use drover_jobspec::Parser;
+use drover_model::job::Labels;
+use drover_model::{Diagnostic, Index, Job, Submission};
+use drover_rpc::Options;
+use drover_rpc::calls::{GroupPlan, PlanJob, RegisterJob, ValidateJob};
+use serde_json::{Value, json};
+
+use super::written;
+use crate::http::body::Body;
+use crate::http::reply::{Answered, Refusal, Reply};
+use crate::http::request::Api;
+use crate::http::view::job::problems;
+use crate::http::view::{self, Date, map};
+
+pub(super) async fn parse(api: &Api) -> Answered {
+    let mut body = api.body().await?;
+    body.refuse(&["HCLv1"])?;
+    let (source, variables, is_canonical) = (
+        body.required::<String>("JobHCL")?,
+        body.take::<String>("Variables")?,
+        body.take::<bool>("Canonicalize")?,
+    );
+    let parser = if variables.is_empty() {
+        Parser::new()
+    } else {
+        Parser::new().var_file("variables", variables)
+    };
+    // A file may take a second or two to hit its limits.
+    let parsed = tokio::task::spawn_blocking(move || {
+        parser
+            .parse("input.hcl", source)
+            .map(drover_jobspec::JobSpec::into_json)
+            .map_err(Refusal::invalid)
+    });
+    let json = parsed.await.map_err(drover_rpc::CallError::internal)??;
+    Ok(if is_canonical { Reply::json(&Job::decode(&json).0) } else { Reply::json(&json) })
+}
+
+/// The request's job with what is wrong with it, and the options that send it to its region.
+fn job(
+    api: &Api,
+    body: &mut Body,
+    id: Option<&str>,
+) -> Result<(Job, Vec<Diagnostic>, Options), Refusal> {
+    let Body(json @ Value::Object(_)) = body.part("Job") else {
+        return Err(Refusal::invalid("the request needs a `Job`"));
+    };
+    let (mut job, found) = Job::from_json(&json).map_or_else(
+        |invalid| (Job::decode(&json).0, invalid.diagnostics),
+        |valid| (valid.job, valid.warnings),
+    );
+    if let Some(id) = id.filter(|id| *id != job.id.as_str()) {
+        return Err(Refusal::invalid(format!(
+            "the path names the job {id:?}, and the body {:?}",
+            job.id.as_str()
+        )));
+    }
+    let in_body = body
+        .optional::<String>("Namespace")?
+        .filter(|name| !matches!(name.as_str(), "" | "default"));
+    if let Some(namespace) =
+        api.named_namespace().filter(|name| *name != "*").or(in_body.as_deref())
+    {
+        job.namespace = namespace.into();
+    }
+    let (mut options, in_body) = (api.options.clone(), body.optional::<String>("Region")?);
+    let of_job = Some(job.region.clone()).filter(|_| job.multiregion.is_none());
+    options.region = options.region.or(in_body
+        .into_iter()
+        .chain(of_job)
+        .find(|region| !matches!(region.as_str(), "" | "global")));
+    Ok((job, found, options))
+}
+
+fn valid_job(
+    api: &Api,
+    body: &mut Body,
+    id: Option<&str>,
+) -> Result<(Arc<Job>, Vec<Diagnostic>, Options), Refusal> {
+    let (job, found, options) = job(api, body, id)?;
+    match problems("error", found.iter().filter(|problem| problem.is_error())) {
+        errors if errors.is_empty() => Ok((Arc::new(job), found, options)),
+        errors => Err(Refusal::invalid(errors)),
+    }
+}
+
+/// Adds what was found here to what the server found, which is partly the same.
+fn merge(found: &mut Vec<Diagnostic>, here: Vec<Diagnostic>) {
+    let known: std::collections::HashSet<String> =
+        found.iter().map(Diagnostic::to_string).collect();
+    found.extend(here.into_iter().filter(|problem| !known.contains(&problem.to_string())));
+}
+
+pub(super) async fn validate(api: &Api) -> Answered {
+    let (job, mut found, options) = job(api, &mut api.body().await?, None)?;
+    if !found.iter().any(Diagnostic::is_error) {
+        merge(&mut found, api.ask_with(ValidateJob::new(Arc::new(job)), options).await?.reply);
+    }
+    let (errors, warnings): (Vec<&Diagnostic>, Vec<&Diagnostic>) =
+        found.iter().partition(|problem| problem.is_error());
+    Ok(Reply::json(&json!({
+        "DriverConfigValidated": true, "ValidationErrors": Some(errors.iter().map(ToString::to_string).collect::<Vec<_>>()).filter(|all| !all.is_empty()),
+        "Error": problems("error", errors), "Warnings": problems("warning", warnings), "Diagnostics": found,
+    })))
+}
+
+/// A priority that a request gives; 0 stands for none.
+pub(super) fn priority(name: &str, given: Option<i64>) -> Result<Option<u16>, Refusal> {
+    match given.unwrap_or(0) {
+        0 => Ok(None),
+        priority @ 1..=100 => Ok(Some(priority as u16)),
+        priority => {
+            Err(Refusal::invalid(format!("`{name}` must be between 1 and 100, not {priority}")))
+        }
+    }
+}
+
+pub(super) async fn register(api: &Api, id: Option<&str>) -> Answered {
+    let mut body = api.body().await?;
+    let (job, warnings, options) = valid_job(api, &mut body, id)?;
+    let mut call = RegisterJob::new(job);
+    call.eval_priority = priority("EvalPriority", body.optional("EvalPriority")?)?;
+    call.expected_index =
+        body.take::<bool>("EnforceIndex")?.then_some(Index(body.take("JobModifyIndex")?));
+    (call.preserve_counts, call.preserve_resources) =
+        (body.take("PreserveCounts")?, body.take("PreserveResources")?);
+    let (mut source, mut submission) = (body.part("Submission"), Submission::default());
+    (submission.source, submission.format) = (source.take("Source")?, source.take("Format")?);
+    (submission.variables, submission.variable_flags) =
+        (source.take("Variables")?, source.take::<Labels>("VariableFlags")?);
+    call.submission = (!submission.source.is_empty()).then(|| Arc::new(submission));
+    let mut done = api.ask_with(call, options).await?.reply;
+    merge(&mut done.warnings, warnings);
+    Ok(written(&done, json!({})))
+}
+
+pub(super) async fn plan(api: &Api, id: &str) -> Answered {
+    let mut body = api.body().await?;
+    let (job, warnings, options) = valid_job(api, &mut body, Some(id))?;
+    let mut plan = api.ask_with(PlanJob::new(job), options).await?.reply;
+    merge(&mut plan.warnings, warnings);
+    let mut diff = body
+        .take::<bool>("Diff")?
+        .then(|| drover_jobspec::diff(plan.before.as_ref().map(|before| before.job()), &plan.job));
+    for group in diff.iter_mut().flat_map(|diff| &mut diff.task_groups) {
+        let fates = plan
+            .groups
+            .get(&group.name)
+            .into_iter()
+            .flat_map(fates)
+            .filter(|(_, word, count)| *count > 0 && !word.is_empty());
+        group.updates = fates.map(|(_, word, count)| (word.to_owned(), count)).collect();
+    }
+    let preempted: Vec<_> = plan
+        .preempted
+        .set
+        .0
+        .iter()
+        .map(|alloc| view::alloc::stub(alloc, &plan.preempted.node_names))
+        .collect();
+    let updates = plan
+        .groups
+        .iter()
+        .map(|(name, group)| (name, map(fates(group).map(|(field, _, count)| (field, count)))));
+    let index = plan.before.as_ref().map_or(Index(0), |before| before.current.spec.index);
+    Ok(Reply::json(&json!({
+        "JobModifyIndex": index, "Index": index, "Diff": diff, "FailedTGAllocs": view::eval::failures(&plan.failures),
+        "Annotations": { "DesiredTGUpdates": map(updates), "PreemptedAllocs": Some(preempted).filter(|allocs| !allocs.is_empty()) },
+        "CreatedEvals": plan.follow_ups.iter().map(view::eval::full).collect::<Vec<_>>(),
+        "NextPeriodicLaunch": plan.next_launch.map(Date), "Warnings": problems("warning", &plan.warnings),
+    })).index(index))
+}
+
+/// Each count, with its field in the annotations and its words in the diff.
+fn fates(group: &GroupPlan) -> [(&'static str, &'static str, u32); 8] {
+    [
+        ("Ignore", "ignore", group.ignore),
+        ("Place", "create", group.place),
+        ("Migrate", "migrate", group.migrate),
+        ("Stop", "destroy", group.stop),
+        ("InPlaceUpdate", "in-place update", group.in_place),
+        ("DestructiveUpdate", "create/destroy update", group.destructive),
+        ("Canary", "canary", group.canary),
+        ("Preemptions", "", group.preemptions),
+    ]
+}

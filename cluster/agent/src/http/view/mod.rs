@@ -1,0 +1,55 @@
+//! Records as Nomad's API shows them.
+
+pub(super) mod alloc;
+pub(super) mod deployment;
+pub(super) mod eval;
+pub(super) mod job;
+pub(super) mod node;
+pub(super) mod task_state;
+
+use std::fmt::Display;
+
+use drover_model::Timestamp;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+/// Nomad writes an id that is not set as an empty string.
+pub(super) struct OrEmpty<T>(pub(super) Option<T>);
+
+impl<T: Display> Serialize for OrEmpty<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Some(value) => serializer.collect_str(value),
+            None => serializer.serialize_str(""),
+        }
+    }
+}
+
+/// A time as RFC 3339 text.
+pub(super) struct Date(pub(super) Timestamp);
+
+impl Serialize for Date {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(
+            &jiff::Timestamp::from_nanosecond(self.0.as_nanos().into()).unwrap_or_default(),
+        )
+    }
+}
+
+pub(super) fn to_value(view: impl Serialize) -> Value {
+    serde_json::to_value(view).unwrap_or_default()
+}
+
+/// `base` with the fields of `more`.
+pub(super) fn with(base: impl Serialize, more: Value) -> Value {
+    let mut base = to_value(base);
+    if let (Value::Object(base), Value::Object(more)) = (&mut base, more) {
+        base.extend(more);
+    }
+    base
+}
+
+/// A JSON object of `entries`.
+pub(super) fn map<K: ToString, V: Serialize>(entries: impl IntoIterator<Item = (K, V)>) -> Value {
+    entries.into_iter().map(|(key, value)| (key.to_string(), to_value(value))).collect()
+}

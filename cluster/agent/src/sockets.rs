@@ -1,0 +1,72 @@
+//! Binding the agent's ports, and the addresses that others are told.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use tokio::net::{TcpListener, UdpSocket};
+
+use crate::{AgentError, Listen};
+
+pub(crate) async fn tcp(
+    what: &'static str,
+    listen: &Listen,
+) -> Result<(TcpListener, String), AgentError> {
+    bind(what, listen, TcpListener::bind, TcpListener::local_addr).await
+}
+
+pub(crate) async fn udp(
+    what: &'static str,
+    listen: &Listen,
+) -> Result<(UdpSocket, String), AgentError> {
+    bind(what, listen, UdpSocket::bind, UdpSocket::local_addr).await
+}
+
+async fn bind<S, F: Future<Output = io::Result<S>>>(
+    what: &'static str,
+    listen: &Listen,
+    open: fn(SocketAddr) -> F,
+    address_of: fn(&S) -> io::Result<SocketAddr>,
+) -> Result<(S, String), AgentError> {
+    let failed = |cause| AgentError::Listen { what, address: listen.bind, cause };
+    let socket = match open(listen.bind).await {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse && listen.any_port_if_taken => {
+            open(SocketAddr::new(listen.bind.ip(), 0)).await
+        }
+        opened => opened,
+    };
+    let socket = socket.map_err(failed)?;
+    let mut bound = address_of(&socket).map_err(failed)?;
+    if bound.ip().is_unspecified() {
+        bound.set_ip(own_address(|_| true).unwrap_or(Ipv4Addr::LOCALHOST.into()));
+    }
+    let advertised =
+        listen.advertise.as_ref().map_or(bound.to_string(), |host| with_port(host, bound.port()));
+    Ok((socket, advertised))
+}
+
+/// The best address beyond loopback among the interfaces that `is_wanted`: private IPv4 first.
+pub(crate) fn own_address(is_wanted: impl Fn(&if_addrs::Interface) -> bool) -> Option<IpAddr> {
+    let interfaces = if_addrs::get_if_addrs()
+        .ok()?
+        .into_iter()
+        .filter(|found| !found.is_link_local() && is_wanted(found));
+    interfaces
+        .min_by_key(|found| (found.is_loopback(), !is_private(found.ip()), found.ip().is_ipv6()))
+        .map(|found| found.ip())
+}
+
+pub(crate) fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_private(),
+        IpAddr::V6(address) => address.is_unique_local(),
+    }
+}
+
+/// `address`, with `port` unless it has one.
+pub(crate) fn with_port(address: &str, port: u16) -> String {
+    match address.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(ip) => SocketAddr::new(ip, port).to_string(),
+        Err(_) if address.contains(':') => address.to_owned(),
+        Err(_) => format!("{address}:{port}"),
+    }
+}
