@@ -1,1 +1,56 @@
-//! Drover's commands, on a typed client of the HTTP API.
+//! Drover's command line: the agent, and Nomad's commands on its HTTP API.
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     drover_cli::run(drover_agent::Agent::builder())
+//! }
+//! ```
+
+mod api;
+mod arguments;
+mod commands;
+mod job_file;
+mod monitor;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+use drover_agent::AgentBuilder;
+
+use commands::Program;
+
+/// Runs the command in this process's arguments. `agent` has the parts that an agent is made of.
+pub fn run(agent: AgentBuilder) -> ExitCode {
+    let mut grammar = Program::command();
+    let arguments = arguments::with_two_dashes(&grammar, std::env::args_os());
+    let program = match grammar
+        .try_get_matches_from_mut(arguments)
+        .and_then(|matches| Program::from_arg_matches(&matches))
+    {
+        Ok(program) => program,
+        Err(error) => {
+            let _nobody_to_tell = error.print();
+            return ExitCode::from(u8::from(error.use_stderr()));
+        }
+    };
+    let on_error = program.error_code();
+    let mut runtime = if program.is_agent() {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let outcome = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(program.run(agent));
+        // A thread that waits for standard input must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        match error.downcast_ref::<drover_jobspec::Diagnostics>() {
+            Some(diagnostics) => show::diagnostics(diagnostics),
+            None => show::complain(format_args!("Error: {error:#}")),
+        }
+        on_error
+    }))
+}

@@ -50,6 +50,7 @@ pub(crate) fn machine(config: &ClientConfig, id: NodeId) -> Result<Node, ClientE
         ("cpu.reservablecores", node.cores.to_string()),
         ("cpu.totalcompute", node.capacity.cpu_mhz.to_string()),
         ("cpu.usablecompute", node.allocatable().cpu_mhz.to_string()),
+        ("drover.executable", std::env::current_exe().unwrap_or_default().display().to_string()),
         ("drover.version", env!("CARGO_PKG_VERSION").to_owned()),
         ("kernel.arch", system.machine().to_string_lossy().into()),
         ("kernel.name", "linux".to_owned()),

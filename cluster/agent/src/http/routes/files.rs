@@ -31,7 +31,11 @@ pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
             call.span.follow =
                 *action == "stream" && (api.text("follow").is_none() || call.span.follow);
             let chunks = api.stream(call).await?;
-            Ok(if *action == "stream" { framed(chunks) } else { plain(chunks) })
+            Ok(if *action == "stream" && !api.flag("plain")? {
+                framed(chunks)
+            } else {
+                plain(chunks)
+            })
         }
         "logs" => {
             let mut call = ReadLog::new(

@@ -1,0 +1,139 @@
+//! Which agent a command talks to, and one exchange with it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use clap::Args;
+use http::{Method, Request, Response, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "The agent to talk to")]
+pub(crate) struct Target {
+    /// Its address [NOMAD_ADDR; default: http://127.0.0.1:4646]
+    #[arg(long, global = true)]
+    address: Option<String>,
+    /// The region [NOMAD_REGION]
+    #[arg(long, global = true)]
+    pub(crate) region: Option<String>,
+    /// The namespace, or * for all [NOMAD_NAMESPACE]
+    #[arg(long, global = true)]
+    pub(crate) namespace: Option<String>,
+    /// The token [NOMAD_TOKEN]
+    #[arg(long, global = true)]
+    token: Option<String>,
+    /// The authority that signed its certificate [NOMAD_CACERT]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) ca_cert: Option<String>,
+    /// A folder of such authorities [NOMAD_CAPATH]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(super) ca_path: Option<String>,
+    /// The certificate to show it [NOMAD_CLIENT_CERT]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) client_cert: Option<String>,
+    /// That certificate's key [NOMAD_CLIENT_KEY]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) client_key: Option<String>,
+    /// The name that its certificate must have [NOMAD_TLS_SERVER_NAME]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(super) tls_server_name: Option<String>,
+    /// Trust any certificate [NOMAD_SKIP_VERIFY]
+    #[arg(long, global = true)]
+    pub(super) tls_skip_verify: bool,
+}
+
+/// Nothing listens at the address.
+#[derive(Debug)]
+pub(crate) struct Unreachable(pub(crate) String);
+
+impl std::fmt::Display for Unreachable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cannot reach an agent at {}", self.0)
+    }
+}
+
+/// A flag's value, or else a variable's.
+pub(super) fn setting(flag: &Option<String>, variable: &str) -> Option<String> {
+    flag.clone().or_else(|| std::env::var(variable).ok()).filter(|value| !value.is_empty())
+}
+
+impl Target {
+    pub(crate) fn region(&self) -> Option<String> {
+        setting(&self.region, "NOMAD_REGION")
+    }
+
+    pub(crate) fn namespace(&self) -> Option<String> {
+        setting(&self.namespace, "NOMAD_NAMESPACE")
+    }
+
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> Result<Response<Incoming>> {
+        let address =
+            setting(&self.address, "NOMAD_ADDR").unwrap_or_else(|| "http://127.0.0.1:4646".into());
+        let uri: Uri = address.parse().with_context(|| format!("{address:?} is not an address"))?;
+        let (Some(scheme @ ("http" | "https")), Some(authority)) =
+            (uri.scheme_str(), uri.authority())
+        else {
+            bail!("the address {address:?} must begin with http:// or https://");
+        };
+        let (host, is_secure) = (authority.host().trim_matches(['[', ']']), scheme == "https");
+        let connecting = TcpStream::connect((
+            host,
+            authority.port_u16().unwrap_or(if is_secure { 443 } else { 80 }),
+        ));
+        let socket = tokio::time::timeout(CONNECT_TIMEOUT, connecting)
+            .await
+            .unwrap_or_else(|late| Err(late.into()))
+            .with_context(|| Unreachable(address.clone()))?;
+        socket.set_nodelay(true)?;
+
+        let mut request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", uri.path().trim_end_matches('/')))
+            .header("host", authority.as_str());
+        request = setting(&self.token, "NOMAD_TOKEN")
+            .into_iter()
+            .fold(request, |request, token| request.header("x-nomad-token", token));
+        let request = request.body(Full::new(body))?;
+        let answered = match is_secure {
+            true => {
+                exchange(
+                    Box::new(
+                        self.secure(socket, host)
+                            .await
+                            .with_context(|| format!("cannot talk TLS with {address}"))?,
+                    ),
+                    request,
+                )
+                .await
+            }
+            false => exchange(Box::new(socket), request).await,
+        };
+        answered.with_context(|| format!("no answer from {address}"))
+    }
+}
+
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+async fn exchange(
+    socket: Box<dyn Socket>,
+    request: Request<Full<Bytes>>,
+) -> hyper::Result<Response<Incoming>> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
+    tokio::spawn(connection);
+    sender.send_request(request).await
+}

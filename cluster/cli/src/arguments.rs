@@ -1,0 +1,54 @@
+//! Nomad's flags take one dash, and its switches take `=true` and `=false`.
+
+use std::ffi::OsString;
+
+use clap::Command;
+
+/// Rewrites such arguments to those that clap reads.
+pub(crate) fn with_two_dashes(
+    root: &Command,
+    mut given: impl Iterator<Item = OsString>,
+) -> Vec<OsString> {
+    let (mut command, mut rewritten) = (root, Vec::from_iter(given.next()));
+    while let Some(argument) = given.next() {
+        let text = argument.to_str().unwrap_or_default();
+        let flag = text
+            .strip_prefix("--")
+            .or(text.strip_prefix('-'))
+            .filter(|flag| flag.starts_with(char::is_alphabetic));
+        let Some(flag) = flag else {
+            command = command.find_subcommand(text).unwrap_or(command);
+            let is_last_flag = text == "--";
+            rewritten.push(argument);
+            rewritten.extend(given.by_ref().take(if is_last_flag { usize::MAX } else { 0 }));
+            continue;
+        };
+        let (name, value) =
+            flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
+        let is_named = |known: &&clap::Arg| {
+            known.get_long() == Some(name)
+                || known.get_short().is_some_and(|letter| name.chars().eq([letter]))
+        };
+        let known = command.get_arguments().chain(root.get_arguments()).find(is_named);
+        let mut flag =
+            OsString::from(format!("{}{name}", if name.len() == 1 { "-" } else { "--" }));
+        match (
+            known.map(|known| known.get_action().takes_values() && !known.is_require_equals_set()),
+            value,
+        ) {
+            (Some(true), None) => {
+                flag.extend(given.next().iter().flat_map(|value| ["=".as_ref(), value.as_os_str()]))
+            }
+            (Some(false), Some("true" | "false"))
+                if known.is_some_and(|known| !known.get_action().takes_values()) =>
+            {
+                rewritten.extend((value == Some("true")).then_some(flag));
+                continue;
+            }
+            (_, Some(value)) => flag.push(format!("={value}")),
+            (_, None) => {}
+        }
+        rewritten.push(flag);
+    }
+    rewritten
+}

@@ -1,0 +1,61 @@
+//! `job` and its short forms.
+
+mod change;
+mod inspect;
+mod submit;
+
+use anyhow::Result;
+use clap::Subcommand;
+use drover_jobspec::Parser;
+
+use crate::api::Api;
+
+/// Those that also work without the word `job`.
+#[derive(Subcommand)]
+pub(super) enum Short {
+    /// Register a job file, and follow it until it is deployed
+    Run(submit::Run),
+    /// Show what running a job file would change. Exits 1 if allocations would be made or stopped
+    Plan(submit::Plan),
+    /// Check a job file, with or without an agent
+    Validate(submit::Validate),
+    /// List the jobs, or show one
+    Status(inspect::Status),
+    /// Print a job as JSON
+    Inspect(inspect::Inspect),
+    /// Stop jobs
+    Stop(change::Stop),
+}
+
+#[derive(Subcommand)]
+pub(super) enum Job {
+    #[command(flatten)]
+    Short(Short),
+    #[command(flatten)]
+    Inspect(inspect::More),
+    #[command(flatten)]
+    Change(change::More),
+}
+
+impl Short {
+    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+        match self {
+            Self::Run(command) => command.run(api, parser).await,
+            Self::Plan(command) => command.run(api, parser).await,
+            Self::Validate(command) => command.run(api, parser).await,
+            Self::Status(command) => command.run(api).await,
+            Self::Inspect(command) => command.run(api).await,
+            Self::Stop(command) => command.run(api).await,
+        }
+    }
+}
+
+impl Job {
+    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+        match self {
+            Self::Short(command) => command.run(api, parser).await,
+            Self::Inspect(command) => command.run(api).await,
+            Self::Change(command) => command.run(api).await,
+        }
+    }
+}

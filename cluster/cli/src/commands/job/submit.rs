@@ -1,0 +1,200 @@
+//! The commands that take a job file.
+
+use anyhow::Result;
+use clap::Args;
+use drover_jobspec::{JobSpec, Parser, Validated};
+use drover_model::{Diagnostic, Job, Lint};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::api::{self, Api, Refused, Unreachable, Validation, Written};
+use crate::commands::done;
+use crate::job_file::JobFile;
+use crate::monitor::Monitor;
+use crate::show::{self, records, say};
+
+#[derive(Args)]
+pub(in crate::commands) struct Run {
+    /// Print the job's JSON, and neither validate nor run it
+    #[arg(long)]
+    output: bool,
+    /// Run it only if the job has this modify index; 0 if it must be new
+    #[arg(long, value_name = "INDEX")]
+    check_index: Option<u64>,
+    /// The evaluation's priority, if not the job's
+    #[arg(long)]
+    eval_priority: Option<u16>,
+    /// Keep the counts of groups that exist
+    #[arg(long)]
+    preserve_counts: bool,
+    /// Keep the resources of tasks that exist
+    #[arg(long)]
+    preserve_resources: bool,
+    #[command(flatten)]
+    monitor: Monitor,
+    #[command(flatten)]
+    file: JobFile,
+}
+
+#[derive(Args)]
+pub(in crate::commands) struct Plan {
+    /// Whether to show the differences
+    #[arg(long, require_equals = true, num_args = 0..=1, default_value = "true", default_missing_value = "true", action = clap::ArgAction::Set)]
+    diff: bool,
+    /// Also show the fields of what is new or gone
+    #[arg(long)]
+    verbose: bool,
+    #[command(flatten)]
+    file: JobFile,
+}
+
+#[derive(Args)]
+pub(in crate::commands) struct Validate {
+    #[command(flatten)]
+    file: JobFile,
+}
+
+/// What the servers have found, for the parser to put into its place in the file.
+struct Found(Vec<Diagnostic>);
+
+impl Lint for Found {
+    fn check(&self, _: &Job) -> Vec<Diagnostic> {
+        self.0.clone()
+    }
+}
+
+/// A job file that is right as far as can be told here, and a client of where it belongs.
+struct Checked {
+    api: Api,
+    spec: JobSpec,
+    valid: Validated,
+}
+
+impl Checked {
+    /// As on Nomad, what the file says wins over flags and variables.
+    fn new(api: &Api, file: &JobFile, parser: Parser) -> Result<Self> {
+        let (spec, valid) = file.check(parser)?;
+        let is_written =
+            spec.json()["Namespace"].is_string() || valid.job.namespace.as_str() != "default";
+        let namespace = api
+            .target
+            .namespace()
+            .filter(|_| !is_written)
+            .unwrap_or_else(|| valid.job.namespace.to_string());
+        let region = Some(valid.job.region.as_str())
+            .filter(|region| *region != "global" && valid.job.multiregion.is_none());
+        Ok(Self { api: api.within(&namespace, region), spec, valid })
+    }
+
+    fn is_new(&self, message: &str) -> bool {
+        !self.valid.warnings.iter().any(|shown| message.contains(&shown.message))
+    }
+
+    /// Asks the servers, and shows what they add at its line.
+    async fn validate(&self) -> Result<()> {
+        let Validation { mut diagnostics } =
+            self.api.put("validate/job", json!({ "Job": self.spec.json() })).read().await?;
+        diagnostics.retain(|found| found.is_error() || self.is_new(&found.message));
+        if !diagnostics.is_empty() {
+            show::diagnostics(
+                &Parser::new().lint(Found(diagnostics)).validate(&self.spec)?.warnings,
+            );
+        }
+        Ok(())
+    }
+
+    async fn submit<T: DeserializeOwned>(&self, path: &str, mut body: Value) -> Result<T> {
+        body["Job"] = self.spec.json().clone();
+        let answer = self.api.put(path, body).read().await;
+        if answer.as_ref().is_err_and(|error| {
+            error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == 400)
+        }) {
+            self.validate().await?;
+        }
+        answer
+    }
+
+    fn warn(&self, warnings: &str) {
+        let added = warnings
+            .lines()
+            .filter_map(|line| line.strip_prefix("* "))
+            .filter(|warning| self.is_new(warning));
+        added.for_each(|warning| show::complain(format_args!("warning: {warning}")));
+    }
+}
+
+impl Run {
+    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+        if self.output {
+            return done(format_args!("{:#}", json!({ "Job": self.file.parse()?.json() })));
+        }
+        let job = Checked::new(api, &self.file, parser)?;
+        let body = json!({
+            "Submission": job.spec.submission(), "EnforceIndex": self.check_index.is_some(), "JobModifyIndex": self.check_index,
+            "EvalPriority": self.eval_priority, "PreserveCounts": self.preserve_counts, "PreserveResources": self.preserve_resources,
+        });
+        let written: Written = job.submit("jobs", body).await?;
+        job.warn(&written.warnings);
+        if self.monitor.detach || written.eval_id.is_empty() {
+            say!("Job registration successful");
+        }
+        self.monitor.follow(&job.api, &written).await
+    }
+}
+
+impl Validate {
+    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+        match Checked::new(api, &self.file, parser)?.validate().await {
+            Err(error) if error.downcast_ref::<Unreachable>().is_some() => {
+                say!(
+                    "Not checked, as there is no agent to ask ({error}): that the namespace and the node pool exist and allow the job, that the cluster can do all that the job asks for, and the servers' own rules."
+                );
+            }
+            asked => asked?,
+        }
+        done(format_args!("Job validation successful"))
+    }
+}
+
+impl Plan {
+    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+        let job = Checked::new(api, &self.file, parser)?;
+        let plan: api::Plan = job
+            .submit(&format!("job/{}/plan", job.valid.job.id), json!({ "Diff": self.diff }))
+            .await?;
+        job.warn(&plan.warnings);
+        if self.diff {
+            show::diff::job(&plan.diff, self.verbose);
+            say!("");
+        }
+        say!("Scheduler dry-run:");
+        say!(
+            "- {}",
+            if plan.failures.is_empty() {
+                "All tasks successfully allocated."
+            } else {
+                "WARNING: Failed to place all allocations."
+            }
+        );
+        records::failures(&plan.failures, "  ");
+        plan.annotations.preempted_allocs.iter().for_each(|alloc| {
+            say!("- It would evict {} ({}) from {}.", alloc.name, alloc.id, alloc.node_name)
+        });
+        plan.next_periodic_launch.iter().for_each(|launch| {
+            say!(
+                "- If submitted now, next periodic launch would be at {}.",
+                show::date(Some(launch))
+            )
+        });
+        say!("\nJob Modify Index: {}", plan.job_modify_index);
+        say!(
+            "To run it only if nobody has changed the job since:\n\ncluster job run -check-index {} {}",
+            plan.job_modify_index,
+            self.file.name()
+        );
+        let mut fates = plan.annotations.updates.values().flatten();
+        Ok(fates
+            .any(|(fate, &count)| count > 0 && !matches!(fate.as_str(), "Ignore" | "InPlaceUpdate"))
+            .into())
+    }
+}

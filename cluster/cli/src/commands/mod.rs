@@ -1,0 +1,138 @@
+//! The commands, a file to a family. Each returns its exit code.
+
+mod agent;
+mod alloc;
+mod alloc_files;
+mod demo_server;
+mod deployment;
+mod eval;
+mod fmt;
+mod job;
+mod namespace;
+mod node;
+mod operator;
+mod server;
+mod service;
+mod snapshot;
+mod tls;
+mod up;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use drover_agent::AgentBuilder;
+
+use crate::api::{Api, Target};
+use crate::show::say;
+
+/// Drover runs Nomad's job files. To try it: cluster up JOB_FILE
+///
+/// Flags take one dash or two.
+#[derive(Parser)]
+#[command(name = "cluster", version)]
+pub(crate) struct Program {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a cluster on this machine, run jobs on it and follow their logs
+    Up(up::Up),
+    /// Run a server, a client or both
+    Agent(Box<agent::Run>),
+    /// Run, inspect and change jobs
+    #[command(subcommand)]
+    Job(job::Job),
+    /// Inspect and control allocations
+    #[command(subcommand)]
+    Alloc(alloc::Alloc),
+    /// Inspect and drain nodes
+    #[command(subcommand)]
+    Node(node::Node),
+    /// Inspect evaluations
+    #[command(subcommand)]
+    Eval(eval::Eval),
+    /// Inspect and steer deployments
+    #[command(subcommand)]
+    Deployment(deployment::Deployment),
+    /// Manage namespaces
+    #[command(subcommand)]
+    Namespace(namespace::Namespace),
+    /// Inspect native services
+    #[command(subcommand)]
+    Service(service::Service),
+    /// Inspect and join servers
+    #[command(subcommand)]
+    Server(server::Server),
+    /// Raft, snapshots and the scheduler's settings
+    #[command(subcommand)]
+    Operator(operator::Operator),
+    /// Housekeeping
+    #[command(subcommand)]
+    System(operator::System),
+    /// Make certificates
+    #[command(subcommand)]
+    Tls(tls::Tls),
+    /// Check an agent's configuration
+    #[command(subcommand)]
+    Config(agent::Config),
+    /// Tidy job files
+    Fmt(fmt::Fmt),
+    /// Print the version
+    Version,
+    #[command(flatten)]
+    Short(job::Short),
+    /// Print a task's output
+    Logs(alloc_files::Logs),
+    /// Serve a greeting, for the example job
+    #[command(hide = true)]
+    DemoServer(demo_server::DemoServer),
+}
+
+impl Program {
+    pub(crate) fn is_agent(&self) -> bool {
+        matches!(self.command, Command::Up(_) | Command::Agent(_))
+    }
+
+    /// For a plan, 1 already means that something would change.
+    pub(crate) fn error_code(&self) -> u8 {
+        match self.command {
+            Command::Short(job::Short::Plan(_))
+            | Command::Job(job::Job::Short(job::Short::Plan(_))) => 255,
+            _ => 1,
+        }
+    }
+
+    pub(crate) async fn run(self, parts: AgentBuilder) -> Result<u8> {
+        let api = &Api { target: self.target };
+        match self.command {
+            Command::Up(command) => command.run(parts).await,
+            Command::Agent(command) => command.run(parts, api.target.region.as_deref()).await,
+            Command::Job(command) => command.run(api, parts.parser()).await,
+            Command::Short(command) => command.run(api, parts.parser()).await,
+            Command::Alloc(command) => command.run(api).await,
+            Command::Logs(command) => command.run(api).await,
+            Command::Node(command) => command.run(api).await,
+            Command::Eval(command) => command.run(api).await,
+            Command::Deployment(command) => command.run(api).await,
+            Command::Namespace(command) => command.run(api).await,
+            Command::Service(command) => command.run(api).await,
+            Command::Server(command) => command.run(api).await,
+            Command::Operator(command) => command.run(api).await,
+            Command::System(command) => command.run(api).await,
+            Command::Tls(command) => command.run(api.target.region.as_deref().unwrap_or("global")),
+            Command::Config(command) => command.run(),
+            Command::Fmt(command) => command.run(),
+            Command::DemoServer(command) => command.run().await,
+            Command::Version => done(format_args!("Drover v{}", env!("CARGO_PKG_VERSION"))),
+        }
+    }
+}
+
+/// Says so, and succeeds.
+fn done(text: std::fmt::Arguments<'_>) -> Result<u8> {
+    say!("{text}");
+    Ok(0)
+}

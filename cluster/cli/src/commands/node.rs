@@ -1,0 +1,298 @@
+//! `node`.
+
+use anyhow::{Result, anyhow};
+use clap::{ArgGroup, Args, Subcommand};
+use drover_model::Period;
+use serde_json::{Value, json};
+
+use super::done;
+use crate::api::{self, Alloc, Api, Scope};
+use crate::job_file::pair;
+use crate::show::{self, Format, records, row, say};
+
+const TITLES: &str = "ID|Node Pool|DC|Name|Class|Drain|Eligibility|Status";
+
+#[derive(Subcommand)]
+pub(super) enum Node {
+    /// List the nodes, or show one
+    Status {
+        /// List only those that pass this filter
+        #[arg(long)]
+        filter: Option<String>,
+        #[command(flatten)]
+        format: Format,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// Let a node take new allocations, or stop it from doing so
+    Eligibility {
+        #[command(flatten)]
+        switch: Switch,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// Move a node's allocations elsewhere
+    Drain(Drain),
+    /// Node pools
+    #[command(subcommand)]
+    Pool(Pool),
+}
+
+#[derive(Args)]
+pub(super) struct Which {
+    /// The node of the agent that is talked to
+    #[arg(long = "self", conflicts_with = "node")]
+    own: bool,
+    /// The node's id, or the start of it
+    node: Option<String>,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(super) struct Switch {
+    /// Switch it on
+    #[arg(long)]
+    enable: bool,
+    /// Switch it off
+    #[arg(long)]
+    disable: bool,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("limit").args(["deadline", "force", "no_deadline"]))]
+pub(super) struct Drain {
+    #[command(flatten)]
+    switch: Switch,
+    /// When to stop whatever is left [default: 1h]
+    #[arg(long)]
+    deadline: Option<Period>,
+    /// Stop everything at once
+    #[arg(long)]
+    force: bool,
+    /// Wait for as long as it takes
+    #[arg(long)]
+    no_deadline: bool,
+    /// Leave system jobs running
+    #[arg(long)]
+    ignore_system: bool,
+    /// With -disable, keep the node closed to new allocations
+    #[arg(long)]
+    keep_ineligible: bool,
+    /// A note to keep with the drain
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    meta: Vec<(String, String)>,
+    /// Return at once
+    #[arg(long)]
+    detach: bool,
+    /// Ask no questions, as is always so
+    #[arg(long = "yes")]
+    _yes: bool,
+    #[command(flatten)]
+    which: Which,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Pool {
+    /// List the pools
+    List(Format),
+    /// List a pool's nodes
+    Nodes {
+        #[command(flatten)]
+        format: Format,
+        /// The pool
+        name: String,
+    },
+    /// Remove a pool that has no nodes and no live jobs
+    Delete {
+        /// The pool
+        name: String,
+    },
+}
+
+impl Which {
+    async fn id(&self, api: &Api) -> Result<String> {
+        match &self.node {
+            Some(prefix) => Ok(api.find("node", "nodes", prefix).await?.id),
+            None if !self.own => Err(anyhow!("name a node, or give -self")),
+            None => api.get("agent/self").json().await?["stats"]["client"]["node_id"]
+                .as_str()
+                .map(str::to_owned)
+                .ok_or_else(|| anyhow!("that agent is not a client")),
+        }
+    }
+}
+
+fn node_row(node: &api::Node, format: &Format) -> Vec<String> {
+    row![
+        format.id(&node.id),
+        node.node_pool,
+        node.datacenter,
+        node.name,
+        node.node_class,
+        node.drain,
+        node.scheduling_eligibility,
+        node.status
+    ]
+}
+
+impl Node {
+    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+        match self {
+            Self::Status { filter, format, which: Which { own: false, node: None } } => {
+                format
+                    .list(api.get("nodes").maybe("filter", filter), "nodes", TITLES, |node| {
+                        node_row(node, &format)
+                    })
+                    .await
+            }
+            Self::Status { format, which, .. } => {
+                format
+                    .print(api.get(&format!("node/{}", which.id(api).await?)), async |node| {
+                        status(api, &node, &format).await
+                    })
+                    .await
+            }
+            Self::Eligibility { switch, which } => {
+                let (id, eligibility) =
+                    (which.id(api).await?, if switch.enable { "eligible" } else { "ineligible" });
+                api.put(&format!("node/{id}/eligibility"), json!({ "Eligibility": eligibility }))
+                    .send()
+                    .await?;
+                done(format_args!(
+                    "Node {id:?} scheduling eligibility set: {eligibility} for scheduling"
+                ))
+            }
+            Self::Drain(drain) => drain.run(api).await,
+            Self::Pool(Pool::List(format)) => {
+                format
+                    .list(
+                        api.get("node/pools"),
+                        "node pools",
+                        "Name|Description",
+                        |pool: &Scope| row![pool.name, pool.description],
+                    )
+                    .await
+            }
+            Self::Pool(Pool::Nodes { format, name }) => {
+                format
+                    .list(api.get(&format!("node/pool/{name}/nodes")), "nodes", TITLES, |node| {
+                        node_row(node, &format)
+                    })
+                    .await
+            }
+            Self::Pool(Pool::Delete { name }) => {
+                api.delete(&format!("node/pool/{name}")).send().await?;
+                done(format_args!("Successfully deleted node pool {name:?}!"))
+            }
+        }
+    }
+}
+
+impl Drain {
+    async fn run(self, api: &Api) -> Result<u8> {
+        let (id, nanos) = (
+            self.which.id(api).await?,
+            self.deadline.unwrap_or(Period::from_secs(3600)).as_nanos() as i64,
+        );
+        let deadline = if self.no_deadline {
+            0
+        } else if self.force || nanos == 0 {
+            -1
+        } else {
+            nanos
+        };
+        let spec = (!self.switch.disable)
+            .then(|| json!({ "Deadline": deadline, "IgnoreSystemJobs": self.ignore_system }));
+        let body = json!({ "MarkEligible": spec.is_none() && !self.keep_ineligible, "DrainSpec": spec, "Meta": self.meta.into_iter().collect::<Value>() });
+        api.put(&format!("node/{id}/drain"), body).send().await?;
+        say!("Node {id:?} drain strategy {}", if self.switch.enable { "set" } else { "unset" });
+        if self.detach || self.switch.disable {
+            return Ok(0);
+        }
+        let mut index = 0;
+        while api.get(&format!("node/{id}")).watch::<api::Node>(&mut index).await?.drain {}
+        done(format_args!("Drain complete for node {id}"))
+    }
+}
+
+async fn status(api: &Api, node: &api::Node, format: &Format) -> Result<()> {
+    let drivers: Vec<String> = node
+        .drivers
+        .iter()
+        .map(|(name, driver)| {
+            if driver.healthy {
+                name.clone()
+            } else {
+                format!("{name} ({})", driver.health_description)
+            }
+        })
+        .collect();
+    show::fields(&[
+        ("ID", &node.id),
+        ("Name", &node.name),
+        ("Node Pool", &node.node_pool),
+        ("Class", &node.node_class),
+        ("DC", &node.datacenter),
+        ("Drain", &node.drain),
+        ("Eligibility", &node.scheduling_eligibility),
+        ("Status", &node.status),
+        ("Driver Status", &drivers.join(",")),
+    ]);
+    say!("\nNode Events");
+    show::table(
+        "Time|Subsystem|Message",
+        node.events
+            .iter()
+            .rev()
+            .map(|event| row![show::date(Some(&event.timestamp)), event.subsystem, event.message]),
+    );
+
+    let allocs: Vec<Alloc> = api.get(&format!("node/{}/allocations", node.id)).read().await?;
+    let live = || {
+        allocs
+            .iter()
+            .filter(|alloc| {
+                alloc.desired_status == "run"
+                    && matches!(alloc.client_status.as_str(), "pending" | "running")
+            })
+            .map(|alloc| &alloc.allocated_resources)
+    };
+    let (tasks, all, reserved) = (
+        || live().flat_map(|resources| resources.tasks.values()),
+        &node.node_resources,
+        &node.reserved_resources,
+    );
+    say!("\nAllocated Resources");
+    show::table(
+        "CPU|Memory|Disk",
+        [row![
+            format!(
+                "{}/{} MHz",
+                tasks().map(|task| task.cpu.cpu_shares).sum::<u64>(),
+                all.cpu.cpu_shares.saturating_sub(reserved.cpu.cpu_shares)
+            ),
+            format!(
+                "{}/{} MiB",
+                tasks().map(|task| task.memory.memory_mb).sum::<u64>(),
+                all.memory.memory_mb.saturating_sub(reserved.memory.memory_mb)
+            ),
+            format!(
+                "{}/{} MiB",
+                live().map(|resources| resources.shared.disk_mb).sum::<u64>(),
+                all.disk.disk_mb.saturating_sub(reserved.disk.disk_mb)
+            ),
+        ]],
+    );
+    say!("\nAllocations");
+    records::allocs(allocs, format);
+    for (title, labels) in [("Attributes", &node.attributes), ("Meta", &node.meta)]
+        .into_iter()
+        .filter(|_| format.verbose)
+    {
+        say!("\n{title}");
+        show::fields(
+            &labels.iter().map(|(name, value)| (name.as_str(), value as _)).collect::<Vec<_>>(),
+        );
+    }
+    Ok(())
+}

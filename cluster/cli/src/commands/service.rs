@@ -1,0 +1,65 @@
+//! `service`.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::api::{self, Api, Catalogue};
+use crate::show::{self, Format, row};
+
+#[derive(Subcommand)]
+pub(super) enum Service {
+    /// List the services
+    List(Format),
+    /// List a service's instances
+    Info {
+        #[command(flatten)]
+        format: Format,
+        /// The service
+        name: String,
+    },
+}
+
+fn tags(service: &api::Service) -> String {
+    format!("[{}]", service.tags.join(","))
+}
+
+impl Service {
+    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+        match self {
+            Self::List(format) => {
+                format
+                    .print(api.get("services"), async |all: Vec<Catalogue>| {
+                        show::table(
+                            "Service Name|Tags|Namespace",
+                            all.iter().flat_map(|of| {
+                                of.services
+                                    .iter()
+                                    .map(|it| row![it.service_name, tags(it), of.namespace])
+                            }),
+                        );
+                        Ok(())
+                    })
+                    .await
+            }
+            Self::Info { format, name } => {
+                let row = |it: &api::Service| {
+                    row![
+                        it.job_id,
+                        format!("{}:{}", it.address, it.port),
+                        tags(it),
+                        format.id(&it.node_id),
+                        format.id(&it.alloc_id)
+                    ]
+                };
+                format
+                    .list(
+                        api.get(&format!("service/{name}")),
+                        "service registrations",
+                        "Job ID|Address|Tags|Node ID|Alloc ID",
+                        row,
+                    )
+                    .await
+            }
+        }
+    }
+}

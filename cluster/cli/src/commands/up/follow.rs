@@ -1,0 +1,134 @@
+//! Telling what becomes of a cluster's allocations, with their output.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+use drover_model::{
+    AllocId, Allocation, ClientStatus, EvalStatus, Explanation, Index, TaskEventKind,
+};
+use drover_rpc::calls::{ListAllocs, ListEvals, Listing, ReadLog};
+use drover_rpc::{Options, Peer};
+use futures_util::StreamExt;
+use tokio::task::JoinSet;
+
+use super::{tell, until};
+
+/// A line that has not ended by this length is shown as it is.
+const LONGEST_LINE: usize = 64 << 10;
+
+/// Passes over what had ended before the write `since`.
+pub(super) async fn everything(peer: &Peer, since: Index) -> Result<()> {
+    let (mut known, mut readers, mut explained) =
+        (HashMap::<AllocId, Arc<Allocation>>::new(), JoinSet::new(), HashSet::new());
+    let allocs = until(peer, ListAllocs::new(Listing::default()), |allocs| {
+        for alloc in allocs.set.0 {
+            let before = known.insert(alloc.id, Arc::clone(&alloc));
+            if before
+                .as_ref()
+                .map_or(!alloc.is_terminal() || alloc.create_index > since, |before| {
+                    *before != alloc
+                })
+            {
+                report(before.as_deref(), &alloc);
+                // A task has a state once its node has the allocation.
+                if before.is_none_or(|before| before.tasks.is_empty()) {
+                    for (task, stderr) in
+                        alloc.tasks.iter().flat_map(|task| [(task, false), (task, true)])
+                    {
+                        readers.spawn(output(
+                            peer.clone(),
+                            Arc::clone(&alloc),
+                            task.name.to_string(),
+                            stderr,
+                        ));
+                    }
+                }
+            }
+        }
+        while readers.try_join_next().is_some() {}
+        false
+    });
+    let mut blocked = ListEvals::new(Listing::default());
+    blocked.status = Some(EvalStatus::Blocked);
+    let evals = until(peer, blocked, |evals| {
+        for eval in evals.iter().filter(|eval| explained.insert(eval.id)) {
+            tell!(
+                "==> Job {:?} waits: {}",
+                eval.job.id.as_str(),
+                Explanation::new(eval.failures.clone()).to_string().trim_end()
+            );
+        }
+        false
+    });
+    tokio::try_join!(allocs, evals).map(drop)
+}
+
+/// Healthy if it has to prove that, and else running.
+fn is_up(alloc: &Allocation) -> bool {
+    alloc.status == ClientStatus::Running
+        && (alloc.deployment_id.is_none() || alloc.health.is_some_and(|health| health.healthy))
+}
+
+fn report(before: Option<&Allocation>, alloc: &Allocation) {
+    let name = alloc.name();
+    let seen = before
+        .into_iter()
+        .flat_map(|before| &before.tasks)
+        .flat_map(|task| &task.events)
+        .map(|event| event.time)
+        .max();
+    for (task, event) in alloc
+        .tasks
+        .iter()
+        .flat_map(|task| task.events.iter().map(move |event| (task, event)))
+        .filter(|(_, event)| Some(event.time) > seen)
+    {
+        if !matches!(
+            event.kind,
+            TaskEventKind::Received | TaskEventKind::Setup | TaskEventKind::Started
+        ) {
+            tell!("==> {name} {}: {}: {}", task.name, event.kind.title(), event.kind);
+        }
+    }
+    if is_up(alloc) && !before.is_some_and(is_up) {
+        let address = |port: &drover_model::AssignedPort| {
+            let address = std::net::SocketAddr::new(port.address, port.value);
+            if port.label.starts_with("http") {
+                format!(" at {}://{address}", if port.label == "https" { "https" } else { "http" })
+            } else {
+                format!(" with {} at {address}", port.label)
+            }
+        };
+        let addresses: Vec<String> = alloc.ports.iter().map(address).collect();
+        tell!(
+            "==> {name} is {}{}",
+            if alloc.deployment_id.is_some() { "healthy" } else { "running" },
+            addresses.join(",")
+        );
+    } else if alloc.status.is_terminal()
+        && before.is_none_or(|before| before.status != alloc.status)
+    {
+        tell!("==> {name} is {}", alloc.status);
+    }
+}
+
+async fn output(peer: Peer, alloc: Arc<Allocation>, task: String, stderr: bool) {
+    let (prefix, mut call, mut pending) =
+        (format!("{} {task}", alloc.name()), ReadLog::new(alloc.id, task), Vec::new());
+    (call.stderr, call.span.follow) = (stderr, true);
+    let Ok(mut chunks) = peer.stream(call, Options::default()).await else { return };
+    let show = |text: &[u8]| {
+        String::from_utf8_lossy(text).lines().for_each(|line| tell!("{prefix} | {line}"))
+    };
+    while let Some(Ok(chunk)) = chunks.next().await {
+        pending.extend(chunk.data);
+        let whole = if pending.len() > LONGEST_LINE {
+            pending.len()
+        } else {
+            pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)
+        };
+        show(pending.drain(..whole).as_slice());
+    }
+    show(&pending);
+}

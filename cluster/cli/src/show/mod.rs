@@ -1,0 +1,83 @@
+//! Printing. A closed pipe ends the program quietly.
+
+pub(crate) mod diff;
+mod format;
+pub(crate) mod records;
+mod time;
+
+use std::fmt::{Arguments, Display};
+use std::io::{IsTerminal, Write};
+
+use drover_jobspec::Diagnostics;
+
+pub(crate) use format::Format;
+pub(crate) use time::{ago, date, time};
+
+macro_rules! say {
+    ($($format:tt)*) => { $crate::show::line(format_args!($($format)*)) };
+}
+/// A table's row, of cells of any types.
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
+}
+pub(crate) use {row, say};
+
+pub(crate) fn bytes(bytes: &[u8]) {
+    let mut out = std::io::stdout().lock();
+    if let Err(error) = out.write_all(bytes).and_then(|()| out.flush()) {
+        let is_unread = error.kind() == std::io::ErrorKind::BrokenPipe;
+        if !is_unread {
+            complain(format_args!("Error: cannot write the output: {error}"));
+        }
+        std::process::exit((!is_unread).into());
+    }
+}
+
+pub(crate) fn line(text: Arguments<'_>) {
+    bytes(format!("{text}\n").as_bytes());
+}
+
+pub(crate) fn complain(text: Arguments<'_>) {
+    let _nobody_to_tell = writeln!(std::io::stderr(), "{text}");
+}
+
+pub(crate) fn diagnostics(found: &Diagnostics) {
+    let is_coloured = std::io::stderr().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if !found.is_empty() {
+        complain(format_args!("{}", if is_coloured { found.colored() } else { found.to_string() }));
+    }
+}
+
+/// Columns under `titles`, which are separated by `|`.
+pub(crate) fn table(titles: &str, rows: impl IntoIterator<Item = Vec<String>>) {
+    let mut rows: Vec<Vec<String>> =
+        std::iter::once(titles.split('|').map(str::to_owned).collect()).chain(rows).collect();
+    rows.iter_mut()
+        .flatten()
+        .filter(|cell| cell.is_empty())
+        .for_each(|cell| cell.push_str("<none>"));
+    let width = |column: usize| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
+    let lines = rows.iter().map(|row| {
+        let cells: String =
+            row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    });
+    bytes(lines.collect::<String>().as_bytes());
+}
+
+/// `Name = value` lines.
+pub(crate) fn fields(fields: &[(&str, &dyn Display)]) {
+    let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    for (name, value) in fields {
+        let value = value.to_string();
+        say!("{name:width$} = {}", if value.is_empty() { "<none>" } else { &value });
+    }
+}

@@ -1,0 +1,33 @@
+//! Times, in the local zone.
+
+use drover_model::Timestamp;
+use jiff::tz::TimeZone;
+
+fn local(time: jiff::Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system())
+        .strftime("%Y-%m-%dT%H:%M:%S%:z")
+        .to_string()
+        .replace("+00:00", "Z")
+}
+
+pub(crate) fn time(time: Timestamp) -> String {
+    local(jiff::Timestamp::from_second(time.as_secs()).unwrap_or_default())
+}
+
+/// The same for one that the API gives as text.
+pub(crate) fn date(text: Option<&str>) -> String {
+    text.and_then(|text| text.parse().ok()).map_or("N/A".into(), local)
+}
+
+/// In its two largest units.
+pub(crate) fn ago(time: Timestamp) -> String {
+    let seconds = (Timestamp::now() - time).as_duration().as_secs();
+    let parts = [
+        (seconds / 86_400, 'd'),
+        (seconds / 3600 % 24, 'h'),
+        (seconds / 60 % 60, 'm'),
+        (seconds % 60, 's'),
+    ];
+    let shown = parts.iter().skip_while(|(count, unit)| *count == 0 && *unit != 's').take(2);
+    shown.map(|(count, unit)| format!("{count}{unit}")).chain([" ago".into()]).collect()
+}
