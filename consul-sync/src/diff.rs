@@ -68,7 +68,7 @@ pub enum Reason {
         /// What it is.
         found: String,
     },
-    /// The check is to begin anew.
+    /// One of its checks is to begin anew.
     Reset,
     /// It is the owner's and is not wanted.
     Unwanted,
@@ -87,6 +87,19 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
         if owner.rival(present).is_some() {
             continue;
         }
+        // Consul keeps the status of a check that is written again, and a service that has lost a
+        // check passes for healthy. So the whole service goes and comes back.
+        if checks
+            .iter()
+            .any(|check| wanted.reset.contains(check.id()) && found.checks.contains_key(check.id()))
+        {
+            ops.push((Op::Deregister { service_id: id.clone() }, Reason::Reset));
+            ops.push((
+                Op::Register { service: service.clone().into(), checks: checks.clone() },
+                Reason::Reset,
+            ));
+            continue;
+        }
         let tags_are_theirs = service.enable_tag_override && !wanted.retagged.contains(id);
         let tags = if tags_are_theirs { &present.tags } else { &service.tags };
         if let Some(reason) = first_difference(service, tags, present) {
@@ -94,15 +107,10 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
             ops.push((Op::Register { service, checks: Vec::new() }, reason));
         }
         for check in checks {
-            // Writing a check again replaces it, with no moment in which the service lacks it.
-            let reason = match found.checks.get(check.id()) {
-                Some(state) if state.service_id != *id => Reason::Missing,
-                Some(_) if wanted.reset.contains(check.id()) => Reason::Reset,
-                Some(_) => continue,
-                None => Reason::Missing,
-            };
-            let check = check.clone().into();
-            ops.push((Op::RegisterCheck { service_id: id.clone(), check }, reason));
+            if found.checks.get(check.id()).is_none_or(|state| state.service_id != *id) {
+                let check = check.clone().into();
+                ops.push((Op::RegisterCheck { service_id: id.clone(), check }, Reason::Missing));
+            }
         }
     }
 

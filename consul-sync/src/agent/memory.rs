@@ -104,7 +104,10 @@ impl ConsulAgent for MemoryConsul {
             Op::RegisterCheck { service_id, .. } if !services.contains_key(service_id) => {
                 return refuse(500, "there is no such service");
             }
-            Op::RegisterCheck { check, .. } => checks.extend([entry(check)]),
+            Op::RegisterCheck { check, .. } => {
+                let (id, new) = entry(check);
+                checks.entry(id).or_insert(new).service_id = op.service_id().into();
+            }
             Op::DeregisterCheck { check_id, .. } => drop(checks.remove(check_id)),
         }
         state.writes += 1;

@@ -82,6 +82,13 @@ pub(crate) fn any_services(port: u16) -> impl Strategy<Value = Vec<ServiceInstan
         address(vec!["127.0.0.2", "127.0.0.2:81", "::1", "[::1]:81"]),
         0..2,
     );
+    // Consul refuses an address of the other family.
+    let tagged = tagged.prop_map(|mut tagged| {
+        tagged.retain(|name, address| {
+            name == "public" || name.ends_with('6') == address.contains("::")
+        });
+        tagged
+    });
     let place = (address(vec!["", "127.0.0.1", "::1", "localhost"]), 0..2_u16, tagged);
     let labels = (word(), vec(word(), 0..3), btree_map(word(), word(), 0..2), any::<bool>());
     let one = (place, labels, prop::option::of(1..3_u32), btree_set(0..3_u8, 0..3));

@@ -44,6 +44,7 @@ pub(super) static NETWORK: Block = block(&[
     plain("ip", "IP", Text),
     optional("mbits", "MBits", Whole),
     optional("port", "port", Many(&PORT)),
+    optional("reserved_ports", "ReservedPorts", Many(&PORT)),
     optional("dns", "DNS", One(&DNS)),
     optional("cni", "CNI", One(&CNI)),
 ])

@@ -170,7 +170,7 @@ static SCALING: Block = labelled(
     "label",
     &[
         optional("min", "Min", Whole),
-        required("max", "Max", Whole),
+        optional("max", "Max", Whole),
         optional("enabled", "Enabled", Flag),
         optional("type", "Type", Text),
         optional("policy", "Policy", Opaque),

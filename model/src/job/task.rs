@@ -165,7 +165,12 @@ impl Task {
         self.resources.check(&mut check.field("Resources"));
         self.logs.check(group.ephemeral_disk.size_mb, &mut check.field("LogConfig"));
         if self.restart != group.restart {
+            // Nomad runs a task whatever its own `restart` block says.
+            let before = check.found.len();
             self.restart.check(&mut check.field("RestartPolicy"));
+            check.found[before..]
+                .iter_mut()
+                .for_each(|found| found.severity = crate::Severity::Warning);
         }
         check.each("Constraints", &self.constraints, Constraint::check);
         check.each("Affinities", &self.affinities, Affinity::check);
