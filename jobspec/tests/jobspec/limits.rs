@@ -1,0 +1,66 @@
+//! Files that ask for too much are refused, on a small stack too.
+
+use drover_jobspec::{Limits, Parser, format};
+
+use crate::with_task;
+
+fn refusal(file: String) -> String {
+    let mut limits = Limits::default();
+    (limits.values, limits.expanded_bytes) = (20_000, 1 << 20);
+    let read = move || {
+        let _no_overflow = format("j.hcl", &file);
+        Parser::new().limits(limits).check("j.hcl", file).map(drop).unwrap_err().to_string()
+    };
+    std::thread::Builder::new().stack_size(2 << 20).spawn(read).unwrap().join().unwrap()
+}
+
+fn of_value(expression: &str) -> String {
+    refusal(with_task(&format!("config {{\nv = {expression}\n}}")))
+}
+
+#[test]
+fn expansion_is_limited() {
+    let nested_for = "[for a in range(100) : [for b in range(100) : [for c in range(100) : 1]]]";
+    for expression in [
+        "range(1000000000)",
+        nested_for,
+        "indent(1000000000, \"a\\nb\")",
+        "format(\"%999999999s\", \"\")",
+        "setproduct(range(999), range(999))",
+    ] {
+        assert!(of_value(expression).contains("limit"), "{expression}: {}", of_value(expression));
+    }
+    let doubling: String = (1..64)
+        .map(|step| format!("s{step} = \"${{local.s{0}}}${{local.s{0}}}\"\n", step - 1))
+        .collect();
+    assert!(
+        refusal(format!("locals {{\ns0 = \"ab\"\n{doubling}}}\n{}", with_task("")))
+            .contains("limit")
+    );
+}
+
+#[test]
+fn nesting_is_limited() {
+    let deep = |open: &str, middle: &str, close: &str| {
+        format!("{}{middle}{}", open.repeat(5000), close.repeat(5000))
+    };
+    for expression in [
+        deep("[", "1", "]"),
+        deep("(", "1", ")"),
+        deep("\"${", "1", "}\""),
+        deep("!", "true", ""),
+        deep("true ? 1 : ", "1", ""),
+        deep("abs(", "1", ")"),
+    ] {
+        assert!(of_value(&expression).contains("limit"), "{}", &expression[..20]);
+    }
+    assert!(
+        refusal(with_task(&format!("config {{\n{}}}", deep("a {\n", "", "}\n")))).contains("limit")
+    );
+    assert!(refusal(format!("{{\"ID\": {}}}", deep("[", "1", "]"))).contains("limit"));
+}
+
+#[test]
+fn size_is_limited() {
+    assert!(refusal(format!("#{}", "x".repeat(8 << 20))).contains("limit"));
+}

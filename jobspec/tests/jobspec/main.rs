@@ -1,0 +1,17 @@
+//! Job files, through the crate's public interface.
+
+mod diagnostics;
+mod differences;
+mod language;
+mod limits;
+mod properties;
+mod saved_forms;
+
+const SHOP: &str = include_str!("samples/shop.nomad.hcl");
+
+/// A job file with `lines` in its one task.
+fn with_task(lines: &str) -> String {
+    format!(
+        "job \"j\" {{\n  group \"g\" {{\n    task \"t\" {{\n      driver = \"docker\"\n{lines}\n    }}\n  }}\n}}\n"
+    )
+}

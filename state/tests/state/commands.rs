@@ -1,0 +1,268 @@
+//! What commands do to the tables, and what they refuse.
+
+use std::sync::Arc;
+
+use drover_model::testing::{self, JobBuilder, batch_job, service_job};
+use drover_model::{
+    AllocId, AllocReport, Allocation, ClientStatus, Dimension, EvalStatus, Index, JobKey,
+    JobStatus, Plan, RequestId, Secret, Timestamp,
+};
+use drover_state::command::*;
+use drover_state::{Applied, ApplyError, Command, FormatError, Request, State, Topic, Writer};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+struct Tables(Writer, u128);
+
+fn key(job: &str) -> JobKey {
+    JobKey::new("default", job)
+}
+
+impl Tables {
+    /// With the nodes 1 and 2.
+    fn new() -> Self {
+        let mut tables = Self(Writer::new(), 0);
+        for number in [1, 2] {
+            tables.apply(RegisterNode::new(testing::node(number), Secret::new("secret"))).unwrap();
+        }
+        tables
+    }
+
+    fn state(&self) -> Arc<State> {
+        self.0.store().snapshot()
+    }
+
+    fn apply(&mut self, command: impl Into<Command>) -> Result<Applied, ApplyError> {
+        self.1 += 1;
+        self.0.apply(Request::new(
+            RequestId::from_u128(self.1),
+            Timestamp::from_nanos(self.1 as i64),
+            command,
+        ))
+    }
+
+    /// Registers a job, and plans one allocation of it on node 1.
+    fn plan(&mut self, job: JobBuilder) -> Plan {
+        let job = job.build();
+        let (key, applied, state) =
+            (job.key(), self.apply(RegisterJob::new(job)).unwrap(), self.state());
+        let spec = &state.job(&key).unwrap().current.spec;
+        let mut plan = Plan::new(
+            state.eval(applied.evals[0]).unwrap().as_ref().clone(),
+            spec.index,
+            Timestamp::default(),
+        );
+        plan.eval.status = EvalStatus::Complete;
+        plan.placements.push(Allocation::new(
+            AllocId::from_u128(self.1),
+            Arc::clone(spec),
+            0,
+            0,
+            testing::node(1).id,
+        ));
+        plan
+    }
+
+    fn commit<const N: usize>(&mut self, plans: [Plan; N]) -> Vec<PlanRefusal> {
+        let mut command = ApplyPlans::default();
+        plans.into_iter().for_each(|plan| command.push(plan, Vec::new()));
+        self.apply(command).unwrap().refused_plans.into_iter().map(|(_, refusal)| refusal).collect()
+    }
+
+    fn place(&mut self, job: JobBuilder) -> AllocId {
+        let plan = self.plan(job);
+        let id = plan.placements[0].id;
+        self.commit([plan]);
+        id
+    }
+
+    fn report(&mut self, node: u32, id: AllocId, status: ClientStatus) {
+        let mut report = AllocReport::default();
+        (report.id, report.status) = (id, status);
+        self.apply(ReportAllocs::new(testing::node(node).id, vec![report])).unwrap();
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.state().write_snapshot(&mut bytes).unwrap();
+        bytes
+    }
+}
+
+#[test]
+fn a_job_and_its_evaluation_are_one_write_and_so_is_its_stop() {
+    let mut tables = Tables::new();
+    for command in [
+        Command::from(RegisterJob::new(service_job("web").build())),
+        StopJob::new(key("web")).into(),
+    ] {
+        let (applied, state) = (tables.apply(command).unwrap(), tables.state());
+        assert_eq!(
+            [
+                state.eval(applied.evals[0]).unwrap().create_index,
+                state.job(&key("web")).unwrap().current.spec.index
+            ],
+            [applied.index; 2]
+        );
+    }
+}
+
+#[test]
+fn stopping_a_job_that_is_gone_is_an_error_and_makes_no_evaluation() {
+    let mut tables = Tables::new();
+    assert_eq!(tables.apply(StopJob::new(key("gone"))), Err(ApplyError::NoSuchJob(key("gone"))));
+    assert_eq!(tables.state().evals(..).count(), 0);
+}
+
+#[test]
+fn a_request_that_is_sent_twice_is_applied_once() {
+    let mut tables = Tables::new();
+    tables
+        .apply(RegisterJob::new(
+            batch_job("call").with(|job| job.parameterized = Some(Default::default())).build(),
+        ))
+        .unwrap();
+    let [first, again] = [(); 2].map(|()| {
+        tables.0.apply(Request::new(
+            RequestId::MAX,
+            Timestamp::now(),
+            DispatchJob::new(key("call")),
+        ))
+    });
+    assert_eq!((first, tables.state().jobs(..).count()), (again, 2));
+}
+
+#[test]
+fn the_expected_index_is_tested_as_the_command_is_applied() {
+    let mut tables = Tables::new();
+    let [first, second] = [1, 2].map(|count| {
+        let mut command = RegisterJob::new(service_job("web").count(count).build());
+        command.expected_index = Some(Index(0));
+        tables.apply(command)
+    });
+    assert!(first.is_ok() && matches!(second, Err(ApplyError::StaleJobIndex { .. })));
+}
+
+#[test]
+fn plans_in_one_entry_are_refused_one_by_one() {
+    let mut tables = Tables::new();
+    let plans = [("stale", 100), ("first", 6000), ("second", 6000), ("small", 100)]
+        .map(|(name, memory)| tables.plan(service_job(name).resources(100, memory)));
+    tables.apply(RegisterJob::new(service_job("stale").count(2).build())).unwrap();
+    let refusals = tables.commit(plans);
+    assert!(
+        matches!(
+            refusals[..],
+            [PlanRefusal::JobChanged { .. }, PlanRefusal::NodeFull(_, Dimension::Memory)]
+        ),
+        "{refusals:?}"
+    );
+    assert_eq!(
+        tables.state().allocs(..).map(|alloc| alloc.job().id.to_string()).collect::<Vec<_>>(),
+        ["first", "small"]
+    );
+}
+
+#[test]
+fn a_node_speaks_only_for_its_own_allocations_and_keeps_its_secret() {
+    let mut tables = Tables::new();
+    let id = tables.place(service_job("web"));
+    tables.report(2, id, ClientStatus::Failed);
+    assert_eq!(tables.state().alloc(id).unwrap().status, ClientStatus::Pending);
+    assert_eq!(
+        tables.apply(RegisterNode::new(testing::node(1), Secret::new("guess"))),
+        Err(ApplyError::WrongNodeSecret(testing::node(1).id))
+    );
+}
+
+#[test]
+fn a_nodes_own_reports_do_not_wake_it() {
+    let mut tables = Tables::new();
+    let (id, topic) = (tables.place(service_job("web")), Topic::NodeWork(testing::node(1).id));
+    let before = tables.state().index_of(&topic);
+    tables.report(1, id, ClientStatus::Running);
+    assert_eq!(tables.state().index_of(&topic), before);
+}
+
+#[test]
+fn finished_work_is_collected_only_with_its_job() {
+    let mut tables = Tables::new();
+    let id = tables.place(batch_job("sum"));
+    tables.report(1, id, ClientStatus::Complete);
+    assert_eq!(tables.state().job(&key("sum")).unwrap().status, JobStatus::Dead);
+    for (jobs, is_left) in [(vec![], true), (vec![key("sum")], false)] {
+        let mut collect = Collect::default();
+        (collect.jobs, collect.allocs) = (jobs, vec![id]);
+        tables.apply(collect).unwrap();
+        assert_eq!(tables.state().alloc(id).is_some(), is_left);
+    }
+}
+
+#[test]
+fn a_periodic_run_is_launched_once_whoever_asks_for_it() {
+    let mut tables = Tables::new();
+    tables
+        .apply(RegisterJob::new(
+            batch_job("tick")
+                .with(|job| job.periodic.get_or_insert_default().cron = "@daily".into())
+                .build(),
+        ))
+        .unwrap();
+    let children = [(); 2].map(|()| {
+        tables
+            .apply(LaunchPeriodic::due(key("tick"), Timestamp::from_nanos(60_000_000_000)))
+            .unwrap()
+            .child
+    });
+    assert_eq!(children, [Some("tick/periodic-60".into()), None]);
+}
+
+#[test]
+fn a_newer_or_cut_snapshot_is_refused() {
+    let mut bytes = Tables::new().snapshot();
+    assert!(matches!(
+        State::read_snapshot(&bytes[..bytes.len() - 1]),
+        Err(FormatError::Damaged(_))
+    ));
+    bytes[0] += 1;
+    assert!(matches!(State::read_snapshot(&bytes[..]), Err(FormatError::Newer(2))));
+}
+
+fn take(tables: &mut Tables, (kind, job, number): (u8, u8, u32)) {
+    let name = format!("job-{job}");
+    let alloc =
+        tables.state().job_allocs(&key(&name)).last().map(|alloc| alloc.id).unwrap_or_default();
+    let mut stop = StopJob::new(key(&name));
+    stop.purge = number == 0;
+    match kind {
+        0 | 1 => drop(tables.place(service_job(&name).count(number))),
+        2 => tables.report(
+            1,
+            alloc,
+            [ClientStatus::Running, ClientStatus::Failed, ClientStatus::Complete][number as usize],
+        ),
+        3 => drop(tables.apply(stop)),
+        4 => drop(tables.apply(RevertJob::new(key(&name), number.into()))),
+        _ => drop(tables.apply(ReplaceAlloc::new(alloc))),
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_state_read_from_a_snapshot_goes_on_alike_and_no_index_falls(steps in proptest::collection::vec((0..6u8, 0..3u8, 0..3u32), 2..40)) {
+        let (mut original, (before, after)) = (Tables::new(), steps.split_at(steps.len() / 2));
+        before.iter().for_each(|&step| take(&mut original, step));
+        let mut copy = Tables(Writer::new(), original.1);
+        copy.0.restore(State::read_snapshot(&original.snapshot()[..]).unwrap());
+        let topics = [Topic::Jobs, Topic::Job(key("job-0")), Topic::JobAllocs(key("job-0")), Topic::JobEvals(key("job-1")), Topic::Allocs];
+        for &step in after {
+            let earlier = original.state();
+            take(&mut original, step);
+            take(&mut copy, step);
+            prop_assert!(topics.iter().all(|topic| original.state().index_of(topic) >= earlier.index_of(topic)));
+            prop_assert_eq!(original.snapshot(), copy.snapshot());
+        }
+    }
+}
