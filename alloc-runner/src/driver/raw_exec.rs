@@ -208,9 +208,12 @@ impl Config {
                     read.work_dir = Some(dir.ok_or_else(|| wrong("`work_dir` must be absolute"))?);
                 }
                 _ => {
-                    return Err(wrong(&format!(
-                        "`{key}` is not supported; the settings are `command`, `args` and `work_dir`"
-                    )));
+                    let hint = drover_model::nearest(key, ["command", "args", "work_dir"])
+                        .map_or_else(
+                            || "the settings are `command`, `args` and `work_dir`".to_owned(),
+                            |meant| format!("did you mean `{meant}`?"),
+                        );
+                    return Err(wrong(&format!("`{key}` is not supported; {hint}")));
                 }
             }
         }

@@ -14,7 +14,7 @@ pub(crate) struct Variables {
     values: Vec<(String, String)>,
     /// Set variables from a file
     #[arg(long = "var-file", value_name = "FILE")]
-    files: Vec<PathBuf>,
+    var_files: Vec<PathBuf>,
     /// Whether a value for an undeclared variable is an error
     #[arg(long, require_equals = true, num_args = 0..=1, default_value = "true", default_missing_value = "true", action = clap::ArgAction::Set)]
     hcl2_strict: bool,
@@ -54,7 +54,7 @@ impl Variables {
         });
         let mut parser =
             base.env(environment).strict(self.hcl2_strict).files(DiskFiles::beside(file));
-        for file in &self.files {
+        for file in &self.var_files {
             parser = parser.var_file(file.display().to_string(), read(file)?);
         }
         Ok(self.values.iter().fold(parser, |parser, (name, value)| parser.var(name, value)))

@@ -27,6 +27,8 @@ impl Trail<'_> {
             Self::Root => "the job".to_owned(),
             Self::Item(outer, _) => format!("an item of {}", outer.subject()),
             Self::Field(_, name) => {
+                // A job file leaves the unit out of the name.
+                let name = name.trim_end_matches("MB");
                 let mut words = String::new();
                 let mut after_lower = false;
                 for character in name.chars() {

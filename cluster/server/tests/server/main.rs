@@ -1,0 +1,6 @@
+//! Servers in one process, with real sockets between them.
+
+mod admission;
+mod harness;
+mod membership;
+mod nodes;

@@ -1,0 +1,73 @@
+//! Which crate may depend on which.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use serde_json::Value;
+
+const LIBRARIES: [&str; 5] = [
+    "drover-jobspec",
+    "drover-scheduler",
+    "drover-state",
+    "drover-alloc-runner",
+    "drover-consul-sync",
+];
+
+fn metadata() -> Value {
+    let output = Command::new(env!("CARGO"))
+        .args(["metadata", "--format-version=1", "--locked", "--filter-platform=host-tuple"])
+        .output()
+        .unwrap();
+    serde_json::from_slice(&output.stdout)
+        .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
+}
+
+/// The names of all that a user of the crate `name` builds with it.
+fn needs(metadata: &Value, name: &str) -> BTreeSet<String> {
+    let find = |list: &Value, key: &str, value: &Value| {
+        list.as_array().unwrap().iter().find(|item| item[key] == *value).unwrap().clone()
+    };
+    let (mut pending, mut ids) =
+        (vec![find(&metadata["packages"], "name", &name.into())["id"].clone()], Vec::new());
+    while let Some(id) = pending.pop() {
+        for dependency in find(&metadata["resolve"]["nodes"], "id", &id)["deps"].as_array().unwrap()
+        {
+            if dependency["dep_kinds"].as_array().unwrap().iter().any(|kind| kind["kind"] != "dev")
+                && !ids.contains(&dependency["pkg"])
+            {
+                ids.push(dependency["pkg"].clone());
+                pending.push(dependency["pkg"].clone());
+            }
+        }
+    }
+    ids.iter()
+        .map(|id| find(&metadata["packages"], "id", id)["name"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+#[test]
+fn no_crate_has_a_forbidden_dependency() {
+    let metadata = metadata();
+    let own = |name| {
+        needs(&metadata, name)
+            .into_iter()
+            .filter(|needed| needed.starts_with("drover-"))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(own("drover-model"), [""; 0]);
+    for name in LIBRARIES.into_iter().chain(["drover-rpc"]) {
+        assert_eq!(own(name), ["drover-model"], "{name}");
+    }
+    let forbidden = [
+        ("drover-model", "tokio"),
+        ("drover-jobspec", "tokio"),
+        ("drover-scheduler", "tokio"),
+        ("drover-server", "hyper"),
+        ("drover-server", "drover-client"),
+        ("drover-client", "drover-server"),
+        ("drover-client", "drover-state"),
+    ];
+    for (name, other) in forbidden {
+        assert!(!needs(&metadata, name).contains(other), "{name} depends on {other}");
+    }
+}

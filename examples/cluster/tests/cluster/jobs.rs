@@ -1,0 +1,119 @@
+//! Jobs on real nodes.
+
+use crate::harness::{Agent, CLIENT, IDLE, SERVER, job, said, until};
+
+const AT_ONCE: &str = "update { max_parallel = 0 }";
+
+#[test]
+fn a_job_and_its_process_survive_a_crash_of_the_server_and_of_the_client() {
+    let mut server = Agent::start(&[SERVER]);
+    let mut client = Agent::start(&[CLIENT, &format!("client {{ servers = [{:?}] }}", server.rpc)]);
+    client.run(&job("steady", &format!("trap 'echo $$' USR1; echo $$; {IDLE}"), "", AT_ONCE));
+    let alloc = server.wait_allocs("steady", 1, "running");
+    let first = until(|| server.cli(&format!("alloc logs {alloc}")), |log| !log.is_empty());
+    client.kill();
+    server.restart();
+    client.restart();
+    until(
+        || server.try_cli(&format!("alloc signal -s SIGUSR1 {alloc}")).status,
+        |status| status.success(),
+    );
+    until(|| server.cli(&format!("alloc logs {alloc}")), |log| *log == first.repeat(2));
+    assert!(server.cli(&format!("alloc status {alloc}")).contains("Total Restarts = 0"));
+    server.cli("job stop steady");
+    server.wait_allocs("steady", 1, "complete");
+}
+
+#[test]
+fn run_plan_and_explain_say_why_a_group_waits_and_why_the_rest_is_where_it_is() {
+    let agent = Agent::alone();
+    until(|| agent.column("nodes", "Status"), |statuses| statuses == &["ready"]);
+    let file =
+        job("big", IDLE, "", "count = 2").replace("driver", "resources { memory = 3000 }\ndriver");
+    let (plan, run) = (agent.with_job("job plan", &file), agent.with_job("job run", &file));
+    assert_eq!((plan.status.code(), run.status.code()), (Some(1), Some(2)));
+    for text in [said(&plan), said(&run), agent.cli("job status big"), agent.cli("job explain big")]
+    {
+        for part in [
+            "group \"web\": 1 of 2 cannot be placed",
+            "memory 3000 MiB wanted, 1096 free",
+            "It would fit with memory = 1096.",
+        ] {
+            assert!(text.contains(part), "{text}");
+        }
+    }
+    assert!(agent.cli("job explain big").contains("best of 1 with"));
+    assert_eq!(agent.get("job/big/explain")["Groups"]["web"]["Unplaced"], 1);
+}
+
+#[test]
+fn a_sticky_disk_goes_to_the_next_version() {
+    let agent = Agent::alone();
+    for version in ["one", "two"] {
+        let script =
+            format!("echo {version} | tee -a local/seen >> $NOMAD_ALLOC_DIR/data/seen; {IDLE}");
+        agent.run(&job(
+            "keeper",
+            &script,
+            "",
+            &format!("{AT_ONCE}\nephemeral_disk {{ sticky = true }}"),
+        ));
+        until(
+            || said(&agent.try_cli("alloc fs -job keeper main/local/seen")),
+            |seen| seen.ends_with(&format!("{version}\n")),
+        );
+    }
+    until(|| agent.cli("alloc fs -job keeper alloc/data/seen"), |seen| seen == "one\ntwo\n");
+}
+
+#[test]
+fn a_task_is_confined_to_its_own_core_and_its_use_is_measured() {
+    let agent = Agent::alone();
+    agent.run(
+        &job("pinned", &format!("nproc; {IDLE}"), "", AT_ONCE)
+            .replace("driver", "resources { cores = 1 }\ndriver"),
+    );
+    let alloc = agent.wait_allocs("pinned", 1, "running");
+    until(|| agent.cli(&format!("alloc logs {alloc}")), |log| log == "1\n");
+    assert!(agent.get(&format!("client/allocation/{alloc}/stats"))["Tasks"]["main"]["ResourceUsage"]["MemoryStats"]["RSS"].as_u64() > Some(0));
+}
+
+#[test]
+fn a_dispatched_job_gets_its_payload_and_the_end_of_its_log_can_be_read() {
+    let agent = Agent::alone();
+    let file = job("call", "cat local/in/put", "type = \"batch\"\nparameterized {}", "")
+        .replace("driver", "dispatch_payload { file = \"in/put\" }\ndriver");
+    agent.run(&file);
+    std::fs::write(agent.path("payload"), "a\nb\nc\n").unwrap();
+    agent.cli("job dispatch -detach call payload");
+    let alloc = agent.wait_allocs(&agent.column("jobs?prefix=call/", "ID")[0], 1, "complete");
+    assert_eq!(agent.cli(&format!("alloc logs -f -tail -n 2 {alloc}")), "b\nc\n");
+}
+
+#[test]
+fn a_drain_of_several_nodes_moves_one_allocation_of_a_group_at_a_time() {
+    let server = Agent::start(&[SERVER]);
+    let node = || Agent::start(&[CLIENT, &format!("client {{ servers = [{:?}] }}", server.rpc)]);
+    let old = [node(), node()];
+    until(|| server.column("nodes", "Status"), |statuses| statuses == &["ready"; 2]);
+    server.run(&job("moving", IDLE, "", &format!("count = 2\n{AT_ONCE}\nmigrate {{\nhealth_check = \"task_states\"\nmin_healthy_time = \"200ms\"\n}}")));
+    server.wait_allocs("moving", 2, "running");
+    for command in ["node eligibility -disable -self", "node drain -enable -detach -self"] {
+        old.iter().for_each(|agent| drop(agent.cli(command)));
+    }
+    // With nowhere to go, the first replacement never becomes healthy, so the second one stays.
+    server.wait_allocs("moving", 1, "complete");
+    until(|| server.column("evaluations?status=pending", "ID"), Vec::is_empty);
+    assert_eq!(
+        server
+            .column("job/moving/allocations", "DesiredStatus")
+            .iter()
+            .filter(|status| *status == "run")
+            .count(),
+        1
+    );
+    let _new = node();
+    server.wait_allocs("moving", 2, "complete");
+    server.wait_allocs("moving", 2, "running");
+    until(|| server.column("nodes", "Drain"), |drains| drains == &["false"; 3]);
+}

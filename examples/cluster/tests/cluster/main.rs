@@ -1,0 +1,13 @@
+//! The `cluster` program, as its users run it. Every agent is a real process on loopback.
+
+mod api;
+mod bad_input;
+mod boundaries;
+mod command_line;
+mod consul;
+mod harness;
+mod jobs;
+mod regions;
+mod servers;
+mod tls;
+mod up;
