@@ -5,21 +5,21 @@ use std::io::{self, Read, Write};
 use drover_model::Index;
 
 use crate::raft::{Machine, MachineError, Position, View};
-use crate::snapshot::{FORMAT_VERSION, read_version};
+use crate::snapshot::{FORMAT_VERSION, encode, read_version};
 use crate::{Applied, ApplyError, FormatError, Request, State, Writer};
 
 impl Request {
     /// The log entry to propose to a [`Replica`](crate::raft::Replica) whose machine is a [`Writer`].
     pub fn to_entry(&self) -> Result<Vec<u8>, FormatError> {
         let mut entry = Vec::with_capacity(1024);
-        rmp_serde::encode::write(&mut entry, &FORMAT_VERSION)?;
-        rmp_serde::encode::write_named(&mut entry, self)?;
+        entry.push(FORMAT_VERSION);
+        encode(self, &mut entry)?;
         Ok(entry)
     }
 
     fn from_entry(mut entry: &[u8]) -> Result<Self, FormatError> {
         read_version(&mut entry)?;
-        Ok(rmp_serde::from_slice(entry)?)
+        minicbor_serde::from_slice(entry).map_err(FormatError::damaged)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The whole state as a stream of records.
 //!
-//! The stream is MessagePack with named fields: a format version, then records, then an end mark.
+//! The stream is a byte for the format version, then records, the last of which is an end mark.
+//! A record is its length in four bytes, big-endian, and then CBOR with named fields.
 //! Each version of a job is written once, before the allocations that name it.
 
 use std::borrow::Cow;
@@ -37,15 +38,13 @@ pub enum FormatError {
     Write(String),
 }
 
-impl From<rmp_serde::decode::Error> for FormatError {
-    fn from(error: rmp_serde::decode::Error) -> Self {
-        Self::Damaged(error.to_string())
+impl FormatError {
+    pub(crate) fn damaged(cause: impl ToString) -> Self {
+        Self::Damaged(cause.to_string())
     }
-}
 
-impl From<rmp_serde::encode::Error> for FormatError {
-    fn from(error: rmp_serde::encode::Error) -> Self {
-        Self::Write(error.to_string())
+    fn unwritten(cause: impl ToString) -> Self {
+        Self::Write(cause.to_string())
     }
 }
 
@@ -70,8 +69,47 @@ enum Record<'a> {
     End,
 }
 
-pub(crate) fn read_version<R: Read>(reader: R) -> Result<(), FormatError> {
-    match rmp_serde::from_read(reader)? {
+pub(crate) fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), FormatError> {
+    // Or a JSON null in a driver's `config` would come back as an empty list.
+    value
+        .serialize(minicbor_serde::Serializer::new(bytes).serialize_unit_as_null(true))
+        .map(drop)
+        .map_err(FormatError::unwritten)
+}
+
+fn write_record(
+    record: &Record<'_>,
+    writer: &mut dyn Write,
+    buffer: &mut Vec<u8>,
+) -> Result<(), FormatError> {
+    buffer.clear();
+    encode(record, buffer)?;
+    let length = u32::try_from(buffer.len()).map_err(FormatError::unwritten)?;
+    writer
+        .write_all(&length.to_be_bytes())
+        .and_then(|()| writer.write_all(buffer))
+        .map_err(FormatError::unwritten)
+}
+
+fn read_record(
+    reader: &mut dyn Read,
+    buffer: &mut Vec<u8>,
+) -> Result<Record<'static>, FormatError> {
+    let mut length = [0; 4];
+    reader.read_exact(&mut length).map_err(FormatError::damaged)?;
+    buffer.clear();
+    // A damaged length takes no more memory than there are bytes.
+    reader
+        .take(u32::from_be_bytes(length).into())
+        .read_to_end(buffer)
+        .map_err(FormatError::damaged)?;
+    minicbor_serde::from_slice(buffer).map_err(FormatError::damaged)
+}
+
+pub(crate) fn read_version(reader: &mut dyn Read) -> Result<(), FormatError> {
+    let mut version = [0];
+    reader.read_exact(&mut version).map_err(FormatError::damaged)?;
+    match version[0] {
         FORMAT_VERSION => Ok(()),
         0 => Err(FormatError::Damaged("it has no format version".to_owned())),
         newer => Err(FormatError::Newer(newer)),
@@ -81,8 +119,9 @@ pub(crate) fn read_version<R: Read>(reader: R) -> Result<(), FormatError> {
 impl State {
     /// Streams all of it to `writer`, which should be buffered.
     pub fn write_snapshot(&self, mut writer: impl Write) -> Result<(), FormatError> {
-        rmp_serde::encode::write(&mut writer, &FORMAT_VERSION)?;
-        let mut put = |record: Record<'_>| rmp_serde::encode::write_named(&mut writer, &record);
+        writer.write_all(&[FORMAT_VERSION]).map_err(FormatError::unwritten)?;
+        let mut buffer = Vec::new();
+        let mut put = |record: Record<'_>| write_record(&record, &mut writer, &mut buffer);
         put(Record::Index(self.index))?;
         put(Record::AheadOfLog(self.ahead_of_log))?;
         put(Record::SchedulerConfig(Arc::clone(&self.scheduler_config)))?;
@@ -111,17 +150,17 @@ impl State {
             .oldest_first()
             .try_for_each(|(id, applied)| put(Record::Request(id, Cow::Borrowed(applied))))?;
         self.restoring.iter().cloned().map(Record::Restoring).try_for_each(&mut put)?;
-        Ok(put(Record::End)?)
+        put(Record::End)
     }
 
     /// Reads what [`State::write_snapshot`] wrote from `reader`, which should be buffered.
     pub fn read_snapshot(mut reader: impl Read) -> Result<Self, FormatError> {
         read_version(&mut reader)?;
-        let mut records = rmp_serde::Deserializer::new(reader);
+        let mut buffer = Vec::new();
         let mut state = Self::default();
         let mut versions: HashMap<Index, Arc<JobVersion>> = HashMap::new();
         loop {
-            match Record::deserialize(&mut records)? {
+            match read_record(&mut reader, &mut buffer)? {
                 Record::Index(index) => (state.index, state.restored_at) = (index, index),
                 Record::AheadOfLog(ahead) => state.ahead_of_log = ahead,
                 Record::SchedulerConfig(config) => state.scheduler_config = config,

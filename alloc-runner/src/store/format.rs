@@ -1,6 +1,7 @@
-//! A record's bytes: a version, MessagePack with field names, and a checksum of both.
+//! A record's bytes: a version, CBOR with field names, and a checksum of both.
 
 use drover_model::Allocation;
+use serde::Serialize;
 
 use crate::runner::Progress;
 
@@ -14,9 +15,11 @@ pub(crate) enum Unreadable {
 pub(crate) fn encode(
     alloc: &Allocation,
     progress: &Progress,
-) -> Result<Vec<u8>, rmp_serde::encode::Error> {
+) -> Result<Vec<u8>, minicbor_serde::error::EncodeError<std::convert::Infallible>> {
     let mut bytes = vec![VERSION];
-    rmp_serde::encode::write_named(&mut bytes, &(alloc, progress))?;
+    // Or a JSON null in a driver's `config` would come back as an empty list.
+    (alloc, progress)
+        .serialize(minicbor_serde::Serializer::new(&mut bytes).serialize_unit_as_null(true))?;
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     Ok(bytes)
 }
@@ -28,7 +31,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(Allocation, Progress), Unreadable>
         None => Err(Unreadable::Damaged("its checksum is wrong".into())),
         Some((&version, _)) if version > VERSION => Err(Unreadable::Newer(version)),
         Some((_, body)) => {
-            rmp_serde::from_slice(body).map_err(|error| Unreadable::Damaged(error.to_string()))
+            minicbor_serde::from_slice(body).map_err(|error| Unreadable::Damaged(error.to_string()))
         }
     }
 }

@@ -20,6 +20,7 @@
 
 mod call;
 pub mod calls;
+mod codec;
 mod error;
 mod gossip;
 mod message;

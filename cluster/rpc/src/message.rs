@@ -100,12 +100,12 @@ pub enum Role {
 }
 
 trait Value: Any + Send + Sync {
-    fn encode_into(&self, bytes: &mut Vec<u8>) -> Result<(), rmp_serde::encode::Error>;
+    fn encode_into(&self, bytes: &mut Vec<u8>) -> Result<(), CallError>;
 }
 
 impl<T: Serialize + Send + Sync + 'static> Value for T {
-    fn encode_into(&self, bytes: &mut Vec<u8>) -> Result<(), rmp_serde::encode::Error> {
-        rmp_serde::encode::write_named(bytes, self)
+    fn encode_into(&self, bytes: &mut Vec<u8>) -> Result<(), CallError> {
+        crate::codec::encode(self, bytes)
     }
 }
 
@@ -137,17 +137,13 @@ impl Payload {
                 .downcast()
                 .map(|value| *value)
                 .map_err(|_| wrong(&"it is of another type")),
-            Form::Bytes(bytes) => {
-                let mut decoder = rmp_serde::Deserializer::from_read_ref(&bytes);
-                decoder.set_max_depth(MAX_DEPTH);
-                T::deserialize(&mut decoder).map_err(|error| wrong(&error))
-            }
+            Form::Bytes(bytes) => crate::codec::decode(&bytes).map_err(|error| wrong(&error)),
         }
     }
 
     pub(crate) fn encode_into(&self, bytes: &mut Vec<u8>) -> Result<(), CallError> {
         match &self.0 {
-            Form::Value(value) => (**value).encode_into(bytes).map_err(CallError::internal),
+            Form::Value(value) => (**value).encode_into(bytes),
             Form::Bytes(encoded) => {
                 bytes.extend_from_slice(encoded);
                 Ok(())
@@ -155,9 +151,6 @@ impl Payload {
         }
     }
 }
-
-/// Room for a job at its own limit of nesting, and too little to exhaust a stack.
-const MAX_DEPTH: usize = 96;
 
 /// A call of any type.
 #[non_exhaustive]

@@ -218,6 +218,19 @@ fn a_periodic_run_is_launched_once_whoever_asks_for_it() {
 }
 
 #[test]
+fn a_drivers_config_comes_back_from_a_snapshot_as_it_was() {
+    let (mut tables, value) = (Tables::new(), serde_json::json!([null, [], {}, -1, 0.5, "é"]));
+    let job = service_job("web")
+        .task(|task| drop(task.config.insert("any".into(), value.clone())))
+        .build();
+    tables.apply(RegisterJob::new(job.clone())).unwrap();
+    assert_eq!(
+        *State::read_snapshot(&tables.snapshot()[..]).unwrap().job(&key("web")).unwrap().job(),
+        job
+    );
+}
+
+#[test]
 fn a_newer_or_cut_snapshot_is_refused() {
     let mut bytes = Tables::new().snapshot();
     assert!(matches!(

@@ -91,7 +91,7 @@ pub(super) struct Identity {
 
 impl Identity {
     pub(super) fn new(address: SocketAddr, card: &ServerCard) -> Self {
-        let card = rmp_serde::to_vec_named(card).unwrap_or_default();
+        let card = minicbor_serde::to_vec(card).unwrap_or_default();
         Self { address, generation: Timestamp::now().as_nanos(), standing: Standing::Staying, card }
     }
 
@@ -106,11 +106,7 @@ impl Identity {
             Standing::Staying if is_down => MemberStatus::Failed,
             Standing::Staying => MemberStatus::Alive,
         };
-        Some(Member {
-            card: rmp_serde::from_slice(&self.card).ok()?,
-            address: self.address,
-            status,
-        })
+        Some(Member { card: crate::codec::decode(&self.card).ok()?, address: self.address, status })
     }
 }
 

@@ -37,7 +37,8 @@ impl Envelope {
     }
 
     pub(super) fn seal(&self, packet: &Packet) -> Option<Vec<u8>> {
-        let mut body = rmp_serde::to_vec_named(packet).ok()?;
+        let mut body = Vec::new();
+        crate::codec::encode(packet, &mut body).ok()?;
         let Some(key) = &self.0 else { return Some([&[PLAIN][..], &body].concat()) };
         let nonce: [u8; NONCE_LEN] = rand::random();
         key.seal_in_place_append_tag(
@@ -66,8 +67,6 @@ impl Envelope {
             }
             _ => return Err(GARBAGE),
         };
-        let mut decoder = rmp_serde::Deserializer::from_read_ref(body);
-        decoder.set_max_depth(16);
-        Packet::deserialize(&mut decoder).or(Err(GARBAGE))
+        crate::codec::decode(body).or(Err(GARBAGE))
     }
 }

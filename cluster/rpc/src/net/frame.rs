@@ -47,10 +47,12 @@ impl Frames {
         })
     }
 
-    pub(super) fn value(self, kind: Kind, value: &impl Serialize) -> Result<Self, CallError> {
-        self.push(kind, |frame| {
-            rmp_serde::encode::write_named(frame, value).map_err(CallError::internal)
-        })
+    pub(super) fn value(
+        self,
+        kind: Kind,
+        value: &(impl Serialize + 'static),
+    ) -> Result<Self, CallError> {
+        self.push(kind, |frame| crate::codec::encode(value, frame))
     }
 
     pub(super) fn payload(self, payload: &Payload) -> Result<Self, CallError> {

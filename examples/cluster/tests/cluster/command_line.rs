@@ -20,7 +20,9 @@ fn every_command_has_help() {
             .lines()
             .skip_while(|line| *line != "Commands:")
             .skip(1)
-            .map_while(|line| line.split_whitespace().next());
+            .take_while(|line| !line.is_empty())
+            .filter(|line| !line.starts_with("   "))
+            .filter_map(|line| line.split_whitespace().next());
         pending
             .extend(listed.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
         seen += 1;
