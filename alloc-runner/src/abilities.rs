@@ -44,7 +44,6 @@ features! {
     ScriptChecks = "a script check",
     Secrets = "`secret`",
     SecretsSize = "a size for `secrets`",
-    StopOnDisconnect = "`stop_on_client_after`",
     Templates = "`template`",
     Vault = "`vault`",
     VolumeMounts = "`volume_mount`",
@@ -153,8 +152,6 @@ impl Uses {
 
     fn group(&mut self, group: &Group, at: &FieldPath) {
         let disk = &group.ephemeral_disk;
-        let stops = group.disconnect.as_ref().and_then(|rules| rules.stop_on_client_after);
-        let stopped_before = group.stop_after_client_disconnect.is_some();
         let scoped = group.consul.as_ref().is_some_and(|consul| *consul != Default::default());
         self.note(disk.migrate, Feature::MigratingDisks, at, "EphemeralDisk");
         self.note(
@@ -163,8 +160,6 @@ impl Uses {
             at,
             "Volumes",
         );
-        self.note(stops.is_some(), Feature::StopOnDisconnect, at, "Disconnect");
-        self.note(stopped_before, Feature::StopOnDisconnect, at, "StopAfterClientDisconnect");
         self.note(scoped, Feature::ConsulScopes, at, "Consul");
         for (network, at) in each(&group.networks, at, "Networks") {
             self.note(!network.is_host(), Feature::OwnNetworks, &at, "Mode");

@@ -9,14 +9,20 @@ use drover_model::job::Provider;
 use drover_model::{Node, NodeId};
 use drover_rpc::{Credential, Peer};
 use futures_util::future::join_all;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::discovery::NativeRegistry;
 use crate::identity::Identity;
 use crate::outbox::Outbox;
 use crate::runners::Runners;
-use crate::{ClientConfig, ClientError, collector, endpoints, fingerprint, runners, session};
+use crate::{
+    ClientConfig, ClientError, collector, endpoints, fence, fingerprint, runners, session,
+};
+
+/// How long a client that has just started counts as in touch, before it has reached a server.
+const FIRST_LEASE: std::time::Duration = std::time::Duration::from_secs(10);
 
 type Step = Arc<dyn Fn(RuntimeBuilder, &ClientConfig) -> RuntimeBuilder + Send + Sync>;
 
@@ -42,6 +48,10 @@ pub(crate) struct Core {
     pub(crate) consul: Option<ConsulSync>,
     /// How often the servers have had to be told of this node anew; 0 before the first time.
     pub(crate) registrations: watch::Sender<u64>,
+    /// By when the servers expect the next heartbeat.
+    pub(crate) lease_end: watch::Sender<Instant>,
+    /// Rung when they are reached again, perhaps through another of them.
+    pub(crate) reconnected: Notify,
 }
 
 /// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
@@ -115,6 +125,8 @@ impl ClientBuilder {
             native,
             consul,
             registrations,
+            lease_end: watch::Sender::new(Instant::now() + FIRST_LEASE),
+            reconnected: Notify::new(),
         });
         let servers = servers
             .with_credential(Credential::Node(id, secret))
@@ -124,6 +136,7 @@ impl ClientBuilder {
         loops.spawn(session::keep_described(Arc::clone(&core)));
         loops.spawn(runners::follow_work(Arc::clone(&core), servers.clone()));
         loops.spawn(Outbox::deliver(Arc::clone(&core), servers));
+        loops.spawn(fence::stop_when_cut_off(Arc::clone(&core)));
         loops.spawn(collector::keep_tidy(Arc::clone(&core)));
         Ok(Client { core, loops: Mutex::new(loops) })
     }

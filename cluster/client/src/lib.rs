@@ -18,6 +18,7 @@ mod config;
 mod discovery;
 mod endpoints;
 mod error;
+mod fence;
 mod fingerprint;
 mod identity;
 mod machine;

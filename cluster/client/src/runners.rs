@@ -58,6 +58,8 @@ pub(crate) async fn follow_work(core: Arc<Core>, servers: Peer) {
         tokio::select! {
             // These may be other servers than before, whose indexes mean something else.
             _ = registrations.changed() => known = Index(0),
+            // The question may be waiting on a server that hears of nothing any more.
+            () = core.reconnected.notified() => {}
             answer = servers.ask(NodeWork::new(core.id, known), options) => match answer {
                 Ok(answer) if answer.meta.index > known => {
                     (known, backoff) = (answer.meta.index, Backoff::default());

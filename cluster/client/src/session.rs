@@ -48,8 +48,12 @@ pub(crate) async fn keep_registered(core: Arc<Core>, servers: Peer) {
                     tracing::info!("node {} is registered", core.id);
                     core.registrations.send_modify(|count| *count += 1);
                 }
+                if !backoff.pause.is_zero() {
+                    core.reconnected.notify_one();
+                }
+                core.lease_end.send_replace(tokio::time::Instant::now() + lease.ttl.as_duration());
                 // At random, so that nodes that came together do not beat together.
-                let pause = lease.ttl.as_duration().mul_f64(rand::random_range(0.6..0.9));
+                let pause = lease.ttl.as_duration().mul_f64(rand::random_range(0.5..0.7));
                 (is_known, backoff) = (true, Backoff::default());
                 is_current = tokio::time::timeout(pause, node.changed()).await.is_err();
             }

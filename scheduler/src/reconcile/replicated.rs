@@ -114,6 +114,7 @@ impl<R: Rng> Reconciler<'_, R> {
         }
         for index in (0..group.count).filter(|index| !seats.held.contains_key(index)) {
             match seats.left.get(&index) {
+                Some(alloc) if self.may_still_run(alloc, plan) => {}
                 Some(alloc) => needs.push(successor(alloc)),
                 None if is_open => needs.push(newest(index)),
                 None => {}

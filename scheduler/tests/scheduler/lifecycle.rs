@@ -141,6 +141,32 @@ fn disconnected_allocation_has_a_stand_in_until_it_is_back_or_given_up() {
 }
 
 #[test]
+fn lost_allocation_is_replaced_only_once_its_node_must_have_stopped_it() {
+    let mut world = World::of(1);
+    world.run(
+        service_job("web")
+            .group(|group| group.stop_after_client_disconnect = Some(Period::from_secs(60))),
+    );
+    let (now, due) = (world.now, world.now + Period::from_secs(60));
+    world.change_node(2, |_| {});
+    world.change_node(1, |node| (node.status, node.status_time) = (NodeStatus::Down, now));
+    assert_eq!(world.evaluate("web").follow_ups[0].wait_until, Some(due));
+    assert_eq!(world.evaluate("web").changed_allocs(), 0);
+    world.now = due;
+    world.evaluate("web");
+    assert_eq!(world.nodes("web"), [2]);
+}
+
+#[test]
+fn batch_work_that_a_drain_cuts_off_does_not_run_again() {
+    let mut world = World::of(2);
+    world.run(batch_job("long"));
+    world.state.change_alloc(world.live("long")[0].id, |alloc| alloc.history_mut().migrate = true);
+    assert_eq!([(); 2].map(|()| world.evaluate("long").changed_allocs()), [1, 0]);
+    assert!(world.live("long").is_empty());
+}
+
+#[test]
 fn system_job_follows_the_nodes_both_ways() {
     let mut world = World::of(2);
     world.run(job("agent", JobType::System).with(|job| job.datacenters = vec!["dc1".into()]));

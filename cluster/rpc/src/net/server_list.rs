@@ -1,6 +1,7 @@
 //! A client's way to its servers.
 
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -8,8 +9,13 @@ use rand::seq::SliceRandom;
 use tokio::task::AbortHandle;
 
 use super::{Dialer, lock};
-use crate::calls::WatchServers;
+use crate::Call;
+use crate::calls::{Heartbeat, WatchServers};
 use crate::{CallError, ErrorKind, Handler, Options, Peer, Request, Response};
+
+/// Longer than a server holds a call for an election, and short enough for a node to find another
+/// server within its grace.
+const HEARTBEAT_PATIENCE: Duration = Duration::from_secs(6);
 
 /// Sends calls to one of a region's servers, and to another once that one is gone.
 ///
@@ -30,6 +36,8 @@ struct Link {
     address: String,
     peer: Peer,
     learner: AbortHandle,
+    /// Whether another server is to be tried first, though the connection is open.
+    is_spent: bool,
 }
 
 impl Drop for Link {
@@ -66,7 +74,8 @@ impl ServerList {
 
     async fn connected(&self) -> Result<Peer, CallError> {
         let mut current = self.0.current.lock().await;
-        if let Some(link) = current.as_ref().filter(|link| !link.peer.is_closed()) {
+        if let Some(link) = current.as_ref().filter(|link| !link.peer.is_closed() && !link.is_spent)
+        {
             return Ok(link.peer.clone());
         }
         let failed = current.take().map(|link| link.address.clone());
@@ -85,7 +94,10 @@ impl ServerList {
                 Ok(peer) => {
                     let learner =
                         tokio::spawn(learn(Arc::downgrade(&self.0), peer.clone())).abort_handle();
-                    return Ok(current.insert(Link { address, peer, learner }).peer.clone());
+                    return Ok(current
+                        .insert(Link { address, peer, learner, is_spent: false })
+                        .peer
+                        .clone());
                 }
                 Err(cause) => error = cause,
             }
@@ -110,13 +122,20 @@ impl Handler for ServerList {
     async fn handle(&self, mut request: Request) -> Result<Response, CallError> {
         request.context.options.region.get_or_insert_with(|| self.0.region.clone());
         let server = self.connected().await?;
-        let answer = server.handler().handle(request).await;
+        let patience =
+            if request.name == Heartbeat::NAME { HEARTBEAT_PATIENCE } else { Duration::MAX };
+        let answer = tokio::time::timeout(patience, server.handler().handle(request)).await;
+        let is_silent = answer.is_err();
+        let answer = answer.unwrap_or_else(|_| Err(CallError::unreachable("the server is silent")));
         // A server that is cut off from the leader is of no use while another may not be.
-        if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoLeader)
-            && self.addresses().len() > 1
-        {
+        let is_cut_off = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoLeader);
+        if is_silent || (is_cut_off && self.addresses().len() > 1) {
             let mut current = self.0.current.lock().await;
-            current.take_if(|link| Arc::ptr_eq(link.peer.handler(), server.handler()));
+            if let Some(link) =
+                current.as_mut().filter(|link| Arc::ptr_eq(link.peer.handler(), server.handler()))
+            {
+                link.is_spent = true;
+            }
         }
         answer
     }

@@ -117,3 +117,25 @@ fn a_drain_of_several_nodes_moves_one_allocation_of_a_group_at_a_time() {
     server.wait_allocs("moving", 2, "running");
     until(|| server.column("nodes", "Drain"), |drains| drains == &["false"; 3]);
 }
+
+#[test]
+fn a_node_without_servers_stops_only_what_asks_for_that() {
+    let mut server = Agent::start(&[SERVER, "server { min_heartbeat_ttl = \"1s\" }"]);
+    let client = Agent::start(&[CLIENT, &format!("client {{ servers = [{:?}] }}", server.rpc)]);
+    server.run(&job("plain", IDLE, "", AT_ONCE));
+    server.run(&job(
+        "fenced",
+        IDLE,
+        "",
+        &format!("{AT_ONCE}\ndisconnect {{ stop_on_client_after = \"2s\" }}"),
+    ));
+    let allocs = ["plain", "fenced"].map(|name| server.wait_allocs(name, 1, "running"));
+    server.kill();
+    let runs = |alloc: &String| {
+        client.get(&format!("client/allocation/{alloc}/stats"))["Tasks"]["main"].is_object()
+    };
+    until(|| allocs.each_ref().map(runs), |running| *running == [true, false]);
+    server.restart();
+    server.wait_allocs("fenced", 1, "complete");
+    server.wait_allocs("fenced", 1, "running");
+}

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{Agent, IDLE, SERVER, job, said, until};
+use crate::harness::{Agent, CLIENT, IDLE, SERVER, job, said, until};
 
 const OF_THREE: &str = "server {\nenabled = true\nbootstrap_expect = 3\n}";
 
@@ -147,4 +147,17 @@ fn a_periodic_job_launches_each_run_once_across_an_election() {
     for child in until(launches, |launches| launches.len() >= before.len() + 2) {
         assert_eq!(child.rsplit_once('-').unwrap().1.parse::<u64>().unwrap() % 2, 0, "{child}");
     }
+}
+
+#[test]
+fn a_client_leaves_a_frozen_server_before_its_node_is_marked_down() {
+    let mut others = three();
+    let leader = take_leader(&mut others);
+    let client = Agent::start(&[CLIENT, &format!("client {{ servers = [{:?}] }}", others[0].rpc)]);
+    until(|| client.get("agent/servers").as_array().map(Vec::len), |known| *known == Some(3));
+    until(|| leader.column("nodes", "Status"), |statuses| statuses == &["ready"]);
+    others[0].process.as_ref().unwrap().signal(Signal::STOP);
+    leader.run(&job("web", IDLE, "", ""));
+    leader.wait_allocs("web", 1, "running");
+    assert!(!leader.log().contains("missed its heartbeat"));
 }
