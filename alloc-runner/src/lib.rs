@@ -53,6 +53,4 @@ pub use hooks::{AllocHook, HookError, TaskHook, TaskRestart, workloads};
 pub use runner::AllocRunner;
 pub use runtime::{Restored, Runtime, RuntimeBuilder};
 pub use signal::{Signal, UnknownSignal};
-#[cfg(feature = "sled")]
-pub use store::SledStore;
-pub use store::{MemoryStore, RunnerStore, StoreError};
+pub use store::{FileStore, MemoryStore, RunnerStore, StoreError};

@@ -1,8 +1,7 @@
 //! Where runners keep their records, so that a restarted agent knows what it ran.
 
+mod files;
 pub(crate) mod format;
-#[cfg(feature = "sled")]
-mod sled;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,8 +10,7 @@ use async_trait::async_trait;
 use drover_model::AllocId;
 use tokio::sync::Mutex;
 
-#[cfg(feature = "sled")]
-pub use self::sled::SledStore;
+pub use self::files::FileStore;
 
 /// Keeps one record for each allocation. The bytes carry their own version and checksum.
 #[async_trait]

@@ -3,7 +3,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use drover_alloc_runner::{MemoryStore, Origin, RunnerStore, SledStore, StoreError, Stream};
+use drover_alloc_runner::{FileStore, MemoryStore, Origin, RunnerStore, StoreError, Stream};
 use drover_model::{AllocId, ClientStatus};
 
 use crate::machine::*;
@@ -17,7 +17,7 @@ const SURVIVOR: &str = "trap 'echo $$' USR1; echo $$; for i in $(seq 999); do sl
 #[ignore = "a process for other tests"]
 async fn agent() {
     let Some(dir) = std::env::var_os("AGENT_DIR").map(PathBuf::from) else { return };
-    let store = SledStore::open(dir.join("records")).unwrap();
+    let store = FileStore::open(dir.join("records")).unwrap();
     let runtime = builder(&dir, &dir.join("supervisor")).store(store).build().unwrap();
     let mut restored = runtime.restore().await.unwrap();
     let is_second_life = !restored.runners.is_empty() || !restored.unclaimed.is_empty();
@@ -147,16 +147,10 @@ async fn a_record_of_a_newer_release_is_refused() {
 async fn records_on_disk_hold_the_last_of_concurrent_writes() {
     let machine = Machine::new();
     let id = |number: u8| AllocId::from_u128((number % 3).into());
-    let store = SledStore::open(machine.0.path()).unwrap();
+    let store = FileStore::open(machine.0.path()).unwrap();
     futures_util::future::try_join_all((0..9).map(|n| store.put(id(n), vec![n]))).await.unwrap();
     store.remove(id(1)).await.unwrap();
     drop(store);
-    // A concurrent test's fork holds the folder's lock until it has started its program.
-    let mut reopened = None;
-    eventually(|| {
-        reopened = SledStore::open(machine.0.path()).ok();
-        reopened.is_some()
-    })
-    .await;
-    assert_eq!(reopened.unwrap().load().await.unwrap(), [(id(0), vec![6]), (id(2), vec![8])]);
+    let reopened = FileStore::open(machine.0.path()).unwrap();
+    assert_eq!(reopened.load().await.unwrap(), [(id(0), vec![6]), (id(2), vec![8])]);
 }

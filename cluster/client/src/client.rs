@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use drover_alloc_runner::{Driver, Runtime, RuntimeBuilder, SledStore};
+use drover_alloc_runner::{Driver, FileStore, Runtime, RuntimeBuilder};
 use drover_consul_sync::{ConsulSync, Owner};
 use drover_model::job::Provider;
 use drover_model::{Node, NodeId};
@@ -92,7 +92,7 @@ impl ClientBuilder {
             .map_err(|error| in_folder(&config.alloc_dir, &error))?;
         let node = fingerprint::machine(&config, id)?;
         let records = config.state_dir.join("allocs");
-        let store = SledStore::open(&records).map_err(|error| in_folder(&records, &error))?;
+        let store = FileStore::open(&records).map_err(|error| in_folder(&records, &error))?;
 
         let outbox = Arc::new(Outbox::default());
         let (native, reports) =

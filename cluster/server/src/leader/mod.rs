@@ -63,7 +63,7 @@ pub(crate) async fn lead_when_elected(core: Arc<Core>) {
             tracing::info!("this server no longer leads");
             core.leading.send_replace(None);
         }
-        if now.role == Role::Stopped {
+        if now.role == Role::Stopped || now.failure.is_some() {
             return now.failure.map_or((), |failure| core.fail(ServerError::Log(failure)));
         } else if now.ready && leading.is_none() {
             tracing::info!(

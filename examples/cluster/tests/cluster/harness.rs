@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -143,8 +143,13 @@ impl Agent {
         self.kill();
         let log =
             std::fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let mut child = program()
-            .args(["agent", "-config", "agent.hcl"])
+        // So that a limit on the size of its files makes its writes fail, as a full disk would.
+        let script = "trap '' XFSZ; exec \"$0\" agent -config agent.hcl";
+        let mut child = Command::new("/bin/sh")
+            .args(["-c", script])
+            .arg(program().get_program())
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
             .current_dir(self.dir())
             .stdout(Stdio::piped())
             .stderr(log)
@@ -155,6 +160,12 @@ impl Agent {
             .any(|line| line.unwrap().starts_with("Node ID"));
         self.process = Some(Process(child));
         assert!(has_started, "{}", self.log());
+    }
+
+    pub(crate) fn limit_files(&self, bytes: Option<u64>) {
+        let limit = Rlimit { current: bytes, maximum: None };
+        prlimit(Some(Pid::from_child(&self.process.as_ref().unwrap().0)), Resource::Fsize, limit)
+            .unwrap();
     }
 
     pub(crate) fn log(&self) -> String {

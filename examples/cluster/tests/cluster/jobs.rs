@@ -139,3 +139,22 @@ fn a_node_without_servers_stops_only_what_asks_for_that() {
     server.wait_allocs("fenced", 1, "complete");
     server.wait_allocs("fenced", 1, "running");
 }
+
+#[test]
+fn a_node_goes_on_once_it_can_write_again() {
+    let server = Agent::start(&[SERVER]);
+    let mut client = Agent::start(&[CLIENT, &format!("client {{ servers = [{:?}] }}", server.rpc)]);
+    client.limit_files(Some(32 << 10));
+    server.run(&job(
+        "once",
+        "echo ran",
+        &format!("type = \"batch\"\nmeta {{ a = {:?} }}", "x".repeat(40_000)),
+        "",
+    ));
+    until(|| client.log(), |log| log.contains("cannot store a record"));
+    client.limit_files(None);
+    let alloc = server.wait_allocs("once", 1, "complete");
+    until(|| client.path(&format!("data/client/allocs/{alloc}")).exists(), |is_stored| *is_stored);
+    client.restart();
+    until(|| said(&client.try_cli(&format!("alloc logs {alloc}"))), |log| log == "ran\n");
+}

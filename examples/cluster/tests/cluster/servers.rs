@@ -1,5 +1,7 @@
 //! Elections, backups and recovery.
 
+use std::hash::{BuildHasher, RandomState};
+
 use rustix::process::Signal;
 
 use crate::harness::{Agent, CLIENT, IDLE, SERVER, job, said, until};
@@ -160,4 +162,34 @@ fn a_client_leaves_a_frozen_server_before_its_node_is_marked_down() {
     leader.run(&job("web", IDLE, "", ""));
     leader.wait_allocs("web", 1, "running");
     assert!(!leader.log().contains("missed its heartbeat"));
+}
+
+#[test]
+fn a_server_that_cannot_write_says_why_exits_and_has_lost_nothing() {
+    let mut server = Agent::start(&[SERVER]);
+    server.limit_files(Some(256 << 10));
+    let noise = || {
+        (0..4000_u64)
+            .map(|number| format!("{:x}", RandomState::new().hash_one(number)))
+            .collect::<String>()
+    };
+    let accepts = |number: &u32| {
+        server
+            .with_job(
+                "job run -detach",
+                &job(&format!("job-{number}"), IDLE, &format!("meta {{ a = {:?} }}", noise()), ""),
+            )
+            .status
+            .success()
+    };
+    let acknowledged: Vec<String> =
+        (100..200).take_while(accepts).map(|number| format!("job-{number}")).collect();
+    assert_eq!(server.process.as_mut().unwrap().0.wait().unwrap().code(), Some(1));
+    assert!(
+        server.log().contains("File too large") && !acknowledged.is_empty(),
+        "{}",
+        server.log()
+    );
+    server.restart();
+    assert!(server.column("jobs", "ID").starts_with(&acknowledged));
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 
@@ -19,7 +19,8 @@ const SNAPSHOT: &str = "snapshot";
 /// A [`LogStore`] in a folder, which one process at a time may open.
 pub struct SledStore {
     /// A handle of sled's is not `Sync`. One thread appends, so the lock is never contended.
-    db: Mutex<sled::Db<LEAF_FANOUT>>,
+    /// `None` once a write has failed.
+    db: Mutex<Option<sled::Db<LEAF_FANOUT>>>,
     log: PathBuf,
     snapshots: PathBuf,
     /// Every record below this is known to be gone.
@@ -57,13 +58,24 @@ impl SledStore {
                 File::open(made_in)?.sync_all()?;
             }
         }
-        let store = Self { db: db.into(), log, snapshots, kept_from: 0.into(), partials: 0.into() };
+        let store =
+            Self { db: Some(db).into(), log, snapshots, kept_from: 0.into(), partials: 0.into() };
         store.remove_files(|path| path.extension().is_some_and(|kind| kind == PARTIAL))?;
         Ok(store)
     }
 
-    fn db(&self) -> MutexGuard<'_, sled::Db<LEAF_FANOUT>> {
-        self.db.lock().unwrap_or_else(PoisonError::into_inner)
+    fn with_db<T>(
+        &self,
+        work: impl FnOnce(&sled::Db<LEAF_FANOUT>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut db = self.db.lock().unwrap_or_else(PoisonError::into_inner);
+        let done =
+            work(db.as_ref().ok_or_else(|| io::Error::other("an earlier write has failed"))?);
+        if done.is_err() {
+            // After a failed flush the next one blocks for good, and dropping the handle flushes.
+            std::mem::forget(db.take());
+        }
+        done.map_err(at(&self.log))
     }
 
     fn snapshot_path(&self, index: u64) -> PathBuf {
@@ -80,8 +92,13 @@ impl SledStore {
         Ok(())
     }
 
-    fn write_record(&self, number: u64, record: Vec<u8>, keep_from: u64) -> io::Result<()> {
-        let db = self.db();
+    fn write_record(
+        &self,
+        db: &sled::Db<LEAF_FANOUT>,
+        number: u64,
+        record: Vec<u8>,
+        keep_from: u64,
+    ) -> io::Result<()> {
         let kept_from = self.kept_from.fetch_max(keep_from, Ordering::Relaxed);
         if kept_from < keep_from {
             let mut batch = sled::Batch::default();
@@ -99,12 +116,13 @@ impl SledStore {
 
 impl LogStore for SledStore {
     fn load(&self) -> io::Result<Vec<Bytes>> {
-        let records = self.db().iter().values().map(|value| Ok(Bytes::copy_from_slice(&value?)));
-        records.collect::<io::Result<_>>().map_err(at(&self.log))
+        self.with_db(|db| {
+            db.iter().values().map(|value| Ok(Bytes::copy_from_slice(&value?))).collect()
+        })
     }
 
     fn append(&self, number: u64, record: Vec<u8>, keep_from: u64) -> io::Result<()> {
-        self.write_record(number, record, keep_from).map_err(at(&self.log))
+        self.with_db(|db| self.write_record(db, number, record, keep_from))
     }
 
     fn write_snapshot(&self, index: u64, write: &mut WriteSnapshot<'_>) -> io::Result<()> {
@@ -143,6 +161,9 @@ fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
             io::ErrorKind::WouldBlock => "; another server may be using this folder",
             _ => "",
         };
-        io::Error::new(error.kind(), format!("{}: {error}{remedy}", path.display()))
+        // sled puts the places in its own source in front of the cause.
+        let text = error.to_string();
+        let cause = text.rsplit(" -> ").next().unwrap_or_default();
+        io::Error::new(error.kind(), format!("{}: {cause}{remedy}", path.display()))
     }
 }
