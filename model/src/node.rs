@@ -59,6 +59,8 @@ block! {
         reserved "Reserved": Capacity,
         /// How many cores it has.
         cores "Cores": u16,
+        /// The cores, counted from 0, that no allocation may have to itself.
+        reserved_cores "ReservedCores": Vec<u16>,
         /// The addresses that ports are opened on.
         networks "Networks": Vec<HostNetwork>,
         /// The numbers that dynamic ports are chosen from.
@@ -142,6 +144,11 @@ impl Node {
     /// What allocations may take in all.
     pub fn allocatable(&self) -> Capacity {
         self.capacity - self.reserved
+    }
+
+    /// The cores that an allocation may have to itself.
+    pub fn reservable_cores(&self) -> impl Iterator<Item = u16> {
+        (0..self.cores).filter(|core| !self.reserved_cores.contains(core))
     }
 
     /// Whether new allocations may be placed on it.

@@ -16,6 +16,8 @@ pub struct ClientConfig {
     pub alloc_dir: PathBuf,
     /// What the operator says of the node. What is left empty or zero is found out.
     pub node: Node,
+    /// Processors, as the kernel numbers them, whose time is kept from allocations.
+    pub reserved_processors: Vec<u16>,
     /// The addresses that ports are opened on. One named `default` is added if there is none.
     pub networks: Vec<NetworkChoice>,
     /// The drivers that may be used; `None` for all that were added.
@@ -58,6 +60,7 @@ impl ClientConfig {
             state_dir: data_dir.join("client"),
             alloc_dir: data_dir.join("alloc"),
             node: Node::default(),
+            reserved_processors: Vec::new(),
             networks: Vec::new(),
             allowed_drivers: None,
             denied_drivers: Vec::new(),

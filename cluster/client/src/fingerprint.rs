@@ -12,6 +12,21 @@ const NOMAD_VERSION: &str = "1.11.0";
 /// For machines that do not tell, as many ARM ones do not.
 const ASSUMED_CORE_MHZ: u64 = 1000;
 
+/// Keeps the `wanted` processors, and their share of the node's time, from allocations.
+fn reserve_cores(node: &mut Node, wanted: &[u16], processors: &[u16]) -> Result<(), ClientError> {
+    if let Some(unknown) = wanted.iter().find(|number| !processors.contains(number)) {
+        return Err(ClientError::Machine(format!(
+            "reserved core {unknown} is not among the agent's cores, {processors:?}"
+        )));
+    }
+    let cores = (0..).zip(processors).filter(|(_, number)| wanted.contains(number));
+    node.reserved_cores.extend(cores.map(|(core, _)| core));
+    let share = node.capacity.cpu_mhz / u64::from(node.cores.max(1));
+    node.reserved.cpu_mhz +=
+        share * (usize::from(node.cores) - node.reservable_cores().count()) as u64;
+    Ok(())
+}
+
 /// What does not change while the client runs.
 pub(crate) fn machine(config: &ClientConfig, id: NodeId) -> Result<Node, ClientError> {
     let (mut node, system) = (config.node.clone(), rustix::system::uname());
@@ -19,8 +34,11 @@ pub(crate) fn machine(config: &ClientConfig, id: NodeId) -> Result<Node, ClientE
     let or = |given: u64, found: u64| if given == 0 { found } else { given };
     let (mhz, memory) =
         (machine::core_mhz().unwrap_or(ASSUMED_CORE_MHZ), machine::memory("MemTotal"));
-    (node.id, node.cores, node.networks) = (id, machine::cores(), networks(&config.networks)?);
+    let processors = machine::processors();
+    (node.id, node.cores, node.networks) =
+        (id, processors.len() as u16, networks(&config.networks)?);
     node.capacity.cpu_mhz = or(node.capacity.cpu_mhz, mhz * u64::from(node.cores));
+    reserve_cores(&mut node, &config.reserved_processors, &processors)?;
     node.capacity.memory_mb = or(node.capacity.memory_mb, memory >> 20);
     node.capacity.disk_mb = or(node.capacity.disk_mb, disk.size >> 20);
     if node.name.is_empty() {
@@ -47,7 +65,7 @@ pub(crate) fn machine(config: &ClientConfig, id: NodeId) -> Result<Node, ClientE
         ("cpu.frequency", mhz.to_string()),
         ("cpu.modelname", first("/proc/cpuinfo", "model name")),
         ("cpu.numcores", node.cores.to_string()),
-        ("cpu.reservablecores", node.cores.to_string()),
+        ("cpu.reservablecores", node.reservable_cores().count().to_string()),
         ("cpu.totalcompute", node.capacity.cpu_mhz.to_string()),
         ("cpu.usablecompute", node.allocatable().cpu_mhz.to_string()),
         ("drover.executable", std::env::current_exe().unwrap_or_default().display().to_string()),

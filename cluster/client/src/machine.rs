@@ -3,6 +3,8 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
+use rustix::thread::CpuSet;
+
 /// The values of `key` in a file of `key: value` or `key=value` lines.
 pub(crate) fn values(path: &str, key: &str) -> Vec<String> {
     let text = read_to_string(path).unwrap_or_default();
@@ -22,9 +24,10 @@ pub(crate) fn memory(key: &str) -> u64 {
         * 1024
 }
 
-/// How many processors this process may run on.
-pub(crate) fn cores() -> u16 {
-    rustix::thread::sched_getaffinity(None).map_or(1, |set| set.count() as u16)
+/// The kernel's numbers of the processors that this process may run on.
+pub(crate) fn processors() -> Vec<u16> {
+    let Ok(allowed) = rustix::thread::sched_getaffinity(None) else { return vec![0] };
+    (0..CpuSet::MAX_CPU as u16).filter(|&number| allowed.is_set(number.into())).collect()
 }
 
 /// The top speed of a core, if the machine tells.

@@ -131,7 +131,7 @@ impl<'a> Candidate<'a> {
     /// The numbers of the cores that no allocation has to itself.
     pub fn free_cores(&self) -> impl Iterator<Item = u16> + use<'a> {
         let load = self.load;
-        (0..self.node.cores).filter(move |&core| !load.holds_core(core))
+        self.node.reservable_cores().filter(move |&core| !load.holds_core(core))
     }
 
     /// The allocations on the node, in no particular order.

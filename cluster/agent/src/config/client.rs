@@ -1,7 +1,7 @@
 //! The `client` and `plugin` blocks.
 
 use drover_client::{ClientConfig, NetworkChoice};
-use drover_model::HostVolume;
+use drover_model::{HostVolume, PortRanges};
 
 use super::general::host_and_port;
 use super::section::Section;
@@ -52,7 +52,11 @@ fn client(section: &mut Section<'_>, config: &mut ClientConfig) {
         reserved.set("memory", &mut node.reserved.memory_mb);
         reserved.set("disk", &mut node.reserved.disk_mb);
         reserved.set("reserved_ports", &mut node.reserved_ports);
-        reserved.unsupported(&["cores"]);
+        let processors = reserved.with("cores", |text| {
+            text.parse::<PortRanges>()
+                .map_err(|_| "must be core numbers and ranges, such as \"0,2-3\"")
+        });
+        config.reserved_processors.extend(processors.iter().flat_map(PortRanges::iter));
     });
     section.named("host_volume", |name, settings| {
         let mut volume = HostVolume::default();

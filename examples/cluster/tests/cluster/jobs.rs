@@ -158,3 +158,23 @@ fn a_node_goes_on_once_it_can_write_again() {
     client.restart();
     until(|| said(&client.try_cli(&format!("alloc logs {alloc}"))), |log| log == "ran\n");
 }
+
+#[test]
+fn a_task_gets_a_core_of_its_own_but_never_a_reserved_one() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let cores: Vec<_> =
+        (0..rustix::thread::CpuSet::MAX_CPU).filter(|&n| allowed.is_set(n)).collect();
+    let (last, others) = cores.split_last().unwrap();
+    let others = others.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    let agent =
+        Agent::start(&[SERVER, CLIENT, &format!("client {{ reserved {{ cores = {others:?} }} }}")]);
+    until(|| agent.column("nodes", "Status"), |statuses| statuses == &["ready"]);
+    let script = format!("grep Cpus_allowed_list /proc/self/status; {IDLE}");
+    let file = job("pinned", &script, "", "count = 2")
+        .replace("driver", "resources { cores = 1 }\ndriver");
+    let text = said(&agent.with_job("job run", &file));
+    assert!(text.contains("1 of 2 cannot be placed") && text.contains("cores"), "{text}");
+    let alloc = agent.wait_allocs("pinned", 1, "running");
+    let log = until(|| agent.cli(&format!("alloc logs {alloc}")), |log| !log.is_empty());
+    assert_eq!(log, format!("Cpus_allowed_list:\t{last}\n"));
+}

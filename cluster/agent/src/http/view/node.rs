@@ -35,13 +35,13 @@ pub(in crate::http) fn resources(node: &Node) -> Value {
     });
     json!({
         "NodeResources": {
-            "Cpu": { "CpuShares": node.capacity.cpu_mhz, "TotalCpuCores": node.cores, "ReservableCpuCores": (0..node.cores).collect::<Vec<_>>() },
+            "Cpu": { "CpuShares": node.capacity.cpu_mhz, "TotalCpuCores": node.cores, "ReservableCpuCores": node.reservable_cores().collect::<Vec<_>>() },
             "Memory": { "MemoryMB": node.capacity.memory_mb }, "Disk": { "DiskMB": node.capacity.disk_mb }, "Devices": null,
             "Networks": networks.collect::<Vec<_>>(), "NodeNetworks": by_device.collect::<Vec<_>>(),
             "MinDynamicPort": node.dynamic_ports.start(), "MaxDynamicPort": node.dynamic_ports.end(),
         },
         "ReservedResources": {
-            "Cpu": { "CpuShares": node.reserved.cpu_mhz }, "Memory": { "MemoryMB": node.reserved.memory_mb }, "Disk": { "DiskMB": node.reserved.disk_mb },
+            "Cpu": { "CpuShares": node.reserved.cpu_mhz, "ReservedCpuCores": node.reserved_cores }, "Memory": { "MemoryMB": node.reserved.memory_mb }, "Disk": { "DiskMB": node.reserved.disk_mb },
             "Networks": { "ReservedHostPorts": node.reserved_ports.to_string() },
         },
     })
