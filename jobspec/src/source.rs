@@ -56,6 +56,10 @@ impl Source {
                 source.text.push('?');
             }
         }
+        if !source.text.contains('\n') {
+            // Else a first comment would hide the whole of a file whose lines end in CR alone.
+            source.text = source.text.replace('\r', "\n");
+        }
         Ok(Arc::new(source))
     }
 

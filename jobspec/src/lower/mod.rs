@@ -6,11 +6,13 @@ mod file;
 pub(crate) mod finish;
 mod open;
 mod part;
+mod single;
 
 use hcl::edit::structure::{self, Attribute, Body, Structure};
 
 pub(crate) use file::lower_file;
 pub(crate) use part::{Part, Place};
+pub(crate) use single::lower_single;
 
 use crate::eval::Evaluator;
 use crate::limits::Size;

@@ -5,12 +5,14 @@
 mod connect;
 mod group;
 mod job;
+mod node_pool;
 #[cfg(test)]
 mod reference;
 mod service;
 mod task;
 
 pub(crate) use job::JOB;
+pub(crate) use node_pool::NODE_POOL;
 use serde_json::Value as Json;
 
 use crate::lower::Part;

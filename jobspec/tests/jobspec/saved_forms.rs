@@ -12,9 +12,13 @@ fn marks_line_ends_and_tabs_do_not_change_the_job() {
         .replace("\n  group", "\n\tgroup")
         .replace(" = ", "\t=\t")
         .replace("database\t=\t", "database = ");
-    for file in
-        [format!("\u{feff}{SHOP}"), SHOP.replace('\n', "\r\n"), SHOP.trim_end().to_owned(), tabbed]
-    {
+    for file in [
+        format!("\u{feff}{SHOP}"),
+        SHOP.replace('\n', "\r\n"),
+        SHOP.replace('\n', "\r"),
+        SHOP.trim_end().to_owned(),
+        tabbed,
+    ] {
         assert_eq!(job(file.as_bytes()), job(SHOP.as_bytes()));
     }
 }

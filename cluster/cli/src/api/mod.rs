@@ -116,6 +116,15 @@ impl Request<'_> {
         value.into_iter().fold(self, |request, value| request.with(name, value))
     }
 
+    /// Adds a written query, whose names may repeat.
+    pub(crate) fn and_query(mut self, written: &str) -> Self {
+        let given: Vec<(String, String)> =
+            form_urlencoded::parse(written.as_bytes()).into_owned().collect();
+        self.query.retain(|(held, _)| given.iter().all(|(name, _)| name != held));
+        self.query.extend(given);
+        self
+    }
+
     pub(crate) fn body(self, body: impl Into<Bytes>) -> Self {
         Self { body: body.into(), ..self }
     }

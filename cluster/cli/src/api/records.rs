@@ -116,7 +116,9 @@ records! {
 
     NodeEvent { timestamp: String, subsystem: String, message: String, }
 
-    Scope { name: String, description: String, }
+    Scope { name: String, description: String, meta: Labels, }
+
+    Matches { matches: BTreeMap<String, Vec<String>>, }
 
     Catalogue { namespace: String, services: Vec<Service>, }
 

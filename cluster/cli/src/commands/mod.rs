@@ -10,10 +10,13 @@ mod fmt;
 mod job;
 mod namespace;
 mod node;
+mod node_pool;
 mod operator;
+mod raw_request;
 mod server;
 mod service;
 mod snapshot;
+mod status;
 mod tls;
 mod up;
 
@@ -84,6 +87,8 @@ enum Command {
     Version,
     #[command(flatten)]
     Short(job::Short),
+    /// List the jobs, or show the job, allocation, node, evaluation or deployment with an id
+    Status(job::Status),
     /// Print a task's output
     Logs(alloc_files::Logs),
     /// Serve a greeting, for the example job
@@ -112,6 +117,7 @@ impl Program {
             Command::Agent(command) => command.run(parts, api.target.region.as_deref()).await,
             Command::Job(command) => command.run(api, parts.parser()).await,
             Command::Short(command) => command.run(api, parts.parser()).await,
+            Command::Status(command) => status::run(command, api).await,
             Command::Alloc(command) => command.run(api).await,
             Command::Logs(command) => command.run(api).await,
             Command::Node(command) => command.run(api).await,

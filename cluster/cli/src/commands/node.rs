@@ -6,11 +6,12 @@ use drover_model::Period;
 use serde_json::{Value, json};
 
 use super::done;
-use crate::api::{self, Alloc, Api, Scope};
+use super::node_pool::Pool;
+use crate::api::{self, Alloc, Api};
 use crate::job_file::pair;
 use crate::show::{self, Format, records, row, say};
 
-const TITLES: &str = "ID|Node Pool|DC|Name|Class|Drain|Eligibility|Status";
+pub(super) const TITLES: &str = "ID|Node Pool|DC|Name|Class|Drain|Eligibility|Status";
 
 #[derive(Subcommand)]
 pub(super) enum Node {
@@ -91,25 +92,11 @@ pub(super) struct Drain {
     which: Which,
 }
 
-#[derive(Subcommand)]
-pub(super) enum Pool {
-    /// List the pools
-    List(Format),
-    /// List a pool's nodes
-    Nodes {
-        #[command(flatten)]
-        format: Format,
-        /// The pool
-        name: String,
-    },
-    /// Remove a pool that has no nodes and no live jobs
-    Delete {
-        /// The pool
-        name: String,
-    },
-}
-
 impl Which {
+    pub(super) fn named(node: String) -> Self {
+        Self { own: false, node: Some(node) }
+    }
+
     async fn id(&self, api: &Api) -> Result<String> {
         match &self.node {
             Some(prefix) => Ok(api.find("node", "nodes", prefix).await?.id),
@@ -122,7 +109,7 @@ impl Which {
     }
 }
 
-fn node_row(node: &api::Node, format: &Format) -> Vec<String> {
+pub(super) fn node_row(node: &api::Node, format: &Format) -> Vec<String> {
     row![
         format.id(&node.id),
         node.node_pool,
@@ -163,27 +150,7 @@ impl Node {
                 ))
             }
             Self::Drain(drain) => drain.run(api).await,
-            Self::Pool(Pool::List(format)) => {
-                format
-                    .list(
-                        api.get("node/pools"),
-                        "node pools",
-                        "Name|Description",
-                        |pool: &Scope| row![pool.name, pool.description],
-                    )
-                    .await
-            }
-            Self::Pool(Pool::Nodes { format, name }) => {
-                format
-                    .list(api.get(&format!("node/pool/{name}/nodes")), "nodes", TITLES, |node| {
-                        node_row(node, &format)
-                    })
-                    .await
-            }
-            Self::Pool(Pool::Delete { name }) => {
-                api.delete(&format!("node/pool/{name}")).send().await?;
-                done(format_args!("Successfully deleted node pool {name:?}!"))
-            }
+            Self::Pool(command) => command.run(api).await,
         }
     }
 }

@@ -10,6 +10,7 @@ use drover_model::SchedulerConfig;
 use serde_json::{Value, json};
 
 use super::done;
+use super::raw_request::RawRequest;
 use super::snapshot::Snapshot;
 use crate::api::{Api, RaftGroup, Request, decode};
 use crate::show::{self, Format, row};
@@ -18,6 +19,8 @@ const SCHEDULER: &str = "operator/scheduler/configuration";
 
 #[derive(Subcommand)]
 pub(super) enum Operator {
+    /// Call any route of the API, and print its answer
+    Api(RawRequest),
     /// The region's Raft group
     #[command(subcommand)]
     Raft(Raft),
@@ -142,6 +145,7 @@ impl System {
 impl Operator {
     pub(super) async fn run(self, api: &Api) -> Result<u8> {
         match self {
+            Self::Api(command) => command.run(api).await,
             Self::Raft(command) => command.run(api).await,
             Self::Snapshot(command) => command.run(api).await,
             Self::Gossip(_) => {

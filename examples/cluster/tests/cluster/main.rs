@@ -7,6 +7,7 @@ mod command_line;
 mod consul;
 mod harness;
 mod jobs;
+mod operating;
 mod regions;
 mod servers;
 mod tls;

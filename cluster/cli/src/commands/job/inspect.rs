@@ -20,9 +20,9 @@ pub(in crate::commands) struct Status {
     #[arg(long)]
     all_allocs: bool,
     #[command(flatten)]
-    format: Format,
-    /// The job, or the start of its id
-    job: Option<String>,
+    pub(in crate::commands) format: Format,
+    /// Its id, or the start of it
+    pub(in crate::commands) id: Option<String>,
 }
 
 #[derive(Args)]
@@ -83,18 +83,18 @@ fn job_row(job: &Job, with_namespace: bool) -> Vec<String> {
     row
 }
 
+/// Prints the list of jobs at `path`.
+pub(in crate::commands) async fn list(api: &Api, path: &str, format: &Format) -> Result<u8> {
+    let is_wide = api.target.namespace().is_some_and(|namespace| namespace == "*");
+    let titles =
+        format!("ID|{}Type|Priority|Status|Submit Date", if is_wide { "Namespace|" } else { "" });
+    format.list(api.get(path), "running jobs", &titles, |job| job_row(job, is_wide)).await
+}
+
 impl Status {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
-        let Some(prefix) = &self.job else {
-            let is_wide = api.target.namespace().is_some_and(|namespace| namespace == "*");
-            let titles = format!(
-                "ID|{}Type|Priority|Status|Submit Date",
-                if is_wide { "Namespace|" } else { "" }
-            );
-            return self
-                .format
-                .list(api.get("jobs"), "running jobs", &titles, |job| job_row(job, is_wide))
-                .await;
+    pub(in crate::commands) async fn run(self, api: &Api) -> Result<u8> {
+        let Some(prefix) = &self.id else {
+            return list(api, "jobs", &self.format).await;
         };
         let (api, path) = api.job(prefix).await?;
         let part =

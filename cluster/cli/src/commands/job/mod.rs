@@ -1,12 +1,16 @@
 //! `job` and its short forms.
 
 mod change;
+mod init;
 mod inspect;
+mod restart;
 mod submit;
 
 use anyhow::Result;
 use clap::Subcommand;
 use drover_jobspec::Parser;
+
+pub(super) use inspect::{Status, list};
 
 use crate::api::Api;
 
@@ -19,8 +23,8 @@ pub(super) enum Short {
     Plan(submit::Plan),
     /// Check a job file, with or without an agent
     Validate(submit::Validate),
-    /// List the jobs, or show one
-    Status(inspect::Status),
+    /// Write an example job file
+    Init(init::Init),
     /// Print a job as JSON
     Inspect(inspect::Inspect),
     /// Stop jobs
@@ -31,6 +35,10 @@ pub(super) enum Short {
 pub(super) enum Job {
     #[command(flatten)]
     Short(Short),
+    /// List the jobs, or show one
+    Status(Status),
+    /// Restart a job's allocations, a few at a time
+    Restart(restart::Restart),
     #[command(flatten)]
     Inspect(inspect::More),
     #[command(flatten)]
@@ -43,7 +51,7 @@ impl Short {
             Self::Run(command) => command.run(api, parser).await,
             Self::Plan(command) => command.run(api, parser).await,
             Self::Validate(command) => command.run(api, parser).await,
-            Self::Status(command) => command.run(api).await,
+            Self::Init(command) => command.run(),
             Self::Inspect(command) => command.run(api).await,
             Self::Stop(command) => command.run(api).await,
         }
@@ -55,6 +63,8 @@ impl Job {
         match self {
             Self::Short(command) => command.run(api, parser).await,
             Self::Inspect(command) => command.run(api).await,
+            Self::Status(command) => command.run(api).await,
+            Self::Restart(command) => command.run(api).await,
             Self::Change(command) => command.run(api).await,
         }
     }

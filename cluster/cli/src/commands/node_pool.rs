@@ -1,0 +1,102 @@
+//! `node pool`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use super::{done, job, node};
+use crate::api::{Api, Scope};
+use crate::job_file;
+use crate::show::{self, Format, row, say};
+
+#[derive(Subcommand)]
+pub(super) enum Pool {
+    /// List the pools
+    List(Format),
+    /// Add or replace a pool, from a file that holds `node_pool "NAME" { description = "..." }`
+    Apply {
+        /// The file is JSON, which is also recognised without this
+        #[arg(long = "json")]
+        _json: bool,
+        /// The file, or - for standard input
+        file: PathBuf,
+    },
+    /// Show a pool
+    Info(OfPool),
+    /// List a pool's nodes
+    Nodes(OfPool),
+    /// List a pool's jobs
+    Jobs(OfPool),
+    /// Remove a pool that has no nodes and no live jobs
+    Delete {
+        /// The pool
+        name: String,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct OfPool {
+    #[command(flatten)]
+    format: Format,
+    /// The pool
+    name: String,
+}
+
+impl Pool {
+    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+        match self {
+            Self::List(format) => {
+                format
+                    .list(
+                        api.get("node/pools"),
+                        "node pools",
+                        "Name|Description",
+                        |pool: &Scope| row![pool.name, pool.description],
+                    )
+                    .await
+            }
+            Self::Apply { file, .. } => {
+                let pool =
+                    drover_jobspec::node_pool(&file.display().to_string(), job_file::read(&file)?)?;
+                api.put("node/pools", pool.clone()).send().await?;
+                done(format_args!("Successfully applied node pool {}!", pool["Name"]))
+            }
+            Self::Info(OfPool { format, name }) => {
+                format
+                    .print(api.get(&format!("node/pool/{name}")), async |pool: Scope| {
+                        show::fields(&[("Name", &pool.name), ("Description", &pool.description)]);
+                        if !pool.meta.is_empty() {
+                            say!("\nMetadata");
+                            show::fields(
+                                &pool
+                                    .meta
+                                    .iter()
+                                    .map(|(key, value)| (&**key, value as _))
+                                    .collect::<Vec<_>>(),
+                            );
+                        }
+                        Ok(())
+                    })
+                    .await
+            }
+            Self::Nodes(OfPool { format, name }) => {
+                format
+                    .list(
+                        api.get(&format!("node/pool/{name}/nodes")),
+                        "nodes",
+                        node::TITLES,
+                        |found| node::node_row(found, &format),
+                    )
+                    .await
+            }
+            Self::Jobs(OfPool { format, name }) => {
+                job::list(api, &format!("node/pool/{name}/jobs"), &format).await
+            }
+            Self::Delete { name } => {
+                api.delete(&format!("node/pool/{name}")).send().await?;
+                done(format_args!("Successfully deleted node pool {name:?}!"))
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The commands with which an operator looks after a running cluster.
+
+use crate::harness::{Agent, IDLE, job, said, until};
+
+#[track_caller]
+fn refusal(agent: &Agent, arguments: &str) -> String {
+    let output = agent.try_cli(arguments);
+    assert_eq!(output.status.code(), Some(1), "{arguments}: {}", said(&output));
+    said(&output)
+}
+
+#[test]
+fn the_example_job_runs_and_status_finds_each_of_its_records() {
+    let agent = Agent::alone();
+    agent.cli("job init");
+    assert!(refusal(&agent, "init -short").contains("exists"));
+    agent.cli("init -short short.hcl");
+    assert!(!std::fs::read_to_string(agent.path("short.hcl")).unwrap().contains('#'));
+    assert_eq!(agent.cli("run -output short.hcl"), agent.cli("run -output example.nomad.hcl"));
+    agent.cli("fmt -check example.nomad.hcl");
+    agent.cli("run -detach example.nomad.hcl");
+    agent.wait_allocs("example", 1, "running");
+    assert!(agent.cli("status exam").contains("Node Pool"));
+    for list in ["allocations", "nodes", "evaluations", "deployments"] {
+        let id = agent.column(list, "ID").remove(0);
+        let shown: serde_json::Value =
+            serde_json::from_str(&agent.cli(&format!("status -json {}", &id[..8]))).unwrap();
+        assert_eq!(shown["ID"], id, "{list}");
+    }
+    assert!(refusal(&agent, "status nothing").contains("no job, allocation"));
+}
+
+#[test]
+fn job_restart_restarts_in_place_or_replaces() {
+    let agent = Agent::alone();
+    agent.run(&job(
+        "cycle",
+        &format!("echo up; {IDLE}"),
+        "",
+        "count = 3\nupdate { max_parallel = 0 }",
+    ));
+    agent.wait_allocs("cycle", 3, "running");
+    let first = agent.column("job/cycle/allocations", "ID");
+    let all_say = |wanted: &str| {
+        for alloc in &first {
+            until(|| agent.cli(&format!("logs {alloc}")), |log| log == wanted);
+        }
+    };
+    all_say("up\n");
+    assert!(refusal(&agent, "job restart cyc").contains("-yes"));
+    assert!(refusal(&agent, "job restart -group db cycle").contains("no group \"db\""));
+    assert!(refusal(&agent, "job restart -task side cycle").contains("a task \"side\""));
+    assert!(refusal(&agent, "job restart -batch-size 0 cycle").contains("above 0"));
+    agent.cli("job restart -batch-size 50% -task main cycle");
+    all_say("up\nup\n");
+    agent.wait_allocs("cycle", 3, "running");
+    agent.cli("job restart -reschedule -batch-size 2 cycle");
+    let now = agent.get("job/cycle/allocations");
+    let running = now.as_array().unwrap().iter().filter(|alloc| {
+        alloc["ClientStatus"] == "running" && !first.iter().any(|id| alloc["ID"] == *id)
+    });
+    assert_eq!(running.count(), 3);
+}
+
+#[test]
+fn job_restart_stops_no_more_once_a_replacement_has_no_room() {
+    let agent = Agent::alone();
+    agent.run(&job("tight", IDLE, "", "count = 2\nupdate { max_parallel = 0 }"));
+    agent.wait_allocs("tight", 2, "running");
+    agent.cli("node eligibility -disable -self");
+    assert!(refusal(&agent, "job restart -reschedule tight").contains("waits for room"));
+    let wanted = agent.column("job/tight/allocations", "DesiredStatus");
+    assert_eq!(wanted.iter().filter(|status| *status == "run").count(), 1);
+}
+
+#[test]
+fn a_node_pool_is_applied_from_a_file_and_read_by_any_route() {
+    let agent = Agent::alone();
+    let apply = |file: &str| said(&agent.with_job("node pool apply", file));
+    assert!(apply("node_pool \"gpu\" {\n  descripton = \"x\"\n}").contains("job.hcl:2:3"));
+    assert!(apply("job \"gpu\" {}").contains("job.hcl:1:1"));
+    assert!(apply("").contains("no `node_pool` block"));
+    assert!(
+        apply("node_pool \"gpu\" {\nscheduler_config { a = 1 }\n}")
+            .contains("SchedulerConfiguration")
+    );
+    assert!(
+        apply("node_pool \"gpu\" {\ndescription = \"fast\"\nmeta { row = 7 }\n}")
+            .contains("\"gpu\"!")
+    );
+    assert!(apply(r#"{"Name": "arm"}"#).contains("\"arm\"!"));
+    let info = agent.cli("node pool info gpu");
+    assert!(info.contains("Description = fast") && info.contains("row = 7"), "{info}");
+    agent.run(&job("far", IDLE, "node_pool = \"gpu\"", ""));
+    assert!(agent.cli("node pool jobs gpu").contains("far"));
+    assert!(!agent.cli("node pool jobs arm").contains("far"));
+
+    let listed = agent.cli("operator api /v1/node/pools?prefix=ar");
+    assert!(listed.contains("\"arm\"") && !listed.contains("gpu"), "{listed}");
+    agent.cli("operator api -X DELETE /v1/node/pool/arm");
+    assert!(refusal(&agent, "operator api /v1/node/pool/arm").contains("404"));
+    assert!(refusal(&agent, "operator api jobs").contains("/v1/"));
+}
