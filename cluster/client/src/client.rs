@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use crate::discovery::NativeRegistry;
 use crate::identity::Identity;
+use crate::meta::AppliedMeta;
 use crate::outbox::Outbox;
 use crate::runners::Runners;
 use crate::{
@@ -41,6 +42,7 @@ pub(crate) struct Core {
     pub(crate) config: ClientConfig,
     pub(crate) id: NodeId,
     pub(crate) node: watch::Sender<Node>,
+    pub(crate) meta: tokio::sync::Mutex<AppliedMeta>,
     pub(crate) runtime: Runtime,
     pub(crate) runners: Runners,
     pub(crate) outbox: Arc<Outbox>,
@@ -52,6 +54,21 @@ pub(crate) struct Core {
     pub(crate) lease_end: watch::Sender<Instant>,
     /// Rung when they are reached again, perhaps through another of them.
     pub(crate) reconnected: Notify,
+}
+
+impl Core {
+    /// Changes the node, and tells the runners and the servers if that made a difference.
+    pub(crate) fn describe(&self, change: impl FnOnce(&mut Node)) {
+        self.node.send_if_modified(|node| {
+            let before = node.clone();
+            change(node);
+            let has_changed = *node != before;
+            if has_changed {
+                self.runtime.set_node(node.clone());
+            }
+            has_changed
+        });
+    }
 }
 
 /// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
@@ -90,7 +107,8 @@ impl ClientBuilder {
         let Identity { id, secret, .. } = Identity::open(&config.state_dir)?;
         std::fs::create_dir_all(&config.alloc_dir)
             .map_err(|error| in_folder(&config.alloc_dir, &error))?;
-        let node = fingerprint::machine(&config, id)?;
+        let (mut node, meta) = (fingerprint::machine(&config, id)?, AppliedMeta::open(&config)?);
+        node.meta = meta.over(&config.node.meta);
         let records = config.state_dir.join("allocs");
         let store = FileStore::open(&records).map_err(|error| in_folder(&records, &error))?;
 
@@ -119,6 +137,7 @@ impl ClientBuilder {
             config,
             id,
             node,
+            meta: meta.into(),
             runtime,
             runners,
             outbox,

@@ -22,9 +22,11 @@ mod fence;
 mod fingerprint;
 mod identity;
 mod machine;
+mod meta;
 mod outbox;
 mod runners;
 mod session;
+mod state_file;
 
 pub use client::{Client, ClientBuilder};
 pub use config::{ClientConfig, NetworkChoice};

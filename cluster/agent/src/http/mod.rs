@@ -1,6 +1,7 @@
 //! Nomad's HTTP API, as a translation to and from the servers' calls.
 
 mod body;
+mod browsers;
 mod filter;
 mod listener;
 mod paging;

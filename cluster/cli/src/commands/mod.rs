@@ -10,6 +10,7 @@ mod fmt;
 mod job;
 mod namespace;
 mod node;
+mod node_meta;
 mod node_pool;
 mod operator;
 mod raw_request;

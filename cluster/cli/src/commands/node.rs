@@ -6,6 +6,7 @@ use drover_model::Period;
 use serde_json::{Value, json};
 
 use super::done;
+use super::node_meta::Meta;
 use super::node_pool::Pool;
 use crate::api::{self, Alloc, Api};
 use crate::job_file::pair;
@@ -34,6 +35,9 @@ pub(super) enum Node {
     },
     /// Move a node's allocations elsewhere
     Drain(Drain),
+    /// A node's metadata
+    #[command(subcommand)]
+    Meta(Meta),
     /// Node pools
     #[command(subcommand)]
     Pool(Pool),
@@ -150,6 +154,7 @@ impl Node {
                 ))
             }
             Self::Drain(drain) => drain.run(api).await,
+            Self::Meta(command) => command.run(api).await,
             Self::Pool(command) => command.run(api).await,
         }
     }

@@ -1,4 +1,4 @@
-//! What a node answers about its allocations.
+//! What a node answers about itself and its allocations.
 
 mod control;
 mod files;
@@ -12,10 +12,11 @@ use drover_rpc::{Call, CallError, Peer, Router};
 use futures_util::Stream;
 
 use crate::client::Core;
+use crate::meta;
 
 pub(crate) fn peer(core: &Arc<Core>) -> Peer {
     // A server holds this, and must not keep a stopped client's store open.
-    let endpoints = Endpoints(Router::new(), Arc::downgrade(core));
+    let endpoints = Endpoints(Router::new(), Arc::downgrade(core)).on(meta::read).on(meta::apply);
     Peer::new(usage::add(files::add(control::add(endpoints))).0)
 }
 

@@ -1,5 +1,8 @@
 //! What a node is asked about its allocations. A server has checked the permission by then.
 
+use std::collections::BTreeMap;
+
+use drover_model::job::Labels;
 use drover_model::{AllocId, CheckResult, NodeId, Timestamp};
 
 use crate::Capability::{AllocLifecycle, ReadFs, ReadJob, ReadLogs};
@@ -97,9 +100,33 @@ calls! {
         /// The node.
         node: NodeId,
     } -> MachineUsage, |call| (Route::Node(call.node), Permission::Nodes(Level::Read));
+
+    /// Asks for a node's metadata.
+    ReadNodeMeta "node.meta.read" {
+        /// The node.
+        node: NodeId,
+    } -> NodeMeta, |call| (Route::Node(call.node), Permission::Nodes(Level::Read));
+
+    /// Changes a node's metadata. The node keeps the changes on its disk.
+    ApplyNodeMeta "node.meta.apply" {
+        /// The node.
+        node: NodeId,
+        /// The new values; `None` unsets a key.
+        changes: BTreeMap<String, Option<String>>,
+    } -> NodeMeta, |call| (Route::Node(call.node), Permission::Nodes(Level::Write));
 }
 
 records! {
+    /// A node's metadata, and where it comes from.
+    NodeMeta {
+        /// What constraints and tasks see.
+        effective: Labels,
+        /// What its settings say.
+        configured: Labels,
+        /// What was applied over that; `None` hides a configured key.
+        applied: BTreeMap<String, Option<String>>,
+    }
+
     /// A file or a folder.
     FileEntry {
         /// The last part of its path.

@@ -41,4 +41,6 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.write(|call: calls::PurgeNode| command::PurgeNode::new(call.node));
     endpoints.relay::<calls::CollectOnNode>();
     endpoints.relay::<calls::HostUsage>();
+    endpoints.relay::<calls::ReadNodeMeta>();
+    endpoints.relay::<calls::ApplyNodeMeta>();
 }

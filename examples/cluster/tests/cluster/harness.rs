@@ -57,11 +57,24 @@ pub(crate) fn free_port() -> u16 {
 
 /// The status and the body; status 0 if nothing answers.
 pub(crate) fn http(address: &str, method: &str, path: &str, body: &str) -> (u16, String) {
-    let mut answer = String::new();
+    http_with(address, method, path, &[], body)
+}
+
+pub(crate) fn http_with(
+    address: &str,
+    method: &str,
+    path: &str,
+    headers: &[&str],
+    body: &str,
+) -> (u16, String) {
+    let (mut answer, headers) = (
+        String::new(),
+        headers.iter().map(|line| format!("{line}\r\n")).collect::<Vec<_>>().concat(),
+    );
     let _may_fail = TcpStream::connect(address).and_then(|mut socket| {
         let _may_be_refused_early = write!(
             socket,
-            "{method} {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
+            "{method} {path} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}",
             body.len()
         );
         socket.read_to_string(&mut answer)

@@ -3,6 +3,7 @@
 mod api;
 mod bad_input;
 mod boundaries;
+mod browsers;
 mod command_line;
 mod consul;
 mod harness;

@@ -1,6 +1,6 @@
 //! The commands with which an operator looks after a running cluster.
 
-use crate::harness::{Agent, IDLE, job, said, until};
+use crate::harness::{Agent, CLIENT, IDLE, SERVER, job, said, until};
 
 #[track_caller]
 fn refusal(agent: &Agent, arguments: &str) -> String {
@@ -100,4 +100,29 @@ fn a_node_pool_is_applied_from_a_file_and_read_by_any_route() {
     agent.cli("operator api -X DELETE /v1/node/pool/arm");
     assert!(refusal(&agent, "operator api /v1/node/pool/arm").contains("404"));
     assert!(refusal(&agent, "operator api jobs").contains("/v1/"));
+}
+
+#[test]
+fn applied_metadata_moves_a_system_job_and_survives_a_restart() {
+    let server = Agent::start(&[SERVER]);
+    let settings = format!("client {{ servers = [{:?}], meta {{ row = \"7\" }} }}", server.rpc);
+    let mut client = Agent::start(&[CLIENT, &settings]);
+    let node = until(|| server.column("nodes", "ID"), |nodes| nodes.len() == 1).remove(0);
+    let rule = "type = \"system\"\nconstraint {\nattribute = \"${meta.rack}\"\nvalue = \"r1\"\n}";
+    server.run(&job("racked", IDLE, rule, ""));
+    server.cli(&format!("node meta apply -node-id {} -unset row,never rack=r1", &node[..8]));
+    server.wait_allocs("racked", 1, "running");
+    assert!(refusal(&client, "node meta apply good=1 2bad=1").contains("\"2bad\" is invalid"));
+    assert!(refusal(&client, "node meta apply -unset a a=1").contains("both"));
+    assert!(
+        refusal(&client, &format!("node meta apply big={}", "x".repeat(70_000)))
+            .contains("limited")
+    );
+
+    client.restart();
+    let wanted = serde_json::json!({ "Meta": { "rack": "r1" }, "Static": { "row": "7" }, "Dynamic": { "rack": "r1", "row": null } });
+    assert_eq!(client.get("client/metadata"), wanted);
+    assert!(client.cli("node meta read").contains("row  = <unset>"));
+    client.cli("node meta apply -unset rack");
+    server.wait_allocs("racked", 1, "complete");
 }

@@ -38,6 +38,7 @@ pub(super) async fn answer(
     let (head, body) = request.into_parts();
     let answered = async {
         let api = Api::new(Arc::clone(&parts), &head, body)?;
+        super::browsers::admit(&api, &head)?;
         let reply = route(&api).await?;
         if api.flag("pretty")? && !api.flag("follow")? { reply.pretty().await } else { Ok(reply) }
     };

@@ -1,7 +1,7 @@
-//! What only a node can do or tell: signals, restarts, checks and usage.
+//! What only a node can do or tell: signals, restarts, checks, usage and metadata.
 
 use drover_model::{AllocId, NodeId, Timestamp};
-use drover_rpc::calls::{self, CheckReport, MachineUsage, TaskUsage};
+use drover_rpc::calls::{self, CheckReport, MachineUsage, NodeMeta, TaskUsage};
 use serde_json::{Value, json};
 
 use crate::http::reply::{Answered, Refusal, Reply};
@@ -17,9 +17,23 @@ pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
         (_, ["gc"]) => {
             api.call(calls::CollectOnNode::new(node(api)?)).await.map(|()| Reply::empty())
         }
-        (_, ["metadata"]) => Err(Refusal::unsupported("dynamic node metadata")),
+        (Verb::Get, ["metadata"]) => {
+            Ok(meta(&api.call(calls::ReadNodeMeta::new(node(api)?)).await?))
+        }
+        (Verb::Put, ["metadata"]) => {
+            let mut body = api.body().await?;
+            let named = body.optional::<String>("NodeID")?.filter(|named| !named.is_empty());
+            let node = named.map_or_else(|| node(api), |named| id("node", &named))?;
+            Ok(meta(&api.call(calls::ApplyNodeMeta::new(node, body.take("Meta")?)).await?))
+        }
         _ => Err(api.no_route()),
     }
+}
+
+fn meta(meta: &NodeMeta) -> Reply {
+    Reply::json(
+        &json!({ "Meta": meta.effective, "Static": meta.configured, "Dynamic": meta.applied }),
+    )
 }
 
 fn node(api: &Api) -> Result<NodeId, Refusal> {
