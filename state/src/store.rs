@@ -1,6 +1,7 @@
 //! The current state, shared between one writer and any number of readers and watchers.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_model::{Change, Index};
@@ -16,6 +17,17 @@ pub struct Update {
     pub state: Arc<State>,
     /// What they did, in order.
     pub changes: Arc<[Change]>,
+    /// Each write's index, and its part of `changes`.
+    writes: Arc<[(Index, Range<usize>)]>,
+}
+
+impl Update {
+    /// The same changes, by the write that made them.
+    pub fn writes(&self) -> impl Iterator<Item = (Index, &[Change])> {
+        self.writes
+            .iter()
+            .filter_map(|(index, part)| Some((*index, self.changes.get(part.clone())?)))
+    }
 }
 
 type Follower = Box<dyn FnMut(&Update) -> bool + Send>;
@@ -61,7 +73,9 @@ impl Store {
     /// `false`. It runs on the writer's thread, so it should only hand the update on.
     pub fn follow(&self, mut follower: impl FnMut(&Update) -> bool + Send + 'static) {
         let mut followers = lock(&self.0.followers);
-        if follower(&Update { state: self.snapshot(), changes: [Change::Reset].into() }) {
+        let state = self.snapshot();
+        let writes = [(state.index(), 0..1)].into();
+        if follower(&Update { state, changes: [Change::Reset].into(), writes }) {
             followers.push(Box::new(follower));
         }
     }
@@ -105,6 +119,7 @@ pub struct Writer {
     store: Store,
     pub(crate) draft: State,
     unpublished: Vec<Change>,
+    unpublished_writes: Vec<(Index, Range<usize>)>,
 }
 
 impl Writer {
@@ -130,6 +145,7 @@ impl Writer {
     pub fn restore(&mut self, state: State) {
         self.draft = state;
         self.unpublished = vec![Change::Reset];
+        self.unpublished_writes = vec![(self.draft.index, 0..1)];
         self.publish();
     }
 
@@ -139,7 +155,10 @@ impl Writer {
         term: u64,
         request: Request,
     ) -> Result<Applied, ApplyError> {
-        self.draft.apply(index, term, request, &mut self.unpublished)
+        let start = self.unpublished.len();
+        let result = self.draft.apply(index, term, request, &mut self.unpublished);
+        self.unpublished_writes.push((self.draft.index, start..self.unpublished.len()));
+        result
     }
 
     pub(crate) fn publish(&mut self) {
@@ -147,6 +166,7 @@ impl Writer {
         let update = Update {
             state: Arc::new(self.draft.clone()),
             changes: std::mem::take(&mut self.unpublished).into(),
+            writes: std::mem::take(&mut self.unpublished_writes).into(),
         };
         // Held from here on, so that a new follower gets this update either in its reset or after it.
         let mut followers = lock(&shared.followers);

@@ -56,6 +56,10 @@ pub struct ServerConfig {
     pub first_scheduler_config: Option<SchedulerConfig>,
     /// How long what has ended is kept.
     pub retention: Retention,
+    /// Whether it has an event stream.
+    pub keeps_events: bool,
+    /// For how many writes, at least, it holds the events.
+    pub event_buffer_size: usize,
 }
 
 /// How long what has ended is kept.
@@ -102,6 +106,8 @@ impl Default for ServerConfig {
             min_voters: 0,
             first_scheduler_config: None,
             retention: Retention::default(),
+            keeps_events: true,
+            event_buffer_size: 100,
         }
     }
 }

@@ -22,6 +22,7 @@ mod cluster;
 mod config;
 mod endpoints;
 mod error;
+mod events;
 mod leader;
 mod log;
 mod pipeline;

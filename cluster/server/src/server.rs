@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::admission::{Admissions, Warn};
 use crate::cluster::{self, Directory, Feature, Forming, Identity};
+use crate::events::History;
 use crate::leader::{self, Leading};
 use crate::log::Log;
 use crate::pipeline::{NodeLinks, Pipeline};
@@ -34,6 +35,7 @@ pub struct ServerBuilder {
 pub(crate) struct Core {
     pub(crate) config: ServerConfig,
     pub(crate) store: Store,
+    pub(crate) events: Option<History>,
     pub(crate) log: Log,
     pub(crate) directory: Arc<Directory>,
     pub(crate) forming: Forming,
@@ -97,6 +99,9 @@ impl ServerBuilder {
         let writer = Writer::new();
         let core = Arc::new(Core {
             store: writer.store().clone(),
+            events: config
+                .keeps_events
+                .then(|| History::of(writer.store(), config.event_buffer_size)),
             log: Log::default(),
             directory: Arc::new(directory),
             forming: Forming::new(identity, writer),
@@ -176,6 +181,7 @@ impl Server {
 
     async fn stop(&self, for_good: bool) {
         self.core.log.shutdown().await;
+        self.core.events.iter().for_each(History::close);
         self.core.directory.gossip.stop(for_good).await;
         let mut tasks = std::mem::take(&mut *lock(&self.tasks));
         tasks.shutdown().await;
@@ -186,6 +192,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         // Callers may still hold a peer, and with it the core.
         self.core.log.abandon();
+        self.core.events.iter().for_each(History::close);
         self.core.leading.send_replace(None);
     }
 }

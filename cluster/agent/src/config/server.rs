@@ -45,6 +45,8 @@ fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
     section.set("batch_eval_gc_threshold", &mut config.retention.batch_evals);
     section.set("deployment_gc_threshold", &mut config.retention.deployments);
     section.set("node_gc_threshold", &mut config.retention.nodes);
+    section.set("enable_event_broker", &mut config.keeps_events);
+    section.set("event_buffer_size", &mut config.event_buffer_size);
     let has_scheduler_config = section.has("default_scheduler_config");
     config.first_scheduler_config =
         Some(section.block("default_scheduler_config", scheduler)).filter(|_| has_scheduler_config);
@@ -55,9 +57,7 @@ fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
         "csi_volume_claim_gc_interval",
         "csi_volume_claim_gc_threshold",
         "deploy_query_rate_limit",
-        "enable_event_broker",
         "enabled_schedulers",
-        "event_buffer_size",
         "license_path",
         "num_schedulers",
         "plan_rejection_tracker",

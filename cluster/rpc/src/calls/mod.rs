@@ -3,6 +3,7 @@
 mod alloc_set;
 mod between_servers;
 mod duty;
+mod events;
 mod jobs;
 mod listing;
 mod membership;
@@ -14,6 +15,7 @@ mod work;
 pub use alloc_set::*;
 pub use between_servers::*;
 pub use duty::*;
+pub use events::*;
 pub use jobs::*;
 pub use listing::*;
 pub use membership::*;

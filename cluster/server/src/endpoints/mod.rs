@@ -1,5 +1,6 @@
 //! What answers each call, a file to a family.
 
+mod events;
 mod job_reads;
 mod job_writes;
 mod listing;
@@ -17,6 +18,7 @@ use crate::pipeline::Endpoints;
 pub(crate) fn all() -> Endpoints {
     let mut endpoints = Endpoints::default();
     let families = [
+        events::add,
         job_reads::add,
         job_writes::add,
         membership::add,

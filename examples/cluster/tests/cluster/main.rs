@@ -6,6 +6,7 @@ mod boundaries;
 mod browsers;
 mod command_line;
 mod consul;
+mod events;
 mod harness;
 mod jobs;
 mod operating;

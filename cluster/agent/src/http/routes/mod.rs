@@ -4,6 +4,7 @@ mod agent;
 mod allocs;
 mod deployments;
 mod evals;
+mod events;
 mod files;
 mod job_reads;
 mod job_submission;
@@ -80,14 +81,15 @@ async fn route(api: &Api) -> Answered {
             scopes::route(api, path).boxed()
         }
         ["nodes" | "node", ..] => nodes::route(api, path).boxed(),
+        ["event", "stream"] if api.verb == Verb::Get => events::follow(api).boxed(),
         ["search", rest @ ..] => search::route(api, rest).boxed(),
         ["agent" | "status" | "regions", ..] => agent::route(api, path).boxed(),
         ["operator" | "system", ..] => operator::route(api, path).boxed(),
         ["acl", ..] => return Err(Refusal::invalid("ACL support disabled")),
         [
-            family @ ("event" | "metrics" | "plugin" | "plugins" | "quota" | "quotas"
-            | "recommendation" | "recommendations" | "scaling" | "sentinel" | "var"
-            | "vars" | "volume" | "volumes"),
+            family @ ("metrics" | "plugin" | "plugins" | "quota" | "quotas" | "recommendation"
+            | "recommendations" | "scaling" | "sentinel" | "var" | "vars" | "volume"
+            | "volumes"),
             ..,
         ] => {
             return Err(Refusal::unsupported(&format!("/v1/{family}")));

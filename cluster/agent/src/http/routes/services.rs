@@ -41,7 +41,7 @@ pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
     }
 }
 
-fn view(instance: &ServiceRegistration) -> Value {
+pub(super) fn view(instance: &ServiceRegistration) -> Value {
     json!({
         "ID": instance.id, "ServiceName": instance.name, "Namespace": instance.job.namespace, "JobID": instance.job.id, "AllocID": instance.alloc_id,
         "NodeID": instance.node_id, "Datacenter": instance.datacenter, "Tags": instance.tags, "Address": instance.address, "Port": instance.port,

@@ -123,6 +123,10 @@ pub(in crate::http) fn stub<'a>(alloc: &'a Allocation, names: &'a NodeNames) -> 
 }
 
 pub(in crate::http) fn full(alloc: &Allocation, names: &NodeNames) -> Value {
+    with(without_job(alloc, names), json!({ "Job": job::spec(&alloc.spec) }))
+}
+
+pub(in crate::http) fn without_job(alloc: &Allocation, names: &NodeNames) -> Value {
     let (group, demand, scores) = (alloc.group(), alloc.demand(), &alloc.scores);
     let flat = |cpu: u64, memory: u64, memory_max: i64, disk: u64, networks: Value| json!({ "CPU": cpu, "Cores": 0, "MemoryMB": memory, "MemoryMaxMB": memory_max, "DiskMB": disk, "IOPS": 0, "SecretsMB": 0, "Networks": networks });
     let of_task = |task: &Task| {
@@ -142,7 +146,6 @@ pub(in crate::http) fn full(alloc: &Allocation, names: &NodeNames) -> Value {
     with(
         stub(alloc, names),
         json!({
-            "Job": job::spec(&alloc.spec),
             "DeploymentID": OrEmpty(alloc.deployment_id),
             "PreviousAllocation": OrEmpty(alloc.history().previous),
             "AllocModifyIndex": alloc.desired_index,

@@ -1,0 +1,96 @@
+//! The event stream.
+
+use std::sync::Arc;
+
+use drover_model::JobRecord;
+use drover_rpc::calls::{Event, Events, FollowEvents, Subject};
+use drover_rpc::{CallError, Context, ErrorKind, Response};
+use drover_state::State;
+use futures_util::{TryStreamExt, stream};
+
+use crate::events::Write;
+use crate::pipeline::Endpoints;
+use crate::server::Core;
+
+/// Each allocation is sent with its job, so a reply must hold few.
+const EVENTS_A_REPLY: usize = 64;
+
+/// Nomad's. Those that no record here has are never matched.
+const TOPICS: [&str; 17] = [
+    "*",
+    "Allocation",
+    "Deployment",
+    "Evaluation",
+    "Job",
+    "Node",
+    "NodePool",
+    "Service",
+    "ACLAuthMethod",
+    "ACLBindingRule",
+    "ACLPolicy",
+    "ACLRole",
+    "ACLToken",
+    "CSIPlugin",
+    "CSIVolume",
+    "HostVolume",
+    "Operator",
+];
+
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.raw(follow);
+}
+
+async fn follow(core: Arc<Core>, call: FollowEvents, _: Context) -> Result<Response, CallError> {
+    let history = core.events.as_ref().ok_or_else(|| {
+        CallError::new(
+            ErrorKind::Unsupported,
+            "this server keeps no events: `enable_event_broker` is false",
+        )
+    })?;
+    if let Some((unknown, _)) = call.topics.iter().find(|(topic, _)| !TOPICS.contains(&&**topic)) {
+        return Err(CallError::invalid(format!(
+            "there is no topic {unknown:?}; there are {}",
+            TOPICS.join(", ")
+        )));
+    }
+    let (writes, store) = (history.follow(call.from), core.store.clone());
+    let replies = writes.map_ok(move |write| {
+        stream::iter(replies(&call, &write, &store.snapshot()).into_iter().map(Ok))
+    });
+    Ok(Response::many(replies.try_flatten()))
+}
+
+fn replies(call: &FollowEvents, write: &Write, state: &State) -> Vec<Events> {
+    // This server may lag behind the one that the reader has its index from.
+    let is_due = call.from.is_none_or(|from| write.index >= from);
+    let wanted: Vec<&Event> =
+        write.events.iter().filter(|event| is_due && is_wanted(call, &event.subject)).collect();
+    let reply = |events: &[&Event]| {
+        let mut reply = Events::default();
+        (reply.index, reply.events) =
+            (write.index, events.iter().map(|&event| event.clone()).collect());
+        for event in &mut reply.events {
+            match &mut event.subject {
+                Subject::Alloc(alloc) => reply
+                    .node_names
+                    .extend(state.node(alloc.node_id).map(|node| (node.id, node.name.clone()))),
+                Subject::Job(record) => keep_only_current(Arc::make_mut(record)),
+                _ => {}
+            }
+        }
+        reply
+    };
+    wanted.chunks(EVENTS_A_REPLY).map(reply).collect()
+}
+
+fn keep_only_current(record: &mut JobRecord) {
+    (record.earlier, record.current.submission) = (Vec::new(), None);
+}
+
+fn is_wanted(call: &FollowEvents, subject: &Subject) -> bool {
+    call.namespace.as_ref().zip(subject.namespace()).is_none_or(|(wanted, own)| wanted == own)
+        && call.topics.iter().any(|(topic, key)| {
+            (topic == "*" || topic == subject.topic())
+                && (key == "*" || subject.keys().contains(key))
+        })
+}

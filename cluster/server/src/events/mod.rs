@@ -1,0 +1,6 @@
+//! The state's changes as events, and the recent ones that readers follow at their own pace.
+
+mod history;
+mod naming;
+
+pub(crate) use history::{History, Write};

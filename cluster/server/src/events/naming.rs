@@ -1,0 +1,76 @@
+//! Which changes are events, and what they are called.
+
+use drover_model::{Allocation, Change, Delta, Deployment, JobRecord, Node};
+use drover_rpc::calls::{Event, Subject};
+
+/// The collection of what has ended makes no event, and neither does a job's summary.
+pub(super) fn event(change: &Change) -> Option<Event> {
+    Some(match change {
+        Change::Job(delta) => Event::new(of_job(delta)?, Subject::Job(delta.latest().clone())),
+        Change::Alloc(delta) => Event::new(of_alloc(delta), Subject::Alloc(delta.after()?.clone())),
+        Change::Eval(delta) => {
+            Event::new("EvaluationUpdated", Subject::Eval(delta.after()?.clone()))
+        }
+        Change::Deployment(delta) => {
+            Event::new(of_deployment(delta), Subject::Deployment(delta.after()?.clone()))
+        }
+        Change::Node(delta) => Event::new(of_node(delta), Subject::Node(delta.latest().clone())),
+        Change::Service(delta) => Event::new(
+            delta.after().map_or("ServiceDeregistration", |_| "ServiceRegistration"),
+            Subject::Service(delta.latest().clone()),
+        ),
+        Change::NodePool(delta) => Event::new(
+            delta.after().map_or("NodePoolDeleted", |_| "NodePoolUpserted"),
+            Subject::NodePool(delta.latest().clone()),
+        ),
+        _ => return None,
+    })
+}
+
+fn of_job(delta: &Delta<JobRecord>) -> Option<&'static str> {
+    match delta {
+        Delta::Changed { before, after }
+            if before.current.spec.index == after.current.spec.index =>
+        {
+            (before.modify_index != after.modify_index).then_some("JobUpdated")
+        }
+        _ if delta.after().is_none_or(|after| after.job().stop) => Some("JobDeregistered"),
+        _ => Some("JobRegistered"),
+    }
+}
+
+fn of_alloc(delta: &Delta<Allocation>) -> &'static str {
+    match delta {
+        Delta::Added(_) => "PlanResult",
+        Delta::Changed { before, after } if before.desired_index != after.desired_index => {
+            "AllocationUpdateDesiredStatus"
+        }
+        _ => "AllocationUpdated",
+    }
+}
+
+fn of_deployment(delta: &Delta<Deployment>) -> &'static str {
+    let Delta::Changed { before, after } = delta else { return "PlanResult" };
+    let groups = || before.groups.iter().zip(&after.groups);
+    if groups().any(|(was, is)| was.promoted != is.promoted) {
+        "DeploymentPromotion"
+    } else if before.status == after.status
+        && groups().any(|(was, is)| (was.healthy, was.unhealthy) != (is.healthy, is.unhealthy))
+    {
+        "DeploymentAllocHealth"
+    } else {
+        "DeploymentStatusUpdate"
+    }
+}
+
+fn of_node(delta: &Delta<Node>) -> &'static str {
+    match delta {
+        Delta::Removed(_) => "NodeDeregistration",
+        Delta::Changed { before, after } if before.drain != after.drain => "NodeDrain",
+        Delta::Changed { before, after } if before.eligibility != after.eligibility => {
+            "NodeEligibility"
+        }
+        Delta::Changed { before, after } if before.status != after.status => "NodeStreamEvent",
+        _ => "NodeRegistration",
+    }
+}
