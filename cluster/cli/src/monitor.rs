@@ -1,5 +1,6 @@
 //! Following an evaluation, and then its deployment, to their end.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,6 +13,11 @@ use crate::show::{self, Format, records, say};
 
 /// How often in a row an agent may fail to answer, as during an election or its own restart.
 const ATTEMPTS: u32 = 15;
+/// How much of a failed task's standard error is shown, and how long its node has to send that.
+const LAST_LINES: usize = 5;
+const LAST_BYTES: usize = 2048;
+const LOG_PATIENCE: Duration = Duration::from_secs(2);
+const ALLOCS_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub(crate) struct Monitor {
@@ -118,12 +124,74 @@ impl Monitor {
         Ok(eval)
     }
 
+    /// Shows each way in which a task has failed once, however many copies of it fail how often.
+    async fn failures(
+        &self,
+        api: &Api,
+        allocs: &[Alloc],
+        since: Timestamp,
+        told: &mut BTreeSet<String>,
+    ) {
+        for (alloc, (task, state)) in
+            allocs.iter().flat_map(|alloc| std::iter::repeat(alloc).zip(&alloc.task_states))
+        {
+            let Some(event) = show::health::last_failure(state).filter(|event| event.time >= since)
+            else {
+                continue;
+            };
+            let what = format!(
+                "Task {task:?} of group {:?}: {}: {}",
+                alloc.task_group, event.kind, event.display_message
+            );
+            if !told.insert(what.clone()) {
+                continue;
+            }
+            note("", format_args!("{what} (allocation {:?})", self.format().id(&alloc.id)));
+            let request = api
+                .get(&format!("client/fs/logs/{}", alloc.id))
+                .with("task", task)
+                .with("type", "stderr")
+                .with("plain", true)
+                .with("origin", "end")
+                .with("offset", LAST_BYTES);
+            if let Ok(Ok(end)) = tokio::time::timeout(LOG_PATIENCE, request.bytes()).await {
+                let text = String::from_utf8_lossy(&end);
+                text.lines()
+                    .skip(text.lines().count().saturating_sub(LAST_LINES))
+                    .for_each(|line| say!("      | {line}"));
+            }
+        }
+    }
+
     pub(crate) async fn deployment(&self, api: &Api, id: &str) -> Result<u8> {
         let (format, path, mut index, mut said) =
             (self.format(), format!("deployment/{id}"), 0, String::new());
         note("==>", format_args!("Monitoring deployment {:?}", format.id(id)));
+        let (since, mut told) =
+            (watch::<Deployment>(api, &path, &mut 0).await?.create_time, BTreeSet::new());
+        let (of_allocs, mut allocs_index) = (format!("deployment/allocations/{id}"), 0);
         loop {
-            let deployment: Deployment = watch(api, &path, &mut index).await?;
+            let deployment: Deployment = tokio::select! {
+                biased;
+                deployment = watch(api, &path, &mut index) => deployment?,
+                allocs = async {
+                    // A large rollout changes all the time, and each answer lists all of it.
+                    tokio::time::sleep(ALLOCS_PAUSE).await;
+                    watch::<Vec<Alloc>>(api, &of_allocs, &mut allocs_index).await
+                } => {
+                    self.failures(api, &allocs?, since, &mut told).await;
+                    continue;
+                }
+            };
+            if deployment.status == "failed" {
+                self.failures(
+                    api,
+                    &api.get(&of_allocs).read::<Vec<Alloc>>().await.unwrap_or_default(),
+                    since,
+                    &mut told,
+                )
+                .await;
+            }
             if matches!(deployment.status.as_str(), "successful" | "failed" | "cancelled") {
                 say!("");
                 records::deployment(&deployment, &format);

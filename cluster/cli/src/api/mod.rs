@@ -156,15 +156,17 @@ impl Request<'_> {
         decode(self.json().await?)
     }
 
-    /// Waits for a change after `index`, and moves that on.
+    /// Waits for a change after `index`, and moves that on. Dropped midway, it has missed nothing.
     pub(crate) async fn watch<T: DeserializeOwned>(self, index: &mut u64) -> Result<T> {
         let response = self.with("index", *index).send().await?;
-        *index = response
+        let reached = response
             .headers()
             .get("x-nomad-index")
             .and_then(|index| index.to_str().ok()?.parse().ok())
             .unwrap_or(1);
-        decode(parse(&response.collect().await?.to_bytes())?)
+        let answer = decode(parse(&response.collect().await?.to_bytes())?)?;
+        *index = reached;
+        Ok(answer)
     }
 
     /// Copies the answer to standard output as it comes.

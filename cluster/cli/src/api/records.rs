@@ -29,11 +29,11 @@ records! {
     Job {
         id "ID": String, name: String, namespace: String, parent_id "ParentID": String, kind "Type": String,
         priority: u16, datacenters: Vec<String>, node_pool: String, status: String, stop: bool, stable: bool,
-        version: u64, version_tag: Option<VersionTag>, submit_time: Timestamp, task_groups: Vec<Named>,
+        version: u64, version_tag: Option<VersionTag>, submit_time: Timestamp, task_groups: Vec<Group>,
         dispatched: bool, periodic: serde_json::Value, parameterized_job: serde_json::Value,
     }
 
-    Named { name: String, }
+    Group { name: String, count: usize, }
 
     Versions { versions: Vec<Job>, diffs: Vec<Diff>, }
 
@@ -67,7 +67,7 @@ records! {
 
     Deployment {
         id "ID": String, job_id "JobID": String, job_version: u64, status: String, status_description: String,
-        task_groups: BTreeMap<String, Rollout>,
+        task_groups: BTreeMap<String, Rollout>, create_time: Timestamp,
     }
 
     Rollout {
@@ -91,7 +91,7 @@ records! {
         last_restart: Option<String>, events: Vec<Event>,
     }
 
-    Event { kind "Type": String, time: Timestamp, display_message: String, }
+    Event { kind "Type": String, time: Timestamp, display_message: String, exit_code: i32, signal: i32, }
 
     Resources { tasks: BTreeMap<String, Amounts>, shared: Shared, }
 

@@ -2,6 +2,8 @@
 
 pub(crate) mod diff;
 mod format;
+pub(crate) mod health;
+mod prefixed;
 pub(crate) mod records;
 mod time;
 
@@ -11,6 +13,7 @@ use std::io::{IsTerminal, Write};
 use drover_jobspec::Diagnostics;
 
 pub(crate) use format::Format;
+pub(crate) use prefixed::Prefixed;
 pub(crate) use time::{ago, date, time};
 
 macro_rules! say {

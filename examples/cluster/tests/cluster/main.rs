@@ -13,4 +13,5 @@ mod operating;
 mod regions;
 mod servers;
 mod tls;
+mod trouble;
 mod up;

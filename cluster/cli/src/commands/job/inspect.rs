@@ -1,5 +1,7 @@
 //! The commands that look at jobs.
 
+use std::fmt::Display;
+
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
 use serde_json::json;
@@ -111,7 +113,9 @@ impl Status {
         let (job, summary): (Job, Summary) = (api.get(&path).read().await?, decode(summary)?);
         let (is_periodic, is_parameterized) =
             (has(&job.periodic), has(&job.parameterized_job) && !job.dispatched);
-        show::fields(&[
+        let (allocs, evals): (Vec<Alloc>, Vec<Eval>) = (decode(allocs)?, decode(evals)?);
+        let health = show::health::of_job(&job, &allocs, &evals);
+        let fields: [(&str, &dyn Display); _] = [
             ("ID", &job.id),
             ("Name", &job.name),
             ("Submit Date", &show::time(job.submit_time)),
@@ -123,7 +127,9 @@ impl Status {
             ("Status", &status(&job)),
             ("Periodic", &is_periodic),
             ("Parameterized", &is_parameterized),
-        ]);
+        ];
+        let health = health.iter().map(|health| ("Health", health as &dyn Display));
+        show::fields(&fields.into_iter().chain(health).collect::<Vec<_>>());
         if self.short {
             return Ok(0);
         } else if is_periodic || is_parameterized {
@@ -143,13 +149,13 @@ impl Status {
             ]
         });
         show::table("Task Group|Queued|Starting|Running|Failed|Complete|Lost|Unknown", rows);
-        self.evaluations(decode(evals)?);
+        self.evaluations(evals);
         if let Some(deployment) = decode::<Option<Deployment>>(deployment)? {
             say!("\nLatest Deployment");
             records::deployment(&deployment, &self.format);
         }
         say!("\nAllocations");
-        records::allocs(decode(allocs)?, &self.format);
+        records::allocs(allocs, &self.format);
         Ok(0)
     }
 

@@ -3,6 +3,7 @@
 mod change;
 mod init;
 mod inspect;
+mod logs;
 mod restart;
 mod submit;
 
@@ -37,6 +38,8 @@ pub(super) enum Job {
     Short(Short),
     /// List the jobs, or show one
     Status(Status),
+    /// Print the output of all a job's tasks, each line with its source
+    Logs(logs::Logs),
     /// Restart a job's allocations, a few at a time
     Restart(restart::Restart),
     #[command(flatten)]
@@ -64,6 +67,7 @@ impl Job {
             Self::Short(command) => command.run(api, parser).await,
             Self::Inspect(command) => command.run(api).await,
             Self::Status(command) => command.run(api).await,
+            Self::Logs(command) => command.run(api).await,
             Self::Restart(command) => command.run(api).await,
             Self::Change(command) => command.run(api).await,
         }

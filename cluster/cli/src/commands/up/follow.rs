@@ -13,9 +13,7 @@ use futures_util::StreamExt;
 use tokio::task::JoinSet;
 
 use super::{tell, until};
-
-/// A line that has not ended by this length is shown as it is.
-const LONGEST_LINE: usize = 64 << 10;
+use crate::show::Prefixed;
 
 /// Passes over what had ended before the write `since`.
 pub(super) async fn everything(peer: &Peer, since: Index) -> Result<()> {
@@ -114,21 +112,12 @@ fn report(before: Option<&Allocation>, alloc: &Allocation) {
 }
 
 async fn output(peer: Peer, alloc: Arc<Allocation>, task: String, stderr: bool) {
-    let (prefix, mut call, mut pending) =
-        (format!("{} {task}", alloc.name()), ReadLog::new(alloc.id, task), Vec::new());
+    let mut lines = Prefixed::new(format!("{} {task}", alloc.name()), |line| tell!("{line}"));
+    let mut call = ReadLog::new(alloc.id, task);
     (call.stderr, call.span.follow) = (stderr, true);
     let Ok(mut chunks) = peer.stream(call, Options::default()).await else { return };
-    let show = |text: &[u8]| {
-        String::from_utf8_lossy(text).lines().for_each(|line| tell!("{prefix} | {line}"))
-    };
     while let Some(Ok(chunk)) = chunks.next().await {
-        pending.extend(chunk.data);
-        let whole = if pending.len() > LONGEST_LINE {
-            pending.len()
-        } else {
-            pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)
-        };
-        show(pending.drain(..whole).as_slice());
+        lines.push(&chunk.data);
     }
-    show(&pending);
+    lines.finish();
 }
