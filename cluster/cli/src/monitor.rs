@@ -147,13 +147,8 @@ impl Monitor {
                 continue;
             }
             note("", format_args!("{what} (allocation {:?})", self.format().id(&alloc.id)));
-            let request = api
-                .get(&format!("client/fs/logs/{}", alloc.id))
-                .with("task", task)
-                .with("type", "stderr")
-                .with("plain", true)
-                .with("origin", "end")
-                .with("offset", LAST_BYTES);
+            let request =
+                api.log(&alloc.id, task, "stderr").with("origin", "end").with("offset", LAST_BYTES);
             if let Ok(Ok(end)) = tokio::time::timeout(LOG_PATIENCE, request.bytes()).await {
                 let text = String::from_utf8_lossy(&end);
                 text.lines()
@@ -167,8 +162,7 @@ impl Monitor {
         let (format, path, mut index, mut said) =
             (self.format(), format!("deployment/{id}"), 0, String::new());
         note("==>", format_args!("Monitoring deployment {:?}", format.id(id)));
-        let (since, mut told) =
-            (watch::<Deployment>(api, &path, &mut 0).await?.create_time, BTreeSet::new());
+        let (mut since, mut told) = (Timestamp::default(), BTreeSet::new());
         let (of_allocs, mut allocs_index) = (format!("deployment/allocations/{id}"), 0);
         loop {
             let deployment: Deployment = tokio::select! {
@@ -178,11 +172,12 @@ impl Monitor {
                     // A large rollout changes all the time, and each answer lists all of it.
                     tokio::time::sleep(ALLOCS_PAUSE).await;
                     watch::<Vec<Alloc>>(api, &of_allocs, &mut allocs_index).await
-                } => {
+                }, if index > 0 => {
                     self.failures(api, &allocs?, since, &mut told).await;
                     continue;
                 }
             };
+            since = deployment.create_time;
             if deployment.status == "failed" {
                 self.failures(
                     api,

@@ -72,7 +72,15 @@ impl Api {
         self.request(Method::DELETE, path)
     }
 
-    /// The same, for a job that is known to be in this namespace, or this region.
+    /// A task's `stdout` or `stderr`, as plain bytes.
+    pub(crate) fn log(&self, alloc: &str, task: &str, stream: &str) -> Request<'_> {
+        self.get(&format!("client/fs/logs/{alloc}"))
+            .with("task", task)
+            .with("type", stream)
+            .with("plain", true)
+    }
+
+    /// This client, for a job that is known to be in this namespace, or this region.
     pub(crate) fn within(&self, namespace: &str, region: Option<&str>) -> Self {
         let mut target = self.target.clone();
         (target.namespace, target.region) =

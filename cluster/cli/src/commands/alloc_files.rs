@@ -107,14 +107,7 @@ impl Logs {
             }
         };
         let output = if self.stderr && !self.stdout { "stderr" } else { "stdout" };
-        self.part
-            .print(|| {
-                api.get(&format!("client/fs/logs/{id}"))
-                    .with("task", task)
-                    .with("type", output)
-                    .with("plain", true)
-            })
-            .await
+        self.part.print(|| api.log(&id, task, output)).await
     }
 }
 

@@ -262,9 +262,7 @@ async fn status(api: &Api, node: &api::Node, format: &Format) -> Result<()> {
         .filter(|_| format.verbose)
     {
         say!("\n{title}");
-        show::fields(
-            &labels.iter().map(|(name, value)| (name.as_str(), value as _)).collect::<Vec<_>>(),
-        );
+        show::labels(labels);
     }
     Ok(())
 }

@@ -59,12 +59,9 @@ impl Meta {
                     ("\nStatic Meta", "Static"),
                 ] {
                     let pairs = answer[field].as_object().into_iter().flatten();
-                    let pairs: Vec<(&str, &str)> = pairs
-                        .map(|(key, value)| (&**key, value.as_str().unwrap_or("<unset>")))
-                        .collect();
                     say!("{title}");
-                    show::fields(
-                        &pairs.iter().map(|(key, value)| (*key, value as _)).collect::<Vec<_>>(),
+                    show::labels(
+                        pairs.map(|(key, value)| (key, value.as_str().unwrap_or("<unset>"))),
                     );
                 }
             }

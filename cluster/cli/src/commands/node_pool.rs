@@ -68,13 +68,7 @@ impl Pool {
                         show::fields(&[("Name", &pool.name), ("Description", &pool.description)]);
                         if !pool.meta.is_empty() {
                             say!("\nMetadata");
-                            show::fields(
-                                &pool
-                                    .meta
-                                    .iter()
-                                    .map(|(key, value)| (&**key, value as _))
-                                    .collect::<Vec<_>>(),
-                            );
+                            show::labels(&pool.meta);
                         }
                         Ok(())
                     })

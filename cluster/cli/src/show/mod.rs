@@ -84,3 +84,9 @@ pub(crate) fn fields(fields: &[(&str, &dyn Display)]) {
         say!("{name:width$} = {}", if value.is_empty() { "<none>" } else { &value });
     }
 }
+
+/// The same for a map of labels.
+pub(crate) fn labels<'a>(labels: impl IntoIterator<Item = (&'a String, impl Display)>) {
+    let labels: Vec<_> = labels.into_iter().collect();
+    fields(&labels.iter().map(|(name, value)| (name.as_str(), value as _)).collect::<Vec<_>>());
+}

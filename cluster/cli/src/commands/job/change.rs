@@ -140,17 +140,20 @@ pub(in crate::commands) enum Tag {
     },
 }
 
+/// What disturbs a job takes its whole id, unless `yes` accepts the start of one.
+pub(super) fn confirm(given: &str, id: &str, yes: bool) -> Result<()> {
+    if id != given && !yes {
+        bail!("{given:?} is only the start of the job {id:?}; give its whole id, or -yes");
+    }
+    Ok(())
+}
+
 impl Stop {
     pub(super) async fn run(self, api: &Api) -> Result<u8> {
         let mut jobs = Vec::new();
         for prefix in &self.jobs {
             let job = api.find("job", "jobs", prefix).await?;
-            if job.id != *prefix && !self.yes {
-                bail!(
-                    "{prefix:?} is only the start of the job {:?}; give its whole id, or -yes",
-                    job.id
-                );
-            }
+            confirm(prefix, &job.id, self.yes)?;
             jobs.push(job);
         }
         let mut code = 0;

@@ -100,12 +100,8 @@ impl Log {
     async fn print(self, api: &Api, follow: bool) -> u8 {
         let mut lines = Prefixed::new(self.prefix.clone(), show::line);
         let copied: Result<()> = async {
-            let request = api
-                .get(&format!("client/fs/logs/{}", self.alloc))
-                .with("task", &self.task)
-                .with("type", self.stream);
-            let mut body =
-                request.with("plain", true).with("follow", follow).send().await?.into_body();
+            let request = api.log(&self.alloc, &self.task, self.stream);
+            let mut body = request.with("follow", follow).send().await?.into_body();
             while let Some(frame) = body.frame().await {
                 lines.push(&frame.context("it was cut off")?.into_data().unwrap_or_default());
             }

@@ -9,6 +9,7 @@ use drover_model::Period;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
+use super::change::confirm;
 use crate::api::{Alloc, Api, Eval, Job, Written};
 use crate::commands::done;
 use crate::show::{Format, records, say};
@@ -78,12 +79,7 @@ impl Restart {
     pub(super) async fn run(self, api: &Api) -> Result<u8> {
         let (api, path) = api.job(&self.job).await?;
         let job: Job = api.get(&path).read().await?;
-        ensure!(
-            self.yes || job.id == self.job,
-            "{:?} is only the start of {:?}; give the whole id, or -yes",
-            self.job,
-            job.id
-        );
+        confirm(&self.job, &job.id, self.yes)?;
         ensure!(
             !self.reschedule || job.kind != "sysbatch",
             "the allocations of a sysbatch job are not replaced"
