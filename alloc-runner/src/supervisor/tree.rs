@@ -84,7 +84,8 @@ fn children() -> Vec<i32> {
 /// mark, and all that descend from one of these or share its session. Blocks until they have ended.
 pub(super) fn end_orphans(first: Option<Identity>, mark: &str) {
     let assignment = format!("{MARK}={mark}");
-    let own_session = rustix::process::getsid(None).ok().map(Pid::as_raw_pid);
+    // Not `getsid`: rustix takes its answer for a process id, and in a container it can be 0.
+    let own_session = Process::read(rustix::process::getpid().as_raw_pid()).map(|own| own.session);
     let mut known = Vec::from_iter(first);
     loop {
         let living = Process::all().filter(|p| !p.zombie && Some(p.session) != own_session);
