@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::acl::{Policy, Role, Token};
 use crate::{
-    Allocation, Deployment, Evaluation, JobRecord, NamespaceRecord, Node, NodePool,
-    SchedulerConfig, ServiceRegistration,
+    Allocation, Deployment, Evaluation, JobRecord, NamespaceRecord, Node, NodePool, RootKey,
+    SchedulerConfig, ServiceRegistration, Variable,
 };
 
 /// A record before and after a write. At least one side is there.
@@ -80,6 +81,16 @@ pub enum Change {
     NodePool(Delta<NodePool>),
     /// How the region schedules.
     SchedulerConfig(Delta<SchedulerConfig>),
+    /// A policy.
+    Policy(Delta<Policy>),
+    /// A role.
+    Role(Delta<Role>),
+    /// A token.
+    Token(Delta<Token>),
+    /// A variable.
+    Variable(Delta<Variable>),
+    /// A root key.
+    RootKey(Delta<RootKey>),
     /// A snapshot has replaced everything: whatever was derived from the state must be rebuilt.
     Reset,
 }

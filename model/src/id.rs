@@ -89,6 +89,12 @@ macro_rules! random_ids {
 }
 
 random_ids! {
+    /// Identifies a token, and proves nothing.
+    AccessorId,
+    /// Identifies a role.
+    RoleId,
+    /// Identifies a root key or a wrapping key.
+    KeyId,
     /// Identifies an allocation.
     AllocId,
     /// Identifies a deployment.

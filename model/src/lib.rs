@@ -18,6 +18,7 @@
 //!
 //! Records may gain fields, so start from `Default` or a constructor and set the ones you need.
 
+pub mod acl;
 mod alloc;
 mod block;
 mod capacity;
@@ -36,12 +37,14 @@ mod node;
 mod node_pool;
 mod plan;
 mod port;
+mod root_key;
 mod scheduling;
 mod secret;
 mod task_state;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
+mod variable;
 
 pub use alloc::{
     AllocReport, Allocation, ClientStatus, DesiredStatus, Health, History, Reschedule,
@@ -59,7 +62,8 @@ pub use drain::{Drain, DrainStatus, LastDrain};
 pub use eval::{EvalStatus, Evaluation, Trigger};
 pub use explanation::{Explanation, NearMiss, PlacementFailure, Scores, Shortfall};
 pub use id::{
-    AllocId, DeploymentId, EvalId, Index, JobId, JobKey, Namespace, NodeId, ParseIdError, RequestId,
+    AccessorId, AllocId, DeploymentId, EvalId, Index, JobId, JobKey, KeyId, Namespace, NodeId,
+    ParseIdError, RequestId, RoleId,
 };
 pub use job::{Job, Lint};
 pub use job_record::{
@@ -71,10 +75,12 @@ pub use node::{DriverStatus, Eligibility, HostNetwork, HostVolume, Node, NodeEve
 pub use node_pool::NodePool;
 pub use plan::{Delay, DeploymentUpdate, InPlaceUpdate, Plan, Stop, StopReason};
 pub use port::{AssignedPort, ParsePortsError, PortRanges};
+pub use root_key::{KeyState, RootKey, Sealed, Signer};
 pub use scheduling::{Algorithm, PreemptionConfig, SchedulerConfig};
 pub use secret::Secret;
 pub use task_state::{TaskEvent, TaskEventKind, TaskPhase, TaskState};
 pub use time::{ParsePeriodError, Period, Timestamp};
+pub use variable::{Variable, VariableKey, VariableLock};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

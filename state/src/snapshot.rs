@@ -9,13 +9,15 @@ use std::collections::{HashMap, HashSet};
 use std::io::{Read, Write};
 use std::sync::Arc;
 
+use drover_model::acl::{Policy, Role, Ticket, Token};
 use drover_model::{
     Allocation, Deployment, Evaluation, Index, JobRecord, JobVersion, NamespaceRecord, Node,
-    NodePool, RequestId, SchedulerConfig, Secret, ServiceRegistration,
+    NodePool, RequestId, RootKey, SchedulerConfig, Secret, ServiceRegistration, Variable,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::command::RestorePiece;
+use crate::tables::Fingerprint;
 use crate::{Applied, State};
 
 /// The version of the snapshot's and the log entries' format that this build writes.
@@ -66,6 +68,13 @@ enum Record<'a> {
     Service(Arc<ServiceRegistration>),
     Request(RequestId, Cow<'a, Applied>),
     Restoring(Arc<RestorePiece>),
+    Policy(Arc<Policy>),
+    Role(Arc<Role>),
+    Token(Arc<Token>, Cow<'a, Secret>),
+    Ticket(Fingerprint, Ticket),
+    BootstrappedAt(Index),
+    RootKey(Arc<RootKey>),
+    Variable(Arc<Variable>),
     End,
 }
 
@@ -150,6 +159,18 @@ impl State {
             .oldest_first()
             .try_for_each(|(id, applied)| put(Record::Request(id, Cow::Borrowed(applied))))?;
         self.restoring.iter().cloned().map(Record::Restoring).try_for_each(&mut put)?;
+        self.policies().cloned().map(Record::Policy).try_for_each(&mut put)?;
+        self.roles().cloned().map(Record::Role).try_for_each(&mut put)?;
+        for (token, secret) in self.tokens().zip(self.access.secrets.values()) {
+            put(Record::Token(Arc::clone(token), Cow::Borrowed(secret)))?;
+        }
+        self.access
+            .tickets
+            .iter()
+            .try_for_each(|(key, ticket)| put(Record::Ticket(*key, ticket.clone())))?;
+        put(Record::BootstrappedAt(self.access.bootstrapped_at))?;
+        self.root_keys().cloned().map(Record::RootKey).try_for_each(&mut put)?;
+        self.variables().cloned().map(Record::Variable).try_for_each(&mut put)?;
         put(Record::End)
     }
 
@@ -199,6 +220,17 @@ impl State {
                 Record::Deployment(deployment) => drop(state.put_deployment(deployment)),
                 Record::Service(instance) => drop(state.put_service(instance)),
                 Record::Request(id, applied) => state.requests.remember(id, applied.into_owned()),
+                Record::Policy(policy) => {
+                    drop(state.access.policies.put(policy.name.clone(), policy, state.index))
+                }
+                Record::Role(role) => drop(state.access.roles.put(role.id, role, state.index)),
+                Record::Token(token, secret) => drop(state.put_token(token, secret.into_owned())),
+                Record::Ticket(key, ticket) => drop(state.access.tickets.insert(key, ticket)),
+                Record::BootstrappedAt(index) => state.access.bootstrapped_at = index,
+                Record::RootKey(key) => drop(state.root_keys.put(key.id, key, state.index)),
+                Record::Variable(variable) => {
+                    drop(state.variables.put(variable.key.clone(), variable, state.index))
+                }
                 Record::End => return Ok(state),
             }
         }

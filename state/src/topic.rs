@@ -1,6 +1,6 @@
 //! The parts of the state that can be watched, and the index that each is at.
 
-use drover_model::{AllocId, Change, DeploymentId, EvalId, Index, JobKey, NodeId};
+use drover_model::{AllocId, Change, DeploymentId, EvalId, Index, JobKey, NodeId, VariableKey};
 
 use crate::State;
 
@@ -48,6 +48,16 @@ pub enum Topic {
     NodePools,
     /// How the region schedules.
     SchedulerConfig,
+    /// Every policy, role and token.
+    Access,
+    /// What regions share: those, namespaces and node pools.
+    Global,
+    /// Every variable.
+    Variables,
+    /// One variable.
+    Variable(VariableKey),
+    /// Every root key.
+    Keyring,
 }
 
 impl Topic {
@@ -94,9 +104,18 @@ impl Topic {
                 .for_each(each);
             }
             Change::Service(_) => [Self::Services].into_iter().for_each(each),
-            Change::Namespace(_) => [Self::Namespaces].into_iter().for_each(each),
-            Change::NodePool(_) => [Self::NodePools].into_iter().for_each(each),
+            Change::Namespace(_) => [Self::Namespaces, Self::Global].into_iter().for_each(each),
+            Change::NodePool(_) => [Self::NodePools, Self::Global].into_iter().for_each(each),
             Change::SchedulerConfig(_) => [Self::SchedulerConfig].into_iter().for_each(each),
+            Change::Policy(_) | Change::Role(_) | Change::Token(_) => {
+                [Self::Access, Self::Global].into_iter().for_each(each)
+            }
+            Change::Variable(delta) => {
+                [Self::Variables, Self::Variable(delta.latest().key.clone())]
+                    .into_iter()
+                    .for_each(each)
+            }
+            Change::RootKey(_) => [Self::Keyring].into_iter().for_each(each),
             _ => {}
         }
     }
@@ -141,6 +160,16 @@ impl State {
             Topic::Services => (None, self.services.index),
             Topic::Namespaces => (None, self.scopes.namespaces.index),
             Topic::NodePools => (None, self.scopes.pools.index),
+            Topic::Access => (None, self.access.index()),
+            Topic::Global => (
+                None,
+                self.access.index().max(self.scopes.namespaces.index).max(self.scopes.pools.index),
+            ),
+            Topic::Variables => (None, self.variables.index),
+            Topic::Variable(key) => {
+                (self.variable(key).map(|found| found.modify_index), self.variables.index)
+            }
+            Topic::Keyring => (None, self.root_keys.index),
             Topic::SchedulerConfig => (None, self.scheduler_config.modify_index),
         };
         own.unwrap_or(table).max(self.restored_at).max(Index(1))

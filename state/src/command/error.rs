@@ -78,4 +78,20 @@ pub enum ApplyError {
     WaitsForRegions { id: DeploymentId, status: DeploymentStatus },
     #[error("the snapshot was not restored: {0}")]
     CannotRestore(String),
+    #[error("{kind} {name:?} not found")]
+    Missing { kind: &'static str, name: String },
+    #[error("{0}")]
+    Invalid(String),
+    #[error("ACL bootstrap already done (reset index: {0})")]
+    Bootstrapped(Index),
+    #[error("the one-time token has been used, or has expired")]
+    SpentTicket,
+    #[error("variable {0:?} is at another index, or its lock is not the caller's")]
+    VariableConflict(String),
+}
+
+impl ApplyError {
+    pub(super) fn missing(kind: &'static str, name: &dyn ToString) -> Self {
+        Self::Missing { kind, name: name.to_string() }
+    }
 }

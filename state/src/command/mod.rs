@@ -11,10 +11,14 @@ mod job;
 mod launch;
 mod node;
 mod plan;
+mod policy;
 mod restore;
+mod root_key;
 mod scale;
 mod scope;
 mod summary;
+mod token;
+mod variable;
 mod version;
 
 use drover_model::{Change, EvalId, Index, JobId, RequestId, Timestamp};
@@ -29,13 +33,17 @@ pub use self::job::{EvaluateJob, RegisterJob, StopJob};
 pub use self::launch::{DispatchJob, LaunchPeriodic};
 pub use self::node::{EvaluateNode, PurgeNode, RegisterNode, SetEligibility, SetNodeStatus};
 pub use self::plan::{ApplyPlans, PlanRefusal};
+pub use self::policy::{DeletePolicy, DeleteRole, PutPolicy, PutRole};
 pub(crate) use self::restore::Pieces;
 pub use self::restore::RestorePiece;
+pub use self::root_key::ChangeKeyring;
 pub use self::scale::ScaleJob;
 pub use self::scope::{
     DeleteNamespace, DeleteNodePool, PutNamespace, PutNodePool, SetSchedulerConfig,
 };
 pub use self::summary::ReconcileSummaries;
+pub use self::token::{DeleteTokens, IssueTicket, PutToken, RedeemTicket};
+pub use self::variable::{ChangeVariable, ResealVariables, VariableStep};
 pub use self::version::{MarkStable, RevertJob, TagVersion};
 use crate::State;
 use crate::txn::Txn;
@@ -69,6 +77,8 @@ commands! {
     RegisterNode, SetNodeStatus, SetEligibility, EvaluateNode, PurgeNode, SetDrain, AdvanceDrains,
     ApplyPlans, ReportAllocs, ReplaceAlloc, StepDeployment, Collect,
     PutNamespace, DeleteNamespace, PutNodePool, DeleteNodePool, SetSchedulerConfig, RestorePiece,
+    PutPolicy, DeletePolicy, PutRole, DeleteRole, PutToken, DeleteTokens, IssueTicket, RedeemTicket,
+    ChangeVariable, ResealVariables, ChangeKeyring,
 }
 
 /// A command with all else that applying it needs, so that every replica does the same.

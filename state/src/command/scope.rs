@@ -13,7 +13,11 @@ use crate::txn::Txn;
 const MAX_NAME_CHARS: usize = 128;
 const MAX_DESCRIPTION_CHARS: usize = 256;
 
-fn check_label(kind: &'static str, name: &str, description: &str) -> Result<(), ApplyError> {
+pub(super) fn check_label(
+    kind: &'static str,
+    name: &str,
+    description: &str,
+) -> Result<(), ApplyError> {
     let is_allowed =
         |character: char| character.is_ascii_alphanumeric() || "-_".contains(character);
     if name.is_empty() || name.len() > MAX_NAME_CHARS || !name.chars().all(is_allowed) {
@@ -73,6 +77,13 @@ impl DeleteNamespace {
                 kind,
                 name,
                 user: format!("job {:?}", live.job().id.as_str()),
+            });
+        }
+        if let Some(variable) = txn.state.variables_in(&self.name, "").next() {
+            return Err(ApplyError::InUse {
+                kind,
+                name,
+                user: format!("variable {:?}", variable.key.path),
             });
         }
         let removed = txn.state.scopes.namespaces.remove(&self.name, index);

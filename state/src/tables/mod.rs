@@ -1,5 +1,6 @@
 //! The tables, as an immutable value that is cloned in O(1).
 
+mod access;
 mod allocs;
 mod deployments;
 mod evals;
@@ -9,15 +10,19 @@ mod requests;
 mod scopes;
 mod services;
 mod table;
+mod variables;
 
 use std::sync::Arc;
 
 use drover_model::{
     AllocId, Allocation, Deployment, DeploymentId, EvalId, Evaluation, Index, JobKey, JobRecord,
-    Node, NodeId, SchedulerConfig, Secret, ServiceRegistration,
+    KeyId, Node, NodeId, RootKey, SchedulerConfig, Secret, ServiceRegistration, Variable,
+    VariableKey,
 };
 use imbl::{OrdMap, OrdSet};
 
+use self::access::Access;
+pub(crate) use self::access::{Fingerprint, fingerprint};
 pub(crate) use self::jobs::JobMembers;
 pub(crate) use self::nodes::NodeLoad;
 pub(crate) use self::requests::Requests;
@@ -37,6 +42,9 @@ pub struct State {
     pub(crate) deployments: Table<DeploymentId, Deployment>,
     pub(crate) services: Table<ServiceKey, ServiceRegistration>,
     pub(crate) scopes: Scopes,
+    pub(crate) access: Access,
+    pub(crate) variables: Table<VariableKey, Variable>,
+    pub(crate) root_keys: Table<KeyId, RootKey>,
     pub(crate) scheduler_config: Arc<SchedulerConfig>,
     pub(crate) node_secrets: OrdMap<NodeId, Secret>,
     pub(crate) requests: Requests,

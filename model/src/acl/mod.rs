@@ -1,0 +1,24 @@
+//! Who may do what.
+//!
+//! A [`Token`] has [`Policy`]s, its own and those of its [`Role`]s. A policy is a list of
+//! [`Rule`]s, each of which gives [`Capability`]s in a [`Scope`]. [`Rights`] is the verdict.
+//!
+//! ```
+//! use drover_model::acl::{Capability, Policy, Rights, Rule, Scope};
+//!
+//! let mut policy = Policy::default();
+//! policy.rules.push(Rule::new(Scope::Namespace("team-*".into()), [Capability::ReadJob]));
+//! let rights = Rights::of(vec![policy.into()]);
+//! assert!(rights.in_namespace(&"team-a".into(), Capability::ReadJob));
+//! assert!(!rights.in_namespace(&"default".into(), Capability::ReadJob));
+//! ```
+
+mod capability;
+mod policy;
+mod rights;
+mod token;
+
+pub use capability::Capability;
+pub use policy::{Attachment, Policy, Role, Rule, Scope};
+pub use rights::{Rights, TaskName};
+pub use token::{Ticket, Token, TokenKind};

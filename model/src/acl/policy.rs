@@ -1,0 +1,114 @@
+//! Policies, and the roles that bundle them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Capability, TaskName};
+use crate::block::block;
+use crate::{Index, Namespace, RoleId};
+
+/// What a rule is about. In a name, `*` stands for any text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Scope {
+    /// The namespaces with this name.
+    Namespace(String),
+    /// The variables with this namespace and path.
+    Variables(String, String),
+    /// The node pools with this name.
+    NodePool(String),
+    /// The host volumes with this name.
+    HostVolume(String),
+    /// All nodes.
+    Nodes,
+    /// All agents.
+    Agents,
+    /// The cluster's own workings.
+    Operator,
+}
+
+/// What is allowed in one scope.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rule {
+    /// The scope.
+    pub scope: Scope,
+    /// What is allowed there. Even none hides the rules whose names match less closely.
+    pub capabilities: Vec<Capability>,
+}
+
+impl Rule {
+    /// Allows `capabilities` in `scope`.
+    pub fn new(scope: Scope, capabilities: impl IntoIterator<Item = Capability>) -> Self {
+        Self { scope, capabilities: capabilities.into_iter().collect() }
+    }
+}
+
+block! {
+    /// A named set of rules.
+    pub struct Policy {
+        /// Names it. The one called `anonymous` is for callers without a token.
+        name "Name": String,
+        /// What it is for.
+        description "Description": String,
+        /// The text that `rules` were read from.
+        source "Source": String,
+        /// What it allows.
+        rules "Rules": Vec<Rule>,
+        /// The tasks that have it by their identity.
+        attachment "JobACL": Option<Attachment>,
+        /// The write that made it.
+        create_index "CreateIndex": Index,
+        /// The write that last changed it.
+        modify_index "ModifyIndex": Index,
+    }
+}
+
+impl Policy {
+    /// The name of the policy for callers without a token.
+    pub const ANONYMOUS: &str = "anonymous";
+}
+
+block! {
+    /// The tasks that a policy is attached to. A name that is empty stands for all.
+    pub struct Attachment {
+        /// Their namespace.
+        namespace "Namespace": Namespace = Namespace::default(),
+        /// Their job, or its parent.
+        job "JobID": String,
+        /// Their group.
+        group "Group": String,
+        /// Their name.
+        task "Task": String,
+    }
+}
+
+impl Attachment {
+    /// Whether `task` is one of them.
+    pub fn covers(&self, task: &TaskName) -> bool {
+        let parts = [
+            (&self.job, task.job.id.as_str()),
+            (&self.group, &task.group),
+            (&self.task, &task.task),
+        ];
+        self.namespace == task.job.namespace
+            && parts.iter().all(|(wanted, own)| wanted.is_empty() || wanted == own)
+    }
+}
+
+block! {
+    /// Policies that tokens get together.
+    pub struct Role {
+        /// Identifies it.
+        id "ID": RoleId,
+        /// Names it. No two have the same.
+        name "Name": String,
+        /// What it is for.
+        description "Description": String,
+        /// The names of its policies.
+        policies "Policies": Vec<String>,
+        /// The write that made it.
+        create_index "CreateIndex": Index,
+        /// The write that last changed it.
+        modify_index "ModifyIndex": Index,
+    }
+}

@@ -1,0 +1,62 @@
+//! The keys that encrypt variables and sign identities, as they are stored.
+
+use crate::block::{block, words};
+use crate::{Index, KeyId, Timestamp};
+
+/// Bytes that are encrypted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Sealed {
+    /// The key that opens them.
+    pub key: KeyId,
+    /// A nonce, the AES-256-GCM ciphertext and its tag.
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+}
+
+words! {
+    /// What a root key is used for.
+    pub enum KeyState {
+        /// All that is new. One key is.
+        Active = "active",
+        /// Nothing yet: those who verify identities are to learn of it first.
+        Prepublished = "prepublished",
+        /// Only what it has encrypted or signed before.
+        Inactive = "inactive",
+    }
+}
+
+block! {
+    /// A root key. Its secret parts are sealed with a wrapping key, which is in no log or snapshot.
+    pub struct RootKey {
+        /// Identifies it.
+        id "KeyID": KeyId,
+        /// What it is used for.
+        state "State": KeyState = KeyState::Active,
+        /// The key that encrypts variables.
+        cipher "Cipher": Sealed,
+        /// The key that signs identities. It is slow to make, so that waits until one is needed.
+        signer "Signer": Option<Signer>,
+        /// When it was made.
+        create_time "CreateTime": Timestamp,
+        /// When a prepublished one becomes active.
+        publish_time "PublishTime": Timestamp,
+        /// When it stopped being active.
+        retire_time "RetireTime": Timestamp,
+        /// The write that made it.
+        create_index "CreateIndex": Index,
+        /// The write that last changed it.
+        modify_index "ModifyIndex": Index,
+    }
+}
+
+block! {
+    /// An RSA key pair.
+    pub struct Signer {
+        /// The private key, as PKCS #1.
+        private "Private": Sealed,
+        /// The public modulus, big-endian.
+        modulus "N": Vec<u8>,
+        /// The public exponent, big-endian.
+        exponent "E": Vec<u8>,
+    }
+}

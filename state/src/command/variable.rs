@@ -1,0 +1,113 @@
+//! Variables and their locks.
+
+use std::sync::Arc;
+
+use drover_model::{Change, Index, Sealed, Secret, Variable, VariableKey, VariableLock};
+use serde::{Deserialize, Serialize};
+
+use super::{Applied, ApplyError};
+use crate::txn::Txn;
+
+/// Writes, locks, releases or removes a variable.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChangeVariable {
+    key: VariableKey,
+    step: VariableStep,
+    /// The `modify_index` that it must have; 0 if it must not exist.
+    pub expected_index: Option<Index>,
+}
+
+/// What is done to a variable. While it is locked, only its holder can do anything.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum VariableStep {
+    /// Its items are replaced.
+    Put(Sealed),
+    /// It is locked, and its items are replaced. Its holder may do so again.
+    Acquire(Sealed, VariableLock),
+    /// The lock with this id ends.
+    Release(Secret),
+    /// It is removed, if it exists.
+    Delete,
+}
+
+impl ChangeVariable {
+    /// Takes `step` on the variable `key`.
+    pub fn new(key: VariableKey, step: VariableStep) -> Self {
+        Self { key, step, expected_index: None }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let (Self { key, step, expected_index }, index) = (self, txn.index());
+        let before = txn.state.variable(&key).cloned();
+        let shown = match &step {
+            VariableStep::Acquire(_, VariableLock { id, .. }) | VariableStep::Release(id) => {
+                Some(id)
+            }
+            VariableStep::Put(_) | VariableStep::Delete => None,
+        };
+        let holder = before.as_ref().and_then(|before| before.lock.as_ref()).map(|lock| &lock.id);
+        let current = before.as_ref().map_or(Index(0), |before| before.modify_index);
+        if expected_index.is_some_and(|expected| expected != current)
+            || holder != shown && (holder.is_some() || matches!(step, VariableStep::Release(_)))
+        {
+            return Err(ApplyError::VariableConflict(key.path));
+        }
+        let mut variable = before.map_or_else(Variable::default, Arc::unwrap_or_clone);
+        match step {
+            VariableStep::Put(items) => variable.items = items,
+            VariableStep::Acquire(items, lock) => {
+                (variable.items, variable.lock) = (items, Some(lock))
+            }
+            VariableStep::Release(_) => variable.lock = None,
+            VariableStep::Delete => {
+                let removed = txn.state.variables.remove(&key, index);
+                removed.into_iter().for_each(|delta| txn.announce(Change::Variable(delta)));
+                return Ok(());
+            }
+        }
+        key.problem().map_or(Ok(()), |problem| Err(ApplyError::Invalid(problem)))?;
+        txn.state
+            .namespace(&key.namespace)
+            .ok_or_else(|| ApplyError::NoSuchNamespace(key.namespace.clone()))?;
+        txn.state
+            .root_key(variable.items.key)
+            .ok_or_else(|| ApplyError::missing("root key", &variable.items.key))?;
+        if current == Index(0) {
+            (variable.key, variable.create_index, variable.create_time) =
+                (key.clone(), index, txn.now);
+        }
+        (variable.modify_index, variable.modify_time) = (index, txn.now);
+        let delta = txn.state.variables.put(key, Arc::new(variable), index);
+        txn.announce(Change::Variable(delta));
+        Ok(())
+    }
+}
+
+/// Stores variables' items under another key. Their readers see no change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResealVariables {
+    variables: Vec<Variable>,
+}
+
+impl ResealVariables {
+    /// Takes the items of each of `variables` that has not changed meanwhile.
+    pub fn new(variables: Vec<Variable>) -> Self {
+        Self { variables }
+    }
+
+    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let state = &mut *txn.state;
+        for new in self.variables {
+            if state.root_key(new.items.key).is_some()
+                && state
+                    .variable(&new.key)
+                    .is_some_and(|held| held.modify_index == new.modify_index)
+            {
+                state.variables.put(new.key.clone(), Arc::new(new), state.variables.index);
+            }
+        }
+        Ok(())
+    }
+}

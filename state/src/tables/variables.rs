@@ -1,0 +1,45 @@
+//! Variables, and the root keys that they are encrypted with.
+
+use std::sync::Arc;
+
+use drover_model::{KeyId, KeyState, Namespace, RootKey, Variable, VariableKey};
+
+use super::State;
+
+impl State {
+    /// The variable with this key.
+    pub fn variable(&self, key: &VariableKey) -> Option<&Arc<Variable>> {
+        self.variables.get(key)
+    }
+
+    /// All variables, by namespace and path.
+    pub fn variables(&self) -> impl Iterator<Item = &Arc<Variable>> {
+        self.variables.range(..)
+    }
+
+    /// The variables of `namespace` whose paths begin with `prefix`.
+    pub fn variables_in<'a>(
+        &'a self,
+        namespace: &'a Namespace,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<Variable>> {
+        self.variables.range(VariableKey::new(namespace.clone(), prefix)..).take_while(
+            move |found| found.key.namespace == *namespace && found.key.path.starts_with(prefix),
+        )
+    }
+
+    /// The root key with this id.
+    pub fn root_key(&self, id: KeyId) -> Option<&Arc<RootKey>> {
+        self.root_keys.get(&id)
+    }
+
+    /// All root keys, by id.
+    pub fn root_keys(&self) -> impl Iterator<Item = &Arc<RootKey>> {
+        self.root_keys.range(..)
+    }
+
+    /// The root key for all that is new.
+    pub fn active_key(&self) -> Option<&Arc<RootKey>> {
+        self.root_keys().find(|key| key.state == KeyState::Active)
+    }
+}
