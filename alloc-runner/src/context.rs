@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use drover_model::job::{Labels, Provider, Task};
+use drover_model::job::{ChangeMode, Labels, Provider, Task};
 use drover_model::{
     AllocReport, Allocation, DeploymentId, Health, Node, ServiceRegistry, TaskEventKind, TaskPhase,
     Timestamp,
@@ -276,6 +276,30 @@ impl TaskContext {
         }
         self.change(|task| task.ask_to_restart(reason));
         Ok(())
+    }
+
+    /// Does what a `change_mode` of `restart` or `signal` asks for, if the task runs.
+    pub async fn tell_of_change(&self, mode: ChangeMode, signal: &str, reason: &str) {
+        let told = match (mode, signal.parse::<Signal>()) {
+            (ChangeMode::Restart, _) => self.restart(reason),
+            (ChangeMode::Signal, Ok(signal)) => self.signal(signal, reason).await,
+            (ChangeMode::Signal, Err(unknown)) => {
+                Err(DriverError::Config(format!("`change_signal`: {unknown}")).into())
+            }
+            _ => Ok(()),
+        };
+        // One that does not run finds the change when it starts.
+        if let Err(ControlError::Driver(error)) = told {
+            self.say("Task hook failed", error);
+        }
+    }
+
+    /// Adds an event of a hook's or a driver's own.
+    pub fn say(&self, title: &str, message: impl ToString) {
+        self.emit(TaskEventKind::Other {
+            title: title.into(),
+            message: message.to_string().into(),
+        });
     }
 
     fn ensure_running(&self) -> Result<(), ControlError> {

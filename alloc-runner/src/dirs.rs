@@ -9,6 +9,9 @@ use drover_model::job::Group;
 
 use crate::Account;
 
+/// The folder, beside those of the tasks, for what the agent keeps about them.
+pub(crate) const PRIVATE: &str = ".private";
+
 /// Where an allocation's files are on the node.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -53,7 +56,9 @@ impl AllocDirs {
         make(&self.shared.join("data"), 0o777, None)?;
         make(&self.shared.join("tmp"), 0o1777, None)?;
         for task in &group.tasks {
-            if task.name.contains('/') || matches!(task.name.as_str(), "" | "." | ".." | "alloc") {
+            if task.name.contains('/')
+                || matches!(task.name.as_str(), "" | "." | ".." | "alloc" | PRIVATE)
+            {
                 return Err(io::Error::other(format!("{:?} cannot name a task", task.name)));
             }
             // A user that is unknown here may exist in an image, so that is the driver's to judge.

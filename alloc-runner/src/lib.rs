@@ -48,8 +48,10 @@ pub use driver::{
     Driver, DriverError, Exit, MemoryDriver, RawExec, RunId, TaskHandle, TaskSpec, Usage,
 };
 pub use env::Environment;
-pub use files::{AllocFiles, FileError, FileInfo, LogChunk, LogReader, LogStart, Stream};
-pub use hooks::{AllocHook, HookError, TaskHook, TaskRestart, workloads};
+pub use files::{
+    AllocFiles, FileError, FileInfo, LogChunk, LogReader, LogStart, Ownership, Place, Stream,
+};
+pub use hooks::{AllocHook, Companion, HookError, TaskHook, TaskRestart, workloads};
 pub use runner::AllocRunner;
 pub use runtime::{Restored, Runtime, RuntimeBuilder};
 pub use signal::{Signal, UnknownSignal};

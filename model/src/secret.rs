@@ -6,7 +6,7 @@ use rand::{CryptoRng, RngExt};
 use serde::{Deserialize, Serialize};
 
 /// A token or a node's secret. `Debug` hides it, and comparing takes constant time.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(String);
 

@@ -1,5 +1,6 @@
 //! Reading an allocation's files on someone else's behalf.
 
+mod confined;
 mod logs;
 
 use std::fs::{self, File, Metadata};
@@ -11,9 +12,11 @@ use std::path::{Component, Path, PathBuf};
 use drover_model::Timestamp;
 use rustix::fs::{Mode, OFlags};
 
+pub use confined::{Ownership, Place};
 pub use logs::{LogChunk, LogReader, LogStart, Stream};
 
 use crate::blocking::unblock;
+use crate::dirs::PRIVATE;
 
 /// The files of one allocation. Paths are relative to its folder. None leads outside it or into a
 /// task's `secrets`, whatever links its tasks have made.
@@ -114,7 +117,10 @@ impl AllocFiles {
     }
 
     fn list_now(&self, path: &str) -> Result<Vec<FileInfo>, FileError> {
-        let entries = fs::read_dir(self.pin(path)?.path()).map_err(failure(path))?.flatten();
+        let entries = fs::read_dir(self.pin(path)?.path())
+            .map_err(failure(path))?
+            .flatten()
+            .filter(|entry| entry.file_name() != PRIVATE);
         let mut list: Vec<_> = entries
             .filter_map(|entry| {
                 Some(FileInfo::new(&entry.file_name().to_string_lossy(), &entry.metadata().ok()?))
@@ -167,7 +173,9 @@ impl AllocFiles {
 
 fn refuse_secrets(inside: &Path, asked: &str) -> Result<(), FileError> {
     let in_task = !inside.starts_with("alloc");
-    if in_task && inside.iter().nth(1).is_some_and(|folder| folder == "secrets") {
+    if inside.starts_with(PRIVATE)
+        || in_task && inside.iter().nth(1).is_some_and(|folder| folder == "secrets")
+    {
         return Err(FileError::Secret(asked.into()));
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Steps around an allocation and around each of its tasks.
 
+mod companion;
 mod health;
 mod payload;
 mod services;
@@ -8,6 +9,7 @@ mod workload;
 
 use async_trait::async_trait;
 
+pub use companion::Companion;
 pub(crate) use health::HealthHook;
 pub(crate) use payload::PayloadFile;
 pub(crate) use services::{GroupServices, TaskServices};

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use drover_alloc_runner::{Abilities, Driver, DriverError, Feature};
 use drover_client::{Client, ClientBuilder, ClientError};
@@ -16,6 +16,7 @@ use drover_state::State;
 use tokio::task::JoinSet;
 
 use crate::data_dir::DataDir;
+use crate::task_api::TaskApi;
 use crate::{AgentConfig, http, sockets};
 
 /// Why an agent cannot start or go on.
@@ -136,7 +137,11 @@ impl AgentBuilder {
     }
 
     /// Starts an agent, and returns once its API listens.
-    pub async fn start(self, config: AgentConfig) -> Result<Agent, AgentError> {
+    pub async fn start(self, mut config: AgentConfig) -> Result<Agent, AgentError> {
+        if let Some(server) = &mut config.server {
+            server.acl = server.acl.take().or(config.acl.then(Default::default));
+            config.acl = server.acl.is_some();
+        }
         let held = DataDir::hold(config.data_dir.as_deref());
         let data_dir = held.map_err(|cause| AgentError::DataDir {
             path: config.data_dir.clone().unwrap_or_else(std::env::temp_dir),
@@ -164,9 +169,10 @@ impl AgentBuilder {
             (settings.advertise_rpc, settings.tls) = (Some(rpc_address), rpc_tls.clone());
             settings.data_dir = (!data_dir.is_temporary())
                 .then(|| data_dir.path.join(settings.data_dir.unwrap_or_default()).join("server"));
+            settings.audit_log = settings.audit_log.map(|file| data_dir.path.join(file));
             let builder = self
                 .server
-                .admission(Runnable(self.abilities))
+                .admission(Runnable(self.abilities.feature(Feature::Identities)))
                 .lint(PortLabels)
                 .lint(PortVariables);
             (server, gossip_address) =
@@ -179,14 +185,18 @@ impl AgentBuilder {
             |server| (server.peer(), None),
         );
 
-        let mut client = None;
+        let (mut client, (announce, started)) = (None, tokio::sync::watch::channel(Weak::new()));
         if let Some(mut settings) = config.client.clone() {
             (settings.state_dir, settings.alloc_dir) =
                 (data_dir.path.join(settings.state_dir), data_dir.path.join(settings.alloc_dir));
             (settings.node.name, settings.node.datacenter) =
                 (config.name.clone(), config.datacenter.clone());
             settings.node.http_address.clone_from(&http_address);
-            client = Some(self.client.start(settings, servers.clone()).await?);
+            let builder = self.client.runtime(move |runtime| {
+                let started = started.clone();
+                runtime.task_hook(move || TaskApi::new(started.clone()))
+            });
+            client = Some(builder.start(settings, servers.clone()).await?);
         }
         if let Some(warning) = config.exposure() {
             tracing::warn!("{warning}");
@@ -200,6 +210,7 @@ impl AgentBuilder {
             server_list,
             servers,
         });
+        announce.send_replace(Arc::downgrade(&parts));
         let mut http = JoinSet::new();
         http.spawn(http::serve(Arc::clone(&parts), listener, http_tls));
         Ok(Agent { parts, tls, http, data_dir })

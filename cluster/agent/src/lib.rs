@@ -15,8 +15,12 @@
 mod agent;
 mod config;
 mod data_dir;
+mod hcl1;
 mod http;
+mod policy;
 mod sockets;
+mod task_api;
 
 pub use agent::{Agent, AgentBuilder, AgentError};
-pub use config::{AgentConfig, ConfigError, ConfigLoader, Listen};
+pub use config::{AgentConfig, ConfigError, ConfigLoader, Listen, Telemetry};
+pub use http::{RouteInfo, routes};

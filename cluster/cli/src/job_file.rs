@@ -89,3 +89,8 @@ impl JobFile {
         Ok((spec, valid))
     }
 }
+
+/// The same for a file that must be text.
+pub(crate) fn text(file: &std::path::Path) -> Result<String> {
+    String::from_utf8(read(file)?).with_context(|| format!("{} is not in UTF-8", file.display()))
+}

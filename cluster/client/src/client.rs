@@ -1,13 +1,14 @@
 //! Starting and stopping a client, and what its parts share.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_alloc_runner::{Driver, FileStore, Runtime, RuntimeBuilder};
 use drover_consul_sync::{ConsulSync, Owner};
 use drover_model::job::Provider;
 use drover_model::{Node, NodeId};
-use drover_rpc::{Credential, Peer};
+use drover_rpc::{Credential, Metric, Peer};
 use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -18,6 +19,7 @@ use crate::identity::Identity;
 use crate::meta::AppliedMeta;
 use crate::outbox::Outbox;
 use crate::runners::Runners;
+use crate::workload_identity::{Identities, IdentityHook};
 use crate::{
     ClientConfig, ClientError, collector, endpoints, fence, fingerprint, runners, session,
 };
@@ -54,6 +56,7 @@ pub(crate) struct Core {
     pub(crate) lease_end: watch::Sender<Instant>,
     /// Rung when they are reached again, perhaps through another of them.
     pub(crate) reconnected: Notify,
+    pub(crate) is_guarded: AtomicBool,
 }
 
 impl Core {
@@ -117,7 +120,10 @@ impl ClientBuilder {
             (Arc::new(NativeRegistry::new(Arc::clone(&outbox))), Arc::clone(&outbox));
         let owner = Owner::new(id.to_string(), "_nomad-").source("nomad");
         let consul = config.consul.clone().map(|agent| ConsulSync::builder(agent, owner).start());
+        let servers = servers.with_credential(Credential::Node(id, secret));
+        let identities = Identities { node: id, servers: servers.clone() };
         let mut runtime = Runtime::builder(node.clone(), &config.alloc_dir)
+            .task_hook(move || IdentityHook::new(identities.clone()))
             .store(store)
             .max_kill_timeout(config.max_kill_timeout)
             .on_report(move |report| reports.report(report))
@@ -146,10 +152,9 @@ impl ClientBuilder {
             registrations,
             lease_end: watch::Sender::new(Instant::now() + FIRST_LEASE),
             reconnected: Notify::new(),
+            is_guarded: AtomicBool::new(false),
         });
-        let servers = servers
-            .with_credential(Credential::Node(id, secret))
-            .with_callback(&endpoints::peer(&core));
+        let servers = servers.with_callback(&endpoints::peer(&core));
         let mut loops = JoinSet::new();
         loops.spawn(session::keep_registered(Arc::clone(&core), servers.clone()));
         loops.spawn(session::keep_described(Arc::clone(&core)));
@@ -182,7 +187,22 @@ impl Client {
         *self.core.registrations.borrow() > 0
     }
 
-    /// Answers the calls about this node's allocations, with no server in between.
+    /// Whether its servers control access or keep an audit log, as far as it has heard.
+    pub fn is_guarded(&self) -> bool {
+        self.core.is_guarded.load(Ordering::Relaxed)
+    }
+
+    /// What its machine has, has given out and uses. Measuring takes a tenth of a second.
+    pub async fn node_metrics(&self) -> Vec<Metric> {
+        crate::metrics::of_node(&self.core).await
+    }
+
+    /// What each of its running tasks uses. Measuring takes a tenth of a second.
+    pub async fn task_metrics(&self) -> Vec<Metric> {
+        crate::metrics::of_tasks(&self.core).await
+    }
+
+    /// Answers the calls about this node's allocations, with no server in between and no check of rights.
     pub fn peer(&self) -> Peer {
         endpoints::peer(&self.core)
     }

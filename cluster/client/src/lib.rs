@@ -23,10 +23,12 @@ mod fingerprint;
 mod identity;
 mod machine;
 mod meta;
+mod metrics;
 mod outbox;
 mod runners;
 mod session;
 mod state_file;
+mod workload_identity;
 
 pub use client::{Client, ClientBuilder};
 pub use config::{ClientConfig, NetworkChoice};

@@ -1,10 +1,12 @@
 //! Keeping the servers told that the node is there, and what it is like.
 
+use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use drover_rpc::calls::{Heartbeat, RegisterNode};
-use drover_rpc::{CallError, ErrorKind, Peer};
+use drover_rpc::{ErrorKind, Peer};
 
 use crate::client::Core;
 use crate::fingerprint;
@@ -22,8 +24,12 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    pub(crate) async fn after(&mut self, what: &str, error: &CallError) {
-        if self.said != error.to_string() {
+    pub(crate) fn is_news(&self, error: &dyn Display) -> bool {
+        self.said != error.to_string()
+    }
+
+    pub(crate) async fn after(&mut self, what: &str, error: &(dyn Display + Sync)) {
+        if self.is_news(error) {
             self.said = error.to_string();
             tracing::warn!("cannot {what}: {error}");
         }
@@ -44,6 +50,7 @@ pub(crate) async fn keep_registered(core: Arc<Core>, servers: Peer) {
         };
         match lease {
             Ok(lease) => {
+                core.is_guarded.store(lease.is_guarded, Ordering::Relaxed);
                 if !is_known {
                     tracing::info!("node {} is registered", core.id);
                     core.registrations.send_modify(|count| *count += 1);

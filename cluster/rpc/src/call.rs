@@ -28,6 +28,10 @@ pub enum Route {
     Read,
     /// The region's leader.
     Write,
+    /// The leader of the authoritative region, for what all regions share.
+    Global,
+    /// The region's leader, though it changes nothing.
+    Leader,
     /// The first server of the region that gets it.
     AnyServer,
     /// The node that has this allocation.

@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Unsupported,
     /// Too much waits already. Nothing was done.
     Busy,
+    /// The caller makes more calls than it is allowed. Nothing was done.
+    Throttled,
     /// The region has no leader at present. A write may yet take effect.
     NoLeader,
     /// The agent that answers it cannot be reached. A write may have taken effect.
@@ -49,6 +51,11 @@ impl CallError {
         Self::new(ErrorKind::NotFound, message)
     }
 
+    /// An [`ErrorKind::Denied`] one.
+    pub fn denied(reason: impl std::fmt::Display) -> Self {
+        Self::new(ErrorKind::Denied, format!("Permission denied: {reason}"))
+    }
+
     /// An [`ErrorKind::Unreachable`] one.
     pub fn unreachable(message: impl ToString) -> Self {
         Self::new(ErrorKind::Unreachable, message)
@@ -66,6 +73,9 @@ impl CallError {
 
     /// Whether the same call may succeed later.
     pub fn is_passing(&self) -> bool {
-        matches!(self.kind, ErrorKind::Busy | ErrorKind::NoLeader | ErrorKind::Unreachable)
+        matches!(
+            self.kind,
+            ErrorKind::Busy | ErrorKind::Throttled | ErrorKind::NoLeader | ErrorKind::Unreachable
+        )
     }
 }

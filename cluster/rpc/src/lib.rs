@@ -24,6 +24,7 @@ mod codec;
 mod error;
 mod gossip;
 mod message;
+mod metric;
 mod net;
 mod peer;
 mod permission;
@@ -33,9 +34,10 @@ pub use call::{Call, Route};
 pub use error::{CallError, ErrorKind};
 pub use gossip::{Gossip, Member, MemberStatus, ServerCard};
 pub use message::{
-    Body, Context, Credential, Meta, Options, Origin, Payload, Request, Response, Role, Upload,
+    Body, Context, Credential, Meta, Options, Origin, Payload, Request, Response, Role, Upload, Via,
 };
+pub use metric::{Metric, Reading};
 pub use net::{Dialer, Listener, ServerList, Tls, TlsError, TlsSettings};
 pub use peer::{Answer, Handler, Items, Peer};
-pub use permission::{Capability, Level, Permission};
+pub use permission::Permission;
 pub use router::Router;

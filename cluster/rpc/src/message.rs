@@ -49,6 +49,19 @@ pub struct Options {
     pub hops: u8,
     /// Set by a server that asks another to hand a call to a node, only if that node is linked to it.
     pub direct: bool,
+    /// The user's request that it is made for.
+    pub via: Option<Arc<Via>>,
+}
+
+/// A user's request to an agent, for the audit log and the limits. It holds no secret.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Via {
+    /// Where it came from, unless from a task's socket.
+    pub address: Option<std::net::IpAddr>,
+    /// Its method and path.
+    pub request: String,
 }
 
 impl Options {

@@ -1,64 +1,104 @@
 //! What a caller must be allowed.
 
-use drover_model::{AllocId, DeploymentId, EvalId, Namespace, NodeId};
+use std::fmt;
+
+use drover_model::acl::{Capability, Scope};
+use drover_model::{AllocId, DeploymentId, EvalId, JobKey, Namespace, NodeId};
+use serde::{Deserialize, Serialize};
 
 /// What a call asks of its caller.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Permission {
     /// Nothing.
     Public,
-    /// This capability in this namespace.
-    In(Namespace, Capability),
-    /// This capability in each namespace that a record of the answer comes from.
-    Listing(Capability),
+    /// No token, or a valid one. The answer holds only what its caller may see.
+    Anyone,
+    /// A valid token or identity, even where access control is off.
+    Identified,
+    /// This capability in this scope.
+    Over(Scope, Capability),
+    /// This capability in this namespace, or with `None` in at least one.
+    Listing(Option<Namespace>, Capability),
+    /// To read services in this namespace, or with `None` in at least one.
+    Services(Option<Namespace>),
+    /// Anything in this namespace.
+    Within(Namespace),
+    /// This capability in the namespace of this job.
+    OfJob(JobKey, Capability),
     /// This capability in the namespace of this allocation.
     OfAlloc(AllocId, Capability),
     /// This capability in the namespace of this evaluation.
     OfEval(EvalId, Capability),
     /// This capability in the namespace of this deployment.
     OfDeployment(DeploymentId, Capability),
-    /// This access to nodes.
-    Nodes(Level),
-    /// This access to agents.
-    Agents(Level),
-    /// This access to the cluster's own workings.
-    Operator(Level),
+    /// Each of these.
+    All(Vec<Permission>),
     /// Every right there is.
     Management,
     /// To be this node, by its secret.
     OwnNode(NodeId),
-    /// To be a server of the cluster.
+    /// To be a server of the region.
     Server,
+    /// To be a server of any region.
+    Federated,
 }
 
-/// Something that can be allowed within a namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Capability {
-    /// To see which jobs there are.
-    ListJobs,
-    /// To see a job and its allocations, evaluations and deployments.
-    ReadJob,
-    /// To register, change and stop jobs.
-    SubmitJob,
-    /// To dispatch parameterized jobs.
-    DispatchJob,
-    /// To change a group's count.
-    ScaleJob,
-    /// To read tasks' output.
-    ReadLogs,
-    /// To read allocations' files.
-    ReadFs,
-    /// To signal, restart and stop allocations.
-    AllocLifecycle,
+impl Permission {
+    /// To look at nodes.
+    pub const READ_NODES: Self = Self::Over(Scope::Nodes, Capability::Read);
+    /// To change nodes.
+    pub const WRITE_NODES: Self = Self::Over(Scope::Nodes, Capability::Write);
+    /// To look at agents.
+    pub const READ_AGENTS: Self = Self::Over(Scope::Agents, Capability::Read);
+    /// To change agents.
+    pub const WRITE_AGENTS: Self = Self::Over(Scope::Agents, Capability::Write);
+    /// To look at the cluster's own workings.
+    pub const READ_OPERATOR: Self = Self::Over(Scope::Operator, Capability::Read);
+
+    /// `capability` over the node pool `name`.
+    pub fn on_pool(name: &str, capability: Capability) -> Self {
+        Self::Over(Scope::NodePool(name.to_owned()), capability)
+    }
 }
 
-/// How much access.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
-    /// To look.
-    Read,
-    /// To look and to change.
-    Write,
+/// What is needed, in the words of the policy language.
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let within = |namespace: &Option<Namespace>| {
+            namespace
+                .as_ref()
+                .map_or("any namespace".into(), |name| format!("namespace {:?}", name.as_str()))
+        };
+        match self {
+            Self::Public | Self::Anyone => f.write_str("nothing"),
+            Self::Identified => f.write_str("a token or an identity"),
+            Self::Over(scope, capability) => match scope {
+                Scope::Namespace(name) => write!(f, "{capability} in namespace {name:?}"),
+                Scope::Variables(namespace, path) => {
+                    write!(f, "{capability} on variable {path:?} in namespace {namespace:?}")
+                }
+                Scope::NodePool(name) => write!(f, "{capability} on node_pool {name:?}"),
+                Scope::HostVolume(name) => write!(f, "{capability} on host_volume {name:?}"),
+                Scope::Nodes => write!(f, "{capability} on node"),
+                Scope::Agents => write!(f, "{capability} on agent"),
+                _ => write!(f, "{capability} on operator"),
+            },
+            Self::Listing(namespace, capability) => {
+                write!(f, "{capability} in {}", within(namespace))
+            }
+            Self::Services(namespace) => write!(f, "read-job in {}", within(namespace)),
+            Self::Within(namespace) => write!(f, "any right in namespace {:?}", namespace.as_str()),
+            Self::OfJob(job, capability) => write!(f, "{capability} for job {job}"),
+            Self::OfAlloc(id, capability) => write!(f, "{capability} for allocation {id}"),
+            Self::OfEval(id, capability) => write!(f, "{capability} for evaluation {id}"),
+            Self::OfDeployment(id, capability) => write!(f, "{capability} for deployment {id}"),
+            Self::All(parts) => {
+                f.write_str(&parts.iter().map(Self::to_string).collect::<Vec<_>>().join(" and "))
+            }
+            Self::Management => f.write_str("a management token"),
+            Self::OwnNode(id) => write!(f, "the secret of node {id}"),
+            Self::Server | Self::Federated => f.write_str("a server's certificate"),
+        }
+    }
 }

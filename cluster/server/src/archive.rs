@@ -79,6 +79,11 @@ pub(crate) fn open(file: &[u8]) -> Result<(SnapshotInfo, &[u8]), ArchiveError> {
         ("Deployments", state.deployments(..).count()),
         ("Services", state.services().count()),
         ("Namespaces", state.namespaces().count()),
+        ("Policies", state.policies().count()),
+        ("Roles", state.roles().count()),
+        ("Tokens", state.tokens().count()),
+        ("Variables", state.variables().count()),
+        ("Root Keys", state.root_keys().count()),
         ("Node Pools", state.node_pools().count()),
     ]);
     Ok((info, body))

@@ -1,6 +1,7 @@
 //! A server's settings.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use drover_model::{Period, SchedulerConfig, Secret};
@@ -60,6 +61,61 @@ pub struct ServerConfig {
     pub keeps_events: bool,
     /// For how many writes, at least, it holds the events.
     pub event_buffer_size: usize,
+    /// Switches access control on.
+    pub acl: Option<AclConfig>,
+    /// The region that policies, roles, global tokens, namespaces and node pools are copied from,
+    /// under access control.
+    pub authoritative_region: Option<String>,
+    /// The `iss` of identities: the URL at which others reach the API.
+    pub oidc_issuer: Option<String>,
+    /// How long a root key stays active.
+    pub key_rotation: Period,
+    /// The file that gets a line for each write and each refusal.
+    pub audit_log: Option<PathBuf>,
+    /// How many calls each user may make through this server.
+    pub rate_limit: Option<RateLimit>,
+    /// Whether calls are counted for each caller.
+    pub labels_callers: bool,
+}
+
+/// The settings of access control.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AclConfig {
+    /// A management token of the authoritative region, for copying from it.
+    pub replication_token: Option<Secret>,
+    /// The shortest life that a token may be given.
+    pub min_token_ttl: Period,
+    /// The longest.
+    pub max_token_ttl: Period,
+}
+
+/// How many calls one token, task or address may make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateLimit {
+    /// In each second, in the long run.
+    pub per_second: NonZeroU32,
+    /// At once, after a rest.
+    pub burst: NonZeroU32,
+}
+
+impl Default for AclConfig {
+    fn default() -> Self {
+        Self {
+            replication_token: None,
+            min_token_ttl: Period::from_secs(60),
+            max_token_ttl: Period::from_secs(24 * 3600),
+        }
+    }
+}
+
+impl ServerConfig {
+    /// The region that this one copies from, if any.
+    pub(crate) fn authority(&self) -> Option<&str> {
+        self.authoritative_region
+            .as_deref()
+            .filter(|region| self.acl.is_some() && *region != self.region)
+    }
 }
 
 /// How long what has ended is kept.
@@ -78,6 +134,10 @@ pub struct Retention {
     pub deployments: Period,
     /// Nodes that are down.
     pub nodes: Period,
+    /// Tokens that have expired.
+    pub tokens: Period,
+    /// Root keys that nothing needs.
+    pub root_keys: Period,
 }
 
 impl Default for ServerConfig {
@@ -108,6 +168,13 @@ impl Default for ServerConfig {
             retention: Retention::default(),
             keeps_events: true,
             event_buffer_size: 100,
+            acl: None,
+            authoritative_region: None,
+            oidc_issuer: None,
+            key_rotation: Period::from_secs(720 * 3600),
+            audit_log: None,
+            rate_limit: None,
+            labels_callers: true,
         }
     }
 }
@@ -122,6 +189,8 @@ impl Default for Retention {
             batch_evals: hours(24),
             deployments: hours(1),
             nodes: hours(24),
+            tokens: hours(1),
+            root_keys: hours(1),
         }
     }
 }

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
-use drover_model::{RequestId, Timestamp};
+use drover_model::{RequestId, Secret, Timestamp};
 use drover_rpc::{CallError, ErrorKind};
 use drover_state::raft::{self, ProposeError, ReadError, ServerId, Status};
 use drover_state::{Applied, ApplyError, Command, Request};
+use sha2::{Digest, Sha256};
 use tokio::sync::watch;
+
+use crate::metrics::Stopwatch;
 
 pub(crate) type Replica = raft::Replica<Result<Applied, ApplyError>>;
 
-pub(crate) struct Log(watch::Sender<Option<Replica>>);
+/// The replica, and how long its commits take.
+pub(crate) struct Log(watch::Sender<Option<Replica>>, pub(crate) Stopwatch);
 
 impl Default for Log {
     fn default() -> Self {
-        Self(watch::Sender::new(None))
+        Self(watch::Sender::new(None), Stopwatch::default())
     }
 }
 
@@ -77,7 +81,10 @@ impl Log {
     ) -> Result<Result<Applied, ApplyError>, CallError> {
         let entry = request.to_entry().map_err(CallError::internal)?;
         drop(request);
-        Ok(self.replica()?.propose(entry).await.map_err(unacknowledged)?.1)
+        let started = std::time::Instant::now();
+        let (_, outcome) = self.replica()?.propose(entry).await.map_err(unacknowledged)?;
+        self.1.record(started);
+        Ok(outcome)
     }
 
     pub(crate) async fn read_barrier(&self) -> Result<(), CallError> {
@@ -106,6 +113,18 @@ pub(crate) fn request(id: Option<RequestId>, command: Command) -> Request {
     )
 }
 
+/// Bits that are the same however often a request is sent, and tell nothing about its id.
+pub(crate) fn derived(request: Option<RequestId>, purpose: &str) -> u128 {
+    let seed = request.map_or_else(rand::random, RequestId::as_u128);
+    let digest = Sha256::new().chain_update(purpose).chain_update(seed.to_be_bytes()).finalize();
+    digest.iter().take(16).fold(0, |bits, &byte| bits << 8 | u128::from(byte))
+}
+
+/// The same as a secret.
+pub(crate) fn derived_secret(request: Option<RequestId>, purpose: &str) -> Secret {
+    Secret::new(RequestId::from_u128(derived(request, purpose)).to_string())
+}
+
 pub(crate) fn unacknowledged(error: ProposeError) -> CallError {
     match error {
         ProposeError::Busy => CallError::new(ErrorKind::Busy, error),
@@ -119,10 +138,13 @@ pub(crate) fn refusal(error: ApplyError) -> CallError {
         NoSuchAlloc, NoSuchDeployment, NoSuchJob, NoSuchNode, StaleTerm, WrongNodeSecret,
     };
     match error {
-        NoSuchJob(_) | NoSuchNode(_) | NoSuchAlloc(_) | NoSuchDeployment(_) => {
-            CallError::not_found(error)
-        }
+        ApplyError::Missing { .. }
+        | NoSuchJob(_)
+        | NoSuchNode(_)
+        | NoSuchAlloc(_)
+        | NoSuchDeployment(_) => CallError::not_found(error),
         WrongNodeSecret(_) => CallError::new(ErrorKind::Denied, error),
+        ApplyError::SpentTicket => CallError::denied(error),
         StaleTerm { .. } => no_leader(error),
         _ => CallError::invalid(error),
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_model::Lint;
-use drover_rpc::{CallError, Dialer, Listener, Peer};
+use drover_rpc::{CallError, Dialer, Listener, Member, Metric, Peer};
 use drover_scheduler::SchedulerBuilder;
 use drover_state::{Store, Writer};
 use tokio::net::{TcpListener, UdpSocket};
@@ -13,9 +13,11 @@ use tokio::task::JoinSet;
 use crate::admission::{Admissions, Warn};
 use crate::cluster::{self, Directory, Feature, Forming, Identity};
 use crate::events::History;
+use crate::keyring::{self, Keystore};
 use crate::leader::{self, Leading};
 use crate::log::Log;
-use crate::pipeline::{NodeLinks, Pipeline};
+use crate::metrics::{self, Meters};
+use crate::pipeline::{NodeLinks, Pipeline, Throttle, audit};
 use crate::{Admission, ServerConfig, ServerError};
 
 /// A running server. Dropping it stops it as a crash would.
@@ -40,6 +42,9 @@ pub(crate) struct Core {
     pub(crate) directory: Arc<Directory>,
     pub(crate) forming: Forming,
     pub(crate) node_links: NodeLinks,
+    pub(crate) keystore: Keystore,
+    pub(crate) meters: Meters,
+    pub(crate) throttle: Throttle,
     pub(crate) scheduler: SchedulerBuilder,
     pub(crate) admissions: Admissions,
     /// Set while this server leads and its loops run.
@@ -96,6 +101,13 @@ impl ServerBuilder {
             gossip,
             dialer,
         )?;
+        if let Some(file) = &config.audit_log {
+            let opened = file
+                .parent()
+                .map_or(Ok(()), std::fs::create_dir_all)
+                .and_then(|()| audit::open(file));
+            opened.map_err(|error| ServerError::data(file, error))?;
+        }
         let writer = Writer::new();
         let core = Arc::new(Core {
             store: writer.store().clone(),
@@ -106,6 +118,9 @@ impl ServerBuilder {
             directory: Arc::new(directory),
             forming: Forming::new(identity, writer),
             node_links: NodeLinks::default(),
+            keystore: Keystore::new(config.data_dir.as_deref()),
+            meters: Meters::default(),
+            throttle: Throttle::default(),
             scheduler: self.scheduler,
             admissions: self.admissions,
             leading: watch::Sender::new(None),
@@ -122,6 +137,7 @@ impl ServerBuilder {
         tasks.spawn(cluster::join(Arc::clone(&core)));
         tasks.spawn(cluster::remember_members(Arc::clone(&core)));
         tasks.spawn(cluster::found(Arc::clone(&core)));
+        tasks.spawn(keyring::keep_wrapping_keys(Arc::clone(&core)));
         tasks.spawn(leader::lead_when_elected(Arc::clone(&core)));
         Ok(Server { core, tasks: Mutex::new(tasks) })
     }
@@ -146,6 +162,16 @@ impl Server {
     /// The address at which others reach its RPC port.
     pub fn rpc_address(&self) -> &str {
         &self.core.directory.address
+    }
+
+    /// Itself, as other servers see it.
+    pub fn member(&self) -> Option<Member> {
+        self.core.directory.member(self.core.directory.id)
+    }
+
+    /// Its calls, latencies and, if it leads, its queues and jobs.
+    pub fn metrics(&self) -> Vec<Metric> {
+        metrics::all(&self.core)
     }
 
     /// Whether it leads its region just now.

@@ -14,10 +14,10 @@ use crate::table::Block;
 use crate::variables::unexpected;
 use crate::{Diagnostics, Limits, NoFiles, syntax};
 
-/// The JSON of the block `name`, which `block` describes.
+/// The JSON of the block `name`, or with `None` of the whole file, which `block` describes.
 pub(crate) fn lower_single(
     source: &Arc<Source>,
-    name: &str,
+    name: Option<&str>,
     block: &Block,
     limits: Limits,
 ) -> Result<Json, Diagnostics> {
@@ -32,20 +32,30 @@ pub(crate) fn lower_single(
         failures: 0,
     };
     let mut found = None;
-    lowering.each_item(&body, |this, item| match item {
-        Structure::Block(written) if written.has_ident(name) && found.is_none() => {
-            found = Some(this.block(block, Written::of(written)))
+    match name {
+        None => {
+            found = Some(lowering.block(
+                block,
+                Written { name: "this file", span: 0..0, labels: Vec::new(), body: &body },
+            ))
         }
-        Structure::Block(written) if written.has_ident(name) => this.refuse(
-            Problem::new(format!("a file holds only one `{name}`")).at(Written::of(written).span),
-        ),
-        _ => this.refuse(unexpected(item, "this file", &[name])),
-    });
+        Some(name) => lowering.each_item(&body, |this, item| match item {
+            Structure::Block(written) if written.has_ident(name) && found.is_none() => {
+                found = Some(this.block(block, Written::of(written)))
+            }
+            Structure::Block(written) if written.has_ident(name) => this.refuse(
+                Problem::new(format!("a file holds only one `{name}`"))
+                    .at(Written::of(written).span),
+            ),
+            _ => this.refuse(unexpected(item, "this file", &[name])),
+        }),
+    }
     match found {
         _ if !lowering.errors.is_empty() => {}
         _ if budget.is_spent() => lowering.refuse(limits.too_many_values()),
         Some(part) => return Ok(part.json),
-        None => lowering.refuse(Problem::new(format!("the file has no `{name}` block"))),
+        None => lowering
+            .refuse(Problem::new(format!("the file has no `{}` block", name.unwrap_or_default()))),
     }
     Err(Diagnostics::new(lowering.errors.in_source(source), vec![source.clone()]))
 }

@@ -5,15 +5,15 @@
 mod connect;
 mod group;
 mod job;
-mod node_pool;
 #[cfg(test)]
 mod reference;
 mod service;
+mod small_files;
 mod task;
 
 pub(crate) use job::JOB;
-pub(crate) use node_pool::NODE_POOL;
 use serde_json::Value as Json;
+pub(crate) use small_files::{NODE_POOL, VARIABLE_FILE};
 
 use crate::lower::Part;
 use crate::problem::Problem;

@@ -1,5 +1,6 @@
 //! How a task proves who it is, and the secrets that it gets by that.
 
+use super::check::Check;
 use super::{ChangeMode, Labels, Opaque};
 use crate::Period;
 use crate::block::block;
@@ -25,6 +26,36 @@ block! {
         change_signal "ChangeSignal": String,
         /// The service that it stands for.
         service_name "ServiceName": String,
+    }
+}
+
+impl Identity {
+    /// The name of the one towards the cluster.
+    pub const DEFAULT: &str = "default";
+
+    pub(super) fn check(&self, check: &mut Check<'_>) {
+        let is_plain = self.name.len() <= 128
+            && self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        check.require(
+            "Name",
+            is_plain,
+            "an identity's name has up to 128 letters, digits, dashes and underscores",
+        );
+        check.require(
+            "ChangeMode",
+            self.change_mode != ChangeMode::Script,
+            "an identity's `change_mode` is noop, restart or signal",
+        );
+        check.require(
+            "ChangeSignal",
+            (self.change_mode == ChangeMode::Signal) != self.change_signal.is_empty(),
+            "`change_signal` goes with `change_mode = \"signal\"`",
+        );
+        check.require(
+            "Filepath",
+            self.file || self.filepath.is_empty(),
+            "`filepath` needs `file = true`",
+        );
     }
 }
 

@@ -176,6 +176,8 @@ impl Task {
         check.each("Affinities", &self.affinities, Affinity::check);
         check.each("Services", &self.services, Service::check);
         check.each("Artifacts", &self.artifacts, Artifact::check);
+        check.each("Identities", &self.identities, Identity::check);
+        self.identity.iter().for_each(|identity| identity.check(&mut check.field("Identity")));
         check.each("Templates", &self.templates, Template::check);
         check.each("VolumeMounts", &self.volume_mounts, |mount, check| mount.check(group, check));
     }

@@ -4,7 +4,7 @@ use drover_client::{ClientConfig, NetworkChoice};
 use drover_model::{HostVolume, PortRanges};
 
 use super::general::host_and_port;
-use super::section::Section;
+use crate::hcl1::Section;
 
 /// The client, if it is enabled, and the servers that it is to use.
 pub(super) fn read(root: &mut Section<'_>) -> (Option<ClientConfig>, Vec<String>) {

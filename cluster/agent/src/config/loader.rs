@@ -5,9 +5,8 @@ use std::rc::Rc;
 
 use drover_model::Diagnostic;
 
-use super::hcl1::{self, Source};
-use super::section::{Findings, Section};
 use super::{AgentConfig, general};
+use crate::hcl1::{self, Findings, Section, Source};
 
 const LARGEST_FILE: u64 = 8 << 20;
 

@@ -2,10 +2,10 @@
 
 mod client;
 mod general;
-mod hcl1;
 mod loader;
-mod section;
+mod security;
 mod server;
+mod telemetry;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -16,6 +16,7 @@ use drover_rpc::TlsSettings;
 use drover_server::ServerConfig;
 
 pub use loader::{ConfigError, ConfigLoader};
+pub use telemetry::Telemetry;
 
 /// An agent's settings. The default is neither a server nor a client, on loopback.
 #[derive(Clone)]
@@ -41,6 +42,10 @@ pub struct AgentConfig {
     pub https: bool,
     /// Whether RPC does.
     pub secure_rpc: bool,
+    /// Whether it controls access. A server with `acl` settings always does.
+    pub acl: bool,
+    /// What its metrics hold.
+    pub telemetry: Telemetry,
     /// Makes it a server. The agent fills in the names, the addresses and the folder.
     pub server: Option<ServerConfig>,
     /// Makes it a client. Relative folders are within `data_dir`.
@@ -95,6 +100,8 @@ impl Default for AgentConfig {
             tls: None,
             https: false,
             secure_rpc: false,
+            acl: false,
+            telemetry: Telemetry::default(),
             server: None,
             client: None,
             servers: Vec::new(),
@@ -116,7 +123,7 @@ impl AgentConfig {
         let asks_for_certificate =
             self.https && self.tls.as_ref().is_some_and(|tls| tls.verify_https_client);
         let ports = [
-            ("HTTP", &self.http, !asks_for_certificate),
+            ("HTTP", &self.http, !asks_for_certificate && !self.acl),
             ("RPC", &self.rpc, self.server.is_some() && !self.secure_rpc),
         ];
         let open =
@@ -124,7 +131,7 @@ impl AgentConfig {
         let open: Vec<String> =
             open.map(|(what, listen, _)| format!("{what} on {}", listen.bind)).collect();
         (!open.is_empty()).then(|| {
-            format!("THIS AGENT IS OPEN: whoever can reach {} can run any program on the cluster's nodes. Use mutual TLS, or bind to loopback", open.join(" or "))
+            format!("THIS AGENT IS OPEN: whoever can reach {} can run any program on the cluster's nodes. Use mutual TLS, which RPC needs even under access control, or bind to loopback", open.join(" or "))
         })
     }
 }

@@ -2,11 +2,11 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use drover_model::{Algorithm, SchedulerConfig, Secret};
+use drover_model::{Algorithm, Period, SchedulerConfig, Secret};
 use drover_server::ServerConfig;
 
 use super::general::host_and_port;
-use super::section::Section;
+use crate::hcl1::Section;
 
 pub(super) fn read(root: &mut Section<'_>) -> Option<ServerConfig> {
     let mut config = ServerConfig::default();
@@ -45,14 +45,26 @@ fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
     section.set("batch_eval_gc_threshold", &mut config.retention.batch_evals);
     section.set("deployment_gc_threshold", &mut config.retention.deployments);
     section.set("node_gc_threshold", &mut config.retention.nodes);
+    section.set("acl_token_gc_threshold", &mut config.retention.tokens);
+    section.set("root_key_gc_threshold", &mut config.retention.root_keys);
+    section.set("root_key_rotation_threshold", &mut config.key_rotation);
+    if config.key_rotation < Period::from_secs(2) {
+        section.refuse("root_key_rotation_threshold", "must be at least 2s");
+    }
+    config.authoritative_region = section.get("authoritative_region");
+    config.oidc_issuer = section.with("oidc_issuer", |url| {
+        url.parse::<http::Uri>()
+            .ok()
+            .filter(|uri| uri.scheme().is_some())
+            .map(|_| url.to_owned())
+            .ok_or("it is not a URL")
+    });
     section.set("enable_event_broker", &mut config.keeps_events);
     section.set("event_buffer_size", &mut config.event_buffer_size);
     let has_scheduler_config = section.has("default_scheduler_config");
     config.first_scheduler_config =
         Some(section.block("default_scheduler_config", scheduler)).filter(|_| has_scheduler_config);
     section.without_effect(&[
-        "acl_token_gc_threshold",
-        "authoritative_region",
         "csi_plugin_gc_threshold",
         "csi_volume_claim_gc_interval",
         "csi_volume_claim_gc_threshold",
@@ -70,8 +82,6 @@ fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
         "raft_trailing_logs",
         "rejoin_after_leave",
         "root_key_gc_interval",
-        "root_key_gc_threshold",
-        "root_key_rotation_threshold",
         "search",
         "start_timeout",
     ]);
@@ -83,7 +93,6 @@ fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
         "job_max_source_size",
         "job_tracked_versions",
         "non_voting_server",
-        "oidc_issuer",
         "redundancy_zone",
         "upgrade_version",
     ]);

@@ -1,5 +1,6 @@
 //! A request's JSON, whose keys match in any case, as they do on Nomad.
 
+use drover_model::Period;
 use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
@@ -62,6 +63,38 @@ impl Body {
 
     pub(super) fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, Refusal> {
         self.optional(name)?.ok_or_else(|| Refusal::invalid(format!("the request needs `{name}`")))
+    }
+
+    /// A name that the path may give too.
+    pub(super) fn agreed(&mut self, name: &str, in_path: &str) -> Result<String, Refusal> {
+        match self.take::<String>(name)? {
+            in_body if in_body.is_empty() => Ok(in_path.to_owned()),
+            in_body if in_path.is_empty() || in_path == in_body => Ok(in_body),
+            in_body => Err(Refusal::invalid(format!(
+                "the path names {in_path:?}, and the body {in_body:?}"
+            ))),
+        }
+    }
+
+    /// A length of time, as text or in nanoseconds. Zero counts as none.
+    pub(super) fn period(&mut self, name: &str) -> Result<Option<Period>, Refusal> {
+        let period = match self.part(name).0 {
+            Value::String(text) if !text.is_empty() => text
+                .parse()
+                .map_err(|error| Refusal::invalid(format!("`{name}` is wrong: {error}")))?,
+            Value::String(_) | Value::Null => Period::ZERO,
+            other => Period::from_nanos(
+                other
+                    .as_u64()
+                    .ok_or_else(|| Refusal::invalid(format!("`{name}` must be a duration")))?,
+            ),
+        };
+        Ok(Some(period).filter(|period| !period.is_zero()))
+    }
+
+    /// The objects of a list.
+    pub(super) fn each(&mut self, name: &str) -> Result<Vec<Self>, Refusal> {
+        Ok(self.take::<Vec<Value>>(name)?.into_iter().map(Self).collect())
     }
 
     /// Refuses a field that is set and that Drover cannot honour.

@@ -7,14 +7,16 @@ use http::uri::Authority;
 use http::{StatusCode, request};
 
 use super::reply::Refusal;
-use super::request::{Api, Verb};
+use super::request::{Api, Door, Verb};
 use crate::AgentConfig;
 
 pub(super) fn admit(api: &Api, head: &request::Parts) -> Result<(), Refusal> {
     let refuse = |why: String| Err(Refusal(StatusCode::FORBIDDEN, why));
     let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = header(HOST.as_str());
-    if let Some(host) = host.filter(|host| is_foreign(host, &api.parts.config)) {
+    if let Some(host) =
+        host.filter(|host| api.door != Door::Task && is_foreign(host, &api.parts.config))
+    {
         return refuse(format!(
             "this agent listens on loopback, and does not answer to the name {host:?}; set `advertise.http` to it if it should"
         ));

@@ -13,14 +13,14 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use super::routes;
+use super::{Door, router};
 use crate::agent::Parts;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Also how long an idle connection is kept.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(300);
 /// After a failure to accept, which mostly means that descriptors have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const TOO_MANY: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\n\r\nthis address has more connections than `limits.http_max_conns_per_client` allows";
 
 pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<Tls>) {
@@ -48,12 +48,12 @@ pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<
             connections.spawn(turn_away(socket));
             continue;
         }
-        let (parts, tls) = (Arc::clone(&parts), tls.clone());
+        let (parts, tls, door) = (Arc::clone(&parts), tls.clone(), Door::Network(from.ip()));
         connections.spawn(async move {
             let (_token, _best_effort) = (token, socket.set_nodelay(true));
-            let Some(tls) = tls else { return converse(parts, socket).await };
+            let Some(tls) = tls else { return converse(parts, door, socket).await };
             match tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept_https(socket)).await {
-                Ok(Ok(secured)) => converse(parts, secured).await,
+                Ok(Ok(secured)) => converse(parts, door, secured).await,
                 Ok(Err(error)) => {
                     tracing::warn!("the TLS handshake with {from} has failed: {error}")
                 }
@@ -68,10 +68,14 @@ async fn turn_away(mut socket: TcpStream) {
         tokio::time::timeout(HANDSHAKE_TIMEOUT, socket.write_all(TOO_MANY)).await;
 }
 
-async fn converse(parts: Arc<Parts>, socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
+pub(crate) async fn converse(
+    parts: Arc<Parts>,
+    door: Door,
+    socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) {
     let service = hyper::service::service_fn(move |request| {
         let parts = Arc::clone(&parts);
-        async move { Ok::<_, Infallible>(routes::answer(parts, request).await) }
+        async move { Ok::<_, Infallible>(router::answer(parts, door, request).await) }
     });
     let socket: Box<dyn Socket> = Box::new(socket);
     let mut builder = http1::Builder::new();

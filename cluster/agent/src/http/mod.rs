@@ -7,7 +7,10 @@ mod listener;
 mod paging;
 mod reply;
 mod request;
+mod router;
 mod routes;
 mod view;
 
-pub(crate) use listener::serve;
+pub(crate) use listener::{ACCEPT_PAUSE, converse, serve};
+pub(crate) use request::Door;
+pub use router::{RouteInfo, routes};

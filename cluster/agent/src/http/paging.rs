@@ -57,20 +57,27 @@ impl Paging {
         name: fn(&T) -> &str,
         view: impl Fn(&T) -> Value,
     ) -> Result<NextToken, Refusal> {
+        self.cut_keyed(records, |record| name(record).to_owned(), view)
+    }
+
+    /// The same for records whose names have to be put together.
+    pub(super) fn cut_keyed<T>(
+        &self,
+        records: &mut Vec<Arc<T>>,
+        name: impl Fn(&T) -> String,
+        view: impl Fn(&T) -> Value,
+    ) -> Result<NextToken, Refusal> {
         let Listing { prefix, from, reverse, .. } = &self.listing;
         records.retain(|record| {
-            name(record).starts_with(prefix)
-                && (from.is_empty()
-                    || if *reverse {
-                        name(record) <= from.as_str()
-                    } else {
-                        name(record) >= from.as_str()
-                    })
+            let name = name(record);
+            name.starts_with(prefix)
+                && (from.is_empty() || if *reverse { name <= *from } else { name >= *from })
         });
-        records.sort_by(|this, that| {
-            if *reverse { name(that).cmp(name(this)) } else { name(this).cmp(name(that)) }
-        });
-        self.cut_by(records, |record| name(record).to_owned(), view)
+        records.sort_by_cached_key(|record| name(record));
+        if *reverse {
+            records.reverse();
+        }
+        self.cut_by(records, name, view)
     }
 
     fn cut_by<T>(

@@ -42,7 +42,7 @@ impl From<CallError> for Refusal {
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::Denied => StatusCode::FORBIDDEN,
             ErrorKind::Unsupported => StatusCode::NOT_IMPLEMENTED,
-            ErrorKind::Busy => StatusCode::TOO_MANY_REQUESTS,
+            ErrorKind::Busy | ErrorKind::Throttled => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.to_string())
@@ -51,7 +51,13 @@ impl From<CallError> for Refusal {
 
 impl From<Refusal> for Reply {
     fn from(Refusal(status, message): Refusal) -> Self {
-        Self::bytes("text/plain; charset=utf-8", message).status(status)
+        let reply = Self::bytes("text/plain; charset=utf-8", message).status(status);
+        // A rate is at least one a second, so by then the next request is due.
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            reply.header("retry-after", "1")
+        } else {
+            reply
+        }
     }
 }
 

@@ -2,11 +2,18 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use drover_client::Client;
 use drover_model::{Index, JobKey, Namespace, RequestId, Secret};
-use drover_rpc::{Answer, Call, Credential, ErrorKind, Items, Options, Peer, Route};
+use drover_rpc::calls::Authorise;
+use drover_rpc::{
+    Answer, Call, Credential, ErrorKind, Items, Options, Peer, Permission, Request, Response,
+    Route, Upload, Via,
+};
 use http::{Method, StatusCode, request};
 use hyper::body::Incoming;
 
@@ -22,8 +29,26 @@ pub(super) enum Verb {
     Delete,
 }
 
+impl Verb {
+    pub(super) fn as_str(self) -> &'static str {
+        ["GET", "PUT", "DELETE"][self as usize]
+    }
+}
+
+/// Where a connection has come in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Door {
+    Network(IpAddr),
+    Task,
+}
+
 pub(super) struct Api {
     pub(super) parts: Arc<Parts>,
+    pub(super) door: Door,
+    /// The parts of the path that its route has names for.
+    pub(super) named: Vec<(&'static str, String)>,
+    /// Whether a server has found that the caller may do what it asks.
+    is_authorised: AtomicBool,
     pub(super) verb: Verb,
     pub(super) options: Options,
     pub(super) path: String,
@@ -35,6 +60,7 @@ pub(super) struct Api {
 impl Api {
     pub(super) fn new(
         parts: Arc<Parts>,
+        door: Door,
         head: &request::Parts,
         body: Incoming,
     ) -> Result<Self, Refusal> {
@@ -59,6 +85,9 @@ impl Api {
             .collect();
         let mut api = Self {
             parts,
+            door,
+            named: Vec::new(),
+            is_authorised: AtomicBool::new(false),
             verb,
             options: Options::default(),
             path,
@@ -80,6 +109,12 @@ impl Api {
         (api.options.stale, api.options.wait) = (api.flag("stale")?, api.parse("wait")?);
         api.options.after = Index(api.parse("index")?.unwrap_or(0));
         api.options.request = (verb != Verb::Get).then(|| RequestId::random(&mut rand::rng()));
+        let mut via = Via::default();
+        (via.request, via.address) = (
+            format!("{} {}", head.method, head.uri.path()),
+            if let Door::Network(address) = door { Some(address) } else { None },
+        );
+        api.options.via = Some(Arc::new(via));
         Ok(api)
     }
 
@@ -124,8 +159,19 @@ impl Api {
             .map(Namespace::from)
     }
 
-    pub(super) fn job(&self, id: &str) -> JobKey {
-        JobKey::new(self.namespaces().unwrap_or_default(), id)
+    /// The part of the path that the route calls `name`; empty if it has none.
+    pub(super) fn part(&self, name: &str) -> &str {
+        self.named.iter().find(|(known, _)| *known == name).map_or("", |(_, text)| text)
+    }
+
+    /// The same as an id. What cannot be one names nothing.
+    pub(super) fn id<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
+        id(name, self.part(name))
+    }
+
+    /// The job that the path names.
+    pub(super) fn job(&self) -> JobKey {
+        JobKey::new(self.namespaces().unwrap_or_default(), self.part("job"))
     }
 
     pub(super) fn take_body(&self) -> Result<Incoming, Refusal> {
@@ -141,17 +187,62 @@ impl Api {
     }
 
     pub(super) fn no_route(&self) -> Refusal {
-        let method = ["GET", "PUT", "DELETE"][self.verb as usize];
+        let method = self.verb.as_str();
         Refusal(StatusCode::NOT_FOUND, format!("there is no route {method} {}", self.path))
     }
 
-    /// A node answers for its own allocations, also while no server can be reached.
-    fn peer(&self, route: Route) -> Peer {
-        match (&self.parts.client, route) {
-            (Some(client), Route::Alloc(alloc)) if client.has(alloc) => client.peer(),
-            (Some(client), Route::Node(node)) if client.id() == node => client.peer(),
-            _ => self.parts.servers.clone(),
+    /// Whether what this agent answers by itself needs a server's consent.
+    fn is_guarded(&self) -> bool {
+        let Parts { config, client, .. } = &*self.parts;
+        config.acl
+            || config.server.as_ref().is_some_and(|server| server.audit_log.is_some())
+            || client.as_ref().is_some_and(Client::is_guarded)
+    }
+
+    /// For a route that makes no call of its own to a server.
+    pub(super) async fn require(&self, permission: Permission) -> Result<(), Refusal> {
+        if self.is_guarded() || permission == Permission::Identified {
+            // This agent is of its own region, whichever the request names.
+            let mut options = self.options.clone();
+            options.region = None;
+            self.parts.servers.ask(Authorise::new(permission.clone()), options).await?;
         }
+        self.is_authorised.fetch_or(permission != Permission::Identified, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// So that a route that has forgotten to ask answers only management tokens.
+    pub(super) async fn ensure_authorised(&self) -> Result<(), Refusal> {
+        if self.is_authorised.load(Ordering::Relaxed) {
+            Ok(())
+        } else {
+            self.require(Permission::Management).await
+        }
+    }
+
+    /// A node answers for its own allocations. Unguarded, it does so even while no server can be reached.
+    async fn peer(&self, route: Route, permission: Permission) -> Result<Peer, Refusal> {
+        let is_own = |client: &&Client| {
+            matches!(route, Route::Alloc(alloc) if client.has(alloc))
+                || route == Route::Node(client.id())
+        };
+        match self.parts.client.as_ref().filter(is_own) {
+            Some(client) => self.require(permission).await.map(|()| client.peer()),
+            None => {
+                // The call fails unless it is allowed.
+                self.is_authorised.fetch_or(permission != Permission::Public, Ordering::Relaxed);
+                Ok(self.parts.servers.clone())
+            }
+        }
+    }
+
+    pub(super) async fn send<C: Call>(
+        &self,
+        call: C,
+        upload: Option<Upload>,
+    ) -> Result<Response, Refusal> {
+        let peer = self.peer(call.route(), call.permission()).await?;
+        Ok(peer.send(Request::new(call, self.options.clone()).with_upload(upload)).await?)
     }
 
     pub(super) async fn ask<C: Call>(&self, call: C) -> Result<Answer<C::Reply>, Refusal> {
@@ -163,10 +254,10 @@ impl Api {
         call: C,
         options: Options,
     ) -> Result<Answer<C::Reply>, Refusal> {
-        let peer = self.peer(call.route());
+        let peer = self.peer(call.route(), call.permission()).await?;
         // A client's server may just have died. The request id keeps a write from counting twice.
         let spare = (self.parts.server.is_none()
-            && matches!(call.route(), Route::Read | Route::Write))
+            && matches!(call.route(), Route::Read | Route::Write | Route::Global | Route::Leader))
         .then(|| (call.clone(), options.clone()));
         match (peer.ask(call, options).await, spare) {
             (Err(error), Some((call, options))) if error.kind() == ErrorKind::Unreachable => {
@@ -188,7 +279,11 @@ impl Api {
     }
 
     pub(super) async fn stream<C: Call>(&self, call: C) -> Result<Items<C::Reply>, Refusal> {
-        Ok(self.peer(call.route()).stream(call, self.options.clone()).await?)
+        Ok(self
+            .peer(call.route(), call.permission())
+            .await?
+            .stream(call, self.options.clone())
+            .await?)
     }
 }
 

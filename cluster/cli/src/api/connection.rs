@@ -1,5 +1,6 @@
 //! Which agent a command talks to, and one exchange with it.
 
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -10,7 +11,7 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -79,13 +80,38 @@ impl Target {
         path: &str,
         body: Bytes,
     ) -> Result<Response<Incoming>> {
-        let address =
-            setting(&self.address, "NOMAD_ADDR").unwrap_or_else(|| "http://127.0.0.1:4646".into());
+        let address = setting(&self.address, "NOMAD_ADDR")
+            .or_else(|| setting(&None, "NOMAD_UNIX_ADDR"))
+            .unwrap_or_else(|| "http://127.0.0.1:4646".into());
+        let (socket, host, prefix) = self.connect(&address).await?;
+        let mut request =
+            Request::builder().method(method).uri(format!("{prefix}{path}")).header("host", host);
+        request = setting(&self.token, "NOMAD_TOKEN")
+            .into_iter()
+            .fold(request, |request, token| request.header("x-nomad-token", token));
+        exchange(socket, request.body(Full::new(body))?)
+            .await
+            .with_context(|| format!("no answer from {address}"))
+    }
+
+    /// Also gives the `Host` to name, and what paths begin with.
+    async fn connect(&self, address: &str) -> Result<(Box<dyn Socket>, String, String)> {
+        let unreachable = || Unreachable(address.to_owned());
+        if let Some(path) = address.strip_prefix("unix://") {
+            // Through its folder, since a socket's path holds only 108 bytes and a task's is longer.
+            let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
+            let folder = std::fs::File::open(format!("{folder}/")).with_context(unreachable)?;
+            let socket =
+                UnixStream::connect(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))
+                    .await
+                    .with_context(unreachable)?;
+            return Ok((Box::new(socket), "localhost".into(), String::new()));
+        }
         let uri: Uri = address.parse().with_context(|| format!("{address:?} is not an address"))?;
         let (Some(scheme @ ("http" | "https")), Some(authority)) =
             (uri.scheme_str(), uri.authority())
         else {
-            bail!("the address {address:?} must begin with http:// or https://");
+            bail!("the address {address:?} must begin with http://, https:// or unix://");
         };
         let (host, is_secure) = (authority.host().trim_matches(['[', ']']), scheme == "https");
         let connecting = TcpStream::connect((
@@ -95,32 +121,17 @@ impl Target {
         let socket = tokio::time::timeout(CONNECT_TIMEOUT, connecting)
             .await
             .unwrap_or_else(|late| Err(late.into()))
-            .with_context(|| Unreachable(address.clone()))?;
+            .with_context(unreachable)?;
         socket.set_nodelay(true)?;
-
-        let mut request = Request::builder()
-            .method(method)
-            .uri(format!("{}{path}", uri.path().trim_end_matches('/')))
-            .header("host", authority.as_str());
-        request = setting(&self.token, "NOMAD_TOKEN")
-            .into_iter()
-            .fold(request, |request, token| request.header("x-nomad-token", token));
-        let request = request.body(Full::new(body))?;
-        let answered = match is_secure {
-            true => {
-                exchange(
-                    Box::new(
-                        self.secure(socket, host)
-                            .await
-                            .with_context(|| format!("cannot talk TLS with {address}"))?,
-                    ),
-                    request,
-                )
-                .await
-            }
-            false => exchange(Box::new(socket), request).await,
+        let socket: Box<dyn Socket> = match is_secure {
+            true => Box::new(
+                self.secure(socket, host)
+                    .await
+                    .with_context(|| format!("cannot talk TLS with {address}"))?,
+            ),
+            false => Box::new(socket),
         };
-        answered.with_context(|| format!("no answer from {address}"))
+        Ok((socket, authority.to_string(), uri.path().trim_end_matches('/').to_owned()))
     }
 }
 

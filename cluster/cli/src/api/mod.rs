@@ -22,7 +22,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 #[derive(Debug)]
 pub(crate) struct Refused {
     pub(crate) status: StatusCode,
-    message: String,
+    pub(crate) message: String,
 }
 
 impl std::fmt::Display for Refused {
@@ -172,7 +172,7 @@ impl Request<'_> {
             .get("x-nomad-index")
             .and_then(|index| index.to_str().ok()?.parse().ok())
             .unwrap_or(1);
-        let answer = decode(parse(&response.collect().await?.to_bytes())?)?;
+        let answer = decode(json_of(response).await?)?;
         *index = reached;
         Ok(answer)
     }
@@ -187,6 +187,10 @@ impl Request<'_> {
         }
         Ok(())
     }
+}
+
+pub(crate) async fn json_of(response: Response<Incoming>) -> Result<Value> {
+    parse(&response.collect().await?.to_bytes())
 }
 
 fn parse(bytes: &[u8]) -> Result<Value> {

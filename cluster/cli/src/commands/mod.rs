@@ -1,5 +1,6 @@
 //! The commands, a file to a family. Each returns its exit code.
 
+mod acl;
 mod agent;
 mod alloc;
 mod alloc_files;
@@ -8,6 +9,7 @@ mod deployment;
 mod eval;
 mod fmt;
 mod job;
+mod keyring;
 mod namespace;
 mod node;
 mod node_meta;
@@ -20,6 +22,7 @@ mod snapshot;
 mod status;
 mod tls;
 mod up;
+mod var;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -67,6 +70,12 @@ enum Command {
     /// Inspect native services
     #[command(subcommand)]
     Service(service::Service),
+    /// Read and write variables
+    #[command(subcommand)]
+    Var(var::Var),
+    /// Manage policies, roles and tokens
+    #[command(subcommand)]
+    Acl(acl::Acl),
     /// Inspect and join servers
     #[command(subcommand)]
     Server(server::Server),
@@ -126,6 +135,8 @@ impl Program {
             Command::Deployment(command) => command.run(api).await,
             Command::Namespace(command) => command.run(api).await,
             Command::Service(command) => command.run(api).await,
+            Command::Var(command) => command.run(api).await,
+            Command::Acl(command) => command.run(api).await,
             Command::Server(command) => command.run(api).await,
             Command::Operator(command) => command.run(api).await,
             Command::System(command) => command.run(api).await,

@@ -33,6 +33,18 @@ pub(super) enum Operator {
     /// Gossip between servers
     #[command(subcommand)]
     Gossip(Gossip),
+    /// The keys that encrypt variables and sign identities
+    #[command(subcommand)]
+    Root(super::keyring::Root),
+    /// Print the agent's metrics
+    Metrics {
+        /// json or prometheus
+        #[arg(long)]
+        format: Option<String>,
+        /// Indent the JSON
+        #[arg(long)]
+        pretty: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -145,6 +157,14 @@ impl System {
 impl Operator {
     pub(super) async fn run(self, api: &Api) -> Result<u8> {
         match self {
+            Self::Root(command) => command.run(api).await,
+            Self::Metrics { format, pretty } => api
+                .get("metrics")
+                .maybe("format", format)
+                .with("pretty", pretty)
+                .print()
+                .await
+                .map(|()| 0),
             Self::Api(command) => command.run(api).await,
             Self::Raft(command) => command.run(api).await,
             Self::Snapshot(command) => command.run(api).await,

@@ -90,3 +90,20 @@ pub(crate) fn labels<'a>(labels: impl IntoIterator<Item = (&'a String, impl Disp
     let labels: Vec<_> = labels.into_iter().collect();
     fields(&labels.iter().map(|(name, value)| (name.as_str(), value as _)).collect::<Vec<_>>());
 }
+
+/// A JSON value as a person reads it.
+pub(crate) fn cell(value: &serde_json::Value) -> String {
+    match value {
+        serde_json::Value::Null => String::new(),
+        serde_json::Value::String(text) => text.clone(),
+        serde_json::Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(" "),
+        other => other.to_string(),
+    }
+}
+
+/// The fields of `record` that `titles` name but for their spaces, and then `more`.
+pub(crate) fn record(record: &serde_json::Value, titles: &str, more: &[(&str, String)]) {
+    let own: Vec<(&str, String)> =
+        titles.split('|').map(|title| (title, cell(&record[title.replace(' ', "")]))).collect();
+    fields(&own.iter().chain(more).map(|(title, value)| (*title, value as _)).collect::<Vec<_>>());
+}

@@ -1,9 +1,9 @@
 //! What servers ask of each other.
 
-use drover_model::{DeploymentStatus, JobKey, RequestId};
+use drover_model::{DeploymentStatus, JobKey, KeyId, RequestId, Secret};
 
 use crate::call::{calls, records};
-use crate::{Capability, Permission, Route};
+use crate::{Permission, Route};
 
 calls! {
     /// Asks a server which cluster it is of, if any.
@@ -33,7 +33,25 @@ calls! {
         job: JobKey,
         /// The registration that all the copies share.
         rollout: RequestId,
-    } -> Progress, |call| (Route::Read, Permission::In(call.job.namespace.clone(), Capability::ReadJob));
+    } -> Progress, |_| (Route::Read, Permission::Federated);
+
+    /// Has a server of the same cluster keep a wrapping key on its disk.
+    HoldWrappingKey "server.hold-key" {
+        /// The caller's cluster.
+        cluster: RequestId,
+        /// Which key.
+        id: KeyId,
+        /// The key, in Base64.
+        key: Secret,
+    } -> (), |_| (Route::AnyServer, Permission::Server);
+
+    /// Asks a server of the same cluster for a wrapping key, if it has it.
+    FetchWrappingKey "server.fetch-key" {
+        /// The caller's cluster.
+        cluster: RequestId,
+        /// Which key.
+        id: KeyId,
+    } -> Option<Secret>, |_| (Route::AnyServer, Permission::Server);
 }
 
 records! {

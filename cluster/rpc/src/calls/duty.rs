@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::{AllocId, AllocReport, Index, Node, NodeId, Period, ServiceRegistration};
+use drover_model::{
+    AllocId, AllocReport, Index, Node, NodeId, Period, Secret, ServiceRegistration, Timestamp,
+};
 
 use super::AllocSet;
 use crate::call::{calls, records};
@@ -42,6 +44,18 @@ calls! {
         /// All the native services that each of these allocations now offers.
         services: BTreeMap<AllocId, Vec<ServiceRegistration>>,
     } -> (), |call| (Route::Write, Permission::OwnNode(call.node));
+
+    /// Asks for a signed identity of one of a node's tasks, or of a service.
+    SignIdentity "node.sign-identity" {
+        /// The node.
+        node: NodeId,
+        /// The allocation.
+        alloc: AllocId,
+        /// The task; empty for a service of the group.
+        task: String,
+        /// The identity's name in the job; `default` for the one towards the cluster.
+        name: String,
+    } -> SignedIdentity, |call| (Route::Leader, Permission::OwnNode(call.node));
 }
 
 records! {
@@ -49,6 +63,18 @@ records! {
     Lease {
         /// The next heartbeat is due within this time.
         ttl: Period,
+        /// Whether they want to be asked before the node answers a user by itself.
+        is_guarded: bool,
+    }
+
+    /// A JWT.
+    SignedIdentity {
+        /// It.
+        token: Secret,
+        /// When it was signed.
+        issued: Timestamp,
+        /// When it stops working, unless only with its allocation.
+        expires: Option<Timestamp>,
     }
 
     /// What a node is to run.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use drover_model::acl::{Capability, Policy, Role, Token};
 use drover_model::{
     Allocation, Deployment, DeploymentId, Evaluation, Index, JobRecord, Namespace, Node, NodeId,
     NodePool, ServiceRegistration,
@@ -23,7 +24,17 @@ calls! {
         namespace: Option<Namespace>,
         /// The first write that is wanted, as far as it is still held; `None` for the next.
         from: Option<Index>,
-    } -> Events, |_| (Route::AnyServer, Permission::Management);
+    } -> Events, |call| (Route::AnyServer, Permission::All(call.topics.iter().map(|(topic, _)| to_follow(topic, &call.namespace)).collect()));
+}
+
+fn to_follow(topic: &str, namespace: &Option<Namespace>) -> Permission {
+    match topic {
+        "Allocation" | "Deployment" | "Evaluation" | "Job" | "Service" | "CSIPlugin"
+        | "CSIVolume" | "HostVolume" => Permission::Listing(namespace.clone(), Capability::ReadJob),
+        "Node" => Permission::READ_NODES,
+        "Operator" => Permission::READ_OPERATOR,
+        _ => Permission::Management,
+    }
 }
 
 records! {
@@ -66,6 +77,12 @@ pub enum Subject {
     Node(Arc<Node>),
     /// A node pool.
     NodePool(Arc<NodePool>),
+    /// A policy.
+    Policy(Arc<Policy>),
+    /// A role.
+    Role(Arc<Role>),
+    /// A token.
+    Token(Arc<Token>),
 }
 
 impl Event {
@@ -86,6 +103,9 @@ impl Subject {
             Self::Service(_) => "Service",
             Self::Node(_) => "Node",
             Self::NodePool(_) => "NodePool",
+            Self::Policy(_) => "ACLPolicy",
+            Self::Role(_) => "ACLRole",
+            Self::Token(_) => "ACLToken",
         }
     }
 
@@ -97,7 +117,11 @@ impl Subject {
             Self::Eval(eval) => Some(&eval.job.namespace),
             Self::Deployment(deployment) => Some(&deployment.job.namespace),
             Self::Service(instance) => Some(&instance.job.namespace),
-            Self::Node(_) | Self::NodePool(_) => None,
+            Self::Node(_)
+            | Self::NodePool(_)
+            | Self::Policy(_)
+            | Self::Role(_)
+            | Self::Token(_) => None,
         }
     }
 
@@ -125,6 +149,9 @@ impl Subject {
             ),
             Self::Node(node) => vec![node.id.to_string()],
             Self::NodePool(pool) => vec![pool.name.clone()],
+            Self::Policy(policy) => vec![policy.name.clone()],
+            Self::Role(role) => vec![role.id.to_string(), role.name.clone()],
+            Self::Token(token) => vec![token.accessor.to_string()],
         }
     }
 }

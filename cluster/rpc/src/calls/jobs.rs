@@ -6,17 +6,59 @@ use std::sync::Arc;
 use drover_model::job::Labels;
 use drover_model::{
     Deployment, Diagnostic, EvalId, Evaluation, Explanation, Index, Job, JobId, JobKey, JobRecord,
-    PlacementFailure, RequestId, ScaleEvent, Submission, Timestamp,
+    Namespace, PlacementFailure, RequestId, ScaleEvent, Submission, Timestamp,
 };
 
-use super::{Allocs, Listing};
-use crate::Capability::{self, ListJobs as List, ReadJob, SubmitJob};
+use super::{AllocSet, Allocs, Listing};
 use crate::Permission;
-use crate::Route::{Read, Write};
+use crate::Route::{Leader, Read, Write};
 use crate::call::{calls, records};
+use drover_model::acl::Capability::{self, ReadJob};
+use drover_model::acl::Scope;
+use drover_model::job::{Scaling, VolumeType};
 
 fn on(job: &JobKey, capability: Capability) -> Permission {
-    Permission::In(job.namespace.clone(), capability)
+    Permission::OfJob(job.clone(), capability)
+}
+
+impl Permission {
+    /// To mount the host volumes that `job` asks for.
+    pub fn to_mount(job: &Job) -> Self {
+        let volumes = job
+            .groups
+            .iter()
+            .flat_map(|group| group.volumes.values())
+            .filter(|volume| volume.kind == VolumeType::Host);
+        Self::All(
+            volumes
+                .map(|volume| {
+                    Self::Over(
+                        Scope::HostVolume(volume.source.clone()),
+                        if volume.read_only {
+                            Capability::MountReadOnly
+                        } else {
+                            Capability::MountReadWrite
+                        },
+                    )
+                })
+                .collect(),
+        )
+    }
+
+    /// This, and to read `pool` if there is one.
+    pub(super) fn and_pool(self, pool: Option<&str>) -> Self {
+        Self::All(
+            [self]
+                .into_iter()
+                .chain(pool.map(|name| Self::on_pool(name, Capability::Read)))
+                .collect(),
+        )
+    }
+
+    /// This and `other`.
+    fn and(self, other: Self) -> Self {
+        if other == Self::All(Vec::new()) { self } else { Self::All(vec![self, other]) }
+    }
 }
 
 calls! {
@@ -26,7 +68,29 @@ calls! {
         listing: Listing;
         /// Only those of this node pool.
         pool: Option<String>,
-    } -> Vec<Arc<JobRecord>>, |_| (Read, Permission::Listing(List));
+    } -> Vec<Arc<JobRecord>>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), Capability::ListJobs).and_pool(call.pool.as_deref()));
+
+    /// Lists jobs, each with what shows how it fares.
+    ListOverviews "job.overview.list" {
+        /// Which.
+        listing: Listing;
+        /// Also those that periodic and parameterized jobs have launched.
+        with_children: bool,
+    } -> Vec<Arc<JobOverview>>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), ReadJob));
+
+    /// Reads a job with what its counts are made from.
+    JobScale "job.scale-status" {
+        /// The job.
+        job: JobKey,
+    } -> Option<JobOverview>, |call| (Read, on(&call.job, Capability::ReadJobScaling));
+
+    /// Lists the `scaling` blocks of jobs.
+    ListScalingPolicies "scaling.list" {
+        /// The namespace; `None` for all.
+        namespace: Option<Namespace>;
+        /// Only the one with this id.
+        id: Option<String>,
+    } -> Vec<Arc<ScalingPolicy>>, |call| (Read, Permission::Listing(call.namespace.clone(), call.capability()));
 
     /// Reads a job with its versions and its summary.
     GetJob "job.get" {
@@ -74,25 +138,25 @@ calls! {
         preserve_resources: bool,
         /// Set by a server when `job` is one region's copy: what all the copies share.
         rollout: Option<RequestId>,
-    } -> Written, |call| (Write, on(&call.job.key(), SubmitJob));
+    } -> Written, |call| (Write, on(&call.job.key(), Capability::RegisterJob).and(Permission::to_mount(&call.job)));
 
     /// Gives the errors and warnings that registering a job would.
     ValidateJob "job.validate" {
         /// The job.
         job: Arc<Job>,
-    } -> Vec<Diagnostic>, |call| (Write, on(&call.job.key(), ReadJob));
+    } -> Vec<Diagnostic>, |call| (Leader, on(&call.job.key(), ReadJob));
 
     /// Tells what registering a job would do, and does none of it.
     PlanJob "job.plan" {
         /// The job.
         job: Arc<Job>,
-    } -> Box<JobPlan>, |call| (Write, on(&call.job.key(), SubmitJob));
+    } -> Box<JobPlan>, |call| (Leader, on(&call.job.key(), Capability::PlanJob));
 
     /// Tells why a job's allocations wait.
     ExplainJob "job.explain" {
         /// The job.
         job: JobKey,
-    } -> Explanation, |call| (Write, on(&call.job, ReadJob));
+    } -> Explanation, |call| (Leader, on(&call.job, ReadJob));
 
     /// Stops a job. One that is already gone makes no evaluation.
     StopJob "job.stop" {
@@ -106,7 +170,7 @@ calls! {
         eval_priority: Option<u16>,
         /// Whether its allocations stop without waiting out their `shutdown_delay`.
         skip_shutdown_delay: bool,
-    } -> Written, |call| (Write, on(&call.job, SubmitJob));
+    } -> Written, |call| (Write, on(&call.job, if call.purge { Capability::PurgeJob } else { Capability::DeregisterJob }));
 
     /// Evaluates a job as it is.
     EvaluateJob "job.evaluate" {
@@ -114,7 +178,7 @@ calls! {
         job: JobKey;
         /// Whether failed allocations are replaced at once.
         replace_failed: bool,
-    } -> Written, |call| (Write, on(&call.job, SubmitJob));
+    } -> Written, |call| (Write, on(&call.job, Capability::EvaluateJob));
 
     /// Registers an earlier version again.
     RevertJob "job.revert" {
@@ -124,7 +188,7 @@ calls! {
         version: u64;
         /// The version that must be the newest.
         expected_version: Option<u64>,
-    } -> Written, |call| (Write, on(&call.job, SubmitJob));
+    } -> Written, |call| (Write, on(&call.job, Capability::RevertJob));
 
     /// Says whether a version is one to go back to.
     MarkStable "job.stable" {
@@ -134,7 +198,7 @@ calls! {
         version: u64,
         /// Whether it is.
         stable: bool,
-    } -> Written, |call| (Write, on(&call.job, SubmitJob));
+    } -> Written, |call| (Write, on(&call.job, Capability::StableJob));
 
     /// Tags a version, which keeps it, or takes the tag away.
     TagVersion "job.tag" {
@@ -146,7 +210,7 @@ calls! {
         description: Option<String>,
         /// The version; by default the newest.
         version: Option<u64>,
-    } -> Written, |call| (Write, on(&call.job, SubmitJob));
+    } -> Written, |call| (Write, on(&call.job, Capability::TagJobVersion));
 
     /// Changes a group's count, or only records an event.
     ScaleJob "job.scale" {
@@ -178,10 +242,43 @@ calls! {
     ForceLaunch "job.force-launch" {
         /// The job.
         job: JobKey,
-    } -> Written, |call| (Write, on(&call.job, SubmitJob));
+    } -> Written, |call| (Write, on(&call.job, Capability::ForcePeriodicJob));
+}
+
+impl ListScalingPolicies {
+    /// What a namespace must allow for its policies to be in the answer.
+    pub fn capability(&self) -> Capability {
+        if self.id.is_some() {
+            Capability::ReadScalingPolicy
+        } else {
+            Capability::ListScalingPolicies
+        }
+    }
 }
 
 records! {
+    /// A job, with what shows how it fares.
+    JobOverview {
+        /// The job.
+        record: Arc<JobRecord>,
+        /// Its allocations.
+        allocs: AllocSet,
+        /// Its newest deployment.
+        deployment: Option<Arc<Deployment>>,
+    }
+
+    /// A `scaling` block.
+    ScalingPolicy {
+        /// Identifies it, for as long as its job, group and task keep their names.
+        id: String,
+        /// The block, with its target filled in.
+        scaling: Scaling,
+        /// The write that made its job.
+        create_index: Index,
+        /// The write that last changed its job.
+        modify_index: Index,
+    }
+
     /// What a write did.
     Written {
         /// Its index.

@@ -96,3 +96,9 @@ impl Listed for JobRecord {
         Position(Place::Job(self.job().key()))
     }
 }
+
+impl Listed for super::JobOverview {
+    fn position(&self, listing: &Listing) -> Position {
+        self.record.position(listing)
+    }
+}

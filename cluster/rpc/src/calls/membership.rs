@@ -1,12 +1,13 @@
 //! Which servers there are, and what operators do to them.
 
-use drover_model::Index;
+use drover_model::{Index, Period};
 
 use super::Chunk;
-use crate::Permission::{Agents, Management, Nodes, Operator, Public};
+use crate::Member;
+use crate::Permission::{self, Management, Public};
 use crate::Route::{AnyServer, Read, Write};
 use crate::call::{calls, records};
-use crate::{Level, Member};
+use drover_model::acl::{Capability, Scope};
 
 calls! {
     /// Streams the RPC addresses of the region's servers: now, and whenever they change.
@@ -22,13 +23,13 @@ calls! {
     ListRegions "status.regions" {} -> Vec<String>, |_| (AnyServer, Public);
 
     /// Asks one server whom it knows, in all regions.
-    ListMembers "status.members" {} -> Membership, |_| (AnyServer, Nodes(Level::Read));
+    ListMembers "status.members" {} -> Membership, |_| (AnyServer, Permission::READ_NODES);
 
     /// Has one server gossip with those at a host and port.
     JoinServer "gossip.join" {
         /// The host and port.
         address: String,
-    } -> (), |_| (AnyServer, Agents(Level::Write));
+    } -> (), |_| (AnyServer, Permission::WRITE_AGENTS);
 
     /// Declares that a server is gone for good, which takes it out of its Raft group.
     ForceLeave "gossip.force-leave" {
@@ -36,10 +37,13 @@ calls! {
         name: String;
         /// Whether it is unlisted too.
         forget: bool,
-    } -> (), |_| (AnyServer, Agents(Level::Write));
+    } -> (), |_| (AnyServer, Permission::WRITE_AGENTS);
 
     /// Lists the region's Raft group.
-    ListRaftPeers "raft.peers" {} -> Vec<RaftPeer>, |_| (Read, Operator(Level::Read));
+    ListRaftPeers "raft.peers" {} -> Vec<RaftPeer>, |_| (Read, Management);
+
+    /// Asks how the leader looks after the Raft group, and how that is.
+    GetAutopilot "raft.autopilot" {} -> Autopilot, |_| (Read, Permission::READ_OPERATOR);
 
     /// Takes a server out of the Raft group.
     RemovePeer "raft.remove" {
@@ -54,13 +58,25 @@ calls! {
     } -> (RaftPeer, RaftPeer), |_| (Write, Management);
 
     /// Streams a snapshot file of the region's state.
-    SaveSnapshot "snapshot.save" {} -> Chunk, |_| (Read, Management);
+    SaveSnapshot "snapshot.save" {} -> Chunk, |_| (Read, Permission::Over(Scope::Operator, Capability::SnapshotSave));
 
     /// Puts the state in the snapshot file that follows in place of the region's.
     RestoreSnapshot "snapshot.restore" {} -> Index, |_| (Write, Management);
 }
 
 records! {
+    /// How the leader looks after the Raft group, and how that is.
+    Autopilot {
+        /// Whether failed servers are removed.
+        cleanup_dead_servers: bool,
+        /// How long a new server waits for a vote.
+        stabilization_time: Period,
+        /// The fewest voters that are left.
+        min_voters: u16,
+        /// The group, each with what gossip knows of it.
+        servers: Vec<(RaftPeer, Option<Member>)>,
+    }
+
     /// One server's view of all.
     Membership {
         /// The id of the server whose view it is.

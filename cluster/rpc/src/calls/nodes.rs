@@ -6,8 +6,7 @@ use drover_model::job::Labels;
 use drover_model::{Drain, Eligibility, Node, NodeId};
 
 use super::{Allocs, Listing, Written};
-use crate::Level;
-use crate::Permission::Nodes;
+use crate::Permission;
 use crate::Route::{Read, Write};
 use crate::call::calls;
 
@@ -18,19 +17,19 @@ calls! {
         listing: Listing;
         /// Only those of this node pool.
         pool: Option<String>,
-    } -> Vec<Arc<Node>>, |_| (Read, Nodes(Level::Read));
+    } -> Vec<Arc<Node>>, |call| (Read, Permission::READ_NODES.and_pool(call.pool.as_deref()));
 
     /// Reads a node.
     GetNode "node.get" {
         /// The node.
         node: NodeId,
-    } -> Option<Arc<Node>>, |_| (Read, Nodes(Level::Read));
+    } -> Option<Arc<Node>>, |_| (Read, Permission::READ_NODES);
 
     /// Lists a node's allocations.
     NodeAllocs "node.allocs" {
         /// The node.
         node: NodeId,
-    } -> Allocs, |_| (Read, Nodes(Level::Read));
+    } -> Allocs, |_| (Read, Permission::READ_NODES);
 
     /// Lets a node take new allocations, or stops it from doing so.
     SetEligibility "node.eligibility" {
@@ -38,7 +37,7 @@ calls! {
         node: NodeId,
         /// Which of the two.
         eligibility: Eligibility,
-    } -> Written, |_| (Write, Nodes(Level::Write));
+    } -> Written, |_| (Write, Permission::WRITE_NODES);
 
     /// Starts, changes or calls off a drain.
     DrainNode "node.drain" {
@@ -50,17 +49,17 @@ calls! {
         mark_eligible: bool,
         /// The operator's own notes.
         meta: Labels,
-    } -> Written, |_| (Write, Nodes(Level::Write));
+    } -> Written, |_| (Write, Permission::WRITE_NODES);
 
     /// Evaluates the jobs that run on a node, and the system jobs that could.
     EvaluateNode "node.evaluate" {
         /// The node.
         node: NodeId,
-    } -> Written, |_| (Write, Nodes(Level::Write));
+    } -> Written, |_| (Write, Permission::WRITE_NODES);
 
     /// Forgets a node.
     PurgeNode "node.purge" {
         /// The node.
         node: NodeId,
-    } -> Written, |_| (Write, Nodes(Level::Write));
+    } -> Written, |_| (Write, Permission::WRITE_NODES);
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use drover_model::job::Labels;
 use drover_model::{AllocId, CheckResult, NodeId, Timestamp};
 
-use crate::Capability::{AllocLifecycle, ReadFs, ReadJob, ReadLogs};
 use crate::Permission::OfAlloc;
 use crate::call::{calls, records};
-use crate::{Level, Permission, Route};
+use crate::{Permission, Route};
+use drover_model::acl::Capability::{self, AllocLifecycle, ReadFs, ReadJob, ReadLogs};
 
 calls! {
     /// Lists a folder of an allocation.
@@ -87,25 +87,25 @@ calls! {
     CollectAlloc "alloc.collect" {
         /// The allocation.
         alloc: AllocId,
-    } -> (), |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, crate::Capability::SubmitJob));
+    } -> (), |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, Capability::CollectAlloc));
 
     /// Removes the folders of all a node's allocations that have ended.
     CollectOnNode "node.collect" {
         /// The node.
         node: NodeId,
-    } -> (), |call| (Route::Node(call.node), Permission::Nodes(Level::Write));
+    } -> (), |call| (Route::Node(call.node), Permission::WRITE_NODES);
 
     /// Asks what a node's machine uses.
     HostUsage "node.usage" {
         /// The node.
         node: NodeId,
-    } -> MachineUsage, |call| (Route::Node(call.node), Permission::Nodes(Level::Read));
+    } -> MachineUsage, |call| (Route::Node(call.node), Permission::READ_NODES);
 
     /// Asks for a node's metadata.
     ReadNodeMeta "node.meta.read" {
         /// The node.
         node: NodeId,
-    } -> NodeMeta, |call| (Route::Node(call.node), Permission::Nodes(Level::Read));
+    } -> NodeMeta, |call| (Route::Node(call.node), Permission::READ_NODES);
 
     /// Changes a node's metadata. The node keeps the changes on its disk.
     ApplyNodeMeta "node.meta.apply" {
@@ -113,7 +113,7 @@ calls! {
         node: NodeId,
         /// The new values; `None` unsets a key.
         changes: BTreeMap<String, Option<String>>,
-    } -> NodeMeta, |call| (Route::Node(call.node), Permission::Nodes(Level::Write));
+    } -> NodeMeta, |call| (Route::Node(call.node), Permission::WRITE_NODES);
 }
 
 records! {

@@ -5,44 +5,50 @@ use std::sync::Arc;
 use drover_model::{Index, Namespace, NamespaceRecord, NodePool, SchedulerConfig};
 
 use super::Written;
-use crate::Permission::{self, Management, Nodes, Operator};
-use crate::Route::{Read, Write};
+use crate::Permission::{self, Anyone, Management};
+use crate::Route::{Global, Read, Write};
 use crate::call::calls;
-use crate::{Capability, Level};
+use drover_model::acl::{Capability, Scope};
 
 calls! {
     /// Lists the namespaces.
-    ListNamespaces "namespace.list" {} -> Vec<Arc<NamespaceRecord>>, |_| (Read, Permission::Listing(Capability::ListJobs));
+    ListNamespaces "namespace.list" {;
+        /// Only this one.
+        name: Option<Namespace>,
+    } -> Vec<Arc<NamespaceRecord>>, |call| (Read, call.name.clone().map_or(Anyone, Permission::Within));
 
     /// Adds or changes a namespace.
     PutNamespace "namespace.put" {
         /// The namespace.
         namespace: NamespaceRecord,
-    } -> Written, |_| (Write, Management);
+    } -> Written, |_| (Global, Management);
 
     /// Removes a namespace that no live job is in.
     DeleteNamespace "namespace.delete" {
         /// Its name.
         name: Namespace,
-    } -> Written, |_| (Write, Management);
+    } -> Written, |_| (Global, Management);
 
     /// Lists the node pools.
-    ListNodePools "pool.list" {} -> Vec<Arc<NodePool>>, |_| (Read, Nodes(Level::Read));
+    ListNodePools "pool.list" {;
+        /// Only this one.
+        name: Option<String>,
+    } -> Vec<Arc<NodePool>>, |call| (Read, Anyone.and_pool(call.name.as_deref()));
 
     /// Adds or changes a node pool.
     PutNodePool "pool.put" {
         /// The pool.
         pool: NodePool,
-    } -> Written, |_| (Write, Management);
+    } -> Written, |call| (Global, Permission::on_pool(&call.pool.name, Capability::Write));
 
     /// Removes a node pool that has no node and no live job.
     DeleteNodePool "pool.delete" {
         /// Its name.
         name: String,
-    } -> Written, |_| (Write, Management);
+    } -> Written, |call| (Global, Permission::on_pool(&call.name, Capability::Delete));
 
     /// Reads the scheduler's settings.
-    GetSchedulerConfig "scheduler.config" {} -> Arc<SchedulerConfig>, |_| (Read, Operator(Level::Read));
+    GetSchedulerConfig "scheduler.config" {} -> Arc<SchedulerConfig>, |_| (Read, Permission::READ_OPERATOR);
 
     /// Changes the scheduler's settings. The reply is `None` if they were not at the index.
     SetSchedulerConfig "scheduler.set-config" {
@@ -50,7 +56,7 @@ calls! {
         config: SchedulerConfig;
         /// The `modify_index` that the present ones must have.
         expected_index: Option<Index>,
-    } -> Option<Written>, |_| (Write, Operator(Level::Write));
+    } -> Option<Written>, |_| (Write, Permission::Over(Scope::Operator, Capability::Write));
 
     /// Removes all that has ended, however recently.
     CollectGarbage "system.collect" {} -> (), |_| (Write, Management);

@@ -10,17 +10,17 @@ use drover_model::{
 use serde::{Deserialize, Serialize};
 
 use super::{AllocSet, Listing, Written};
-use crate::Capability::{AllocLifecycle, ReadJob, SubmitJob};
 use crate::Permission::{self, OfAlloc, OfDeployment, OfEval};
 use crate::Route::{Read, Write};
 use crate::call::{calls, records};
+use drover_model::acl::Capability::{self, AllocLifecycle, ReadJob};
 
 calls! {
     /// Lists allocations.
     ListAllocs "alloc.list" {
         /// Which.
         listing: Listing,
-    } -> Allocs, |_| (Read, Permission::Listing(ReadJob));
+    } -> Allocs, |call| (Read, Permission::Listing(call.listing.namespace.clone(), ReadJob));
 
     /// Reads an allocation; the reply holds it or nothing.
     GetAlloc "alloc.get" {
@@ -44,7 +44,7 @@ calls! {
         job: Option<String>,
         /// Only those with this status.
         status: Option<EvalStatus>,
-    } -> Vec<Arc<Evaluation>>, |_| (Read, Permission::Listing(ReadJob));
+    } -> Vec<Arc<Evaluation>>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), ReadJob));
 
     /// Reads an evaluation, which comes first in the reply if it exists.
     GetEval "eval.get" {
@@ -64,7 +64,7 @@ calls! {
     ListDeployments "deployment.list" {
         /// Which.
         listing: Listing,
-    } -> Vec<Arc<Deployment>>, |_| (Read, Permission::Listing(ReadJob));
+    } -> Vec<Arc<Deployment>>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), ReadJob));
 
     /// Reads a deployment.
     GetDeployment "deployment.get" {
@@ -84,7 +84,7 @@ calls! {
         deployment: DeploymentId,
         /// What is done to it.
         action: DeploymentAction,
-    } -> Written, |call| (Write, OfDeployment(call.deployment, SubmitJob));
+    } -> Written, |call| (Write, OfDeployment(call.deployment, call.action.capability()));
 
     /// Lists instances of native services.
     ListServices "service.list" {
@@ -96,7 +96,7 @@ calls! {
         job: Option<JobKey>,
         /// Only those of this allocation.
         alloc: Option<AllocId>,
-    } -> Vec<Arc<ServiceRegistration>>, |_| (Read, Permission::Listing(ReadJob));
+    } -> Vec<Arc<ServiceRegistration>>, |call| (Read, call.alloc.map_or_else(|| Permission::Services(call.namespace.clone()), |alloc| OfAlloc(alloc, ReadJob)));
 
     /// Finds the ids of each kind that begin with a prefix.
     Search "search.prefix" {
@@ -104,7 +104,7 @@ calls! {
         listing: Listing,
         /// The kind, such as `jobs` or `allocs`, or `all`.
         kind: String,
-    } -> BTreeMap<String, Vec<String>>, |_| (Read, Permission::Listing(ReadJob));
+    } -> BTreeMap<String, Vec<String>>, |_| (Read, Permission::Anyone);
 
     /// Finds the names of each kind that hold a text, best matches first.
     FuzzySearch "search.fuzzy" {
@@ -112,7 +112,7 @@ calls! {
         listing: Listing,
         /// The kind, such as `jobs` or `allocs`, or `all`.
         kind: String,
-    } -> BTreeMap<String, Vec<Match>>, |_| (Read, Permission::Listing(ReadJob));
+    } -> BTreeMap<String, Vec<Match>>, |_| (Read, Permission::Anyone);
 }
 
 /// What an operator can do to a deployment.
@@ -131,6 +131,18 @@ pub enum DeploymentAction {
     Judge(Vec<(AllocId, bool)>),
     /// Makes one that waits for other regions successful.
     Unblock,
+}
+
+impl DeploymentAction {
+    fn capability(&self) -> Capability {
+        match self {
+            Self::Fail => Capability::FailDeployment,
+            Self::Pause | Self::Resume => Capability::PauseDeployment,
+            Self::Promote(_) => Capability::PromoteDeployment,
+            Self::Judge(_) => Capability::JudgeAllocs,
+            Self::Unblock => Capability::UnblockDeployment,
+        }
+    }
 }
 
 records! {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -119,14 +120,20 @@ impl Identity {
 }
 
 /// Leaves the old contents or the new, whenever the power fails.
-pub(super) fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let draft = folder.join(format!("{name}.new"));
-    let mut file = File::create(&draft)?;
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(draft, folder.join(name))?;
-    File::open(folder)?.sync_all()
+    // The folder may be new too.
+    folder
+        .ancestors()
+        .take(2)
+        .filter(|folder| folder.is_dir())
+        .try_for_each(|folder| File::open(folder)?.sync_all())
 }
 
 /// Makes the stopped server in `folder` a cluster of its own, after its quorum is lost for good.

@@ -12,7 +12,7 @@ pub(crate) use autopilot::{autopilot, remove_if_safe};
 pub(crate) use directory::Directory;
 pub use feature::Feature;
 pub(crate) use forming::{Forming, found, reopen};
-pub(crate) use identity::Identity;
 pub use identity::recover_alone;
+pub(crate) use identity::{Identity, replace_file};
 pub(crate) use joining::{join, remember_members};
 pub(crate) use transport::{receive_messages, receive_snapshot};

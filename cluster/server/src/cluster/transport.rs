@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use drover_rpc::calls::{Charter, RaftMessages, RaftSender, RaftSnapshot};
-use drover_rpc::{CallError, Context, ErrorKind, Options, Request, Role, Upload};
+use drover_rpc::{CallError, ErrorKind, Options, Request, Role, Upload};
 use drover_state::raft::{ServerId, Transport};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
@@ -15,6 +15,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{Directory, forming};
 use crate::log::Replica;
+use crate::pipeline::Asked;
 use crate::server::{Core, lock};
 
 /// Messages past this many for one peer are dropped, as a network may drop them.
@@ -108,7 +109,7 @@ impl Transport for Network {
 async fn admit(
     core: &Arc<Core>,
     sender: RaftSender,
-    context: Context,
+    context: Asked,
 ) -> Result<(Replica, Upload), CallError> {
     let refuse = |reason: &str| {
         Err(CallError::new(ErrorKind::Denied, format!("{} {reason}", core.config.name)))
@@ -142,7 +143,7 @@ async fn admit(
 pub(crate) async fn receive_messages(
     core: Arc<Core>,
     call: RaftMessages,
-    context: Context,
+    context: Asked,
 ) -> Result<(), CallError> {
     let from = ServerId::new(call.sender.from);
     let (replica, mut messages) = admit(&core, call.sender, context).await?;
@@ -159,7 +160,7 @@ pub(crate) async fn receive_messages(
 pub(crate) async fn receive_snapshot(
     core: Arc<Core>,
     call: RaftSnapshot,
-    context: Context,
+    context: Asked,
 ) -> Result<(), CallError> {
     let (replica, pieces) = admit(&core, call.sender, context).await?;
     let reader = SyncIoBridge::new(StreamReader::new(

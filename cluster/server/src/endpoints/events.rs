@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use drover_model::JobRecord;
+use drover_model::acl::{Capability, Rights};
 use drover_rpc::calls::{Event, Events, FollowEvents, Subject};
-use drover_rpc::{CallError, Context, ErrorKind, Response};
+use drover_rpc::{Call, CallError, ErrorKind, Response};
 use drover_state::State;
 use futures_util::{TryStreamExt, stream};
 
 use crate::events::Write;
-use crate::pipeline::Endpoints;
+use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
 /// Each allocation is sent with its job, so a reply must hold few.
@@ -40,7 +41,11 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.raw(follow);
 }
 
-async fn follow(core: Arc<Core>, call: FollowEvents, _: Context) -> Result<Response, CallError> {
+async fn follow(
+    core: Arc<Core>,
+    call: FollowEvents,
+    Asked { caller, .. }: Asked,
+) -> Result<Response, CallError> {
     let history = core.events.as_ref().ok_or_else(|| {
         CallError::new(
             ErrorKind::Unsupported,
@@ -53,18 +58,30 @@ async fn follow(core: Arc<Core>, call: FollowEvents, _: Context) -> Result<Respo
             TOPICS.join(", ")
         )));
     }
-    let (writes, store) = (history.follow(call.from), core.store.clone());
-    let replies = writes.map_ok(move |write| {
-        stream::iter(replies(&call, &write, &store.snapshot()).into_iter().map(Ok))
+    let writes = history.follow(call.from);
+    let replies = writes.and_then(move |write| {
+        let state = core.store.snapshot();
+        let caller = caller.again(&core, &state, &call.permission());
+        std::future::ready(caller.map(|caller| {
+            stream::iter(replies(&call, &write, &state, &caller.rights).into_iter().map(Ok))
+        }))
     });
     Ok(Response::many(replies.try_flatten()))
 }
 
-fn replies(call: &FollowEvents, write: &Write, state: &State) -> Vec<Events> {
+fn replies(call: &FollowEvents, write: &Write, state: &State, rights: &Rights) -> Vec<Events> {
     // This server may lag behind the one that the reader has its index from.
     let is_due = call.from.is_none_or(|from| write.index >= from);
-    let wanted: Vec<&Event> =
-        write.events.iter().filter(|event| is_due && is_wanted(call, &event.subject)).collect();
+    let is_visible = |subject: &Subject| {
+        subject
+            .namespace()
+            .is_none_or(|namespace| rights.in_namespace(namespace, Capability::ReadJob))
+    };
+    let wanted: Vec<&Event> = write
+        .events
+        .iter()
+        .filter(|event| is_due && is_wanted(call, &event.subject) && is_visible(&event.subject))
+        .collect();
     let reply = |events: &[&Event]| {
         let mut reply = Events::default();
         (reply.index, reply.events) =

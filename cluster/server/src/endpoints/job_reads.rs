@@ -1,21 +1,19 @@
 //! Reading jobs and what belongs to them.
 
+use drover_model::acl::Capability;
 use drover_model::{Index, JobKey};
 use drover_rpc::calls::{GetJob, JobAllocs, JobDeployments, JobEvals, ListJobs};
 use drover_state::{State, Topic};
 
-use super::listing::{page, with_nodes};
+use super::listing::{Visible, page, with_nodes};
 use crate::pipeline::Endpoints;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
-    endpoints.read(
+    endpoints.watch(
         |_| Topic::Jobs,
-        |state, ListJobs { listing, pool, .. }| {
-            let namespaces = state
-                .namespaces()
-                .filter(|namespace| super::listing::is_within(&listing, &namespace.name));
-            let jobs =
-                namespaces.flat_map(|namespace| state.jobs_in(&namespace.name, &listing.prefix));
+        |state, ListJobs { listing, pool, .. }, caller| {
+            let jobs = Visible::to(state, listing.namespace.as_ref(), caller, Capability::ListJobs)
+                .jobs(state, &listing.prefix);
             page(
                 &listing,
                 jobs.filter(|record| {
@@ -65,7 +63,11 @@ pub(super) fn add(endpoints: &mut Endpoints) {
 }
 
 /// Tells what is the present job's from what a purged one of the same id has left.
-fn of_this_life(state: &State, job: &JobKey, all: bool) -> impl Fn(Index) -> bool + use<> {
+pub(super) fn of_this_life(
+    state: &State,
+    job: &JobKey,
+    all: bool,
+) -> impl Fn(Index) -> bool + use<> {
     let born = state.job(job).filter(|_| !all).map(|record| record.current.spec.create_index);
     move |create_index| born.is_none_or(|born| born == create_index)
 }

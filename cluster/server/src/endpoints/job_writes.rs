@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use drover_model::acl::Capability;
 use drover_model::{Diagnostic, Index, Job, JobVersion, StopReason, Timestamp};
 use drover_rpc::calls::{self, GroupPlan, JobPlan, Written};
-use drover_rpc::{CallError, Context};
+use drover_rpc::{CallError, Permission};
 use drover_state::{ApplyError, command};
 
 use super::listing::with_nodes;
 use super::regions;
 use crate::leader::Leading;
 use crate::log::{refusal, request};
-use crate::pipeline::Endpoints;
+use crate::pipeline::{Asked, Endpoints};
 use crate::schedule::Schedule;
 use crate::server::Core;
 
@@ -38,10 +39,15 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         command.replace_failed = call.replace_failed;
         command
     });
-    endpoints.write(|call: calls::RevertJob| {
+    endpoints.on(|core, call: calls::RevertJob, Asked { options, caller, .. }| async move {
+        let state = core.store.snapshot();
+        let earlier = state.job(&call.job).and_then(|record| record.version(call.version));
+        earlier.map_or(Ok(()), |earlier| {
+            caller.require(&state, &Permission::to_mount(&earlier.spec.job))
+        })?;
         let mut command = command::RevertJob::new(call.job, call.version);
         command.expected_version = call.expected_version;
-        command
+        core.log.write(options.request, command).await.map(Endpoints::written)
     });
     endpoints.write(|call: calls::MarkStable| {
         command::MarkStable::new(call.job, call.version, call.stable)
@@ -84,7 +90,7 @@ fn admit(core: &Core, job: Arc<Job>) -> Result<(Job, Vec<Diagnostic>), CallError
 async fn register(
     core: Arc<Core>,
     call: calls::RegisterJob,
-    context: Context,
+    context: Asked,
 ) -> Result<Written, CallError> {
     if call.rollout.is_none() && !regions::of(&call.job).is_empty() {
         return regions::register(&core, call, context.options).await;
@@ -100,11 +106,7 @@ async fn register(
     Ok(written)
 }
 
-async fn stop(
-    core: Arc<Core>,
-    call: calls::StopJob,
-    context: Context,
-) -> Result<Written, CallError> {
+async fn stop(core: Arc<Core>, call: calls::StopJob, context: Asked) -> Result<Written, CallError> {
     if call.global {
         regions::stop_elsewhere(&core, &call, &context.options).await?;
     }
@@ -124,7 +126,7 @@ async fn stop(
 async fn plan(
     core: Arc<Core>,
     call: calls::PlanJob,
-    _: Context,
+    Asked { caller, .. }: Asked,
 ) -> Result<Box<JobPlan>, CallError> {
     let own_copy = regions::of(&call.job)
         .iter()
@@ -158,7 +160,12 @@ async fn plan(
     }
     let evicted =
         forecast.plan.stops.iter().filter(|stop| matches!(stop.reason, StopReason::Preempted(_)));
-    plan.preempted = with_nodes(&state, evicted.filter_map(|stop| state.alloc(stop.id).cloned()));
+    plan.preempted = with_nodes(
+        &state,
+        evicted.filter_map(|stop| state.alloc(stop.id).cloned()).filter(|alloc| {
+            caller.rights.in_namespace(&alloc.job().namespace, Capability::ReadJob)
+        }),
+    );
     plan.next_launch =
         spec.job.schedule().and_then(|periodic| Schedule::of(periodic).ok()?.next_after(now));
     (plan.failures, plan.follow_ups) = (forecast.plan.eval.failures, forecast.plan.follow_ups);

@@ -1,14 +1,61 @@
 //! Cutting a list to the part that was asked for.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use drover_model::{Allocation, Namespace};
+use drover_model::acl::Capability;
+use drover_model::{Allocation, JobRecord, Namespace};
 use drover_rpc::CallError;
 use drover_rpc::calls::{Allocs, Listed, Listing, Position};
 use drover_state::State;
 
-pub(super) fn is_within(listing: &Listing, namespace: &Namespace) -> bool {
-    listing.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+use crate::pipeline::Caller;
+
+/// The namespaces that a list is for and that its reader may see, worked out once for all records.
+pub(super) struct Visible(Option<BTreeSet<Namespace>>);
+
+impl Visible {
+    pub(super) fn to(
+        state: &State,
+        wanted: Option<&Namespace>,
+        caller: &Caller,
+        capability: Capability,
+    ) -> Self {
+        Self::by(state, wanted, caller, |namespace| {
+            caller.rights.in_namespace(namespace, capability)
+        })
+    }
+
+    pub(super) fn by(
+        state: &State,
+        wanted: Option<&Namespace>,
+        caller: &Caller,
+        allows: impl Fn(&Namespace) -> bool,
+    ) -> Self {
+        Self(match wanted {
+            None if caller.rights.is_management() => None,
+            None => {
+                Some(state.namespaces().map(|found| found.name.clone()).filter(allows).collect())
+            }
+            Some(only) => Some([only.clone()].into_iter().filter(allows).collect()),
+        })
+    }
+
+    pub(super) fn has(&self, namespace: &Namespace) -> bool {
+        self.0.as_ref().is_none_or(|visible| visible.contains(namespace))
+    }
+
+    /// The jobs in them whose ids begin with `prefix`.
+    pub(super) fn jobs<'a>(
+        self,
+        state: &'a State,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<JobRecord>> {
+        state
+            .namespaces()
+            .filter(move |found| self.has(&found.name))
+            .flat_map(move |found| state.jobs_in(&found.name, prefix))
+    }
 }
 
 /// The records from the listing's position on, in order, up to its limit.

@@ -4,22 +4,31 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drover_rpc::calls::{self, Membership, RaftPeer};
-use drover_rpc::{CallError, Context, Member, Response};
+use drover_rpc::{CallError, Member, Response};
 use drover_state::raft::ServerId;
 use futures_util::stream;
 
 use crate::cluster::{receive_messages, receive_snapshot, remove_if_safe};
 use crate::log::{no_leader, unacknowledged};
-use crate::pipeline::Endpoints;
+use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.raw(watch_servers);
-    endpoints.on(|core, _: calls::GetLeader, _| async move {
-        core.log
-            .leader()
-            .and_then(|leader| core.directory.address_of(leader))
-            .ok_or_else(|| no_leader("this server knows of none"))
+    endpoints.raw(|core, _: calls::GetLeader, _| async move {
+        let address = core.log.leader().and_then(|leader| core.directory.address_of(leader));
+        let mut response =
+            Response::one(address.ok_or_else(|| no_leader("this server knows of none"))?);
+        response.meta.index = core.store.snapshot().index();
+        Ok(response)
+    });
+    endpoints.on(|core, _: calls::GetAutopilot, _| async move {
+        let (mut autopilot, config) = (calls::Autopilot::default(), &core.config);
+        (autopilot.cleanup_dead_servers, autopilot.stabilization_time, autopilot.min_voters) =
+            (config.cleanup_dead_servers, config.stabilization_time, config.min_voters);
+        autopilot.servers =
+            peers(&core).into_iter().map(|(id, peer)| (peer, core.directory.member(id))).collect();
+        Ok(autopilot)
     });
     endpoints.on(|core, _: calls::ListPeers, _| async move {
         Ok(peers(&core).into_iter().map(|(_, peer)| peer.address).collect())
@@ -98,7 +107,7 @@ fn find(core: &Core, id_or_address: &str) -> Result<(ServerId, RaftPeer), CallEr
 async fn watch_servers(
     core: Arc<Core>,
     _: calls::WatchServers,
-    _: Context,
+    _: Asked,
 ) -> Result<Response, CallError> {
     let (mut members, region) = (core.directory.gossip.members(), core.config.region.clone());
     members.mark_changed();

@@ -3,14 +3,19 @@
 mod events;
 mod job_reads;
 mod job_writes;
+mod keyring;
 mod listing;
 mod membership;
 mod node_duty;
 mod nodes;
+mod overviews;
+mod policies;
 mod regions;
 mod search;
 mod settings;
 mod snapshots;
+mod tokens;
+mod variables;
 mod work;
 
 use crate::pipeline::Endpoints;
@@ -19,6 +24,11 @@ pub(crate) fn all() -> Endpoints {
     let mut endpoints = Endpoints::default();
     let families = [
         events::add,
+        keyring::add,
+        overviews::add,
+        policies::add,
+        tokens::add,
+        variables::add,
         job_reads::add,
         job_writes::add,
         membership::add,

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use drover_model::{Index, NodeId, NodeStatus};
 use drover_rpc::calls::{self, Lease, Work};
-use drover_rpc::{CallError, Context, Credential};
+use drover_rpc::{CallError, Credential};
 use drover_state::{Topic, command};
 
 use crate::leader::Leading;
-use crate::pipeline::Endpoints;
+use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(register);
+    endpoints.on(crate::keyring::identity::sign);
     endpoints.on(|core, calls::Heartbeat { node, .. }, context| async move {
         let lease = renew(&core, node)?;
         if core.store.snapshot().node(node).is_some_and(|known| known.status != NodeStatus::Ready) {
@@ -50,7 +51,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
 async fn register(
     core: Arc<Core>,
     calls::RegisterNode { node, .. }: calls::RegisterNode,
-    context: Context,
+    context: Asked,
 ) -> Result<Lease, CallError> {
     let (id, Credential::Node(_, secret)) = (node.id, context.options.credential) else {
         return Err(CallError::invalid("a node registers with its secret"));
@@ -62,5 +63,6 @@ async fn register(
 fn renew(core: &Core, node: NodeId) -> Result<Lease, CallError> {
     let mut lease = Lease::default();
     lease.ttl = Leading::of(core)?.heartbeats.renew(&core.config, node);
+    lease.is_guarded = core.config.acl.is_some() || core.config.audit_log.is_some();
     Ok(lease)
 }

@@ -1,10 +1,11 @@
 //! What operators ask about nodes, and do to them.
 
+use drover_model::acl::Capability;
 use drover_model::{NodeId, NodePool};
 use drover_rpc::{CallError, calls};
 use drover_state::{Topic, command};
 
-use super::listing::{page, with_nodes};
+use super::listing::{Visible, page, with_nodes};
 use crate::pipeline::Endpoints;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
@@ -25,9 +26,18 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |call: &calls::GetNode| Topic::Node(call.node),
         |state, call| Ok(state.node(call.node).cloned()),
     );
-    endpoints.read(
+    endpoints.watch(
         |call: &calls::NodeAllocs| Topic::NodeAllocs(call.node),
-        |state, call| Ok(with_nodes(state, state.node_allocs(call.node).cloned())),
+        |state, call, caller| {
+            let visible = Visible::to(state, None, caller, Capability::ReadJob);
+            Ok(with_nodes(
+                state,
+                state
+                    .node_allocs(call.node)
+                    .filter(|alloc| visible.has(&alloc.job().namespace))
+                    .cloned(),
+            ))
+        },
     );
     endpoints.write(|call: calls::SetEligibility| {
         command::SetEligibility::new(call.node, call.eligibility)

@@ -1,37 +1,45 @@
 //! Finding records by the start of an id or by part of a name.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use drover_model::{AllocId, DeploymentId, EvalId, Job, NodeId};
+use drover_model::acl::{Capability, Scope};
+use drover_model::{AllocId, DeploymentId, EvalId, Job, Node, NodeId};
 use drover_rpc::CallError;
 use drover_rpc::calls::{FuzzySearch, Listing, Match, Search};
 use drover_state::{State, Topic};
 
-use super::listing::is_within;
-use crate::pipeline::Endpoints;
+use super::listing::Visible;
+use super::settings::visible_pools;
+use super::variables::listable;
+use crate::pipeline::{Caller, Endpoints};
 
-const KINDS: [&str; 7] =
-    ["jobs", "evals", "allocs", "nodes", "deployment", "namespaces", "node_pools"];
+const KINDS: [&str; 8] =
+    ["jobs", "evals", "allocs", "nodes", "deployment", "namespaces", "node_pools", "vars"];
+
+/// What one caller can search.
+struct View<'a> {
+    state: &'a State,
+    listing: &'a Listing,
+    caller: &'a Caller,
+}
 
 pub(super) fn add(endpoints: &mut Endpoints) {
-    endpoints.read(
+    endpoints.watch(
         |_| Topic::Jobs,
-        |state, Search { listing, kind, .. }| {
+        |state, Search { listing, kind, .. }, caller| {
+            let view = View { state, listing: &listing, caller };
             Ok(kinds(&kind)?
-                .map(|kind| {
-                    (
-                        kind.to_owned(),
-                        by_prefix(state, &listing, kind).take(limit(&listing)).collect(),
-                    )
-                })
+                .map(|kind| (kind.to_owned(), view.by_prefix(kind).take(limit(&listing)).collect()))
                 .collect())
         },
     );
-    endpoints.read(
+    endpoints.watch(
         |_| Topic::Jobs,
-        |state, FuzzySearch { listing, kind, .. }| {
+        |state, FuzzySearch { listing, kind, .. }, caller| {
             let mut found = Found { text: listing.prefix.to_lowercase(), matches: BTreeMap::new() };
-            kinds(&kind)?.for_each(|kind| found.look_in(state, &listing, kind));
+            kinds(&kind)?
+                .for_each(|kind| found.look_in(&View { state, listing: &listing, caller }, kind));
             let best = |(kind, mut matches): (&str, Vec<(usize, Match)>)| {
                 matches.sort_by(|(a, this), (b, that)| {
                     (a, this.name.len(), &this.name).cmp(&(b, that.name.len(), &that.name))
@@ -60,67 +68,80 @@ fn kinds(wanted: &str) -> Result<impl Iterator<Item = &'static str>, CallError> 
     Ok(KINDS.into_iter().filter(move |&kind| wanted == "all" || wanted == kind))
 }
 
-fn by_prefix<'a>(
-    state: &'a State,
-    listing: &'a Listing,
-    kind: &str,
-) -> Box<dyn Iterator<Item = String> + 'a> {
-    let prefix = listing.prefix.as_str();
-    match kind {
-        "jobs" => {
-            let namespaces =
-                state.namespaces().filter(|namespace| is_within(listing, &namespace.name));
-            Box::new(
-                namespaces
-                    .flat_map(move |namespace| state.jobs_in(&namespace.name, prefix))
-                    .map(|record| record.job().id.to_string()),
-            )
-        }
-        "evals" => {
-            let evals = EvalId::starting_with(prefix).into_iter().flat_map(|ids| state.evals(ids));
-            Box::new(
-                evals
-                    .filter(|eval| is_within(listing, &eval.job.namespace))
-                    .map(|eval| eval.id.to_string()),
-            )
-        }
-        "allocs" => {
-            let allocs =
-                AllocId::starting_with(prefix).into_iter().flat_map(|ids| state.allocs(ids));
-            Box::new(
-                allocs
-                    .filter(|alloc| is_within(listing, &alloc.job().namespace))
-                    .map(|alloc| alloc.id.to_string()),
-            )
-        }
-        "deployment" => {
-            let deployments = DeploymentId::starting_with(prefix)
-                .into_iter()
-                .flat_map(|ids| state.deployments(ids));
-            Box::new(
-                deployments
-                    .filter(|found| is_within(listing, &found.job.namespace))
-                    .map(|found| found.id.to_string()),
-            )
-        }
-        "nodes" => Box::new(
-            NodeId::starting_with(prefix)
-                .into_iter()
-                .flat_map(|ids| state.nodes(ids))
-                .map(|node| node.id.to_string()),
-        ),
-        "namespaces" => Box::new(
-            state
+impl<'a> View<'a> {
+    fn visible(&self, capability: Capability) -> Visible {
+        Visible::to(self.state, self.listing.namespace.as_ref(), self.caller, capability)
+    }
+
+    fn nodes(&self, prefix: &str) -> impl Iterator<Item = &'a Arc<Node>> + use<'a> {
+        let (state, is_allowed) =
+            (self.state, self.caller.rights.allows(&Scope::Nodes, Capability::Read));
+        NodeId::starting_with(prefix)
+            .ok()
+            .filter(|_| is_allowed)
+            .into_iter()
+            .flat_map(|ids| state.nodes(ids))
+    }
+
+    /// The records that are known by a name.
+    fn names(&self, kind: &str) -> Vec<String> {
+        let Self { state, caller, .. } = *self;
+        match kind {
+            "namespaces" => state
                 .namespaces()
+                .filter(|found| caller.rights.sees_namespace(&found.name))
                 .map(|found| found.name.to_string())
-                .filter(move |name| name.starts_with(prefix)),
-        ),
-        _ => Box::new(
-            state
-                .node_pools()
-                .map(|pool| pool.name.clone())
-                .filter(move |name| name.starts_with(prefix)),
-        ),
+                .collect(),
+            _ => visible_pools(state, caller).map(|pool| pool.name.clone()).collect(),
+        }
+    }
+
+    fn by_prefix(&self, kind: &str) -> Box<dyn Iterator<Item = String> + 'a> {
+        let (state, prefix, visible) =
+            (self.state, self.listing.prefix.as_str(), self.visible(Capability::ReadJob));
+        match kind {
+            "jobs" => Box::new(
+                self.visible(Capability::ListJobs)
+                    .jobs(state, prefix)
+                    .map(|record| record.job().id.to_string()),
+            ),
+            "evals" => {
+                let evals =
+                    EvalId::starting_with(prefix).into_iter().flat_map(|ids| state.evals(ids));
+                Box::new(
+                    evals
+                        .filter(move |eval| visible.has(&eval.job.namespace))
+                        .map(|eval| eval.id.to_string()),
+                )
+            }
+            "allocs" => {
+                let allocs =
+                    AllocId::starting_with(prefix).into_iter().flat_map(|ids| state.allocs(ids));
+                Box::new(
+                    allocs
+                        .filter(move |alloc| visible.has(&alloc.job().namespace))
+                        .map(|alloc| alloc.id.to_string()),
+                )
+            }
+            "deployment" => {
+                let deployments = DeploymentId::starting_with(prefix)
+                    .into_iter()
+                    .flat_map(|ids| state.deployments(ids));
+                Box::new(
+                    deployments
+                        .filter(move |found| visible.has(&found.job.namespace))
+                        .map(|found| found.id.to_string()),
+                )
+            }
+            "nodes" => Box::new(self.nodes(prefix).map(|node| node.id.to_string())),
+            "vars" => Box::new(
+                listable(state, self.listing.namespace.as_ref(), prefix, self.caller)
+                    .map(|found| found.key.path.clone()),
+            ),
+            _ => {
+                Box::new(self.names(kind).into_iter().filter(move |name| name.starts_with(prefix)))
+            }
+        }
     }
 }
 
@@ -140,29 +161,27 @@ impl Found {
         }
     }
 
-    fn look_in(&mut self, state: &State, listing: &Listing, kind: &'static str) {
+    fn look_in(&mut self, view: &View<'_>, kind: &'static str) {
+        let (state, visible) = (view.state, view.visible(Capability::ReadJob));
         self.matches.entry(kind).or_default();
         match kind {
-            "jobs" => state
-                .jobs(..)
-                .map(|record| record.job())
-                .filter(|job| is_within(listing, &job.namespace))
-                .for_each(|job| self.look_in_job(job)),
+            "jobs" => visible.jobs(state, "").for_each(|record| self.look_in_job(record.job())),
             "allocs" => {
-                for alloc in
-                    state.allocs(..).filter(|alloc| is_within(listing, &alloc.job().namespace))
-                {
+                for alloc in state.allocs(..).filter(|alloc| visible.has(&alloc.job().namespace)) {
                     self.offer(kind, &alloc.name(), &[&alloc.job().namespace, &alloc.id]);
                 }
             }
-            "nodes" => state.nodes(..).for_each(|node| self.offer(kind, &node.name, &[&node.id])),
-            "namespaces" => {
-                state.namespaces().for_each(|found| self.offer(kind, found.name.as_str(), &[]))
+            "nodes" => view.nodes("").for_each(|node| self.offer(kind, &node.name, &[&node.id])),
+            "vars" => listable(state, view.listing.namespace.as_ref(), "", view.caller).for_each(
+                |found| self.offer(kind, &found.key.path, &[&found.key.namespace, &found.key.path]),
+            ),
+            "namespaces" | "node_pools" => {
+                view.names(kind).iter().for_each(|name| self.offer(kind, name, &[]))
             }
-            "node_pools" => state.node_pools().for_each(|pool| self.offer(kind, &pool.name, &[])),
             // These have no names.
-            _ => by_prefix(state, listing, kind)
-                .take(limit(listing))
+            _ => view
+                .by_prefix(kind)
+                .take(limit(view.listing))
                 .for_each(|id| self.offer(kind, &id, &[])),
         }
     }

@@ -2,23 +2,39 @@
 
 use std::sync::Arc;
 
+use drover_model::NodePool;
+use drover_model::acl::{Capability, Scope};
 use drover_rpc::calls;
-use drover_state::{ApplyError, Topic, command};
+use drover_state::{ApplyError, State, Topic, command};
 
 use crate::leader::collect_now;
 use crate::log::{refusal, request};
-use crate::pipeline::Endpoints;
+use crate::pipeline::{Caller, Endpoints};
 
 pub(super) fn add(endpoints: &mut Endpoints) {
-    endpoints.read(
+    endpoints.watch(
         |_| Topic::Namespaces,
-        |state, _: calls::ListNamespaces| Ok(state.namespaces().cloned().collect()),
+        |state, calls::ListNamespaces { name, .. }, caller| {
+            Ok(state
+                .namespaces()
+                .filter(|found| {
+                    name.as_ref().is_none_or(|name| *name == found.name)
+                        && caller.rights.sees_namespace(&found.name)
+                })
+                .cloned()
+                .collect())
+        },
     );
     endpoints.write(|call: calls::PutNamespace| command::PutNamespace::new(call.namespace));
     endpoints.write(|call: calls::DeleteNamespace| command::DeleteNamespace::new(call.name));
-    endpoints.read(
+    endpoints.watch(
         |_| Topic::NodePools,
-        |state, _: calls::ListNodePools| Ok(state.node_pools().cloned().collect()),
+        |state, calls::ListNodePools { name, .. }, caller| {
+            Ok(visible_pools(state, caller)
+                .filter(|pool| name.as_ref().is_none_or(|name| *name == pool.name))
+                .cloned()
+                .collect())
+        },
     );
     endpoints.write(|call: calls::PutNodePool| command::PutNodePool::new(call.pool));
     endpoints.write(|call: calls::DeleteNodePool| command::DeleteNodePool::new(call.name));
@@ -35,4 +51,13 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     });
     endpoints.on(|core, _: calls::CollectGarbage, _| async move { collect_now(&core).await });
     endpoints.write(|_: calls::ReconcileSummaries| command::ReconcileSummaries::default());
+}
+
+pub(super) fn visible_pools<'a>(
+    state: &'a State,
+    caller: &'a Caller,
+) -> impl Iterator<Item = &'a Arc<NodePool>> {
+    state
+        .node_pools()
+        .filter(|pool| caller.rights.allows(&Scope::NodePool(pool.name.clone()), Capability::Read))
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use drover_model::{Index, RequestId, Timestamp};
 use drover_rpc::calls::{Chunk, RestoreSnapshot, SaveSnapshot};
-use drover_rpc::{CallError, Context, Response};
+use drover_rpc::{CallError, Response};
 use drover_state::command::RestorePiece;
 use futures_util::{TryStreamExt, stream};
 use tokio::sync::mpsc;
 
 use crate::archive::{self, SnapshotInfo};
-use crate::pipeline::Endpoints;
+use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
 /// A restore holds the whole file in memory.
@@ -39,7 +39,7 @@ impl Write for Chunks {
     }
 }
 
-async fn save(core: Arc<Core>, _: SaveSnapshot, _: Context) -> Result<Response, CallError> {
+async fn save(core: Arc<Core>, _: SaveSnapshot, _: Asked) -> Result<Response, CallError> {
     let (state, config) = (core.store.snapshot(), &core.config);
     let info = SnapshotInfo {
         region: config.region.clone(),
@@ -59,11 +59,7 @@ async fn save(core: Arc<Core>, _: SaveSnapshot, _: Context) -> Result<Response, 
     Ok(response)
 }
 
-async fn restore(
-    core: Arc<Core>,
-    _: RestoreSnapshot,
-    context: Context,
-) -> Result<Index, CallError> {
+async fn restore(core: Arc<Core>, _: RestoreSnapshot, context: Asked) -> Result<Index, CallError> {
     let (mut upload, mut file) = (
         context.upload.ok_or_else(|| CallError::invalid("no snapshot follows the call"))?,
         Vec::new(),

@@ -3,27 +3,30 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use drover_model::acl::Capability;
 use drover_model::{
     AllocId, DeploymentId, DeploymentStatus, EvalId, Evaluation, ServiceRegistration,
 };
+use drover_rpc::CallError;
 use drover_rpc::calls::{self, DeploymentAction, Written};
-use drover_rpc::{CallError, Context};
 use drover_state::command::{DeploymentStep, ReplaceAlloc, StepDeployment};
 use drover_state::{State, Topic};
 
-use super::listing::{is_within, page, with_nodes};
-use crate::pipeline::Endpoints;
+use super::listing::{Visible, page, with_nodes};
+use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
-    endpoints.read(
+    endpoints.watch(
         |_| Topic::Allocs,
-        |state, calls::ListAllocs { listing, .. }| {
+        |state, calls::ListAllocs { listing, .. }, caller| {
+            let visible =
+                Visible::to(state, listing.namespace.as_ref(), caller, Capability::ReadJob);
             let allocs =
                 state.allocs(AllocId::starting_with(&listing.prefix).map_err(CallError::invalid)?);
             Ok(with_nodes(
                 state,
-                page(&listing, allocs.filter(|alloc| is_within(&listing, &alloc.job().namespace)))?,
+                page(&listing, allocs.filter(|alloc| visible.has(&alloc.job().namespace)))?,
             ))
         },
     );
@@ -46,11 +49,13 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.relay::<calls::AllocUsage>();
     endpoints.relay::<calls::CollectAlloc>();
 
-    endpoints.read(
+    endpoints.watch(
         |_| Topic::Evals,
-        |state, calls::ListEvals { listing, job, status, .. }| {
+        |state, calls::ListEvals { listing, job, status, .. }, caller| {
+            let visible =
+                Visible::to(state, listing.namespace.as_ref(), caller, Capability::ReadJob);
             let is_wanted = |eval: &&Arc<Evaluation>| {
-                is_within(&listing, &eval.job.namespace)
+                visible.has(&eval.job.namespace)
                     && job.as_ref().is_none_or(|job| job == eval.job.id.as_str())
                     && status.is_none_or(|status| status == eval.status)
             };
@@ -77,16 +82,15 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         },
     );
 
-    endpoints.read(
+    endpoints.watch(
         |_| Topic::Deployments,
-        |state, calls::ListDeployments { listing, .. }| {
+        |state, calls::ListDeployments { listing, .. }, caller| {
+            let visible =
+                Visible::to(state, listing.namespace.as_ref(), caller, Capability::ReadJob);
             let deployments = state.deployments(
                 DeploymentId::starting_with(&listing.prefix).map_err(CallError::invalid)?,
             );
-            page(
-                &listing,
-                deployments.filter(|deployment| is_within(&listing, &deployment.job.namespace)),
-            )
+            page(&listing, deployments.filter(|deployment| visible.has(&deployment.job.namespace)))
         },
     );
     endpoints.read(
@@ -108,9 +112,12 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     );
     endpoints.on(steer);
 
-    endpoints.read(
+    endpoints.watch(
         |_| Topic::Services,
-        |state, calls::ListServices { namespace, name, job, alloc, .. }| {
+        |state, calls::ListServices { namespace, name, job, alloc, .. }, caller| {
+            let visible = Visible::by(state, namespace.as_ref(), caller, |namespace| {
+                caller.rights.reads_services(namespace)
+            });
             let candidates: Box<dyn Iterator<Item = &Arc<ServiceRegistration>>> =
                 match (&namespace, &name, alloc) {
                     (.., Some(alloc)) => Box::new(state.alloc_services(alloc)),
@@ -118,7 +125,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                     _ => Box::new(state.services()),
                 };
             let is_wanted = |it: &&Arc<ServiceRegistration>| {
-                namespace.as_ref().is_none_or(|wanted| *wanted == it.job.namespace)
+                visible.has(&it.job.namespace)
                     && name.as_ref().is_none_or(|wanted| *wanted == it.name)
                     && job.as_ref().is_none_or(|wanted| *wanted == it.job)
             };
@@ -144,7 +151,7 @@ fn with_relatives(state: &State, eval: &Arc<Evaluation>) -> Vec<Arc<Evaluation>>
 async fn steer(
     core: Arc<Core>,
     call: calls::SteerDeployment,
-    context: Context,
+    context: Asked,
 ) -> Result<Written, CallError> {
     let (before, id) = (core.store.snapshot(), call.deployment);
     let step = match call.action {

@@ -23,6 +23,18 @@ pub(super) fn event(change: &Change) -> Option<Event> {
             delta.after().map_or("NodePoolDeleted", |_| "NodePoolUpserted"),
             Subject::NodePool(delta.latest().clone()),
         ),
+        Change::Policy(delta) => Event::new(
+            delta.after().map_or("ACLPolicyDeleted", |_| "ACLPolicyUpserted"),
+            Subject::Policy(delta.latest().clone()),
+        ),
+        Change::Role(delta) => Event::new(
+            delta.after().map_or("ACLRoleDeleted", |_| "ACLRoleUpserted"),
+            Subject::Role(delta.latest().clone()),
+        ),
+        Change::Token(delta) => Event::new(
+            delta.after().map_or("ACLTokenDeleted", |_| "ACLTokenUpserted"),
+            Subject::Token(delta.latest().clone()),
+        ),
         _ => return None,
     })
 }

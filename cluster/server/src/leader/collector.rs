@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use drover_model::acl::Token;
 use drover_model::{EvalId, JobStatus, NodeStatus, Period, Timestamp};
 use drover_rpc::CallError;
 use drover_state::State;
-use drover_state::command::Collect;
+use drover_state::command::{Collect, DeleteTokens};
 
 use super::Term;
 use crate::Retention;
@@ -63,7 +64,25 @@ async fn collect(core: &Core, retention: Option<Retention>) -> Result<(), CallEr
             .map(|node| node.id)
             .collect()
     };
-    remove(core, age, nodes, |collect| &mut collect.nodes).await
+    remove(core, age, nodes, |collect| &mut collect.nodes).await?;
+    // Global tokens are the authoritative region's to remove.
+    let is_old = |token: &&Arc<Token>| {
+        token.expires.is_some_and(|end| end <= age.now && age.is_past(end, |kept| kept.tokens))
+            && !(token.global && core.config.authority().is_some())
+    };
+    let tokens: Vec<_> = core
+        .store
+        .snapshot()
+        .tokens()
+        .filter(is_old)
+        .map(|token| token.accessor)
+        .take(IDS_IN_AN_ENTRY)
+        .collect();
+    if tokens.is_empty() {
+        Ok(())
+    } else {
+        core.log.write(None, DeleteTokens::new(tokens)).await.map(drop)
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -5,9 +5,12 @@ mod collector;
 mod deployments;
 mod drainer;
 mod heartbeats;
+mod keyring;
+mod locks;
 mod multiregion;
 mod periodic;
 mod queue;
+mod replication;
 mod scheduling;
 mod state_view;
 
@@ -32,6 +35,7 @@ use crate::server::Core;
 pub(crate) struct Leading {
     pub(crate) heartbeats: Heartbeats,
     pub(crate) scheduling: Scheduling,
+    pub(crate) locks: locks::Locks,
 }
 
 impl Leading {
@@ -102,12 +106,18 @@ async fn begin(term: Term) -> JoinSet<()> {
     let mut loops = JoinSet::new();
     let leading = Arc::new(Leading {
         heartbeats: Heartbeats::default(),
+        locks: locks::Locks::default(),
         scheduling: Scheduling::start(&term, &mut loops),
     });
     loops.spawn(heartbeats::watch(term.clone(), Arc::clone(&leading)));
     loops.spawn(deployments::watch(term.clone()));
     loops.spawn(drainer::watch(term.clone()));
     loops.spawn(periodic::watch(term.clone()));
+    loops.spawn(keyring::watch(term.clone()));
+    loops.spawn(locks::watch(term.clone(), Arc::clone(&leading)));
+    if let Some(region) = core.config.authority() {
+        loops.spawn(replication::follow(term.clone(), region.to_owned()));
+    }
     loops.spawn(collector::watch(term.clone()));
     loops.spawn(crate::cluster::autopilot(Arc::clone(core)));
     core.leading.send_replace(Some(leading));

@@ -30,6 +30,11 @@ pub(super) struct Queue {
 }
 
 impl Queue {
+    /// How many jobs wait for their turn, and how many have a plan in flight.
+    pub(super) fn depths(&self) -> (usize, usize) {
+        (self.ready.len(), self.busy.len())
+    }
+
     pub(super) fn wake(&mut self, state: &State, job: JobKey, now: Timestamp) {
         self.woken.insert(job.clone());
         self.consider(state, &job, now);

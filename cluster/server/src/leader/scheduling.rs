@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use drover_model::{Change, EvalId, EvalStatus, Evaluation, JobKey, JobVersion, Plan, Timestamp};
 use drover_rpc::CallError;
@@ -16,6 +17,8 @@ use super::Term;
 use super::queue::Queue;
 use super::state_view::StateView;
 use crate::log::no_leader;
+use crate::metrics::Depths;
+use crate::server::{Core, lock};
 
 /// One entry is planned while the other is synced.
 const ENTRIES_IN_FLIGHT: usize = 2;
@@ -56,12 +59,16 @@ impl Scheduling {
             queue: Queue::default(),
             entries,
             in_flight: 0,
+            core: Arc::clone(&term.core),
         };
         loops.spawn(async move {
             let thread = tokio::task::spawn_blocking(move || planner.run(&inbox));
             // In order, since a plan may use the room that the one before it frees.
             let propose = |(plans, manifest): (ApplyPlans, Manifest)| async {
-                (manifest, term.decide(plans).await)
+                let started = Instant::now();
+                let outcome = term.decide(plans).await;
+                term.core.meters.submitting.record(started);
+                (manifest, outcome)
             };
             let mut proposed = stream::poll_fn(|context| planned.poll_recv(context))
                 .map(propose)
@@ -90,6 +97,7 @@ struct Planner {
     queue: Queue,
     entries: async_mpsc::UnboundedSender<(ApplyPlans, Manifest)>,
     in_flight: usize,
+    core: Arc<Core>,
 }
 
 impl Planner {
@@ -124,6 +132,8 @@ impl Planner {
                 && !self.state.scheduler_config().pause_eval_broker
                 && self.plan_an_entry()
             {}
+            let (ready, in_flight) = self.queue.depths();
+            *lock(&self.core.meters.depths) = Depths { ready, in_flight, entries: self.in_flight };
         }
     }
 
@@ -181,7 +191,9 @@ impl Planner {
         while weight < ENTRY_WEIGHT
             && let Some((eval, covered)) = self.queue.take(&self.state, now)
         {
+            let started = Instant::now();
             let plan = self.scheduler.plan(&StateView(&self.state), &eval, now, &mut rand::rng());
+            self.core.meters.planning(eval.kind).record(started);
             if changes_nothing(&plan, &eval) {
                 self.queue.settle(&self.state, &eval.job, now);
                 continue;

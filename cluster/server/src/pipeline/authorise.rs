@@ -1,47 +1,182 @@
 //! Whether a caller may make a call.
 
-use drover_model::NodeId;
-use drover_rpc::calls::RegisterNode;
-use drover_rpc::{Call, CallError, Context, Credential, ErrorKind, Permission, Role};
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::Pending;
+use drover_model::acl::{Capability, Rights};
+use drover_model::{Namespace, NodeId, Timestamp};
+use drover_rpc::calls::{GetLeader, RegisterNode};
+use drover_rpc::{Call, CallError, Context, Credential, Options, Permission, Role};
+use drover_state::{State, Topic};
+
+use super::caller::{Caller, Who};
+use super::{Pending, Pipeline};
 use crate::server::Core;
 
-fn denied(reason: &str) -> CallError {
-    CallError::new(ErrorKind::Denied, format!("Permission denied: {reason}"))
-}
+/// How long a server that may lag tries to learn what the leader knows.
+const CATCH_UP: Duration = Duration::from_secs(1);
 
 /// What only the first server can tell, since those after it see that server as the caller.
 pub(super) fn check_origin(permission: &Permission, context: &Context) -> Result<(), CallError> {
     match (permission, &context.origin.role) {
-        (Permission::Server, Role::Client) => {
-            Err(denied("only a server's certificate may make this call"))
+        (Permission::Server | Permission::Federated, Role::Client) => {
+            Err(CallError::denied("only a server's certificate may make this call"))
         }
         (Permission::Server, _) if context.options.region.is_some() => {
-            Err(denied("this call is not passed on"))
+            Err(CallError::denied("this call is not passed on"))
         }
         _ => Ok(()),
     }
 }
 
-pub(super) fn is_node(core: &Core, node: NodeId, credential: &Credential) -> bool {
-    matches!(credential, Credential::Node(id, secret) if *id == node && core.store.snapshot().is_node_secret(node, secret))
+pub(super) fn is_node(state: &State, node: NodeId, credential: &Credential) -> bool {
+    matches!(credential, Credential::Node(id, secret) if *id == node && state.is_node_secret(node, secret))
 }
 
-/// There are no tokens yet, so users may do anything; nodes must prove who they are.
-pub(super) fn check(core: &Core, call: &dyn Pending, context: &Context) -> Result<(), CallError> {
-    let (Permission::OwnNode(node), credential) = (call.permission(), &context.options.credential)
-    else {
-        return Ok(());
-    };
-    if !matches!(credential, Credential::Node(id, _) if *id == node) {
-        Err(denied("only a node itself may make this call"))
-    } else if is_node(core, node, credential) || call.name() == RegisterNode::NAME {
+/// The caller, if it may make the call. A follower that is in doubt first catches up with the leader.
+pub(super) async fn check(
+    core: &Arc<Core>,
+    call: &dyn Pending,
+    credential: &Credential,
+) -> Result<Caller, CallError> {
+    let (state, permission) = (core.store.snapshot(), call.permission());
+    let verdict = decide(core, &state, call.name(), &permission, credential);
+    let is_in_doubt = verdict.is_err()
+        || matches!(permission, Permission::OfAlloc(id, _) if state.alloc(id).is_none());
+    if !is_in_doubt || core.log.leader().is_none_or(|leader| leader == core.directory.id) {
+        return verdict;
+    }
+    let _goes_by_what_it_has = tokio::time::timeout(CATCH_UP, catch_up(core)).await;
+    decide(core, &core.store.snapshot(), call.name(), &permission, credential)
+}
+
+async fn catch_up(core: &Arc<Core>) -> Result<(), CallError> {
+    let index = Pipeline::peer(core).ask(GetLeader::new(), Options::default()).await?.meta.index;
+    // No topic wakes for a write that changed nothing, which may be the leader's last.
+    while core.store.snapshot().index() < index {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    Ok(())
+}
+
+pub(super) fn decide(
+    core: &Core,
+    state: &State,
+    call: &str,
+    permission: &Permission,
+    credential: &Credential,
+) -> Result<Caller, CallError> {
+    match *permission {
+        Permission::Public | Permission::Server | Permission::Federated => {
+            Ok(Caller::nobody(Who::Anonymous))
+        }
+        Permission::OwnNode(node) if !matches!(credential, Credential::Node(id, _) if *id == node) => {
+            Err(CallError::denied("only a node itself may make this call"))
+        }
         // Applying a registration fixes or checks the secret.
-        Ok(())
-    } else if core.store.snapshot().node(node).is_none() {
-        Err(CallError::not_found(format!("node {node} not found")))
-    } else {
-        Err(denied("that is not the node's secret"))
+        Permission::OwnNode(node)
+            if is_node(state, node, credential) || call == RegisterNode::NAME =>
+        {
+            Ok(Caller::nobody(Who::Node(node)))
+        }
+        Permission::OwnNode(node) if state.node(node).is_none() => {
+            Err(CallError::not_found(format!("node {node} not found")))
+        }
+        Permission::OwnNode(_) => Err(CallError::denied("that is not the node's secret")),
+        _ => {
+            let caller = Caller::new(&core.config, state, Who::of(state, credential))?;
+            caller.require(state, permission).map(|()| caller)
+        }
+    }
+}
+
+impl Caller {
+    /// Says what it lacks, if anything.
+    pub(crate) fn require(&self, state: &State, permission: &Permission) -> Result<(), CallError> {
+        use Capability::{DispatchJob, RegisterJob, RevertJob, ScaleJob};
+        let rights = &self.rights;
+        // For a record that is not there, whoever could have seen it somewhere may learn that.
+        let within = |namespace: Option<&Namespace>,
+                      allows: &dyn Fn(&Rights, &Namespace) -> bool| {
+            match namespace {
+                Some(namespace) => allows(rights, namespace),
+                None => state.namespaces().any(|known| allows(rights, &known.name)),
+            }
+        };
+        let has = |namespace: Option<&Namespace>, capability: Capability| {
+            within(namespace, &|rights, namespace| rights.in_namespace(namespace, capability))
+        };
+        let is_allowed = match permission {
+            Permission::All(parts) => {
+                return parts.iter().try_for_each(|part| self.require(state, part));
+            }
+            Permission::Identified => matches!(self.who, Who::Token(_) | Who::Task { .. }),
+            _ if rights.is_management() => true,
+            Permission::Public | Permission::Anyone => true,
+            Permission::Over(scope, capability) => rights.allows(scope, *capability),
+            Permission::Listing(namespace, capability) => has(namespace.as_ref(), *capability),
+            Permission::Services(namespace) => within(namespace.as_ref(), &Rights::reads_services),
+            Permission::Within(namespace) => rights.sees_namespace(namespace),
+            Permission::OfJob(_, RegisterJob | RevertJob | DispatchJob | ScaleJob)
+                if state.scheduler_config().reject_job_registration =>
+            {
+                return Err(CallError::denied(
+                    "job registration, dispatch and scaling are disabled by the scheduler's settings",
+                ));
+            }
+            Permission::OfJob(job, capability) => has(Some(&job.namespace), *capability),
+            Permission::OfAlloc(id, capability) => {
+                has(state.alloc(*id).map(|alloc| &alloc.job().namespace), *capability)
+            }
+            Permission::OfEval(id, capability) => {
+                has(state.eval(*id).map(|eval| &eval.job.namespace), *capability)
+            }
+            Permission::OfDeployment(id, capability) => {
+                has(state.deployment(*id).map(|found| &found.job.namespace), *capability)
+            }
+            _ => false,
+        };
+        match self.who {
+            _ if is_allowed => Ok(()),
+            Who::Anonymous => {
+                Err(CallError::denied(format!("the request has no token, and needs {permission}")))
+            }
+            _ => Err(CallError::denied(format!("the request needs {permission}"))),
+        }
+    }
+
+    /// The same caller as of `state`, if it still has `permission`.
+    pub(crate) fn again(
+        &self,
+        core: &Core,
+        state: &State,
+        permission: &Permission,
+    ) -> Result<Self, CallError> {
+        let caller = Self::new(&core.config, state, Ok(self.who.clone()))?;
+        caller.require(state, permission).map(|()| caller)
+    }
+
+    /// Returns once it no longer has `permission`, with the reason.
+    pub(super) async fn until_revoked(self, core: Arc<Core>, permission: Permission) -> CallError {
+        let own = match self.who {
+            Who::Task { alloc, .. } => Topic::Alloc(alloc),
+            _ => Topic::Access,
+        };
+        loop {
+            let state = core.store.snapshot();
+            if let Err(refusal) = self.again(&core, &state, &permission) {
+                return refusal;
+            }
+            let (seen, left) = (
+                state.index(),
+                self.who.expires(&state).map(|end| (end - Timestamp::now()).as_duration()),
+            );
+            drop(state);
+            tokio::select! {
+                _ = core.store.changed(&Topic::Access, seen) => {}
+                _ = core.store.changed(&own, seen) => {}
+                () = tokio::time::sleep(left.unwrap_or_default()), if left.is_some() => {}
+            }
+        }
     }
 }

@@ -7,20 +7,55 @@ use std::time::Duration;
 use drover_model::Period;
 use drover_rpc::calls::Written;
 use drover_rpc::{
-    Call, CallError, Context, ErrorKind, Options, Payload, Permission, Request, Response, Route,
+    Call, CallError, ErrorKind, Options, Origin, Payload, Permission, Request, Response, Route,
+    Upload,
 };
 use drover_state::{Applied, Command, State, Topic};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::{Caller, authorise};
 use crate::server::Core;
+use drover_model::acl::Capability;
 
 const USUAL_WAIT: Duration = Duration::from_secs(300);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 type Answering = BoxFuture<'static, Result<Response, CallError>>;
-type Answer<C> = Arc<dyn Fn(Arc<Core>, C, Context) -> Answering + Send + Sync>;
+type Answer<C> = Arc<dyn Fn(Arc<Core>, C, Asked) -> Answering + Send + Sync>;
 type Decode = Box<dyn Fn(Payload) -> Result<Box<dyn Pending>, CallError> + Send + Sync>;
+
+/// What comes with a call that has been authorised.
+pub(crate) struct Asked {
+    pub(crate) options: Options,
+    pub(crate) origin: Origin,
+    pub(crate) upload: Option<Upload>,
+    pub(crate) caller: Caller,
+}
+
+impl Asked {
+    /// Waits as the caller has asked, and gives the state with the caller as it is by then.
+    pub(crate) async fn wait<C: Call>(
+        self,
+        core: &Core,
+        call: &C,
+        topic: &Topic,
+    ) -> Result<(Arc<State>, Caller), CallError> {
+        let Options { after, wait, credential, .. } = &self.options;
+        let patience = wait
+            .filter(|wait| !wait.is_zero())
+            .map_or(USUAL_WAIT, Period::as_duration)
+            .min(LONGEST_WAIT);
+        if after.0 == 0 {
+            return Ok((core.store.snapshot(), self.caller));
+        }
+        let state = tokio::time::timeout(patience, core.store.changed(topic, *after))
+            .await
+            .unwrap_or_else(|_| core.store.snapshot());
+        let caller = authorise::decide(core, &state, C::NAME, &call.permission(), credential)?;
+        Ok((state, caller))
+    }
+}
 
 /// A call of any type that has been read, and can be answered or passed on any number of times.
 pub(super) trait Pending: Send + Sync {
@@ -28,7 +63,21 @@ pub(super) trait Pending: Send + Sync {
     fn route(&self) -> Route;
     fn permission(&self) -> Permission;
     fn request(&self, options: Options) -> Request;
-    fn answer(&self, core: Arc<Core>, context: Context) -> Answering;
+    fn answer(&self, core: Arc<Core>, context: Asked) -> Answering;
+
+    /// Whether it is to change anything.
+    fn is_write(&self) -> bool {
+        use Capability::{AllocExec, AllocLifecycle, CollectAlloc, Write};
+        match self.route() {
+            Route::Write | Route::Global => true,
+            Route::Read | Route::Leader => false,
+            _ => matches!(
+                self.permission(),
+                Permission::Over(_, Write)
+                    | Permission::OfAlloc(_, AllocExec | AllocLifecycle | CollectAlloc)
+            ),
+        }
+    }
 }
 
 impl<C: Call> Pending for (C, Answer<C>) {
@@ -48,7 +97,7 @@ impl<C: Call> Pending for (C, Answer<C>) {
         Request::new(self.0.clone(), options)
     }
 
-    fn answer(&self, core: Arc<Core>, context: Context) -> Answering {
+    fn answer(&self, core: Arc<Core>, context: Asked) -> Answering {
         self.1(core, self.0.clone(), context)
     }
 }
@@ -74,7 +123,7 @@ impl Endpoints {
     /// A call whose answer is a stream, or sets its own index.
     pub(crate) fn raw<C: Call, F>(
         &mut self,
-        answer: impl Fn(Arc<Core>, C, Context) -> F + Send + Sync + 'static,
+        answer: impl Fn(Arc<Core>, C, Asked) -> F + Send + Sync + 'static,
     ) where
         F: Future<Output = Result<Response, CallError>> + Send + 'static,
     {
@@ -90,7 +139,7 @@ impl Endpoints {
 
     pub(crate) fn on<C: Call, F>(
         &mut self,
-        answer: impl Fn(Arc<Core>, C, Context) -> F + Send + Sync + 'static,
+        answer: impl Fn(Arc<Core>, C, Asked) -> F + Send + Sync + 'static,
     ) where
         F: Future<Output = Result<C::Reply, CallError>> + Send + 'static,
     {
@@ -105,10 +154,19 @@ impl Endpoints {
         topic: fn(&C) -> Topic,
         read: fn(&State, C) -> Result<C::Reply, CallError>,
     ) {
-        self.raw(move |core, call: C, context| async move {
+        self.watch(topic, move |state, call, _| read(state, call));
+    }
+
+    /// The same for one whose answer depends on who asks.
+    pub(crate) fn watch<C: Call>(
+        &mut self,
+        topic: fn(&C) -> Topic,
+        read: impl Fn(&State, C, &Caller) -> Result<C::Reply, CallError> + Copy + Send + Sync + 'static,
+    ) {
+        self.raw(move |core, call: C, context: Asked| async move {
             let topic = topic(&call);
-            let state = wait(&core, &topic, &context.options).await;
-            let mut response = Response::one(read(&state, call)?);
+            let (state, caller) = context.wait(&core, &call, &topic).await?;
+            let mut response = Response::one(read(&state, call, &caller)?);
             response.meta.index = state.index_of(&topic);
             Ok(response)
         });
@@ -136,19 +194,5 @@ impl Endpoints {
         (written.index, written.job_index, written.evals, written.child) =
             (applied.index, applied.job_index, applied.evals, applied.child);
         written
-    }
-}
-
-async fn wait(core: &Core, topic: &Topic, options: &Options) -> Arc<State> {
-    let patience = options
-        .wait
-        .filter(|wait| !wait.is_zero())
-        .map_or(USUAL_WAIT, Period::as_duration)
-        .min(LONGEST_WAIT);
-    match options.after.0 {
-        0 => core.store.snapshot(),
-        _ => tokio::time::timeout(patience, core.store.changed(topic, options.after))
-            .await
-            .unwrap_or_else(|_| core.store.snapshot()),
     }
 }

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_rpc::calls::GetAlloc;
-use drover_rpc::{CallError, Context, ErrorKind, Options, Peer, Response, Route};
+use drover_rpc::{CallError, Context, ErrorKind, Peer, Response, Route};
 use rand::seq::SliceRandom;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Pending, Pipeline, answer, authorise};
+use super::{Pending, answer};
 use crate::log::no_leader;
 use crate::server::Core;
 
@@ -134,24 +133,15 @@ pub(super) async fn to_node(
     call: &dyn Pending,
     mut context: Context,
 ) -> Result<Response, CallError> {
-    authorise::check(core, call, &context)?;
     let node = match call.route() {
         Route::Node(node) => node,
-        Route::Alloc(id) => match core.store.snapshot().alloc(id).map(|alloc| alloc.node_id) {
-            Some(node) => node,
-            None => {
-                // This server may lag behind the one that told the caller of it.
-                let mut options = Options::default();
-                options.credential = context.options.credential.clone();
-                let found = Pipeline::peer(core).ask(GetAlloc::new(id), options).await?.reply;
-                found
-                    .set
-                    .0
-                    .first()
-                    .ok_or_else(|| CallError::not_found(format!("allocation {id} not found")))?
-                    .node_id
-            }
-        },
+        Route::Alloc(id) => {
+            core.store
+                .snapshot()
+                .alloc(id)
+                .ok_or_else(|| CallError::not_found(format!("allocation {id} not found")))?
+                .node_id
+        }
         _ => return Err(CallError::internal("the call is for no node")),
     };
     if let Some(link) = core.node_links.get(node) {

@@ -1,20 +1,27 @@
-//! What every call goes through: forwarding, authorising and blocking.
+//! What every call goes through: counting, forwarding, authorising, auditing and blocking.
 
+pub(crate) mod audit;
 mod authorise;
+mod caller;
 mod endpoint;
 mod forward;
 mod node_links;
+mod throttle;
 
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use drover_rpc::{
-    CallError, Context, ErrorKind, Handler, Peer, Permission, Request, Response, Route,
+    Body, CallError, Context, ErrorKind, Handler, Peer, Permission, Request, Response, Route,
 };
 
-pub(crate) use endpoint::Endpoints;
+use audit::Audited;
+pub(crate) use caller::{Caller, Who};
 use endpoint::Pending;
+pub(crate) use endpoint::{Asked, Endpoints};
+use futures_util::{FutureExt, StreamExt, stream};
 pub(crate) use node_links::NodeLinks;
+pub(crate) use throttle::Throttle;
 
 use crate::server::Core;
 
@@ -44,6 +51,9 @@ impl Handler for Pipeline {
                 "No cluster leader: the servers do not agree on who leads",
             ));
         }
+        if context.options.hops == 0 {
+            count(core, call.as_ref(), &context)?;
+        }
         // The way back to a node is kept only once it has proved itself, here or to the leader.
         let link = match call.permission() {
             Permission::OwnNode(node) if context.options.hops == 0 => {
@@ -51,10 +61,9 @@ impl Handler for Pipeline {
             }
             _ => None,
         };
-        if let Some((node, peer)) = link
-            .as_ref()
-            .filter(|(node, _)| authorise::is_node(core, *node, &context.options.credential))
-        {
+        if let Some((node, peer)) = link.as_ref().filter(|(node, _)| {
+            authorise::is_node(&core.store.snapshot(), *node, &context.options.credential)
+        }) {
             core.node_links.put(*node, peer.clone());
         }
         let response = dispatch(core, call.as_ref(), context).await?;
@@ -65,13 +74,48 @@ impl Handler for Pipeline {
     }
 }
 
+fn address(context: &Context) -> Option<std::net::IpAddr> {
+    context
+        .options
+        .via
+        .as_ref()
+        .and_then(|via| via.address)
+        .or(context.origin.address.map(|from| from.ip()))
+}
+
+/// The first server's look at a call only labels it. The one that answers decides for itself.
+fn count(core: &Core, call: &dyn Pending, context: &Context) -> Result<(), CallError> {
+    if matches!(call.permission(), Permission::Server | Permission::Federated) {
+        return Ok(());
+    }
+    let who =
+        Who::of(&core.store.snapshot(), &context.options.credential).unwrap_or(Who::Anonymous);
+    let address = address(context);
+    let label = who.label().or(address.map(|address| format!("ip:{address}")));
+    core.meters.count(
+        call.name(),
+        call.is_write(),
+        label.as_deref().filter(|_| core.config.labels_callers),
+    );
+    match core.config.rate_limit.zip(label).filter(|_| !matches!(who, Who::Node(_))) {
+        Some((limit, label)) => {
+            core.throttle.admit(limit, &label, std::time::Instant::now()).inspect_err(|refusal| {
+                Audited::begin(core, call, context)
+                    .into_iter()
+                    .for_each(|line| line.end(Some(refusal)));
+            })
+        }
+        None => Ok(()),
+    }
+}
+
 async fn dispatch(
     core: &Arc<Core>,
     call: &dyn Pending,
     mut context: Context,
 ) -> Result<Response, CallError> {
     authorise::check_origin(&call.permission(), &context)?;
-    if call.route() == Route::Write {
+    if matches!(call.route(), Route::Write | Route::Global) {
         context
             .options
             .request
@@ -82,10 +126,22 @@ async fn dispatch(
     {
         return forward::to_region(core, call, &region, context).await;
     }
+    if let Some(authority) = core.config.authority().filter(|_| call.route() == Route::Global) {
+        context.options.region = Some(authority.to_owned());
+        return forward::to_region(core, call, authority, context).await;
+    }
     match call.route() {
         Route::AnyServer => answer(core, call, context).await,
         Route::Read if context.options.stale => answer(core, call, context).await,
-        Route::Alloc(_) | Route::Node(_) => forward::to_node(core, call, context).await,
+        Route::Alloc(_) | Route::Node(_) if context.options.direct => {
+            // The server before this one has written the audit line.
+            authorise::check(core, call, &context.options.credential).await?;
+            forward::to_node(core, call, context).await
+        }
+        Route::Alloc(_) | Route::Node(_) => {
+            guarded(core, call, context, |context, _| forward::to_node(core, call, context).boxed())
+                .await
+        }
         _ => forward::to_leader(core, call, context).await,
     }
 }
@@ -96,12 +152,49 @@ async fn answer(
     call: &dyn Pending,
     context: Context,
 ) -> Result<Response, CallError> {
-    authorise::check(core, call, &context)?;
-    let mut response = call.answer(Arc::clone(core), context).await?;
+    let answer = |Context { options, origin, upload, .. }, caller| {
+        call.answer(Arc::clone(core), Asked { options, origin, upload, caller })
+    };
+    let mut response = guarded(core, call, context, answer).await?;
     let leader = core.log.leader();
     response.meta.known_leader = leader.is_some();
     if leader != Some(core.directory.id) {
         response.meta.last_contact = core.directory.since_leader();
     }
+    Ok(response)
+}
+
+/// Authorises and audits a call around its `answer`. A stream ends when its reader's rights do.
+async fn guarded<'a>(
+    core: &Arc<Core>,
+    call: &dyn Pending,
+    context: Context,
+    answer: impl FnOnce(
+        Context,
+        Caller,
+    ) -> futures_util::future::BoxFuture<'a, Result<Response, CallError>>,
+) -> Result<Response, CallError> {
+    let line = Audited::begin(core, call, &context);
+    let answered = match authorise::check(core, call, &context.options.credential).await {
+        Ok(caller) => answer(context, caller.clone()).await.map(|response| (response, caller)),
+        Err(refusal) => Err(refusal),
+    };
+    line.into_iter().for_each(|line| line.end(answered.as_ref().err()));
+    let (mut response, caller) = answered?;
+    response.body = match response.body {
+        Body::Many(replies) if core.config.acl.is_some() => {
+            let revoked = caller.until_revoked(Arc::clone(core), call.permission()).boxed();
+            let rest = stream::unfold(Some((replies, revoked)), |open| async {
+                let (mut replies, mut revoked) = open?;
+                tokio::select! {
+                    biased;
+                    refusal = &mut revoked => Some((Err(refusal), None)),
+                    reply = replies.next() => Some((reply?, Some((replies, revoked)))),
+                }
+            });
+            Body::Many(rest.boxed())
+        }
+        body => body,
+    };
     Ok(response)
 }

@@ -8,12 +8,13 @@ use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// A task that ends with its test's folder, so that none outlives a killed agent for long.
 pub(crate) const IDLE: &str = "while [ -d $NOMAD_ALLOC_DIR ]; do sleep 0.2; done";
 pub(crate) const SERVER: &str = "server {\nenabled = true\nbootstrap_expect = 1\n}";
+pub(crate) const ACL: &str = "acl { enabled = true, token_min_expiration_ttl = \"1ms\" }";
 pub(crate) const CLIENT: &str = "client { enabled = true }";
 
 /// The program, with nothing of this process's environment that could name another agent.
@@ -104,6 +105,8 @@ pub(crate) struct Agent {
     pub(crate) http: String,
     pub(crate) rpc: String,
     pub(crate) gossip: String,
+    /// What requests and commands are made with.
+    pub(crate) token: String,
     dir: TempDir,
     /// Stands where Consul would, and never answers.
     _no_consul: TcpListener,
@@ -135,7 +138,15 @@ impl Agent {
         );
         std::fs::write(dir.path().join("agent.hcl"), base + &settings.join("\n")).unwrap();
         let [http, rpc, gossip] = [http, rpc, serf].map(|port| format!("127.0.0.1:{port}"));
-        let mut agent = Self { process: None, http, rpc, gossip, dir, _no_consul: no_consul };
+        let mut agent = Self {
+            process: None,
+            http,
+            rpc,
+            gossip,
+            token: String::new(),
+            dir,
+            _no_consul: no_consul,
+        };
         agent.restart();
         agent
     }
@@ -195,8 +206,57 @@ impl Agent {
 
     /// Null unless the answer is a success.
     pub(crate) fn get(&self, path: &str) -> Value {
-        serde_json::from_str(&http(&self.http, "GET", &format!("/v1/{path}"), "").1)
+        serde_json::from_str(&self.ask(&self.token, "GET", path, &Value::Null).1)
             .unwrap_or_default()
+    }
+
+    pub(crate) fn ask(&self, token: &str, method: &str, path: &str, body: &Value) -> (u16, String) {
+        let path = if path.starts_with('/') { path.to_owned() } else { format!("/v1/{path}") };
+        http_with(
+            &self.http,
+            method,
+            &path,
+            &[&format!("X-Nomad-Token: {token}")],
+            &body.to_string(),
+        )
+    }
+
+    pub(crate) fn status(&self, token: &str, path: &str) -> u16 {
+        self.ask(token, "GET", path, &Value::Null).0
+    }
+
+    #[track_caller]
+    pub(crate) fn put(&self, path: &str, body: Value) -> Value {
+        let (status, text) = self.ask(&self.token, "PUT", path, &body);
+        assert_eq!(status, 200, "{path}: {text}");
+        serde_json::from_str(&text).unwrap_or_default()
+    }
+
+    /// One with access control, which holds the first token.
+    pub(crate) fn guarded(settings: &[&str]) -> Self {
+        let mut agent = Self::start(&[settings, &[ACL]].concat());
+        agent.token = text(&agent.put("acl/bootstrap", Value::Null)["SecretID"]);
+        agent
+    }
+
+    /// A client token with one policy, both called `name`.
+    pub(crate) fn token_with(&self, name: &str, rules: &str) -> String {
+        self.put(&format!("acl/policy/{name}"), json!({ "Rules": rules }));
+        text(
+            &self.put("acl/token", json!({ "Name": name, "Type": "client", "Policies": [name] }))["SecretID"],
+        )
+    }
+
+    /// A file of an allocation, once it is there and not empty.
+    #[track_caller]
+    pub(crate) fn file(&self, alloc: &str, path: &str) -> String {
+        until(
+            || {
+                std::fs::read_to_string(self.path(&format!("data/alloc/{alloc}/{path}")))
+                    .unwrap_or_default()
+            },
+            |text| !text.is_empty(),
+        )
     }
 
     /// One field of each record of a list.
@@ -211,6 +271,7 @@ impl Agent {
         program()
             .args(arguments.split(' '))
             .env("NOMAD_ADDR", format!("http://{}", self.http))
+            .env("NOMAD_TOKEN", &self.token)
             .current_dir(self.dir())
             .output()
             .unwrap()
@@ -271,4 +332,15 @@ pub(crate) fn said(output: &Output) -> String {
         String::from_utf8_lossy(&output.stdout),
         String::from_utf8_lossy(&output.stderr)
     )
+}
+
+#[track_caller]
+pub(crate) fn text(value: &Value) -> String {
+    value.as_str().unwrap().to_owned()
+}
+
+/// A job whose task has the further blocks `task`.
+pub(crate) fn job_with(name: &str, script: &str, group: &str, task: &str) -> String {
+    job(name, script, "", group)
+        .replace("driver = \"raw_exec\"", &format!("driver = \"raw_exec\"\n{task}"))
 }

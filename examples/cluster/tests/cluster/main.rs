@@ -1,5 +1,6 @@
 //! The `cluster` program, as its users run it. Every agent is a real process on loopback.
 
+mod access;
 mod api;
 mod bad_input;
 mod boundaries;
@@ -7,11 +8,15 @@ mod browsers;
 mod command_line;
 mod consul;
 mod events;
+mod every_route;
 mod harness;
+mod identity;
 mod jobs;
 mod operating;
 mod regions;
+mod secrets;
 mod servers;
 mod tls;
 mod trouble;
 mod up;
+mod variables;

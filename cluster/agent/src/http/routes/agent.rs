@@ -1,68 +1,79 @@
 //! This agent, and the servers that it knows.
 
-use drover_rpc::{Member, MemberStatus, calls};
+use drover_rpc::{Member, MemberStatus, Permission, calls};
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::{Api, Verb};
+use crate::http::request::{
+    Api,
+    Verb::{Get, Put},
+};
+use crate::http::router::Router;
 use crate::sockets::with_port;
+use std::sync::Arc;
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    let view = match (api.verb, path) {
-        (Verb::Get, ["status", "leader"]) => json!(api.call(calls::GetLeader::new()).await?),
-        (Verb::Get, ["status", "peers"]) => json!(api.call(calls::ListPeers::new()).await?),
-        (Verb::Get, ["regions"]) => json!(api.call(calls::ListRegions::new()).await?),
-        (Verb::Get, ["agent", "self"]) => own(api).await?,
-        (Verb::Get, ["agent", "health"]) => return health(api).await,
-        (Verb::Get, ["agent", "members"]) => {
-            let known = api.call(calls::ListMembers::new()).await?;
-            let viewer = known
-                .members
-                .iter()
-                .map(|member| &member.card)
-                .find(|card| card.id == known.viewer)
-                .cloned()
-                .unwrap_or_default();
-            json!({ "ServerName": viewer.name, "ServerRegion": viewer.region, "ServerDC": viewer.datacenter, "Members": known.members.iter().map(member).collect::<Value>() })
-        }
-        (Verb::Get, ["agent", "servers"]) => match &api.parts.server_list {
-            Some(list) => json!(list.addresses()),
-            None => json!(api.call(calls::ListPeers::new()).await?),
-        },
-        (Verb::Put, ["agent", "servers"]) => {
-            let list = api
-                .parts
-                .server_list
-                .as_ref()
-                .ok_or_else(|| Refusal::invalid("this agent is a server itself"))?;
-            list.replace(addresses(api, 4647)?).await;
-            return Ok(Reply::empty());
-        }
-        (Verb::Put, ["agent", "join"]) => {
-            let (addresses, mut errors) = (addresses(api, 4648)?, Vec::new());
-            for address in &addresses {
-                errors.extend(
-                    api.call(calls::JoinServer::new(address.clone()))
-                        .await
-                        .err()
-                        .map(|refusal| refusal.1),
-                );
+pub(super) fn add(router: &mut Router) {
+    router
+        .on(Get, "/v1/status/leader", |api| async move {
+            Ok(Reply::json(&api.call(calls::GetLeader::new()).await?))
+        })
+        .public();
+    router
+        .on(Get, "/v1/status/peers", |api| async move {
+            Ok(Reply::json(&api.call(calls::ListPeers::new()).await?))
+        })
+        .public();
+    router
+        .on(Get, "/v1/regions", |api| async move {
+            Ok(Reply::json(&api.call(calls::ListRegions::new()).await?))
+        })
+        .public();
+    router.on(Get, "/v1/agent/health", health).public();
+    router.on(Get, "/v1/agent/self", |api| async move {
+        api.require(Permission::READ_AGENTS).await.map(|()| Reply::json(&own(&api)))
+    });
+    router.on(Get, "/v1/agent/members", |api| async move { let known = api.call(calls::ListMembers::new()).await?;
+let viewer = known.members.iter().map(|member| &member.card).find(|card| card.id == known.viewer).cloned().unwrap_or_default();
+Ok(Reply::json(&json!({ "ServerName": viewer.name, "ServerRegion": viewer.region, "ServerDC": viewer.datacenter, "Members": known.members.iter().map(member).collect::<Value>() }))) });
+    router.on(Get, "/v1/agent/servers", |api| async move {
+        api.require(Permission::READ_AGENTS).await?;
+        Ok(Reply::json(&match &api.parts.server_list {
+            Some(list) => list.addresses(),
+            None => api.call(calls::ListPeers::new()).await?,
+        }))
+    });
+    router.on(Put, "/v1/agent/servers", |api| async move {
+        api.require(Permission::WRITE_AGENTS).await?;
+        let list = api
+            .parts
+            .server_list
+            .as_ref()
+            .ok_or_else(|| Refusal::invalid("this agent is a server itself"))?;
+        list.replace(addresses(&api, 4647)?).await;
+        Ok(Reply::empty())
+    });
+    router.on(Put, "/v1/agent/join", |api| async move {
+        let (addresses, mut errors) = (addresses(&api, 4648)?, Vec::new());
+        for address in &addresses {
+            match api.call(calls::JoinServer::new(address.clone())).await {
+                Err(denied @ Refusal(StatusCode::FORBIDDEN, _)) => return Err(denied),
+                outcome => errors.extend(outcome.err().map(|refusal| refusal.1)),
             }
-            json!({ "num_joined": addresses.len() - errors.len(), "error": errors.join("; ") })
         }
-        (Verb::Put, ["agent", "force-leave"]) => {
-            let mut call = calls::ForceLeave::new(
-                api.text("node")
-                    .ok_or_else(|| Refusal::invalid("the request needs a `node`"))?
-                    .to_owned(),
-            );
-            call.forget = api.flag("prune")?;
-            return api.call(call).await.map(|()| Reply::empty());
-        }
-        _ => return Err(api.no_route()),
-    };
-    Ok(Reply::json(&view))
+        Ok(Reply::json(
+            &json!({ "num_joined": addresses.len() - errors.len(), "error": errors.join("; ") }),
+        ))
+    });
+    router.on(Put, "/v1/agent/force-leave", |api| async move {
+        let mut call = calls::ForceLeave::new(
+            api.text("node")
+                .ok_or_else(|| Refusal::invalid("the request needs a `node`"))?
+                .to_owned(),
+        );
+        call.forget = api.flag("prune")?;
+        api.call(call).await.map(|()| Reply::empty())
+    });
 }
 
 fn addresses(api: &Api, usual_port: u16) -> Result<Vec<String>, Refusal> {
@@ -92,12 +103,12 @@ fn member(member: &Member) -> Value {
     })
 }
 
-async fn own(api: &Api) -> Result<Value, Refusal> {
+fn own(api: &Api) -> Value {
     let (parts, config) = (&api.parts, &api.parts.config);
     let mut view = json!({
         "config": {
             "NodeName": config.name, "Region": config.region, "Datacenter": config.datacenter, "DataDir": config.data_dir,
-            "Version": { "Version": env!("CARGO_PKG_VERSION") }, "ACL": { "Enabled": false }, "UI": { "Enabled": false },
+            "Version": { "Version": env!("CARGO_PKG_VERSION") }, "ACL": { "Enabled": config.acl }, "UI": { "Enabled": false },
             "Server": { "Enabled": parts.server.is_some() }, "Client": { "Enabled": parts.client.is_some() },
             "AdvertiseAddrs": { "HTTP": parts.http_address, "RPC": parts.server.as_ref().map(|server| server.rpc_address()), "Serf": parts.gossip_address },
         },
@@ -105,12 +116,7 @@ async fn own(api: &Api) -> Result<Value, Refusal> {
         "stats": {},
     });
     if let Some(server) = &parts.server {
-        let known = server.peer().call(calls::ListMembers::new()).await?;
-        view["member"] = known
-            .members
-            .iter()
-            .find(|member| member.card.id == known.viewer)
-            .map_or(json!({}), member);
+        view["member"] = server.member().as_ref().map_or(json!({}), member);
         view["stats"]["nomad"] =
             json!({ "server": "true", "leader": server.is_leader().to_string() });
         view["stats"]["raft"] =
@@ -119,10 +125,10 @@ async fn own(api: &Api) -> Result<Value, Refusal> {
     if let Some(client) = &parts.client {
         view["stats"]["client"] = json!({ "node_id": client.id(), "known_servers": parts.server_list.as_ref().map(|list| list.addresses().join(",")).unwrap_or_default() });
     }
-    Ok(view)
+    view
 }
 
-async fn health(api: &Api) -> Answered {
+async fn health(api: Arc<Api>) -> Answered {
     let (mut view, mut is_well) = (json!({}), true);
     let is_asked =
         |kind: &str| api.text("type").is_none() || api.all("type").any(|asked| asked == kind);

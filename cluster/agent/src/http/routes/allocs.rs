@@ -6,35 +6,36 @@ use serde_json::json;
 
 use super::written;
 use crate::http::paging::Paging;
-use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::{Api, Verb, id};
+use crate::http::reply::{Refusal, Reply};
+use crate::http::request::{
+    Api,
+    Verb::{Get, Put},
+};
+use crate::http::router::Router;
 use crate::http::view::alloc;
 use crate::http::view::task_state::States;
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    match (api.verb, path) {
-        (Verb::Get, ["allocations"]) => {
-            let paging = Paging::of(api)?;
-            let mut answer = api.ask(ListAllocs::new(paging.listing.clone())).await?;
-            let Allocs { set, node_names, .. } = &mut answer.reply;
-            let next = paging.cut(&mut set.0, |found| alloc::full(found, node_names))?;
-            Ok(next.on(stubs(api, answer)?))
-        }
-        (Verb::Get, ["allocation", alloc]) => {
-            let Answer { reply, meta, .. } = api.ask(GetAlloc::new(id("alloc", alloc)?)).await?;
-            Ok(Reply::found(
-                "alloc",
-                reply.set.0.first().map(|found| alloc::full(found, &reply.node_names)),
-            )
-            .meta(meta))
-        }
-        (Verb::Put, ["allocation", alloc, "stop"]) => {
-            let mut call = StopAlloc::new(id("alloc", alloc)?);
-            call.skip_shutdown_delay = api.flag("no_shutdown_delay")?;
-            Ok(written(&api.call(call).await?, json!({})))
-        }
-        _ => Err(api.no_route()),
-    }
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/allocations", |api| async move {
+        let paging = Paging::of(&api)?;
+        let mut answer = api.ask(ListAllocs::new(paging.listing.clone())).await?;
+        let Allocs { set, node_names, .. } = &mut answer.reply;
+        let next = paging.cut(&mut set.0, |found| alloc::full(found, node_names))?;
+        Ok(next.on(stubs(&api, answer)?))
+    });
+    router.on(Get, "/v1/allocation/:alloc", |api| async move {
+        let Answer { reply, meta, .. } = api.ask(GetAlloc::new(api.id("alloc")?)).await?;
+        Ok(Reply::found(
+            "alloc",
+            reply.set.0.first().map(|found| alloc::full(found, &reply.node_names)),
+        )
+        .meta(meta))
+    });
+    router.on(Put, "/v1/allocation/:alloc/stop", |api| async move {
+        let mut call = StopAlloc::new(api.id("alloc")?);
+        call.skip_shutdown_delay = api.flag("no_shutdown_delay")?;
+        Ok(written(&api.call(call).await?, json!({})))
+    });
 }
 
 pub(super) fn stubs(

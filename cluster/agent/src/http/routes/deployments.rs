@@ -11,36 +11,39 @@ use serde_json::json;
 
 use super::{allocs, written};
 use crate::http::paging::Paging;
-use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::{Api, Verb, id};
+use crate::http::reply::{Refusal, Reply};
+use crate::http::request::{
+    Api,
+    Verb::{Get, Put},
+};
+use crate::http::router::Router;
 use crate::http::view::deployment;
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    match (api.verb, path) {
-        (Verb::Get, ["deployments"]) => {
-            let paging = Paging::of(api)?;
-            let mut answer = api.ask(ListDeployments::new(paging.listing.clone())).await?;
-            Ok(paging.cut(&mut answer.reply, deployment::full)?.on(list(answer)))
-        }
-        (Verb::Get, ["deployment", wanted]) => {
-            let Answer { reply, meta, .. } =
-                api.ask(GetDeployment::new(id("deployment", wanted)?)).await?;
-            Ok(Reply::found("deployment", reply.map(|found| deployment::full(&found))).meta(meta))
-        }
-        (Verb::Get, ["deployment", "allocations", wanted]) => {
-            allocs::stubs(api, api.ask(DeploymentAllocs::new(id("deployment", wanted)?)).await?)
-        }
-        (Verb::Put, ["deployment", name, wanted]) => {
-            let done = api
-                .call(SteerDeployment::new(id("deployment", wanted)?, action(api, name).await?))
-                .await?;
-            Ok(written(
-                &done,
-                json!({ "DeploymentModifyIndex": done.index, "RevertedJobVersion": done.reverted_to }),
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/deployments", |api| async move {
+        let paging = Paging::of(&api)?;
+        let mut answer = api.ask(ListDeployments::new(paging.listing.clone())).await?;
+        Ok(paging.cut(&mut answer.reply, deployment::full)?.on(list(answer)))
+    });
+    router.on(Get, "/v1/deployment/:deployment", |api| async move {
+        let Answer { reply, meta, .. } = api.ask(GetDeployment::new(api.id("deployment")?)).await?;
+        Ok(Reply::found("deployment", reply.map(|found| deployment::full(&found))).meta(meta))
+    });
+    router.on(Get, "/v1/deployment/allocations/:deployment", |api| async move {
+        allocs::stubs(&api, api.ask(DeploymentAllocs::new(api.id("deployment")?)).await?)
+    });
+    router.on(Put, "/v1/deployment/:action/:deployment", |api| async move {
+        let done = api
+            .call(SteerDeployment::new(
+                api.id("deployment")?,
+                action(&api, api.part("action")).await?,
             ))
-        }
-        _ => Err(api.no_route()),
-    }
+            .await?;
+        Ok(written(
+            &done,
+            json!({ "DeploymentModifyIndex": done.index, "RevertedJobVersion": done.reverted_to }),
+        ))
+    });
 }
 
 async fn action(api: &Api, name: &str) -> Result<DeploymentAction, Refusal> {

@@ -8,46 +8,47 @@ use drover_rpc::calls::{EvalAllocs, GetEval, ListEvals};
 use serde_json::json;
 
 use super::allocs;
-use crate::http::paging::Paging;
-use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::{Api, Verb, id};
+use crate::http::paging::{NextToken, Paging};
+use crate::http::reply::{Refusal, Reply};
+use crate::http::request::{Api, Verb::Get};
+use crate::http::router::Router;
 use crate::http::view::{eval, with};
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    match (api.verb, path) {
-        (Verb::Get, ["evaluations"] | ["evaluations", "count"]) => {
-            let paging = Paging::of(api)?;
-            let mut call = ListEvals::new(paging.listing.clone());
-            call.job = api.text("job").map(str::to_owned);
-            call.status = serde_json::from_value(json!(api.text("status")))
-                .map_err(|error| Refusal::invalid(format!("`status` is wrong: {error}")))?;
-            let mut answer = api.ask(call).await?;
-            let next = paging.cut(&mut answer.reply, eval::full)?;
-            Ok(if path.len() == 1 {
-                next.on(list(answer))
-            } else {
-                Reply::json(&json!({ "Count": answer.reply.len() })).meta(answer.meta)
-            })
-        }
-        (Verb::Get, ["evaluation", eval]) => {
-            let mut call = GetEval::new(id("eval", eval)?);
-            call.related = api.flag("related")?;
-            let Answer { reply, meta, .. } = api.ask(call).await?;
-            let mut views = reply.iter().map(|found| eval::full(found));
-            Ok(Reply::found(
-                "eval",
-                views
-                    .next()
-                    .map(|first| with(first, json!({ "RelatedEvals": views.collect::<Vec<_>>() }))),
-            )
-            .meta(meta))
-        }
-        (Verb::Get, ["evaluation", eval, "allocations"]) => {
-            allocs::stubs(api, api.ask(EvalAllocs::new(id("eval", eval)?)).await?)
-        }
-        (Verb::Delete, ["evaluations"]) => Err(Refusal::unsupported("deleting evaluations")),
-        _ => Err(api.no_route()),
-    }
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/evaluations", |api| async move {
+        page(&api).await.map(|(answer, next)| next.on(list(answer)))
+    });
+    router.on(Get, "/v1/evaluations/count", |api| async move {
+        page(&api).await.map(|(answer, _)| {
+            Reply::json(&json!({ "Count": answer.reply.len() })).meta(answer.meta)
+        })
+    });
+    router.on(Get, "/v1/evaluation/:eval", |api| async move {
+        let mut call = GetEval::new(api.id("eval")?);
+        call.related = api.flag("related")?;
+        let Answer { reply, meta, .. } = api.ask(call).await?;
+        let mut views = reply.iter().map(|found| eval::full(found));
+        Ok(Reply::found(
+            "eval",
+            views
+                .next()
+                .map(|first| with(first, json!({ "RelatedEvals": views.collect::<Vec<_>>() }))),
+        )
+        .meta(meta))
+    });
+    router.on(Get, "/v1/evaluation/:eval/allocations", |api| async move {
+        allocs::stubs(&api, api.ask(EvalAllocs::new(api.id("eval")?)).await?)
+    });
+}
+
+async fn page(api: &Api) -> Result<(Answer<Vec<Arc<Evaluation>>>, NextToken), Refusal> {
+    let paging = Paging::of(api)?;
+    let mut call = ListEvals::new(paging.listing.clone());
+    call.job = api.text("job").map(str::to_owned);
+    call.status = serde_json::from_value(json!(api.text("status")))
+        .map_err(|error| Refusal::invalid(format!("`status` is wrong: {error}")))?;
+    let mut answer = api.ask(call).await?;
+    paging.cut(&mut answer.reply, eval::full).map(|next| (answer, next))
 }
 
 pub(super) fn list(answer: Answer<Vec<Arc<Evaluation>>>) -> Reply {

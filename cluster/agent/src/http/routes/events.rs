@@ -1,5 +1,6 @@
 //! The event stream: a line of JSON for each write, and `{}` while there is none.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,13 +11,18 @@ use serde_json::{Value, json};
 
 use super::services;
 use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::Api;
+use crate::http::request::{Api, Verb::Get};
+use crate::http::router::Router;
 use crate::http::view;
 
 /// Keeps proxies from closing a quiet stream, and shows when its reader has gone.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
-pub(super) async fn follow(api: &Api) -> Answered {
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/event/stream", follow);
+}
+
+async fn follow(api: Arc<Api>) -> Answered {
     let topics = api.all("topic").chain(api.all("topic").next().is_none().then_some("*"));
     let mut call = FollowEvents::new(topics.map(topic).collect::<Result<_, _>>()?);
     (call.namespace, call.from) =
@@ -55,6 +61,9 @@ fn line(reply: &Events, has_tls: bool) -> Value {
             Subject::Service(instance) => services::view(instance),
             Subject::Node(node) => view::node::full(node, has_tls),
             Subject::NodePool(pool) => view::to_value(pool),
+            Subject::Policy(policy) => view::acl::policy(policy),
+            Subject::Role(role) => view::acl::role(role),
+            Subject::Token(token) => view::acl::token(token),
             _ => Value::Null,
         };
         let keys = subject.keys();

@@ -10,48 +10,63 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::fs::FileType;
 use serde_json::{Value, json};
 
-use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::{Api, Verb, id};
+use crate::http::reply::{Refusal, Reply};
+use crate::http::request::{Api, Verb::Get};
+use crate::http::router::Router;
 use crate::http::view::Date;
 
 /// An empty frame this often keeps proxies from closing a quiet stream.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    let (Verb::Get, [action, alloc]) = (api.verb, path) else { return Err(api.no_route()) };
-    let (alloc, file) = (id("alloc", alloc)?, api.text("path").unwrap_or("/").to_owned());
-    match *action {
-        "ls" => Ok(Reply::json(
-            &api.call(ListFiles::new(alloc, file)).await?.iter().map(entry).collect::<Value>(),
-        )),
-        "stat" => Ok(Reply::json(&entry(&api.call(StatFile::new(alloc, file)).await?))),
-        "cat" | "readat" | "stream" => {
-            let mut call = ReadFile::new(alloc, file);
-            (call.span, call.limit) = (span(api)?, api.parse("limit")?.filter(|&limit| limit > 0));
-            call.span.follow =
-                *action == "stream" && (api.text("follow").is_none() || call.span.follow);
-            let chunks = api.stream(call).await?;
-            Ok(if *action == "stream" && !api.flag("plain")? {
-                framed(chunks)
-            } else {
-                plain(chunks)
-            })
-        }
-        "logs" => {
-            let mut call = ReadLog::new(
-                alloc,
-                api.text("task")
-                    .ok_or_else(|| Refusal::invalid("the request needs a `task`"))?
-                    .to_owned(),
-            );
-            call.stderr = either(api, "type", ["stdout", "stderr"])?
-                .ok_or_else(|| Refusal::invalid("the request needs a `type`: stdout or stderr"))?;
-            call.span = span(api)?;
-            let chunks = api.stream(call).await?;
-            Ok(if api.flag("plain")? { plain(chunks) } else { framed(chunks) })
-        }
-        _ => Err(api.no_route()),
-    }
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/client/fs/ls/:alloc", |api| async move {
+        Ok(Reply::json(
+            &api.call(ListFiles::new(api.id("alloc")?, path(&api)))
+                .await?
+                .iter()
+                .map(entry)
+                .collect::<Value>(),
+        ))
+    });
+    router.on(Get, "/v1/client/fs/stat/:alloc", |api| async move {
+        Ok(Reply::json(&entry(&api.call(StatFile::new(api.id("alloc")?, path(&api))).await?)))
+    });
+    router.on(
+        Get,
+        "/v1/client/fs/cat/:alloc",
+        |api| async move { read(&api, false).await.map(plain) },
+    );
+    router.on(Get, "/v1/client/fs/readat/:alloc", |api| async move {
+        read(&api, false).await.map(plain)
+    });
+    router.on(Get, "/v1/client/fs/stream/:alloc", |api| async move {
+        let chunks = read(&api, api.text("follow").is_none() || api.flag("follow")?).await?;
+        Ok(if api.flag("plain")? { plain(chunks) } else { framed(chunks) })
+    });
+    router.on(Get, "/v1/client/fs/logs/:alloc", |api| async move {
+        let mut call = ReadLog::new(
+            api.id("alloc")?,
+            api.text("task")
+                .ok_or_else(|| Refusal::invalid("the request needs a `task`"))?
+                .to_owned(),
+        );
+        call.stderr = either(&api, "type", ["stdout", "stderr"])?
+            .ok_or_else(|| Refusal::invalid("the request needs a `type`: stdout or stderr"))?;
+        call.span = span(&api)?;
+        let chunks = api.stream(call).await?;
+        Ok(if api.flag("plain")? { plain(chunks) } else { framed(chunks) })
+    });
+}
+
+fn path(api: &Api) -> String {
+    api.text("path").unwrap_or("/").to_owned()
+}
+
+async fn read(api: &Api, follow: bool) -> Result<Items<Chunk>, Refusal> {
+    let mut call = ReadFile::new(api.id("alloc")?, path(api));
+    (call.span, call.limit) = (span(api)?, api.parse("limit")?.filter(|&limit| limit > 0));
+    call.span.follow = follow;
+    api.stream(call).await
 }
 
 /// Whether a parameter is the second of two words.

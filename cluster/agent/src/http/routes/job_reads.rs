@@ -1,87 +1,84 @@
 //! Reading jobs and what belongs to them.
 
-use std::sync::Arc;
-
-use drover_model::{ClientStatus, JobKey, JobRecord, VersionRecord};
+use drover_model::{JobKey, JobRecord, VersionRecord};
 use drover_rpc::Answer;
 use drover_rpc::calls::{
     ExplainJob, GetJob, JobAllocs, JobDeployments, JobEvals, ListJobs, ListServices,
 };
 use serde_json::{Value, json};
 
-use super::{allocs, deployments, evals, job_and_action, services};
+use super::{allocs, deployments, evals, services};
 use crate::http::paging::Paging;
 use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::Api;
+use crate::http::request::{Api, Verb::Get};
+use crate::http::router::Router;
 use crate::http::view::{self, job, map};
+use drover_model::Deployment;
+use std::sync::Arc;
 
-const ACTIONS: [&str; 11] = [
-    "actions",
-    "allocations",
-    "deployment",
-    "deployments",
-    "evaluations",
-    "explain",
-    "scale",
-    "services",
-    "submission",
-    "summary",
-    "versions",
-];
-
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    let (id, action) = match path {
-        ["jobs"] => return list(api, None).await,
-        ["job", rest @ ..] => job_and_action(rest, &ACTIONS),
-        _ => return Err(api.no_route()),
-    };
-    let key = api.job(&id);
-    match action {
-        "allocations" => {
-            let mut call = JobAllocs::new(key);
-            call.all = api.flag("all")?;
-            allocs::stubs(api, api.ask(call).await?)
-        }
-        "evaluations" => Ok(evals::list(api.ask(JobEvals::new(key)).await?)),
-        "deployments" | "deployment" => {
-            let mut call = JobDeployments::new(key);
-            call.all = api.flag("all")?;
-            let answer = api.ask(call).await?;
-            Ok(match action {
-                "deployment" => {
-                    Reply::json(&answer.reply.first().map(|latest| view::deployment::full(latest)))
-                        .meta(answer.meta)
-                }
-                _ => deployments::list(answer),
-            })
-        }
-        "services" => {
-            let mut call = ListServices::new(Some(key.namespace.clone()));
-            call.job = Some(key);
-            Ok(services::list(api.ask(call).await?))
-        }
-        "explain" => explain(api, key).await,
-        _ => {
-            let mut call = GetJob::new(key);
-            call.follow_summary = matches!(action, "summary" | "scale");
-            let Answer { reply, meta, .. } = api.ask(call).await?;
-            let Some(record) = reply else {
-                return Ok(Reply::from(Refusal::not_found("job")).meta(meta));
-            };
-            let view = match action {
-                "summary" => job::summary(&record),
-                "versions" => versions(api, &record)?,
-                "submission" => submission(api, &record)?,
-                "scale" => scale(api, &record).await?,
-                "actions" => actions(&record),
-                _ => job::full(&record),
-            };
-            Ok(Reply::json(&view).meta(meta))
-        }
-    }
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/jobs", |api| async move { list(&api, None).await });
+    router.on(Get, "/v1/node/pool/:pool/jobs", |api| async move {
+        list(&api, Some(api.part("pool"))).await
+    });
+    router.on(Get, "/v1/job/*job", |api| async move {
+        show(&api, false, |record| Ok(job::full(record))).await
+    });
+    router.on(Get, "/v1/job/*job/summary", |api| async move {
+        show(&api, true, |record| Ok(job::summary(record))).await
+    });
+    router.on(Get, "/v1/job/*job/versions", |api| async move {
+        show(&api, false, |record| versions(&api, record)).await
+    });
+    router.on(Get, "/v1/job/*job/submission", |api| async move {
+        show(&api, false, |record| submission(&api, record)).await
+    });
+    router.on(Get, "/v1/job/*job/actions", |api| async move {
+        show(&api, false, |record| Ok(actions(record))).await
+    });
+    router.on(Get, "/v1/job/*job/explain", |api| async move { explain(&api, api.job()).await });
+    router.on(Get, "/v1/job/*job/allocations", |api| async move {
+        let mut call = JobAllocs::new(api.job());
+        call.all = api.flag("all")?;
+        allocs::stubs(&api, api.ask(call).await?)
+    });
+    router.on(Get, "/v1/job/*job/evaluations", |api| async move {
+        Ok(evals::list(api.ask(JobEvals::new(api.job())).await?))
+    });
+    router.on(Get, "/v1/job/*job/deployments", |api| async move {
+        rollouts(&api).await.map(deployments::list)
+    });
+    router.on(Get, "/v1/job/*job/deployment", |api| async move {
+        rollouts(&api).await.map(|all| {
+            Reply::json(&all.reply.first().map(|latest| view::deployment::full(latest)))
+                .meta(all.meta)
+        })
+    });
+    router.on(Get, "/v1/job/*job/services", |api| async move {
+        let mut call = ListServices::new(Some(api.job().namespace));
+        call.job = Some(api.job());
+        Ok(services::list(api.ask(call).await?))
+    });
 }
 
-pub(super) async fn list(api: &Api, pool: Option<&str>) -> Answered {
+async fn show(
+    api: &Api,
+    follow_summary: bool,
+    view: impl FnOnce(&JobRecord) -> Result<Value, Refusal>,
+) -> Answered {
+    let mut call = GetJob::new(api.job());
+    call.follow_summary = follow_summary;
+    let Answer { reply, meta, .. } = api.ask(call).await?;
+    Ok(Reply::found("job", reply.map(|record| view(&record)).transpose()?).meta(meta))
+}
+
+async fn rollouts(api: &Api) -> Result<Answer<Vec<Arc<Deployment>>>, Refusal> {
+    let mut call = JobDeployments::new(api.job());
+    call.all = api.flag("all")?;
+    api.ask(call).await
+}
+
+async fn list(api: &Api, pool: Option<&str>) -> Answered {
     let (paging, with_meta) = (Paging::of(api)?, api.flag("meta")?);
     let mut call = ListJobs::new(paging.listing.clone());
     call.pool = pool.map(str::to_owned);
@@ -141,24 +138,6 @@ fn actions(record: &JobRecord) -> Value {
             })
         })
         .collect()
-}
-
-async fn scale(api: &Api, record: &Arc<JobRecord>) -> Result<Value, Refusal> {
-    let (job, allocs) =
-        (record.job(), api.look_up(JobAllocs::new(record.job().key())).await?.set.0);
-    let groups = job.groups.iter().map(|group| {
-        let live = || allocs.iter().filter(|alloc| alloc.group().name == group.name && !alloc.is_terminal());
-        let judged = |healthy: bool| live().filter(|alloc| alloc.health.is_some_and(|health| health.healthy == healthy)).count();
-        let events: Vec<_> = record.scale_events.iter().filter(|event| event.group == group.name).collect();
-        (&group.name, json!({
-            "Desired": group.count, "Placed": live().count(), "Running": live().filter(|alloc| alloc.status == ClientStatus::Running).count(),
-            "Healthy": judged(true), "Unhealthy": judged(false), "Events": Some(events).filter(|events| !events.is_empty()),
-        }))
-    });
-    Ok(json!({
-        "JobID": job.id, "Namespace": job.namespace, "JobCreateIndex": record.current.spec.create_index, "JobModifyIndex": record.modify_index,
-        "JobStopped": job.stop, "TaskGroups": map(groups),
-    }))
 }
 
 /// Why groups wait, and why each live allocation is where it is.

@@ -3,20 +3,35 @@
 use std::sync::Arc;
 
 use drover_jobspec::Parser;
+use drover_model::acl::Capability;
 use drover_model::job::Labels;
 use drover_model::{Diagnostic, Index, Job, Submission};
-use drover_rpc::Options;
 use drover_rpc::calls::{GroupPlan, PlanJob, RegisterJob, ValidateJob};
+use drover_rpc::{Options, Permission};
 use serde_json::{Value, json};
 
 use super::written;
 use crate::http::body::Body;
 use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::Api;
+use crate::http::request::{Api, Verb::Put};
+use crate::http::router::Router;
 use crate::http::view::job::problems;
 use crate::http::view::{self, Date, map};
 
-pub(super) async fn parse(api: &Api) -> Answered {
+pub(super) fn add(router: &mut Router) {
+    router.on(Put, "/v1/jobs/parse", parse);
+    router.on(Put, "/v1/validate/job", validate);
+    router.on(Put, "/v1/jobs", |api| async move { register(&api, None).await });
+    router.on(
+        Put,
+        "/v1/job/*job",
+        |api| async move { register(&api, Some(api.part("job"))).await },
+    );
+    router.on(Put, "/v1/job/*job/plan", |api| async move { plan(&api, api.part("job")).await });
+}
+
+async fn parse(api: Arc<Api>) -> Answered {
+    api.require(Permission::Listing(api.namespaces(), Capability::ParseJob)).await?;
     let mut body = api.body().await?;
     body.refuse(&["HCLv1"])?;
     let (source, variables, is_canonical) = (
@@ -95,9 +110,11 @@ fn merge(found: &mut Vec<Diagnostic>, here: Vec<Diagnostic>) {
     found.extend(here.into_iter().filter(|problem| !known.contains(&problem.to_string())));
 }
 
-pub(super) async fn validate(api: &Api) -> Answered {
-    let (job, mut found, options) = job(api, &mut api.body().await?, None)?;
-    if !found.iter().any(Diagnostic::is_error) {
+async fn validate(api: Arc<Api>) -> Answered {
+    let (job, mut found, options) = job(&api, &mut api.body().await?, None)?;
+    if found.iter().any(Diagnostic::is_error) {
+        api.require(Permission::OfJob(job.key(), Capability::ReadJob)).await?;
+    } else {
         merge(&mut found, api.ask_with(ValidateJob::new(Arc::new(job)), options).await?.reply);
     }
     let (errors, warnings): (Vec<&Diagnostic>, Vec<&Diagnostic>) =
@@ -119,7 +136,7 @@ pub(super) fn priority(name: &str, given: Option<i64>) -> Result<Option<u16>, Re
     }
 }
 
-pub(super) async fn register(api: &Api, id: Option<&str>) -> Answered {
+async fn register(api: &Api, id: Option<&str>) -> Answered {
     let mut body = api.body().await?;
     let (job, warnings, options) = valid_job(api, &mut body, id)?;
     let mut call = RegisterJob::new(job);
@@ -138,7 +155,7 @@ pub(super) async fn register(api: &Api, id: Option<&str>) -> Answered {
     Ok(written(&done, json!({})))
 }
 
-pub(super) async fn plan(api: &Api, id: &str) -> Answered {
+async fn plan(api: &Api, id: &str) -> Answered {
     let mut body = api.body().await?;
     let (job, warnings, options) = valid_job(api, &mut body, Some(id))?;
     let mut plan = api.ask_with(PlanJob::new(job), options).await?.reply;

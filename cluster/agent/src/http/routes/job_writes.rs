@@ -2,89 +2,78 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use drover_model::{Index, JobKey, ScaleEvent};
+use drover_model::{Index, ScaleEvent};
 use drover_rpc::calls::{self, Written};
 use serde_json::json;
 
-use super::job_submission::{self, priority};
-use super::{job_and_action, written};
-use crate::http::body::Body;
+use super::job_submission::priority;
+use super::written;
 use crate::http::reply::{Answered, Refusal};
-use crate::http::request::{Api, Verb};
+use crate::http::request::{
+    Api,
+    Verb::{Delete, Put},
+};
+use crate::http::router::Router;
+use drover_rpc::Call;
+use std::sync::Arc;
 
 const MAX_PAYLOAD_BYTES: usize = 16 << 10;
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    let done = match (api.verb, path) {
-        (Verb::Put, ["jobs"]) => return job_submission::register(api, None).await,
-        (Verb::Put, ["jobs", "parse"]) => return job_submission::parse(api).await,
-        (Verb::Put, ["validate", "job"]) => return job_submission::validate(api).await,
-        (_, ["job", id @ .., "versions", name, "tag"]) => {
-            return tag(api, api.job(&id.join("/")), name).await;
-        }
-        (Verb::Delete, ["job", id @ ..]) => stop(api, api.job(&id.join("/"))).await?,
-        (Verb::Put, ["job", id @ .., "periodic", "force"]) => {
-            api.call(calls::ForceLaunch::new(api.job(&id.join("/")))).await?
-        }
-        (Verb::Put, ["job", rest @ ..]) => match job_and_action(
-            rest,
-            &["dispatch", "evaluate", "plan", "revert", "scale", "stable"],
-        ) {
-            (id, "") => return job_submission::register(api, Some(&id)).await,
-            (id, "plan") => return job_submission::plan(api, &id).await,
-            (id, "dispatch") => return dispatch(api, api.job(&id)).await,
-            (id, action) => change(api, api.job(&id), action, api.body().await?).await?,
-        },
-        _ => return Err(api.no_route()),
-    };
-    Ok(written(&done, json!({})))
+pub(super) fn add(router: &mut Router) {
+    router.on(Delete, "/v1/job/*job", |api| async move {
+        let mut call = calls::StopJob::new(api.job());
+        (call.purge, call.global, call.skip_shutdown_delay) =
+            (api.flag("purge")?, api.flag("global")?, api.flag("no_shutdown_delay")?);
+        call.eval_priority = priority("eval_priority", api.parse("eval_priority")?)?;
+        done(&api, call).await
+    });
+    router.on(Put, "/v1/job/*job/periodic/force", |api| async move {
+        done(&api, calls::ForceLaunch::new(api.job())).await
+    });
+    router.on(Put, "/v1/job/*job/evaluate", |api| async move {
+        let mut call = calls::EvaluateJob::new(api.job());
+        call.replace_failed = api.body().await?.part("EvalOptions").take("ForceReschedule")?;
+        done(&api, call).await
+    });
+    router.on(Put, "/v1/job/*job/revert", |api| async move {
+        let mut body = api.body().await?;
+        let mut call = calls::RevertJob::new(api.job(), body.take("JobVersion")?);
+        call.expected_version = body.optional("EnforcePriorVersion")?;
+        done(&api, call).await
+    });
+    router.on(Put, "/v1/job/*job/stable", |api| async move {
+        let mut body = api.body().await?;
+        done(
+            &api,
+            calls::MarkStable::new(api.job(), body.take("JobVersion")?, body.take("Stable")?),
+        )
+        .await
+    });
+    router.on(Put, "/v1/job/*job/scale", scale);
+    router.on(Put, "/v1/job/*job/dispatch", dispatch);
+    router.on(Put, "/v1/job/*job/versions/:tag/tag", tag);
+    router.on(Delete, "/v1/job/*job/versions/:tag/tag", tag);
 }
 
-async fn stop(api: &Api, job: JobKey) -> Result<Written, Refusal> {
-    let mut call = calls::StopJob::new(job);
-    (call.purge, call.global, call.skip_shutdown_delay) =
-        (api.flag("purge")?, api.flag("global")?, api.flag("no_shutdown_delay")?);
-    call.eval_priority = priority("eval_priority", api.parse("eval_priority")?)?;
-    api.call(call).await
+async fn done(api: &Api, call: impl Call<Reply = Written>) -> Answered {
+    Ok(written(&api.call(call).await?, json!({})))
 }
 
-async fn change(api: &Api, job: JobKey, action: &str, mut body: Body) -> Result<Written, Refusal> {
-    match action {
-        "evaluate" => {
-            let mut call = calls::EvaluateJob::new(job);
-            call.replace_failed = body.part("EvalOptions").take("ForceReschedule")?;
-            api.call(call).await
-        }
-        "revert" => {
-            let mut call = calls::RevertJob::new(job, body.take("JobVersion")?);
-            call.expected_version = body.optional("EnforcePriorVersion")?;
-            api.call(call).await
-        }
-        "stable" => {
-            api.call(calls::MarkStable::new(job, body.take("JobVersion")?, body.take("Stable")?))
-                .await
-        }
-        _ => {
-            let mut event = ScaleEvent::default();
-            (event.group, event.count) =
-                (body.part("Target").required("Group")?, body.optional("Count")?);
-            (event.message, event.is_error, event.meta) =
-                (body.take("Message")?, body.take("Error")?, body.take("Meta")?);
-            if event.is_error && event.count.is_some() {
-                return Err(Refusal::invalid(
-                    "a scaling request with `Error` cannot have a `Count`",
-                ));
-            }
-            let mut call = calls::ScaleJob::new(job, event);
-            call.expected_index =
-                body.optional("JobModifyIndex")?.filter(|&index| index > 0).map(Index);
-            api.call(call).await
-        }
+async fn scale(api: Arc<Api>) -> Answered {
+    let (mut body, mut event) = (api.body().await?, ScaleEvent::default());
+    (event.group, event.count) = (body.part("Target").required("Group")?, body.optional("Count")?);
+    (event.message, event.is_error, event.meta) =
+        (body.take("Message")?, body.take("Error")?, body.take("Meta")?);
+    if event.is_error && event.count.is_some() {
+        return Err(Refusal::invalid("a scaling request with `Error` cannot have a `Count`"));
     }
+    let mut call = calls::ScaleJob::new(api.job(), event);
+    call.expected_index = body.optional("JobModifyIndex")?.filter(|&index| index > 0).map(Index);
+    done(&api, call).await
 }
 
-async fn dispatch(api: &Api, job: JobKey) -> Answered {
-    let (mut body, mut call) = (api.body().await?, calls::DispatchJob::new(job));
+async fn dispatch(api: Arc<Api>) -> Answered {
+    let (mut body, mut call) = (api.body().await?, calls::DispatchJob::new(api.job()));
     call.payload = body.optional::<String>("Payload")?.filter(|payload| !payload.is_empty());
     let payload = BASE64_STANDARD
         .decode(call.payload.as_deref().unwrap_or_default())
@@ -107,9 +96,10 @@ async fn dispatch(api: &Api, job: JobKey) -> Answered {
     Ok(written(&done, json!({ "DispatchedJobID": done.child, "JobCreateIndex": done.job_index })))
 }
 
-async fn tag(api: &Api, job: JobKey, name: &str) -> Answered {
-    let mut call = calls::TagVersion::new(job, name.to_owned());
-    if api.verb == Verb::Put {
+async fn tag(api: Arc<Api>) -> Answered {
+    let name = api.part("tag");
+    let mut call = calls::TagVersion::new(api.job(), name.to_owned());
+    if api.verb == Put {
         let mut body = api.body().await?;
         (call.description, call.version) =
             (Some(body.take("Description")?), body.optional("Version")?);

@@ -4,30 +4,66 @@ use drover_model::{AllocId, NodeId, Timestamp};
 use drover_rpc::calls::{self, CheckReport, MachineUsage, NodeMeta, TaskUsage};
 use serde_json::{Value, json};
 
-use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::{Api, Verb, id};
+use crate::http::reply::{Refusal, Reply};
+use crate::http::request::id;
+use crate::http::request::{
+    Api,
+    Verb::{Get, Put},
+};
+use crate::http::router::Router;
 use crate::http::view::map;
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    match (api.verb, path) {
-        (_, ["allocation", alloc, action]) => of_alloc(api, id("alloc", alloc)?, action).await,
-        (Verb::Get, ["stats"]) => {
-            Ok(Reply::json(&machine(&api.call(calls::HostUsage::new(node(api)?)).await?)))
-        }
-        (_, ["gc"]) => {
-            api.call(calls::CollectOnNode::new(node(api)?)).await.map(|()| Reply::empty())
-        }
-        (Verb::Get, ["metadata"]) => {
-            Ok(meta(&api.call(calls::ReadNodeMeta::new(node(api)?)).await?))
-        }
-        (Verb::Put, ["metadata"]) => {
-            let mut body = api.body().await?;
-            let named = body.optional::<String>("NodeID")?.filter(|named| !named.is_empty());
-            let node = named.map_or_else(|| node(api), |named| id("node", &named))?;
-            Ok(meta(&api.call(calls::ApplyNodeMeta::new(node, body.take("Meta")?)).await?))
-        }
-        _ => Err(api.no_route()),
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/client/stats", |api| async move {
+        Ok(Reply::json(&machine(&api.call(calls::HostUsage::new(node(&api)?)).await?)))
+    });
+    router.on(Get, "/v1/client/metadata", |api| async move {
+        Ok(meta(&api.call(calls::ReadNodeMeta::new(node(&api)?)).await?))
+    });
+    router.on(Put, "/v1/client/metadata", |api| async move {
+        let mut body = api.body().await?;
+        let node = named(body.optional("NodeID")?)
+            .map_or_else(|| node(&api), |named| id("node", &named))?;
+        Ok(meta(&api.call(calls::ApplyNodeMeta::new(node, body.take("Meta")?)).await?))
+    });
+    for verb in [Get, Put] {
+        router.on(verb, "/v1/client/gc", |api| async move {
+            api.call(calls::CollectOnNode::new(node(&api)?)).await.map(|()| Reply::empty())
+        });
+        router.on(verb, "/v1/client/allocation/:alloc/gc", |api| async move {
+            api.call(calls::CollectAlloc::new(api.id("alloc")?)).await.map(done)
+        });
     }
+    router.on(Get, "/v1/client/allocation/:alloc/stats", |api| async move {
+        Ok(Reply::json(&tasks(&api.call(calls::AllocUsage::new(api.id("alloc")?)).await?)))
+    });
+    for pattern in ["/v1/allocation/:alloc/checks", "/v1/client/allocation/:alloc/checks"] {
+        router.on(Get, pattern, |api| async move {
+            Ok(Reply::json(&checks(&api, api.id("alloc")?).await?))
+        });
+    }
+    router.on(Put, "/v1/client/allocation/:alloc/signal", |api| async move {
+        let mut body = api.body().await?;
+        let mut call = calls::SignalAlloc::new(
+            api.id("alloc")?,
+            named(body.optional("Signal")?).unwrap_or_else(|| "SIGKILL".into()),
+        );
+        call.task = named(body.optional("Task")?);
+        api.call(call).await.map(done)
+    });
+    router.on(Put, "/v1/client/allocation/:alloc/restart", |api| async move {
+        let (mut body, mut call) = (api.body().await?, calls::RestartAlloc::new(api.id("alloc")?));
+        (call.task, call.all_tasks) = (named(body.optional("TaskName")?), body.take("AllTasks")?);
+        api.call(call).await.map(done)
+    });
+}
+
+fn named(name: Option<String>) -> Option<String> {
+    name.filter(|name| !name.is_empty())
+}
+
+fn done((): ()) -> Reply {
+    Reply::json(&json!({}))
 }
 
 fn meta(meta: &NodeMeta) -> Reply {
@@ -41,35 +77,6 @@ fn node(api: &Api) -> Result<NodeId, Refusal> {
     api.parse("node_id")?.or(own).ok_or_else(|| {
         Refusal::invalid("this agent is not a client, so the request needs a `node_id`")
     })
-}
-
-async fn of_alloc(api: &Api, alloc: AllocId, action: &str) -> Answered {
-    let mut body = api.body().await?;
-    let named = |task: Option<String>| task.filter(|name| !name.is_empty());
-    match (api.verb, action) {
-        (Verb::Get, "stats") => {
-            return Ok(Reply::json(&tasks(&api.call(calls::AllocUsage::new(alloc)).await?)));
-        }
-        (Verb::Get, "checks") => return Ok(Reply::json(&checks(api, alloc).await?)),
-        (_, "gc") => api.call(calls::CollectAlloc::new(alloc)).await?,
-        (Verb::Put, "signal") => {
-            let mut call = calls::SignalAlloc::new(
-                alloc,
-                named(body.optional("Signal")?).unwrap_or_else(|| "SIGKILL".into()),
-            );
-            call.task = named(body.optional("Task")?);
-            api.call(call).await?;
-        }
-        (Verb::Put, "restart") => {
-            let mut call = calls::RestartAlloc::new(alloc);
-            (call.task, call.all_tasks) =
-                (named(body.optional("TaskName")?), body.take("AllTasks")?);
-            api.call(call).await?;
-        }
-        (_, "exec" | "pause") => return Err(Refusal::unsupported(&format!("`alloc {action}`"))),
-        _ => return Err(api.no_route()),
-    }
-    Ok(Reply::json(&json!({})))
 }
 
 async fn checks(api: &Api, alloc: AllocId) -> Result<Value, Refusal> {

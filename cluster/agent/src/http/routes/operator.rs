@@ -4,67 +4,81 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use drover_model::{Index, SchedulerConfig};
 use drover_rpc::calls::{self, RaftPeer};
-use drover_rpc::{Answer, Body, CallError, Request};
+use drover_rpc::{Answer, Body, CallError, Member};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::{Api, Verb};
+use crate::http::request::{
+    Api,
+    Verb::{Delete, Get, Put},
+};
+use crate::http::router::Router;
+use crate::http::view::with;
+use http::StatusCode;
+use std::sync::Arc;
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    let peer = || {
-        api.text("id")
-            .or(api.text("address"))
-            .map(str::to_owned)
-            .ok_or_else(|| Refusal::invalid("the request needs an `id` or an `address`"))
-    };
-    match (api.verb, path) {
-        (Verb::Get, ["operator", "raft", "configuration"]) => {
-            let Answer { reply, meta, .. } = api.ask(calls::ListRaftPeers::new()).await?;
-            Ok(Reply::json(&json!({ "Index": meta.index, "Servers": reply.iter().map(raft_peer).collect::<Value>() })).meta(meta))
-        }
-        (Verb::Delete, ["operator", "raft", "peer"]) => {
-            api.call(calls::RemovePeer::new(peer()?)).await.map(|()| Reply::empty())
-        }
-        (Verb::Put, ["operator", "raft", "transfer-leadership"]) => {
-            let (old, new) = api.call(calls::TransferLeadership::new(peer()?)).await?;
-            Ok(Reply::json(
-                &json!({ "From": raft_peer(&old), "To": raft_peer(&new), "Noop": old.id == new.id, "Err": null }),
-            ))
-        }
-        (Verb::Get, ["operator", "scheduler", "configuration"]) => {
-            let Answer { reply, meta, .. } = api.ask(calls::GetSchedulerConfig::new()).await?;
-            Ok(Reply::json(&json!({ "SchedulerConfig": reply, "Index": meta.index, "KnownLeader": meta.known_leader })).meta(meta))
-        }
-        (Verb::Put, ["operator", "scheduler", "configuration"]) => configure(api).await,
-        (Verb::Get, ["operator", "snapshot"]) => save(api).await,
-        (Verb::Put, ["operator", "snapshot"]) => {
-            let pieces =
-                api.take_body()?.into_data_stream().map_ok(Vec::from).map_err(CallError::invalid);
-            let request = Request::new(calls::RestoreSnapshot::new(), api.options.clone())
-                .with_upload(Some(pieces.boxed()));
-            Ok(Reply::empty().index(
-                api.parts
-                    .servers
-                    .send(request)
-                    .await?
-                    .into_answer::<calls::RestoreSnapshot>()?
-                    .reply,
-            ))
-        }
-        (Verb::Put, ["system", "gc"]) => {
-            api.call(calls::CollectGarbage::new()).await.map(|()| Reply::empty())
-        }
-        (Verb::Put, ["system", "reconcile", "summaries"]) => {
-            Ok(Reply::empty().index(api.call(calls::ReconcileSummaries::new()).await?.index))
-        }
-        (_, ["operator", family @ ("autopilot" | "keyring" | "license" | "utilization"), ..]) => {
-            Err(Refusal::unsupported(&format!("/v1/operator/{family}")))
-        }
-        _ => Err(api.no_route()),
-    }
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/operator/raft/configuration", |api| async move { let Answer { reply, meta, .. } = api.ask(calls::ListRaftPeers::new()).await?;
+Ok(Reply::json(&json!({ "Index": meta.index, "Servers": reply.iter().map(raft_peer).collect::<Value>() })).meta(meta)) });
+    router.on(Delete, "/v1/operator/raft/peer", |api| async move {
+        api.call(calls::RemovePeer::new(named_peer(&api)?)).await.map(|()| Reply::empty())
+    });
+    router.on(Put, "/v1/operator/raft/transfer-leadership", |api| async move { let (old, new) = api.call(calls::TransferLeadership::new(named_peer(&api)?)).await?;
+Ok(Reply::json(&json!({ "From": raft_peer(&old), "To": raft_peer(&new), "Noop": old.id == new.id, "Err": null }))) });
+    router.on(Get, "/v1/operator/autopilot/configuration", |api| async move { let Answer { reply, meta, .. } = api.ask(calls::GetAutopilot::new()).await?;
+Ok(Reply::json(&json!({ "CleanupDeadServers": reply.cleanup_dead_servers, "ServerStabilizationTime": reply.stabilization_time.to_string(), "MinQuorum": reply.min_voters })).meta(meta)) });
+    router.on(Get, "/v1/operator/autopilot/health", health);
+    router.on(Get, "/v1/operator/scheduler/configuration", |api| async move { let Answer { reply, meta, .. } = api.ask(calls::GetSchedulerConfig::new()).await?;
+Ok(Reply::json(&json!({ "SchedulerConfig": reply, "Index": meta.index, "KnownLeader": meta.known_leader })).meta(meta)) });
+    router.on(Put, "/v1/operator/scheduler/configuration", configure);
+    router.on(Get, "/v1/operator/snapshot", save);
+    router.on(Put, "/v1/operator/snapshot", |api| async move {
+        let pieces =
+            api.take_body()?.into_data_stream().map_ok(Vec::from).map_err(CallError::invalid);
+        Ok(Reply::empty().index(
+            api.send(calls::RestoreSnapshot::new(), Some(pieces.boxed()))
+                .await?
+                .into_answer::<calls::RestoreSnapshot>()?
+                .reply,
+        ))
+    });
+    router.on(Put, "/v1/system/gc", |api| async move {
+        api.call(calls::CollectGarbage::new()).await.map(|()| Reply::empty())
+    });
+    router.on(Put, "/v1/system/reconcile/summaries", |api| async move {
+        Ok(Reply::empty().index(api.call(calls::ReconcileSummaries::new()).await?.index))
+    });
+}
+
+fn named_peer(api: &Api) -> Result<String, Refusal> {
+    api.text("id")
+        .or(api.text("address"))
+        .map(str::to_owned)
+        .ok_or_else(|| Refusal::invalid("the request needs an `id` or an `address`"))
+}
+
+/// A server is healthy while gossip takes it for alive. As on Nomad, 429 says that one is not.
+async fn health(api: Arc<Api>) -> Answered {
+    let servers = api.call(calls::GetAutopilot::new()).await?.servers;
+    let is_alive = |member: &Option<Member>| member.as_ref().is_some_and(Member::is_alive);
+    let voters = servers.iter().filter(|(peer, _)| peer.is_voter);
+    let spare = voters
+        .clone()
+        .filter(|(_, member)| is_alive(member))
+        .count()
+        .saturating_sub(voters.clone().count() / 2 + 1);
+    let is_healthy = servers.iter().all(|(_, member)| is_alive(member));
+    let views = servers.iter().map(|(peer, member)| {
+        with(raft_peer(peer), json!({ "Name": peer.name, "Healthy": is_alive(member), "SerfStatus": if is_alive(member) { "alive" } else { "failed" }, "Version": member.as_ref().map(|member| &member.card.version) }))
+    });
+    let reply = Reply::json(&json!({
+        "Healthy": is_healthy, "FailureTolerance": spare, "Servers": views.collect::<Value>(), "Voters": voters.map(|(peer, _)| &peer.id).collect::<Vec<_>>(),
+        "Leader": servers.iter().find(|(peer, _)| peer.is_leader).map(|(peer, _)| &peer.id),
+    }));
+    Ok(reply.status(if is_healthy { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS }))
 }
 
 fn raft_peer(peer: &RaftPeer) -> Value {
@@ -72,7 +86,7 @@ fn raft_peer(peer: &RaftPeer) -> Value {
     json!({ "ID": peer.id, "Node": name, "Address": peer.address, "Leader": peer.is_leader, "Voter": peer.is_voter, "RaftProtocol": "3" })
 }
 
-async fn configure(api: &Api) -> Answered {
+async fn configure(api: Arc<Api>) -> Answered {
     let (mut body, mut config) = (api.body().await?, SchedulerConfig::default());
     let algorithm = body
         .optional::<String>("SchedulerAlgorithm")?
@@ -96,12 +110,8 @@ async fn configure(api: &Api) -> Answered {
 }
 
 /// Nomad's clients want the checksum ahead of the file, so it is gathered first.
-async fn save(api: &Api) -> Answered {
-    let response = api
-        .parts
-        .servers
-        .send(Request::new(calls::SaveSnapshot::new(), api.options.clone()))
-        .await?;
+async fn save(api: Arc<Api>) -> Answered {
+    let response = api.send(calls::SaveSnapshot::new(), None).await?;
     let Body::Many(chunks) = response.body else {
         return Err(CallError::internal("the snapshot did not come as a stream").into());
     };

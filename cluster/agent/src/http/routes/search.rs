@@ -6,40 +6,42 @@ use drover_rpc::Answer;
 use drover_rpc::calls::{FuzzySearch, Listing, Search};
 use serde_json::{Value, json};
 
-use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::{Api, Verb};
+use crate::http::reply::{Refusal, Reply};
+use crate::http::request::{Api, Verb::Put};
+use crate::http::router::Router;
 use crate::http::view::map;
 
 const MOST_IDS: usize = 20;
 const MOST_NAMES: usize = 100;
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
+pub(super) fn add(router: &mut Router) {
+    router.on(Put, "/v1/search", |api| async move {
+        let (listing, kind) = wanted(&api, "Prefix", MOST_IDS).await?;
+        Ok(matches(api.ask(Search::new(listing, kind)).await?, MOST_IDS, |id| json!(id)))
+    });
+    router.on(Put, "/v1/search/fuzzy", |api| async move {
+        let (listing, kind) = wanted(&api, "Text", MOST_NAMES).await?;
+        if listing.prefix.chars().count() < 2 {
+            return Err(Refusal::invalid("a fuzzy search needs a `Text` of at least 2 characters"));
+        }
+        Ok(matches(
+            api.ask(FuzzySearch::new(listing, kind)).await?,
+            MOST_NAMES,
+            |found| json!({ "ID": found.name, "Scope": found.scope }),
+        ))
+    });
+}
+
+async fn wanted(api: &Api, field: &str, most: usize) -> Result<(Listing, String), Refusal> {
     let (mut body, mut listing) = (api.body().await?, Listing::default());
-    let kind = body
-        .optional::<String>("Context")?
-        .filter(|kind| !kind.is_empty())
-        .unwrap_or_else(|| "all".into());
-    listing.namespace = api.namespaces();
-    match (api.verb, path) {
-        (Verb::Put, []) => {
-            (listing.prefix, listing.limit) = (body.take("Prefix")?, Some(MOST_IDS + 1));
-            Ok(matches(api.ask(Search::new(listing, kind)).await?, MOST_IDS, |id| json!(id)))
-        }
-        (Verb::Put, ["fuzzy"]) => {
-            (listing.prefix, listing.limit) = (body.take("Text")?, Some(MOST_NAMES + 1));
-            if listing.prefix.chars().count() < 2 {
-                return Err(Refusal::invalid(
-                    "a fuzzy search needs a `Text` of at least 2 characters",
-                ));
-            }
-            Ok(matches(
-                api.ask(FuzzySearch::new(listing, kind)).await?,
-                MOST_NAMES,
-                |found| json!({ "ID": found.name, "Scope": found.scope }),
-            ))
-        }
-        _ => Err(api.no_route()),
-    }
+    (listing.namespace, listing.prefix, listing.limit) =
+        (api.namespaces(), body.take(field)?, Some(most + 1));
+    Ok((
+        listing,
+        body.optional::<String>("Context")?
+            .filter(|kind| !kind.is_empty())
+            .unwrap_or_else(|| "all".into()),
+    ))
 }
 
 fn matches<T>(

@@ -10,35 +10,30 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::http::paging::Paging;
-use crate::http::reply::{Answered, Refusal, Reply};
-use crate::http::request::{Api, Verb, id};
+use crate::http::reply::{Refusal, Reply};
+use crate::http::request::Verb::Get;
+use crate::http::router::Router;
 
 type Instances = Vec<Arc<ServiceRegistration>>;
 
-pub(super) async fn route(api: &Api, path: &[&str]) -> Answered {
-    let mut call = ListServices::new(api.namespaces());
-    match (api.verb, path) {
-        (Verb::Get, ["services"]) => {
-            let Answer { reply, meta, .. } = api.ask(call).await?;
-            Ok(Reply::json(&names(&reply)).meta(meta))
-        }
-        (Verb::Get, ["service", name]) => {
-            call.name = Some((*name).to_owned());
-            let mut answer = api.ask(call).await?;
-            let next =
-                Paging::of(api)?.cut_named(&mut answer.reply, |instance| &instance.id, view)?;
-            api.text("choose").map_or(Ok(()), |choice| choose(&mut answer.reply, choice))?;
-            Ok(next.on(list(answer)))
-        }
-        (Verb::Get, ["allocation", alloc, "services"]) => {
-            (call.namespace, call.alloc) = (None, Some(id("alloc", alloc)?));
-            Ok(list(api.ask(call).await?))
-        }
-        (Verb::Delete, ["service", _, _]) => {
-            Err(Refusal::unsupported("deleting a service, which goes with its allocation,"))
-        }
-        _ => Err(api.no_route()),
-    }
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/services", |api| async move {
+        let Answer { reply, meta, .. } = api.ask(ListServices::new(api.namespaces())).await?;
+        Ok(Reply::json(&names(&reply)).meta(meta))
+    });
+    router.on(Get, "/v1/service/:name", |api| async move {
+        let mut call = ListServices::new(api.namespaces());
+        call.name = Some(api.part("name").to_owned());
+        let mut answer = api.ask(call).await?;
+        let next = Paging::of(&api)?.cut_named(&mut answer.reply, |instance| &instance.id, view)?;
+        api.text("choose").map_or(Ok(()), |choice| choose(&mut answer.reply, choice))?;
+        Ok(next.on(list(answer)))
+    });
+    router.on(Get, "/v1/allocation/:alloc/services", |api| async move {
+        let mut call = ListServices::new(None);
+        call.alloc = Some(api.id("alloc")?);
+        Ok(list(api.ask(call).await?))
+    });
 }
 
 pub(super) fn view(instance: &ServiceRegistration) -> Value {

@@ -1,5 +1,6 @@
 //! Records as Nomad's API shows them.
 
+pub(super) mod acl;
 pub(super) mod alloc;
 pub(super) mod deployment;
 pub(super) mod eval;

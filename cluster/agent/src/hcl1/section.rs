@@ -6,16 +6,16 @@ use std::str::FromStr;
 use drover_model::Diagnostic;
 use drover_model::job::Labels;
 
-use super::hcl1::{Entry, Value};
+use super::parser::{Entry, Value};
 
 #[derive(Default)]
-pub(super) struct Findings {
-    pub(super) errors: Vec<Diagnostic>,
+pub(crate) struct Findings {
+    pub(crate) errors: Vec<Diagnostic>,
     /// The settings that only tune Nomad's insides.
-    pub(super) without_effect: Vec<String>,
+    pub(crate) without_effect: Vec<String>,
 }
 
-pub(super) struct Section<'a> {
+pub(crate) struct Section<'a> {
     path: String,
     entries: Vec<&'a Entry>,
     known: Vec<&'static str>,
@@ -34,7 +34,7 @@ fn inner(value: &Value) -> Option<Vec<&Entry>> {
 }
 
 impl<'a> Section<'a> {
-    pub(super) fn read<T>(
+    pub(crate) fn read<T>(
         path: String,
         entries: Vec<&'a Entry>,
         findings: &'a mut Findings,
@@ -73,7 +73,7 @@ impl<'a> Section<'a> {
     }
 
     /// An error at the setting `key`, or of no place if it is not set.
-    pub(super) fn refuse(&mut self, key: &'static str, problem: impl Display) {
+    pub(crate) fn refuse(&mut self, key: &'static str, problem: impl Display) {
         match self.all(key).pop() {
             Some(entry) => self.complain(entry, problem),
             None => self
@@ -84,7 +84,7 @@ impl<'a> Section<'a> {
     }
 
     /// The last value that `key` is given, as `convert` reads it.
-    pub(super) fn with<T, E: Display>(
+    pub(crate) fn with<T, E: Display>(
         &mut self,
         key: &'static str,
         convert: impl FnOnce(&str) -> Result<T, E>,
@@ -99,18 +99,18 @@ impl<'a> Section<'a> {
         converted.map_err(|problem| self.complain(entry, problem)).ok()
     }
 
-    pub(super) fn get<T: FromStr<Err: Display>>(&mut self, key: &'static str) -> Option<T> {
+    pub(crate) fn get<T: FromStr<Err: Display>>(&mut self, key: &'static str) -> Option<T> {
         self.with(key, str::parse)
     }
 
-    pub(super) fn set<T: FromStr<Err: Display>>(&mut self, key: &'static str, field: &mut T) {
+    pub(crate) fn set<T: FromStr<Err: Display>>(&mut self, key: &'static str, field: &mut T) {
         if let Some(value) = self.get(key) {
             *field = value;
         }
     }
 
     /// The items of all the lists that `key` is given.
-    pub(super) fn list<T, E: Display>(
+    pub(crate) fn list<T, E: Display>(
         &mut self,
         key: &'static str,
         convert: impl Fn(&str) -> Result<T, E>,
@@ -145,7 +145,7 @@ impl<'a> Section<'a> {
     }
 
     /// A block of any names, each set to a string.
-    pub(super) fn labels(&mut self, key: &'static str) -> Labels {
+    pub(crate) fn labels(&mut self, key: &'static str) -> Labels {
         let (blocks, mut labels) = (self.all(key), Labels::new());
         for entry in self.merged(blocks) {
             match &entry.value {
@@ -156,12 +156,12 @@ impl<'a> Section<'a> {
         labels
     }
 
-    pub(super) fn has(&self, key: &str) -> bool {
+    pub(crate) fn has(&self, key: &str) -> bool {
         self.entries.iter().any(|entry| entry.key == key)
     }
 
     /// Reads the block `key`, as an empty one if there is none.
-    pub(super) fn block<T>(
+    pub(crate) fn block<T>(
         &mut self,
         key: &'static str,
         read: impl FnOnce(&mut Section<'_>) -> T,
@@ -172,7 +172,7 @@ impl<'a> Section<'a> {
     }
 
     /// Reads each `key "name" { ... }`.
-    pub(super) fn named(
+    pub(crate) fn named(
         &mut self,
         key: &'static str,
         mut read: impl FnMut(&str, &mut Section<'_>),
@@ -190,8 +190,37 @@ impl<'a> Section<'a> {
         }
     }
 
+    /// Reads each `key "name" { ... }` by itself, where `named` merges those of one name.
+    pub(crate) fn each_named(
+        &mut self,
+        key: &'static str,
+        mut read: impl FnMut(&str, &mut Section<'_>),
+    ) {
+        let blocks = self.all(key);
+        for block in self.merged(blocks) {
+            match inner(&block.value)
+                .filter(|_| !matches!(&block.value, Value::List(items) if items.is_empty()))
+            {
+                Some(entries) => Section::read(
+                    format!("{}{key}.{}.", self.path, block.key),
+                    entries,
+                    self.findings,
+                    |section| read(&block.key, section),
+                ),
+                None => self.complain(
+                    block,
+                    format!("must be in a block with a name: {key} \"NAME\" {{ ... }}"),
+                ),
+            }
+        }
+    }
+
+    pub(crate) fn count(&self, key: &str) -> usize {
+        self.entries.iter().filter(|entry| entry.key == key).count()
+    }
+
     /// Accepts settings that only tune Nomad's insides, for one warning that lists them.
-    pub(super) fn without_effect(&mut self, keys: &[&'static str]) {
+    pub(crate) fn without_effect(&mut self, keys: &[&'static str]) {
         for &key in keys {
             if !self.all(key).is_empty() {
                 self.note_without_effect(key);
@@ -199,18 +228,18 @@ impl<'a> Section<'a> {
         }
     }
 
-    pub(super) fn note_without_effect(&mut self, key: &str) {
+    pub(crate) fn note_without_effect(&mut self, key: &str) {
         self.findings.without_effect.push(format!("{}{key}", self.path));
     }
 
     /// Accepts all that is in this block, likewise.
-    pub(super) fn all_without_effect(&mut self) {
+    pub(crate) fn all_without_effect(&mut self) {
         self.entries.clear();
         self.findings.without_effect.push(self.path.trim_end_matches('.').to_owned());
     }
 
     /// Refuses settings that Drover cannot honour, unless they are switched off.
-    pub(super) fn unsupported(&mut self, keys: &[&'static str]) {
+    pub(crate) fn unsupported(&mut self, keys: &[&'static str]) {
         fn is_off(value: &Value) -> bool {
             match value {
                 Value::Null => true,

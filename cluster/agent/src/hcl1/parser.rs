@@ -9,19 +9,19 @@ use drover_model::{Diagnostic, Location};
 
 const MAX_DEPTH: usize = 64;
 
-pub(super) struct Source {
-    pub(super) name: String,
-    pub(super) text: String,
+pub(crate) struct Source {
+    pub(crate) name: String,
+    pub(crate) text: String,
 }
 
-pub(super) struct Entry {
-    pub(super) key: String,
-    pub(super) value: Value,
-    pub(super) source: Rc<Source>,
-    pub(super) span: Range<usize>,
+pub(crate) struct Entry {
+    pub(crate) key: String,
+    pub(crate) value: Value,
+    pub(crate) source: Rc<Source>,
+    pub(crate) span: Range<usize>,
 }
 
-pub(super) enum Value {
+pub(crate) enum Value {
     Null,
     /// A string, a number or a Boolean. Its reader decides which it must be.
     Text(String),
@@ -30,14 +30,14 @@ pub(super) enum Value {
 }
 
 impl Entry {
-    pub(super) fn location(&self) -> Location {
+    pub(crate) fn location(&self) -> Location {
         Location::in_source(&self.source.name, &self.source.text, self.span.clone())
     }
 }
 
 type Parsed<T> = Result<T, Box<Diagnostic>>;
 
-pub(super) fn parse(source: &Rc<Source>) -> Parsed<Vec<Entry>> {
+pub(crate) fn parse(source: &Rc<Source>) -> Parsed<Vec<Entry>> {
     let mut parser = Parser { source, at: 0, depth: 0 };
     let is_json = parser.eat('{')?;
     let entries = parser.entries(is_json.then_some(0))?;

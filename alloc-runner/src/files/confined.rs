@@ -1,0 +1,201 @@
+//! Writing into an allocation's folder, where its tasks may have left links to anywhere.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{
+    AtFlags, Gid, Mode, OFlags, Uid, fchmod, fchown, mkdirat, openat, renameat, unlinkat,
+};
+use rustix::io::Errno;
+
+use crate::blocking::unblock;
+use crate::dirs::PRIVATE;
+use crate::{Account, TaskContext};
+
+/// A path within an allocation's folder. Nothing that is done through it follows a link.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    root: PathBuf,
+    names: Vec<OsString>,
+}
+
+/// A file's permissions, and its owner unless that is the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ownership {
+    /// The permissions.
+    pub mode: u32,
+    /// The user.
+    pub uid: Option<u32>,
+    /// The group.
+    pub gid: Option<u32>,
+}
+
+impl Ownership {
+    /// The agent's, with these permissions.
+    pub const fn mode(mode: u32) -> Self {
+        Self { mode, uid: None, gid: None }
+    }
+
+    pub(crate) fn apply(self, file: &File) -> io::Result<()> {
+        if self.uid.is_some() || self.gid.is_some() {
+            fchown(file, self.uid.map(Uid::from_raw), self.gid.map(Gid::from_raw))?;
+        }
+        Ok(fchmod(file, Mode::from_raw_mode(self.mode))?)
+    }
+}
+
+impl TaskContext {
+    /// The place that a job means by `path`: relative to the task's folder, or as the task sees it.
+    pub fn place(&self, path: &str) -> io::Result<Place> {
+        let (root, written) = (self.alloc_context().dirs().root.clone(), Path::new(path));
+        let within = match written.strip_prefix(&root) {
+            Ok(within) => within.to_owned(),
+            Err(_) if written.starts_with("/alloc") => written.to_owned(),
+            Err(_) => Path::new(self.name()).join(path.trim_start_matches('/')),
+        };
+        let place = Place { root, names: Vec::new() }.walk(&within, 0);
+        place
+            .filter(|place| place.names.first().is_some_and(|first| first != PRIVATE))
+            .ok_or_else(|| io::Error::other(format!("{path:?} escapes the allocation's folder")))
+    }
+
+    /// A place for what the agent keeps about the task. No task sees it, and it is never served.
+    pub fn private_place(&self, name: &str) -> Place {
+        Place {
+            root: self.alloc_context().dirs().root.clone(),
+            names: vec![
+                PRIVATE.into(),
+                format!("{}.{}", self.name(), name.replace('/', "_")).into(),
+            ],
+        }
+    }
+
+    /// Files that only the task's user may read, if that is known here. Else its folder guards them.
+    pub async fn secret_ownership(&self) -> Ownership {
+        let user = self.environment().interpolate(&self.task().user);
+        let is_other = !user.is_empty() && rustix::process::geteuid().is_root();
+        match if is_other { unblock(move || Account::named(&user)).await } else { None } {
+            Some(account) => {
+                Ownership { mode: 0o600, uid: Some(account.uid), gid: Some(account.gid) }
+            }
+            None => Ownership::mode(0o644),
+        }
+    }
+}
+
+impl Place {
+    /// Follows `path`, but not above the first `floor` names.
+    fn walk(mut self, path: &Path, floor: usize) -> Option<Self> {
+        for component in path.components() {
+            match component {
+                Component::Normal(name) => self.names.push(name.to_owned()),
+                Component::ParentDir if self.names.len() <= floor => return None,
+                Component::ParentDir => drop(self.names.pop()),
+                _ => {}
+            }
+        }
+        Some(self)
+    }
+
+    /// The place at `path` below this one.
+    pub fn join(&self, path: impl AsRef<Path>) -> io::Result<Self> {
+        let path = path.as_ref();
+        self.clone()
+            .walk(path, self.names.len())
+            .ok_or_else(|| io::Error::other(format!("{path:?} escapes its folder")))
+    }
+
+    /// Where it is on the node. Opening that would follow links.
+    pub fn path(&self) -> PathBuf {
+        self.names.iter().fold(self.root.clone(), |path, name| path.join(name))
+    }
+
+    fn descend(&self, names: &[OsString], make: bool) -> io::Result<File> {
+        names.iter().try_fold(File::open(&self.root)?, |folder, name| {
+            let _may_exist = make.then(|| {
+                mkdirat(
+                    &folder,
+                    name,
+                    Mode::from_raw_mode(if name == PRIVATE { 0o700 } else { 0o755 }),
+                )
+            });
+            match openat(
+                &folder,
+                name,
+                OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                Mode::empty(),
+            ) {
+                Err(Errno::LOOP | Errno::NOTDIR) => Err(io::Error::other(format!(
+                    "{name:?} is a link or a file, where a folder is needed"
+                ))),
+                opened => Ok(opened?.into()),
+            }
+        })
+    }
+
+    /// Opens it as a folder, and makes it if need be. This blocks.
+    pub fn folder(&self) -> io::Result<File> {
+        self.descend(&self.names, true)
+    }
+
+    /// The folder that it is in, made if need be, and its name there. This blocks.
+    pub fn parent(&self) -> io::Result<(File, &OsStr)> {
+        let (name, above) =
+            self.names.split_last().ok_or_else(|| io::Error::other("it names no file"))?;
+        Ok((self.descend(above, true)?, name))
+    }
+
+    /// Puts a file there with what `fill` writes. Readers see the old one or the whole new one. This blocks.
+    pub fn replace_with(
+        &self,
+        ownership: Ownership,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let ((folder, name), draft) = (self.parent()?, format!(".draft-{:x}", fastrand::u64(..)));
+        let mut file = File::from(openat(
+            &folder,
+            &draft,
+            OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+            Mode::from_raw_mode(0o600),
+        )?);
+        let written = fill(&mut file)
+            .and_then(|()| ownership.apply(&file))
+            .and_then(|()| Ok(renameat(&folder, &draft, &folder, name)?));
+        written.inspect_err(|_| unlinkat(&folder, &draft, AtFlags::empty()).unwrap_or_default())
+    }
+
+    /// The same for `bytes`, without blocking.
+    pub async fn write(&self, bytes: impl Into<Vec<u8>>, ownership: Ownership) -> io::Result<()> {
+        let (place, bytes) = (self.clone(), bytes.into());
+        unblock(move || place.replace_with(ownership, |file| file.write_all(&bytes))).await
+    }
+
+    /// The regular file that is there, if there is one. One of more than `limit` bytes is an error.
+    pub async fn read(&self, limit: u64) -> io::Result<Option<Vec<u8>>> {
+        let place = self.clone();
+        let read = unblock(move || {
+            let (name, above) =
+                place.names.split_last().ok_or_else(|| io::Error::other("it names no file"))?;
+            let file = File::from(openat(
+                place.descend(above, false)?,
+                name,
+                OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?);
+            if file.metadata().is_ok_and(|found| !found.is_file() || found.len() > limit) {
+                return Err(io::Error::other(format!(
+                    "it is not a regular file of at most {limit} bytes"
+                )));
+            }
+            let mut bytes = Vec::new();
+            file.take(limit).read_to_end(&mut bytes).map(|_| bytes)
+        });
+        match read.await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        }
+    }
+}

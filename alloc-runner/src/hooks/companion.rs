@@ -1,0 +1,20 @@
+//! Work that goes on beside a task.
+
+use tokio::task::AbortHandle;
+
+/// A future that runs until this is dropped, as it is with the hook that holds it.
+#[derive(Debug)]
+pub struct Companion(AbortHandle);
+
+impl Companion {
+    /// Starts `work` on the current tokio runtime.
+    pub fn start(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+}
+
+impl Drop for Companion {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

@@ -1,0 +1,149 @@
+//! The table of routes, and what every request goes through.
+
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use drover_rpc::{CallError, Permission};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Request, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use hyper::body::Incoming;
+
+use super::reply::{Answered, Refusal};
+use super::request::{Api, Door, Verb};
+use crate::agent::Parts;
+
+static ROUTER: LazyLock<Router> = LazyLock::new(|| {
+    let mut router = super::routes::all();
+    // `job/ID/summary` is not the job `ID/summary`.
+    router.0.sort_by_key(|route| {
+        std::cmp::Reverse(
+            route.info.pattern.split('/').filter(|part| !part.starts_with([':', '*'])).count(),
+        )
+    });
+    router
+});
+
+/// One route of the HTTP API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RouteInfo {
+    /// `GET`, `PUT` or `DELETE`. `POST` counts as `PUT`.
+    pub method: &'static str,
+    /// Its path, in which `:name` stands for one part and `*name` for one or more.
+    pub pattern: &'static str,
+    /// Whether it answers anybody, even under access control.
+    pub is_public: bool,
+}
+
+/// Every route of the HTTP API.
+pub fn routes() -> impl Iterator<Item = RouteInfo> {
+    ROUTER.0.iter().map(|route| route.info)
+}
+
+type Handler = Box<dyn Fn(Arc<Api>) -> BoxFuture<'static, Answered> + Send + Sync>;
+
+pub(super) struct Route {
+    info: RouteInfo,
+    handler: Handler,
+}
+
+#[derive(Default)]
+pub(super) struct Router(Vec<Route>);
+
+impl Route {
+    pub(super) fn public(&mut self) {
+        self.info.is_public = true;
+    }
+
+    /// The named parts of `path`, if it is this route's.
+    fn capture(&self, path: &str) -> Option<Vec<(&'static str, String)>> {
+        let (mut wanted, mut rest, mut named) =
+            (self.info.pattern.split('/'), Some(path), Vec::new());
+        while let Some(part) = wanted.next() {
+            let text = rest?;
+            let end = match part.starts_with('*') {
+                true => wanted.clone().try_fold(text.len(), |end, _| text[..end].rfind('/'))?,
+                false => text.find('/').unwrap_or(text.len()),
+            };
+            match part.strip_prefix([':', '*']) {
+                Some(name) if end > 0 => named.push((name, text[..end].to_owned())),
+                None if part == &text[..end] => {}
+                _ => return None,
+            }
+            rest = text.get(end + 1..);
+        }
+        rest.is_none().then_some(named)
+    }
+}
+
+impl Router {
+    pub(super) fn on<F>(
+        &mut self,
+        verb: Verb,
+        pattern: &'static str,
+        handler: impl Fn(Arc<Api>) -> F + Send + Sync + 'static,
+    ) -> &mut Route
+    where
+        F: Future<Output = Answered> + Send + 'static,
+    {
+        self.0.push_mut(Route {
+            info: RouteInfo { method: verb.as_str(), pattern, is_public: false },
+            handler: Box::new(move |api| handler(api).boxed()),
+        })
+    }
+}
+
+pub(super) async fn answer(
+    parts: Arc<Parts>,
+    door: Door,
+    request: Request<Incoming>,
+) -> Response<UnsyncBoxBody<Bytes, CallError>> {
+    let (head, body) = request.into_parts();
+    let answered = async {
+        let api = Api::new(Arc::clone(&parts), door, &head, body)?;
+        super::browsers::admit(&api, &head)?;
+        route(api).await
+    };
+    let reply = answered.await.unwrap_or_else(|refusal| {
+        match refusal.0.is_server_error() {
+            true => tracing::warn!("{} {}: {}", head.method, head.uri.path(), refusal.1),
+            false => tracing::debug!("{} {}: {}", head.method, head.uri.path(), refusal.1),
+        }
+        refusal.into()
+    });
+    parts
+        .config
+        .response_headers
+        .iter()
+        .fold(reply, |reply, (name, value)| reply.header(name, value))
+        .0
+}
+
+async fn route(mut api: Api) -> Answered {
+    if api.door == Door::Task {
+        api.require(Permission::Identified).await.map_err(|Refusal(status, why)| {
+            Refusal(
+                if status == StatusCode::FORBIDDEN { StatusCode::UNAUTHORIZED } else { status },
+                why,
+            )
+        })?;
+    }
+    let mut candidates = ROUTER.0.iter().filter(|route| route.info.method == api.verb.as_str());
+    let Some((route, named)) =
+        candidates.find_map(|route| Some((route, route.capture(&api.path)?)))
+    else {
+        return Err(super::routes::refuse_unsupported(&api.path).unwrap_or_else(|| api.no_route()));
+    };
+    if api.path.starts_with("/v1/acl/") && !api.parts.config.acl && api.parts.server.is_some() {
+        return Err(Refusal::invalid("ACL support disabled"));
+    }
+    api.named = named;
+    let api = Arc::new(api);
+    let reply = (route.handler)(Arc::clone(&api)).await?;
+    if !route.info.is_public {
+        api.ensure_authorised().await?;
+    }
+    if api.flag("pretty")? && !api.flag("follow")? { reply.pretty().await } else { Ok(reply) }
+}

@@ -1,0 +1,128 @@
+//! This agent's metrics, as JSON or for Prometheus.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use drover_rpc::{Metric, Reading};
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::agent::Parts;
+use crate::http::reply::{Answered, Refusal, Reply};
+use crate::http::request::{Api, Verb::Get};
+use crate::http::router::Router;
+use crate::http::view::{map, with};
+
+pub(super) fn add(router: &mut Router) {
+    router.on(Get, "/v1/metrics", serve).public();
+}
+
+async fn serve(api: Arc<Api>) -> Answered {
+    match api.text("format") {
+        None | Some("json") => Ok(Reply::json(&as_json(&gather(&api.parts).await))),
+        Some("prometheus") if api.parts.config.telemetry.prometheus => Ok(Reply::bytes(
+            "text/plain; version=0.0.4; charset=utf-8",
+            for_prometheus(&gather(&api.parts).await),
+        )),
+        Some("prometheus") => Err(Refusal(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Prometheus is not enabled: set `telemetry.prometheus_metrics`".into(),
+        )),
+        Some(other) => {
+            Err(Refusal::invalid(format!("`format` cannot be {other:?}: use json or prometheus")))
+        }
+    }
+}
+
+async fn gather(Parts { config, server, client, .. }: &Parts) -> Vec<Metric> {
+    let (settings, mut all) =
+        (&config.telemetry, server.as_ref().map(|server| server.metrics()).unwrap_or_default());
+    if let Some(client) = client {
+        let of_node =
+            async { if settings.of_node { client.node_metrics().await } else { Vec::new() } };
+        let of_tasks =
+            async { if settings.of_tasks { client.task_metrics().await } else { Vec::new() } };
+        all.extend(<[Vec<Metric>; 2]>::from(tokio::join!(of_node, of_tasks)).concat());
+    }
+    let resident_pages = std::fs::read_to_string("/proc/self/statm")
+        .ok()
+        .and_then(|text| text.split(' ').nth(1)?.parse::<f64>().ok());
+    all.extend(resident_pages.map(|pages| {
+        Metric::new(
+            "nomad.runtime.sys_bytes",
+            &[],
+            Reading::Gauge(pages * rustix::param::page_size() as f64),
+        )
+    }));
+    all.retain(|metric| {
+        settings
+            .prefixes
+            .iter()
+            .filter(|(prefix, _)| metric.name.starts_with(prefix))
+            .max_by_key(|(prefix, _)| prefix.len())
+            .is_none_or(|(_, is_shown)| *is_shown)
+    });
+    all.iter_mut()
+        .for_each(|metric| metric.labels.extend(settings.host.clone().map(|host| ("host", host))));
+    all.sort_by(|this, that| (&this.name, &this.labels).cmp(&(&that.name, &that.labels)));
+    all
+}
+
+fn as_json(all: &[Metric]) -> Value {
+    let (mut gauges, mut counters, mut samples) = (Vec::new(), Vec::new(), Vec::new());
+    for Metric { name, labels, reading, .. } in all {
+        let series = json!({ "Name": name, "Labels": map(labels.iter().map(|(name, value)| (name, value))) });
+        match reading {
+            Reading::Gauge(value) => gauges.push(with(series, json!({ "Value": value }))),
+            Reading::Counter(count) => counters.push(with(series, json!({ "Count": count, "Sum": count }))),
+            Reading::Times { count: 0, .. } => {}
+            Reading::Times { count, sum, recent } => samples.push(with(series, json!({ "Count": count, "Sum": sum, "Mean": sum / *count as f64, "Min": recent.first(), "Max": recent.last() }))),
+        }
+    }
+    json!({ "Timestamp": jiff::Timestamp::now().strftime("%F %T +0000 UTC").to_string(), "Gauges": gauges, "Counters": counters, "Samples": samples, "Points": [] })
+}
+
+fn for_prometheus(all: &[Metric]) -> String {
+    let mut text = String::new();
+    for family in all.chunk_by(|this, that| this.name == that.name) {
+        let name = family[0].name.replace(['.', '-'], "_");
+        let kind = match family[0].reading {
+            Reading::Gauge(_) => "gauge",
+            Reading::Counter(_) => "counter",
+            Reading::Times { .. } => "summary",
+        };
+        let _cannot_fail = writeln!(text, "# TYPE {name} {kind}");
+        for Metric { labels, reading, .. } in family {
+            let mut line = |suffix: &str, quantile: Option<f64>, value: f64| {
+                let labels = labels.iter().map(|(name, value)| {
+                    format!(
+                        "{name}=\"{}\"",
+                        value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+                    )
+                });
+                let labels: Vec<String> =
+                    labels.chain(quantile.map(|part| format!("quantile=\"{part}\""))).collect();
+                let _cannot_fail = writeln!(text, "{name}{suffix}{{{}}} {value}", labels.join(","));
+            };
+            match reading {
+                Reading::Gauge(value) => line("", None, *value),
+                Reading::Counter(count) => line("", None, *count as f64),
+                Reading::Times { count, sum, recent } => {
+                    for part in [0.5, 0.9, 0.99] {
+                        line(
+                            "",
+                            Some(part),
+                            recent
+                                .get((recent.len() as f64 * part) as usize)
+                                .copied()
+                                .unwrap_or(f64::NAN),
+                        );
+                    }
+                    line("_sum", None, *sum);
+                    line("_count", None, *count as f64);
+                }
+            }
+        }
+    }
+    text
+}

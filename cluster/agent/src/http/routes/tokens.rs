@@ -1,0 +1,106 @@
+//! Tokens, the first of them, and one-time tokens.
+
+use std::sync::Arc;
+
+use drover_model::acl::{Policy, Token};
+use drover_model::{Secret, Timestamp};
+use drover_rpc::calls::{self, TokenDetails};
+use drover_rpc::{Answer, Credential};
+use serde_json::{Value, json};
+
+use super::indexed;
+use crate::http::paging::Paging;
+use crate::http::reply::{Answered, Refusal, Reply};
+use crate::http::request::{
+    Api,
+    Verb::{Delete, Get, Put},
+};
+use crate::http::router::Router;
+use crate::http::view::{Date, acl};
+
+pub(super) fn add(router: &mut Router) {
+    router
+        .on(Put, "/v1/acl/bootstrap", |api| async move {
+            let mut call = calls::Bootstrap::new();
+            call.secret = api
+                .body()
+                .await?
+                .optional::<String>("BootstrapSecret")?
+                .filter(|secret| !secret.is_empty())
+                .map(Secret::new);
+            api.call(call).await.map(made)
+        })
+        .public();
+    router.on(Get, "/v1/acl/tokens", |api| async move {
+        let (Answer { mut reply, meta, .. }, only_global) =
+            (api.ask(calls::ListTokens::new()).await?, api.flag("global")?);
+        reply.retain(|found| found.token.global || !only_global);
+        let next = Paging::of(&api)?.cut_keyed(
+            &mut reply,
+            |found| found.token.accessor.to_string(),
+            acl::token_details,
+        )?;
+        Ok(next
+            .on(Reply::json(
+                &reply.iter().map(|found| acl::token_details(found)).collect::<Value>(),
+            ))
+            .meta(meta))
+    });
+    router.on(Get, "/v1/acl/token/self", |api| async move { let Answer { reply, meta, .. } = api.ask(calls::GetToken::new()).await?;
+let anonymous = json!({ "AccessorID": "anonymous", "Name": "Anonymous Token", "Type": "client", "Policies": [Policy::ANONYMOUS], "Global": false });
+Ok(Reply::found("ACL token", reply.as_ref().map(acl::token_details).or(Some(anonymous).filter(|_| api.options.credential == Credential::Anonymous))).meta(meta)) });
+    router.on(Get, "/v1/acl/token/:token", |api| async move {
+        let mut call = calls::GetToken::new();
+        call.accessor = Some(api.id("token")?);
+        let Answer { reply, meta, .. } = api.ask(call).await?;
+        Ok(Reply::found("ACL token", reply.as_ref().map(acl::token_details)).meta(meta))
+    });
+    router.on(Put, "/v1/acl/token", put);
+    router.on(Put, "/v1/acl/token/:token", put);
+    router.on(Delete, "/v1/acl/token/:token", |api| async move {
+        api.call(calls::DeleteToken::new(api.id("token")?)).await.map(indexed)
+    });
+    router.on(Put, "/v1/acl/token/onetime", |api| async move { let (ticket, secret) = api.call(calls::IssueTicket::new()).await?;
+Ok(Reply::json(&json!({ "OneTimeToken": { "AccessorID": ticket.accessor, "OneTimeSecretID": secret, "ExpiresAt": Date(ticket.expires) } }))) });
+    router
+        .on(Put, "/v1/acl/token/onetime/exchange", |api| async move {
+            let details = api
+                .call(calls::RedeemTicket::new(api.body().await?.required("OneTimeSecretID")?))
+                .await?;
+            Ok(Reply::json(&json!({ "Token": acl::token_details(&details) })))
+        })
+        .public();
+}
+
+fn made(details: TokenDetails) -> Reply {
+    Reply::json(&acl::token_details(&details)).index(details.token.modify_index)
+}
+
+async fn put(api: Arc<Api>) -> Answered {
+    let (mut body, mut call) = (api.body().await?, calls::PutToken::new(Token::default()));
+    let (accessor, token) = (body.agreed("AccessorID", api.part("token"))?, &mut call.token);
+    if accessor.is_empty() {
+        body.refuse(&["SecretID"])?;
+    } else {
+        token.accessor = accessor.parse().map_err(Refusal::invalid)?;
+    }
+    (token.name, token.kind, token.policies, token.global) =
+        (body.take("Name")?, body.required("Type")?, body.take("Policies")?, body.take("Global")?);
+    let end = body
+        .optional::<String>("ExpirationTime")?
+        .map(|text| text.parse::<jiff::Timestamp>())
+        .transpose()
+        .map_err(|error| Refusal::invalid(format!("`ExpirationTime` is wrong: {error}")))?;
+    // Go writes a time that is not set as the year 1.
+    token.expires = end
+        .filter(|end| end.as_second() > 0)
+        .map(|end| Timestamp::from_nanos(end.as_nanosecond().try_into().unwrap_or(i64::MAX)));
+    for mut link in body.each("Roles")? {
+        match link.take::<String>("ID")? {
+            id if id.is_empty() => call.role_names.push(link.required("Name")?),
+            id => token.roles.push(id.parse().map_err(Refusal::invalid)?),
+        }
+    }
+    call.ttl = body.period("ExpirationTTL")?;
+    api.call(call).await.map(made)
+}

@@ -1,0 +1,126 @@
+//! Policies, roles and tokens.
+
+use std::sync::Arc;
+
+use drover_model::acl::{Policy, Role, Ticket, Token};
+use drover_model::{AccessorId, NamespaceRecord, NodePool, Period, RoleId, Secret};
+
+use super::Written;
+use crate::Permission::{self, Anyone, Identified, Management, Public};
+use crate::Route::{AnyServer, Global, Read, Write};
+use crate::call::{calls, records};
+
+calls! {
+    /// Succeeds if the caller has a permission. An agent asks this before it answers by itself.
+    Authorise "acl.check" {
+        /// The permission.
+        permission: Permission,
+    } -> (), |call| (AnyServer, call.permission.clone());
+
+    /// Makes the first management token.
+    Bootstrap "acl.bootstrap" {;
+        /// Its secret, if not a random one.
+        secret: Option<Secret>,
+    } -> TokenDetails, |_| (Global, Public);
+
+    /// Lists the policies: all for a management token, and its own for any other caller.
+    ListPolicies "acl.policy.list" {;
+        /// Only this one.
+        name: Option<String>,
+        /// Only its own, whoever calls.
+        own: bool,
+    } -> Vec<Arc<Policy>>, |_| (Read, Anyone);
+
+    /// Adds or changes a policy.
+    PutPolicy "acl.policy.put" {
+        /// The policy.
+        policy: Policy,
+    } -> Written, |_| (Global, Management);
+
+    /// Removes a policy.
+    DeletePolicy "acl.policy.delete" {
+        /// Its name.
+        name: String,
+    } -> Written, |_| (Global, Management);
+
+    /// Lists the roles: all for a management token, and its own for any other.
+    ListRoles "acl.role.list" {;
+        /// Only the one with this id or name.
+        only: Option<String>,
+    } -> Vec<Arc<Role>>, |_| (Read, Identified);
+
+    /// Changes a role, or adds one if its id is the default.
+    PutRole "acl.role.put" {
+        /// The role.
+        role: Role,
+    } -> Arc<Role>, |_| (Global, Management);
+
+    /// Removes a role.
+    DeleteRole "acl.role.delete" {
+        /// Its id.
+        id: RoleId,
+    } -> Written, |_| (Global, Management);
+
+    /// Lists the tokens, without their secrets.
+    ListTokens "acl.token.list" {} -> Vec<Arc<TokenDetails>>, |_| (Read, Management);
+
+    /// Reads a token with its secret. Any but the caller's own takes a management token.
+    GetToken "acl.token.get" {;
+        /// The token; by default the caller's.
+        accessor: Option<AccessorId>,
+    } -> Option<TokenDetails>, |_| (Read, Anyone);
+
+    /// Changes a token, or adds one if its accessor is the default.
+    PutToken "acl.token.put" {
+        /// The token.
+        token: Token;
+        /// Further roles, by name.
+        role_names: Vec<String>,
+        /// How long a new one lasts, in place of its `expires`.
+        ttl: Option<Period>,
+    } -> TokenDetails, |call| (if call.token.global { Global } else { Write }, Management);
+
+    /// Removes a token.
+    DeleteToken "acl.token.delete" {
+        /// Its accessor.
+        accessor: AccessorId,
+    } -> Written, |_| (Write, Management);
+
+    /// Makes a one-time token that stands for the caller's, in this region.
+    IssueTicket "acl.ticket.issue" {} -> (Ticket, Secret), |_| (Write, Identified);
+
+    /// Exchanges a one-time token.
+    RedeemTicket "acl.ticket.redeem" {
+        /// Its secret.
+        secret: Secret,
+    } -> TokenDetails, |_| (Write, Public);
+
+    /// Reads all that other regions copy from the authoritative one.
+    ReadGlobal "acl.global" {} -> GlobalRecords, |_| (Read, Management);
+}
+
+records! {
+    /// A token as its users see it.
+    TokenDetails {
+        /// The token.
+        token: Arc<Token>,
+        /// Its secret, unless it is in a list.
+        secret: Option<Secret>,
+        /// Those of its roles that still exist.
+        roles: Vec<Arc<Role>>,
+    }
+
+    /// What all regions share.
+    GlobalRecords {
+        /// The policies.
+        policies: Vec<Arc<Policy>>,
+        /// The roles.
+        roles: Vec<Arc<Role>>,
+        /// The global tokens.
+        tokens: Vec<(Arc<Token>, Secret)>,
+        /// The namespaces.
+        namespaces: Vec<Arc<NamespaceRecord>>,
+        /// The node pools.
+        pools: Vec<Arc<NodePool>>,
+    }
+}

@@ -1,0 +1,89 @@
+//! Root keys, and their public halves.
+
+use std::sync::Arc;
+
+use drover_model::{RootKey, Variable};
+use drover_rpc::CallError;
+use drover_rpc::calls::{self, KeyInfo, PublicKeys};
+use drover_state::Topic;
+use drover_state::command::{ChangeKeyring, ResealVariables};
+
+use super::variables::place;
+use crate::keyring;
+use crate::pipeline::{Asked, Endpoints};
+use crate::server::Core;
+
+/// Keeps a log entry near 1 MiB at most.
+const VARIABLES_IN_AN_ENTRY: usize = 16;
+
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.on(keyring::hold);
+    endpoints.on(keyring::fetch);
+    endpoints.on(rotate);
+    endpoints.write(|call: calls::DeleteRootKey| ChangeKeyring::Remove(call.id, call.force));
+    endpoints.read(
+        |_| Topic::Keyring,
+        |state, _: calls::ListRootKeys| {
+            let mut keys: Vec<KeyInfo> = state.root_keys().map(|key| info(key)).collect();
+            keys.sort_by_key(|key| key.create_index);
+            Ok(keys)
+        },
+    );
+    endpoints.on(|core, _: calls::ListPublicKeys, _| async move {
+        // Whoever sets up a verifier asks before the first identity is signed.
+        if core.leading.borrow().is_some() {
+            keyring::active_signer(&core).await?;
+        }
+        let (mut public, state) = (PublicKeys::default(), core.store.snapshot());
+        public.issuer.clone_from(&core.config.oidc_issuer);
+        public.keys = state
+            .root_keys()
+            .filter_map(|key| {
+                key.signer
+                    .as_ref()
+                    .map(|signer| (key.id, signer.modulus.clone(), signer.exponent.clone()))
+            })
+            .collect();
+        Ok(public)
+    });
+}
+
+fn info(key: &RootKey) -> KeyInfo {
+    let mut info = KeyInfo::default();
+    (info.id, info.state, info.wrapped_by) = (key.id, key.state, key.cipher.key);
+    (info.create_time, info.publish_time, info.create_index, info.modify_index) =
+        (key.create_time, key.publish_time, key.create_index, key.modify_index);
+    info
+}
+
+async fn rotate(
+    core: Arc<Core>,
+    call: calls::RotateRootKey,
+    Asked { options, .. }: Asked,
+) -> Result<KeyInfo, CallError> {
+    if call.full && call.publish_time.is_some() {
+        return Err(CallError::invalid(
+            "a key that is only prepublished cannot encrypt the variables, so it does not go with `full`",
+        ));
+    }
+    let key = keyring::add(&core, options.request, call.publish_time).await?;
+    let state = core.store.snapshot();
+    let cipher = keyring::open(&core, &state, key.id).await?;
+    let outdated: Vec<_> =
+        state.variables().filter(|variable| call.full && variable.items.key != key.id).collect();
+    for batch in outdated.chunks(VARIABLES_IN_AN_ENTRY) {
+        let mut resealed = Vec::new();
+        for &variable in batch {
+            let (mut variable, place) = (Variable::clone(variable), place(&variable.key));
+            variable.items = cipher.seal(
+                &keyring::open(&core, &state, variable.items.key)
+                    .await?
+                    .open(&variable.items, &place)?,
+                &place,
+            )?;
+            resealed.push(variable);
+        }
+        core.log.write(None, ResealVariables::new(resealed)).await?;
+    }
+    Ok(info(&key))
+}

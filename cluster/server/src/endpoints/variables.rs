@@ -1,0 +1,198 @@
+//! Variables, which are encrypted before they enter the log, and their locks.
+
+use std::sync::Arc;
+
+use drover_model::acl::Capability;
+use drover_model::{Namespace, Period, Sealed, Secret, Timestamp, Variable, VariableKey};
+use drover_rpc::calls::{self, OpenVariable, VariableAction, VariableItems, VariableOutcome};
+use drover_rpc::{CallError, Permission, Response};
+use drover_state::command::{ChangeVariable, VariableStep};
+use drover_state::{ApplyError, State, Topic};
+
+use crate::keyring;
+use crate::leader::Leading;
+use crate::log::{derived_secret, refusal, request};
+use crate::pipeline::{Asked, Caller, Endpoints};
+use crate::server::Core;
+
+const LOCK_TTLS: [Period; 2] = [Period::from_secs(10), Period::from_secs(24 * 3600)];
+
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.raw(get);
+    endpoints.raw(change);
+    endpoints.watch(
+        |_| Topic::Variables,
+        |state, call: calls::ListVariables, caller| {
+            Ok(listable(state, call.namespace.as_ref(), &call.prefix, caller)
+                .map(|found| Arc::new(outside(found, caller)))
+                .collect())
+        },
+    );
+}
+
+/// What a variable's items are sealed for, so that they cannot be moved to another.
+pub(super) fn place(key: &VariableKey) -> String {
+    format!("variable {}/{}", key.namespace, key.path)
+}
+
+pub(super) fn listable<'a>(
+    state: &'a State,
+    namespace: Option<&'a Namespace>,
+    prefix: &'a str,
+    caller: &'a Caller,
+) -> impl Iterator<Item = &'a Arc<Variable>> {
+    let namespaces = state
+        .namespaces()
+        .filter(move |found| namespace.is_none_or(|wanted| *wanted == found.name));
+    namespaces
+        .flat_map(move |found| state.variables_in(&found.name, prefix))
+        .filter(move |found| may(state, caller, &found.key, Capability::List))
+}
+
+fn may(state: &State, caller: &Caller, key: &VariableKey, capability: Capability) -> bool {
+    caller.require(state, &Permission::on_variable(key, capability)).is_ok()
+}
+
+/// All but its items.
+fn outside(variable: &Variable, caller: &Caller) -> OpenVariable {
+    let mut open = OpenVariable::default();
+    (open.key, open.lock) =
+        (variable.key.clone(), variable.lock.clone().filter(|_| caller.rights.is_management()));
+    (open.create_time, open.modify_time, open.create_index, open.modify_index) =
+        (variable.create_time, variable.modify_time, variable.create_index, variable.modify_index);
+    open
+}
+
+async fn opened(
+    core: &Core,
+    state: &State,
+    variable: &Variable,
+    caller: &Caller,
+) -> Result<OpenVariable, CallError> {
+    let mut open = outside(variable, caller);
+    if may(state, caller, &variable.key, Capability::Read) {
+        let plain = keyring::open(core, state, variable.items.key)
+            .await?
+            .open(&variable.items, &place(&variable.key))?;
+        open.items = Some(
+            serde_json::from_slice(&plain)
+                .map_err(|_| CallError::internal("the variable's items are damaged"))?,
+        );
+    }
+    Ok(open)
+}
+
+async fn sealed(
+    core: &Core,
+    key: &VariableKey,
+    items: &VariableItems,
+) -> Result<Sealed, CallError> {
+    let size: usize = items.iter().map(|(name, value)| name.len() + value.expose().len()).sum();
+    if size > Variable::MAX_BYTES {
+        return Err(CallError::invalid(format!(
+            "a variable is limited to 64 KiB, and this one has {size} bytes"
+        )));
+    }
+    let root = keyring::active(core).await?;
+    keyring::open(core, &core.store.snapshot(), root.id)
+        .await?
+        .seal(&serde_json::to_vec(items).map_err(CallError::internal)?, &place(key))
+}
+
+async fn get(
+    core: Arc<Core>,
+    call: calls::GetVariable,
+    asked: Asked,
+) -> Result<Response, CallError> {
+    let topic = Topic::Variable(call.key.clone());
+    let (state, caller) = asked.wait(&core, &call, &topic).await?;
+    let mut response = Response::one(match state.variable(&call.key) {
+        Some(variable) => Some(opened(&core, &state, variable, &caller).await?),
+        None => None,
+    });
+    response.meta.index = state.index_of(&topic);
+    Ok(response)
+}
+
+async fn change(
+    core: Arc<Core>,
+    calls::ChangeVariable { key, action, expected_index, .. }: calls::ChangeVariable,
+    Asked { options, caller, .. }: Asked,
+) -> Result<Response, CallError> {
+    key.problem().map_or(Ok(()), |problem| Err(CallError::invalid(problem)))?;
+    let (step, items, lock) = match action {
+        VariableAction::Put(items) if items.is_empty() => {
+            return Err(CallError::invalid("a variable needs at least one item"));
+        }
+        VariableAction::Put(items) => {
+            (VariableStep::Put(sealed(&core, &key, &items).await?), Some(items), None)
+        }
+        VariableAction::Acquire(items, mut lock) => {
+            let [least, most] = LOCK_TTLS;
+            if lock.ttl < least || lock.ttl > most {
+                return Err(CallError::invalid(format!(
+                    "a lock's TTL must be from {least} to {most}"
+                )));
+            } else if lock.id.expose().is_empty() {
+                lock.id = derived_secret(options.request, "lock");
+            }
+            (
+                VariableStep::Acquire(sealed(&core, &key, &items).await?, lock.clone()),
+                Some(items),
+                Some(lock),
+            )
+        }
+        VariableAction::Renew(id) => {
+            return renew(&core, key, &id, &caller).await.map(Response::one);
+        }
+        VariableAction::Release(id) => (VariableStep::Release(id), None, None),
+        VariableAction::Delete => (VariableStep::Delete, None, None),
+        _ => return Err(CallError::invalid("this server does not know that action")),
+    };
+    let mut command = ChangeVariable::new(key.clone(), step);
+    command.expected_index = expected_index;
+    let applied = core.log.propose(request(options.request, command.into())).await?;
+    let (mut outcome, state) = (VariableOutcome::default(), core.store.snapshot());
+    let (current, variable) = (state.variable(&key), &mut outcome.variable);
+    let index = match applied {
+        Ok(applied) => {
+            *variable = current.map(|current| outside(current, &caller)).unwrap_or_default();
+            // Another write may have followed this one already.
+            (variable.items, variable.lock, variable.modify_index) = (items, lock, applied.index);
+            applied.index
+        }
+        Err(ApplyError::VariableConflict(_)) => {
+            if let Some(current) = current {
+                *variable = opened(&core, &state, current, &caller).await?;
+            }
+            outcome.is_conflict = true;
+            state.index()
+        }
+        Err(error) => return Err(refusal(error)),
+    };
+    outcome.variable.key = key;
+    let mut response = Response::one(outcome);
+    response.meta.index = index;
+    Ok(response)
+}
+
+/// Writes nothing, but a leader that has been deposed must not promise more time.
+async fn renew(
+    core: &Core,
+    key: VariableKey,
+    id: &Secret,
+    caller: &Caller,
+) -> Result<VariableOutcome, CallError> {
+    core.log.read_barrier().await?;
+    let (state, leading, now) = (core.store.snapshot(), Leading::of(core)?, Timestamp::now());
+    let variable =
+        state.variable(&key).ok_or_else(|| CallError::not_found("variable not found"))?;
+    let mut outcome = VariableOutcome::default();
+    outcome.variable = outside(variable, caller);
+    outcome.variable.lock = variable
+        .lock
+        .clone()
+        .filter(|held| held.id == *id && leading.locks.deadline(&key, held, now, true) > now);
+    outcome.is_conflict = outcome.variable.lock.is_none();
+    Ok(outcome)
+}

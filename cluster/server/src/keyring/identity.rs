@@ -1,0 +1,142 @@
+//! Workload identities: RS256 JWTs that name a task.
+
+use std::sync::Arc;
+
+use drover_model::acl::TaskName;
+use drover_model::job::Identity;
+use drover_model::{AllocId, Allocation, RequestId, Secret, Timestamp};
+use drover_rpc::CallError;
+use drover_rpc::calls::{SignIdentity, SignedIdentity};
+use drover_state::State;
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{active_signer, keystore};
+use crate::ServerConfig;
+use crate::pipeline::Asked;
+use crate::server::Core;
+
+const OWN_AUDIENCE: &str = "nomadproject.io";
+
+/// What the cluster itself reads of an identity.
+#[derive(Clone, Deserialize)]
+pub(crate) struct Claims {
+    pub(crate) nomad_allocation_id: AllocId,
+    #[serde(default)]
+    pub(crate) nomad_task: String,
+    pub(crate) exp: Option<i64>,
+}
+
+/// Accepts only what is meant for the cluster, so that nobody who is shown an identity can use it here.
+pub(crate) fn verify(state: &State, token: &Secret) -> Result<Claims, CallError> {
+    let header = jsonwebtoken::decode_header(token.expose())
+        .map_err(|_| CallError::denied("that is neither a token nor an identity"))?;
+    let signer = header.kid.and_then(|id| state.root_key(id.parse().ok()?)?.signer.as_ref());
+    let signer =
+        signer.ok_or_else(|| CallError::denied("no key of this region has signed the identity"))?;
+    let mut rules = Validation::new(Algorithm::RS256);
+    rules.set_audience(&[OWN_AUDIENCE]);
+    rules.set_required_spec_claims(&["aud"]);
+    rules.validate_exp = false;
+    let verified = jsonwebtoken::decode(
+        token.expose(),
+        &DecodingKey::from_rsa_raw_components(&signer.modulus, &signer.exponent),
+        &rules,
+    );
+    verified
+        .map(|token| token.claims)
+        .map_err(|error| CallError::denied(format!("the identity does not hold here: {error}")))
+}
+
+/// The claims come from the job in the state, so a node gets only those of what it runs.
+pub(crate) async fn sign(
+    core: Arc<Core>,
+    call: SignIdentity,
+    _: Asked,
+) -> Result<SignedIdentity, CallError> {
+    let alloc = core
+        .store
+        .snapshot()
+        .alloc(call.alloc)
+        .filter(|alloc| alloc.node_id == call.node && !alloc.status.is_terminal())
+        .cloned();
+    let alloc = alloc.ok_or_else(|| {
+        CallError::not_found(format!("allocation {} does not run on this node", call.alloc))
+    })?;
+    let identity = declared(&alloc, &call.task, &call.name);
+    let identity = identity.ok_or_else(|| {
+        CallError::invalid(format!("task {:?} has no identity {:?}", call.task, call.name))
+    })?;
+    let key = active_signer(&core).await?;
+    let private = key
+        .signer
+        .as_ref()
+        .map(|signer| &signer.private)
+        .ok_or_else(|| CallError::internal("the active key has no signer"))?;
+    let der = keystore::obtain(&core, private.key).await?.open(private, &key.id.to_string())?;
+
+    let mut signed = SignedIdentity::default();
+    signed.issued = Timestamp::now();
+    signed.expires = (!identity.ttl.is_zero()).then(|| signed.issued + identity.ttl);
+    let claims = claims(&core.config, &alloc, &call.task, &identity, &signed);
+    let header = Header { kid: Some(key.id.to_string()), ..Header::new(Algorithm::RS256) };
+    let signing = tokio::task::spawn_blocking(move || {
+        jsonwebtoken::encode(&header, &claims, &EncodingKey::from_rsa_der(&der))
+    });
+    signed.token =
+        Secret::new(signing.await.map_err(CallError::internal)?.map_err(CallError::internal)?);
+    Ok(signed)
+}
+
+fn declared(alloc: &Allocation, task: &str, name: &str) -> Option<Identity> {
+    let (group, own) = (alloc.group(), alloc.group().task(task));
+    if name == Identity::DEFAULT {
+        let mut identity = own?.identity.clone().unwrap_or_default();
+        identity.name = name.to_owned();
+        identity.audience.extend(
+            (!identity.audience.iter().any(|known| known == OWN_AUDIENCE))
+                .then(|| OWN_AUDIENCE.to_owned()),
+        );
+        return Some(identity);
+    }
+    let of_services = own
+        .map_or(&group.services, |task| &task.services)
+        .iter()
+        .filter_map(|service| service.identity.as_deref());
+    own.into_iter()
+        .flat_map(|task| &task.identities)
+        .chain(of_services)
+        .find(|identity| identity.name == name)
+        .cloned()
+}
+
+fn claims(
+    config: &ServerConfig,
+    alloc: &Allocation,
+    task: &str,
+    identity: &Identity,
+    times: &SignedIdentity,
+) -> Value {
+    let TaskName { job, group, .. } = TaskName::of(alloc, task);
+    let (service, now) = (identity.service_name.as_str(), times.issued.as_secs());
+    let holder = if service.is_empty() { task } else { service };
+    let vault = alloc
+        .group()
+        .task(task)
+        .and_then(|task| task.vault.as_ref())
+        .filter(|_| identity.name.starts_with("vault_"));
+    let mut claims = json!({
+        "sub": format!("{}:{}:{}:{group}:{holder}:{}", config.region, job.namespace, job.id, identity.name), "iss": config.oidc_issuer,
+        "aud": if let [only] = &identity.audience[..] { json!(only) } else { json!(identity.audience) },
+        "iat": now, "nbf": now, "exp": times.expires.map(Timestamp::as_secs), "jti": RequestId::random(&mut rand::rng()),
+        "nomad_namespace": job.namespace, "nomad_job_id": job.id, "nomad_allocation_id": alloc.id,
+        "nomad_task": if service.is_empty() { task } else { "" }, "nomad_service": service,
+        "vault_role": vault.map(|vault| &vault.role), "vault_namespace": vault.map(|vault| &vault.namespace),
+    });
+    claims
+        .as_object_mut()
+        .into_iter()
+        .for_each(|claims| claims.retain(|_, value| !value.is_null() && value != ""));
+    claims
+}

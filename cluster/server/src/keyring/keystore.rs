@@ -1,0 +1,231 @@
+//! Wrapping keys. Each is a private file, `keystore/ID.key`, that servers hand to each other.
+//!
+//! The file is one line: `drover-wrapping-key 1` and 32 bytes in Base64.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use drover_model::{KeyId, RequestId, Secret};
+use drover_rpc::calls::{FetchWrappingKey, HoldWrappingKey};
+use drover_rpc::{Call, CallError, Role};
+use drover_state::Topic;
+use drover_state::raft::ServerId;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::Cipher;
+use crate::cluster::replace_file;
+use crate::log::no_leader;
+use crate::pipeline::Asked;
+use crate::server::{Core, lock};
+
+const HEADER: &str = "drover-wrapping-key 1 ";
+const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Keystore {
+    folder: Option<PathBuf>,
+    held: Mutex<HashMap<KeyId, Secret>>,
+    /// Held while a first key or a signer is made, so that callers share one.
+    pub(super) making: tokio::sync::Mutex<()>,
+}
+
+impl Keystore {
+    pub(crate) fn new(data_dir: Option<&Path>) -> Self {
+        Self {
+            folder: data_dir.map(|folder| folder.join("keystore")),
+            held: Mutex::default(),
+            making: Default::default(),
+        }
+    }
+
+    /// Looks on the disk each time that it lacks a key, where an operator may have put it by now.
+    fn get(&self, id: KeyId) -> Result<Option<Secret>, CallError> {
+        let held = lock(&self.held).get(&id).cloned();
+        let Some(file) = self
+            .folder
+            .as_ref()
+            .filter(|_| held.is_none())
+            .map(|folder| folder.join(format!("{id}.key")))
+        else {
+            return Ok(held);
+        };
+        let unusable = |cause: &dyn ToString| {
+            CallError::internal(format!("cannot use {}: {}", file.display(), cause.to_string()))
+        };
+        let text = match std::fs::read_to_string(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(|error| unusable(&error))?,
+        };
+        let key =
+            text.trim().strip_prefix(HEADER).map(Secret::new).filter(|key| cipher(id, key).is_ok());
+        let key = key.ok_or_else(|| unusable(&"it is damaged, or of a newer format"))?;
+        lock(&self.held).insert(id, key.clone());
+        Ok(Some(key))
+    }
+
+    /// Returns once it is on the disk. A key that is held is never replaced.
+    fn put(&self, id: KeyId, key: &Secret) -> Result<(), CallError> {
+        cipher(id, key)?;
+        match self.get(id) {
+            Ok(Some(held)) if held == *key => return Ok(()),
+            Ok(Some(_)) => {
+                return Err(CallError::invalid(format!("another wrapping key has the id {id}")));
+            }
+            Ok(None) | Err(_) => {}
+        }
+        let mut held = lock(&self.held);
+        if let Some(folder) = &self.folder {
+            let written = replace_file(
+                folder,
+                &format!("{id}.key"),
+                format!("{HEADER}{}\n", key.expose()).as_bytes(),
+            );
+            written.map_err(|error| {
+                CallError::internal(format!("cannot write a key to {}: {error}", folder.display()))
+            })?;
+        }
+        held.insert(id, key.clone());
+        Ok(())
+    }
+}
+
+fn cipher(id: KeyId, key: &Secret) -> Result<Cipher, CallError> {
+    Cipher::new(id, &BASE64_STANDARD.decode(key.expose()).unwrap_or_default())
+}
+
+async fn cluster(core: &Core) -> Result<RequestId, CallError> {
+    core.forming
+        .charter()
+        .await
+        .map(|charter| charter.id)
+        .ok_or_else(|| no_leader("this server is not yet part of a cluster"))
+}
+
+async fn ask<C: Call>(core: &Core, server: ServerId, call: C) -> Result<C::Reply, CallError> {
+    let asking = async { core.directory.connect_to(server).await?.call(call).await };
+    tokio::time::timeout(PATIENCE, asking).await.map_err(CallError::unreachable)?
+}
+
+/// The wrapping key `id`, from this server or from another.
+pub(super) async fn obtain(core: &Core, id: KeyId) -> Result<Cipher, CallError> {
+    cipher(id, &find(core, id).await?)
+}
+
+async fn find(core: &Core, id: KeyId) -> Result<Secret, CallError> {
+    let own = core.keystore.get(id);
+    if let Ok(Some(key)) = own {
+        return Ok(key);
+    }
+    let (call, members) = (FetchWrappingKey::new(cluster(core).await?, id), core.log.members());
+    let mut answers: FuturesUnordered<_> = members
+        .keys()
+        .filter(|&&server| server != core.directory.id)
+        .map(|&server| ask(core, server, call.clone()))
+        .collect();
+    while let Some(answer) = answers.next().await {
+        if let Ok(Some(key)) = answer {
+            return core.keystore.put(id, &key).map(|()| key);
+        }
+    }
+    own?;
+    Err(CallError::internal(format!(
+        "no server that answers has the wrapping key; copy {id}.key from your backup into `server/keystore` in any server's data folder"
+    )))
+}
+
+/// The wrapping key `current`, or a new one, once a quorum of the servers has it on disk.
+pub(super) async fn spread(core: &Core, current: Option<KeyId>) -> Result<Cipher, CallError> {
+    let mut found = None;
+    if let Some(id) = current {
+        found = find(core, id)
+            .await
+            .inspect_err(|error| {
+                tracing::warn!("making a new wrapping key, which needs a new backup: {error}")
+            })
+            .ok()
+            .map(|key| (id, key));
+    }
+    let (id, key) = found.unwrap_or_else(|| {
+        (KeyId::random(&mut rand::rng()), Secret::new(BASE64_STANDARD.encode(Cipher::random_key())))
+    });
+    let (call, members) =
+        (HoldWrappingKey::new(cluster(core).await?, id, key.clone()), core.log.members());
+    let others: Vec<ServerId> = members
+        .iter()
+        .filter(|&(&server, member)| member.voter && server != core.directory.id)
+        .map(|(&server, _)| server)
+        .collect();
+    let mut answers: FuturesUnordered<_> =
+        others.iter().map(|&server| ask(core, server, call.clone())).collect();
+    let (mut lacking, mut cause) = (others.len().div_ceil(2), String::new());
+    while lacking > 0 {
+        match answers.next().await.ok_or_else(|| {
+            CallError::unreachable(format!(
+                "no quorum of the servers could store the wrapping key: {cause}"
+            ))
+        })? {
+            Ok(()) => lacking -= 1,
+            Err(error) => cause = error.to_string(),
+        }
+    }
+    core.keystore.put(id, &key)?;
+    cipher(id, &key)
+}
+
+async fn admit(core: &Core, theirs: RequestId, role: &Role) -> Result<(), CallError> {
+    let is_foreign = matches!(role, Role::Server { region } if *region != core.config.region);
+    if is_foreign || theirs != cluster(core).await? {
+        Err(CallError::denied("wrapping keys stay within their cluster"))
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) async fn hold(
+    core: Arc<Core>,
+    call: HoldWrappingKey,
+    Asked { origin, .. }: Asked,
+) -> Result<(), CallError> {
+    admit(&core, call.cluster, &origin.role).await?;
+    core.keystore.put(call.id, &call.key)
+}
+
+pub(crate) async fn fetch(
+    core: Arc<Core>,
+    call: FetchWrappingKey,
+    Asked { origin, .. }: Asked,
+) -> Result<Option<Secret>, CallError> {
+    admit(&core, call.cluster, &origin.role).await?;
+    core.keystore.get(call.id)
+}
+
+/// Fetches each wrapping key that the state names, so that this server could go on alone.
+pub(crate) async fn keep_wrapping_keys(core: Arc<Core>) {
+    let mut said = String::new();
+    loop {
+        let state = core.store.snapshot();
+        let (seen, needed) = (
+            state.index_of(&Topic::Keyring),
+            state.root_keys().map(|key| key.cipher.key).collect::<BTreeSet<_>>(),
+        );
+        drop(state);
+        let mut problem = None;
+        for id in needed {
+            problem = find(&core, id).await.err().or(problem);
+        }
+        let Some(problem) = problem else {
+            core.store.changed(&Topic::Keyring, seen).await;
+            continue;
+        };
+        if std::mem::replace(&mut said, problem.to_string()) != said {
+            tracing::error!("variables and identities need a key: {problem}");
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}

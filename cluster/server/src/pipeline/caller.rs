@@ -1,0 +1,121 @@
+//! Who makes a call, and what they may do.
+
+use drover_model::acl::{Policy, Rights, TaskName};
+use drover_model::{AccessorId, AllocId, NodeId, Timestamp};
+use drover_rpc::{CallError, Credential};
+use drover_state::State;
+
+use crate::ServerConfig;
+use crate::keyring::identity;
+
+/// What a credential has proved. Whether that still holds is for [`Who::rights`] to say.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Who {
+    Anonymous,
+    Token(AccessorId),
+    Task { alloc: AllocId, task: String, expires: Option<Timestamp> },
+    Node(NodeId),
+}
+
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) who: Who,
+    pub(crate) rights: Rights,
+}
+
+impl Who {
+    pub(super) fn of(state: &State, credential: &Credential) -> Result<Self, CallError> {
+        match credential {
+            Credential::Token(secret) if secret.expose().contains('.') => {
+                let claims = identity::verify(state, secret)?;
+                let expires = claims
+                    .exp
+                    .map(|seconds| Timestamp::from_nanos(seconds.saturating_mul(1_000_000_000)));
+                Ok(Self::Task {
+                    alloc: claims.nomad_allocation_id,
+                    task: claims.nomad_task,
+                    expires,
+                })
+            }
+            Credential::Token(secret) => state
+                .token_with(secret)
+                .map(|token| Self::Token(token.accessor))
+                .ok_or_else(unknown_token),
+            Credential::Node(id, secret) if state.is_node_secret(*id, secret) => {
+                Ok(Self::Node(*id))
+            }
+            Credential::Node(..) => Err(CallError::denied("that is not the node's secret")),
+            _ => Ok(Self::Anonymous),
+        }
+    }
+
+    /// What it may do under access control, or why it no longer counts.
+    fn rights(&self, state: &State, now: Timestamp) -> Result<Rights, CallError> {
+        match self {
+            Self::Anonymous => {
+                Ok(Rights::of(state.policy(Policy::ANONYMOUS).into_iter().cloned().collect()))
+            }
+            Self::Token(accessor) => match state.token(*accessor).ok_or_else(unknown_token)? {
+                token if token.has_expired(now) => Err(CallError::denied("ACL token expired")),
+                token => Ok(state.rights_of_token(token)),
+            },
+            Self::Task { expires: Some(end), .. } if *end <= now => {
+                Err(CallError::denied("the identity has expired"))
+            }
+            // Not when it is told to stop: its tasks may need their variables to do that.
+            Self::Task { alloc, task, .. } => {
+                match state.alloc(*alloc).filter(|alloc| !alloc.status.is_terminal()) {
+                    Some(alloc) => Ok(state.rights_of_task(TaskName::of(alloc, task))),
+                    None => Err(CallError::denied("the identity's allocation has ended")),
+                }
+            }
+            Self::Node(_) => Ok(Rights::default()),
+        }
+    }
+
+    /// When it stops counting, unless only a write ends it.
+    pub(super) fn expires(&self, state: &State) -> Option<Timestamp> {
+        match self {
+            Self::Token(accessor) => state.token(*accessor)?.expires,
+            Self::Task { expires, .. } => *expires,
+            Self::Anonymous | Self::Node(_) => None,
+        }
+    }
+
+    /// As metrics and the audit log name it.
+    pub(super) fn label(&self) -> Option<String> {
+        match self {
+            Self::Anonymous => None,
+            Self::Token(accessor) => Some(format!("token:{accessor}")),
+            Self::Task { alloc, .. } => Some(format!("alloc:{alloc}")),
+            Self::Node(id) => Some(format!("client:{id}")),
+        }
+    }
+}
+
+fn unknown_token() -> CallError {
+    CallError::denied("ACL token not found")
+}
+
+impl Caller {
+    /// Without access control, a credential that does not hold counts as none.
+    pub(crate) fn new(
+        config: &ServerConfig,
+        state: &State,
+        who: Result<Who, CallError>,
+    ) -> Result<Self, CallError> {
+        let caller =
+            who.and_then(|who| Ok(Self { rights: who.rights(state, Timestamp::now())?, who }));
+        match config.acl {
+            Some(_) => caller,
+            None => Ok(Self {
+                who: caller.map_or(Who::Anonymous, |caller| caller.who),
+                rights: Rights::management(),
+            }),
+        }
+    }
+
+    pub(super) fn nobody(who: Who) -> Self {
+        Self { who, rights: Rights::default() }
+    }
+}

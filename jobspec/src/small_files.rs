@@ -1,0 +1,33 @@
+//! The files of node pools and of variables.
+
+use serde_json::Value;
+
+use crate::lower::lower_single;
+use crate::source::Source;
+use crate::table::{Block, NODE_POOL, VARIABLE_FILE};
+use crate::{Diagnostics, Limits, json, limits};
+
+/// Reads a node pool, in HCL or JSON, as the JSON that the API takes. Diagnostics call the file `name`.
+pub fn node_pool(name: &str, content: impl AsRef<[u8]>) -> Result<Value, Diagnostics> {
+    read(name, content.as_ref(), Some("node_pool"), &NODE_POOL)
+}
+
+/// The same for a variable with its `path` and `items`.
+pub fn variable(name: &str, content: impl AsRef<[u8]>) -> Result<Value, Diagnostics> {
+    read(name, content.as_ref(), None, &VARIABLE_FILE)
+}
+
+fn read(
+    name: &str,
+    content: &[u8],
+    within: Option<&str>,
+    block: &'static Block,
+) -> Result<Value, Diagnostics> {
+    let limits = Limits::default();
+    let source = Source::read(name, content, &limits)?;
+    if !source.is_json() {
+        return limits::with_deep_stack(|| lower_single(&source, within, block, limits));
+    }
+    let read = source.require_utf8(|_| false).and_then(|()| json::parse(&source.text, &limits));
+    read.map_err(|problem| Diagnostics::new([problem.in_source(&source)], vec![source.clone()]))
+}
