@@ -89,12 +89,12 @@ fn a_folders_files_merge_in_the_order_of_their_names() {
 
 #[test]
 fn every_mistake_is_named_with_its_place() {
-    let errors = load("datacentre = \"a\"\nports { http = 70000 }\nserver {\n  enabled = true\n  heartbeat_grace = 3\n}\nacl { enabled = true }\nclient = 1").err().unwrap();
+    let errors = load("datacentre = \"a\"\nports { http = 70000 }\nserver {\n  enabled = true\n  heartbeat_grace = 3\n}\nsentinel { x = 1 }\nclient = 1").err().unwrap();
     let starts = [
         "agent.hcl:1:1: there is no setting `datacentre`",
         "agent.hcl:2:9: `ports.http` cannot be \"70000\"",
         "agent.hcl:5:3: `server.heartbeat_grace` cannot be \"3\"",
-        "agent.hcl:7:1: `acl` is not supported",
+        "agent.hcl:7:1: `sentinel` is not supported",
         "agent.hcl:8:1: `client` must be a block",
         "`data_dir` must be set",
     ];
