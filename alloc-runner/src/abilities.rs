@@ -29,6 +29,7 @@ macro_rules! features {
 features! {
     Actions = "`action`",
     Artifacts = "`artifact`",
+    BidirectionalMounts = "`propagation_mode = \"bidirectional\"`",
     CheckRestart = "`check_restart`",
     Connect = "`connect`",
     ConsulScopes = "a Consul `cluster`, `namespace` or `partition`",
@@ -183,6 +184,13 @@ impl Uses {
             (task.schedule.is_some(), Feature::Schedules, "Schedule"),
             (!task.secrets.is_empty(), Feature::Secrets, "Secrets"),
             (!task.templates.is_empty(), Feature::Templates, "Templates"),
+            (
+                task.volume_mounts
+                    .iter()
+                    .any(|mount| mount.propagation_mode == "bidirectional"),
+                Feature::BidirectionalMounts,
+                "VolumeMounts",
+            ),
             (task.vault.is_some(), Feature::Vault, "Vault"),
             (!task.volume_mounts.is_empty(), Feature::VolumeMounts, "VolumeMounts"),
         ] {

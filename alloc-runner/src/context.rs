@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use drover_model::job::{ChangeMode, Labels, Provider, Task};
+use drover_model::job::{Labels, Provider};
 use drover_model::{
-    AllocReport, Allocation, DeploymentId, Health, Node, ServiceRegistry, TaskEventKind, TaskPhase,
-    Timestamp,
+    AllocReport, Allocation, DeploymentId, Health, NetworkStatus, Node, ServiceRegistry,
+    TaskEventKind, Timestamp,
 };
 use tokio::sync::watch;
 
-use crate::runner::{Progress, Stage, TaskProgress};
-use crate::{AllocDirs, DriverError, Environment, Runtime, Signal, TaskDirs, TaskHandle};
+use crate::runner::Progress;
+use crate::{AllocDirs, DriverError, Environment, OwnNetwork, Runtime, TaskContext, TaskHandle};
 
 /// Whether an allocation is new to its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,10 +57,12 @@ pub(crate) struct Shared {
 
 /// What is not stored, since hooks and drivers supply it again after a restore.
 #[derive(Default)]
-struct Live {
-    address: Option<IpAddr>,
-    handles: BTreeMap<String, Arc<dyn TaskHandle>>,
-    variables: BTreeMap<String, Labels>,
+pub(crate) struct Live {
+    network: Option<OwnNetwork>,
+    pub(crate) handles: BTreeMap<String, Arc<dyn TaskHandle>>,
+    pub(crate) variables: BTreeMap<String, Labels>,
+    /// What templates have set, which templates themselves do not see.
+    pub(crate) rendered: BTreeMap<String, Labels>,
 }
 
 impl AllocContext {
@@ -99,7 +101,7 @@ impl AllocContext {
 
     /// Its task `name`.
     pub fn task(&self, name: &str) -> TaskContext {
-        TaskContext { alloc: self.clone(), name: name.into() }
+        TaskContext::new(self.clone(), name)
     }
 
     /// The variables that do not depend on a task.
@@ -143,14 +145,33 @@ impl AllocContext {
         });
     }
 
-    /// Its address inside a network of its own, once a hook has set one.
+    /// Its address inside a network of its own, once it has one.
     pub fn address(&self) -> Option<IpAddr> {
-        self.live().address
+        self.0.progress.borrow().network.as_ref()?.address
     }
 
-    /// Sets the address for services with `address_mode = "alloc"`.
-    pub fn set_address(&self, address: IpAddr) {
-        self.live().address = Some(address);
+    /// The namespace that its tasks are to join, once a hook has set one.
+    pub fn network(&self) -> Option<OwnNetwork> {
+        self.live().network.clone()
+    }
+
+    /// Gives its tasks a namespace, and says what it is called there.
+    pub fn set_network(&self, network: OwnNetwork, status: Option<NetworkStatus>) {
+        self.live().network = Some(network);
+        self.change(|progress| progress.network = status.map(Box::new));
+    }
+
+    /// The namespace that one of its tasks' drivers insists on making itself, if any does.
+    pub async fn driver_network(&self) -> Result<Option<OwnNetwork>, DriverError> {
+        let alloc = self.alloc();
+        for driver in
+            alloc.group().tasks.iter().filter_map(|task| self.0.runtime.0.drivers.get(&task.driver))
+        {
+            if let Some(network) = driver.own_network(self).await? {
+                return Ok(Some(network));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Progress) -> T) -> T {
@@ -173,157 +194,7 @@ impl AllocContext {
         }
     }
 
-    fn live(&self) -> MutexGuard<'_, Live> {
+    pub(crate) fn live(&self) -> MutexGuard<'_, Live> {
         self.0.live.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// One task of an allocation. It is cheap to clone.
-#[derive(Clone)]
-pub struct TaskContext {
-    alloc: AllocContext,
-    name: Arc<str>,
-}
-
-impl TaskContext {
-    /// Its name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Its allocation.
-    pub fn alloc_context(&self) -> &AllocContext {
-        &self.alloc
-    }
-
-    /// Its block as it was last updated; an empty one if the group has no such task.
-    pub fn task(&self) -> Task {
-        self.alloc.alloc().group().task(&self.name).cloned().unwrap_or_default()
-    }
-
-    /// Its folders.
-    pub fn dirs(&self) -> TaskDirs {
-        self.alloc.dirs().task(&self.name)
-    }
-
-    /// Its variables as they are now: the host's, `NOMAD_*`, its `env` block, then the hooks'.
-    pub fn environment(&self) -> Environment {
-        let (alloc, parts) = (self.alloc.alloc(), &self.alloc.0.runtime.0);
-        let task = alloc.group().task(&self.name);
-        let driver = task.and_then(|task| parts.drivers.get(&task.driver));
-        let isolated = driver.is_some_and(|driver| driver.isolates_files());
-        let inherited = if isolated { Labels::new() } else { parts.host_env.clone() };
-        let mut env = Environment::new(&alloc, task, self.alloc.node(), inherited);
-        if isolated {
-            env.set_dirs("/alloc".as_ref(), "/local".as_ref(), "/secrets".as_ref());
-        } else {
-            let dirs = self.dirs();
-            env.set_dirs(&self.alloc.dirs().shared, &dirs.local, &dirs.secrets);
-        }
-        task.inspect(|task| env.declare(&task.env));
-        for (name, value) in self.alloc.live().variables.get(&*self.name).into_iter().flatten() {
-            env.set(name, value);
-        }
-        env
-    }
-
-    /// Sets a variable for the task's next starts.
-    pub fn set_variable(&self, name: &str, value: &str) {
-        let mut live = self.alloc.live();
-        live.variables.entry(self.name.to_string()).or_default().insert(name.into(), value.into());
-    }
-
-    /// Adds an event.
-    pub fn emit(&self, event: TaskEventKind) {
-        self.change(|task| task.note(event));
-    }
-
-    /// Whether its driver runs it now.
-    pub fn is_running(&self) -> bool {
-        self.handle().is_some()
-    }
-
-    /// The address that its driver gave it.
-    pub fn address(&self) -> Option<IpAddr> {
-        self.handle()?.address()
-    }
-
-    /// What the task's processes use, if it runs and its driver can tell.
-    pub async fn usage(&self) -> Option<crate::Usage> {
-        self.handle()?.usage().await
-    }
-
-    /// Sends it a signal. `reason` goes into the event, and may be empty.
-    pub async fn signal(&self, signal: Signal, reason: &str) -> Result<(), ControlError> {
-        self.ensure_running()?;
-        // Just after a restore, a running task has yet to be adopted.
-        let adopted = self.alloc.until(|progress| {
-            let running = progress.task(&self.name)?.state.phase == TaskPhase::Running;
-            self.handle().map(Some).or((!running).then_some(None))
-        });
-        let handle =
-            adopted.await.ok_or_else(|| ControlError::NotRunning(self.name.to_string()))?;
-        let name = signal.to_string().into();
-        self.emit(TaskEventKind::Signaling { signal: name, reason: reason.into() });
-        Ok(handle.signal(signal).await?)
-    }
-
-    /// Asks for a restart, which does not count against the restart policy, and returns at once.
-    pub fn restart(&self, reason: &str) -> Result<(), ControlError> {
-        self.ensure_running()?;
-        if self.alloc.0.progress.borrow().stage != Stage::Active {
-            return Err(ControlError::Inactive);
-        }
-        self.change(|task| task.ask_to_restart(reason));
-        Ok(())
-    }
-
-    /// Does what a `change_mode` of `restart` or `signal` asks for, if the task runs.
-    pub async fn tell_of_change(&self, mode: ChangeMode, signal: &str, reason: &str) {
-        let told = match (mode, signal.parse::<Signal>()) {
-            (ChangeMode::Restart, _) => self.restart(reason),
-            (ChangeMode::Signal, Ok(signal)) => self.signal(signal, reason).await,
-            (ChangeMode::Signal, Err(unknown)) => {
-                Err(DriverError::Config(format!("`change_signal`: {unknown}")).into())
-            }
-            _ => Ok(()),
-        };
-        // One that does not run finds the change when it starts.
-        if let Err(ControlError::Driver(error)) = told {
-            self.say("Task hook failed", error);
-        }
-    }
-
-    /// Adds an event of a hook's or a driver's own.
-    pub fn say(&self, title: &str, message: impl ToString) {
-        self.emit(TaskEventKind::Other {
-            title: title.into(),
-            message: message.to_string().into(),
-        });
-    }
-
-    fn ensure_running(&self) -> Result<(), ControlError> {
-        match self.alloc.0.progress.borrow().task(&self.name) {
-            None => Err(ControlError::UnknownTask(self.name.to_string())),
-            Some(task) if task.state.phase == TaskPhase::Running => Ok(()),
-            Some(_) => Err(ControlError::NotRunning(self.name.to_string())),
-        }
-    }
-
-    pub(crate) fn change(&self, change: impl FnOnce(&mut TaskProgress)) {
-        self.alloc.change(|progress| {
-            progress.tasks.iter_mut().find(|task| task.state.name == *self.name).map(change);
-        });
-    }
-
-    fn handle(&self) -> Option<Arc<dyn TaskHandle>> {
-        self.alloc.live().handles.get(&*self.name).cloned()
-    }
-
-    pub(crate) fn set_handle(&self, handle: Option<Arc<dyn TaskHandle>>) {
-        match handle {
-            Some(handle) => self.alloc.live().handles.insert(self.name.to_string(), handle),
-            None => self.alloc.live().handles.remove(&*self.name),
-        };
     }
 }

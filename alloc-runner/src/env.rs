@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use drover_model::job::{Labels, Task};
-use drover_model::{Allocation, AssignedPort, Node};
+use drover_model::{Allocation, AssignedPort, NetworkStatus, Node};
 use serde_json::Value;
 
 /// The variables of a task or of its group, and the node that they run on.
@@ -45,10 +45,40 @@ impl Environment {
         }
         if let Some(Task { name, resources, .. }) = task {
             env.set("NOMAD_TASK_NAME", name);
+            if resources.cores > 0 {
+                env.set(
+                    "NOMAD_CPU_CORES",
+                    task.into_iter()
+                        .flat_map(|task| own_cores(alloc, task))
+                        .map(|core| core.to_string())
+                        .collect::<Vec<_>>()
+                        .join(","),
+                );
+            }
             env.set("NOMAD_CPU_LIMIT", resources.cpu_mhz);
             env.set("NOMAD_MEMORY_LIMIT", resources.memory_mb);
             if alloc.oversubscribed && resources.memory_max_mb > 0 {
                 env.set("NOMAD_MEMORY_MAX_LIMIT", resources.memory_max_mb);
+            }
+        }
+        let proxies = group.services.iter().filter_map(|service| {
+            service.connect.as_ref()?.sidecar_service.as_ref()?.proxy.as_ref()
+        });
+        for upstream in proxies.flat_map(|proxy| &proxy.upstreams) {
+            let address = if upstream.local_bind_address.is_empty() {
+                "127.0.0.1"
+            } else {
+                &upstream.local_bind_address
+            };
+            for name in
+                [upstream.destination_name.clone(), upstream.destination_name.replace('-', "_")]
+            {
+                env.set(format!("NOMAD_UPSTREAM_IP_{name}"), address);
+                env.set(format!("NOMAD_UPSTREAM_PORT_{name}"), upstream.local_bind_port);
+                env.set(
+                    format!("NOMAD_UPSTREAM_ADDR_{name}"),
+                    format!("{address}:{}", upstream.local_bind_port),
+                );
             }
         }
         let own_meta = task.into_iter().flat_map(|task| &task.meta);
@@ -80,6 +110,18 @@ impl Environment {
         self.set(format!("NOMAD_HOST_PORT_{label}"), port.value);
     }
 
+    /// Names each port as it is reached within the allocation's own network.
+    pub(crate) fn set_network(&mut self, alloc: &Allocation, network: &NetworkStatus) {
+        for (port, address) in alloc.ports.iter().zip(network.address.iter().cycle()) {
+            self.set(format!("NOMAD_ALLOC_INTERFACE_{}", port.label), &network.interface);
+            self.set(format!("NOMAD_ALLOC_IP_{}", port.label), address);
+            self.set(
+                format!("NOMAD_ALLOC_ADDR_{}", port.label),
+                SocketAddr::new(*address, port.inner()),
+            );
+        }
+    }
+
     /// Names the folders as the task sees them.
     pub(crate) fn set_dirs(&mut self, shared: &Path, local: &Path, secrets: &Path) {
         self.set("NOMAD_ALLOC_DIR", shared.display());
@@ -108,7 +150,18 @@ impl Environment {
     pub fn lookup(&self, reference: &str) -> Option<Cow<'_, str>> {
         let quoted = reference.strip_prefix("env[\"").and_then(|rest| rest.strip_suffix("\"]"));
         let name = quoted.or_else(|| reference.strip_prefix("env.")).unwrap_or(reference);
-        let variable = self.variables.get(name).map(Cow::from);
+        // A process sees `NOMAD_PORT_a-b` as `NOMAD_PORT_a_b`, and a job may write either.
+        let as_seen = || {
+            self.variables
+                .iter()
+                .find(|(known, _)| {
+                    name.starts_with("NOMAD_")
+                        && known.contains('-')
+                        && known.replace('-', "_") == name
+                })
+                .map(|(_, value)| value)
+        };
+        let variable = self.variables.get(name).or_else(as_seen).map(Cow::from);
         let region = || (name == "node.region").then(|| Cow::from(&self.region));
         variable.or_else(|| self.node.lookup(name)).or_else(region)
     }
@@ -148,4 +201,25 @@ impl Environment {
             _ => {}
         }
     }
+}
+
+/// The allocation's cores are its tasks' in their order.
+pub(crate) fn own_cores<'a>(
+    alloc: &'a Allocation,
+    task: &Task,
+) -> impl Iterator<Item = u16> + use<'a> {
+    let taken: usize = alloc
+        .group()
+        .tasks
+        .iter()
+        .take_while(|other| other.name != task.name)
+        .map(|other| usize::from(other.resources.cores))
+        .sum();
+    alloc
+        .cores
+        .iter()
+        .flat_map(|cores| &cores.ids)
+        .copied()
+        .skip(taken)
+        .take(task.resources.cores.into())
 }

@@ -25,6 +25,8 @@
 
 mod abilities;
 mod account;
+#[cfg(feature = "artifacts")]
+mod artifacts;
 mod blocking;
 mod context;
 mod dirs;
@@ -33,26 +35,39 @@ mod env;
 mod files;
 pub mod health;
 mod hooks;
+mod network;
 pub mod restart;
 mod runner;
 mod runtime;
 mod signal;
 mod store;
 pub mod supervisor;
+mod task_context;
+#[cfg(feature = "templates")]
+pub mod templates;
 
 pub use abilities::{Abilities, Feature};
 pub use account::Account;
-pub use context::{AllocContext, ControlError, Origin, TaskContext};
+#[cfg(feature = "artifacts")]
+pub use artifacts::{ArtifactLimits, Artifacts};
+pub use context::{AllocContext, ControlError, Origin};
 pub use dirs::{AllocDirs, TaskDirs};
+#[cfg(feature = "docker")]
+pub use driver::Docker;
+#[cfg(feature = "conformance")]
+pub use driver::conformance;
 pub use driver::{
-    Driver, DriverError, Exit, MemoryDriver, RawExec, RunId, TaskHandle, TaskSpec, Usage,
+    Driver, DriverError, DriverSetup, Exec, ExecInput, ExecOutput, ExecSession, Exit, MemoryDriver,
+    RawExec, RunId, Settings, TaskHandle, TaskSpec, Usage,
 };
 pub use env::Environment;
 pub use files::{
     AllocFiles, FileError, FileInfo, LogChunk, LogReader, LogStart, Ownership, Place, Stream,
 };
 pub use hooks::{AllocHook, Companion, HookError, TaskHook, TaskRestart, workloads};
+pub use network::{NetworkSettings, Networks, OwnNetwork};
 pub use runner::AllocRunner;
 pub use runtime::{Restored, Runtime, RuntimeBuilder};
 pub use signal::{Signal, UnknownSignal};
 pub use store::{FileStore, MemoryStore, RunnerStore, StoreError};
+pub use task_context::TaskContext;

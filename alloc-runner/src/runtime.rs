@@ -146,11 +146,16 @@ impl Runtime {
     pub async fn discard(&self, alloc: AllocId) -> io::Result<()> {
         self.sweep(alloc).await.map_err(io::Error::other)?;
         let dirs = self.dirs(alloc);
+        for make in self.0.alloc_hooks.iter().rev() {
+            if let Err(error) = make().sweep(alloc, &dirs).await {
+                tracing::warn!(%alloc, %error, "cannot clean up after an allocation");
+            }
+        }
         unblock(move || dirs.remove().map_err(|error| in_folder(&dirs.root, &error))).await?;
         self.0.store.remove(alloc).await.map_err(io::Error::other)
     }
 
-    async fn sweep(&self, alloc: AllocId) -> Result<(), crate::DriverError> {
+    pub(crate) async fn sweep(&self, alloc: AllocId) -> Result<(), crate::DriverError> {
         let sweeps = self.0.drivers.values().map(|driver| driver.sweep(alloc));
         futures_util::future::join_all(sweeps).await.into_iter().collect()
     }
@@ -219,9 +224,15 @@ impl RuntimeBuilder {
 
     /// Makes the allocations' folder and the runtime.
     pub fn build(self) -> io::Result<Runtime> {
-        use crate::hooks::{GroupServices, HealthHook, PayloadFile, StickyDisk, TaskServices};
-        let Self(mut parts) =
-            self.alloc_hook(GroupServices::default).task_hook(TaskServices::default);
+        use crate::hooks::{
+            CheckRestarts, GroupServices, HealthHook, PayloadFile, ScriptChecks, StickyDisk,
+            TaskServices,
+        };
+        let Self(mut parts) = self
+            .alloc_hook(GroupServices::default)
+            .alloc_hook(CheckRestarts::default)
+            .task_hook(TaskServices::default)
+            .task_hook(ScriptChecks::default);
         // It comes first, so that its deadline covers a hook that hangs.
         parts.alloc_hooks.insert(0, Box::new(|| Box::new(HealthHook::default())));
         parts.alloc_hooks.insert(1, Box::new(|| Box::new(StickyDisk)));

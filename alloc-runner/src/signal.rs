@@ -30,6 +30,8 @@ impl Signal {
     pub const INTERRUPT: Self = by_name!(SIGINT)[0];
     /// `SIGKILL`.
     pub const KILL: Self = by_name!(SIGKILL)[0];
+    /// `SIGTERM`.
+    pub const TERMINATE: Self = by_name!(SIGTERM)[0];
 
     /// Its number on this system.
     pub fn number(self) -> u8 {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use drover_model::job::CheckType;
-use drover_model::{CheckInstance, CheckStatus};
+use drover_model::{CheckInstance, CheckStatus, Period};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::is_default;
@@ -32,15 +32,16 @@ pub struct CheckState {
 }
 
 impl Check {
-    /// Fails, with the reason, if Consul cannot run `instance` by itself.
+    /// Fails, with the reason, if Consul cannot take `instance`. A script check becomes one with a time to live, which
+    /// [`report_check`](drover_model::ServiceRegistry::report_check) keeps up.
     pub fn new(instance: CheckInstance) -> Result<Self, String> {
         let name = &instance.check.name;
         match instance.check.kind {
             Some(CheckType::Http | CheckType::Tcp | CheckType::Grpc) if instance.port == 0 => {
                 Err(format!("check {name:?} needs a port"))
             }
-            Some(CheckType::Http | CheckType::Tcp | CheckType::Grpc) => Ok(Self(instance)),
-            _ => Err(format!("check {name:?} must have the type http, tcp or grpc")),
+            Some(_) => Ok(Self(instance)),
+            None => Err(format!("check {name:?} must have a type")),
         }
     }
 
@@ -72,7 +73,9 @@ struct Definition<'a> {
     name: &'a str,
     notes: &'a str,
     status: &'a str,
+    #[serde(skip_serializing_if = "is_default")]
     interval: String,
+    #[serde(skip_serializing_if = "is_default")]
     timeout: String,
     #[serde(flatten)]
     probe: BTreeMap<&'a str, String>,
@@ -109,14 +112,20 @@ impl Serialize for Check {
             }
             Some(CheckType::Grpc) if check.grpc_service.is_empty() => ("GRPC", target),
             Some(CheckType::Grpc) => ("GRPC", format!("{target}/{}", check.grpc_service)),
+            // Long enough for a restart of the agent that runs the script.
+            Some(CheckType::Script) => {
+                ("TTL", (check.interval + check.timeout + Period::from_secs(30)).to_string())
+            }
             _ => ("TCP", target),
         };
+        let timed =
+            |period: Period| if probe.0 == "TTL" { String::new() } else { period.to_string() };
         Definition {
             name: or(&check.name, self.id()),
             notes: &check.notes,
             status: self.first_status(),
-            interval: check.interval.to_string(),
-            timeout: check.timeout.to_string(),
+            interval: timed(check.interval),
+            timeout: timed(check.timeout),
             probe: [probe].into(),
             method: &check.method,
             header: &check.header,
@@ -134,4 +143,12 @@ impl Serialize for Check {
 
 fn or<'a>(text: &'a str, otherwise: &'a str) -> &'a str {
     if text.is_empty() { otherwise } else { text }
+}
+
+pub(crate) fn word(status: CheckStatus) -> &'static str {
+    match status {
+        CheckStatus::Passing => "passing",
+        CheckStatus::Warning => "warning",
+        _ => "critical",
+    }
 }

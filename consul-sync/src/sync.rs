@@ -130,6 +130,14 @@ impl ServiceRegistry for ConsulSync {
         Ok(())
     }
 
+    async fn report_check(&self, result: CheckResult) {
+        // A first result may come before the check is registered.
+        if self.shared.agent.report(&result).await.is_err_and(|error| !error.is_outage()) {
+            let _the_next_run_tries_again =
+                (self.flush().await, self.shared.agent.report(&result).await);
+        }
+    }
+
     async fn check_results(
         &self,
         workload: &str,

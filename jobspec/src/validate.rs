@@ -50,7 +50,10 @@ fn locate(spec: &JobSpec, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
             continue;
         }
         if problem.location.is_none() && position <= most_located {
-            problem.location = Some(source.location(spec.span_at(problem.path.steps())));
+            let span = spec.span_at(problem.path.steps());
+            let line =
+                problem.line_in_field.and_then(|line| heredoc_line(&source.text, &span, line));
+            problem.location = Some(source.location(line.unwrap_or(span)));
         }
         // A warning from reading a value, such as a missing unit, explains why it is refused.
         let explains = |earlier: &Diagnostic| {
@@ -74,4 +77,22 @@ fn locate(spec: &JobSpec, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
             .then(|| Diagnostic::warning(format!("{unshown} more problems are not shown"))),
     );
     all
+}
+
+/// Line `line` of the heredoc that begins on the first line of `span`, if one does.
+fn heredoc_line(
+    text: &str,
+    span: &std::ops::Range<usize>,
+    line: usize,
+) -> Option<std::ops::Range<usize>> {
+    let mut lines = text.get(span.start..)?.split_inclusive('\n');
+    let end_mark = lines.clone().next()?.split_once("<<")?.1.trim_start_matches('-').trim();
+    let before: usize = lines
+        .by_ref()
+        .take(line)
+        .map(|passed| (passed.trim() != end_mark).then_some(passed.len()))
+        .sum::<Option<usize>>()?;
+    let (found, start) = (lines.next()?, span.start + before);
+    Some(start + found.len() - found.trim_start().len()..start + found.trim_end().len())
+        .filter(|span| !span.is_empty())
 }

@@ -104,6 +104,9 @@ pub struct Allocation<J = Arc<JobVersion>> {
     /// What each task does, once the node has reported.
     #[serde(rename = "t", default, skip_serializing_if = "is_default")]
     pub tasks: Box<[TaskState]>,
+    /// Its own network, once it has one.
+    #[serde(rename = "nw", default, skip_serializing_if = "is_default")]
+    pub network: Option<Box<NetworkStatus>>,
     /// The verdict on it for its deployment, once there is one.
     #[serde(rename = "y", default, skip_serializing_if = "is_default")]
     pub health: Option<Health>,
@@ -199,6 +202,22 @@ block! {
         deployment_id "d": Option<DeploymentId>,
         /// The verdict, once there is one.
         health "y": Option<Health>,
+        /// Its own network, once it has one.
+        network "n": Option<Box<NetworkStatus>>,
+    }
+}
+
+block! {
+    /// An allocation's place in a network of its own.
+    pub struct NetworkStatus {
+        /// The interface inside.
+        interface "InterfaceName": String,
+        /// Its address, which is the IPv6 one only if there is no other.
+        address "Address": Option<std::net::IpAddr>,
+        /// Its IPv6 address.
+        address_v6 "AddressIPv6": Option<std::net::IpAddr>,
+        /// The name resolution that the network's plugins have asked for.
+        dns "DNS": Option<crate::job::Dns>,
     }
 }
 
@@ -222,6 +241,7 @@ impl<J> Allocation<J> {
             history: None,
             status: ClientStatus::Pending,
             tasks: Box::default(),
+            network: None,
             health: None,
             create_index: Index(0),
             desired_index: Index(0),
@@ -250,6 +270,7 @@ impl<J> Allocation<J> {
             history: self.history,
             status: self.status,
             tasks: self.tasks,
+            network: self.network,
             health: self.health,
             create_index: self.create_index,
             desired_index: self.desired_index,

@@ -127,6 +127,9 @@ pub struct Diagnostic {
     pub path: FieldPath,
     /// Where that field was written, if the source is at hand.
     pub location: Option<Location>,
+    /// The line that it is about, from 1, if the field is a text of many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line_in_field: Option<usize>,
 }
 
 impl Diagnostic {
@@ -138,6 +141,7 @@ impl Diagnostic {
             help: None,
             path: FieldPath::root(),
             location: None,
+            line_in_field: None,
         }
     }
 

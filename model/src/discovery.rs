@@ -28,6 +28,9 @@ pub trait ServiceRegistry: Send + Sync {
         workload: &str,
         known: Option<&[CheckResult]>,
     ) -> Vec<CheckResult>;
+
+    /// Takes the result of a script check, which a registry cannot run by itself.
+    async fn report_check(&self, _result: CheckResult) {}
 }
 
 /// Why a registry cannot take a service.

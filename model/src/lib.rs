@@ -23,12 +23,16 @@ mod alloc;
 mod block;
 mod capacity;
 mod change;
+mod client_tls;
 mod deployment;
 mod diagnostic;
 mod discovery;
 mod drain;
 mod eval;
 mod explanation;
+#[cfg(feature = "http")]
+#[doc(hidden)]
+pub mod http;
 mod id;
 pub mod job;
 mod job_record;
@@ -47,11 +51,12 @@ mod time;
 mod variable;
 
 pub use alloc::{
-    AllocReport, Allocation, ClientStatus, DesiredStatus, Health, History, Reschedule,
-    ReservedCores,
+    AllocReport, Allocation, ClientStatus, DesiredStatus, Health, History, NetworkStatus,
+    Reschedule, ReservedCores,
 };
 pub use capacity::{Capacity, Dimension};
 pub use change::{Change, Delta};
+pub use client_tls::ClientTls;
 pub use deployment::{Deployment, DeploymentStatus, GroupRollout};
 pub use diagnostic::{Diagnostic, FieldPath, Location, Severity, Step, nearest};
 pub use discovery::{

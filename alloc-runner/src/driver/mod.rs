@@ -1,20 +1,37 @@
 //! Ways of running a task.
 
+mod capabilities;
+mod cgroups;
+#[cfg(feature = "conformance")]
+pub mod conformance;
+#[cfg(feature = "docker")]
+mod docker;
+mod exec;
+mod java;
 mod memory;
 mod raw_exec;
+mod session;
+mod settings;
+mod spec;
+mod supervised;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use drover_model::job::{Labels, Opaque, Task};
-use drover_model::{AllocId, Allocation, DriverStatus};
+use drover_model::{AllocId, DriverStatus, Timestamp};
 
+#[cfg(feature = "docker")]
+pub use docker::Docker;
+pub use exec::Exec;
 pub use memory::MemoryDriver;
 pub use raw_exec::RawExec;
+pub use session::{ExecInput, ExecOutput, ExecSession};
+pub use settings::{DriverSetup, Settings};
+pub use spec::TaskSpec;
 
-use crate::{AllocDirs, Signal, TaskDirs};
+use crate::{AllocContext, OwnNetwork, Signal};
 
 /// Starts tasks, and finds them again after the agent has restarted.
 ///
@@ -26,12 +43,33 @@ pub trait Driver: Send + Sync {
     /// Whether it can run tasks on this machine, and if not, why.
     async fn fingerprint(&self) -> DriverStatus;
 
+    /// Does what may take long before a start, such as a pull. It is cancelled if the task is stopped.
+    async fn prepare(&self, _spec: &TaskSpec) -> Result<(), DriverError> {
+        Ok(())
+    }
+
     /// Starts a task and returns once it runs. After an error, nothing of it runs.
     async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError>;
 
     /// Finds a run, ended or not; `None` if it was never started. An error fails the task, since
     /// starting it again could make it run twice.
     async fn adopt(&self, run: &RunId) -> Result<Option<Arc<dyn TaskHandle>>, DriverError>;
+
+    /// Runs the command `words` inside a running task, on a pseudo-terminal if one is asked for.
+    async fn exec(
+        &self,
+        _spec: &TaskSpec,
+        _words: &[String],
+        _terminal: bool,
+    ) -> Result<ExecSession, DriverError> {
+        Err(DriverError::Fatal("the task's driver cannot run commands in it".into()))
+    }
+
+    /// For a driver whose tasks can join only a network namespace of its own making: makes or finds
+    /// that of an allocation. [`sweep`](Self::sweep) ends it.
+    async fn own_network(&self, _alloc: &AllocContext) -> Result<Option<OwnNetwork>, DriverError> {
+        Ok(None)
+    }
 
     /// Forgets a run that has ended or failed to start. Idempotent.
     async fn destroy(&self, run: &RunId) -> Result<(), DriverError>;
@@ -95,32 +133,6 @@ pub struct RunId {
     pub number: u32,
 }
 
-/// All that a driver needs to start a task.
-#[non_exhaustive]
-pub struct TaskSpec {
-    /// The run.
-    pub run: RunId,
-    /// The task, with the references in its `config` and `user` resolved.
-    pub task: Task,
-    /// Its whole environment.
-    pub env: Labels,
-    /// Its folders.
-    pub dirs: TaskDirs,
-    /// Its allocation's folders.
-    pub alloc_dirs: AllocDirs,
-    /// Its allocation.
-    pub alloc: Arc<Allocation>,
-    /// Takes part in the task's life: a driver can report progress here, or read what a hook made.
-    pub context: crate::TaskContext,
-}
-
-impl TaskSpec {
-    /// The task's `config` block.
-    pub fn config(&self) -> &Opaque {
-        &self.task.config
-    }
-}
-
 /// How a task ended. The default is success.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -149,6 +161,16 @@ impl Exit {
     /// The task has ended and its code is not known, for this reason.
     pub fn unknown(reason: impl Into<String>) -> Self {
         Self { code: -1, message: reason.into(), ..Self::default() }
+    }
+
+    /// The same ending, by a kill for lack of memory.
+    #[must_use]
+    pub fn out_of_memory(self) -> Self {
+        Self {
+            out_of_memory: true,
+            message: "OOM Killed: it went past its memory limit".into(),
+            ..self
+        }
     }
 
     /// Whether the task did its work.
@@ -180,4 +202,19 @@ pub struct Usage {
     pub memory_bytes: u64,
     /// All the processor time that they have had.
     pub cpu_time: Duration,
+}
+
+/// The status of the driver `name`: its attributes below `driver.NAME`, or why it cannot work.
+fn status(name: &str, detected: bool, found: Result<Vec<(&str, String)>, String>) -> DriverStatus {
+    let mut status = DriverStatus::default();
+    (status.detected, status.healthy, status.update_time) =
+        (detected, found.is_ok(), Timestamp::now());
+    status.description = found.as_ref().map_or_else(Clone::clone, |_| "Healthy".into());
+    if let Ok(attributes) = found {
+        status.attributes.insert(format!("driver.{name}"), "true".into());
+        status.attributes.extend(
+            attributes.into_iter().map(|(key, value)| (format!("driver.{name}.{key}"), value)),
+        );
+    }
+    status
 }

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{
@@ -12,7 +13,7 @@ use rustix::io::Errno;
 
 use crate::blocking::unblock;
 use crate::dirs::PRIVATE;
-use crate::{Account, TaskContext};
+use crate::{Account, AllocContext, AllocFiles, TaskContext};
 
 /// A path within an allocation's folder. Nothing that is done through it follows a link.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +48,21 @@ impl Ownership {
     }
 }
 
+impl AllocContext {
+    /// A place for what the agent keeps about the allocation. No task sees it, and it is never served.
+    pub fn private_place(&self, name: &str) -> Place {
+        Place {
+            root: self.dirs().root.clone(),
+            names: vec![PRIVATE.into(), name.replace('/', "_").into()],
+        }
+    }
+
+    /// Its files, as they are served.
+    pub fn files(&self) -> AllocFiles {
+        AllocFiles::new(self.dirs().root.clone())
+    }
+}
+
 impl TaskContext {
     /// The place that a job means by `path`: relative to the task's folder, or as the task sees it.
     pub fn place(&self, path: &str) -> io::Result<Place> {
@@ -62,15 +78,9 @@ impl TaskContext {
             .ok_or_else(|| io::Error::other(format!("{path:?} escapes the allocation's folder")))
     }
 
-    /// A place for what the agent keeps about the task. No task sees it, and it is never served.
+    /// The same as [`AllocContext::private_place`], for the task.
     pub fn private_place(&self, name: &str) -> Place {
-        Place {
-            root: self.alloc_context().dirs().root.clone(),
-            names: vec![
-                PRIVATE.into(),
-                format!("{}.{}", self.name(), name.replace('/', "_")).into(),
-            ],
-        }
+        self.alloc_context().private_place(&format!("{}.{name}", self.name()))
     }
 
     /// Files that only the task's user may read, if that is known here. Else its folder guards them.
@@ -87,6 +97,11 @@ impl TaskContext {
 }
 
 impl Place {
+    #[cfg(feature = "artifacts")]
+    pub(crate) fn whole(alloc: &AllocContext) -> Self {
+        Self { root: alloc.dirs().root.clone(), names: Vec::new() }
+    }
+
     /// Follows `path`, but not above the first `floor` names.
     fn walk(mut self, path: &Path, floor: usize) -> Option<Self> {
         for component in path.components() {
@@ -167,7 +182,28 @@ impl Place {
         written.inspect_err(|_| unlinkat(&folder, &draft, AtFlags::empty()).unwrap_or_default())
     }
 
-    /// The same for `bytes`, without blocking.
+    pub(crate) fn open(&self) -> io::Result<File> {
+        let (name, above) =
+            self.names.split_last().ok_or_else(|| io::Error::other("it names no file"))?;
+        Ok(openat(
+            self.descend(above, false)?,
+            name,
+            OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?
+        .into())
+    }
+
+    /// Lets whoever may read the regular file that is there run it. This blocks.
+    pub(crate) fn make_executable(&self) -> io::Result<()> {
+        let file = self.open()?;
+        let found = Some(file.metadata()?)
+            .filter(|found| found.is_file() && found.nlink() == 1)
+            .ok_or(io::ErrorKind::InvalidInput)?;
+        Ownership::mode(found.mode() & 0o777 | (found.mode() & 0o444) >> 2).apply(&file)
+    }
+
+    /// Puts a file with `bytes` there, likewise whole or not at all.
     pub async fn write(&self, bytes: impl Into<Vec<u8>>, ownership: Ownership) -> io::Result<()> {
         let (place, bytes) = (self.clone(), bytes.into());
         unblock(move || place.replace_with(ownership, |file| file.write_all(&bytes))).await
@@ -177,14 +213,7 @@ impl Place {
     pub async fn read(&self, limit: u64) -> io::Result<Option<Vec<u8>>> {
         let place = self.clone();
         let read = unblock(move || {
-            let (name, above) =
-                place.names.split_last().ok_or_else(|| io::Error::other("it names no file"))?;
-            let file = File::from(openat(
-                place.descend(above, false)?,
-                name,
-                OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
-                Mode::empty(),
-            )?);
+            let file = place.open()?;
             if file.metadata().is_ok_and(|found| !found.is_file() || found.len() > limit) {
                 return Err(io::Error::other(format!(
                     "it is not a regular file of at most {limit} bytes"

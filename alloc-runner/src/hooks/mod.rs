@@ -1,22 +1,28 @@
 //! Steps around an allocation and around each of its tasks.
 
+mod check_restart;
 mod companion;
 mod health;
 mod payload;
+mod script_checks;
 mod services;
 mod sticky_disk;
 mod workload;
 
 use async_trait::async_trait;
 
+pub(crate) use check_restart::CheckRestarts;
 pub use companion::Companion;
 pub(crate) use health::HealthHook;
 pub(crate) use payload::PayloadFile;
+pub(crate) use script_checks::ScriptChecks;
 pub(crate) use services::{GroupServices, TaskServices};
 pub(crate) use sticky_disk::StickyDisk;
 pub use workload::workloads;
 
-use crate::{AllocContext, TaskContext};
+use drover_model::AllocId;
+
+use crate::{AllocContext, AllocDirs, TaskContext};
 
 /// Takes part in an allocation's life. Hooks start in the order added and stop in reverse.
 ///
@@ -54,6 +60,11 @@ pub trait AllocHook: Send {
     /// Releases what `prerun` acquired, once all tasks have ended. Runs even if `prerun` failed
     /// halfway or never ran.
     async fn postrun(&mut self, _alloc: &AllocContext) -> Result<(), HookError> {
+        Ok(())
+    }
+
+    /// Releases whatever is left of an allocation before its folders go, though it may have no runner.
+    async fn sweep(&mut self, _alloc: AllocId, _dirs: &AllocDirs) -> Result<(), HookError> {
         Ok(())
     }
 }
@@ -113,16 +124,24 @@ pub struct HookError {
     pub message: String,
     /// Whether the restart policy may try again.
     pub passing: bool,
+    /// The event's title, if not `Setup Failure`.
+    pub title: Option<&'static str>,
 }
 
 impl HookError {
     /// Trying again would not help.
     pub fn fatal(message: impl ToString) -> Self {
-        Self { message: message.to_string(), passing: false }
+        Self { message: message.to_string(), passing: false, title: None }
     }
 
     /// Trying again may help.
     pub fn passing(message: impl ToString) -> Self {
-        Self { message: message.to_string(), passing: true }
+        Self { message: message.to_string(), passing: true, title: None }
+    }
+
+    /// The same with another title for its event.
+    #[must_use]
+    pub fn titled(self, title: &'static str) -> Self {
+        Self { title: Some(title), ..self }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::job::{AddressMode, Check, Provider, Service};
+use drover_model::job::{AddressMode, Check, CheckType, Provider, Service};
 use drover_model::{Allocation, CheckInstance, JobKey, ServiceInstance, Workload};
 
 use crate::{AllocContext, Environment, HookError};
@@ -93,6 +93,7 @@ impl Resolver<'_> {
         let mut instance = CheckInstance::default();
         let label = if check.port.is_empty() { &of.port } else { &check.port };
         let mode = check.address_mode.unwrap_or(AddressMode::Host);
+        let label = if check.kind == Some(CheckType::Script) { "" } else { label };
         (instance.address, instance.port) = self.endpoint(label, mode)?;
         if check.address_mode.is_none() && !of.address.is_empty() {
             instance.address.clone_from(&of.address);
@@ -114,7 +115,9 @@ impl Resolver<'_> {
             AddressMode::Driver => {
                 Some(self.task.and_then(|task| self.context.task(task).address()))
             }
-            AddressMode::AllocIpv6 => Some(self.context.address().filter(|ip| ip.is_ipv6())),
+            AddressMode::AllocIpv6 => {
+                Some(self.context.report().network.and_then(|network| network.address_v6))
+            }
             _ => Some(self.context.address()),
         };
         let missing = || format!("`address_mode = \"{mode}\"` finds no address in a host network");

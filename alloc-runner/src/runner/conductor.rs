@@ -58,6 +58,12 @@ impl Conductor {
         for hook in self.hooks.lock().await.iter_mut().rev() {
             self.note(hook.postrun(context).await);
         }
+        // A driver may hold something for the allocation as a whole, such as its network.
+        if context.alloc().group().networks.iter().any(|network| !network.is_host())
+            && self.keeper.stored().await
+        {
+            self.note(context.0.runtime.sweep(context.alloc().id).await.map_err(HookError::fatal));
+        }
         context.change(|progress| progress.stage = Stage::Ended);
         self.keeper.stored().await;
     }

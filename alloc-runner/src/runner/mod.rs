@@ -145,7 +145,7 @@ impl AllocRunner {
 
     /// Its files.
     pub fn files(&self) -> AllocFiles {
-        AllocFiles::new(self.context.dirs().root.clone())
+        self.context.files()
     }
 
     /// Reads a task's output across its rotated files. With `follow`, the reader waits for more

@@ -21,8 +21,12 @@ pub(super) enum Outcome {
 }
 
 impl From<HookError> for Outcome {
-    fn from(HookError { message, passing }: HookError) -> Self {
-        Self::Failed { event: TaskEventKind::SetupFailure(message.into()), passing }
+    fn from(HookError { message, passing, title }: HookError) -> Self {
+        let event = match title {
+            Some(title) => TaskEventKind::Other { title: title.into(), message: message.into() },
+            None => TaskEventKind::SetupFailure(message.into()),
+        };
+        Self::Failed { event, passing }
     }
 }
 

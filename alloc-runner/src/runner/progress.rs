@@ -15,6 +15,8 @@ pub(crate) struct Progress {
     pub told_to_stop: bool,
     pub deployment: Option<DeploymentId>,
     pub health: Option<Health>,
+    #[serde(default)]
+    pub network: Option<Box<drover_model::NetworkStatus>>,
     /// Whether it is being destroyed, which spares no delay and no poststop task.
     #[serde(skip)]
     pub abandoned: bool,
@@ -43,6 +45,9 @@ pub(crate) struct TaskProgress {
     pub launched: bool,
     pub restart_at: Option<Timestamp>,
     pub restart_asked: bool,
+    /// Why a hook wants this run ended.
+    #[serde(skip)]
+    pub fault: Option<crate::HookError>,
 }
 
 impl Progress {
@@ -62,6 +67,7 @@ impl Progress {
                 launched: state.started_at.is_some(),
                 restart_at: None,
                 restart_asked: false,
+                fault: None,
                 state,
             }
         };
@@ -71,6 +77,7 @@ impl Progress {
             told_to_stop: alloc.is_terminal(),
             deployment: alloc.deployment_id,
             health: alloc.health,
+            network: alloc.network.clone(),
             abandoned: false,
             revision: 0,
         }
@@ -98,6 +105,7 @@ impl Progress {
         };
         report.tasks = self.tasks.iter().map(|task| task.state.clone()).collect();
         (report.deployment_id, report.health) = (self.deployment, self.health);
+        report.network.clone_from(&self.network);
         report
     }
 }

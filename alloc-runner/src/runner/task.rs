@@ -101,26 +101,16 @@ impl<'a> TaskRunner<'a> {
                 tokio::time::sleep(wait.as_duration()).await;
             }
             turn(true).await;
-            prestart(hooks, context).await
+            prestart(hooks, context).await?;
+            let spec = TaskSpec::new(context, run.clone());
+            kill_signal(&spec.task.kill_signal, driver)?;
+            driver.prepare(&spec).await?;
+            Ok::<_, Outcome>(spec)
         };
-        tokio::select! {
+        let spec = tokio::select! {
             biased;
             () = turn(false) => return Err(Outcome::Skipped),
             prepared = prepare => prepared?,
-        }
-
-        let (mut task, env) = (context.task(), context.environment());
-        kill_signal(&task.kill_signal, driver)?;
-        task.config.values_mut().for_each(|value| env.interpolate_json(value));
-        task.user = env.interpolate(&task.user);
-        let spec = TaskSpec {
-            run: run.clone(),
-            task,
-            env: env.variables(),
-            dirs: context.dirs(),
-            alloc_dirs: conductor.context.dirs().clone(),
-            alloc: conductor.context.alloc(),
-            context: context.clone(),
         };
         Ok(driver.start(&spec).await?)
     }
@@ -137,8 +127,14 @@ impl<'a> TaskRunner<'a> {
             if lineup.must_stop(Role::of(lineup.group, context.name())) {
                 return Some(Interruption::Stop);
             }
-            let asked = lineup.progress.task(context.name())?.restart_asked;
-            (asked && lineup.progress.stage == Stage::Active).then_some(Interruption::Restart)
+            let task = lineup
+                .progress
+                .task(context.name())
+                .filter(|_| lineup.progress.stage == Stage::Active)?;
+            task.fault
+                .clone()
+                .map(Interruption::Hook)
+                .or(task.restart_asked.then_some(Interruption::Restart))
         });
         let interruption = tokio::select! {
             biased;
@@ -188,7 +184,7 @@ impl<'a> TaskRunner<'a> {
             };
             let task = progress.tasks.iter_mut().find(|task| task.state.name == run.task)?;
             let delay = outcome.settle(task, &given);
-            task.run += 1;
+            (task.run, task.fault) = (task.run + 1, None);
             task.restart_at = delay.map(|delay| given.now + delay);
             match delay {
                 Some(_) => task.count_restart(),

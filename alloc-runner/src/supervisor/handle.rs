@@ -133,6 +133,19 @@ impl Supervised {
         unblock(move || tree::usage(Record::read(&path).ok()?.process?)).await
     }
 
+    /// Runs another command beside the task. With a sandbox in `launch` it joins the task's own.
+    pub async fn visit(&self, launch: Launch, terminal: bool) -> io::Result<crate::ExecSession> {
+        let first = Record::read(&self.dir.join(RECORD))?.process.filter(|&first| {
+            tree::Process::read(first.pid).is_some_and(|found| found.identity == first)
+        });
+        super::visit::start(
+            launch,
+            first.ok_or_else(|| io::Error::other("the task has ended"))?.pid,
+            terminal,
+        )
+        .await
+    }
+
     /// Waits for a byte from the supervisor, and returns `false` once it has hung up.
     async fn receive(&self) -> bool {
         let Some(connection) = &self.connection else { return false };

@@ -25,6 +25,53 @@ pub struct Launch {
     pub processors: Vec<usize>,
     /// Where its output goes. Without this it is discarded.
     pub logs: Option<LogFiles>,
+    /// The file of the network namespace that it joins.
+    pub network: Option<PathBuf>,
+    /// The folders of the cgroups that it joins.
+    pub cgroups: Vec<PathBuf>,
+    /// What shuts it off from the node. This takes root.
+    pub sandbox: Option<Sandbox>,
+}
+
+/// A root folder, mounts and namespaces of a task's own.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Sandbox {
+    /// The folder that becomes `/`. It also gets a `/dev`, a `/proc` and a `/sys`.
+    pub root: PathBuf,
+    /// What is mounted there, in order.
+    pub mounts: Vec<Mount>,
+    /// Whether it sees the node's processes.
+    pub shares_pids: bool,
+    /// Whether it uses the node's IPC namespace.
+    pub shares_ipc: bool,
+    /// Its host name; empty for the node's.
+    pub hostname: String,
+    /// The only capabilities that it has or can get, a bit for each.
+    pub capabilities: u64,
+}
+
+/// A path of the node that a task sees.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mount {
+    /// The path on the node, with no link in it.
+    pub source: PathBuf,
+    /// The path in the task.
+    pub target: PathBuf,
+    /// Whether the task only reads it.
+    pub read_only: bool,
+    /// Whether what the node mounts below it later shows in the task.
+    pub follows_node: bool,
+    /// Whether what the task's folder holds at `target` still shows, over it. It is then read-only.
+    pub is_underlay: bool,
+}
+
+impl Mount {
+    /// Shows `source` at `target`.
+    pub fn new(source: impl Into<PathBuf>, target: impl Into<PathBuf>, read_only: bool) -> Self {
+        Self { source: source.into(), target: target.into(), read_only, ..Self::default() }
+    }
 }
 
 /// The rotating files `TASK.stdout.N` and `TASK.stderr.N`.
@@ -85,6 +132,25 @@ impl Launch {
             put(b'f', &logs.max_files.to_string())?;
             put(b's', &logs.max_file_bytes.to_string())?;
         }
+        for (tag, path) in self
+            .network
+            .iter()
+            .map(|path| (b'N', path))
+            .chain(self.cgroups.iter().map(|path| (b'C', path)))
+        {
+            put(tag, path)?;
+        }
+        if let Some(sandbox) = &self.sandbox {
+            put(b'R', &sandbox.root)?;
+            put(b'S', &switches([sandbox.shares_pids, sandbox.shares_ipc]))?;
+            put(b'H', &sandbox.hostname)?;
+            put(b'K', &sandbox.capabilities.to_string())?;
+            for mount in &sandbox.mounts {
+                put(b'M', &mount.source)?;
+                put(b'T', &mount.target)?;
+                put(b'O', &switches([mount.read_only, mount.follows_node, mount.is_underlay]))?;
+            }
+        }
         Ok(bytes)
     }
 
@@ -107,6 +173,22 @@ impl Launch {
                 b't' => launch.logs.as_mut()?.task = value.to_str()?.into(),
                 b'f' => launch.logs.as_mut()?.max_files = number(value)?,
                 b's' => launch.logs.as_mut()?.max_file_bytes = number(value)?,
+                b'N' => launch.network = Some(value.into()),
+                b'C' => launch.cgroups.push(value.into()),
+                b'R' => launch.sandbox.get_or_insert_default().root = value.into(),
+                b'S' => {
+                    let sandbox = launch.sandbox.as_mut()?;
+                    [sandbox.shares_pids, sandbox.shares_ipc] = read_switches(value)?;
+                }
+                b'H' => launch.sandbox.as_mut()?.hostname = value.to_str()?.into(),
+                b'K' => launch.sandbox.as_mut()?.capabilities = number(value)?,
+                b'M' => launch.sandbox.as_mut()?.mounts.push(Mount::new(value, "", false)),
+                b'T' => launch.sandbox.as_mut()?.mounts.last_mut()?.target = value.into(),
+                b'O' => {
+                    let mount = launch.sandbox.as_mut()?.mounts.last_mut()?;
+                    [mount.read_only, mount.follows_node, mount.is_underlay] =
+                        read_switches(value)?;
+                }
                 _ => return None,
             }
         }
@@ -116,4 +198,12 @@ impl Launch {
 
 fn number<T: std::str::FromStr>(text: &OsStr) -> Option<T> {
     text.to_str()?.parse().ok()
+}
+
+fn switches<const N: usize>(all: [bool; N]) -> String {
+    all.iter().map(|&is_on| if is_on { '1' } else { '0' }).collect()
+}
+
+fn read_switches<const N: usize>(text: &OsStr) -> Option<[bool; N]> {
+    Some(<[u8; N]>::try_from(text.as_bytes()).ok()?.map(|digit| digit == b'1'))
 }

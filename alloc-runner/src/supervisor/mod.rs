@@ -10,19 +10,23 @@
 //! The supervisor appends a line at each step. On the socket it sends one byte once the task has
 //! started and hangs up once the record is complete; each byte sent to it is a signal for the task.
 
+mod confinement;
 mod handle;
 mod launch;
 mod record;
 mod rotation;
+mod sandbox;
 mod serve;
 mod tree;
+mod visit;
 
 use std::ffi::OsStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use handle::{Supervised, Supervisor, SupervisorError};
-pub use launch::{Launch, LogFiles};
+pub use launch::{Launch, LogFiles, Mount, Sandbox};
 pub use record::Ending;
+pub use rotation::RotatingLog;
 
 const PROGRAM_NAME: &str = "drover-supervisor";
 const VERSION: &str = "1";

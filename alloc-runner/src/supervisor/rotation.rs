@@ -8,7 +8,8 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
 use super::LogFiles;
 
-pub(super) struct RotatingLog {
+/// One stream of a task, for a driver that gets its output without a supervisor. Its calls block.
+pub struct RotatingLog {
     /// Held open, and no link is followed from it: the task may write to the folder, and must not
     /// be able to point a root supervisor at another file.
     dir: OwnedFd,
@@ -22,7 +23,7 @@ pub(super) struct RotatingLog {
 
 impl RotatingLog {
     /// Continues the newest file of an earlier run, or begins the first.
-    pub(super) fn open(logs: &LogFiles, stream: &str) -> io::Result<Self> {
+    pub fn open(logs: &LogFiles, stream: &str) -> io::Result<Self> {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let dir = rustix::fs::open(&logs.dir, flags, Mode::empty())?;
         let prefix = format!("{}.{stream}.", logs.task);
@@ -34,7 +35,7 @@ impl RotatingLog {
     }
 
     /// Appends `bytes`, changing files at the end of a line where one is in reach.
-    pub(super) fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    pub fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         loop {
             let room = self.max_file_bytes.saturating_sub(self.size);
             let Some((fits, _)) = usize::try_from(room)

@@ -5,19 +5,21 @@ use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, FromRawFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Gid, Uid, WaitOptions};
-use rustix::thread::CpuSet;
+use rustix::process::WaitOptions;
+use rustix::thread::UnshareFlags;
 
+use super::confinement::{Confinement, failed};
 use super::record::{Ending, Record};
 use super::rotation::RotatingLog;
 use super::tree::{self, Process};
-use super::{Launch, VERSION};
+use super::{Launch, VERSION, sandbox};
 
 /// The capacity of a pipe, so that one read empties it.
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -71,15 +73,26 @@ impl Task {
             })?;
             let (pipe, writer) = io::pipe()?;
             rustix::io::ioctl_fionbio(&pipe, true)?;
+            // So that the task can open `/dev/stdout`.
+            std::os::unix::fs::fchown(
+                &writer,
+                launch.account.as_ref().map(|account| account.uid),
+                None,
+            )?;
             outputs.push(Output { pipe, log });
             Ok(writer.into())
         };
-        let mut command = command(&launch);
+        let mut command = command(&launch, request.try_clone()?)?;
         command.stdin(Stdio::null()).stdout(capture("stdout")?).stderr(capture("stderr")?);
 
         Record::launching(record)?;
         let child = command.spawn().map_err(|error| {
-            io::Error::other(format!("cannot run {}: {error}", launch.command.display()))
+            let words = request
+                .rewind()
+                .and_then(|()| io::read_to_string(request))
+                .ok()
+                .filter(|words| !words.is_empty());
+            words.map_or_else(|| failed("run", &launch.command, error), io::Error::other)
         })?;
         let pid = child.id().cast_signed();
         if let Some(process) = Process::read(pid) {
@@ -183,41 +196,35 @@ fn stand_alone() -> io::Result<File> {
     }
 }
 
-fn command(launch: &Launch) -> Command {
+/// A failure before the program runs comes back as a bare number, so its words go into `report`.
+fn command(launch: &Launch, report: File) -> io::Result<Command> {
     let mut command = Command::new(&launch.command);
-    command.args(&launch.args).current_dir(&launch.work_dir);
-    command.env_clear().envs(launch.env.iter().map(|(name, value)| (name, value)));
-    let account = launch.account.clone();
-    let mut processors = CpuSet::new();
-    launch
-        .processors
-        .iter()
-        .filter(|&&number| number < CpuSet::MAX_CPU)
-        .for_each(|&number| processors.set(number));
-    let prepare = move || {
-        rustix::process::setsid()?;
-        if processors.count() > 0 {
-            rustix::thread::sched_setaffinity(None, &processors)?;
-        }
-        if let Some(account) = &account {
-            let groups: Vec<_> = account.groups.iter().map(|&gid| Gid::from_raw(gid)).collect();
-            rustix::thread::set_thread_groups(&groups)?;
-            rustix::thread::set_thread_gid(Gid::from_raw(account.gid))?;
-            rustix::thread::set_thread_uid(Uid::from_raw(account.uid))?;
-        }
-        let mut none = MaybeUninit::uninit();
-        // SAFETY: `none` is initialised before it is read, and no handler is installed.
-        unsafe {
-            // An agent under `nohup` ignores signals that its tasks must not.
-            for signal in 1..32 {
-                libc::signal(signal, libc::SIG_DFL);
-            }
-            libc::sigemptyset(none.as_mut_ptr());
-            libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());
-        }
-        Ok(())
+    command
+        .args(&launch.args)
+        .env_clear()
+        .envs(launch.env.iter().map(|(name, value)| (name, value)));
+    let (confinement, sandbox, work_dir) = (
+        Confinement::prepare(launch, Vec::new())?,
+        launch.sandbox.clone(),
+        launch.work_dir.clone(),
+    );
+    if sandbox.as_ref().is_some_and(|sandbox| !sandbox.shares_pids) {
+        sandbox::unshare(UnshareFlags::NEWPID)?;
+    }
+    let enter = move || {
+        confinement.join()?;
+        sandbox.as_ref().map_or(Ok(()), sandbox::enter)?;
+        std::env::set_current_dir(&work_dir)
+            .map_err(|error| failed("work in", &work_dir, error))?;
+        confinement.descend()
     };
     // SAFETY: this process has one thread, so no lock is held across the fork.
-    unsafe { command.pre_exec(prepare) };
-    command
+    unsafe {
+        command.pre_exec(move || {
+            enter().inspect_err(|error| {
+                report.write_all_at(error.to_string().as_bytes(), 0).unwrap_or_default()
+            })
+        })
+    };
+    Ok(command)
 }

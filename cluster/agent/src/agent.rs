@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use drover_alloc_runner::{Abilities, Driver, DriverError, Feature};
+use drover_alloc_runner::templates::TemplateLint;
+use drover_alloc_runner::{Abilities, Driver, DriverError, DriverSetup, Feature};
 use drover_client::{Client, ClientBuilder, ClientError};
 use drover_jobspec::Parser;
 use drover_jobspec::lints::{PortLabels, PortVariables};
@@ -81,6 +82,22 @@ pub(crate) struct Parts {
     pub(crate) servers: Peer,
 }
 
+/// What every client can do, given the right machine.
+const BUILT_IN: [Feature; 12] = [
+    Feature::Actions,
+    Feature::Artifacts,
+    Feature::CheckRestart,
+    Feature::Identities,
+    Feature::MigratingDisks,
+    Feature::NativeTlsChecks,
+    Feature::NetworkSettings,
+    Feature::OwnNetworks,
+    Feature::ScriptChecks,
+    Feature::Templates,
+    Feature::Vault,
+    Feature::VolumeMounts,
+];
+
 /// Refuses what no node can do. As on Nomad, a wrong driver `config` is accepted, with a warning.
 struct Runnable(Abilities);
 
@@ -112,11 +129,11 @@ impl AgentBuilder {
         Self { client: change(self.client), ..self }
     }
 
-    /// Adds a driver. `make` is given a folder for it alone; `validate` checks a task's `config`.
+    /// Adds a driver. `validate` checks a task's `config`.
     pub fn driver<D: Driver + 'static>(
         self,
         name: &str,
-        make: impl Fn(PathBuf) -> D + Send + Sync + 'static,
+        make: impl Fn(DriverSetup) -> Result<D, DriverError> + Send + Sync + 'static,
         validate: fn(&Opaque) -> Result<(), DriverError>,
     ) -> Self {
         Self {
@@ -133,7 +150,10 @@ impl AgentBuilder {
 
     /// A reader of job files that makes all the checks of these parts that need no cluster.
     pub fn parser(&self) -> Parser {
-        Parser::new().lint(DriverConfigs(self.abilities.clone())).lint(ScheduleLint)
+        Parser::new()
+            .lint(DriverConfigs(self.abilities.clone()))
+            .lint(ScheduleLint)
+            .lint(TemplateLint)
     }
 
     /// Starts an agent, and returns once its API listens.
@@ -172,9 +192,10 @@ impl AgentBuilder {
             settings.audit_log = settings.audit_log.map(|file| data_dir.path.join(file));
             let builder = self
                 .server
-                .admission(Runnable(self.abilities.feature(Feature::Identities)))
+                .admission(Runnable(BUILT_IN.into_iter().fold(self.abilities, Abilities::feature)))
                 .lint(PortLabels)
-                .lint(PortVariables);
+                .lint(PortVariables)
+                .lint(TemplateLint);
             (server, gossip_address) =
                 (Some(builder.start(settings, rpc, gossip).await?), Some(address));
         }

@@ -6,7 +6,7 @@
 //!
 //! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
 //! let config = ConfigLoader::new().path("/etc/drover.d").load()?;
-//! let agent = Agent::builder().driver("raw_exec", RawExec::new, RawExec::validate).start(config).await?;
+//! let agent = Agent::builder().driver("raw_exec", RawExec::configured, RawExec::validate).start(config).await?;
 //! println!("listening on {}", agent.url());
 //! agent.shutdown().await;
 //! # Ok(()) }

@@ -10,6 +10,7 @@ pub(crate) fn with_two_dashes(
     mut given: impl Iterator<Item = OsString>,
 ) -> Vec<OsString> {
     let (mut command, mut rewritten) = (root, Vec::from_iter(given.next()));
+    let mut words = 0;
     while let Some(argument) = given.next() {
         let text = argument.to_str().unwrap_or_default();
         let flag = text
@@ -17,8 +18,14 @@ pub(crate) fn with_two_dashes(
             .or(text.strip_prefix('-'))
             .filter(|flag| flag.starts_with(char::is_alphabetic));
         let Some(flag) = flag else {
-            command = command.find_subcommand(text).unwrap_or(command);
-            let is_last_flag = text == "--";
+            (command, words) =
+                command.find_subcommand(text).map_or((command, words + 1), |inner| (inner, 0));
+            // Once a command for a task has begun, the flags are that command's.
+            let is_last_flag = text == "--"
+                || command
+                    .get_positionals()
+                    .position(clap::Arg::is_trailing_var_arg_set)
+                    .is_some_and(|position| words > position);
             rewritten.push(argument);
             rewritten.extend(given.by_ref().take(if is_last_flag { usize::MAX } else { 0 }));
             continue;

@@ -1,10 +1,12 @@
 //! Starting and stopping a client, and what its parts share.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use drover_alloc_runner::{Driver, FileStore, Runtime, RuntimeBuilder};
+use drover_alloc_runner::{
+    Artifacts, Driver, DriverError, DriverSetup, FileStore, Networks, Runtime, RuntimeBuilder,
+};
 use drover_consul_sync::{ConsulSync, Owner};
 use drover_model::job::Provider;
 use drover_model::{Node, NodeId};
@@ -17,8 +19,11 @@ use tokio::time::Instant;
 use crate::discovery::NativeRegistry;
 use crate::identity::Identity;
 use crate::meta::AppliedMeta;
+use crate::migration::Migration;
 use crate::outbox::Outbox;
 use crate::runners::Runners;
+use crate::sources;
+use crate::vault::VaultHook;
 use crate::workload_identity::{Identities, IdentityHook};
 use crate::{
     ClientConfig, ClientError, collector, endpoints, fence, fingerprint, runners, session,
@@ -27,7 +32,11 @@ use crate::{
 /// How long a client that has just started counts as in touch, before it has reached a server.
 const FIRST_LEASE: std::time::Duration = std::time::Duration::from_secs(10);
 
-type Step = Arc<dyn Fn(RuntimeBuilder, &ClientConfig) -> RuntimeBuilder + Send + Sync>;
+type Step = Arc<
+    dyn Fn(RuntimeBuilder, &ClientConfig, NodeId) -> Result<RuntimeBuilder, DriverError>
+        + Send
+        + Sync,
+>;
 
 /// A running client. Dropping it leaves its tasks running.
 pub struct Client {
@@ -80,16 +89,22 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl ClientBuilder {
-    /// Adds a driver, unless the settings rule it out. `make` is given a folder for it alone.
+    /// Adds a driver, unless the settings rule it out.
     pub fn driver<D: Driver + 'static>(
         mut self,
         name: &str,
-        make: impl Fn(PathBuf) -> D + Send + Sync + 'static,
+        make: impl Fn(DriverSetup) -> Result<D, DriverError> + Send + Sync + 'static,
     ) -> Self {
         let name = name.to_owned();
-        self.0.push(Arc::new(move |runtime, config| match config.allows_driver(&name) {
-            true => runtime.driver(&name, make(config.state_dir.join("drivers").join(&name))),
-            false => runtime,
+        self.0.push(Arc::new(move |runtime, config, node| {
+            let mut setup = DriverSetup::new(config.state_dir.join("drivers").join(&name));
+            (setup.node, setup.config) =
+                (node, config.driver_settings.get(&name).cloned().unwrap_or_default());
+            Ok(if config.allows_driver(&name) {
+                runtime.driver(&name, make(setup)?)
+            } else {
+                runtime
+            })
         }));
         self
     }
@@ -99,7 +114,7 @@ impl ClientBuilder {
         mut self,
         change: impl Fn(RuntimeBuilder) -> RuntimeBuilder + Send + Sync + 'static,
     ) -> Self {
-        self.0.push(Arc::new(move |runtime, _| change(runtime)));
+        self.0.push(Arc::new(move |runtime, _, _| Ok(change(runtime))));
         self
     }
 
@@ -122,8 +137,20 @@ impl ClientBuilder {
         let consul = config.consul.clone().map(|agent| ConsulSync::builder(agent, owner).start());
         let servers = servers.with_credential(Credential::Node(id, secret));
         let identities = Identities { node: id, servers: servers.clone() };
+        let (templates, networks, limits) = (
+            sources::templates(&config, &identities),
+            Networks::new(config.own_networks.clone()),
+            config.artifact_limits,
+        );
+        let (logins, migration) =
+            (VaultHook::new(&config, identities.clone()), Migration(servers.clone()));
         let mut runtime = Runtime::builder(node.clone(), &config.alloc_dir)
             .task_hook(move || IdentityHook::new(identities.clone()))
+            .task_hook(move || logins.fresh())
+            .task_hook(move || Artifacts::new(limits))
+            .task_hook(move || templates.hook())
+            .alloc_hook(move || migration.clone())
+            .alloc_hook(move || networks.clone())
             .store(store)
             .max_kill_timeout(config.max_kill_timeout)
             .on_report(move |report| reports.report(report))
@@ -131,9 +158,22 @@ impl ClientBuilder {
         if let Some(consul) = &consul {
             runtime = runtime.registry(Provider::Consul, Arc::new(consul.clone()));
         }
-        let runtime = self.0.into_iter().fold(runtime, |runtime, step| step(runtime, &config));
+        let runtime = self
+            .0
+            .into_iter()
+            .try_fold(runtime, |runtime, step| step(runtime, &config, id))
+            .map_err(|error| ClientError::Machine(format!("the settings of the driver {error}")))?;
         let runtime = runtime.build().map_err(|error| in_folder(&config.alloc_dir, &error))?;
-        let node = fingerprint::refresh(node, &runtime, consul.as_ref()).await;
+        let node = fingerprint::refresh(node, &config, &runtime, consul.as_ref()).await;
+        for name in config
+            .driver_settings
+            .keys()
+            .filter(|name| config.allows_driver(name) && !node.drivers.contains_key(*name))
+        {
+            tracing::warn!(
+                "the settings of the plugin {name:?} have no effect: there is no such driver"
+            );
+        }
         runtime.set_node(node.clone());
         let runners =
             Runners::new(runtime.restore().await.map_err(|error| in_folder(&records, &error))?);

@@ -1,9 +1,13 @@
 //! A client's settings.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use drover_alloc_runner::{ArtifactLimits, NetworkSettings};
 use drover_consul_sync::HttpConsul;
+use drover_model::job::Opaque;
 use drover_model::{Node, Period, PortRanges};
+use drover_vault::Vault;
 use ipnet::IpNet;
 
 /// A client's settings.
@@ -26,6 +30,18 @@ pub struct ClientConfig {
     pub denied_drivers: Vec<String>,
     /// The Consul agent that services are registered in.
     pub consul: Option<HttpConsul>,
+    /// The Vault that tasks get their tokens and secrets from.
+    pub vault: Option<Vault>,
+    /// Where Vault's JWT method is mounted.
+    pub vault_login_path: String,
+    /// The settings of each driver.
+    pub driver_settings: BTreeMap<String, Opaque>,
+    /// How allocations get networks of their own.
+    pub own_networks: NetworkSettings,
+    /// What an artifact may take.
+    pub artifact_limits: ArtifactLimits,
+    /// Whether commands may be run in tasks through the API.
+    pub allows_exec: bool,
     /// Caps each task's `kill_timeout`.
     pub max_kill_timeout: Period,
     /// The folders of ended allocations go, oldest first, while there are more than this in all.
@@ -65,6 +81,12 @@ impl ClientConfig {
             allowed_drivers: None,
             denied_drivers: Vec::new(),
             consul: None,
+            vault: None,
+            vault_login_path: "jwt-nomad".into(),
+            driver_settings: BTreeMap::new(),
+            own_networks: NetworkSettings::default(),
+            artifact_limits: ArtifactLimits::default(),
+            allows_exec: true,
             max_kill_timeout: Period::from_secs(30),
             max_allocs: 50,
             max_disk_usage: 80.0,

@@ -141,14 +141,16 @@ fn networks(choices: &[NetworkChoice]) -> Result<Vec<HostNetwork>, ClientError> 
     Ok(networks)
 }
 
-/// `node` with its drivers and its Consul agent as they are now.
+/// `node` with its drivers, networks, Vault and Consul agent as they are now.
 pub(crate) async fn refresh(
     mut node: Node,
+    config: &ClientConfig,
     runtime: &Runtime,
     consul: Option<&ConsulSync>,
 ) -> Node {
     let before = std::mem::replace(&mut node.drivers, runtime.fingerprint().await);
-    node.attributes.retain(|name, _| !name.starts_with("driver."));
+    node.attributes.retain(|name, _| !name.starts_with("driver.") && !name.starts_with("network."));
+    node.attributes.extend(config.own_networks.attributes());
     for (name, status) in &mut node.drivers {
         let is_alike = |known: &&DriverStatus| {
             (known.detected, known.healthy, &known.description)
@@ -157,6 +159,18 @@ pub(crate) async fn refresh(
         status.update_time =
             before.get(name).filter(is_alike).map_or(status.update_time, |known| known.update_time);
         node.attributes.extend(status.attributes.clone());
+    }
+    if let Some(vault) = &config.vault
+        && let Ok(Ok(health)) =
+            tokio::time::timeout(std::time::Duration::from_secs(2), vault.health()).await
+    {
+        node.attributes.insert("vault.accessible".into(), "true".into());
+        for name in ["version", "cluster_id", "cluster_name"] {
+            node.attributes.insert(
+                format!("vault.{name}"),
+                health[name].as_str().unwrap_or_default().trim_start_matches("Vault ").into(),
+            );
+        }
     }
     // An agent that is away keeps its attributes, or a restart of it would move system jobs.
     if let Some(consul) = consul

@@ -7,7 +7,7 @@
 //!
 //! # async fn start() -> Result<(), drover_client::ClientError> {
 //! let servers = ServerList::new(Dialer::new(), "global", vec!["127.0.0.1:4647".into()]);
-//! let builder = Client::builder().driver("raw_exec", |folder| RawExec::new(folder));
+//! let builder = Client::builder().driver("raw_exec", RawExec::configured);
 //! let client = builder.start(ClientConfig::new("data"), Peer::new(servers)).await?;
 //! # Ok(()) }
 //! ```
@@ -24,10 +24,13 @@ mod identity;
 mod machine;
 mod meta;
 mod metrics;
+mod migration;
 mod outbox;
 mod runners;
 mod session;
+mod sources;
 mod state_file;
+mod vault;
 mod workload_identity;
 
 pub use client::{Client, ClientBuilder};

@@ -83,7 +83,8 @@ pub(crate) async fn keep_described(core: Arc<Core>) {
     loop {
         tokio::time::sleep(DESCRIBE_EVERY).await;
         let before = core.node.borrow().clone();
-        let node = fingerprint::refresh(before, &core.runtime, core.consul.as_ref()).await;
+        let node =
+            fingerprint::refresh(before, &core.config, &core.runtime, core.consul.as_ref()).await;
         // By now all that survived a restart has been registered again.
         if let Some(consul) =
             core.consul.as_ref().filter(|_| node.attributes.contains_key("consul.version"))

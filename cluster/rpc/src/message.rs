@@ -51,6 +51,9 @@ pub struct Options {
     pub direct: bool,
     /// The user's request that it is made for.
     pub via: Option<Arc<Via>>,
+    /// The Vault token of whoever submits a job. It is never stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vault_token: Option<Secret>,
 }
 
 /// A user's request to an agent, for the audit log and the limits. It holds no secret.

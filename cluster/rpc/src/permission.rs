@@ -38,6 +38,8 @@ pub enum Permission {
     Management,
     /// To be this node, by its secret.
     OwnNode(NodeId),
+    /// To be the node of the first allocation, which takes over the disk of the second.
+    Heir(AllocId, AllocId),
     /// To be a server of the region.
     Server,
     /// To be a server of any region.
@@ -98,6 +100,7 @@ impl fmt::Display for Permission {
             }
             Self::Management => f.write_str("a management token"),
             Self::OwnNode(id) => write!(f, "the secret of node {id}"),
+            Self::Heir(id, _) => write!(f, "the secret of the node of allocation {id}"),
             Self::Server | Self::Federated => f.write_str("a server's certificate"),
         }
     }

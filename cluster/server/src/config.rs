@@ -76,6 +76,8 @@ pub struct ServerConfig {
     pub rate_limit: Option<RateLimit>,
     /// Whether calls are counted for each caller.
     pub labels_callers: bool,
+    /// The Vault that tasks get their tokens from.
+    pub vault: Option<crate::VaultConfig>,
 }
 
 /// The settings of access control.
@@ -175,6 +177,7 @@ impl Default for ServerConfig {
             audit_log: None,
             rate_limit: None,
             labels_callers: true,
+            vault: None,
         }
     }
 }

@@ -30,6 +30,7 @@ mod metrics;
 mod pipeline;
 mod schedule;
 mod server;
+mod vault;
 
 pub use admission::Admission;
 pub use archive::{ArchiveError, SnapshotInfo, inspect_snapshot};
@@ -38,3 +39,4 @@ pub use config::{AclConfig, RateLimit, Retention, ServerConfig};
 pub use error::ServerError;
 pub use schedule::ScheduleLint;
 pub use server::{Server, ServerBuilder};
+pub use vault::VaultConfig;

@@ -1,59 +1,57 @@
 //! A real agent, over its HTTP API.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use drover_model::Secret;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper::{Method, Request, StatusCode};
-use hyper_util::rt::TokioIo;
+use drover_model::{CheckResult, ClientTls, Secret, http};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Client, Method};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
 
 use super::{AgentInfo, ConsulAgent, ConsulError};
 use crate::{Checks, Op, Services};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+const IN_PATH: &AsciiSet = &ESCAPED.remove(b'/').remove(b'.');
 const MAX_ANSWER_BYTES: usize = 256 << 20;
-const MAX_IDLE_CONNECTIONS: usize = 2;
-
-type Connection = SendRequest<Full<Bytes>>;
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 /// A client of one Consul agent. Its clones share their connections.
 #[derive(Clone, Debug)]
 pub struct HttpConsul {
     address: String,
+    tls: Option<ClientTls>,
     token: Option<Secret>,
     timeout: Duration,
-    idle: Arc<Mutex<Vec<Connection>>>,
+    client: Arc<OnceLock<Client>>,
 }
 
 /// Text that is not the address of an agent.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "cannot use {0:?} as Consul's address: write HOST:PORT or unix:///PATH; TLS is not supported"
-)]
+#[error("cannot use {0:?} as Consul's address: write HOST:PORT, https://HOST:PORT or unix:///PATH")]
 pub struct InvalidAddress(String);
 
 impl HttpConsul {
-    /// Takes `HOST:PORT`, `http://HOST:PORT` or `unix:///PATH`. It connects at the first call.
+    /// Takes `HOST:PORT`, `http://HOST:PORT`, `https://HOST:PORT` or `unix:///PATH`. It connects at the first call.
     pub fn new(address: &str) -> Result<Self, InvalidAddress> {
-        let bare = address.strip_prefix("http://").unwrap_or(address).trim_end_matches('/');
+        let secure = address.strip_prefix("https://");
+        let bare =
+            secure.or(address.strip_prefix("http://")).unwrap_or(address).trim_end_matches('/');
         let is_tcp = bare.rsplit_once(':').is_some_and(|(host, port)| {
             !host.is_empty() && !host.contains(['/', ' ']) && port.parse::<u16>().is_ok()
         });
         if !is_tcp && !bare.starts_with("unix:///") {
             return Err(InvalidAddress(address.to_owned()));
         }
-        let timeout = Duration::from_secs(5);
-        Ok(Self { address: bare.to_owned(), token: None, timeout, idle: Arc::default() })
+        Ok(Self {
+            address: bare.to_owned(),
+            tls: secure.map(|_| ClientTls::default()),
+            token: None,
+            timeout: Duration::from_secs(5),
+            client: Arc::default(),
+        })
     }
 
     /// Sends this ACL token with each call.
@@ -62,15 +60,57 @@ impl HttpConsul {
         Self { token: Some(token), ..self }
     }
 
+    /// Speaks HTTPS, with these certificates.
+    #[must_use]
+    pub fn tls(self, tls: ClientTls) -> Self {
+        Self { tls: Some(tls), client: Arc::default(), ..self }
+    }
+
     /// Sets how long a call may take. The default is 5 seconds.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
+    /// `HOST:PORT` or `unix:///PATH`.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Its certificates, if it speaks HTTPS.
+    pub fn tls_settings(&self) -> Option<&ClientTls> {
+        self.tls.as_ref()
+    }
+
+    /// Reads `/v1/<path>`, which is `None` if there is no such thing, and its index. With an index `after`
+    /// above 0, Consul holds the answer back for up to five minutes, until that has changed.
+    pub async fn read(
+        &self,
+        path: &str,
+        parameters: &[(&str, &str)],
+        after: u64,
+    ) -> Result<(Option<Value>, u64), ConsulError> {
+        let (route, index) = (utf8_percent_encode(path, IN_PATH).to_string(), after.to_string());
+        let (mut parameters, mut time) = (parameters.to_vec(), self.timeout);
+        if after > 0 {
+            parameters.extend([("index", index.as_str()), ("wait", "270s")]);
+            time += LONGEST_WAIT;
+        }
+        match self.exchange(Method::GET, &route, &parameters, None, time).await? {
+            (404, index, _) => Ok((None, index)),
+            (status, index, body) => Ok((
+                Some(self.decode(&accepted(&format!("read /v1/{path}"), status, body)?)?),
+                index,
+            )),
+        }
+    }
+
     async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, ConsulError> {
-        let answer = self.call(&format!("read /v1/agent/{route}"), Method::GET, route, "").await?;
-        serde_json::from_slice(&answer)
+        self.decode(&self.call(&format!("read /v1/{route}"), Method::GET, route, &[], None).await?)
+    }
+
+    fn decode<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<T, ConsulError> {
+        serde_json::from_slice(answer)
             .map_err(|error| self.unreachable(format!("the answer is not Consul's: {error}")))
     }
 
@@ -79,61 +119,77 @@ impl HttpConsul {
         purpose: &str,
         method: Method,
         route: &str,
-        body: impl Into<Bytes>,
-    ) -> Result<Bytes, ConsulError> {
-        let exchange =
-            tokio::time::timeout(self.timeout, self.exchange(method, route, body.into()));
-        match exchange.await {
-            Ok(Ok((status, answer))) if status.is_success() => Ok(answer),
-            Ok(Ok((status, answer))) => Err(ConsulError::Refused {
-                request: purpose.to_owned(),
-                status: status.as_u16(),
-                answer: String::from_utf8_lossy(&answer).trim().chars().take(500).collect(),
-            }),
-            Ok(Err(error)) => Err(self.unreachable(error.to_string())),
-            Err(_) => Err(self.unreachable(format!("no answer in {:?}", self.timeout))),
+        parameters: &[(&str, &str)],
+        body: Option<&Value>,
+    ) -> Result<Vec<u8>, ConsulError> {
+        let (status, _, answer) =
+            self.exchange(method, route, parameters, body, self.timeout).await?;
+        accepted(purpose, status, answer)
+    }
+
+    fn client(&self) -> Result<&Client, String> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
         }
+        let builder = self
+            .tls
+            .as_ref()
+            .map_or(Ok(http::plain()), http::secure)
+            .map_err(|error| error.to_string())?;
+        let builder =
+            self.socket().into_iter().fold(builder, |builder, path| builder.unix_socket(path));
+        let client = builder
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .pool_max_idle_per_host(2)
+            .build()
+            .map_err(|error| http::root_cause(&error))?;
+        Ok(self.client.get_or_init(|| client))
     }
 
     async fn exchange(
         &self,
         method: Method,
         route: &str,
-        body: Bytes,
-    ) -> Result<(StatusCode, Bytes), Failure> {
-        let host = if self.socket().is_some() { "localhost" } else { &self.address };
-        let mut request = Request::builder().method(method).uri(format!("/v1/agent/{route}"));
-        if let Some(token) = &self.token {
-            request = request.header("X-Consul-Token", token.expose());
-        }
-        let request = request.header("Host", host).body(Full::new(body))?;
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        // The agent may have closed an idle connection. Every call can be repeated safely.
-        if let Some(connection) = idle
-            && let Ok(answer) = self.send(connection, request.clone()).await
-        {
-            return Ok(answer);
-        }
-        let connection = match self.socket() {
-            Some(path) => handshake(UnixStream::connect(path).await?).await?,
-            None => handshake(TcpStream::connect(&self.address).await?).await?,
+        parameters: &[(&str, &str)],
+        body: Option<&Value>,
+        time: Duration,
+    ) -> Result<(u16, u64, Vec<u8>), ConsulError> {
+        let exchange = async {
+            let (scheme, host) = (
+                if self.tls.is_some() { "https" } else { "http" },
+                self.socket().map_or(self.address.as_str(), |_| "localhost"),
+            );
+            let parameters: Vec<_> =
+                parameters.iter().filter(|(_, value)| !value.is_empty()).collect();
+            let mut request = self
+                .client()?
+                .request(method, format!("{scheme}://{host}/v1/{route}"))
+                .query(&parameters);
+            request = self
+                .token
+                .iter()
+                .fold(request, |request, token| request.header("X-Consul-Token", token.expose()));
+            let response = body
+                .into_iter()
+                .fold(request, |request, body| request.json(body))
+                .send()
+                .await
+                .map_err(|error| http::root_cause(&error))?;
+            let index = response
+                .headers()
+                .get("X-Consul-Index")
+                .and_then(|index| index.to_str().ok()?.parse().ok());
+            Ok((
+                response.status().as_u16(),
+                index.unwrap_or(0),
+                http::body(response, MAX_ANSWER_BYTES).await?,
+            ))
         };
-        self.send(connection, request).await
-    }
-
-    async fn send(
-        &self,
-        mut connection: Connection,
-        request: Request<Full<Bytes>>,
-    ) -> Result<(StatusCode, Bytes), Failure> {
-        connection.ready().await?;
-        let (head, body) = connection.send_request(request).await?.into_parts();
-        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes();
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        if idle.len() < MAX_IDLE_CONNECTIONS {
-            idle.push(connection);
-        }
-        Ok((head.status, body))
+        tokio::time::timeout(time, exchange)
+            .await
+            .unwrap_or_else(|_| Err(format!("no answer in {time:?}")))
+            .map_err(|cause| self.unreachable(cause))
     }
 
     fn socket(&self) -> Option<&str> {
@@ -145,18 +201,21 @@ impl HttpConsul {
     }
 }
 
-async fn handshake(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> hyper::Result<Connection> {
-    let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(driver);
-    Ok(connection)
+fn accepted(purpose: &str, status: u16, answer: Vec<u8>) -> Result<Vec<u8>, ConsulError> {
+    match status {
+        200..300 => Ok(answer),
+        _ => Err(ConsulError::Refused {
+            request: purpose.to_owned(),
+            status,
+            answer: String::from_utf8_lossy(&answer).trim().chars().take(500).collect(),
+        }),
+    }
 }
 
 #[async_trait]
 impl ConsulAgent for HttpConsul {
     async fn describe(&self) -> Result<AgentInfo, ConsulError> {
-        let own: Value = self.get("self").await?;
+        let own: Value = self.get("agent/self").await?;
         let (config, debug) = (&own["Config"], &own["DebugConfig"]);
         let text = |key: &str| config[key].as_str().unwrap_or_default().to_owned();
         let grpc_port = debug["GRPCPort"].as_u64().and_then(|port| port.try_into().ok());
@@ -172,11 +231,19 @@ impl ConsulAgent for HttpConsul {
     }
 
     async fn services(&self) -> Result<Services, ConsulError> {
-        self.get("services").await
+        self.get("agent/services").await
     }
 
     async fn checks(&self) -> Result<Checks, ConsulError> {
-        self.get("checks").await
+        self.get("agent/checks").await
+    }
+
+    async fn report(&self, result: &CheckResult) -> Result<(), ConsulError> {
+        let route = format!("agent/check/update/{}", utf8_percent_encode(&result.id, ESCAPED));
+        let body = json!({ "Status": crate::check::word(result.status), "Output": result.output });
+        self.call(&format!("update check {}", result.id), Method::PUT, &route, &[], Some(&body))
+            .await
+            .map(drop)
     }
 
     async fn apply(&self, op: &Op) -> Result<(), ConsulError> {
@@ -194,8 +261,10 @@ impl ConsulAgent for HttpConsul {
             Op::Deregister { service_id } => (removal("service", service_id), None),
             Op::DeregisterCheck { check_id, .. } => (removal("check", check_id), None),
         };
-        let text = body.as_ref().map(Value::to_string).unwrap_or_default();
-        match self.call(&op.to_string(), Method::PUT, &route, text).await {
+        match self
+            .call(&op.to_string(), Method::PUT, &format!("agent/{route}"), &[], body.as_ref())
+            .await
+        {
             Err(ConsulError::Refused { status: 404, .. }) if body.is_none() => Ok(()),
             answer => answer.map(drop),
         }

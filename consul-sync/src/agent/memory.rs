@@ -75,6 +75,19 @@ impl ConsulAgent for MemoryConsul {
         Ok(self.reach()?.held.checks.clone())
     }
 
+    async fn report(&self, result: &drover_model::CheckResult) -> Result<(), ConsulError> {
+        let mut state = self.reach()?;
+        let unknown = || ConsulError::Refused {
+            request: format!("update check {}", result.id),
+            status: 500,
+            answer: "there is no such check".into(),
+        };
+        let check = state.held.checks.get_mut(&result.id).ok_or_else(unknown)?;
+        (check.status, check.output) =
+            (crate::check::word(result.status).into(), result.output.clone());
+        Ok(())
+    }
+
     async fn apply(&self, op: &Op) -> Result<(), ConsulError> {
         let mut state = self.reach()?;
         let Found { services, checks } = &mut state.held;

@@ -21,6 +21,9 @@ pub trait ConsulAgent: Send + Sync {
     /// Its checks, whoever registered them.
     async fn checks(&self) -> Result<Checks, ConsulError>;
 
+    /// Gives it the result of a check that it cannot run by itself.
+    async fn report(&self, result: &drover_model::CheckResult) -> Result<(), ConsulError>;
+
     /// Makes one write. Removing what is not there is no error.
     async fn apply(&self, op: &Op) -> Result<(), ConsulError>;
 }

@@ -5,7 +5,7 @@
 use std::process::ExitCode;
 
 use drover_agent::Agent;
-use drover_alloc_runner::{RawExec, supervisor};
+use drover_alloc_runner::{Docker, Exec, RawExec, supervisor};
 use drover_scheduler::Scheduler;
 use drover_server::Server;
 
@@ -15,6 +15,11 @@ fn main() -> ExitCode {
 
     let scheduler = Scheduler::builder();
     let server = Server::builder().scheduler(scheduler);
-    let agent = Agent::builder().server(server).driver("raw_exec", RawExec::new, RawExec::validate);
+    let agent = Agent::builder()
+        .server(server)
+        .driver("raw_exec", RawExec::configured, RawExec::validate)
+        .driver("exec", Exec::configured, Exec::validate)
+        .driver("java", Exec::java, Exec::validate_java)
+        .driver("docker", Docker::configured, Docker::validate);
     drover_cli::run(agent)
 }

@@ -46,5 +46,6 @@ impl Artifact {
 
     pub(super) fn check(&self, check: &mut Check<'_>) {
         check.require("GetterSource", !self.source.is_empty(), "the artifact needs a `source`");
+        check.require_within("RelativeDest", &self.destination);
     }
 }

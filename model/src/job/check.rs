@@ -117,3 +117,15 @@ impl<'a> Check<'a> {
         }
     }
 }
+
+impl Check<'_> {
+    /// A task's folder is one below its allocation's, which `destination` must not leave.
+    pub(super) fn require_within(&mut self, field: &'static str, destination: &str) {
+        let depth = destination.split('/').try_fold(1_usize, |depth, part| match part {
+            ".." => depth.checked_sub(1),
+            "" | "." => Some(depth),
+            _ => Some(depth + 1),
+        });
+        self.require(field, depth.is_some(), "the `destination` escapes the allocation's folder");
+    }
+}

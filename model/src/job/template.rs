@@ -99,6 +99,13 @@ impl Template {
             !self.destination.is_empty(),
             "the template needs a `destination`",
         );
+        check.require_within("DestPath", &self.destination);
+        check.require(
+            "Perms",
+            self.perms.is_empty()
+                || u32::from_str_radix(&self.perms, 8).is_ok_and(|mode| mode <= 0o7777),
+            "`perms` must be octal, such as \"0644\"",
+        );
         let scripted = self.change_mode != ChangeMode::Script || self.change_script.is_some();
         check.require("ChangeMode", scripted, "`change_mode = \"script\"` needs a `change_script`");
     }

@@ -48,6 +48,7 @@ impl ReportAllocs {
             if alloc.status == before.status
                 && alloc.health == before.health
                 && alloc.tasks == before.tasks
+                && alloc.network == before.network
             {
                 continue;
             }
@@ -103,7 +104,7 @@ fn reported(before: &Allocation, report: AllocReport) -> Allocation {
     if alloc.health.is_none() && alloc.deployment_id == report.deployment_id {
         alloc.health = report.health;
     }
-    alloc.tasks = report.tasks.into();
+    (alloc.tasks, alloc.network) = (report.tasks.into(), report.network);
     alloc.tasks.iter_mut().for_each(|task| task.events.shrink_to_fit());
     alloc
 }

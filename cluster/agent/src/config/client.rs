@@ -19,14 +19,16 @@ pub(super) fn read(root: &mut Section<'_>) -> (Option<ClientConfig>, Vec<String>
         }));
         (section.get("enabled").unwrap_or(false), servers)
     });
-    root.named("plugin", |name, plugin| match name {
-        "raw_exec" => plugin.block("config", |settings| {
-            settings.set("enabled", &mut has_raw_exec);
-            settings.without_effect(&["no_cgroups"]);
-            settings.unsupported(&["denied_envvars", "denied_host_gids", "denied_host_uids"]);
-        }),
-        // No such driver is built in, so nothing runs under other rules than these.
-        _ => plugin.all_without_effect(),
+    root.named("plugin", |name, plugin| {
+        let mut settings = plugin.opaque("config");
+        plugin.unsupported(&["args"]);
+        match settings.remove("enabled").as_ref().map(|switch| switch.as_str()) {
+            Some(Some("true")) => has_raw_exec |= name == "raw_exec",
+            Some(Some("false")) => config.denied_drivers.push(name.to_owned()),
+            Some(_) => plugin.refuse("config", "must have `enabled` as true or false"),
+            None => {}
+        }
+        config.driver_settings.entry(name.to_owned()).or_default().extend(settings);
     });
     // It gives any job the agent's own rights, so the operator has to ask for it.
     config.denied_drivers.extend((!has_raw_exec).then(|| "raw_exec".to_owned()));
@@ -88,28 +90,16 @@ fn client(section: &mut Section<'_>, config: &mut ClientConfig) {
     if section.get("no_host_uuid") == Some(false) {
         section.refuse("no_host_uuid", "= false is not supported");
     }
-    // These are for what a job cannot ask for, such as bridge networks.
+    super::workloads::read(section, config);
     section.without_effect(&[
         "alloc_mounts_dir",
-        "artifact",
-        "bind_wildcard_default_host_network",
-        "bridge_network_hairpin_mode",
-        "bridge_network_name",
-        "bridge_network_subnet",
-        "bridge_network_subnet_ipv6",
-        "cgroup_parent",
-        "chroot_env",
         "client_max_port",
         "client_min_port",
-        "cni_config_dir",
-        "cni_path",
         "cpu_disable_dmidecode",
-        "disable_remote_exec",
         "gc_parallel_destroys",
         "host_volume_plugin_dir",
         "host_volumes_dir",
         "network_speed",
-        "template",
         "users",
     ]);
     section.unsupported(&[
@@ -138,6 +128,20 @@ fn options(section: &mut Section<'_>, config: &mut ClientConfig) -> bool {
             }
             "driver.denylist" | "driver.blacklist" => config.denied_drivers.extend(names()),
             "driver.raw_exec.enable" => has_raw_exec = matches!(value.as_str(), "1" | "true"),
+            "docker.volumes.enabled" => drop(
+                config
+                    .driver_settings
+                    .entry("docker".into())
+                    .or_default()
+                    .insert("volumes".into(), serde_json::json!({ "enabled": value })),
+            ),
+            "docker.privileged.enabled" => drop(
+                config
+                    .driver_settings
+                    .entry("docker".into())
+                    .or_default()
+                    .insert("allow_privileged".into(), value.into()),
+            ),
             // Cloud metadata is never read.
             "fingerprint.denylist" | "fingerprint.blacklist"
                 if names().iter().all(|name| name.starts_with("env_")) => {}

@@ -47,7 +47,6 @@ pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
         "sentinel",
         "syslog_facility",
         "ui",
-        "vault",
     ]);
     addresses(root, &mut config);
     root.block("tls", |section| tls(section, &mut config));
@@ -79,6 +78,7 @@ pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
     (config.client, config.servers) = client::read(root);
     config.client.iter_mut().for_each(|client| client.consul.clone_from(&consul));
 
+    root.block("vault", |section| super::vault::read(section, &mut config));
     if config.server.is_none() && config.client.is_none() {
         root.refuse(
             "server",

@@ -6,6 +6,8 @@ mod loader;
 mod security;
 mod server;
 mod telemetry;
+mod vault;
+mod workloads;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;

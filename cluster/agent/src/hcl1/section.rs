@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use drover_model::Diagnostic;
-use drover_model::job::Labels;
+use drover_model::job::{Labels, Opaque};
 
 use super::parser::{Entry, Value};
 
@@ -156,6 +156,25 @@ impl<'a> Section<'a> {
         labels
     }
 
+    /// The block `key` as JSON, for a driver to read.
+    pub(crate) fn opaque(&mut self, key: &'static str) -> Opaque {
+        fn json(value: &Value) -> serde_json::Value {
+            match value {
+                Value::Null => serde_json::Value::Null,
+                Value::Text(text) => text.as_str().into(),
+                Value::List(items) => items.iter().map(json).collect(),
+                Value::Block(entries) => {
+                    entries.iter().map(|entry| (entry.key.as_str(), json(&entry.value))).collect()
+                }
+            }
+        }
+        let blocks = self.all(key);
+        self.merged(blocks)
+            .into_iter()
+            .map(|entry| (entry.key.clone(), json(&entry.value)))
+            .collect()
+    }
+
     pub(crate) fn has(&self, key: &str) -> bool {
         self.entries.iter().any(|entry| entry.key == key)
     }
@@ -230,12 +249,6 @@ impl<'a> Section<'a> {
 
     pub(crate) fn note_without_effect(&mut self, key: &str) {
         self.findings.without_effect.push(format!("{}{key}", self.path));
-    }
-
-    /// Accepts all that is in this block, likewise.
-    pub(crate) fn all_without_effect(&mut self) {
-        self.entries.clear();
-        self.findings.without_effect.push(self.path.trim_end_matches('.').to_owned());
     }
 
     /// Refuses settings that Drover cannot honour, unless they are switched off.

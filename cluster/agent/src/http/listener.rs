@@ -83,7 +83,8 @@ pub(crate) async fn converse(
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .title_case_headers(true)
-        .serve_connection(TokioIo::new(socket), service);
+        .serve_connection(TokioIo::new(socket), service)
+        .with_upgrades();
     if let Err(error) = connection.await {
         tracing::debug!("an HTTP connection has ended: {error}");
     }

@@ -55,6 +55,8 @@ pub(super) struct Api {
     parameters: Vec<(String, String)>,
     headers: HashMap<&'static str, String>,
     body: Mutex<Option<Incoming>>,
+    /// Set if the caller asks for a WebSocket, with the key that it gave.
+    pub(super) upgrade: Option<(hyper::upgrade::OnUpgrade, String)>,
 }
 
 impl Api {
@@ -94,6 +96,11 @@ impl Api {
             parameters,
             headers,
             body: Mutex::new(Some(body)),
+            upgrade: head
+                .extensions
+                .get()
+                .cloned()
+                .zip(header("sec-websocket-key").map(|(_, key)| key)),
         };
 
         let bearer = || api.headers.get("authorization")?.strip_prefix("Bearer ");
@@ -105,6 +112,7 @@ impl Api {
             .filter(|token| !token.is_empty());
         api.options.credential =
             token.map_or(Credential::Anonymous, |token| Credential::Token(Secret::new(token)));
+        api.options.vault_token = header("x-vault-token").map(|(_, token)| Secret::new(token));
         api.options.region = api.text("region").map(str::to_owned);
         (api.options.stale, api.options.wait) = (api.flag("stale")?, api.parse("wait")?);
         api.options.after = Index(api.parse("index")?.unwrap_or(0));

@@ -30,6 +30,9 @@ pub(crate) struct Target {
     /// The token [NOMAD_TOKEN]
     #[arg(long, global = true)]
     token: Option<String>,
+    /// Your Vault token, for a job that names an entity alias [VAULT_TOKEN]
+    #[arg(long, global = true)]
+    vault_token: Option<String>,
     /// The authority that signed its certificate [NOMAD_CACERT]
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) ca_cert: Option<String>,
@@ -79,6 +82,7 @@ impl Target {
         method: Method,
         path: &str,
         body: Bytes,
+        headers: &[(&str, String)],
     ) -> Result<Response<Incoming>> {
         let address = setting(&self.address, "NOMAD_ADDR")
             .or_else(|| setting(&None, "NOMAD_UNIX_ADDR"))
@@ -89,6 +93,15 @@ impl Target {
         request = setting(&self.token, "NOMAD_TOKEN")
             .into_iter()
             .fold(request, |request, token| request.header("x-nomad-token", token));
+        request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
+        // It goes only with a job that needs it.
+        let is_wanted =
+            path.contains("/revert?") || body.windows(9).any(|word| word == br#""Vault":{"#);
+        request = setting(&self.vault_token, "VAULT_TOKEN")
+            .into_iter()
+            .filter(|_| is_wanted)
+            .fold(request, |request, token| request.header("x-vault-token", token));
         exchange(socket, request.body(Full::new(body))?)
             .await
             .with_context(|| format!("no answer from {address}"))
@@ -145,6 +158,6 @@ async fn exchange(
 ) -> hyper::Result<Response<Incoming>> {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-    tokio::spawn(connection);
+    tokio::spawn(connection.with_upgrades());
     sender.send_request(request).await
 }

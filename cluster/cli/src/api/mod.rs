@@ -9,9 +9,13 @@ use bytes::Bytes;
 use http::{Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::tungstenite::protocol::Role;
 
 pub(crate) use connection::{Target, Unreachable};
 pub(crate) use records::*;
@@ -45,6 +49,7 @@ pub(crate) struct Request<'a> {
     path: String,
     query: Vec<(String, String)>,
     body: Bytes,
+    headers: Vec<(&'static str, String)>,
 }
 
 impl Api {
@@ -56,6 +61,7 @@ impl Api {
             path: format!("/v1/{}", utf8_percent_encode(path, ESCAPED)),
             query: Vec::new(),
             body: Bytes::new(),
+            headers: Vec::new(),
         };
         request.maybe("region", self.target.region()).maybe("namespace", self.target.namespace())
     }
@@ -140,16 +146,38 @@ impl Request<'_> {
     pub(crate) async fn send(self) -> Result<Response<Incoming>> {
         let query =
             form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
-        let response =
-            self.api.target.send(self.method, &format!("{}?{query}", self.path), self.body).await?;
+        let response = self
+            .api
+            .target
+            .send(self.method, &format!("{}?{query}", self.path), self.body, &self.headers)
+            .await?;
         match response.status() {
-            status if status.is_success() => Ok(response),
+            status if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS => {
+                Ok(response)
+            }
             status => Err(Refused {
                 status,
                 message: String::from_utf8_lossy(&response.collect().await?.to_bytes()).into(),
             }
             .into()),
         }
+    }
+
+    pub(crate) async fn websocket(
+        mut self,
+    ) -> Result<WebSocketStream<TokioIo<hyper::upgrade::Upgraded>>> {
+        self.headers = vec![
+            ("connection", "Upgrade".into()),
+            ("upgrade", "websocket".into()),
+            ("sec-websocket-version", "13".into()),
+            ("sec-websocket-key", generate_key()),
+        ];
+        Ok(WebSocketStream::from_raw_socket(
+            TokioIo::new(hyper::upgrade::on(self.send().await?).await?),
+            Role::Client,
+            None,
+        )
+        .await)
     }
 
     pub(crate) async fn bytes(self) -> Result<Bytes> {

@@ -22,6 +22,8 @@ pub(super) enum Alloc {
     },
     /// Print a task's output
     Logs(Logs),
+    /// Run a command in a task
+    Exec(super::exec::Exec),
     /// List a folder of an allocation, or print a file
     Fs(Fs),
     /// Show the results of an allocation's native checks
@@ -108,6 +110,7 @@ impl Alloc {
             }
             Self::Logs(command) => command.run(api).await,
             Self::Fs(command) => command.run(api).await,
+            Self::Exec(command) => command.run(api).await,
             Self::Checks { format, alloc } => {
                 let request =
                     api.get(&format!("client/allocation/{}/checks", find(api, &alloc).await?));

@@ -1,6 +1,6 @@
 //! `alloc logs` and `alloc fs`.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use clap::Args;
 
 use super::alloc::{Tasks, find};
@@ -95,17 +95,7 @@ impl Part {
 impl Logs {
     pub(super) async fn run(self, api: &Api) -> Result<u8> {
         let id = self.part.alloc(api, &self.tasks.alloc).await?;
-        let tasks =
-            api.get(&format!("allocation/{id}")).read::<Alloc>().await?.allocated_resources.tasks;
-        let task = match (
-            self.tasks.task(),
-            tasks.keys().map(String::as_str).collect::<Vec<_>>().as_slice(),
-        ) {
-            (Some(task), _) | (None, &[task]) => task,
-            (None, several) => {
-                bail!("the allocation has several tasks, so name one: {}", several.join(", "))
-            }
-        };
+        let task = &super::exec::task_of(api, &id, self.tasks.task()).await?;
         let output = if self.stderr && !self.stdout { "stderr" } else { "stdout" };
         self.part.print(|| api.log(&id, task, output)).await
     }

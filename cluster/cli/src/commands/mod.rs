@@ -7,6 +7,7 @@ mod alloc_files;
 mod demo_server;
 mod deployment;
 mod eval;
+mod exec;
 mod fmt;
 mod job;
 mod keyring;
@@ -101,6 +102,10 @@ enum Command {
     Status(job::Status),
     /// Print a task's output
     Logs(alloc_files::Logs),
+    /// Run a command in a task
+    Exec(exec::Exec),
+    /// Run one of a job's actions
+    Action(exec::Action),
     /// Serve a greeting, for the example job
     #[command(hide = true)]
     DemoServer(demo_server::DemoServer),
@@ -130,6 +135,8 @@ impl Program {
             Command::Status(command) => status::run(command, api).await,
             Command::Alloc(command) => command.run(api).await,
             Command::Logs(command) => command.run(api).await,
+            Command::Exec(command) => command.run(api).await,
+            Command::Action(command) => command.run(api).await,
             Command::Node(command) => command.run(api).await,
             Command::Eval(command) => command.run(api).await,
             Command::Deployment(command) => command.run(api).await,

@@ -2,9 +2,8 @@
 
 use drover_model::job::CheckType;
 use drover_model::{CheckInstance, CheckResult, CheckStatus, Timestamp};
-use http::header::HOST;
-use http_body_util::BodyExt;
-use hyper_util::rt::TokioIo;
+use drover_model::{ClientTls, http};
+use std::sync::OnceLock;
 use tokio::net::TcpStream;
 
 /// How much of a failing answer is kept.
@@ -33,37 +32,51 @@ pub(super) async fn run(instance: &CheckInstance) -> CheckResult {
 async fn ask(
     CheckInstance { check, address, port, .. }: &CheckInstance,
 ) -> Result<Option<(u16, String)>, Failure> {
-    let socket = TcpStream::connect((address.as_str(), *port)).await?;
     if check.kind != Some(CheckType::Http) {
-        return Ok(None);
+        return Ok(TcpStream::connect((address.as_str(), *port)).await.map(|_| None)?);
     }
-    let (method, path) = (
-        if check.method.is_empty() { "GET" } else { &check.method },
-        format!("/{}", check.path.trim_start_matches('/')),
+    let (is_secure, host) = (
+        check.protocol == "https",
+        if address.contains(':') { format!("[{address}]") } else { address.clone() },
     );
-    let mut request = http::Request::builder().method(method).uri(path);
+    let url = format!(
+        "{}://{host}:{port}/{}",
+        if is_secure { "https" } else { "http" },
+        check.path.trim_start_matches('/')
+    );
+    let mut request = client(is_secure, check.tls_skip_verify)?
+        .request(if check.method.is_empty() { "GET" } else { &check.method }.parse()?, url);
     for (name, values) in &check.header {
         request = values.iter().fold(request, |request, value| request.header(name, value));
     }
-    let mut request = request.body(check.body.clone())?;
-    request.headers_mut().entry(HOST).or_insert(socket.peer_addr()?.to_string().try_into()?);
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-    let exchange = async move {
-        let (head, mut body) = sender.send_request(request).await?.into_parts();
-        let mut output = Vec::new();
-        while head.status.as_u16() >= 400
-            && output.len() < OUTPUT_BYTES
-            && let Some(Ok(frame)) = body.frame().await
-        {
-            output.extend(frame.into_data().unwrap_or_default());
-        }
-        output.truncate(OUTPUT_BYTES);
-        Ok(Some((head.status.as_u16(), String::from_utf8_lossy(&output).into())))
-    };
-    tokio::select! {
-        answer = exchange => answer,
-        // The answer may still be on its way to `exchange` when the connection ends.
-        never = async { drop(connection.await); std::future::pending().await } => never,
+    let (mut response, mut output) = (
+        request.body(check.body.clone()).send().await.map_err(|error| http::root_cause(&error))?,
+        Vec::new(),
+    );
+    let status = response.status().as_u16();
+    while status >= 400
+        && output.len() < OUTPUT_BYTES
+        && let Ok(Some(piece)) = response.chunk().await
+    {
+        output.extend(piece);
     }
+    output.truncate(OUTPUT_BYTES);
+    Ok(Some((status, String::from_utf8_lossy(&output).into())))
+}
+
+/// Each run makes a connection of its own, as a new caller would.
+fn client(is_secure: bool, skip_verify: bool) -> Result<&'static reqwest::Client, Failure> {
+    static CLIENTS: [OnceLock<reqwest::Client>; 3] = [const { OnceLock::new() }; 3];
+    let (slot, mut tls) =
+        (&CLIENTS[if is_secure { 1 + usize::from(skip_verify) } else { 0 }], ClientTls::default());
+    if let Some(client) = slot.get() {
+        return Ok(client);
+    }
+    tls.skip_verify = skip_verify;
+    let client = if is_secure { http::secure(&tls)? } else { http::plain() }
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .pool_max_idle_per_host(0)
+        .build()?;
+    Ok(slot.get_or_init(|| client))
 }

@@ -1,6 +1,7 @@
 //! What a node answers about itself and its allocations.
 
 mod control;
+mod exec;
 mod files;
 mod usage;
 
@@ -16,8 +17,13 @@ use crate::meta;
 
 pub(crate) fn peer(core: &Arc<Core>) -> Peer {
     // A server holds this, and must not keep a stopped client's store open.
-    let endpoints = Endpoints(Router::new(), Arc::downgrade(core)).on(meta::read).on(meta::apply);
-    Peer::new(usage::add(files::add(control::add(endpoints))).0)
+    let endpoints = Endpoints(Router::new(), Arc::downgrade(core))
+        .on(meta::read)
+        .on(meta::apply)
+        .on_stream(|core, call: drover_rpc::calls::ExportDisk| async move {
+            Ok(crate::migration::export(runner(&core, call.alloc)?).await)
+        });
+    Peer::new(usage::add(files::add(control::add(exec::add(endpoints)))).0)
 }
 
 struct Endpoints(Router, Weak<Core>);

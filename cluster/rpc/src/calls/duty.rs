@@ -56,6 +56,16 @@ calls! {
         /// The identity's name in the job; `default` for the one towards the cluster.
         name: String,
     } -> SignedIdentity, |call| (Route::Leader, Permission::OwnNode(call.node));
+
+    /// Has the leader make a task's Vault token from its `policies`. `None` if the task is to log in.
+    DeriveVaultToken "node.vault_token" {
+        /// The node.
+        node: NodeId,
+        /// The allocation.
+        alloc: AllocId,
+        /// The task.
+        task: String,
+    } -> Option<Secret>, |call| (Route::Leader, Permission::OwnNode(call.node));
 }
 
 records! {

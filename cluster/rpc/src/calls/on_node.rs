@@ -51,6 +51,14 @@ calls! {
         span: Span,
     } -> Chunk, |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, ReadLogs));
 
+    /// Streams a tar of an allocation's data, once that has ended.
+    ExportDisk "alloc.disk" {
+        /// The allocation.
+        alloc: AllocId,
+        /// The one that replaces it.
+        heir: AllocId,
+    } -> Chunk, |call| (Route::Alloc(call.alloc), Permission::Heir(call.heir, call.alloc));
+
     /// Sends a signal to tasks.
     SignalAlloc "alloc.signal" {
         /// The allocation.

@@ -4,6 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::stream::{self, StreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc;
@@ -33,29 +34,40 @@ pub(super) async fn call(
     let opening = Frames::default().value(Kind::Head, &head)?.payload(&request.payload)?;
     timeout(PATIENCE, opening.write(&mut writer)).await.map_err(|_| Failure::Silent)??;
 
-    let sending = async {
+    let mut sending = Box::pin(async move {
         if let Some(upload) = upload {
             send_upload(upload, &mut writer).await?;
         }
         std::future::pending().await
-    };
+    })
+    .fuse();
     let (kind, meta) = tokio::select! {
         // A callee that has refused an upload says why, which is worth more than the failed write.
         biased;
         first = next(&mut reader, limit) => first?,
-        Err::<(), CallError>(error) = sending => return Err(error.into()),
+        Err::<(), CallError>(error) = &mut sending => return Err(error.into()),
     };
     let meta = Payload::from_bytes(meta).into_value()?;
     let body = match kind {
         Kind::One => Body::One(Payload::from_bytes(next(&mut reader, limit).await?.1)),
         _ => {
-            let replies =
-                stream::try_unfold((reader, guard), move |(mut reader, guard)| async move {
-                    Ok(match next(&mut reader, limit).await? {
-                        (Kind::Data, bytes) => Some((Payload::from_bytes(bytes), (reader, guard))),
+            let replies = stream::try_unfold(
+                (reader, sending, guard),
+                move |(mut reader, mut sending, guard)| async move {
+                    // An upload may go on beside the replies, which say best why it has failed.
+                    let frame = tokio::select! {
+                        biased;
+                        frame = next(&mut reader, limit) => frame?,
+                        never = (&mut sending).then(|_| std::future::pending()) => never,
+                    };
+                    Ok(match frame {
+                        (Kind::Data, bytes) => {
+                            Some((Payload::from_bytes(bytes), (reader, sending, guard)))
+                        }
                         _ => None,
                     })
-                });
+                },
+            );
             Body::Many(replies.boxed())
         }
     };

@@ -1,10 +1,10 @@
 //! The checks of a job that need the cluster's state.
 
-use drover_model::job::Task;
+use drover_model::job::{Constraint, Task};
 use drover_model::{Diagnostic, FieldPath, Job};
 use drover_state::State;
 
-fn tasks(job: &Job) -> impl Iterator<Item = (FieldPath, &Task)> {
+pub(crate) fn tasks(job: &Job) -> impl Iterator<Item = (FieldPath, &Task)> {
     job.groups.iter().enumerate().flat_map(|(position, group)| {
         let tasks = FieldPath::root().field("TaskGroups").item(position).field("Tasks");
         group.tasks.iter().enumerate().map(move |(position, task)| (tasks.item(position), task))
@@ -68,4 +68,31 @@ pub(super) fn memory_max(job: &Job, state: &State) -> Vec<Diagnostic> {
         .help("switch it on with `operator scheduler set-config -memory-oversubscription=true`")
     };
     tasks(job).filter(|(_, task)| is_ignored(task)).map(warn).collect()
+}
+
+/// Adds a constraint, unless it is there.
+pub(crate) fn require(
+    constraints: &mut Vec<Constraint>,
+    attribute: &str,
+    operator: &str,
+    value: &str,
+) {
+    let wanted = serde_json::from_value(
+        serde_json::json!({ "LTarget": attribute, "Operand": operator, "RTarget": value }),
+    );
+    constraints.extend(wanted.ok().filter(|wanted| !constraints.contains(wanted)));
+}
+
+/// Keeps a group with a network of its own from the nodes that cannot make it.
+pub(super) fn network_modes(job: &mut Job) {
+    for group in &mut job.groups {
+        for network in group.networks.iter().filter(|network| !network.is_host()) {
+            require(
+                &mut group.constraints,
+                &format!("${{attr.network.{}}}", network.mode),
+                "=",
+                "true",
+            );
+        }
+    }
 }

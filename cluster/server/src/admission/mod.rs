@@ -7,7 +7,8 @@ use std::sync::Arc;
 use drover_model::{Diagnostic, Job, Lint, Severity};
 use drover_state::State;
 
-use crate::ScheduleLint;
+pub(crate) use self::built_in::{require, tasks};
+use crate::{ScheduleLint, ServerConfig, vault};
 
 /// Changes or refuses a job on its way in. It also runs for `job plan` and `job validate`.
 ///
@@ -37,10 +38,17 @@ impl Admissions {
     }
 
     /// The embedder's steps come first, so that the checks see the job as it will be stored.
-    pub(crate) fn run(&self, job: &mut Job, state: &State) -> Vec<Diagnostic> {
+    pub(crate) fn run(
+        &self,
+        config: &ServerConfig,
+        job: &mut Job,
+        state: &State,
+    ) -> Vec<Diagnostic> {
         job.fill_defaults();
         let mut found: Vec<Diagnostic> =
             self.0.iter().flat_map(|step| step.admit(job, state)).collect();
+        found.extend(vault::admit(config.vault.as_ref(), job));
+        built_in::network_modes(job);
         job.fill_defaults();
         found.extend(job.validate());
         found.extend(ScheduleLint.check(job));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_model::acl::Capability;
 use drover_model::{Diagnostic, Index, Job, JobVersion, StopReason, Timestamp};
 use drover_rpc::calls::{self, GroupPlan, JobPlan, Written};
-use drover_rpc::{CallError, Permission};
+use drover_rpc::{CallError, Options, Permission};
 use drover_state::{ApplyError, command};
 
 use super::listing::with_nodes;
@@ -15,13 +15,15 @@ use crate::log::{refusal, request};
 use crate::pipeline::{Asked, Endpoints};
 use crate::schedule::Schedule;
 use crate::server::Core;
+use crate::vault;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.on(vault::derive);
     endpoints.on(register);
     endpoints.on(plan);
     endpoints.on(stop);
-    endpoints.on(|core, call: calls::ValidateJob, _| async move {
-        Ok(core.admissions.run(&mut Arc::unwrap_or_clone(call.job), &core.store.snapshot()))
+    endpoints.on(|core, call: calls::ValidateJob, Asked { options, .. }| async move {
+        Ok(examine(&core, &mut Arc::unwrap_or_clone(call.job), &options).await)
     });
     endpoints.on(|core, call: calls::ExplainJob, _| async move {
         let record = core
@@ -45,6 +47,16 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         earlier.map_or(Ok(()), |earlier| {
             caller.require(&state, &Permission::to_mount(&earlier.spec.job))
         })?;
+        if let Some(earlier) = earlier {
+            only_warnings(
+                vault::vouch(
+                    core.config.vault.as_ref(),
+                    &earlier.spec.job,
+                    options.vault_token.as_ref(),
+                )
+                .await,
+            )?;
+        }
         let mut command = command::RevertJob::new(call.job, call.version);
         command.expected_version = call.expected_version;
         core.log.write(options.request, command).await.map(Endpoints::written)
@@ -80,10 +92,24 @@ pub(super) fn only_warnings(found: Vec<Diagnostic>) -> Result<Vec<Diagnostic>, C
     if errors.is_empty() { Ok(found) } else { Err(CallError::invalid(errors.join("\n"))) }
 }
 
-fn admit(core: &Core, job: Arc<Job>) -> Result<(Job, Vec<Diagnostic>), CallError> {
+async fn examine(core: &Core, job: &mut Job, options: &Options) -> Vec<Diagnostic> {
+    let mut found = core.admissions.run(&core.config, job, &core.store.snapshot());
+    if !found.iter().any(Diagnostic::is_error) {
+        found.extend(
+            vault::vouch(core.config.vault.as_ref(), job, options.vault_token.as_ref()).await,
+        );
+    }
+    found
+}
+
+async fn admit(
+    core: &Core,
+    job: Arc<Job>,
+    options: &Options,
+) -> Result<(Job, Vec<Diagnostic>), CallError> {
     let mut job = Arc::unwrap_or_clone(job);
     job.region.clone_from(&core.config.region);
-    let warnings = only_warnings(core.admissions.run(&mut job, &core.store.snapshot()))?;
+    let warnings = only_warnings(examine(core, &mut job, options).await)?;
     Ok((job, warnings))
 }
 
@@ -95,7 +121,7 @@ async fn register(
     if call.rollout.is_none() && !regions::of(&call.job).is_empty() {
         return regions::register(&core, call, context.options).await;
     }
-    let (job, warnings) = admit(&core, call.job)?;
+    let (job, warnings) = admit(&core, call.job, &context.options).await?;
     let mut command = command::RegisterJob::new(job);
     (command.submission, command.expected_index, command.eval_priority) =
         (call.submission, call.expected_index, call.eval_priority);
@@ -126,13 +152,13 @@ async fn stop(core: Arc<Core>, call: calls::StopJob, context: Asked) -> Result<W
 async fn plan(
     core: Arc<Core>,
     call: calls::PlanJob,
-    Asked { caller, .. }: Asked,
+    Asked { caller, options, .. }: Asked,
 ) -> Result<Box<JobPlan>, CallError> {
     let own_copy = regions::of(&call.job)
         .iter()
         .find(|region| region.name == core.config.region)
         .map(|region| regions::copy(&call.job, region));
-    let (job, warnings) = admit(&core, own_copy.unwrap_or(call.job))?;
+    let (job, warnings) = admit(&core, own_copy.unwrap_or(call.job), &options).await?;
     let (state, now) = (core.store.snapshot(), Timestamp::now());
     let before = state.job(&job.key()).cloned();
     let spec = match before.as_ref().map(|before| &before.current.spec) {

@@ -111,6 +111,11 @@ impl Caller {
                 return parts.iter().try_for_each(|part| self.require(state, part));
             }
             Permission::Identified => matches!(self.who, Who::Token(_) | Who::Task { .. }),
+            Permission::Heir(heir, previous) => state.alloc(*heir).is_some_and(|heir| {
+                matches!(self.who, Who::Node(node) if node == heir.node_id)
+                    && heir.history().previous == Some(*previous)
+                    && heir.group().ephemeral_disk.migrate
+            }),
             _ if rights.is_management() => true,
             Permission::Public | Permission::Anyone => true,
             Permission::Over(scope, capability) => rights.allows(scope, *capability),

@@ -1,6 +1,7 @@
 //! Passing a call on: to another region, to the leader, or to a node.
 
-use std::sync::Arc;
+use futures_util::stream::{self, StreamExt};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use drover_rpc::{CallError, Context, ErrorKind, Peer, Response, Route};
@@ -9,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Pending, answer};
 use crate::log::no_leader;
-use crate::server::Core;
+use crate::server::{Core, lock};
 
 /// How long a call waits for an election.
 const HOLD: Duration = Duration::from_secs(5);
@@ -152,7 +153,12 @@ pub(super) async fn to_node(
     } else {
         core.directory.others_in(&core.config.region)
     };
+    // Each server that is tried gets the same upload, whose sender waits for the answer's start.
+    let upload = context.upload.take().map(|upload| Arc::new(Mutex::new(upload)));
     for server in others {
+        context.upload = upload.clone().map(|upload| {
+            stream::poll_fn(move |waker| lock(&upload).poll_next_unpin(waker)).boxed()
+        });
         let Ok(peer) = core.directory.connect(&server.rpc_address, &server.region).await else {
             continue;
         };

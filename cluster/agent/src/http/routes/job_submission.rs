@@ -61,9 +61,15 @@ fn job(
     body: &mut Body,
     id: Option<&str>,
 ) -> Result<(Job, Vec<Diagnostic>, Options), Refusal> {
-    let Body(json @ Value::Object(_)) = body.part("Job") else {
+    let Body(mut json @ Value::Object(_)) = body.part("Job") else {
         return Err(Refusal::invalid("the request needs a `Job`"));
     };
+    let vault_token = json.as_object_mut().and_then(|job| {
+        job.remove("VaultToken")?
+            .as_str()
+            .filter(|token| !token.is_empty())
+            .map(drover_model::Secret::new)
+    });
     let (mut job, found) = Job::from_json(&json).map_or_else(
         |invalid| (Job::decode(&json).0, invalid.diagnostics),
         |valid| (valid.job, valid.warnings),
@@ -88,6 +94,7 @@ fn job(
         .into_iter()
         .chain(of_job)
         .find(|region| !matches!(region.as_str(), "" | "global")));
+    options.vault_token = vault_token.or(options.vault_token);
     Ok((job, found, options))
 }
 

@@ -5,6 +5,7 @@ mod allocs;
 mod deployments;
 mod evals;
 mod events;
+mod exec;
 mod files;
 mod job_reads;
 mod job_submission;
@@ -57,6 +58,7 @@ pub(super) fn all() -> Router {
         deployments::add,
         evals::add,
         events::add,
+        exec::add,
         files::add,
         job_reads::add,
         job_submission::add,
@@ -83,7 +85,6 @@ pub(super) fn refuse_unsupported(path: &str) -> Option<Refusal> {
     let rest = path.strip_prefix("/v1/")?;
     let is_nomads = UNSUPPORTED.iter().any(|start| rest.starts_with(start))
         || rest.ends_with("/pause")
-        || rest.ends_with("/exec")
         || rest.starts_with("service/");
     is_nomads.then(|| Refusal::unsupported(&format!("this use of {path}")))
 }

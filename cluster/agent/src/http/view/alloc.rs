@@ -153,7 +153,7 @@ pub(in crate::http) fn without_job(alloc: &Allocation, names: &NodeNames) -> Val
             "Resources": flat(demand.cpu_mhz, demand.memory_mb, 0, demand.disk_mb, networks(alloc, None)),
             "SharedResources": flat(0, 0, 0, demand.disk_mb, networks(alloc, None)),
             "TaskResources": map(group.tasks.iter().map(|task| (&task.name, of_task(task)))),
-            "NetworkStatus": null,
+            "NetworkStatus": alloc.network,
             "Metrics": {
                 "NodesEvaluated": scores.nodes_evaluated, "NodesFiltered": 0, "NodesExhausted": 0, "NodePool": alloc.job().node_pool,
                 "ScoreMetaData": std::iter::once(winner).chain(runners_up).collect::<Vec<_>>(),

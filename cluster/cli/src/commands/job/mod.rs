@@ -36,6 +36,8 @@ pub(super) enum Short {
 pub(super) enum Job {
     #[command(flatten)]
     Short(Short),
+    /// Run one of a job's actions
+    Action(super::exec::Action),
     /// List the jobs, or show one
     Status(Status),
     /// Print the output of all a job's tasks, each line with its source
@@ -65,6 +67,7 @@ impl Job {
     pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
         match self {
             Self::Short(command) => command.run(api, parser).await,
+            Self::Action(command) => command.run(api).await,
             Self::Inspect(command) => command.run(api).await,
             Self::Status(command) => command.run(api).await,
             Self::Logs(command) => command.run(api).await,

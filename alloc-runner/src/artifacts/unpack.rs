@@ -1,0 +1,279 @@
+//! Putting archives and files in their place, within limits and through no link.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, symlinkat, unlinkat};
+use tar::EntryType;
+
+use super::ArtifactLimits;
+use crate::{Account, Ownership, Place};
+
+#[derive(Clone, Copy)]
+pub(super) enum Format {
+    Plain,
+    Zip,
+    /// Whether it holds a tar, and the usual extension of its compression.
+    Stream(bool, &'static str),
+}
+
+const FORMATS: [(&str, Format); 14] = [
+    ("tar.gz", Format::Stream(true, "gz")),
+    ("tgz", Format::Stream(true, "gz")),
+    ("tar.bz2", Format::Stream(true, "bz2")),
+    ("tbz2", Format::Stream(true, "bz2")),
+    ("tar.xz", Format::Stream(true, "xz")),
+    ("txz", Format::Stream(true, "xz")),
+    ("tar.zst", Format::Stream(true, "zst")),
+    ("tzst", Format::Stream(true, "zst")),
+    ("tar", Format::Stream(true, "")),
+    ("zip", Format::Zip),
+    ("gz", Format::Stream(false, "gz")),
+    ("bz2", Format::Stream(false, "bz2")),
+    ("xz", Format::Stream(false, "xz")),
+    ("zst", Format::Stream(false, "zst")),
+];
+
+impl Format {
+    /// The format that the `archive` option or else the name gives, and the name without its extension.
+    pub(super) fn of(name: &str, option: Option<&str>) -> io::Result<(Self, String)> {
+        let stem = |extension: &str| name.strip_suffix(extension)?.strip_suffix('.');
+        let found = FORMATS.iter().find(|(extension, _)| {
+            option.map_or(stem(extension).is_some(), |named| {
+                named == *extension || (named == "true" && stem(extension).is_some())
+            })
+        });
+        match (found, option) {
+            (Some((extension, format)), _) => {
+                Ok((*format, stem(extension).unwrap_or(name).to_owned()))
+            }
+            (None, None | Some("true" | "false" | "0")) => Ok((Self::Plain, name.to_owned())),
+            (None, Some(other)) => Err(io::Error::other(format!(
+                "`archive` is {other:?}; use false or one of {}",
+                FORMATS.map(|(name, _)| name).join(", ")
+            ))),
+        }
+    }
+}
+
+pub(super) struct Unpacker {
+    destination: Place,
+    limits: ArtifactLimits,
+    owner: Option<Account>,
+    subfolder: PathBuf,
+    /// Whether it is a task's own data, whose owners and links stay as they are.
+    pub(super) is_verbatim: bool,
+    files: u64,
+    bytes: u64,
+}
+
+enum Content<'a> {
+    Folder,
+    File(&'a mut dyn Read),
+    Link(&'a Path),
+}
+
+impl Unpacker {
+    pub(super) fn new(destination: Place, limits: ArtifactLimits, owner: Option<Account>) -> Self {
+        Self {
+            destination,
+            limits,
+            owner,
+            subfolder: PathBuf::new(),
+            is_verbatim: false,
+            files: 0,
+            bytes: 0,
+        }
+    }
+
+    /// Takes only what is in `subfolder`.
+    pub(super) fn within(&mut self, subfolder: &str) -> &mut Self {
+        self.subfolder = subfolder.into();
+        self
+    }
+
+    /// Where an entry goes, if it is wanted.
+    fn place(&self, path: &Path) -> io::Result<Option<Place>> {
+        path.strip_prefix(".")
+            .unwrap_or(path)
+            .strip_prefix(&self.subfolder)
+            .ok()
+            .map(|path| self.destination.join(path))
+            .transpose()
+    }
+
+    fn put(
+        &mut self,
+        path: &Path,
+        mut ownership: Ownership,
+        content: Content<'_>,
+    ) -> io::Result<()> {
+        let Some(place) = self.place(path)? else { return Ok(()) };
+        self.files += 1;
+        if self.files > self.limits.files {
+            return Err(io::Error::other(format!(
+                "it holds more than {} files",
+                self.limits.files
+            )));
+        }
+        // Nothing comes with a set-user-id bit.
+        ownership.mode &= 0o1777;
+        self.owner
+            .iter()
+            .for_each(|owner| (ownership.uid, ownership.gid) = (Some(owner.uid), Some(owner.gid)));
+        let put = match content {
+            // The task's own folders keep their permissions.
+            Content::Folder if place == self.destination => place.folder().map(drop),
+            Content::Folder => {
+                Ownership { mode: ownership.mode | 0o700, ..ownership }.apply(&place.folder()?)
+            }
+            Content::File(reader) => place.replace_with(ownership, |file| {
+                self.bytes += io::copy(
+                    &mut reader.take((self.limits.unpacked_bytes - self.bytes).saturating_add(1)),
+                    file,
+                )?;
+                (self.bytes <= self.limits.unpacked_bytes).then_some(()).ok_or_else(|| {
+                    io::Error::other(format!(
+                        "the whole is more than {} bytes",
+                        self.limits.unpacked_bytes
+                    ))
+                })
+            }),
+            Content::Link(target) => self.link(&place, path, target),
+        };
+        put.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+    }
+
+    fn link(&self, place: &Place, path: &Path, target: &Path) -> io::Result<()> {
+        // A `..` after a name could climb out of another link.
+        let climbs_late = target
+            .components()
+            .skip_while(|part| part.as_os_str() == ".." || part.as_os_str() == ".")
+            .any(|part| part.as_os_str() == "..");
+        let stays = target.is_relative()
+            && !climbs_late
+            && matches!(self.place(&path.with_file_name(target)), Ok(Some(_)));
+        if !stays && !self.is_verbatim {
+            return Err(io::Error::other(format!(
+                "the link to {} escapes the artifact",
+                target.display()
+            )));
+        }
+        let (folder, name) = place.parent()?;
+        let _may_be_absent = unlinkat(&folder, name, AtFlags::empty());
+        Ok(symlinkat(target, &folder, name)?)
+    }
+
+    fn finish(&self) -> io::Result<()> {
+        let is_found = self.files > 0 || self.subfolder.as_os_str().is_empty();
+        is_found.then_some(()).ok_or_else(|| {
+            io::Error::other(format!("it has no folder {}", self.subfolder.display()))
+        })
+    }
+
+    /// Unpacks a download. If it is a single file, that is called `name`, or with none is the destination.
+    pub(super) fn file(&mut self, file: File, format: Format, name: &str) -> io::Result<()> {
+        let file = BufReader::new(file);
+        let (is_tar, compression) = match format {
+            Format::Zip => return self.zip(file),
+            Format::Plain => (false, ""),
+            Format::Stream(is_tar, compression) => (is_tar, compression),
+        };
+        let mut reader: Box<dyn Read> = match compression {
+            "gz" => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+            "bz2" => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
+            "xz" => Box::new(lzma_rust2::XzReader::new(file, true)),
+            "zst" => {
+                Box::new(ruzstd::decoding::StreamingDecoder::new(file).map_err(io::Error::other)?)
+            }
+            _ => Box::new(file),
+        };
+        if is_tar {
+            self.tar(reader)
+        } else {
+            self.put(name.as_ref(), Ownership::mode(0o644), Content::File(&mut reader))
+                .and_then(|()| self.finish())
+        }
+    }
+
+    pub(super) fn tar(&mut self, reader: impl Read) -> io::Result<()> {
+        for entry in tar::Archive::new(reader).entries()? {
+            let mut entry = entry?;
+            let (path, target, header) = (
+                entry.path()?.into_owned(),
+                entry.link_name()?.unwrap_or_default().into_owned(),
+                entry.header(),
+            );
+            let mut ownership = Ownership::mode(header.mode().unwrap_or(0o644));
+            if self.is_verbatim && rustix::process::geteuid().is_root() {
+                (ownership.uid, ownership.gid) =
+                    (header.uid()?.try_into().ok(), header.gid()?.try_into().ok());
+            }
+            match header.entry_type() {
+                EntryType::Directory => self.put(&path, ownership, Content::Folder)?,
+                EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                    self.put(&path, ownership, Content::File(&mut entry))?
+                }
+                EntryType::Symlink => self.put(&path, ownership, Content::Link(&target))?,
+                EntryType::Link if self.place(&path)?.is_some() => {
+                    let original = self.place(&target)?.ok_or_else(|| {
+                        io::Error::other(format!(
+                            "{} is linked to a file outside the folder",
+                            path.display()
+                        ))
+                    })?;
+                    self.put(&path, ownership, Content::File(&mut original.open()?))?;
+                }
+                // Devices and pipes are left out.
+                _ => {}
+            }
+        }
+        self.finish()
+    }
+
+    fn zip(&mut self, file: BufReader<File>) -> io::Result<()> {
+        let mut archive = zip::ZipArchive::new(file)?;
+        for position in 0..archive.len() {
+            let mut entry = archive.by_index(position)?;
+            let (path, mode) = (
+                PathBuf::from(&*String::from_utf8_lossy(entry.name_raw())),
+                entry.unix_mode().filter(|mode| mode & 0o777 != 0),
+            );
+            if entry.is_dir() {
+                self.put(&path, Ownership::mode(mode.unwrap_or(0o755)), Content::Folder)?;
+            } else if entry.is_symlink() {
+                self.put(
+                    &path,
+                    Ownership::mode(0),
+                    Content::Link(io::read_to_string(entry.take(4096))?.as_ref()),
+                )?;
+            } else {
+                self.put(&path, Ownership::mode(mode.unwrap_or(0o644)), Content::File(&mut entry))?;
+            }
+        }
+        self.finish()
+    }
+
+    /// Copies a folder that only the agent can change.
+    pub(super) fn tree(&mut self, root: &Path) -> io::Result<()> {
+        let mut folders = vec![PathBuf::new()];
+        while let Some(folder) = folders.pop() {
+            for entry in root.join(&folder).read_dir()? {
+                let entry = entry?;
+                let (path, found) = (folder.join(entry.file_name()), entry.metadata()?);
+                let ownership = Ownership::mode(found.mode());
+                if found.is_dir() {
+                    self.put(&path, ownership, Content::Folder)?;
+                    folders.push(path);
+                } else if found.is_symlink() {
+                    self.put(&path, ownership, Content::Link(&entry.path().read_link()?))?;
+                } else {
+                    self.put(&path, ownership, Content::File(&mut File::open(entry.path())?))?;
+                }
+            }
+        }
+        self.finish()
+    }
+}

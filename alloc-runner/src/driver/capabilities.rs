@@ -1,0 +1,61 @@
+//! Linux capabilities by name, and which of them an operator lets tasks add.
+
+use std::collections::BTreeSet;
+
+use rustix::thread::CapabilitySet;
+
+use super::{DriverError, Settings};
+
+/// Docker's usual ones, but for raw sockets.
+const USUAL: &str = "audit_write chown dac_override fowner fsetid kill mknod net_bind_service setfcap setgid setpcap setuid sys_chroot";
+
+fn named(name: &str) -> Option<CapabilitySet> {
+    match name.to_uppercase().trim_start_matches("CAP_") {
+        "ALL" => Some(CapabilitySet::all().iter_names().map(|(_, one)| one).collect()),
+        name => CapabilitySet::from_name(name),
+    }
+}
+
+pub(super) fn usual() -> CapabilitySet {
+    USUAL.split(' ').filter_map(named).collect()
+}
+
+pub(super) fn read(settings: &mut Settings<'_>, key: &'static str) -> Option<CapabilitySet> {
+    let names = settings.texts(key)?;
+    if let Some(unknown) = names.iter().find(|name| named(name).is_none() && !name.contains("${")) {
+        settings.refuse(key, &format!("holds {unknown:?}, which is no capability"));
+    }
+    Some(names.iter().filter_map(|name| named(name)).collect())
+}
+
+pub(super) fn names(set: CapabilitySet) -> BTreeSet<&'static str> {
+    set.iter_names().map(|(name, _)| name).collect()
+}
+
+/// What a task wants to have beyond its driver's, and to be without.
+#[derive(Clone, Copy)]
+pub(super) struct Wishes {
+    added: CapabilitySet,
+    dropped: CapabilitySet,
+}
+
+impl Wishes {
+    pub(super) fn read(settings: &mut Settings<'_>) -> Self {
+        let [added, dropped] = ["cap_add", "cap_drop"]
+            .map(|key| read(settings, key).unwrap_or(CapabilitySet::empty()));
+        Self { added, dropped }
+    }
+
+    pub(super) fn over(
+        self,
+        base: CapabilitySet,
+        allowed: CapabilitySet,
+    ) -> Result<CapabilitySet, DriverError> {
+        match Vec::from_iter(names(self.added - allowed)).join(", ").to_lowercase() {
+            refused if refused.is_empty() => Ok(((base & allowed) - self.dropped) | self.added),
+            refused => Err(DriverError::Fatal(format!(
+                "this node's `allow_caps` does not allow {refused}"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Pulling and loading images, and removing pulled ones that nothing has used for a while.
+
+use std::collections::HashMap;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use base64::Engine as _;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
+use drover_model::TaskEventKind;
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+
+use super::config::{Image, Policy};
+use super::engine::Engine;
+use crate::{DriverError, TaskContext};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(15);
+const HUB: &str = "https://index.docker.io/v1/";
+
+#[derive(Clone, Debug)]
+pub(super) struct Images {
+    pub(super) engine: Engine,
+    pub(super) policy: Arc<Policy>,
+    /// When each one that this driver has pulled was last wanted.
+    pub(super) pulled: Arc<Mutex<HashMap<String, Instant>>>,
+}
+
+/// The repository, and the tag or digest.
+fn split(name: &str) -> (&str, &str) {
+    name.split_once('@')
+        .or(name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')))
+        .unwrap_or((name, "latest"))
+}
+
+impl Images {
+    fn pulled(&self) -> MutexGuard<'_, HashMap<String, Instant>> {
+        self.pulled.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn touch(&self, name: &str) -> Option<Instant> {
+        let now = Instant::now();
+        self.pulled().get_mut(name).map(|time| *time = now).map(|()| now)
+    }
+
+    pub(super) async fn ensure(
+        &self,
+        image: &Image,
+        task: &TaskContext,
+    ) -> Result<(), DriverError> {
+        let name = image.name.as_str();
+        self.touch(name);
+        let is_there =
+            match self.engine.call(Method::GET, &format!("images/{name}/json"), None).await {
+                Err(refusal) if !refusal.is_not_found() => {
+                    return Err(refusal.while_trying(&format!("look for image {name}")));
+                }
+                found => found.is_ok(),
+            };
+        if is_there && !image.force_pull && split(name).1 != "latest" {
+            return Ok(());
+        }
+        let timeout = image.timeout.unwrap_or(self.policy.pull_timeout);
+        let fetching = async {
+            match &image.archive {
+                Some(file) => self.load(file, task).await,
+                None => self.pull(image, task).await,
+            }
+        };
+        tokio::time::timeout(timeout.as_duration(), fetching).await.map_err(|_| {
+            DriverError::Passing(format!(
+                "cannot get image {name} within its `image_pull_timeout` of {timeout}"
+            ))
+        })??;
+        self.pulled().extend((!is_there).then(|| (name.to_owned(), Instant::now())));
+        Ok(())
+    }
+
+    async fn load(&self, file: &str, task: &TaskContext) -> Result<(), DriverError> {
+        let what = format!("load the image in local/{file}");
+        let archive =
+            task.alloc_context().files().open(&format!("{}/local/{file}", task.name())).await;
+        let archive =
+            archive.map_err(|error| DriverError::Fatal(format!("cannot {what}: {error}")))?;
+        self.follow(self.engine.request(Method::POST, "images/load").body(archive), &what, task)
+            .await
+    }
+
+    async fn pull(&self, image: &Image, task: &TaskContext) -> Result<(), DriverError> {
+        let ((repository, tag), what) = (split(&image.name), format!("pull image {}", image.name));
+        let auth = match image.auth.clone().filter(|auth| auth["username"].is_string()) {
+            Some(given) => Some(given),
+            None => self.stored_auth(repository).await.or_else(|cause| {
+                if image.auth_soft_fail {
+                    Ok(None)
+                } else {
+                    Err(DriverError::Fatal(format!("cannot find the login to {what}: {cause}")))
+                }
+            })?,
+        };
+        task.emit(TaskEventKind::Driver(format!("Downloading image {}", image.name).into()));
+        let request = self
+            .engine
+            .request(Method::POST, "images/create")
+            .query(&[("fromImage", repository), ("tag", tag)]);
+        self.follow(
+            auth.into_iter().fold(request, |request, auth| {
+                request.header("x-registry-auth", BASE64_URL_SAFE.encode(auth.to_string()))
+            }),
+            &what,
+            task,
+        )
+        .await
+    }
+
+    /// Reads the engine's lines of progress, any of which may be an error.
+    async fn follow(
+        &self,
+        request: RequestBuilder,
+        what: &str,
+        task: &TaskContext,
+    ) -> Result<(), DriverError> {
+        let mut response =
+            self.engine.send(request).await.map_err(|refusal| refusal.while_trying(what))?;
+        let (mut pending, mut layers, mut told) = (Vec::new(), HashMap::new(), Instant::now());
+        while let Some(bytes) =
+            response.chunk().await.map_err(|error| self.engine.lost(&error).while_trying(what))?
+        {
+            pending.extend(bytes);
+            let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+            for line in serde_json::Deserializer::from_slice(pending.drain(..whole).as_slice())
+                .into_iter::<Value>()
+                .map_while(Result::ok)
+            {
+                if let Some(error) =
+                    line["errorDetail"]["message"].as_str().or(line["error"].as_str())
+                {
+                    return Err(DriverError::Passing(format!("cannot {what}: {error}")));
+                } else if line["status"] == "Downloading" {
+                    layers.insert(
+                        line["id"].to_string(),
+                        ["current", "total"]
+                            .map(|part| line["progressDetail"][part].as_u64().unwrap_or(0)),
+                    );
+                }
+            }
+            if told.elapsed() > PROGRESS_EVERY {
+                let [done, all] =
+                    [0, 1].map(|part| layers.values().map(|layer| layer[part]).sum::<u64>() >> 20);
+                task.emit(TaskEventKind::Driver(
+                    format!("Docker image pull progress: {done} of {all} MiB").into(),
+                ));
+                told = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    /// From the operator's Docker configuration file or credential helper.
+    async fn stored_auth(&self, repository: &str) -> Result<Option<Value>, String> {
+        let registry = repository
+            .split_once('/')
+            .map(|(first, _)| first)
+            .filter(|first| {
+                (first.contains(['.', ':']) || *first == "localhost") && *first != "docker.io"
+            })
+            .unwrap_or(HUB);
+        let read = |path: &std::path::PathBuf| {
+            std::fs::read(path)
+                .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+                .map_err(|error| format!("{}: {error}", path.display()))
+        };
+        let file: Value = self.policy.auth_file.as_ref().map(read).transpose()?.unwrap_or_default();
+        let entries = [registry.to_owned(), format!("https://{registry}")]
+            .map(|key| file["auths"][key]["auth"].as_str());
+        if let Some(login) = entries
+            .into_iter()
+            .flatten()
+            .find_map(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok())
+        {
+            return Ok(login.split_once(':').map(|(user, password)| json!({ "username": user, "password": password, "serveraddress": registry })));
+        }
+        let Some(helper) = file["credHelpers"][registry]
+            .as_str()
+            .or(file["credsStore"].as_str())
+            .or(self.policy.auth_helper.as_deref())
+        else {
+            return Ok(None);
+        };
+        let asking = async {
+            let mut child = tokio::process::Command::new(format!("docker-credential-{helper}"))
+                .arg("get")
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .kill_on_drop(true)
+                .spawn()?;
+            if let Some(mut input) = child.stdin.take() {
+                input.write_all(registry.as_bytes()).await?;
+            }
+            child.wait_with_output().await
+        };
+        let answer =
+            asking.await.map_err(|error| format!("docker-credential-{helper}: {error}"))?;
+        let login: Value = serde_json::from_slice(&answer.stdout)
+            .map_err(|_| format!("docker-credential-{helper} has none for {registry}"))?;
+        Ok(Some(
+            json!({ "username": login["Username"], "password": login["Secret"], "serveraddress": registry }),
+        ))
+    }
+
+    /// The engine itself refuses to remove one that a container has.
+    pub(super) fn release(&self, name: String) {
+        let Some((delay, released)) = self.policy.image_delay.zip(self.touch(&name)) else {
+            return;
+        };
+        let images = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(delay.as_duration()).await;
+            let is_idle = images.pulled().get(&name) == Some(&released);
+            if is_idle
+                && images.engine.call(Method::DELETE, &format!("images/{name}"), None).await.is_ok()
+            {
+                images.pulled().remove(&name);
+            }
+        });
+    }
+}

@@ -1,0 +1,303 @@
+//! Runs containers on a Docker engine.
+
+mod config;
+mod container;
+mod engine;
+mod images;
+mod request;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use drover_model::job::Opaque;
+use drover_model::{AllocId, DriverStatus, NodeId};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use self::config::{Config, Image, Policy};
+use self::container::{Container, Record};
+use self::engine::{Engine, Refusal};
+use self::images::Images;
+use super::{
+    Driver, DriverError, DriverSetup, ExecSession, RunId, Settings, TaskHandle, TaskSpec, status,
+    supervised,
+};
+use crate::{AllocContext, OwnNetwork, Ownership, Signal};
+
+const ALLOC_LABEL: &str = "com.hashicorp.nomad.alloc_id";
+const NODE_LABEL: &str = "drover.node";
+/// How often a restarted agent asks an engine that may itself be starting, a second apart.
+const ADOPTION_TRIES: u32 = 60;
+
+/// The `docker` driver. Privileged containers and the node's paths are off until its settings allow them.
+#[derive(Clone, Debug)]
+pub struct Docker {
+    dir: PathBuf,
+    node: NodeId,
+    engine: Engine,
+    policy: Arc<Policy>,
+    images: Images,
+}
+
+impl Docker {
+    /// The engine is at the setting `endpoint`, at `DOCKER_HOST`, or else at its usual socket.
+    pub fn configured(DriverSetup { dir, config, node }: DriverSetup) -> Result<Self, DriverError> {
+        let (endpoint, policy) = Settings::read("docker", &config, |settings| {
+            (settings.text("endpoint"), Arc::new(Policy::read(settings)))
+        })?;
+        let endpoint = endpoint
+            .or_else(|| std::env::var("DOCKER_HOST").ok())
+            .unwrap_or_else(|| "unix:///var/run/docker.sock".into());
+        let engine = Engine::at(endpoint)
+            .map_err(|problem| DriverError::Config(format!("docker: `endpoint` {problem}")))?;
+        Ok(Self {
+            dir,
+            node,
+            images: Images {
+                engine: engine.clone(),
+                policy: Arc::clone(&policy),
+                pulled: Arc::default(),
+            },
+            engine,
+            policy,
+        })
+    }
+
+    /// Says what is wrong with a task's `config`, before any node has to.
+    pub fn validate(config: &Opaque) -> Result<(), DriverError> {
+        Settings::check("docker", config, Config::read)
+    }
+
+    fn of_alloc(&self, alloc: AllocId) -> PathBuf {
+        self.dir.join(alloc.to_string())
+    }
+
+    fn file(&self, run: &RunId) -> PathBuf {
+        self.of_alloc(run.alloc).join(format!("{}.{}.json", run.task, run.number))
+    }
+
+    /// The allocation's folder here comes first, as the sign that the engine may hold something of it.
+    async fn create(
+        &self,
+        alloc: AllocId,
+        name: &str,
+        mut body: Value,
+    ) -> Result<String, DriverError> {
+        std::fs::create_dir_all(self.of_alloc(alloc)).map_err(|error| {
+            DriverError::Passing(format!("cannot write in {}: {error}", self.dir.display()))
+        })?;
+        (body["Labels"][ALLOC_LABEL], body["Labels"][NODE_LABEL]) =
+            (json!(alloc), json!(self.node));
+        request::prune(&mut body);
+        let creating = async {
+            // An agent may have died between creating one and writing it down.
+            if self
+                .engine
+                .inspect(name)
+                .await?
+                .is_some_and(|found| found["Config"]["Labels"][NODE_LABEL] == json!(self.node))
+            {
+                self.engine.remove(name).await?;
+            }
+            self.engine
+                .call(Method::POST, &format!("containers/create?name={name}"), Some(&body))
+                .await
+        };
+        Ok(creating.await.map_err(|refusal| refusal.while_trying("create the container"))?["Id"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned())
+    }
+
+    async fn launch(&self, id: &str) -> Result<Value, DriverError> {
+        let starting = async {
+            self.engine.call(Method::POST, &format!("containers/{id}/start"), None).await?;
+            self.engine.inspect(id).await
+        };
+        match starting.await {
+            Ok(inspected) => Ok(inspected.unwrap_or_default()),
+            Err(refusal) => {
+                let _is_tried_again_later = self.engine.remove(id).await;
+                Err(refusal.while_trying("start the container"))
+            }
+        }
+    }
+
+    async fn inspect_patiently(&self, id: &str) -> Result<Option<Value>, DriverError> {
+        for _ in 1..ADOPTION_TRIES {
+            match self.engine.inspect(id).await {
+                Err(Refusal { status: None, .. }) => {
+                    tokio::time::sleep(Duration::from_secs(1)).await
+                }
+                _ => break,
+            }
+        }
+        self.engine.inspect(id).await.map_err(|refusal| refusal.while_trying("find the container"))
+    }
+}
+
+#[async_trait]
+impl Driver for Docker {
+    async fn fingerprint(&self) -> DriverStatus {
+        let found = self
+            .engine
+            .json(self.engine.request(Method::GET, "version").timeout(Duration::from_secs(5)))
+            .await;
+        let attributes = found.map_err(|refusal| refusal.message).map(|version| {
+            let switches = [
+                ("privileged.enabled", self.policy.allows_privileged),
+                ("volumes.enabled", self.policy.allows_volumes),
+            ];
+            let texts = [("version", "Version"), ("os_type", "Os")]
+                .into_iter()
+                .filter_map(|(name, field)| Some((name, version[field].as_str()?.to_owned())));
+            texts
+                .chain(
+                    switches
+                        .into_iter()
+                        .filter(|(_, is_on)| *is_on)
+                        .map(|(name, _)| (name, "true".into())),
+                )
+                .collect()
+        });
+        status("docker", attributes.is_ok(), attributes)
+    }
+
+    async fn prepare(&self, spec: &TaskSpec) -> Result<(), DriverError> {
+        self.images
+            .ensure(&Settings::read("docker", spec.config(), Config::read)?.image, &spec.context)
+            .await
+    }
+
+    async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError> {
+        let (config, file) =
+            (Settings::read("docker", spec.config(), Config::read)?, self.file(&spec.run));
+        let mut record = Record::default();
+        (record.format, record.image) = (Record::FORMAT, config.image.name.clone());
+        (record.has_terminal, record.advertises_ipv6) =
+            (config.container["Tty"] == true, config.advertises_ipv6);
+        record.logs =
+            spec.log_files().map(|logs| (logs.dir, logs.task, logs.max_files, logs.max_file_bytes));
+        let body = request::build(spec, config, &self.policy).await?;
+        // The image's user is not known here. It gets the inner folders, and the outer one keeps the node's users out.
+        let opened = [(".", 0o700), ("local", 0o777), ("secrets", 0o777)].into_iter().try_for_each(
+            |(folder, mode)| Ownership::mode(mode).apply(&spec.context.place(folder)?.folder()?),
+        );
+        opened.map_err(|error| {
+            DriverError::Fatal(format!("cannot prepare the task's folders: {error}"))
+        })?;
+        let task = spec.run.task.replace(
+            |letter: char| !letter.is_ascii_alphanumeric() && !"_.-".contains(letter),
+            "_",
+        );
+        record.id =
+            self.create(spec.run.alloc, &format!("{task}-{}", spec.run.alloc), body).await?;
+        record.write(&file).map_err(|error| {
+            DriverError::Passing(format!("cannot write {}: {error}", file.display()))
+        })?;
+        let inspected = self.launch(&record.id).await?;
+        Ok(Arc::new(Container::watch(self.engine.clone(), record, file, &inspected)))
+    }
+
+    async fn adopt(&self, run: &RunId) -> Result<Option<Arc<dyn TaskHandle>>, DriverError> {
+        let Some(record) = Record::read(&self.file(run))? else { return Ok(None) };
+        let found = self.inspect_patiently(&record.id).await?.unwrap_or_default();
+        Ok((found["State"]["Status"] != "created").then(|| {
+            Arc::new(Container::watch(self.engine.clone(), record, self.file(run), &found)) as _
+        }))
+    }
+
+    async fn exec(
+        &self,
+        spec: &TaskSpec,
+        words: &[String],
+        terminal: bool,
+    ) -> Result<ExecSession, DriverError> {
+        let record = Record::read(&self.file(&spec.run))?
+            .ok_or_else(|| DriverError::Passing("the task has ended".into()))?;
+        container::exec(self.engine.clone(), &record.id, words, terminal)
+            .await
+            .map_err(|refusal| refusal.while_trying("run the command"))
+    }
+
+    /// A container that only holds the namespace, since the engine lets others join no other kind.
+    async fn own_network(&self, context: &AllocContext) -> Result<Option<OwnNetwork>, DriverError> {
+        let (alloc, image) = (
+            context.alloc(),
+            Image {
+                name: self.policy.infra_image.clone(),
+                auth_soft_fail: true,
+                ..Image::default()
+            },
+        );
+        let name = format!("nomad_init_{}", alloc.id);
+        let known = if self.of_alloc(alloc.id).exists() {
+            self.inspect_patiently(&name).await?
+        } else {
+            None
+        };
+        let holder = match known.filter(|found| found["State"]["Running"] == true) {
+            Some(running) => running,
+            None => {
+                self.images
+                    .ensure(
+                        &image,
+                        &context.task(alloc.group().tasks.first().map_or("", |task| &task.name)),
+                    )
+                    .await?;
+                self.launch(&self.create(alloc.id, &name, json!({ "Image": image.name, "Hostname": context.hostname(), "HostConfig": { "NetworkMode": "none" } })).await?).await?
+            }
+        };
+        Ok(Some(OwnNetwork::new(
+            holder["NetworkSettings"]["SandboxKey"].as_str().unwrap_or_default(),
+            holder["Id"].as_str().map(str::to_owned),
+        )))
+    }
+
+    async fn destroy(&self, run: &RunId) -> Result<(), DriverError> {
+        let Some(record) = Record::read(&self.file(run))? else { return Ok(()) };
+        self.engine
+            .remove(&record.id)
+            .await
+            .map_err(|refusal| refusal.while_trying("remove the container"))?;
+        self.images.release(record.image);
+        std::fs::remove_file(self.file(run))
+            .map_err(|error| DriverError::Passing(error.to_string()))
+    }
+
+    async fn sweep(&self, alloc: AllocId) -> Result<(), DriverError> {
+        if !self.of_alloc(alloc).exists() {
+            return Ok(());
+        }
+        let filters = json!({ "label": [format!("{ALLOC_LABEL}={alloc}"), format!("{NODE_LABEL}={}", self.node)] }).to_string();
+        let removing = async {
+            let left = self
+                .engine
+                .json(
+                    self.engine
+                        .request(Method::GET, "containers/json")
+                        .query(&[("all", "true"), ("filters", &filters)]),
+                )
+                .await?;
+            for id in left.as_array().into_iter().flatten().filter_map(|found| found["Id"].as_str())
+            {
+                self.engine.remove(id).await?;
+            }
+            Ok::<(), Refusal>(())
+        };
+        removing
+            .await
+            .map_err(|refusal| refusal.while_trying("remove the allocation's containers"))?;
+        supervised::remove(self.of_alloc(alloc)).await
+    }
+
+    fn isolates_files(&self) -> bool {
+        true
+    }
+
+    fn stop_signal(&self) -> Signal {
+        Signal::TERMINATE
+    }
+}

@@ -1,0 +1,276 @@
+//! From a task to the request that creates its container, within what the operator allows.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use drover_model::job::Dns;
+use serde_json::{Value, json};
+
+use super::config::{Config, Policy};
+use crate::driver::capabilities;
+use crate::network::resolver_file;
+use crate::{DriverError, Ownership, TaskSpec};
+
+fn forbidden(what: &str, setting: &str) -> DriverError {
+    DriverError::Fatal(format!(
+        "{what} is not allowed on this node; its operator can set `{setting}` for the docker plugin"
+    ))
+}
+
+/// The engine takes null for a value in places, so what is unset is left out.
+pub(super) fn prune(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| {
+            prune(field);
+            !field.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(prune),
+        _ => {}
+    }
+}
+
+fn set_unless_given(object: &mut Value, field: &str, value: Value) {
+    if object[field].is_null() {
+        object[field] = value;
+    }
+}
+
+pub(super) async fn build(
+    spec: &TaskSpec,
+    mut config: Config,
+    policy: &Policy,
+) -> Result<Value, DriverError> {
+    let (mut body, mut host, mut env) =
+        (config.container.take(), config.host.take(), spec.env.clone());
+    if host["Privileged"] == true && !policy.allows_privileged {
+        return Err(forbidden("`privileged`", "allow_privileged"));
+    } else if host["Devices"] != json!([]) && !policy.allows_volumes && !policy.allows_privileged {
+        return Err(forbidden("a device of the host", "volumes.enabled"));
+    } else if let Some(runtime) = host["Runtime"]
+        .as_str()
+        .filter(|name| !policy.allowed_runtimes.iter().any(|allowed| allowed == name))
+    {
+        return Err(forbidden(&format!("the runtime {runtime:?}"), "allow_runtimes"));
+    }
+    let kept = config.capabilities.over(capabilities::usual(), policy.allowed_caps)?;
+    (host["CapDrop"], host["CapAdd"]) = (json!(["ALL"]), json!(capabilities::names(kept)));
+    set_unless_given(&mut host, "LogConfig", policy.logging.clone());
+    limit(spec, &config, policy, &mut host);
+    let mut binds = storage(spec, &mut config, policy, &host)?;
+    binds.extend(network(spec, &mut host).await.map_err(|error| {
+        DriverError::Passing(format!("cannot write the task's network files: {error}"))
+    })?);
+
+    let ports = config
+        .ports
+        .iter()
+        .map(|label| (label, None))
+        .chain(config.port_map.iter().map(|(label, inner)| (label, Some(inner))));
+    // Ports of a task's own network, the older form, are all published.
+    let own: Vec<String> = spec
+        .task
+        .resources
+        .networks
+        .iter()
+        .flat_map(|network| network.ports())
+        .map(|port| port.label.clone())
+        .filter(|label| !config.port_map.contains_key(label))
+        .collect();
+    let is_published = !host["NetworkMode"]
+        .as_str()
+        .is_some_and(|mode| matches!(mode, "host" | "none") || mode.starts_with("container:"));
+    for (label, inner) in ports.chain(own.iter().map(|label| (label, None))) {
+        let port = spec.alloc.ports.iter().find(|port| {
+            port.label == label.as_str()
+                && port.task.as_deref().is_none_or(|task| *task == spec.task.name)
+        });
+        let port = port.ok_or_else(|| {
+            DriverError::Config(format!("docker: the group has no port {label:?}"))
+        })?;
+        let inner = inner.cloned().unwrap_or_else(|| port.inner().to_string());
+        for protocol in ["tcp", "udp"].into_iter().filter(|_| is_published) {
+            let (key, outer) = (
+                format!("{inner}/{protocol}"),
+                json!({ "HostIp": port.address, "HostPort": port.value.to_string() }),
+            );
+            body["ExposedPorts"][&key] = json!({});
+            host["PortBindings"][&key] = host["PortBindings"][&key]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .cloned()
+                .chain([outer])
+                .collect();
+        }
+        env.extend(
+            config
+                .port_map
+                .contains_key(label)
+                .then(|| (format!("NOMAD_PORT_{}", label.replace('-', "_")), inner)),
+        );
+    }
+    prune(&mut config.endpoint);
+    if config.endpoint != json!({ "IPAMConfig": {} }) {
+        body["NetworkingConfig"]["EndpointsConfig"]
+            [host["NetworkMode"].as_str().unwrap_or("bridge")] = config.endpoint.take();
+    }
+
+    let (job, node) = (spec.alloc.job(), spec.context.alloc_context().node());
+    let known = [
+        ("job_name", job.name.clone()),
+        ("job_id", job.id.to_string()),
+        ("parent_job_id", job.parent_id.to_string()),
+        ("task_group_name", spec.alloc.group().name.clone()),
+        ("task_name", spec.task.name.clone()),
+        ("namespace", job.namespace.to_string()),
+        ("node_name", node.name.clone()),
+        ("node_id", node.id.to_string()),
+    ];
+    let is_wanted = |name: &str| {
+        policy.extra_labels.iter().any(|wanted| {
+            wanted.strip_suffix('*').map_or(wanted == name, |start| name.starts_with(start))
+        })
+    };
+    config.labels.extend(
+        known
+            .into_iter()
+            .filter(|(name, value)| is_wanted(name) && !value.is_empty())
+            .map(|(name, value)| (format!("com.hashicorp.nomad.{name}"), value)),
+    );
+    (host["Binds"], host["Mounts"]) = (binds.into(), config.mounts.into());
+    (body["Image"], body["User"], body["Labels"], body["HostConfig"]) =
+        (config.image.name.into(), json!(spec.task.user), json!(config.labels), host);
+    body["Env"] = env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    Ok(body)
+}
+
+fn limit(spec: &TaskSpec, config: &Config, policy: &Policy, host: &mut Value) {
+    let (reserved, most) = spec.memory_bytes();
+    let most = config
+        .memory_limit_mb
+        .and_then(|mb| u64::try_from(mb).ok()?.checked_mul(1 << 20))
+        .max(most);
+    (host["Memory"], host["MemorySwap"], host["CpuShares"]) =
+        (json!(most), json!(most), spec.cpu_shares().into());
+    host["MemoryReservation"] = json!((most != Some(reserved)).then_some(reserved));
+    let processors: Vec<String> = spec.processors().iter().map(usize::to_string).collect();
+    set_unless_given(host, "CpusetCpus", processors.join(",").into());
+    host["PidsLimit"] = json!(
+        host["PidsLimit"]
+            .as_i64()
+            .filter(|&limit| limit > 0)
+            .into_iter()
+            .chain(policy.pids_limit)
+            .min()
+    );
+    if let Some(period) = config.cpu_period {
+        let node = spec.context.alloc_context().node();
+        let cores = spec.cpu_shares() as f64 * f64::from(node.cores.max(1))
+            / node.capacity.cpu_mhz.max(1) as f64;
+        (host["CpuPeriod"], host["CpuQuota"]) =
+            (period.into(), ((cores * period as f64) as i64).max(1000).into());
+    }
+}
+
+/// A path of the node. Unless volumes are allowed, it must really be in the allocation's folder.
+fn source(spec: &TaskSpec, policy: &Policy, written: &str) -> Result<PathBuf, DriverError> {
+    let path = spec.dirs.root.join(written);
+    if policy.allows_volumes {
+        return Ok(path.canonicalize().unwrap_or(path));
+    }
+    // The engine would follow any link that a task has left on the way, so there must be none.
+    let place = spec
+        .context
+        .place(&path.to_string_lossy())
+        .ok()
+        .filter(|_| path.starts_with(&spec.alloc_dirs.root));
+    let safe = place.filter(|place| place.parent().is_ok() && !place.path().is_symlink());
+    safe.map(|place| place.path())
+        .ok_or_else(|| forbidden(&format!("the host path {written:?}"), "volumes.enabled"))
+}
+
+fn storage(
+    spec: &TaskSpec,
+    config: &mut Config,
+    policy: &Policy,
+    host: &Value,
+) -> Result<Vec<String>, DriverError> {
+    let mut binds = Vec::new();
+    for (own, inside) in [("../alloc", "/alloc"), ("local", "/local"), ("secrets", "/secrets")] {
+        binds.push(format!("{}:{inside}", source(spec, policy, own)?.display()));
+    }
+    for volume in &config.volumes {
+        let (outside, rest) = volume.split_once(':').ok_or_else(|| {
+            DriverError::Config(format!("docker: write the volume {volume:?} as SOURCE:TARGET"))
+        })?;
+        binds.push(match host["VolumeDriver"].is_string() && !Path::new(outside).is_absolute() {
+            true if policy.allows_volumes => volume.clone(),
+            true => return Err(forbidden("a named volume", "volumes.enabled")),
+            false => format!("{}:{rest}", source(spec, policy, outside)?.display()),
+        });
+    }
+    for mount in &mut config.mounts {
+        if mount["Type"] == "bind" {
+            mount["Source"] =
+                json!(source(spec, policy, mount["Source"].as_str().unwrap_or_default())?);
+        } else if mount["Type"] == "volume" && !policy.allows_volumes {
+            return Err(forbidden("a named volume", "volumes.enabled"));
+        }
+    }
+    for (volume, wanted) in spec.volumes()?.iter().zip(&spec.task.volume_mounts) {
+        let options = [
+            if volume.read_only { "ro" } else { "rw" },
+            if volume.follows_node { "rslave" } else { "rprivate" },
+            &wanted.selinux_label,
+        ];
+        binds.push(format!(
+            "{}:{}:{}",
+            volume.source.display(),
+            volume.target.display(),
+            options.join(",").trim_end_matches(',')
+        ));
+    }
+    Ok(binds)
+}
+
+/// A container that joins another's network takes no names from the engine, so it gets them as files.
+async fn network(spec: &TaskSpec, host: &mut Value) -> io::Result<Vec<String>> {
+    let alloc = spec.context.alloc_context();
+    let Dns { servers, searches, options, .. } = alloc.dns().unwrap_or_default();
+    for (field, list) in [("Dns", servers), ("DnsSearch", searches), ("DnsOptions", options)] {
+        set_unless_given(host, field, list.into());
+    }
+    let Some(holder) = alloc
+        .network()
+        .and_then(|network| network.holder)
+        .filter(|_| host["NetworkMode"].is_null())
+    else {
+        return Ok(Vec::new());
+    };
+    host["NetworkMode"] = format!("container:{holder}").into();
+    let mut take =
+        |field: &str| serde_json::from_value::<Vec<String>>(host[field].take()).unwrap_or_default();
+    let mut dns = Dns::default();
+    (dns.servers, dns.searches, dns.options) = (take("Dns"), take("DnsSearch"), take("DnsOptions"));
+    let name = Some(alloc.hostname())
+        .filter(|name| !name.is_empty())
+        .unwrap_or_else(|| holder.chars().take(12).collect());
+    let extra = take("ExtraHosts").into_iter().filter_map(|entry| {
+        entry.split_once(':').map(|(name, address)| format!("{address} {name}\n"))
+    });
+    let hosts: String = ["127.0.0.1 localhost\n::1 localhost\n".to_owned()]
+        .into_iter()
+        .chain(alloc.address().map(|address| format!("{address} {name}\n")))
+        .chain(extra)
+        .collect();
+    let mut binds = Vec::new();
+    for (file, text) in [("hosts", hosts)]
+        .into_iter()
+        .chain((dns != Dns::default()).then(|| ("resolv.conf", resolver_file(&dns))))
+    {
+        let place = spec.context.private_place(file);
+        place.write(text, Ownership::mode(0o644)).await?;
+        binds.push(format!("{}:/etc/{file}", place.path().display()));
+    }
+    Ok(binds)
+}

@@ -1,0 +1,219 @@
+//! Typed reading of a driver's settings, which notices what nobody asked for.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use drover_model::job::{Labels, Opaque};
+use drover_model::{NodeId, nearest};
+use serde_json::Value;
+
+use super::DriverError;
+
+/// What a node gives a driver that it makes.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DriverSetup {
+    /// A folder for it alone.
+    pub dir: PathBuf,
+    /// What the operator has set for it.
+    pub config: Opaque,
+    /// The node, whose id is to mark what it makes outside that folder.
+    pub node: NodeId,
+}
+
+impl DriverSetup {
+    /// With no settings.
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), ..Self::default() }
+    }
+}
+
+/// A `config` block. As in HCL, text stands for a number or a Boolean, and the reverse.
+///
+/// ```
+/// # use drover_alloc_runner::Settings;
+/// let config = serde_json::from_str(r#"{"modul": "app.wasm"}"#).unwrap();
+/// let wrong = Settings::read("wasm", &config, |settings| settings.required("module")).unwrap_err();
+/// assert_eq!(wrong.to_string(), "wasm: `modul` is not supported; did you mean `module`?");
+/// ```
+pub struct Settings<'a> {
+    path: String,
+    entries: Vec<(&'a String, &'a Value)>,
+    known: Vec<&'static str>,
+    problem: Option<String>,
+    /// Whether a `${...}` may yet become any value.
+    is_early: bool,
+}
+
+fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+/// A block is an object or a list of them.
+fn objects(value: &Value) -> Option<Vec<Vec<(&String, &Value)>>> {
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
+        .iter()
+        .map(|item| Some(item.as_object()?.iter().collect()))
+        .collect()
+}
+
+impl<'a> Settings<'a> {
+    /// What `read` makes of `config`, or its first mistake. A key that is never asked for is one.
+    pub fn read<T>(
+        driver: &str,
+        config: &'a Opaque,
+        read: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, DriverError> {
+        Self::whole(driver, config, false, read)
+    }
+
+    /// The same for a `config` whose references no node has resolved yet.
+    pub fn check<T>(
+        driver: &str,
+        config: &'a Opaque,
+        read: impl FnOnce(&mut Self) -> T,
+    ) -> Result<(), DriverError> {
+        Self::whole(driver, config, true, read).map(drop)
+    }
+
+    fn whole<T>(
+        driver: &str,
+        config: &'a Opaque,
+        is_early: bool,
+        read: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, DriverError> {
+        Self::part(String::new(), config.iter().collect(), is_early, read)
+            .map_err(|problem| DriverError::Config(format!("{driver}: {problem}")))
+    }
+
+    fn part<T>(
+        path: String,
+        mut entries: Vec<(&'a String, &'a Value)>,
+        is_early: bool,
+        read: impl FnOnce(&mut Self) -> T,
+    ) -> Result<T, String> {
+        entries.retain(|(_, value)| !value.is_null());
+        let mut settings = Self { path, entries, known: Vec::new(), problem: None, is_early };
+        let result = read(&mut settings);
+        if let Some((key, _)) =
+            settings.entries.iter().find(|(key, _)| !settings.known.contains(&key.as_str()))
+        {
+            let hint = nearest(key, settings.known.iter().copied()).map_or_else(
+                || format!("the settings are {}", settings.known.join(", ")),
+                |meant| format!("did you mean `{meant}`?"),
+            );
+            return Err(format!("`{}{key}` is not supported; {hint}", settings.path));
+        }
+        settings.problem.map_or(Ok(result), Err)
+    }
+
+    fn value(&mut self, key: &'static str) -> Option<&'a Value> {
+        self.known.push(key);
+        self.entries.iter().rfind(|(name, _)| *name == key).map(|(_, value)| *value)
+    }
+
+    fn typed<T>(
+        &mut self,
+        key: &'static str,
+        kind: &str,
+        convert: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Option<T> {
+        let value = self.value(key)?;
+        let converted = convert(value);
+        if converted.is_none()
+            && !(self.is_early && value.as_str().is_some_and(|text| text.contains("${")))
+        {
+            self.refuse(key, &format!("must be {kind}"));
+        }
+        converted
+    }
+
+    /// Notes a mistake in `key`.
+    pub fn refuse(&mut self, key: &str, problem: &str) {
+        self.problem.get_or_insert_with(|| format!("`{}{key}` {problem}", self.path));
+    }
+
+    /// A string.
+    pub fn text(&mut self, key: &'static str) -> Option<String> {
+        self.typed(key, "a string", text).filter(|text| !text.is_empty())
+    }
+
+    /// One that must be there.
+    pub fn required(&mut self, key: &'static str) -> String {
+        self.text(key).unwrap_or_else(|| {
+            self.problem
+                .get_or_insert_with(|| format!("the `config` block needs a `{}{key}`", self.path));
+            String::new()
+        })
+    }
+
+    /// A list of strings.
+    pub fn texts(&mut self, key: &'static str) -> Option<Vec<String>> {
+        self.typed(key, "a list of strings", |value| value.as_array()?.iter().map(text).collect())
+    }
+
+    /// Whatever can be read from a string, which is described as `kind`.
+    pub fn parsed<T: FromStr>(&mut self, key: &'static str, kind: &str) -> Option<T> {
+        self.typed(key, kind, |value| text(value)?.parse().ok())
+    }
+
+    /// `true` or `false`.
+    pub fn flag(&mut self, key: &'static str) -> Option<bool> {
+        self.parsed(key, "true or false")
+    }
+
+    /// A whole number.
+    pub fn number(&mut self, key: &'static str) -> Option<i64> {
+        self.parsed(key, "a whole number")
+    }
+
+    /// One of `words`.
+    pub fn choice(&mut self, key: &'static str, words: &[&'static str]) -> Option<&'static str> {
+        self.typed(key, &words.join(" or "), |value| {
+            words.iter().copied().find(|word| value == word)
+        })
+    }
+
+    /// A map or a block of any names, each set to a string.
+    pub fn labels(&mut self, key: &'static str) -> Labels {
+        self.typed(key, "a map of strings", |value| {
+            objects(value)?
+                .concat()
+                .into_iter()
+                .map(|(name, value)| Some((name.clone(), text(value)?)))
+                .collect()
+        })
+        .unwrap_or_default()
+    }
+
+    /// What `read` makes of each block called `key`.
+    pub fn blocks<T>(&mut self, key: &'static str, mut read: impl FnMut(&mut Self) -> T) -> Vec<T> {
+        let blocks = self.typed(key, "a block", objects).unwrap_or_default().into_iter();
+        let read: Result<Vec<T>, String> = blocks
+            .map(|entries| {
+                Self::part(format!("{}{key}.", self.path), entries, self.is_early, &mut read)
+            })
+            .collect();
+        read.map_err(|problem| self.problem.get_or_insert(problem).len()).unwrap_or_default()
+    }
+
+    /// The same for the last of them.
+    pub fn block<T>(&mut self, key: &'static str, read: impl FnMut(&mut Self) -> T) -> Option<T> {
+        self.blocks(key, read).pop()
+    }
+
+    /// Accepts settings that only tune Nomad's insides, and says so in the log.
+    pub fn without_effect(&mut self, keys: &[&'static str]) {
+        for &key in keys {
+            if self.value(key).is_some() && !self.is_early {
+                tracing::warn!("the driver setting {}{key} has no effect on Drover", self.path);
+            }
+        }
+    }
+}

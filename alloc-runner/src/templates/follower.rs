@@ -1,0 +1,146 @@
+//! Keeps one template's file up to date.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::job::Template;
+use futures_util::future::select_all;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::program::Program;
+use super::scope::{LARGEST, bytes_from};
+use super::source::Query;
+use super::watches::{Share, Watches};
+use crate::blocking::unblock;
+use crate::{Ownership, Place, TaskContext};
+
+/// How long a source may be silent before the task says what it waits for.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) struct Follower {
+    task: TaskContext,
+    block: Template,
+    program: Arc<Program>,
+    watches: Arc<Watches>,
+    shares: BTreeMap<Query, Share>,
+}
+
+pub(super) fn destination(task: &TaskContext, block: &Template) -> Result<Place, String> {
+    task.place(&task.environment_with(&BTreeMap::new()).interpolate(&block.destination))
+        .map_err(|error| error.to_string())
+}
+
+impl Follower {
+    pub(super) async fn new(
+        task: TaskContext,
+        block: Template,
+        watches: Arc<Watches>,
+    ) -> Result<Self, String> {
+        let mut text = block.data.clone();
+        if text.is_empty() {
+            let path = task.environment().interpolate(&block.source);
+            let read = async { task.place(&path)?.read(LARGEST as u64).await }
+                .await
+                .map_err(|error| format!("cannot read {path:?}: {error}"))?;
+            text = String::from_utf8_lossy(
+                &read.ok_or(format!("its source {path:?} does not exist"))?,
+            )
+            .into();
+        }
+        let program =
+            Arc::new(Program::parse(&text, &block).map_err(|mistake| mistake.to_string())?);
+        Ok(Self { task, block, program, watches, shares: BTreeMap::new() })
+    }
+
+    async fn any_change(&mut self) {
+        if self.shares.is_empty()
+            || select_all(self.shares.values_mut().map(|share| Box::pin(share.known.changed())))
+                .await
+                .0
+                .is_err()
+        {
+            std::future::pending().await
+        }
+    }
+
+    /// Waits until something that it reads has changed and has come to rest.
+    pub(super) async fn stale(&mut self) {
+        if self.block.once {
+            self.shares.clear();
+        }
+        self.any_change().await;
+        if let Some((quiet, most)) =
+            self.block.wait.as_ref().and_then(|wait| Some((wait.min?.as_duration(), wait.max)))
+        {
+            let end = Instant::now() + most.map_or(quiet * 4, |most| most.as_duration());
+            while Instant::now() < end
+                && timeout_at(end.min(Instant::now() + quiet), self.any_change()).await.is_ok()
+            {
+            }
+        }
+    }
+
+    /// Renders it as soon as all that it reads is there, and says whether the file has changed.
+    pub(super) async fn refresh(&mut self) -> Result<bool, String> {
+        let (bytes, place) =
+            (bytes_from(&self.render().await?), destination(&self.task, &self.block)?);
+        if place.read(LARGEST as u64).await.is_ok_and(|old| old.as_ref() == Some(&bytes)) {
+            return Ok(false);
+        }
+        let mut ownership =
+            Ownership::mode(u32::from_str_radix(&self.block.perms, 8).unwrap_or(0o644));
+        [ownership.uid, ownership.gid] =
+            [self.block.uid, self.block.gid].map(|id| id?.try_into().ok());
+        place
+            .write(bytes, ownership)
+            .await
+            .map(|()| true)
+            .map_err(|error| format!("cannot write it: {error}"))
+    }
+
+    async fn render(&mut self) -> Result<String, String> {
+        let (mut said, mut is_late) = (String::new(), false);
+        loop {
+            let answers = self
+                .shares
+                .iter_mut()
+                .filter_map(|(query, share)| {
+                    Some((query.clone(), share.known.borrow_and_update().answer.clone()?))
+                })
+                .collect();
+            let (program, env) =
+                (Arc::clone(&self.program), self.task.environment_with(&BTreeMap::new()));
+            let rendering = unblock(move || program.render(env, answers)).await;
+            let is_whole = rendering.lacking.is_empty();
+            // A rendering that lacks something may not get as far as the last one did, and a secret that is dropped would be issued anew.
+            self.shares.retain(|query, _| !is_whole || rendering.used.contains(query));
+            if is_whole {
+                return rendering.text.map_err(|mistake| mistake.to_string());
+            }
+            let mut missing = Vec::new();
+            for query in rendering.lacking {
+                let Some(share) = self.shares.get(&query) else {
+                    let mut share = self.watches.join(&self.task, &query)?;
+                    share.known.mark_changed();
+                    self.shares.insert(query, share);
+                    continue;
+                };
+                let known = share.known.borrow();
+                match &known.trouble {
+                    Some(trouble) => missing.push(format!("{query}: {trouble}")),
+                    None => missing
+                        .extend((is_late || known.answer == Some(None)).then(|| query.to_string())),
+                }
+            }
+            if !missing.is_empty() && std::mem::replace(&mut said, missing.join(", ")) != said {
+                self.task.say("Template", format!("Missing: {said}"));
+            }
+            if is_late {
+                self.any_change().await
+            } else {
+                is_late = timeout(PATIENCE, self.any_change()).await.is_err()
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Fields, methods, the scratch pad and calls of other templates.
+
+use gotmpl::Value;
+
+use super::super::program::run;
+use super::super::scope::Map;
+use super::{Call, Entry, Outcome, bounded, list, record};
+
+const MOST_STEPS: u64 = 10_000_000;
+const DEEPEST_CALLS: u8 = 8;
+
+pub(super) const FUNCTIONS: &[Entry] = &[
+    ("_step", |call| {
+        let mut state = call.scope.state();
+        (state.line, state.steps) = (call.count(0)?, state.steps + 1);
+        (state.steps <= MOST_STEPS)
+            .then(|| "".into())
+            .ok_or_else(|| format!("the template takes more than {MOST_STEPS} steps"))
+    }),
+    ("_bounded", |call| bounded(call.any(0)?.clone())),
+    ("_field", field),
+    ("index", |call| {
+        call.args.iter().skip(1).try_fold(call.any(0)?.clone(), |value, key| match key.as_str() {
+            Some(name) if matches!(value, Value::Map(_) | Value::Nil) => {
+                Ok(value.field(name).cloned().unwrap_or_else(|| absent(call, &value)))
+            }
+            _ => value.index(key).map_err(|error| error.to_string()),
+        })
+    }),
+    ("executeTemplate", execute),
+    ("scratch.Key", |call| Ok(Value::Bool(call.scope.state().scratch.contains_key(call.text(0)?)))),
+    ("scratch.Get", |call| {
+        Ok(call.scope.state().scratch.get(call.text(0)?).cloned().unwrap_or(Value::Nil))
+    }),
+    ("scratch.Set", |call| set(call, true)),
+    ("scratch.SetX", |call| set(call, false)),
+    ("scratch.MapSet", |call| set_in_map(call, true)),
+    ("scratch.MapSetX", |call| set_in_map(call, false)),
+    ("scratch.MapValues", |call| match call.scope.state().scratch.get(call.text(0)?) {
+        Some(Value::Map(map)) => Ok(list(map.values().cloned())),
+        _ => Ok(Value::Nil),
+    }),
+];
+
+fn absent(call: &Call<'_>, map: &Value) -> Value {
+    call.scope.fields_of(map).map_or(Value::Nil, |_| "".into())
+}
+
+fn field(call: &Call<'_>) -> Outcome {
+    let (receiver, name) = (call.any(0)?, call.text(1)?);
+    if let Some(found) = receiver
+        .field(name)
+        .cloned()
+        .or_else(|| call.scope.fields_of(receiver)?.field(name).cloned())
+        .filter(|_| call.args.len() == 2)
+    {
+        return Ok(found);
+    }
+    match (receiver, name) {
+        (Value::List(items), "Contains") => Ok(Value::Bool(items.contains(call.any(2)?))),
+        (Value::Nil, _) if !call.scope.is_strict => Ok(Value::Nil),
+        _ if call.args.len() > 2 => Err(format!("{name} is not a method, and takes no arguments")),
+        (Value::String(_), "Value" | "String") => Ok(receiver.clone()),
+        (Value::Map(map), "Keys") => Ok(list(map.keys().cloned())),
+        (Value::Map(map), "Values") => Ok(list(map.values().cloned())),
+        (Value::Map(map), "Tuples") => Ok(list(
+            map.iter()
+                .map(|(key, value)| record([("K", key.clone().into()), ("V", value.clone())])),
+        )),
+        (Value::Map(_), _) if call.scope.is_strict => Err(format!("the map has no key {name:?}")),
+        (Value::Map(_), _) => Ok(absent(call, receiver)),
+        _ => Err(format!("a {} has no field {name}", receiver.type_name())),
+    }
+}
+
+fn execute(call: &Call<'_>) -> Outcome {
+    let engine = {
+        let mut state = call.scope.state();
+        state.depth += 1;
+        state
+            .engine
+            .upgrade()
+            .filter(|_| state.depth <= DEEPEST_CALLS)
+            .ok_or(format!("it is nested more than {DEEPEST_CALLS} times"))?
+    };
+    let text = run(&engine, call.text(0)?, call.args.get(1).unwrap_or(&Value::Nil));
+    call.scope.state().depth -= 1;
+    text.map(Value::from)
+}
+
+fn put(map: &mut Map, key: &str, value: &Value, replaces: bool) -> Outcome {
+    if replaces || !map.contains_key(key) {
+        map.insert(key.into(), bounded(value.clone())?);
+    }
+    Ok("".into())
+}
+
+fn set(call: &Call<'_>, replaces: bool) -> Outcome {
+    put(&mut call.scope.state().scratch, call.text(0)?, call.any(1)?, replaces)
+}
+
+fn set_in_map(call: &Call<'_>, replaces: bool) -> Outcome {
+    match call
+        .scope
+        .state()
+        .scratch
+        .entry(call.text(0)?.into())
+        .or_insert_with(|| Map::new().into())
+    {
+        Value::Map(map) => {
+            put(std::sync::Arc::make_mut(map), call.text(1)?, call.any(2)?, replaces)
+        }
+        _ => Err("that key does not hold a map".into()),
+    }
+}

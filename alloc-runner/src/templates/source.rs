@@ -1,0 +1,91 @@
+//! Where templates get their data.
+
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use crate::TaskContext;
+
+/// Why a source has no answer for now. The task shows it, and the source is asked again.
+pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a template asks for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Query {
+    /// One of `key`, `tree`, `service`, `connect`, `services`, `node`, `nodes`, `datacenters`, `caLeaf`,
+    /// `caRoots`, `secret`, `secrets`, `nomadService`, `nomadServices`, `nomadVar`, `nomadVarList` and `file`.
+    /// The other functions are made of these.
+    pub function: &'static str,
+    /// Its arguments, as the template has them.
+    pub args: Vec<String>,
+}
+
+impl Query {
+    /// The first argument, which may be empty.
+    pub fn subject(&self) -> &str {
+        self.args.first().map_or("", String::as_str)
+    }
+}
+
+/// Only the first argument is shown, as the others may be secrets.
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}({})", self.function, self.subject())
+    }
+}
+
+/// A source's answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Reading {
+    /// What the function gives, or `None` if it does not exist. `nomadVar` gives its `Items` beside its metadata.
+    pub value: Option<Value>,
+    /// The source's own mark of this version.
+    pub index: u64,
+}
+
+impl Reading {
+    /// An answer.
+    pub fn new(value: Option<Value>, index: u64) -> Self {
+        Self { value, index }
+    }
+}
+
+/// Answers some of the queries of templates.
+#[async_trait]
+pub trait TemplateSource: Send + Sync {
+    /// `None` if it does not answer `query`. Tasks with the same audience share one series of reads.
+    fn audience(&self, task: &TaskContext, query: &Query) -> Option<String>;
+
+    /// The answer: at once if there is no `last` one, or else when that may have changed.
+    async fn read(
+        &self,
+        task: &TaskContext,
+        query: &Query,
+        last: Option<&Reading>,
+    ) -> Result<Reading, SourceError>;
+}
+
+/// The task's own files.
+pub(super) struct OwnFiles;
+
+#[async_trait]
+impl TemplateSource for OwnFiles {
+    fn audience(&self, task: &TaskContext, query: &Query) -> Option<String> {
+        (query.function == "file").then(|| task.dirs().local.display().to_string())
+    }
+
+    async fn read(
+        &self,
+        task: &TaskContext,
+        query: &Query,
+        last: Option<&Reading>,
+    ) -> Result<Reading, SourceError> {
+        tokio::time::sleep(Duration::from_secs(if last.is_some() { 2 } else { 0 })).await;
+        let bytes = task.place(query.subject())?.read(super::scope::LARGEST as u64).await?;
+        Ok(Reading::new(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()), 0))
+    }
+}

@@ -1,0 +1,117 @@
+//! One series of reads for each query, however many templates make it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::source::{OwnFiles, Query, TemplateSource};
+use crate::{Companion, TaskContext};
+
+/// The least time between two reads, for a source whose answers do not wait.
+const PACE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Known {
+    /// `None` before the first answer. It outlasts an outage.
+    pub(super) answer: Option<Option<Arc<Value>>>,
+    pub(super) trouble: Option<String>,
+}
+
+type Readers = Arc<Mutex<Vec<Weak<TaskContext>>>>;
+
+struct Watch {
+    known: watch::Receiver<Known>,
+    readers: Readers,
+    _reading: Companion,
+}
+
+/// A template's share of a watch, which ends with the last of them.
+pub(super) struct Share {
+    pub(super) known: watch::Receiver<Known>,
+    _held: (Arc<Watch>, Arc<TaskContext>),
+}
+
+pub(super) struct Watches {
+    sources: Vec<Arc<dyn TemplateSource>>,
+    live: Mutex<HashMap<(Query, String), Weak<Watch>>>,
+}
+
+impl Watches {
+    pub(super) fn new(mut sources: Vec<Arc<dyn TemplateSource>>) -> Self {
+        sources.push(Arc::new(OwnFiles));
+        Self { sources, live: Mutex::default() }
+    }
+
+    pub(super) fn join(&self, task: &TaskContext, query: &Query) -> Result<Share, String> {
+        let found =
+            self.sources.iter().find_map(|source| Some((source, source.audience(task, query)?)));
+        let (source, audience) =
+            found.ok_or_else(|| format!("this node has no source for {query}"))?;
+        let (mut live, key, reader) = (
+            self.live.lock().unwrap_or_else(PoisonError::into_inner),
+            (query.clone(), audience),
+            Arc::new(task.clone()),
+        );
+        if live.len() == live.capacity() {
+            live.retain(|_, watch| watch.strong_count() > 0);
+        }
+        let watch = live.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let ((tell, known), readers) = (
+                watch::channel(Known::default()),
+                Arc::new(Mutex::new(vec![Arc::downgrade(&reader)])),
+            );
+            Arc::new(Watch {
+                known,
+                _reading: Companion::start(keep_reading(
+                    Arc::clone(source),
+                    query.clone(),
+                    Arc::clone(&readers),
+                    tell,
+                )),
+                readers,
+            })
+        });
+        watch.readers.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&reader));
+        live.insert(key, Arc::downgrade(&watch));
+        Ok(Share { known: watch.known.clone(), _held: (watch, reader) })
+    }
+}
+
+async fn keep_reading(
+    source: Arc<dyn TemplateSource>,
+    query: Query,
+    readers: Readers,
+    tell: watch::Sender<Known>,
+) {
+    let (mut last, mut pause) = (None, PACE);
+    loop {
+        // A task's rights end with it, so the newest one that still reads does the asking.
+        let task = {
+            let mut readers = readers.lock().unwrap_or_else(PoisonError::into_inner);
+            readers.retain(|reader| reader.strong_count() > 0);
+            readers.last().and_then(Weak::upgrade).map(Arc::unwrap_or_clone)
+        };
+        if let Some(task) = task {
+            let mut known = tell.borrow().clone();
+            match source.read(&task, &query, last.as_ref()).await {
+                Ok(reading) => {
+                    (known, last, pause) = (
+                        Known { answer: Some(reading.value.clone().map(Arc::new)), trouble: None },
+                        Some(reading),
+                        PACE,
+                    )
+                }
+                Err(error) => {
+                    (known.trouble, last, pause) =
+                        (Some(error.to_string()), None, LONGEST_PAUSE.min(pause * 2))
+                }
+            }
+            tell.send_if_modified(|told| std::mem::replace(told, known) != *told);
+        }
+        tokio::time::sleep(pause).await;
+    }
+}

@@ -1,0 +1,99 @@
+//! The `vault` block, and what it shares with the `consul` block.
+
+use std::path::PathBuf;
+
+use drover_model::job::Identity;
+use drover_model::{ClientTls, Secret};
+use drover_server::VaultConfig;
+use drover_vault::Vault;
+
+use super::AgentConfig;
+use crate::hcl1::Section;
+
+pub(super) fn client_tls(section: &mut Section<'_>) -> ClientTls {
+    let mut tls = ClientTls::default();
+    let folder = section.with("ca_path", |folder| {
+        std::fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<std::io::Result<Vec<PathBuf>>>()
+    });
+    tls.ca_files = section.get("ca_file").into_iter().chain(folder.into_iter().flatten()).collect();
+    tls.identity = section.get("cert_file").zip(section.get("key_file"));
+    if section.has("cert_file") != section.has("key_file") {
+        section.refuse("cert_file", "and `key_file` go together");
+    }
+    tls
+}
+
+/// The identity that the servers give to the tasks or services which have none for this purpose.
+pub(super) fn identity(section: &mut Section<'_>, key: &'static str) -> Option<Identity> {
+    let is_given = section.has(key);
+    section.block(key, |block| {
+        let mut identity = Identity::default();
+        identity.audience = block.list("aud", str::parse);
+        block.set("ttl", &mut identity.ttl);
+        block.set("env", &mut identity.env);
+        block.set("file", &mut identity.file);
+        block.set("filepath", &mut identity.filepath);
+        block.unsupported(&["extra_claims"]);
+        is_given.then_some(identity)
+    })
+}
+
+fn connect(section: &mut Section<'_>) -> Option<Vault> {
+    let (mut tls, address, namespace) =
+        (client_tls(section), section.get::<String>("address"), section.get::<String>("namespace"));
+    section.set("tls_skip_verify", &mut tls.skip_verify);
+    section.unsupported(&["tls_server_name"]);
+    if section.get::<String>("name").is_some_and(|name| name != "default") {
+        section.refuse("name", "must be \"default\": there is only one Vault");
+    }
+    section.get::<bool>("enabled").filter(|is_on| *is_on)?;
+    let client = Vault::new(
+        &address
+            .or(std::env::var("VAULT_ADDR").ok())
+            .unwrap_or("https://vault.service.consul:8200".into()),
+        &tls,
+    );
+    client
+        .map(|client| client.within(&namespace.unwrap_or_default()))
+        .map_err(|error| section.refuse("enabled", format!("is set, but {error}")))
+        .ok()
+}
+
+pub(super) fn read(section: &mut Section<'_>, config: &mut AgentConfig) {
+    let (client, default_identity, path) = (
+        connect(section),
+        identity(section, "default_identity"),
+        section.get::<String>("jwt_auth_backend_path"),
+    );
+    let token = section
+        .get::<String>("token")
+        .or(std::env::var("VAULT_TOKEN").ok())
+        .filter(|token| !token.is_empty());
+    let (role, alias) = (
+        section.get::<String>("create_from_role").filter(|role| !role.is_empty()),
+        section.get::<String>("create_with_entity_alias"),
+    );
+    let (is_open, ttl) = (section.get("allow_unauthenticated"), section.get("task_token_ttl"));
+    if alias.is_some() && role.is_none() {
+        section.refuse("create_with_entity_alias", "needs `create_from_role`");
+    }
+    if let Some(node) = &mut config.client {
+        node.vault.clone_from(&client);
+        path.inspect(|path| node.vault_login_path.clone_from(path));
+    }
+    if let Some((server, client)) = config.server.as_mut().zip(client) {
+        if role.is_some() && token.is_none() {
+            section.refuse("create_from_role", "needs a `token`, or VAULT_TOKEN");
+        }
+        let mut vault = VaultConfig::new(
+            token.map_or(client.clone(), |token| client.with_token(Secret::new(token))),
+        );
+        (vault.default_identity, vault.create_from_role, vault.create_with_entity_alias) =
+            (default_identity, role, alias.unwrap_or_default());
+        (vault.allow_unauthenticated, vault.task_token_ttl) =
+            (is_open.unwrap_or(true), ttl.unwrap_or(vault.task_token_ttl));
+        server.vault = Some(vault);
+    }
+}

@@ -1,0 +1,30 @@
+//! What templates read: Consul, Vault, and the cluster's own services and variables.
+
+mod consul;
+mod native;
+mod vault;
+
+use std::sync::Arc;
+
+use drover_alloc_runner::templates::{TemplateSource, Templates};
+
+use crate::ClientConfig;
+use crate::workload_identity::Identities;
+
+pub(crate) fn templates(config: &ClientConfig, identities: &Identities) -> Templates {
+    let mut sources: Vec<Arc<dyn TemplateSource>> =
+        vec![Arc::new(native::Native(identities.clone()))];
+    sources.extend(config.consul.clone().map(|agent| Arc::new(consul::Catalogue(agent)) as _));
+    sources.extend(config.vault.clone().map(|client| Arc::new(vault::Secrets(client)) as _));
+    Templates::new(sources)
+}
+
+/// Takes `NAME@PLACE` apart.
+fn located(subject: &str) -> (&str, &str) {
+    subject.rsplit_once('@').unwrap_or((subject, ""))
+}
+
+/// Takes `TAG.NAME` apart.
+fn tagged(subject: &str) -> (&str, &str) {
+    subject.rsplit_once('.').unwrap_or(("", subject))
+}

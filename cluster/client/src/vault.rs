@@ -1,0 +1,200 @@
+//! A task's Vault token, from its login to its revocation.
+
+use async_trait::async_trait;
+use drover_alloc_runner::{Companion, HookError, Ownership, Place, TaskContext, TaskHook};
+use drover_model::Secret;
+use drover_rpc::ErrorKind;
+use drover_rpc::calls::DeriveVaultToken;
+use drover_vault::Vault;
+
+use crate::ClientConfig;
+use crate::session::Backoff;
+use crate::workload_identity::Identities;
+
+/// The agent's own copy, which outlasts it and which the task cannot change.
+fn record(task: &TaskContext) -> Place {
+    task.private_place("vault-token")
+}
+
+async fn kept(task: &TaskContext) -> Option<Secret> {
+    String::from_utf8(record(task).read(1 << 16).await.ok()??)
+        .ok()
+        .filter(|token| !token.is_empty())
+        .map(Secret::new)
+}
+
+/// `vault` as the task calls it, once it has a token.
+pub(crate) async fn of_task(vault: &Vault, task: &TaskContext) -> Option<Vault> {
+    Some(vault.within(&task.task().vault?.namespace).with_token(kept(task).await?))
+}
+
+#[derive(Clone)]
+struct Logins {
+    vault: Vault,
+    path: String,
+    identities: Identities,
+}
+
+impl Logins {
+    /// An error is passing if it may go by itself.
+    async fn ask(&self, task: &TaskContext) -> Result<Secret, HookError> {
+        let failure = |is_outage: bool, error: String| {
+            if is_outage { HookError::passing(error) } else { HookError::fatal(error) }
+        };
+        let (wish, Identities { node, servers }) =
+            (task.task().vault.unwrap_or_default(), &self.identities);
+        if !wish.policies.is_empty() {
+            let derived = servers
+                .call(DeriveVaultToken::new(
+                    *node,
+                    task.alloc_context().alloc().id,
+                    task.name().to_owned(),
+                ))
+                .await;
+            if let Some(token) = derived.map_err(|error| {
+                failure(
+                    error.is_passing() || error.kind() == ErrorKind::Internal,
+                    error.to_string(),
+                )
+            })? {
+                return Ok(token);
+            }
+        }
+        let identity =
+            self.identities.valid(task, "vault_default").await.map_err(HookError::fatal)?;
+        self.vault
+            .within(&wish.namespace)
+            .login(&self.path, &wish.role, &identity.token)
+            .await
+            .map_err(|error| failure(error.is_outage(), error.to_string()))
+    }
+
+    /// Waits out an outage. What to do about a refusal is the restart policy's to say.
+    async fn obtain(&self, task: &TaskContext) -> Result<(), HookError> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.ask(task).await {
+                Ok(token) => {
+                    return record(task)
+                        .write(token.expose(), Ownership::mode(0o600))
+                        .await
+                        .map_err(HookError::fatal);
+                }
+                Err(error) if !error.passing => {
+                    return Err(HookError::passing(format!("cannot get a Vault token: {error}")));
+                }
+                Err(error) => {
+                    if backoff.is_news(&error) {
+                        task.say("Vault", format!("Waiting for a Vault token: {error}"));
+                    }
+                    backoff.after("get a Vault token", &error).await;
+                }
+            }
+        }
+    }
+
+    async fn show(&self, task: &TaskContext) -> Result<(), HookError> {
+        let Some((wish, token)) = task.task().vault.zip(kept(task).await) else { return Ok(()) };
+        if wish.env {
+            task.set_variable("VAULT_TOKEN", token.expose());
+            Some(self.vault.within(&wish.namespace).namespace())
+                .filter(|name| !name.is_empty())
+                .inspect(|name| task.set_variable("VAULT_NAMESPACE", name));
+        }
+        if !wish.disable_file {
+            let written = async {
+                task.place("secrets/vault_token")?
+                    .write(token.expose(), task.secret_ownership().await)
+                    .await
+            };
+            written.await.map_err(|error| {
+                HookError::fatal(format!("cannot write secrets/vault_token: {error}"))
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn keep_valid(self, task: TaskContext) {
+        loop {
+            if let Some(own) = of_task(&self.vault, &task).await {
+                own.keep_alive().await;
+            }
+            if let Err(error) = async {
+                self.obtain(&task).await?;
+                self.show(&task).await
+            }
+            .await
+            {
+                return task.interrupt(error);
+            }
+            let wish = task.task().vault.unwrap_or_default();
+            task.tell_of_change(
+                wish.change_mode,
+                &wish.change_signal,
+                "Vault: new Vault token acquired",
+            )
+            .await;
+            // A role whose tokens cannot even be looked up must not make this spin.
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    }
+}
+
+pub(crate) struct VaultHook {
+    logins: Option<Logins>,
+    renewal: Option<Companion>,
+}
+
+impl VaultHook {
+    pub(crate) fn new(config: &ClientConfig, identities: Identities) -> Self {
+        Self {
+            logins: config.vault.clone().map(|vault| Logins {
+                vault,
+                path: config.vault_login_path.clone(),
+                identities,
+            }),
+            renewal: None,
+        }
+    }
+
+    pub(crate) fn fresh(&self) -> Self {
+        Self { logins: self.logins.clone(), renewal: None }
+    }
+}
+
+#[async_trait]
+impl TaskHook for VaultHook {
+    async fn prestart(&mut self, task: &TaskContext) -> Result<(), HookError> {
+        let Some(wish) = task.task().vault else { return Ok(()) };
+        let logins = self
+            .logins
+            .as_ref()
+            .ok_or_else(|| HookError::fatal("Vault is not enabled on this node"))?;
+        self.renewal = None;
+        let is_valid = task.is_running()
+            || match of_task(&logins.vault, task).await {
+                Some(own) => !own.look_up().await.is_err_and(|error| !error.is_outage()),
+                None => false,
+            };
+        if !is_valid {
+            logins.obtain(task).await?;
+        }
+        logins.show(task).await?;
+        self.renewal = (!wish.allow_token_expiration)
+            .then(|| Companion::start(logins.clone().keep_valid(task.clone())));
+        Ok(())
+    }
+
+    async fn postrun(&mut self, task: &TaskContext) -> Result<(), HookError> {
+        self.renewal = None;
+        if let Some(logins) = &self.logins
+            && let Some(own) = of_task(&logins.vault, task).await
+            && let Ok(Err(error)) =
+                tokio::time::timeout(std::time::Duration::from_secs(5), own.revoke()).await
+            && error.is_outage()
+        {
+            task.say("Vault", format!("The token was not revoked, and is left to expire: {error}"));
+        }
+        Ok(())
+    }
+}

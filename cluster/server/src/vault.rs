@@ -1,0 +1,202 @@
+//! The leader's part in giving tasks Vault tokens.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use drover_model::job::{self, Identity};
+use drover_model::{Diagnostic, Job, Period, Secret};
+use drover_rpc::CallError;
+use drover_rpc::calls::DeriveVaultToken;
+use drover_vault::{Vault, VaultError};
+use serde_json::json;
+
+use crate::admission::{require, tasks};
+use crate::pipeline::Asked;
+use crate::server::Core;
+
+const IDENTITY: &str = "vault_default";
+
+/// A server's settings for Vault.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct VaultConfig {
+    /// Its client, with the server's token if it makes tokens.
+    pub client: Vault,
+    /// What tasks log in with, unless they have an identity `vault_default`.
+    pub default_identity: Option<Identity>,
+    /// The token role from which tokens are made for `policies`.
+    pub create_from_role: Option<String>,
+    /// Their entity alias, unless a task names one.
+    pub create_with_entity_alias: String,
+    /// Whether a job may name `policies` that its submitter has not shown to have.
+    pub allow_unauthenticated: bool,
+    /// Their life, unless the role gives one.
+    pub task_token_ttl: Period,
+}
+
+impl VaultConfig {
+    /// With no way yet for tasks to get a token.
+    pub fn new(client: Vault) -> Self {
+        Self {
+            client,
+            default_identity: None,
+            create_from_role: None,
+            create_with_entity_alias: String::new(),
+            allow_unauthenticated: true,
+            task_token_ttl: Period::from_secs(72 * 3600),
+        }
+    }
+
+    /// The role that makes the task's token, unless it logs in.
+    fn role_for(&self, wish: &job::Vault) -> Option<&str> {
+        self.create_from_role.as_deref().filter(|_| !wish.policies.is_empty())
+    }
+}
+
+/// Gives the tasks that use Vault their identity and constraint.
+pub(crate) fn admit(config: Option<&VaultConfig>, job: &mut Job) -> Vec<Diagnostic> {
+    for group in
+        job.groups.iter_mut().filter(|group| group.tasks.iter().any(|task| task.vault.is_some()))
+    {
+        require(&mut group.constraints, "${attr.vault.version}", "semver", ">= 0.6.1");
+        for task in group
+            .tasks
+            .iter_mut()
+            .filter(|task| task.identities.iter().all(|identity| identity.name != IDENTITY))
+        {
+            let default = config
+                .zip(task.vault.as_ref())
+                .filter(|(config, wish)| config.role_for(wish).is_none())
+                .and_then(|(config, _)| config.default_identity.clone());
+            task.identities.extend(default.map(|mut identity| {
+                identity.name = IDENTITY.into();
+                identity
+            }));
+        }
+    }
+    let problems = tasks(job).filter_map(|(at, task)| {
+        let (wish, at) = (task.vault.as_ref()?, at.field("Vault"));
+        let Some(config) = config.filter(|_| wish.cluster == "default") else {
+            return Some(Diagnostic::error(format!("Vault {:?} is not enabled on the servers", wish.cluster)).at(at));
+        };
+        Some(match config.role_for(wish) {
+            Some(_) if wish.policies.iter().any(|name| name.trim().eq_ignore_ascii_case("root")) => Diagnostic::error("a task cannot have Vault's `root` policy"),
+            Some(_) if !wish.role.is_empty() => Diagnostic::error("`role` is for logging in, and does not go with `policies`"),
+            Some(_) => return None,
+            None if !wish.entity_alias.is_empty() => Diagnostic::error("`entity_alias` needs `policies`, and servers with `create_from_role`"),
+            None if task.identities.iter().all(|identity| identity.name != IDENTITY) => Diagnostic::error(format!("task {:?} has no identity to log in to Vault with", task.name)).help(format!("add one named {IDENTITY:?}, or give the servers a `default_identity`")),
+            None if !wish.policies.is_empty() => Diagnostic::warning("`policies` are not used, as the servers have no `create_from_role`; the task logs in with its identity and gets its role's"),
+            None => return None,
+        }.at(at))
+    });
+    problems.collect()
+}
+
+/// Asks Vault whether the job may have the aliases and policies that it names.
+pub(crate) async fn vouch(
+    config: Option<&VaultConfig>,
+    job: &Job,
+    submitter: Option<&Secret>,
+) -> Vec<Diagnostic> {
+    let (mut found, mut asked) = (Vec::new(), BTreeSet::new());
+    for (at, wish) in
+        tasks(job).filter_map(|(at, task)| Some((at, task.vault.as_ref()?))).collect::<Vec<_>>()
+    {
+        if let Some((config, role)) =
+            config.and_then(|config| Some((config, config.role_for(wish)?)))
+            && asked.insert((&wish.namespace, &wish.entity_alias, &wish.policies))
+        {
+            let objection = objection(config, role, wish, submitter)
+                .await
+                .unwrap_or_else(|error| Some(error.to_string()));
+            found.extend(objection.map(|problem| Diagnostic::error(problem).at(at.field("Vault"))));
+        }
+    }
+    found
+}
+
+fn alias<'a>(config: &'a VaultConfig, wish: &'a job::Vault) -> &'a str {
+    if wish.entity_alias.is_empty() { &config.create_with_entity_alias } else { &wish.entity_alias }
+}
+
+async fn objection(
+    config: &VaultConfig,
+    role: &str,
+    wish: &job::Vault,
+    submitter: Option<&Secret>,
+) -> Result<Option<String>, VaultError> {
+    let (vault, alias) = (config.client.within(&wish.namespace), alias(config, wish));
+    if !alias.is_empty() && !vault.role_allows(role, alias).await? {
+        return Ok(Some(format!(
+            "the servers' Vault role {role:?} does not allow the entity alias {alias:?}"
+        )));
+    }
+    if wish.entity_alias.is_empty() && config.allow_unauthenticated {
+        return Ok(None);
+    }
+    let Some(submitter) = submitter else {
+        return Ok(Some(
+            "this job needs its submitter's Vault token; give it with -vault-token or VAULT_TOKEN"
+                .into(),
+        ));
+    };
+    let token = vault.with_token(submitter.clone()).look_up().await?;
+    if !wish.entity_alias.is_empty()
+        && (token.role.is_empty() || !vault.role_allows(&token.role, alias).await?)
+    {
+        return Ok(Some(format!(
+            "the submitter's Vault token is not of a role that allows the entity alias {alias:?}"
+        )));
+    }
+    let lacking = wish.policies.iter().find(|name| {
+        !config.allow_unauthenticated
+            && !token.policies.iter().any(|held| held == *name || held == "root")
+    });
+    Ok(lacking.map(|name| format!("the submitter's Vault token lacks the policy {name:?}")))
+}
+
+/// What the token is to be comes from the job in the state, so a node gets only those of what it runs.
+pub(crate) async fn derive(
+    core: Arc<Core>,
+    call: DeriveVaultToken,
+    _: Asked,
+) -> Result<Option<Secret>, CallError> {
+    let alloc = core
+        .store
+        .snapshot()
+        .alloc(call.alloc)
+        .filter(|alloc| alloc.node_id == call.node && !alloc.status.is_terminal())
+        .cloned();
+    let alloc = alloc.ok_or_else(|| {
+        CallError::not_found(format!("allocation {} does not run on this node", call.alloc))
+    })?;
+    let Some((config, wish)) = core
+        .config
+        .vault
+        .as_ref()
+        .zip(alloc.group().task(&call.task).and_then(|task| task.vault.as_ref()))
+    else {
+        return Ok(None);
+    };
+    let Some(role) = config.role_for(wish) else { return Ok(None) };
+    let meta = json!({ "AllocationID": alloc.id, "JobID": alloc.job().id, "Namespace": alloc.job().namespace, "NodeID": call.node, "Task": call.task, "TaskGroup": alloc.group().name });
+    let token = config
+        .client
+        .within(&wish.namespace)
+        .derive(role, &wish.policies, alias(config, wish), config.task_token_ttl, meta)
+        .await;
+    token.map(Some).map_err(|error| {
+        if error.is_outage() { CallError::internal(error) } else { CallError::invalid(error) }
+    })
+}
+
+pub(crate) async fn keep_own_token(core: Arc<Core>) {
+    if let Some(config) =
+        core.config.vault.as_ref().filter(|config| config.create_from_role.is_some())
+    {
+        config.client.keep_alive().await;
+        tracing::error!(
+            "the server's Vault token cannot be renewed, so tasks with `policies` will get no tokens; give it a periodic one"
+        );
+    }
+}

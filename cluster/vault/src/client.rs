@@ -1,0 +1,145 @@
+//! One exchange with Vault.
+
+use std::time::Duration;
+
+use drover_model::{ClientTls, Secret, http};
+use reqwest::{Method, Url};
+use serde_json::Value;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const LARGEST_ANSWER: usize = 32 << 20;
+
+/// A client of one Vault. Its clones share their connections.
+#[derive(Clone, Debug)]
+pub struct Vault {
+    client: reqwest::Client,
+    address: String,
+    namespace: String,
+    pub(crate) token: Option<Secret>,
+}
+
+/// Why a call to Vault failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)] // Each message says it.
+pub enum VaultError {
+    #[error("cannot use Vault's settings: {0}")]
+    Settings(String),
+    #[error("cannot reach Vault at {address}: {cause}")]
+    Unreachable { address: String, cause: String },
+    #[error("Vault refused {path} (status {status}): {answer}")]
+    Refused { path: String, status: u16, answer: String },
+}
+
+impl VaultError {
+    /// Whether it may pass by itself, as when Vault is away or sealed.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Refused { status: 412 | 429 | 500.., .. })
+    }
+}
+
+impl Vault {
+    /// A client of the Vault at the URL `address`. It connects at the first call.
+    pub fn new(address: &str, tls: &ClientTls) -> Result<Self, VaultError> {
+        let builder = match Url::parse(address).as_ref().map(Url::scheme) {
+            Ok("http") => http::plain(),
+            Ok("https") => {
+                http::secure(tls).map_err(|error| VaultError::Settings(error.to_string()))?
+            }
+            _ => {
+                return Err(VaultError::Settings(format!(
+                    "the address {address:?} must begin with http:// or https://"
+                )));
+            }
+        };
+        let client = builder
+            .timeout(TIMEOUT)
+            .build()
+            .map_err(|error| VaultError::Settings(http::root_cause(&error)))?;
+        Ok(Self {
+            client,
+            address: address.trim_end_matches('/').to_owned(),
+            namespace: String::new(),
+            token: None,
+        })
+    }
+
+    /// The same client, calling with `token`.
+    #[must_use]
+    pub fn with_token(&self, token: Secret) -> Self {
+        Self { token: Some(token), ..self.clone() }
+    }
+
+    /// The same client in `namespace`, unless that is empty.
+    #[must_use]
+    pub fn within(&self, namespace: &str) -> Self {
+        Self {
+            namespace: if namespace.is_empty() { &self.namespace } else { namespace }.to_owned(),
+            ..self.clone()
+        }
+    }
+
+    /// The namespace that it calls in; empty for the root.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// Its `version`, `cluster_name` and `cluster_id`, among others.
+    pub async fn health(&self) -> Result<Value, VaultError> {
+        Self { namespace: String::new(), ..self.clone() }
+            .get("sys/health?standbyok=true&perfstandbyok=true")
+            .await
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> Result<Value, VaultError> {
+        self.call(Method::GET, path, None).await
+    }
+
+    pub(crate) async fn put(&self, path: &str, body: Value) -> Result<Value, VaultError> {
+        self.call(Method::PUT, path, Some(body)).await
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value, VaultError> {
+        let unreachable =
+            |cause: String| VaultError::Unreachable { address: self.address.clone(), cause };
+        let headers = [
+            ("X-Vault-Token", self.token.as_ref().map_or("", Secret::expose)),
+            ("X-Vault-Namespace", &self.namespace),
+        ];
+        let request = self
+            .client
+            .request(method, format!("{}/v1/{}", self.address, path.trim_start_matches('/')));
+        let request = headers
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .fold(request, |request, (name, value)| request.header(name, value));
+        let response = body
+            .iter()
+            .fold(request, |request, body| request.json(body))
+            .send()
+            .await
+            .map_err(|error| unreachable(http::root_cause(&error)))?;
+        let (status, bytes) =
+            (response.status(), http::body(response, LARGEST_ANSWER).await.map_err(unreachable)?);
+        let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        if status.is_success() {
+            return Ok(answer);
+        }
+        let errors = answer["errors"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .flat_map(str::split_whitespace);
+        Err(VaultError::Refused {
+            path: path.to_owned(),
+            status: status.as_u16(),
+            answer: errors.collect::<Vec<_>>().join(" "),
+        })
+    }
+}

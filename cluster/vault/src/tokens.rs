@@ -1,0 +1,111 @@
+//! Getting tokens, keeping them alive and giving them up.
+
+use std::time::Duration;
+
+use drover_model::{Period, Secret};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::{Vault, VaultError};
+
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(2);
+
+/// What Vault says of a token.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TokenInfo {
+    /// The token role that it was made from; empty if none.
+    pub role: String,
+    /// Its policies, and those of its entity.
+    pub policies: Vec<String>,
+    /// The life that it has left; zero if that has no end.
+    pub ttl: Duration,
+}
+
+fn texts(list: &Value) -> impl Iterator<Item = String> {
+    list.as_array().into_iter().flatten().filter_map(|item| Some(item.as_str()?.to_owned()))
+}
+
+pub(crate) fn seconds(value: &Value) -> Duration {
+    Duration::from_secs(value.as_u64().unwrap_or(0).min(u32::MAX.into()))
+}
+
+impl Vault {
+    async fn issue(&self, path: String, body: Value) -> Result<Secret, VaultError> {
+        let answer = self.put(&path, body).await?;
+        answer["auth"]["client_token"].as_str().map(Secret::new).ok_or(VaultError::Refused {
+            path,
+            status: 200,
+            answer: "the answer holds no token".into(),
+        })
+    }
+
+    /// Trades a JWT for a token at the method that is mounted at `mount`. An empty `role` is its default one.
+    pub async fn login(&self, mount: &str, role: &str, jwt: &Secret) -> Result<Secret, VaultError> {
+        self.issue(format!("auth/{mount}/login"), json!({ "role": role, "jwt": jwt.expose() }))
+            .await
+    }
+
+    /// Makes a token from the token role `role`, for the entity with `alias` unless that is empty.
+    pub async fn derive(
+        &self,
+        role: &str,
+        policies: &[String],
+        alias: &str,
+        ttl: Period,
+        meta: Value,
+    ) -> Result<Secret, VaultError> {
+        self.issue(format!("auth/token/create/{role}"), json!({ "policies": policies, "entity_alias": alias, "ttl": format!("{}s", ttl.as_duration().as_secs()), "meta": meta, "display_name": "drover" })).await
+    }
+
+    /// Describes its own token.
+    pub async fn look_up(&self) -> Result<TokenInfo, VaultError> {
+        let data = &self.get("auth/token/lookup-self").await?["data"];
+        Ok(TokenInfo {
+            role: data["role"].as_str().unwrap_or_default().into(),
+            policies: texts(&data["policies"]).chain(texts(&data["identity_policies"])).collect(),
+            ttl: seconds(&data["ttl"]),
+        })
+    }
+
+    /// Whether the token role `role` may make tokens for the entity with `alias`.
+    pub async fn role_allows(&self, role: &str, alias: &str) -> Result<bool, VaultError> {
+        let (answer, alias) =
+            (self.get(&format!("auth/token/roles/{role}")).await?, alias.to_lowercase());
+        Ok(texts(&answer["data"]["allowed_entity_aliases"]).any(|pattern| {
+            let mut parts = pattern.split('*');
+            let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
+            let rest = alias
+                .strip_prefix(first)
+                .and_then(|rest| parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)));
+            rest.is_some_and(|rest| last.map_or(rest.is_empty(), |last| rest.ends_with(last)))
+        }))
+    }
+
+    /// Ends its own token, and the leases that go with it.
+    pub async fn revoke(&self) -> Result<(), VaultError> {
+        self.put("auth/token/revoke-self", json!({})).await.map(drop)
+    }
+
+    /// Renews its own token for as long as that can be done. It returns when another is needed.
+    pub async fn keep_alive(&self) {
+        let mut longest = Duration::ZERO;
+        loop {
+            let renewed = match self.put("auth/token/renew-self", json!({})).await {
+                Ok(answer) => Ok((seconds(&answer["auth"]["lease_duration"]), true)),
+                Err(error) if error.is_outage() => Err(error),
+                Err(_) => self.look_up().await.map(|token| (token.ttl, false)),
+            };
+            match renewed {
+                Ok((Duration::ZERO, false)) => std::future::pending().await,
+                Ok((ttl, true)) if ttl > longest / 2 => {
+                    longest = longest.max(ttl);
+                    sleep(ttl / 2).await;
+                }
+                Ok((ttl, _)) => return sleep(ttl.mul_f64(0.8)).await,
+                Err(error) if error.is_outage() => sleep(RETRY_PAUSE).await,
+                Err(_) => return,
+            }
+        }
+    }
+}
