@@ -32,7 +32,7 @@ features! {
     BidirectionalMounts = "`propagation_mode = \"bidirectional\"`",
     CheckRestart = "`check_restart`",
     Connect = "`connect`",
-    ConsulScopes = "a Consul `cluster`, `namespace` or `partition`",
+    ConsulScopes = "a Consul `cluster` or `partition`",
     Csi = "`csi_plugin` or a CSI volume",
     Devices = "`device`",
     Identities = "`identity`",
@@ -46,6 +46,7 @@ features! {
     Secrets = "`secret`",
     SecretsSize = "a size for `secrets`",
     Templates = "`template`",
+    TransparentProxies = "`transparent_proxy`",
     Vault = "`vault`",
     VolumeMounts = "`volume_mount`",
 }
@@ -112,12 +113,6 @@ impl Abilities {
     /// An error for each [`Feature`] that the job uses and nodes lack. Such a job must not run.
     pub fn lacking(&self, job: &Job) -> Vec<Diagnostic> {
         let (root, mut uses) = (FieldPath::root(), Uses::default());
-        uses.note(
-            !job.consul_namespace.is_empty(),
-            Feature::ConsulScopes,
-            &root,
-            "ConsulNamespace",
-        );
         for (group, at) in each(&job.groups, &root, "TaskGroups") {
             uses.group(group, &at);
             each(&group.tasks, &at, "Tasks").for_each(|(task, at)| uses.task(task, &at));
@@ -153,7 +148,7 @@ impl Uses {
 
     fn group(&mut self, group: &Group, at: &FieldPath) {
         let disk = &group.ephemeral_disk;
-        let scoped = group.consul.as_ref().is_some_and(|consul| *consul != Default::default());
+        let scoped = group.consul.as_ref().is_some_and(is_elsewhere);
         self.note(disk.migrate, Feature::MigratingDisks, at, "EphemeralDisk");
         self.note(
             group.volumes.values().any(|volume| volume.kind != VolumeType::Host),
@@ -172,7 +167,7 @@ impl Uses {
     }
 
     fn task(&mut self, task: &Task, at: &FieldPath) {
-        let scoped = task.consul.as_ref().is_some_and(|consul| *consul != Default::default());
+        let scoped = task.consul.as_ref().is_some_and(is_elsewhere);
         let shown = task.identity.as_ref().is_some_and(|identity| identity.env || identity.file);
         for (used, feature, field) in [
             (!task.actions.is_empty(), Feature::Actions, "Actions"),
@@ -185,9 +180,7 @@ impl Uses {
             (!task.secrets.is_empty(), Feature::Secrets, "Secrets"),
             (!task.templates.is_empty(), Feature::Templates, "Templates"),
             (
-                task.volume_mounts
-                    .iter()
-                    .any(|mount| mount.propagation_mode == "bidirectional"),
+                task.volume_mounts.iter().any(|mount| mount.propagation_mode == "bidirectional"),
                 Feature::BidirectionalMounts,
                 "VolumeMounts",
             ),
@@ -213,6 +206,16 @@ impl Uses {
             let elsewhere = !matches!(service.cluster.as_str(), "" | "default");
             self.note(elsewhere, Feature::ConsulScopes, &at, "Cluster");
             self.note(service.connect.is_some(), Feature::Connect, &at, "Connect");
+            let proxy = service
+                .connect
+                .as_ref()
+                .and_then(|connect| connect.sidecar_service.as_ref()?.proxy.as_ref());
+            self.note(
+                proxy.is_some_and(|proxy| proxy.transparent_proxy.is_some()),
+                Feature::TransparentProxies,
+                &at,
+                "Connect",
+            );
             self.note(service.identity.is_some(), Feature::Identities, &at, "Identity");
             for (check, at) in each(&service.checks, &at, "Checks") {
                 let restarts = check.check_restart.as_ref().is_some_and(|rule| rule.limit > 0);
@@ -238,4 +241,8 @@ fn each<'a, T>(
 ) -> impl Iterator<Item = (&'a T, FieldPath)> + use<'a, T> {
     let list = block.field(field);
     items.iter().enumerate().map(move |(position, item)| (item, list.item(position)))
+}
+
+fn is_elsewhere(consul: &drover_model::job::Consul) -> bool {
+    !matches!(consul.cluster.as_str(), "" | "default") || !consul.partition.is_empty()
 }

@@ -178,7 +178,17 @@ impl Environment {
             } else if let Some((reference, tail)) = after.split_once('}')
                 && let Some(value) = self.lookup(reference.trim())
             {
-                done.push_str(&value);
+                // The node's choice of an image for Envoy names the version that a hook has found.
+                match self
+                    .variables
+                    .get("NOMAD_envoy_version")
+                    .filter(|_| reference.starts_with("meta.connect."))
+                {
+                    Some(version) => {
+                        done.push_str(&value.replace("${NOMAD_envoy_version}", version))
+                    }
+                    None => done.push_str(&value),
+                }
                 rest = tail;
             } else {
                 done.push_str("${");

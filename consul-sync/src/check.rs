@@ -15,7 +15,7 @@ pub type Checks = BTreeMap<String, CheckState>;
 ///
 /// Consul does not list definitions, so a check is known by its id alone.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Check(CheckInstance);
+pub struct Check(CheckInstance, Option<String>);
 
 /// What an agent says of a check.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -40,9 +40,16 @@ impl Check {
             Some(CheckType::Http | CheckType::Tcp | CheckType::Grpc) if instance.port == 0 => {
                 Err(format!("check {name:?} needs a port"))
             }
-            Some(_) => Ok(Self(instance)),
+            Some(_) => Ok(Self(instance, None)),
             None => Err(format!("check {name:?} must have a type")),
         }
+    }
+
+    /// One that has the health of the service `service_id`.
+    pub(crate) fn alias(id: String, service_id: &str) -> Self {
+        let mut instance = CheckInstance::default();
+        instance.id = id;
+        Self(instance, Some(service_id.to_owned()))
     }
 
     /// Identifies it on its agent.
@@ -100,6 +107,9 @@ struct Definition<'a> {
 /// Leaves out the id, whose key depends on the route.
 impl Serialize for Check {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Some(service) = &self.1 {
+            return serde_json::json!({ "Name": format!("Connect Sidecar Aliasing {service}"), "AliasService": service }).serialize(serializer);
+        }
         let CheckInstance { check, address, port, .. } = &self.0;
         let target = match or(address, "localhost") {
             host if host.contains(':') => format!("[{host}]:{port}"),

@@ -5,7 +5,7 @@ use std::fmt::{self, Debug};
 
 use crate::{Check, Checks, Owner, Service, Services};
 
-/// A service with its checks. [`Owner::registration`] makes one.
+/// A service with its checks. [`Owner::registrations`] makes them.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Registration {
@@ -89,14 +89,17 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
         }
         // Consul keeps the status of a check that is written again, and a service that has lost a
         // check passes for healthy. So the whole service goes and comes back.
-        if checks
-            .iter()
-            .any(|check| wanted.reset.contains(check.id()) && found.checks.contains_key(check.id()))
+        let is_reset = checks.iter().any(|check| {
+            wanted.reset.contains(check.id()) && found.checks.contains_key(check.id())
+        });
+        // So does one that moves to another namespace.
+        if let Some(reason) = compare("Namespace", &service.namespace, &present.namespace)
+            .or(is_reset.then_some(Reason::Reset))
         {
-            ops.push((Op::Deregister { service_id: id.clone() }, Reason::Reset));
+            ops.push((Op::Deregister { service_id: id.clone() }, reason.clone()));
             ops.push((
                 Op::Register { service: service.clone().into(), checks: checks.clone() },
-                Reason::Reset,
+                reason,
             ));
             continue;
         }
@@ -139,14 +142,15 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
     ops
 }
 
+fn compare<T: PartialEq + Debug + ?Sized>(name: &'static str, a: &T, b: &T) -> Option<Reason> {
+    (a != b).then(|| Reason::Changed {
+        field: name,
+        wanted: format!("{a:?}"),
+        found: format!("{b:?}"),
+    })
+}
+
 fn first_difference(wanted: &Service, tags: &[String], found: &Service) -> Option<Reason> {
-    fn compare<T: PartialEq + Debug + ?Sized>(name: &'static str, a: &T, b: &T) -> Option<Reason> {
-        (a != b).then(|| Reason::Changed {
-            field: name,
-            wanted: format!("{a:?}"),
-            found: format!("{b:?}"),
-        })
-    }
     let (overridable, overridden) = (&wanted.enable_tag_override, &found.enable_tag_override);
     compare("Name", &wanted.name, &found.name)
         .or_else(|| compare("Kind", &wanted.kind, &found.kind))
@@ -156,6 +160,16 @@ fn first_difference(wanted: &Service, tags: &[String], found: &Service) -> Optio
         .or_else(|| compare("EnableTagOverride", overridable, overridden))
         .or_else(|| compare("Meta", &wanted.meta, &found.meta))
         .or_else(|| compare("Weights", &wanted.weights, &found.weights))
+        .or_else(|| compare("Connect", &wanted.connect, &found.connect))
+        .or_else(|| {
+            let differs =
+                !wanted.proxy.is_null() && !crate::connect::covers(&found.proxy, &wanted.proxy);
+            differs.then(|| Reason::Changed {
+                field: "Proxy",
+                wanted: wanted.proxy.to_string(),
+                found: found.proxy.to_string(),
+            })
+        })
         .or_else(|| {
             let same = found.addresses_beside_derived(wanted).eq(&wanted.tagged_addresses);
             let differing = (!same).then_some(&found.tagged_addresses)?;

@@ -58,6 +58,10 @@ impl Ledger {
         changed
     }
 
+    pub(crate) fn knows(&self, workload: &str) -> bool {
+        self.workloads.contains_key(workload)
+    }
+
     pub(crate) fn wants_any(&self) -> bool {
         !self.wanted.services.is_empty()
     }
@@ -102,6 +106,8 @@ impl Ledger {
     pub(crate) fn results(&self, workload: &str) -> Vec<CheckResult> {
         let ids = self.workloads.get(workload).into_iter().flatten();
         let services = ids.filter_map(|id| self.wanted.services.get(id));
+        // A sidecar's checks are not the workload's own.
+        let services = services.filter(|one| one.service.kind != crate::connect::SIDECAR_KIND);
         let checks = services.flat_map(|one| one.checks.iter().map(|c| (&one.service.id, c.id())));
         checks.map(|(service, check)| self.result(service, check)).collect()
     }

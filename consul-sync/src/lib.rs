@@ -27,7 +27,9 @@
 
 mod agent;
 mod check;
+mod connect;
 mod diff;
+mod gateway;
 mod ledger;
 mod owner;
 mod service;
@@ -36,8 +38,9 @@ mod sync;
 pub use agent::{AgentInfo, ConsulAgent, ConsulError, HttpConsul, InvalidAddress, MemoryConsul};
 pub use check::{Check, CheckState, Checks};
 pub use diff::{Found, Op, Reason, Registration, Wanted, diff};
+pub use gateway::{config_entry, gateway_kind};
 pub use owner::Owner;
-pub use service::{Endpoint, Service, Services, Weights};
+pub use service::{Endpoint, Native, Service, Services, Weights};
 pub use sync::{ConsulSync, ConsulSyncBuilder};
 
 /// Consul writes an empty list or map as `null` or leaves it out.
@@ -52,4 +55,13 @@ where
 /// Older agents refuse a field that they do not know, so one that is not set is not sent.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// The default namespace has two spellings, and a Consul without namespaces takes only the empty one.
+fn own_namespace(name: &str) -> &str {
+    if name == "default" { "" } else { name }
+}
+
+fn namespace<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    or_empty(deserializer).map(|name: String| own_namespace(&name).to_owned())
 }

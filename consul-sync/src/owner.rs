@@ -2,11 +2,14 @@
 
 use drover_model::{RegistryError, ServiceInstance};
 
-use crate::{Check, Endpoint, Registration, Service};
+use crate::connect::sidecar;
+use crate::{Check, Endpoint, Registration, Service, gateway};
 
 /// The tagged address that names a service's owner. Tags and metadata are the user's, and reach
 /// routers and templates.
 const MARK: &str = "drover_owner";
+/// A digest of a proxy's settings. Consul adds to those, so only this shows that one has been taken out.
+const PROXY_MARK: &str = "drover_proxy";
 const SOURCE: &str = "external-source";
 
 /// One of the programs that register services in an agent.
@@ -33,13 +36,13 @@ impl Owner {
         Self { source: Some(source.into()), ..self }
     }
 
-    /// Translates `instance` for Consul and marks it as this owner's.
-    pub fn registration(&self, instance: &ServiceInstance) -> Result<Registration, RegistryError> {
+    /// Translates `instance` for Consul, with its sidecar if it has one, and marks them as this owner's.
+    pub fn registrations(
+        &self,
+        instance: &ServiceInstance,
+    ) -> Result<Vec<Registration>, RegistryError> {
         let service = &instance.service.name;
         let refusal = |reason| RegistryError::Unsupported { service: service.clone(), reason };
-        if instance.service.connect.is_some() {
-            return Err(refusal("`connect` is not supported".into()));
-        }
         let mut ids = instance.checks.iter().map(|check| &check.id).chain([&instance.id]);
         if let Some(id) = ids.find(|id| id.is_empty() || !id.starts_with(&self.prefix)) {
             return Err(refusal(format!("the id {id:?} must begin with {:?}", self.prefix)));
@@ -47,12 +50,34 @@ impl Owner {
         let checks = instance.checks.iter().cloned().map(Check::new);
         let checks = checks.collect::<Result<_, _>>().map_err(refusal)?;
         let mut service = Service::from(instance);
-        let mark = Endpoint { address: self.name.clone(), port: 0 };
-        service.tagged_addresses.insert(MARK.into(), mark);
-        if let Some(source) = &self.source {
-            service.meta.entry(SOURCE.into()).or_insert_with(|| source.clone());
+        let connect = instance.service.connect.as_deref();
+        if let Some(block) = connect.and_then(|connect| connect.gateway.as_ref()) {
+            (service.kind, service.proxy) = (
+                format!("{}-gateway", gateway::gateway_kind(block)),
+                gateway::proxy(instance, block),
+            );
         }
-        Ok(Registration { service, checks })
+        let sidecar = connect
+            .and_then(|connect| connect.sidecar_service.as_ref())
+            .map(|block| sidecar(instance, block, &service));
+        let mut all: Vec<Registration> = [Registration { service, checks }]
+            .into_iter()
+            .chain(sidecar.transpose().map_err(refusal)?)
+            .collect();
+        for Registration { service, .. } in &mut all {
+            service
+                .tagged_addresses
+                .insert(MARK.into(), Endpoint { address: self.name.clone(), port: 0 });
+            if !service.proxy.is_null() {
+                let address =
+                    format!("{:08x}", crc32fast::hash(service.proxy.to_string().as_bytes()));
+                service.tagged_addresses.insert(PROXY_MARK.into(), Endpoint { address, port: 0 });
+            }
+            if let Some(source) = &self.source {
+                service.meta.entry(SOURCE.into()).or_insert_with(|| source.clone());
+            }
+        }
+        Ok(all)
     }
 
     /// Whether it may remove `found`.

@@ -46,6 +46,27 @@ pub struct Service {
     /// Its weights in DNS.
     #[serde(deserialize_with = "or_empty")]
     pub weights: Weights,
+    /// Its namespace; empty for the default one.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::namespace")]
+    pub namespace: String,
+    /// Whether it takes part in the mesh by itself.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "or_empty")]
+    pub connect: Native,
+    /// The settings of a sidecar or a gateway, in Consul's form.
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy: serde_json::Value,
+    /// What it is registered with, in place of the client's token.
+    #[serde(skip)]
+    pub token: Option<drover_model::Secret>,
+}
+
+/// A service's own part in the mesh.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+#[non_exhaustive]
+pub struct Native {
+    /// Whether it needs no sidecar.
+    pub native: bool,
 }
 
 /// An address and a port.
@@ -82,6 +103,12 @@ impl From<&ServiceInstance> for Service {
             id: instance.id.clone(),
             name: block.name.clone(),
             kind: block.kind.clone(),
+            namespace: crate::own_namespace(&block.namespace).to_owned(),
+            connect: Native {
+                native: block.connect.as_ref().is_some_and(|connect| connect.native),
+            },
+            proxy: serde_json::Value::Null,
+            token: instance.token.clone(),
             address: instance.address.clone(),
             port: instance.port,
             tags: block.tags.clone(),

@@ -73,6 +73,11 @@ impl ConsulSync {
         self.shared.changed.notify_one();
     }
 
+    /// Whether it has been told of any service of `workload`.
+    pub fn knows(&self, workload: &str) -> bool {
+        self.shared.ledger().knows(workload)
+    }
+
     /// Compares and writes now, and returns the first error, if there was one.
     pub async fn flush(&self) -> Result<(), ConsulError> {
         let (done, outcome) = oneshot::channel();
@@ -120,8 +125,8 @@ impl ConsulSyncBuilder {
 #[async_trait]
 impl ServiceRegistry for ConsulSync {
     async fn register(&self, workload: Workload) -> Result<(), RegistryError> {
-        let services = workload.services.iter().map(|one| self.shared.owner.registration(one));
-        self.replace(&workload.id, services.collect::<Result<_, _>>()?);
+        let services = workload.services.iter().map(|one| self.shared.owner.registrations(one));
+        self.replace(&workload.id, services.collect::<Result<Vec<_>, _>>()?.concat());
         Ok(())
     }
 

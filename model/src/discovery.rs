@@ -81,6 +81,10 @@ block! {
         port "Port": u16,
         /// Its checks, which take the place of those in `service`.
         checks "Checks": Vec<CheckInstance>,
+        /// The ports that its `connect` block may name.
+        ports "Ports": Vec<crate::AssignedPort>,
+        /// What it is registered with, in place of the registry's own token.
+        token "Token": Option<crate::Secret>,
     }
 }
 

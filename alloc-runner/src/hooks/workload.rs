@@ -70,7 +70,17 @@ impl Resolver<'_> {
         self.resolve(service.tags.iter_mut().chain(service.tagged_addresses.values_mut()));
         service.meta = self.env.interpolate_labels(&service.meta);
 
+        service.namespace =
+            self.alloc.job().consul_namespace_of(self.alloc.group(), self.task).to_owned();
+
         let mut instance = ServiceInstance::default();
+        if let Some(connect) = &mut service.connect {
+            let mut json = serde_json::json!((&connect.sidecar_service, &connect.gateway));
+            self.env.interpolate_json(&mut json);
+            (connect.sidecar_service, connect.gateway) =
+                serde_json::from_value(json).map_err(|error| error.to_string())?;
+            instance.ports = self.alloc.ports.to_vec();
+        }
         instance.id = format!("_nomad-task-{workload}-{}-{}", service.name, service.port);
         (instance.address, instance.port) = self.endpoint(&service.port, service.address_mode)?;
         if !service.address.is_empty() {

@@ -67,6 +67,7 @@ pub struct Agent {
     parts: Arc<Parts>,
     tls: Option<Tls>,
     http: JoinSet<()>,
+    advertised: Option<drover_consul_sync::ConsulSync>,
     data_dir: DataDir,
 }
 
@@ -83,10 +84,11 @@ pub(crate) struct Parts {
 }
 
 /// What every client can do, given the right machine.
-const BUILT_IN: [Feature; 12] = [
+const BUILT_IN: [Feature; 13] = [
     Feature::Actions,
     Feature::Artifacts,
     Feature::CheckRestart,
+    Feature::Connect,
     Feature::Identities,
     Feature::MigratingDisks,
     Feature::NativeTlsChecks,
@@ -234,7 +236,12 @@ impl AgentBuilder {
         announce.send_replace(Arc::downgrade(&parts));
         let mut http = JoinSet::new();
         http.spawn(http::serve(Arc::clone(&parts), listener, http_tls));
-        Ok(Agent { parts, tls, http, data_dir })
+        let mut advertised = None;
+        if let Some(presence) = parts.config.presence.clone() {
+            advertised = presence.advertise(&parts).await;
+            http.spawn(presence.keep_joined(Arc::clone(&parts)));
+        }
+        Ok(Agent { parts, tls, http, advertised, data_dir })
     }
 }
 
@@ -301,6 +308,9 @@ impl Agent {
     }
 
     async fn stop(mut self, for_good: bool) {
+        if let Some(sync) = &self.advertised {
+            crate::presence::withdraw(sync).await;
+        }
         self.http.shutdown().await;
         match &self.parts.client {
             Some(client) if self.data_dir.is_temporary() => client.destroy().await,

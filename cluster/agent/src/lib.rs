@@ -18,9 +18,11 @@ mod data_dir;
 mod hcl1;
 mod http;
 mod policy;
+mod presence;
 mod sockets;
 mod task_api;
 
 pub use agent::{Agent, AgentBuilder, AgentError};
 pub use config::{AgentConfig, ConfigError, ConfigLoader, Listen, Telemetry};
 pub use http::{RouteInfo, routes};
+pub use presence::Presence;

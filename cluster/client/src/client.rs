@@ -119,7 +119,12 @@ impl ClientBuilder {
     }
 
     /// Adopts what an earlier client left running, and begins to take work from `servers`.
-    pub async fn start(self, config: ClientConfig, servers: Peer) -> Result<Client, ClientError> {
+    pub async fn start(
+        self,
+        mut config: ClientConfig,
+        servers: Peer,
+    ) -> Result<Client, ClientError> {
+        crate::consul::add_default_meta(&mut config.node.meta);
         let in_folder =
             |folder: &Path, error: &dyn ToString| ClientError::data(folder, error.to_string());
         let Identity { id, secret, .. } = Identity::open(&config.state_dir)?;
@@ -144,6 +149,7 @@ impl ClientBuilder {
         );
         let (logins, migration) =
             (VaultHook::new(&config, identities.clone()), Migration(servers.clone()));
+        let for_consul = identities.clone();
         let mut runtime = Runtime::builder(node.clone(), &config.alloc_dir)
             .task_hook(move || IdentityHook::new(identities.clone()))
             .task_hook(move || logins.fresh())
@@ -155,8 +161,8 @@ impl ClientBuilder {
             .max_kill_timeout(config.max_kill_timeout)
             .on_report(move |report| reports.report(report))
             .registry(Provider::Native, native.clone());
-        if let Some(consul) = &consul {
-            runtime = runtime.registry(Provider::Consul, Arc::new(consul.clone()));
+        if let Some((agent, sync)) = config.consul.clone().zip(consul.clone()) {
+            runtime = crate::consul::add(runtime, &config, agent, sync, for_consul);
         }
         let runtime = self
             .0

@@ -30,6 +30,14 @@ pub struct ClientConfig {
     pub denied_drivers: Vec<String>,
     /// The Consul agent that services are registered in.
     pub consul: Option<HttpConsul>,
+    /// Its gRPC address, if that is not at its host and the port that it tells.
+    pub consul_grpc_address: Option<String>,
+    /// The authority of that port, if it has another one.
+    pub consul_grpc_ca_file: Option<PathBuf>,
+    /// The auth method that services log in with.
+    pub consul_service_method: String,
+    /// The one that tasks log in with.
+    pub consul_task_method: String,
     /// The Vault that tasks get their tokens and secrets from.
     pub vault: Option<Vault>,
     /// Where Vault's JWT method is mounted.
@@ -81,6 +89,10 @@ impl ClientConfig {
             allowed_drivers: None,
             denied_drivers: Vec::new(),
             consul: None,
+            consul_grpc_address: None,
+            consul_grpc_ca_file: None,
+            consul_service_method: "nomad-workloads".into(),
+            consul_task_method: "nomad-tasks".into(),
             vault: None,
             vault_login_path: "jwt-nomad".into(),
             driver_settings: BTreeMap::new(),

@@ -183,6 +183,7 @@ pub(crate) async fn refresh(
             ("consul.server", agent.server.to_string()),
             ("consul.connect", agent.connect.to_string()),
             ("consul.grpc", agent.grpc_port.map_or(-1, i32::from).to_string()),
+            ("consul.ft.namespaces", agent.namespaces.to_string()),
             ("unique.consul.name", agent.node_name),
         ];
         node.attributes.extend(found.map(|(name, value)| (name.to_owned(), value)));

@@ -15,6 +15,7 @@
 mod client;
 mod collector;
 mod config;
+mod consul;
 mod discovery;
 mod endpoints;
 mod error;

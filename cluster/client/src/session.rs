@@ -85,9 +85,9 @@ pub(crate) async fn keep_described(core: Arc<Core>) {
         let before = core.node.borrow().clone();
         let node =
             fingerprint::refresh(before, &core.config, &core.runtime, core.consul.as_ref()).await;
-        // By now all that survived a restart has been registered again.
         if let Some(consul) =
             core.consul.as_ref().filter(|_| node.attributes.contains_key("consul.version"))
+            && core.runners.all().iter().all(|runner| crate::consul::is_heard(consul, runner))
         {
             consul.remove_orphans();
         }

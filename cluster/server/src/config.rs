@@ -76,6 +76,8 @@ pub struct ServerConfig {
     pub rate_limit: Option<RateLimit>,
     /// Whether calls are counted for each caller.
     pub labels_callers: bool,
+    /// Its settings for Consul.
+    pub consul: crate::ConsulConfig,
     /// The Vault that tasks get their tokens from.
     pub vault: Option<crate::VaultConfig>,
 }
@@ -177,6 +179,7 @@ impl Default for ServerConfig {
             audit_log: None,
             rate_limit: None,
             labels_callers: true,
+            consul: crate::ConsulConfig::default(),
             vault: None,
         }
     }

@@ -175,6 +175,22 @@ impl Server {
         metrics::all(&self.core)
     }
 
+    /// Whether it knows of a leader.
+    pub fn has_leader(&self) -> bool {
+        self.core.log.leader().is_some()
+    }
+
+    /// Joins the server with this gossip address.
+    pub async fn join(&self, address: &str) -> Result<(), ServerError> {
+        self.core
+            .directory
+            .gossip
+            .join(address)
+            .await
+            .map(drop)
+            .map_err(|error| ServerError::Network(error.to_string()))
+    }
+
     /// Whether it leads its region just now.
     pub fn is_leader(&self) -> bool {
         self.core.leading.borrow().is_some()

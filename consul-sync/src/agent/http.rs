@@ -3,17 +3,15 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use async_trait::async_trait;
-use drover_model::{CheckResult, ClientTls, Secret, http};
+use drover_model::{ClientTls, Secret, http};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, Method};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{AgentInfo, ConsulAgent, ConsulError};
-use crate::{Checks, Op, Services};
+use super::ConsulError;
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+pub(super) const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const IN_PATH: &AsciiSet = &ESCAPED.remove(b'/').remove(b'.');
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -26,6 +24,7 @@ pub struct HttpConsul {
     token: Option<Secret>,
     timeout: Duration,
     client: Arc<OnceLock<Client>>,
+    pub(super) namespaces: Arc<super::namespaces::Namespaces>,
 }
 
 /// Text that is not the address of an agent.
@@ -51,6 +50,7 @@ impl HttpConsul {
             token: None,
             timeout: Duration::from_secs(5),
             client: Arc::default(),
+            namespaces: Arc::default(),
         })
     }
 
@@ -105,16 +105,24 @@ impl HttpConsul {
         }
     }
 
-    async fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, ConsulError> {
-        self.decode(&self.call(&format!("read /v1/{route}"), Method::GET, route, &[], None).await?)
+    pub(super) async fn get<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        namespace: &str,
+    ) -> Result<T, ConsulError> {
+        self.decode(
+            &self
+                .call(&format!("read /v1/{route}"), Method::GET, route, &[("ns", namespace)], None)
+                .await?,
+        )
     }
 
-    fn decode<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<T, ConsulError> {
+    pub(super) fn decode<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<T, ConsulError> {
         serde_json::from_slice(answer)
             .map_err(|error| self.unreachable(format!("the answer is not Consul's: {error}")))
     }
 
-    async fn call(
+    pub(super) async fn call(
         &self,
         purpose: &str,
         method: Method,
@@ -210,68 +218,4 @@ fn accepted(purpose: &str, status: u16, answer: Vec<u8>) -> Result<Vec<u8>, Cons
             answer: String::from_utf8_lossy(&answer).trim().chars().take(500).collect(),
         }),
     }
-}
-
-#[async_trait]
-impl ConsulAgent for HttpConsul {
-    async fn describe(&self) -> Result<AgentInfo, ConsulError> {
-        let own: Value = self.get("agent/self").await?;
-        let (config, debug) = (&own["Config"], &own["DebugConfig"]);
-        let text = |key: &str| config[key].as_str().unwrap_or_default().to_owned();
-        let grpc_port = debug["GRPCPort"].as_u64().and_then(|port| port.try_into().ok());
-        Ok(AgentInfo {
-            version: text("Version"),
-            revision: text("Revision"),
-            datacenter: text("Datacenter"),
-            node_name: text("NodeName"),
-            server: config["Server"] == true,
-            connect: debug["ConnectEnabled"] == true,
-            grpc_port: grpc_port.filter(|&port| port > 0),
-        })
-    }
-
-    async fn services(&self) -> Result<Services, ConsulError> {
-        self.get("agent/services").await
-    }
-
-    async fn checks(&self) -> Result<Checks, ConsulError> {
-        self.get("agent/checks").await
-    }
-
-    async fn report(&self, result: &CheckResult) -> Result<(), ConsulError> {
-        let route = format!("agent/check/update/{}", utf8_percent_encode(&result.id, ESCAPED));
-        let body = json!({ "Status": crate::check::word(result.status), "Output": result.output });
-        self.call(&format!("update check {}", result.id), Method::PUT, &route, &[], Some(&body))
-            .await
-            .map(drop)
-    }
-
-    async fn apply(&self, op: &Op) -> Result<(), ConsulError> {
-        let removal = |kind, id| format!("{kind}/deregister/{}", utf8_percent_encode(id, ESCAPED));
-        let (route, body) = match op {
-            Op::Register { service, checks } => {
-                let checks = checks.iter().map(|check| with(json!(check), "CheckID", check.id()));
-                let checks: Vec<_> = checks.collect();
-                ("service/register".into(), Some(with(json!(service), "Checks", checks)))
-            }
-            Op::RegisterCheck { service_id, check } => {
-                let body = with(json!(check), "ServiceID", service_id.as_str());
-                ("check/register".into(), Some(with(body, "ID", check.id())))
-            }
-            Op::Deregister { service_id } => (removal("service", service_id), None),
-            Op::DeregisterCheck { check_id, .. } => (removal("check", check_id), None),
-        };
-        match self
-            .call(&op.to_string(), Method::PUT, &format!("agent/{route}"), &[], body.as_ref())
-            .await
-        {
-            Err(ConsulError::Refused { status: 404, .. }) if body.is_none() => Ok(()),
-            answer => answer.map(drop),
-        }
-    }
-}
-
-fn with(mut object: Value, key: &str, value: impl Into<Value>) -> Value {
-    object[key] = value.into();
-    object
 }

@@ -2,6 +2,8 @@
 
 mod http;
 mod memory;
+mod namespaces;
+mod routes;
 
 use async_trait::async_trait;
 
@@ -46,6 +48,10 @@ pub struct AgentInfo {
     pub connect: bool,
     /// Its gRPC port, if that is open.
     pub grpc_port: Option<u16>,
+    /// The versions of Envoy that it supports, if it says, with the newest first.
+    pub envoy_versions: Vec<String>,
+    /// Whether it is an Enterprise build that is licensed for namespaces.
+    pub namespaces: bool,
 }
 
 /// Why a call to Consul failed.
@@ -59,6 +65,10 @@ pub enum ConsulError {
     Refused { request: String, status: u16, answer: String },
     #[error("service {id} belongs to {owner}; give it another id")]
     Taken { id: String, owner: String },
+    #[error(
+        "cannot use the namespace {0:?}: this Consul has none, which takes an Enterprise licence"
+    )]
+    NoNamespaces(String),
     #[error("the sync loop has ended")]
     Closed,
 }

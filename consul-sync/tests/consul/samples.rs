@@ -43,8 +43,8 @@ pub(crate) fn workload(services: impl Into<Vec<ServiceInstance>>) -> Workload {
 
 pub(crate) fn wanted(services: &[ServiceInstance]) -> Wanted {
     let mut wanted = Wanted::default();
-    let entry = |one: &ServiceInstance| (one.id.clone(), owner().registration(one).unwrap());
-    wanted.services = services.iter().map(entry).collect();
+    let all = services.iter().flat_map(|one| owner().registrations(one).unwrap());
+    wanted.services = all.map(|one| (one.service.id.clone(), one)).collect();
     wanted
 }
 
@@ -68,7 +68,7 @@ pub(crate) async fn sync_once(agent: &impl ConsulAgent, wanted: &Wanted) -> Vec<
 
 /// Writes a service as somebody else would: with the mark of `owner`, or with none.
 pub(crate) async fn plant(agent: &impl ConsulAgent, one: &ServiceInstance, owner: Option<Owner>) {
-    let marked = owner.map(|owner| owner.registration(one).unwrap());
+    let marked = owner.map(|owner| owner.registrations(one).unwrap().remove(0));
     let (service, checks) = marked.map_or((one.into(), vec![]), |one| (one.service, one.checks));
     agent.apply(&Op::Register { service: Box::new(service), checks }).await.unwrap();
 }

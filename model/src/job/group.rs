@@ -172,7 +172,15 @@ impl Group {
     pub(super) fn check(&self, kind: JobType, check: &mut Check<'_>) {
         check.require("Name", !self.name.is_empty(), "the group needs a name");
         check.require("Name", !self.name.contains('\0'), "a group's name cannot hold a null");
-        check.require("Tasks", !self.tasks.is_empty(), "the group needs at least one task");
+        // A gateway is given its task when the job is admitted.
+        let has_gateway = self.services.iter().any(|service| {
+            service.connect.as_ref().is_some_and(|connect| connect.gateway.is_some())
+        });
+        check.require(
+            "Tasks",
+            has_gateway || !self.tasks.is_empty(),
+            "the group needs at least one task",
+        );
         let one_a_node = !kind.is_system() || self.count <= 1;
         check.require("Count", one_a_node, "`count` cannot be more than 1 in a system job");
         let leaders = self.tasks.iter().filter(|task| task.leader).count();

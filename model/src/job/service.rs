@@ -147,3 +147,23 @@ impl Service {
         check.each("Checks", &self.checks, |own, check| own.check(self, check));
     }
 }
+
+impl super::Job {
+    /// The Consul namespace of `group`, or of its `task`; empty for the default one.
+    pub fn consul_namespace_of<'a>(
+        &'a self,
+        group: &'a super::Group,
+        task: Option<&str>,
+    ) -> &'a str {
+        let blocks =
+            [task.and_then(|name| group.task(name)?.consul.as_ref()), group.consul.as_ref()];
+        let named = blocks
+            .into_iter()
+            .flatten()
+            .map(|consul| consul.namespace.as_str())
+            .find(|name| !name.is_empty());
+        Some(named.unwrap_or(&self.consul_namespace))
+            .filter(|name| *name != "default")
+            .unwrap_or_default()
+    }
+}

@@ -2,8 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use drover_consul_sync::HttpConsul;
-use drover_model::Secret;
 use drover_rpc::TlsSettings;
 
 use super::{AgentConfig, client, security, server, telemetry};
@@ -74,9 +72,9 @@ pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
             .push("only servers keep an audit log and limit requests; set those there".into()),
         None => {}
     }
-    let consul = root.block("consul", consul);
     (config.client, config.servers) = client::read(root);
-    config.client.iter_mut().for_each(|client| client.consul.clone_from(&consul));
+    let has_consul = root.has("consul");
+    root.block("consul", |section| super::consul::read(section, has_consul, &mut config));
 
     root.block("vault", |section| super::vault::read(section, &mut config));
     if config.server.is_none() && config.client.is_none() {
@@ -169,45 +167,4 @@ fn tls(section: &mut Section<'_>, config: &mut AgentConfig) {
     section.without_effect(&["tls_prefer_server_cipher_suites"]);
     section.unsupported(&["rpc_upgrade_mode", "tls_cipher_suites"]);
     config.tls = is_used.then_some(tls);
-}
-
-fn consul(section: &mut Section<'_>) -> Option<HttpConsul> {
-    let usual = || {
-        HttpConsul::new(
-            &std::env::var("CONSUL_HTTP_ADDR").unwrap_or_else(|_| "127.0.0.1:8500".into()),
-        )
-        .ok()
-    };
-    let agent = section.with("address", HttpConsul::new).or_else(usual);
-    let token = section
-        .get::<String>("token")
-        .or_else(|| std::env::var("CONSUL_HTTP_TOKEN").ok())
-        .filter(|token| !token.is_empty());
-    let timeout = section.get::<drover_model::Period>("timeout");
-    section.without_effect(&[
-        "checks_use_advertise",
-        "client_service_name",
-        "grpc_address",
-        "server_service_name",
-        "tags",
-        "verify_ssl",
-    ]);
-    section.unsupported(&[
-        "auth",
-        "auto_advertise",
-        "ca_file",
-        "cert_file",
-        "client_auto_join",
-        "grpc_ca_file",
-        "key_file",
-        "namespace",
-        "server_auto_join",
-        "service_auth_method",
-        "service_identity",
-        "ssl",
-        "task_auth_method",
-        "task_identity",
-    ]);
-    let agent = token.into_iter().fold(agent?, |agent, token| agent.token(Secret::new(token)));
-    Some(timeout.into_iter().fold(agent, |agent, timeout| agent.timeout(timeout.as_duration())))
 }

@@ -1,6 +1,7 @@
 //! An agent's settings, and reading them from Nomad's configuration files.
 
 mod client;
+mod consul;
 mod general;
 mod loader;
 mod security;
@@ -54,6 +55,8 @@ pub struct AgentConfig {
     pub client: Option<ClientConfig>,
     /// The RPC addresses of servers, for an agent that is none itself.
     pub servers: Vec<String>,
+    /// How it shows itself in Consul and finds its servers there.
+    pub presence: Option<crate::Presence>,
     /// How many HTTP connections one address may have.
     pub max_http_connections: Option<usize>,
     /// The size of the largest request body, other than a snapshot.
@@ -107,6 +110,7 @@ impl Default for AgentConfig {
             server: None,
             client: None,
             servers: Vec::new(),
+            presence: None,
             max_http_connections: Some(100),
             max_body_bytes: 8 << 20,
             response_headers: Labels::new(),

@@ -55,7 +55,10 @@ fn instances(entries: &Value, statuses: &str) -> Value {
 
 #[async_trait]
 impl TemplateSource for Catalogue {
-    fn audience(&self, _: &TaskContext, query: &Query) -> Option<String> {
+    fn audience(&self, task: &TaskContext, query: &Query) -> Option<String> {
+        let alloc = task.alloc_context().alloc();
+        let has_token =
+            || task.task().identities.iter().any(|identity| identity.name == "consul_default");
         matches!(
             query.function,
             "key"
@@ -69,17 +72,29 @@ impl TemplateSource for Catalogue {
                 | "caLeaf"
                 | "caRoots"
         )
-        .then(String::new)
+        .then(|| {
+            if has_token() {
+                format!("{}/{}", alloc.id, task.name())
+            } else {
+                alloc.job().consul_namespace_of(alloc.group(), Some(task.name())).to_owned()
+            }
+        })
     }
 
     async fn read(
         &self,
-        _task: &TaskContext,
+        task: &TaskContext,
         query: &Query,
         last: Option<&Reading>,
     ) -> Result<Reading, SourceError> {
-        let (agent, function, is_key) =
-            (&self.0, query.function, matches!(query.function, "key" | "tree"));
+        let (agent, alloc) = (
+            crate::consul::task_token(task)
+                .await
+                .into_iter()
+                .fold(self.0.clone(), HttpConsul::token),
+            task.alloc_context().alloc(),
+        );
+        let (function, is_key) = (query.function, matches!(query.function, "key" | "tree"));
         // The whole form is `TAG.NAME?ns=NAMESPACE@DATACENTER~NEAR|STATUSES`.
         let cut = |text, mark| {
             if is_key { (text, "") } else { str::split_once(text, mark).unwrap_or((text, "")) }
@@ -97,6 +112,10 @@ impl TemplateSource for Catalogue {
             !["dc", "near", "ns", "partition", "peer", "sameness-group"].contains(name)
         }) {
             return Err(format!("the parameter {name:?} is not supported").into());
+        }
+        if parameters.iter().all(|(name, _)| *name != "ns") {
+            parameters
+                .push(("ns", alloc.job().consul_namespace_of(alloc.group(), Some(task.name()))));
         }
         if subject.split('/').any(|part| part == "..") {
             return Err("a name cannot hold `..`".into());

@@ -1,6 +1,7 @@
 //! What a job goes through on its way in.
 
 mod built_in;
+mod connect;
 
 use std::sync::Arc;
 
@@ -8,7 +9,8 @@ use drover_model::{Diagnostic, Job, Lint, Severity};
 use drover_state::State;
 
 pub(crate) use self::built_in::{require, tasks};
-use crate::{ScheduleLint, ServerConfig, vault};
+pub(crate) use self::connect::plain;
+use crate::{ScheduleLint, ServerConfig, consul, vault};
 
 /// Changes or refuses a job on its way in. It also runs for `job plan` and `job validate`.
 ///
@@ -37,7 +39,7 @@ impl Admissions {
         self.0.push(admission);
     }
 
-    /// The embedder's steps come first, so that the checks see the job as it will be stored.
+    /// The embedder's steps see the proxies of the mesh, and the checks see the job as it will be stored.
     pub(crate) fn run(
         &self,
         config: &ServerConfig,
@@ -45,8 +47,9 @@ impl Admissions {
         state: &State,
     ) -> Vec<Diagnostic> {
         job.fill_defaults();
-        let mut found: Vec<Diagnostic> =
-            self.0.iter().flat_map(|step| step.admit(job, state)).collect();
+        let mut found = connect::admit(job);
+        found.extend(self.0.iter().flat_map(|step| step.admit(job, state)));
+        consul::admit(&config.consul, job);
         found.extend(vault::admit(config.vault.as_ref(), job));
         built_in::network_modes(job);
         job.fill_defaults();

@@ -15,7 +15,7 @@ use crate::log::{refusal, request};
 use crate::pipeline::{Asked, Endpoints};
 use crate::schedule::Schedule;
 use crate::server::Core;
-use crate::vault;
+use crate::{consul, vault};
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(vault::derive);
@@ -56,6 +56,10 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                 )
                 .await,
             )?;
+            let current = state.job(&call.job).map(|record| record.current.spec.version);
+            if call.expected_version.is_none_or(|expected| Some(expected) == current) {
+                consul::write_entries(&core.config.consul, &earlier.spec.job).await?;
+            }
         }
         let mut command = command::RevertJob::new(call.job, call.version);
         command.expected_version = call.expected_version;
@@ -122,6 +126,12 @@ async fn register(
         return regions::register(&core, call, context.options).await;
     }
     let (job, warnings) = admit(&core, call.job, &context.options).await?;
+    // A submission that is bound to be refused must not reroute a gateway.
+    let current =
+        core.store.snapshot().job(&job.key()).map_or(Index(0), |record| record.current.spec.index);
+    if call.expected_index.is_none_or(|expected| expected == current) {
+        consul::write_entries(&core.config.consul, &job).await?;
+    }
     let mut command = command::RegisterJob::new(job);
     (command.submission, command.expected_index, command.eval_priority) =
         (call.submission, call.expected_index, call.eval_priority);

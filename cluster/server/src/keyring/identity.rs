@@ -132,6 +132,7 @@ fn claims(
         "iat": now, "nbf": now, "exp": times.expires.map(Timestamp::as_secs), "jti": RequestId::random(&mut rand::rng()),
         "nomad_namespace": job.namespace, "nomad_job_id": job.id, "nomad_allocation_id": alloc.id,
         "nomad_task": if service.is_empty() { task } else { "" }, "nomad_service": service,
+        "consul_namespace": identity.name.starts_with("consul").then(|| alloc.job().consul_namespace_of(alloc.group(), Some(task))),
         "vault_role": vault.map(|vault| &vault.role), "vault_namespace": vault.map(|vault| &vault.namespace),
     });
     claims

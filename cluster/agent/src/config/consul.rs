@@ -1,0 +1,73 @@
+//! The `consul` block.
+
+use drover_consul_sync::HttpConsul;
+use drover_model::{Period, Secret};
+
+use super::AgentConfig;
+use super::vault::{client_tls, identity};
+use crate::Presence;
+use crate::hcl1::Section;
+
+fn connect(section: &mut Section<'_>) -> Option<HttpConsul> {
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let (mut tls, is_secure) = (
+        client_tls(section),
+        section
+            .get("ssl")
+            .unwrap_or(variable("CONSUL_HTTP_SSL").is_some_and(|value| value == "true")),
+    );
+    tls.skip_verify = section.get("verify_ssl") == Some(false);
+    tls.ca_files
+        .extend(variable("CONSUL_CACERT").filter(|_| tls.ca_files.is_empty()).map(Into::into));
+    let (token, timeout) = (
+        section
+            .get::<String>("token")
+            .filter(|token| !token.is_empty())
+            .or(variable("CONSUL_HTTP_TOKEN")),
+        section.get::<Period>("timeout"),
+    );
+    let mut agent = section.with("address", HttpConsul::new).or_else(|| {
+        HttpConsul::new(&variable("CONSUL_HTTP_ADDR").unwrap_or("127.0.0.1:8500".into())).ok()
+    })?;
+    if is_secure || agent.tls_settings().is_some() {
+        agent = agent.tls(tls);
+    }
+    agent = token.map(Secret::new).into_iter().fold(agent, HttpConsul::token);
+    Some(timeout.map(Period::as_duration).into_iter().fold(agent, HttpConsul::timeout))
+}
+
+/// Without a block, an agent neither shows itself in Consul nor joins what it finds there.
+pub(super) fn read(section: &mut Section<'_>, is_given: bool, config: &mut AgentConfig) {
+    let agent = connect(section);
+    section.without_effect(&["allow_unauthenticated", "checks_use_advertise"]);
+    section.unsupported(&["auth", "namespace"]);
+    if section.get("share_ssl") == Some(false) {
+        section.refuse("share_ssl", "= false is not supported");
+    }
+    if section.get::<String>("name").is_some_and(|name| name != "default") {
+        section.refuse("name", "must be \"default\": there is only one Consul");
+    }
+    let identities = (identity(section, "service_identity"), identity(section, "task_identity"));
+    if let Some(server) = &mut config.server {
+        (server.consul.agent, (server.consul.service_identity, server.consul.task_identity)) =
+            (agent.clone(), identities);
+    }
+    let mut unused = drover_client::ClientConfig::new("");
+    let client = config.client.as_mut().unwrap_or(&mut unused);
+    (client.consul, client.consul_grpc_address, client.consul_grpc_ca_file) = (
+        agent.clone(),
+        section.with("grpc_address", super::general::host),
+        section.get("grpc_ca_file"),
+    );
+    section.set("service_auth_method", &mut client.consul_service_method);
+    section.set("task_auth_method", &mut client.consul_task_method);
+
+    let Some(mut presence) = agent.map(Presence::new) else { return };
+    section.set("auto_advertise", &mut presence.advertises);
+    section.set("server_auto_join", &mut presence.joins_as_server);
+    section.set("client_auto_join", &mut presence.joins_as_client);
+    section.set("server_service_name", &mut presence.server_service);
+    section.set("client_service_name", &mut presence.client_service);
+    presence.tags = section.list("tags", str::parse);
+    config.presence = is_given.then_some(presence);
+}

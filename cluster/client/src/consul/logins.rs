@@ -1,0 +1,199 @@
+//! Logging services and tasks in to Consul with their identities.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use drover_alloc_runner::{AllocContext, AllocHook, HookError, Ownership, Place, TaskContext};
+use drover_model::job::Service;
+use drover_model::{
+    AllocId, CheckResult, RegistryError, Secret, ServiceRegistry, TaskEventKind, Workload,
+};
+
+use super::Link;
+use crate::client::lock;
+use crate::session::Backoff;
+
+const TASK_IDENTITY: &str = "consul_default";
+
+/// By `TASK/IDENTITY`. `None` where Consul controls no access.
+type Held = BTreeMap<String, Option<Secret>>;
+
+#[derive(Default)]
+pub(super) struct Tokens(Mutex<HashMap<AllocId, Held>>);
+
+impl Tokens {
+    pub(super) fn of_service(
+        &self,
+        alloc: AllocId,
+        task: &str,
+        service: &Service,
+    ) -> Option<Secret> {
+        lock(&self.0)
+            .get(&alloc)?
+            .get(&format!("{task}/{}", service.identity.as_ref()?.name))?
+            .clone()
+    }
+}
+
+/// They are kept on disk, so that a restart of the agent needs no login.
+fn record(context: &AllocContext) -> Place {
+    context.private_place("consul-tokens")
+}
+
+async fn kept(context: &AllocContext) -> Held {
+    record(context)
+        .read(1 << 20)
+        .await
+        .ok()
+        .flatten()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default()
+}
+
+pub(crate) async fn task_token(task: &TaskContext) -> Option<Secret> {
+    task.task().identities.iter().find(|identity| identity.name == TASK_IDENTITY)?;
+    kept(task.alloc_context()).await.remove(&format!("{}/{TASK_IDENTITY}", task.name()))?
+}
+
+/// As a hook it gets the tokens, and as a registry it gives each service its own.
+pub(super) struct Logins(pub(super) Arc<Link>);
+
+impl Logins {
+    async fn login(
+        &self,
+        context: &AllocContext,
+        task: &str,
+        name: &str,
+    ) -> Result<Option<Secret>, HookError> {
+        let (Link { agent, config, identities, .. }, alloc, mut backoff) =
+            (&*self.0, context.alloc(), Backoff::default());
+        let method = if name == TASK_IDENTITY {
+            &config.consul_task_method
+        } else {
+            &config.consul_service_method
+        };
+        loop {
+            let identity =
+                identities.valid(&context.task(task), name).await.map_err(HookError::fatal)?;
+            match agent
+                .login(
+                    method,
+                    &identity.token,
+                    alloc.job().consul_namespace_of(alloc.group(), Some(task)),
+                )
+                .await
+            {
+                Err(error) if error.is_outage() => {
+                    if backoff.is_news(&error) {
+                        context.emit(&TaskEventKind::Other {
+                            title: "Consul".into(),
+                            message: format!("Waiting for a Consul token: {error}").into(),
+                        });
+                    }
+                    backoff.after("log in to Consul", &error).await;
+                }
+                answer => {
+                    return answer
+                        .map_err(|error| HookError::fatal(format!("identity {name:?}: {error}")));
+                }
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl AllocHook for Logins {
+    async fn prerun(&mut self, context: &AllocContext) -> Result<(), HookError> {
+        let (alloc, mut wanted) = (context.alloc(), Vec::new());
+        wanted.extend(
+            alloc
+                .group()
+                .services
+                .iter()
+                .filter_map(|service| Some(("", &service.identity.as_ref()?.name))),
+        );
+        for task in &alloc.group().tasks {
+            let own = task.identities.iter().filter(|identity| identity.name == TASK_IDENTITY);
+            wanted.extend(
+                own.chain(task.services.iter().filter_map(|service| service.identity.as_deref()))
+                    .map(|identity| (task.name.as_str(), &identity.name)),
+            );
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let mut held = kept(context).await;
+        for (task, name) in wanted {
+            if let std::collections::btree_map::Entry::Vacant(slot) =
+                held.entry(format!("{task}/{name}"))
+            {
+                slot.insert(self.login(context, task, name).await?);
+                record(context)
+                    .write(
+                        serde_json::to_vec(&held).map_err(HookError::fatal)?,
+                        Ownership::mode(0o600),
+                    )
+                    .await
+                    .map_err(HookError::fatal)?;
+            }
+        }
+        lock(&self.0.tokens.0).insert(alloc.id, held);
+        Ok(())
+    }
+
+    async fn update(&mut self, context: &AllocContext) -> Result<(), HookError> {
+        self.prerun(context).await
+    }
+
+    async fn postrun(&mut self, context: &AllocContext) -> Result<(), HookError> {
+        lock(&self.0.tokens.0).remove(&context.alloc().id);
+        let tokens: Vec<Secret> = kept(context).await.into_values().flatten().collect();
+        let leaving = async {
+            // Consul takes a service out of its catalogue with the token that it came with.
+            let _goes_on_trying = self.0.sync.flush().await;
+            for token in &tokens {
+                if let Err(error) = self.0.agent.logout(token.clone()).await {
+                    tracing::warn!("a token may be left in Consul: {error}");
+                }
+            }
+        };
+        if !tokens.is_empty() {
+            let _has_said_why = tokio::time::timeout(Duration::from_secs(15), leaving).await;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl ServiceRegistry for Logins {
+    async fn register(&self, mut workload: Workload) -> Result<(), RegistryError> {
+        for instance in &mut workload.services {
+            instance.token = workload.alloc_id.and_then(|alloc| {
+                self.0.tokens.of_service(
+                    alloc,
+                    workload.task.as_deref().unwrap_or_default(),
+                    &instance.service,
+                )
+            });
+        }
+        self.0.sync.register(workload).await
+    }
+
+    async fn deregister(&self, workload: &str) -> Result<(), RegistryError> {
+        self.0.sync.deregister(workload).await
+    }
+
+    async fn check_results(
+        &self,
+        workload: &str,
+        known: Option<&[CheckResult]>,
+    ) -> Vec<CheckResult> {
+        self.0.sync.check_results(workload, known).await
+    }
+
+    async fn report_check(&self, result: CheckResult) {
+        self.0.sync.report_check(result).await;
+    }
+}

@@ -1,0 +1,102 @@
+//! Consul's ports as sockets in `alloc/tmp`, for an allocation whose network cannot reach the node's loopback.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use drover_alloc_runner::{AllocContext, AllocHook, Companion, HookError};
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::task::JoinSet;
+
+use super::Link;
+
+pub(super) const GRPC: &str = "tmp/consul_grpc.sock";
+pub(super) const HTTP: &str = "tmp/consul_http.sock";
+const MOST_CONNECTIONS: usize = 256;
+
+pub(super) struct Sockets {
+    link: Arc<Link>,
+    relays: Vec<Companion>,
+}
+
+impl Sockets {
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        Self { link, relays: Vec::new() }
+    }
+}
+
+/// It is made where no task can put a link in its way, and then moved.
+fn listen(context: &AllocContext, name: &str) -> io::Result<UnixListener> {
+    let (draft, place) = (context.private_place("socket"), context.task("alloc").place(name)?);
+    let ((private, draft), (shared, name)) = (draft.parent()?, place.parent()?);
+    // A socket's own path holds only 108 bytes.
+    let path = format!("/proc/self/fd/{}/{}", private.as_raw_fd(), draft.display());
+    let _may_be_absent = std::fs::remove_file(&path);
+    let listener = UnixListener::bind(&path)?;
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o777))?;
+    rustix::fs::renameat(&private, draft, &shared, name)?;
+    Ok(listener)
+}
+
+async fn pass_on(link: Arc<Link>, name: &str, mut inner: UnixStream) -> io::Result<(u64, u64)> {
+    let address = if name == GRPC {
+        link.grpc_address().await.map_err(io::Error::other)?
+    } else {
+        link.agent.address().to_owned()
+    };
+    match address.strip_prefix("unix://") {
+        Some(path) => copy_bidirectional(&mut inner, &mut UnixStream::connect(path).await?).await,
+        None => {
+            copy_bidirectional(
+                &mut inner,
+                &mut TcpStream::connect(address.rsplit("://").next().unwrap_or_default()).await?,
+            )
+            .await
+        }
+    }
+}
+
+async fn relay(link: Arc<Link>, name: &'static str, listener: UnixListener) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+                Ok((inner, _)) => drop(connections.spawn(pass_on(Arc::clone(&link), name, inner))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            },
+            Some(ended) = connections.join_next() => if let Ok(Err(error)) = ended {
+                tracing::debug!("a connection through {name} has ended: {error}");
+            },
+        }
+    }
+}
+
+#[async_trait]
+impl AllocHook for Sockets {
+    async fn prerun(&mut self, context: &AllocContext) -> Result<(), HookError> {
+        let alloc = context.alloc();
+        let is_apart = alloc.group().networks.iter().any(|network| !network.is_host());
+        for (name, is_native) in [(GRPC, false), (HTTP, true)] {
+            if is_apart
+                && alloc.group().services.iter().any(|service| {
+                    service.connect.as_ref().is_some_and(|connect| connect.native == is_native)
+                })
+            {
+                let listener = listen(context, name).map_err(|error| {
+                    HookError::fatal(format!("cannot open alloc/{name}: {error}"))
+                })?;
+                self.relays.push(Companion::start(relay(Arc::clone(&self.link), name, listener)));
+            }
+        }
+        Ok(())
+    }
+
+    async fn postrun(&mut self, _: &AllocContext) -> Result<(), HookError> {
+        self.relays.clear();
+        Ok(())
+    }
+}
