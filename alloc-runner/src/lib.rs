@@ -35,6 +35,8 @@ mod env;
 mod files;
 pub mod health;
 mod hooks;
+#[cfg(any(feature = "artifacts", feature = "docker"))]
+mod http;
 mod network;
 pub mod restart;
 mod runner;

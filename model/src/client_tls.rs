@@ -13,3 +13,31 @@ pub struct ClientTls {
     /// Whether any certificate will do.
     pub skip_verify: bool,
 }
+
+impl ClientTls {
+    /// The PEM text of the authorities, and that of the certificate with its key. Either may be empty.
+    pub fn read(&self) -> std::io::Result<[Vec<u8>; 2]> {
+        let join = |files: Vec<&PathBuf>| {
+            let read = |file: &PathBuf| {
+                std::fs::read(file).map_err(|error| {
+                    std::io::Error::other(format!("cannot read {}: {error}", file.display()))
+                })
+            };
+            files
+                .into_iter()
+                .map(read)
+                .collect::<std::io::Result<Vec<_>>>()
+                .map(|texts| texts.join(&b'\n'))
+        };
+        Ok([
+            join(self.ca_files.iter().collect())?,
+            join(self.identity.iter().flat_map(|(chain, key)| [chain, key]).collect())?,
+        ])
+    }
+}
+
+/// The innermost cause. Those around an HTTP client's say little, and quote a URL that may hold a secret.
+#[doc(hidden)]
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -30,9 +30,6 @@ mod discovery;
 mod drain;
 mod eval;
 mod explanation;
-#[cfg(feature = "http")]
-#[doc(hidden)]
-pub mod http;
 mod id;
 pub mod job;
 mod job_record;
@@ -56,7 +53,7 @@ pub use alloc::{
 };
 pub use capacity::{Capacity, Dimension};
 pub use change::{Change, Delta};
-pub use client_tls::ClientTls;
+pub use client_tls::{ClientTls, root_cause};
 pub use deployment::{Deployment, DeploymentStatus, GroupRollout};
 pub use diagnostic::{Diagnostic, FieldPath, Location, Severity, Step, nearest};
 pub use discovery::{

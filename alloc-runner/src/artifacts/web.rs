@@ -9,7 +9,8 @@ use tokio::io::AsyncWriteExt;
 
 use super::checksum::Checksum;
 use super::source::Source;
-use drover_model::http::{self, root_cause};
+use crate::http::client;
+use drover_model::root_cause;
 
 const LARGEST_CHECKSUM_FILE: usize = 1 << 20;
 
@@ -39,10 +40,15 @@ async fn checksum(
         reqwest::Url::parse(url).is_ok_and(|url| url.origin() == source.url.origin());
     let response =
         get(client, url, if is_same_server { headers } else { const { &Labels::new() } }).await;
-    let list =
-        async { http::body(response?, LARGEST_CHECKSUM_FILE).await.map_err(io::Error::other) }
-            .await;
-    let list = list.map_err(|error| io::Error::other(format!("the checksum file: {error}")))?;
+    let (mut response, mut list) = (
+        response.map_err(|error| io::Error::other(format!("the checksum file: {error}")))?,
+        Vec::new(),
+    );
+    while let Some(piece) =
+        response.chunk().await.map_err(failure)?.filter(|_| list.len() < LARGEST_CHECKSUM_FILE)
+    {
+        list.extend(piece);
+    }
     Checksum::listed(&String::from_utf8_lossy(&list), &source.file_name())
 }
 
@@ -54,9 +60,11 @@ pub(super) async fn download(
     file: &Path,
 ) -> io::Result<()> {
     // Plain HTTP must work on a machine that has no list of authorities.
-    let mut tls = drover_model::ClientTls::default();
-    tls.skip_verify = insecure;
-    let client = http::secure(&tls)?.build().or_else(|_| http::plain().build()).map_err(failure)?;
+    let client = client()
+        .tls_danger_accept_invalid_certs(insecure)
+        .build()
+        .or_else(|_| client().tls_certs_only([]).build())
+        .map_err(failure)?;
     let mut sum = match source.option("checksum") {
         Some(written) => Some(checksum(&client, source, headers, written).await?),
         None => None,

@@ -1,6 +1,8 @@
 //! The runner through its public interface, with real processes wherever they matter.
 
 mod abilities;
+mod artifacts;
+mod drivers;
 mod files;
 mod health;
 mod hooks;
@@ -9,3 +11,4 @@ mod machine;
 mod raw_exec;
 mod restart;
 mod restore;
+mod templates;

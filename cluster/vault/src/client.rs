@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use drover_model::{ClientTls, Secret, http};
+use crate::transport;
+use drover_model::{ClientTls, Secret, root_cause};
 use reqwest::{Method, Url};
 use serde_json::Value;
 
@@ -42,9 +43,9 @@ impl Vault {
     /// A client of the Vault at the URL `address`. It connects at the first call.
     pub fn new(address: &str, tls: &ClientTls) -> Result<Self, VaultError> {
         let builder = match Url::parse(address).as_ref().map(Url::scheme) {
-            Ok("http") => http::plain(),
-            Ok("https") => {
-                http::secure(tls).map_err(|error| VaultError::Settings(error.to_string()))?
+            Ok(scheme @ ("http" | "https")) => {
+                transport::client((scheme == "https").then_some(tls))
+                    .map_err(VaultError::Settings)?
             }
             _ => {
                 return Err(VaultError::Settings(format!(
@@ -55,7 +56,7 @@ impl Vault {
         let client = builder
             .timeout(TIMEOUT)
             .build()
-            .map_err(|error| VaultError::Settings(http::root_cause(&error)))?;
+            .map_err(|error| VaultError::Settings(root_cause(&error)))?;
         Ok(Self {
             client,
             address: address.trim_end_matches('/').to_owned(),
@@ -123,9 +124,11 @@ impl Vault {
             .fold(request, |request, body| request.json(body))
             .send()
             .await
-            .map_err(|error| unreachable(http::root_cause(&error)))?;
-        let (status, bytes) =
-            (response.status(), http::body(response, LARGEST_ANSWER).await.map_err(unreachable)?);
+            .map_err(|error| unreachable(root_cause(&error)))?;
+        let (status, bytes) = (
+            response.status(),
+            transport::body(response, LARGEST_ANSWER).await.map_err(unreachable)?,
+        );
         let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         if status.is_success() {
             return Ok(answer);

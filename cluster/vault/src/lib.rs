@@ -10,6 +10,7 @@
 mod client;
 mod secrets;
 mod tokens;
+mod transport;
 
 pub use client::{Vault, VaultError};
 pub use tokens::TokenInfo;

@@ -3,13 +3,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use drover_model::{ClientTls, Secret, http};
+use drover_model::{ClientTls, Secret, root_cause};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, Method};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::ConsulError;
+use super::transport;
 
 pub(super) const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const IN_PATH: &AsciiSet = &ESCAPED.remove(b'/').remove(b'.');
@@ -139,11 +140,7 @@ impl HttpConsul {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let builder = self
-            .tls
-            .as_ref()
-            .map_or(Ok(http::plain()), http::secure)
-            .map_err(|error| error.to_string())?;
+        let builder = transport::client(self.tls.as_ref())?;
         let builder =
             self.socket().into_iter().fold(builder, |builder, path| builder.unix_socket(path));
         let client = builder
@@ -151,7 +148,7 @@ impl HttpConsul {
             .redirect(reqwest::redirect::Policy::none())
             .pool_max_idle_per_host(2)
             .build()
-            .map_err(|error| http::root_cause(&error))?;
+            .map_err(|error| root_cause(&error))?;
         Ok(self.client.get_or_init(|| client))
     }
 
@@ -183,7 +180,7 @@ impl HttpConsul {
                 .fold(request, |request, body| request.json(body))
                 .send()
                 .await
-                .map_err(|error| http::root_cause(&error))?;
+                .map_err(|error| root_cause(&error))?;
             let index = response
                 .headers()
                 .get("X-Consul-Index")
@@ -191,7 +188,7 @@ impl HttpConsul {
             Ok((
                 response.status().as_u16(),
                 index.unwrap_or(0),
-                http::body(response, MAX_ANSWER_BYTES).await?,
+                transport::body(response, MAX_ANSWER_BYTES).await?,
             ))
         };
         tokio::time::timeout(time, exchange)

@@ -4,6 +4,7 @@ mod http;
 mod memory;
 mod namespaces;
 mod routes;
+mod transport;
 
 use async_trait::async_trait;
 

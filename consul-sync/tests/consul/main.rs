@@ -1,6 +1,7 @@
 //! The differ and the loop, against the in-memory agent and against the real Consul from `PATH`.
 
 mod differ;
+mod enterprise;
 mod real;
 mod samples;
 mod sync;

@@ -20,11 +20,15 @@ struct Consul {
 
 impl Consul {
     fn start(extra: &str) -> Self {
+        Self::with_ports(extra, "")
+    }
+
+    fn with_ports(extra: &str, ports: &str) -> Self {
         let listeners = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [port, grpc_port, server, serf] = listeners.map(|one| one.local_addr().unwrap().port());
         let config = format!(
             "disable_update_check = true\n{extra}\nports {{ http = {port} grpc = {grpc_port} \
-             server = {server} serf_lan = {serf} serf_wan = -1 dns = -1 }}"
+             server = {server} serf_lan = {serf} serf_wan = -1 dns = -1 {ports} }}"
         );
         Self { process: Self::spawn(&config), config, port, grpc_port }
     }
@@ -112,7 +116,17 @@ async fn the_real_agent_settles_after_one_sync_and_the_twin_holds_the_same() {
     for _ in 0..100 {
         let wanted = wanted(&any_services(consul.port).new_tree(&mut runner).unwrap().current());
         assert_eq!(sync_once(&real, &wanted).await, sync_once(&twin, &wanted).await);
-        assert_eq!(found(&real).await, found(&twin).await);
+        let (mut held, mut twins) = (found(&real).await, found(&twin).await);
+        // Consul spells out a proxy's empty settings, and runs a sidecar's checks at once.
+        for found in [&mut held, &mut twins] {
+            found.services.values_mut().for_each(|service| drop_empty(&mut service.proxy));
+            found
+                .checks
+                .iter_mut()
+                .filter(|(id, _)| id.contains("-sidecar-proxy:"))
+                .for_each(|(_, check)| (check.status, check.output) = Default::default());
+        }
+        assert_eq!(held, twins);
         assert_eq!(sync_once(&real, &wanted).await, [""; 0]);
     }
 }
@@ -155,9 +169,46 @@ async fn a_token_opens_an_agent_on_a_unix_socket() {
     assert_eq!(ids(&trusted).await, ["t-web"]);
 }
 
+#[tokio::test]
+async fn an_agent_that_asks_for_a_certificate_is_reached_over_tls() {
+    let (dir, own) = (
+        tempfile::tempdir().unwrap(),
+        rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap(),
+    );
+    let (chain, key, port) = (
+        dir.path().join("cert"),
+        dir.path().join("key"),
+        TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
+    );
+    std::fs::write(&chain, own.cert.pem()).unwrap();
+    std::fs::write(&key, own.signing_key.serialize_pem()).unwrap();
+    let _consul = Consul::with_ports(
+        &format!(
+            "ca_file = {chain:?} cert_file = {chain:?} key_file = {key:?} verify_incoming_https = true"
+        ),
+        &format!("https = {port}"),
+    );
+    let client = |tls: &drover_model::ClientTls| {
+        HttpConsul::new(&format!("127.0.0.1:{port}")).unwrap().tls(tls.clone())
+    };
+    let mut tls = drover_model::ClientTls::default();
+    (tls.ca_files, tls.identity) = (vec![chain.clone()], Some((chain, key)));
+    eventually(async || client(&tls).describe().await.is_ok()).await;
+    tls.identity = None;
+    assert!(client(&tls).describe().await.unwrap_err().is_outage());
+}
+
 #[test]
 fn an_unusable_address_is_refused() {
-    for address in ["", "consul", "host:port", "https://127.0.0.1:8501", "unix://relative"] {
+    for address in ["", "consul", "host:port", "ftp://127.0.0.1:8501", "unix://relative"] {
         assert!(HttpConsul::new(address).is_err(), "{address}");
+    }
+}
+
+fn drop_empty(value: &mut serde_json::Value) {
+    value.as_array_mut().into_iter().flatten().for_each(drop_empty);
+    if let Some(fields) = value.as_object_mut() {
+        fields.values_mut().for_each(drop_empty);
+        fields.retain(|name, field| *field != serde_json::json!({}) && name != "ParsedFromCheck");
     }
 }

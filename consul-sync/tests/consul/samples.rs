@@ -6,6 +6,7 @@ use drover_model::{CheckInstance, Period, ServiceInstance, Workload};
 use proptest::collection::{btree_map, btree_set, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
+use serde_json::json;
 
 pub(crate) fn owner() -> Owner {
     Owner::new("me", "t-").source("tests")
@@ -91,10 +92,16 @@ pub(crate) fn any_services(port: u16) -> impl Strategy<Value = Vec<ServiceInstan
     });
     let place = (address(vec!["", "127.0.0.1", "::1", "localhost"]), 0..2_u16, tagged);
     let labels = (word(), vec(word(), 0..3), btree_map(word(), word(), 0..2), any::<bool>());
-    let one = (place, labels, prop::option::of(1..3_u32), btree_set(0..3_u8, 0..3));
+    let one = (
+        place,
+        labels,
+        prop::option::of(1..3_u32),
+        btree_set(0..3_u8, 0..3),
+        prop::option::of(any_connect()),
+    );
     btree_map(select(vec!["x", "y", "z/ ?"]), one, 0..=3).prop_map(move |drawn| {
         let mut taken = std::collections::BTreeSet::new();
-        let services = drawn.into_iter().map(|(id, (place, labels, weight, checks))| {
+        let services = drawn.into_iter().map(|(id, (place, labels, weight, checks, connect))| {
             let mut one = service(id);
             let block = &mut one.service;
             (one.address, one.port, block.tagged_addresses) = place;
@@ -102,10 +109,38 @@ pub(crate) fn any_services(port: u16) -> impl Strategy<Value = Vec<ServiceInstan
             if let Some(weight) = weight {
                 block.weights.insert(Weights::default()).passing = weight;
             }
+            // A proxy's service needs a port.
+            block.connect = connect.filter(|_| one.port > 0).map(Box::new);
+            one.ports = vec![
+                serde_json::from_value(json!({ "l": "mesh", "v": port, "a": "127.0.0.1" }))
+                    .unwrap(),
+            ];
             let checks = checks.into_iter().filter(|&number| taken.insert(number));
             one.checks = checks.map(|number| idle_check(&format!("c{number}"), port)).collect();
             one
         });
         services.collect()
     })
+}
+
+fn any_connect() -> impl Strategy<Value = drover_model::job::Connect> {
+    let config = || {
+        btree_map(select(vec!["a", "b"]), select(vec![json!(false), json!(1), json!("x")]), 0..2)
+    };
+    let upstreams = btree_map(select(vec!["db", "cache"]), (1..3_u16, config()), 0..=2).prop_map(|all| {
+        Vec::from_iter(all.into_iter().map(|(name, (port, config))| json!({ "DestinationName": name, "LocalBindPort": port + 10 * name.len() as u16, "Config": config })))
+    });
+    let paths = vec(
+        select(vec!["/a", "/b"])
+            .prop_map(|path| json!({ "Path": path, "LocalPathPort": 80, "ListenerPort": "mesh" })),
+        0..2,
+    );
+    let sidecar = (vec(select(vec!["a", "b"]), 0..2), upstreams, paths, config(), any::<bool>()).prop_map(|(tags, upstreams, paths, config, is_unchecked)| {
+        json!({ "SidecarService": { "Port": "mesh", "Tags": tags, "DisableDefaultTCPCheck": is_unchecked, "Proxy": { "Upstreams": upstreams, "Expose": { "Paths": paths }, "Config": config } } })
+    });
+    let gateway = config().prop_map(
+        |config| json!({ "Gateway": { "Terminating": {}, "Proxy": { "Config": config } } }),
+    );
+    prop_oneof![1 => Just(json!({ "Native": true })), 1 => gateway, 6 => sidecar]
+        .prop_map(|json| serde_json::from_value(json).unwrap())
 }

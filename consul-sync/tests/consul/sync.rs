@@ -139,15 +139,16 @@ async fn a_waiter_hears_of_a_result_and_registering_anew_forgets_it() {
 #[tokio::test]
 async fn what_consul_cannot_do_is_refused_by_name() {
     let (_, sync) = start();
-    let [mut script, mut portless, mut meshed, mut alien] = ["a"; 4].map(service);
-    script.checks = vec![check("run", CheckType::Script, 1)];
+    let [mut untyped, mut portless, mut meshed, mut alien] = ["a"; 4].map(service);
+    untyped.checks = vec![check("run", CheckType::Script, 1)];
+    untyped.checks[0].check.kind = None;
     portless.checks = vec![check("open", CheckType::Tcp, 0)];
-    meshed.service.connect = Some(Box::default());
+    meshed.service.connect.get_or_insert_default().sidecar_service = Some(Default::default());
     alien.id = "other".into();
     for (one, cause) in [
-        (script, "http, tcp or grpc"),
+        (untyped, "a type"),
         (portless, "a port"),
-        (meshed, "connect"),
+        (meshed, "no port \"connect-proxy-a\""),
         (alien, "\"t-\""),
     ] {
         let refusal = sync.register(workload([one])).await.unwrap_err().to_string();

@@ -132,6 +132,7 @@ static DISPATCH_PAYLOAD: Block = block(&[plain("file", "File", Text)]);
 pub(super) static VAULT: Block = block(&[
     plain("role", "Role", Text),
     optional("policies", "Policies", Texts),
+    optional("entity_alias", "EntityAlias", Text),
     optional("namespace", "Namespace", Text),
     plain("cluster", "Cluster", Text),
     preset("env", "Env", Flag, || true.into()),

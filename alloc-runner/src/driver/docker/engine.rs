@@ -41,7 +41,7 @@ impl Refusal {
 
 impl Engine {
     pub(super) fn at(endpoint: String) -> Result<Self, String> {
-        let builder = drover_model::http::plain().no_proxy();
+        let builder = crate::http::client().tls_certs_only([]).no_proxy();
         let (builder, base) = match endpoint.split_once("://") {
             Some(("unix", path)) => (builder.unix_socket(path), "http://docker".to_owned()),
             Some(("tcp" | "http", address)) => (builder, format!("http://{address}")),
@@ -61,7 +61,7 @@ impl Engine {
             message: format!(
                 "no answer from Docker at {}: {}",
                 self.endpoint,
-                drover_model::http::root_cause(error)
+                drover_model::root_cause(error)
             ),
         }
     }

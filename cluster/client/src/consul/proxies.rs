@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use drover_alloc_runner::{HookError, TaskContext, TaskHook, workloads};
+use drover_alloc_runner::{HookError, Ownership, TaskContext, TaskHook, workloads};
 use drover_model::job::Provider;
 use drover_model::{Secret, ServiceInstance};
 use tokio::process::Command;
@@ -124,7 +124,6 @@ impl MeshTasks {
                 .map_err(HookError::passing)?;
             (self.0.grpc_address().await.map_err(HookError::passing)?, free.to_string())
         };
-        task.set_variable(&format!("NOMAD_ENVOY_ADMIN_ADDR_{}", instance.service.name), &admin);
         let (mut command, id) = (
             Command::new("consul"),
             format!("{}{}", instance.id, if role == "proxy" { "-sidecar-proxy" } else { "" }),
@@ -155,6 +154,7 @@ impl MeshTasks {
             .stdin(Stdio::null())
             .kill_on_drop(true);
         let (mut backoff, mut problem) = (Backoff::default(), "it has not answered".to_owned());
+        let record = task.private_place("envoy-bootstrap");
         let trying = async {
             loop {
                 let _shows_in_the_next_step = self.0.sync.flush().await;
@@ -164,7 +164,19 @@ impl MeshTasks {
                     ))
                 })?;
                 if output.status.success() {
-                    return Ok(output.stdout);
+                    task.set_variable(
+                        &format!("NOMAD_ENVOY_ADMIN_ADDR_{}", instance.service.name),
+                        &admin,
+                    );
+                    return record
+                        .write(output.stdout.clone(), Ownership::mode(0o600))
+                        .await
+                        .map(|()| output.stdout)
+                        .map_err(HookError::fatal);
+                }
+                // During a restart its service is withdrawn until the task runs again, so Consul cannot say.
+                if let Ok(Some(earlier)) = record.read(1 << 20).await {
+                    return Ok(earlier);
                 }
                 problem = String::from_utf8_lossy(&output.stderr).trim().to_owned();
                 if backoff.is_news(&problem) {

@@ -1,8 +1,8 @@
 //! One run of a TCP or an HTTP check.
 
 use drover_model::job::CheckType;
+use drover_model::root_cause;
 use drover_model::{CheckInstance, CheckResult, CheckStatus, Timestamp};
-use drover_model::{ClientTls, http};
 use std::sync::OnceLock;
 use tokio::net::TcpStream;
 
@@ -50,7 +50,7 @@ async fn ask(
         request = values.iter().fold(request, |request, value| request.header(name, value));
     }
     let (mut response, mut output) = (
-        request.body(check.body.clone()).send().await.map_err(|error| http::root_cause(&error))?,
+        request.body(check.body.clone()).send().await.map_err(|error| root_cause(&error))?,
         Vec::new(),
     );
     let status = response.status().as_u16();
@@ -67,13 +67,14 @@ async fn ask(
 /// Each run makes a connection of its own, as a new caller would.
 fn client(is_secure: bool, skip_verify: bool) -> Result<&'static reqwest::Client, Failure> {
     static CLIENTS: [OnceLock<reqwest::Client>; 3] = [const { OnceLock::new() }; 3];
-    let (slot, mut tls) =
-        (&CLIENTS[if is_secure { 1 + usize::from(skip_verify) } else { 0 }], ClientTls::default());
+    let slot = &CLIENTS[if is_secure { 1 + usize::from(skip_verify) } else { 0 }];
     if let Some(client) = slot.get() {
         return Ok(client);
     }
-    tls.skip_verify = skip_verify;
-    let client = if is_secure { http::secure(&tls)? } else { http::plain() }
+    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+    let _may_have_one = rustls::crypto::ring::default_provider().install_default();
+    let builder = reqwest::Client::builder().tls_danger_accept_invalid_certs(skip_verify);
+    let client = if is_secure { builder } else { builder.tls_certs_only([]) }
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
         .pool_max_idle_per_host(0)

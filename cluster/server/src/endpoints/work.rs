@@ -43,6 +43,9 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.relay::<calls::StatFile>();
     endpoints.relay::<calls::ReadFile>();
     endpoints.relay::<calls::ReadLog>();
+    endpoints.relay::<calls::ExportDisk>();
+    endpoints.relay::<calls::PrepareExec>();
+    endpoints.relay::<calls::ExecInTask>();
     endpoints.relay::<calls::SignalAlloc>();
     endpoints.relay::<calls::RestartAlloc>();
     endpoints.relay::<calls::AllocChecks>();

@@ -57,10 +57,10 @@ fn wrong_requests_get_a_status_and_a_cause_and_register_nothing() {
 #[test]
 fn what_the_servers_refuse_is_shown_at_its_line() {
     let agent = Agent::start(&[SERVER]);
-    let file = job("far", IDLE, "node_pool = \"defualt\"", "network {\nmode = \"bridge\"\n}");
+    let file = job("far", IDLE, "node_pool = \"defualt\"", "consul {\npartition = \"east\"\n}");
     for command in ["job run", "job validate"] {
         let output = agent.with_job(command, &file);
-        for part in ["job.hcl:2:13", "did you mean `default`?", "job.hcl:5:8", "is not supported"] {
+        for part in ["job.hcl:2:13", "did you mean `default`?", "job.hcl:4:", "is not supported"] {
             assert!(
                 output.status.code() == Some(1) && said(&output).contains(part),
                 "{}",

@@ -58,11 +58,21 @@ fn no_crate_has_a_forbidden_dependency() {
     for name in LIBRARIES.into_iter().chain(["drover-rpc"]) {
         assert_eq!(own(name), ["drover-model"], "{name}");
     }
+    // It calls Consul and Vault through their crates, and serves no HTTP.
+    let server = metadata["packages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|package| package["name"] == "drover-server")
+        .unwrap();
+    assert!(
+        server["dependencies"].as_array().unwrap().iter().all(|needed| needed["name"] != "hyper")
+    );
     let forbidden = [
         ("drover-model", "tokio"),
         ("drover-jobspec", "tokio"),
         ("drover-scheduler", "tokio"),
-        ("drover-server", "hyper"),
+        ("drover-server", "drover-agent"),
         ("drover-server", "drover-client"),
         ("drover-client", "drover-server"),
         ("drover-client", "drover-state"),

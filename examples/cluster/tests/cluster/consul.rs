@@ -1,27 +1,48 @@
-//! A job's services in a real Consul agent.
+//! Services, gateways, logins and agents in a real Consul agent.
 
 use std::process::{Command, Stdio};
 
-use crate::harness::{Agent, CLIENT, Process, SERVER, free_port, http, said, until};
+use serde_json::{Value, json};
 
-#[test]
-fn a_service_is_registered_its_check_gates_the_deployment_and_it_goes_with_the_job() {
-    let [port, server, serf] = [(); 3].map(|()| free_port());
+use crate::harness::*;
+
+/// The process, its address, and what an agent needs to use it.
+fn consul(extra: &str) -> (Process, String, String) {
+    let [port, server, serf, grpc] = [(); 4].map(|()| free_port());
     let config = format!(
-        "disable_update_check = true\nports {{ http = {port} server = {server} serf_lan = {serf} serf_wan = -1 dns = -1 grpc = -1 }}"
+        "disable_update_check = true\n{extra}\nports {{ http = {port} server = {server} serf_lan = {serf} serf_wan = -1 dns = -1 grpc = {grpc} }}"
     );
     let consul = Command::new("consul")
         .args(["agent", "-dev", "-bind", "127.0.0.1", "-hcl", &config])
         .stdout(Stdio::null())
         .spawn();
-    let (_consul, address) =
+    let (process, address) =
         (Process(consul.expect("this test needs `consul` in PATH")), format!("127.0.0.1:{port}"));
-    until(|| http(&address, "GET", "/v1/agent/self", "").0, |status| *status == 200);
-    let agent = Agent::start(&[
-        SERVER,
-        CLIENT,
-        &format!("consul {{ address = {address:?}, timeout = \"5s\" }}"),
-    ]);
+    until(|| ask(&address, "GET", "catalog/nodes", Value::Null), |nodes| nodes[0].is_object());
+    let settings =
+        format!("consul {{ address = {address:?}, timeout = \"5s\", token = \"root\" }}");
+    (process, address, settings)
+}
+
+/// Null unless the answer is JSON.
+fn ask(address: &str, method: &str, path: &str, body: Value) -> Value {
+    serde_json::from_str(
+        &http_with(
+            address,
+            method,
+            &format!("/v1/{path}"),
+            &["X-Consul-Token: root"],
+            &body.to_string(),
+        )
+        .1,
+    )
+    .unwrap_or_default()
+}
+
+#[test]
+fn a_service_is_registered_its_check_gates_the_deployment_and_it_goes_with_the_job() {
+    let (_consul, address, settings) = consul("");
+    let agent = Agent::start(&[SERVER, CLIENT, &settings]);
     until(|| agent.column("nodes", "Status"), |statuses| statuses == &["ready"]);
 
     let hello = include_str!("../../../jobs/hello.nomad.hcl")
@@ -37,4 +58,101 @@ fn a_service_is_registered_its_check_gates_the_deployment_and_it_goes_with_the_j
         said(&output)
     );
     until(|| http(&address, "GET", "/v1/agent/services", "").1, |services| services.trim() == "{}");
+}
+
+#[test]
+fn agents_find_each_other_through_consul() {
+    let (_consul, address, settings) = consul("");
+    let present =
+        "consul { auto_advertise = true, server_auto_join = true, client_auto_join = true }";
+    let client = Agent::start(&[CLIENT, &settings, present]);
+    let servers = [(); 2].map(|()| {
+        Agent::start(&["server { enabled = true, bootstrap_expect = 2 }", &settings, present])
+    });
+    until(|| servers[0].column("nodes", "Status"), |statuses| statuses == &["ready"]);
+    let clients = || ask(&address, "GET", "catalog/service/nomad-client", Value::Null);
+    until(clients, |found| format!("127.0.0.1:{}", found[0]["ServicePort"]) == client.http);
+    client.process.as_ref().unwrap().signal(rustix::process::Signal::TERM);
+    until(clients, |found| *found == json!([]));
+}
+
+fn gateway(kind: &str, script: &str, task: &str) -> String {
+    let proxy = format!(
+        "sidecar_task {{\ndriver = \"raw_exec\"\nshutdown_delay = \"0s\"\nconfig {{\ncommand = \"/bin/sh\"\nargs = [\"-c\", {script:?}]\n}}\n}}"
+    );
+    job_with(
+        "exit",
+        IDLE,
+        &format!(
+            "network {{\nmode = \"host\"\n}}\nservice {{\nname = \"exit\"\nconnect {{\ngateway {{\n{kind}\n}}\n{proxy}\n}}\n}}"
+        ),
+        task,
+    )
+}
+
+#[test]
+fn an_entry_that_consul_refuses_fails_the_submission() {
+    let (_consul, _, settings) = consul("");
+    let agent = Agent::start(&[SERVER, &settings]);
+    let output = agent.with_job(
+        "job run -detach",
+        &gateway("ingress {\nlistener {\nport = 80\nservice {\nname = \"*\"\n}\n}\n}", IDLE, ""),
+    );
+    assert!(
+        said(&output).contains("Consul refused to write the ingress-gateway entry"),
+        "{}",
+        said(&output)
+    );
+    assert_eq!(agent.get("jobs"), json!([]));
+}
+
+#[test]
+fn a_gateway_and_a_template_log_in_with_their_identities_and_log_out_at_the_end() {
+    let (_consul, address, settings) = consul(
+        "primary_datacenter = \"dc1\"\nacl { enabled = true default_policy = \"deny\" tokens { master = \"root\" } }",
+    );
+    let mut agent = Agent::start(&[
+        SERVER,
+        CLIENT,
+        &settings,
+        "consul { service_identity { aud = [\"consul.io\"] }, task_identity { aud = [\"consul.io\"] } }",
+    ]);
+    let put = |path: &str, body: Value| {
+        until(|| ask(&address, "PUT", path, body.clone()), |answer| !answer.is_null())
+    };
+    for (method, kind, name) in
+        [("nomad-workloads", "service", "${value.service}"), ("nomad-tasks", "role", "reader")]
+    {
+        let config = json!({ "JWKSURL": format!("http://{}/.well-known/jwks.json", agent.http), "BoundAudiences": ["consul.io"], "ClaimMappings": { "nomad_service": "service" } });
+        put("acl/auth-method", json!({ "Name": method, "Type": "jwt", "Config": config }));
+        put(
+            "acl/binding-rule",
+            json!({ "AuthMethod": method, "BindType": kind, "BindName": name }),
+        );
+    }
+    put("acl/policy", json!({ "Name": "reader", "Rules": "key \"open\" { policy = \"read\" }" }));
+    put("acl/role", json!({ "Name": "reader", "Policies": [{ "Name": "reader" }] }));
+    put("kv/open", json!(1));
+    put("kv/closed", json!(2));
+    let template = "template {\ndata = \"{{ key \\\"open\\\" }} {{ range tree \\\"c\\\" }}{{ .Value }}{{ end }}\"\ndestination = \"local/out\"\n}";
+    agent.run(&gateway("terminating {}", IDLE, template));
+    let alloc = agent.wait_allocs("exit", 1, "running");
+    assert_eq!(agent.file(&alloc, "main/local/out"), "1 ");
+    let [token, bootstrap] = ["si_token", "envoy_bootstrap.json"]
+        .map(|name| agent.file(&alloc, &format!("connect-terminating-exit/secrets/{name}")));
+    assert!(bootstrap.contains(&token) && !bootstrap.contains("\"root\""), "{bootstrap}");
+
+    let logins = || {
+        ask(&address, "GET", "acl/tokens", Value::Null)
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|token| token["AuthMethod"].is_string())
+            .count()
+    };
+    agent.restart();
+    assert_eq!(logins(), 2);
+    agent.cli("job stop -detach exit");
+    until(logins, |count| *count == 0);
+    assert_eq!(ask(&address, "GET", "agent/services", Value::Null), json!({}));
 }

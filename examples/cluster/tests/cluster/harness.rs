@@ -17,10 +17,15 @@ pub(crate) const SERVER: &str = "server {\nenabled = true\nbootstrap_expect = 1\
 pub(crate) const ACL: &str = "acl { enabled = true, token_min_expiration_ttl = \"1ms\" }";
 pub(crate) const CLIENT: &str = "client { enabled = true }";
 
+const NO_DOCKER: &str = "unix:///nonexistent/docker.sock";
+
 /// The program, with nothing of this process's environment that could name another agent.
 pub(crate) fn program() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cluster"));
-    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+    command
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap())
+        .env("DOCKER_HOST", NO_DOCKER);
     command
 }
 
@@ -129,7 +134,7 @@ impl Agent {
             data_dir = "data"
             bind_addr = "127.0.0.1"
             ports {{ http = {http}, rpc = {rpc}, serf = {serf} }}
-            consul {{ address = "{}", timeout = "10ms" }}
+            consul {{ address = "{}", timeout = "10ms", auto_advertise = false, server_auto_join = false, client_auto_join = false }}
             autopilot {{ server_stabilization_time = "100ms" }}
             client {{ network_interface = "lo", cpu_total_compute = 4000, memory_total_mb = 4096, gc_disk_usage_threshold = 100, gc_inode_usage_threshold = 100 }}
             plugin "raw_exec" {{ config {{ enabled = true }} }}
@@ -173,7 +178,8 @@ impl Agent {
             .args(["-c", script])
             .arg(program().get_program())
             .env_clear()
-            .env("PATH", "/usr/bin:/bin")
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("DOCKER_HOST", NO_DOCKER)
             .current_dir(self.dir())
             .stdout(Stdio::piped())
             .stderr(log)
@@ -341,6 +347,5 @@ pub(crate) fn text(value: &Value) -> String {
 
 /// A job whose task has the further blocks `task`.
 pub(crate) fn job_with(name: &str, script: &str, group: &str, task: &str) -> String {
-    job(name, script, "", group)
-        .replace("driver = \"raw_exec\"", &format!("driver = \"raw_exec\"\n{task}"))
+    job(name, script, "", group).replace("task \"main\" {", &format!("task \"main\" {{\n{task}"))
 }

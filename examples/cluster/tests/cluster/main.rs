@@ -20,3 +20,5 @@ mod tls;
 mod trouble;
 mod up;
 mod variables;
+mod vault;
+mod workloads;

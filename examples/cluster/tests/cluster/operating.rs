@@ -121,7 +121,11 @@ fn applied_metadata_moves_a_system_job_and_survives_a_restart() {
 
     client.restart();
     let wanted = serde_json::json!({ "Meta": { "rack": "r1" }, "Static": { "row": "7" }, "Dynamic": { "rack": "r1", "row": null } });
-    assert_eq!(client.get("client/metadata"), wanted);
+    let mut meta = client.get("client/metadata");
+    for part in ["Meta", "Static"] {
+        meta[part].as_object_mut().unwrap().retain(|key, _| !key.starts_with("connect."));
+    }
+    assert_eq!(meta, wanted);
     assert!(client.cli("node meta read").contains("row  = <unset>"));
     client.cli("node meta apply -unset rack");
     server.wait_allocs("racked", 1, "complete");

@@ -1,0 +1,150 @@
+//! Each built-in driver against the conformance suite, and what `exec` adds to it.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use drover_alloc_runner::supervisor::Supervisor;
+use drover_alloc_runner::{Docker, Driver, DriverSetup, Exec, RawExec, conformance};
+use drover_model::{AllocId, TaskEventKind};
+use serde_json::{Value, json};
+
+use crate::machine::*;
+
+fn shell(script: &str) -> Value {
+    json!({ "command": "/bin/sh", "args": ["-c", script] })
+}
+
+fn exec(dir: &Path) -> Exec {
+    Exec::configured(DriverSetup::new(dir.join("exec")))
+        .unwrap()
+        .supervisor(Supervisor::at(SUPERVISOR))
+}
+
+#[tokio::test]
+async fn raw_exec_conforms() {
+    let dir = tempfile::tempdir().unwrap();
+    conformance::check_driver(
+        dir.path(),
+        || RawExec::new(dir.path().join("runs")).supervisor(Supervisor::at(SUPERVISOR)),
+        shell,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn exec_conforms() {
+    let dir = tempfile::tempdir().unwrap();
+    if !is_root() {
+        assert!(exec(dir.path()).fingerprint().await.description.contains("root"));
+        return eprintln!("skipped without root: exec_conforms");
+    }
+    conformance::check_driver(dir.path(), || exec(dir.path()), shell).await;
+}
+
+#[tokio::test]
+async fn exec_reports_a_kill_for_memory_and_leaves_no_cgroup() {
+    if !is_root() {
+        return eprintln!(
+            "skipped without root: exec_reports_a_kill_for_memory_and_leaves_no_cgroup"
+        );
+    }
+    let (machine, id) = (Machine::new(), AllocId::from_u128(u128::from(std::process::id()) << 96));
+    let job = batch(
+        "cat /proc/self/cgroup; touch /bin/new || echo read-only; x=a; while :; do x=$x$x; done",
+    )
+    .task(|task| (task.driver, task.resources.memory_mb) = ("exec".into(), 16));
+    let runner = machine
+        .builder()
+        .driver("exec", exec(machine.0.path()))
+        .build()
+        .unwrap()
+        .run(job.alloc(id));
+    let (report, output) = (soon(runner.wait()).await, stdout(&runner).await);
+    assert!(
+        output.contains(&id.to_string()) && output.ends_with("read-only\n"),
+        "{output}{}",
+        story(&report)
+    );
+    assert!(
+        report.tasks[0].events.iter().any(|event| matches!(
+            event.kind,
+            TaskEventKind::Terminated { out_of_memory: true, .. }
+        )),
+        "{}",
+        story(&report)
+    );
+    runner.destroy().await.unwrap();
+    assert_eq!(
+        Command::new("find")
+            .args(["/sys/fs/cgroup", "-name", &format!("*{id}*")])
+            .output()
+            .unwrap()
+            .stdout,
+        b""
+    );
+}
+
+/// An engine with a network, a `/run` and a process table of its own, all of which end with it.
+struct Engine(Child, String);
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let _may_have_ended = (self.0.kill(), self.0.wait());
+        let _may_be_busy = Command::new("find")
+            .args([
+                "/sys/fs/cgroup",
+                "-depth",
+                "-type",
+                "d",
+                "-path",
+                &format!("*/{}*", self.1),
+                "-delete",
+            ])
+            .status();
+    }
+}
+
+#[tokio::test]
+async fn docker_conforms() {
+    if !is_root() {
+        return eprintln!("skipped without root: docker_conforms");
+    }
+    let (dir, cgroup) =
+        (tempfile::tempdir().unwrap(), format!("drover-test-{}", fastrand::u64(..)));
+    std::fs::set_permissions(dir.path(), PermissionsExt::from_mode(0o755)).unwrap();
+    let endpoint = format!("unix://{}/docker.sock", dir.path().display());
+    let script = format!(
+        "mount -t tmpfs none /run && echo {{}} > daemon.json && dockerd --config-file daemon.json -H {endpoint} --data-root $PWD/data --bridge none --iptables=false --cgroup-parent /{cgroup} --exec-opt native.cgroupdriver=cgroupfs; exit"
+    );
+    let mut command = Command::new("unshare");
+    command
+        .args(["--net", "--pid", "--mount-proc", "--fork", "--kill-child", "sh", "-c", &script])
+        .current_dir(&dir)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let _engine = Engine(command.spawn().unwrap(), cgroup);
+    let image = "mkdir -p image/bin && cp $(command -v busybox) image/bin && for name in sh sleep; do ln -sf busybox image/bin/$name; done && tar -C image -c . | docker import - busybox:local";
+    eventually(|| {
+        Command::new("sh")
+            .args(["-c", image])
+            .env("DOCKER_HOST", &endpoint)
+            .current_dir(&dir)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    })
+    .await;
+
+    let mut setup = DriverSetup::new(dir.path().join("docker"));
+    setup.config =
+        serde_json::from_value(json!({ "endpoint": endpoint, "gc": { "image": false } })).unwrap();
+    let config = |script: &str| json!({ "image": "busybox:local", "network_mode": "none", "command": "/bin/sh", "args": ["-c", script] });
+    conformance::check_driver(dir.path(), || Docker::configured(setup.clone()).unwrap(), config)
+        .await;
+    assert_eq!(
+        Command::new("docker").args(["-H", &endpoint, "ps", "-aq"]).output().unwrap().stdout,
+        b""
+    );
+}

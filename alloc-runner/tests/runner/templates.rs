@@ -1,0 +1,198 @@
+//! The template language, over a source that stands in for Consul and the servers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use drover_alloc_runner::TaskContext;
+use drover_alloc_runner::templates::{
+    Query, Reading, SourceError, TemplateLint, TemplateSource, Templates,
+};
+use drover_model::job::Template;
+use drover_model::testing::JobBuilder;
+use drover_model::{AllocId, ClientStatus, Lint};
+use serde_json::json;
+
+use crate::machine::*;
+
+#[derive(Default)]
+struct Fixed(AtomicUsize);
+
+#[async_trait::async_trait]
+impl TemplateSource for Fixed {
+    fn audience(&self, _: &TaskContext, query: &Query) -> Option<String> {
+        (query.function != "secret").then(String::new)
+    }
+
+    async fn read(
+        &self,
+        _: &TaskContext,
+        query: &Query,
+        last: Option<&Reading>,
+    ) -> Result<Reading, SourceError> {
+        if last.is_some() {
+            return std::future::pending().await;
+        }
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Ok(Reading::new(
+            match (query.function, query.subject()) {
+                ("key", "pointer") => Some("target".into()),
+                ("key", "target") => Some("found".into()),
+                ("tree", _) => {
+                    Some(json!([{ "Key": "a", "Value": "1" }, { "Key": "b/c", "Value": "two" }]))
+                }
+                ("service", _) => Some(
+                    json!([{ "Port": 1, "Tags": ["x"], "ServiceMeta": {} }, { "Port": 2, "Tags": ["x", "y"], "ServiceMeta": { "m": "n" } }]),
+                ),
+                ("nomadVar", _) => {
+                    Some(json!({ "Path": "p", "Items": { "user": "ann", "a-b": "c" } }))
+                }
+                _ => None,
+            },
+            1,
+        ))
+    }
+}
+
+fn with(job: JobBuilder, data: &str, env: bool) -> JobBuilder {
+    let mut template = Template::default();
+    (template.data, template.destination, template.env) = (data.into(), "local/out".into(), env);
+    job.task(|task| task.templates = vec![template.clone()])
+}
+
+/// The task's output, or else its events.
+async fn run(job: JobBuilder) -> Result<String, String> {
+    let (machine, templates) = (Machine::new(), Templates::new(vec![Arc::new(Fixed::default())]));
+    let runner =
+        machine.builder().task_hook(move || templates.hook()).build().unwrap().run(job.alloc(ID));
+    let report = soon(runner.wait()).await;
+    if report.status == ClientStatus::Complete {
+        Ok(stdout(&runner).await)
+    } else {
+        Err(story(&report))
+    }
+}
+
+#[tokio::test]
+async fn functions_and_methods_give_what_consul_templates_do() {
+    for (text, wanted) in [
+        (
+            r#"{{ key (key "pointer") }} {{ keyOrDefault "no" "d" }} {{ keyExists "no" }}"#,
+            "found d false",
+        ),
+        (
+            r#"{{ range ls "t" }}{{ .Key }}{{ end }} {{ tree "t" | explode | toJSON }}"#,
+            r#"a {"a":"1","b":{"c":"two"}}"#,
+        ),
+        (r#"{{ tree "t" | explode | toYAML | indent 1 }}"#, " a: \"1\"\n b:\n   c: two"),
+        (
+            r#"{{ range service "s" }}{{ if .Tags.Contains "y" }}{{ .Port }}{{ end }}[{{ .ServiceMeta.m }}]{{ end }}"#,
+            "[]2[n]",
+        ),
+        (
+            r#"{{ range $tag, $all := service "s" | byTag }}{{ $tag }}{{ len $all }}{{ end }}"#,
+            "x2y1",
+        ),
+        (
+            r#"{{ with nomadVar "p" }}{{ .user.Value }}[{{ .no }}]{{ index . "a-b" }} {{ .Metadata.Path }} {{ range .Tuples }}{{ .K }}={{ .V }};{{ end }}{{ range . }}{{ .Key }}{{ end }}{{ end }}"#,
+            "ann[]c p a-b=c;user=ann;a-buser",
+        ),
+        (
+            r#"{{ 5 | subtract 2 }} {{ 7 | divide 2 }} {{ "3" | parseInt | multiply 1.5 }} {{ range loop 1 3 }}{{ . }}{{ end }}"#,
+            "3 3 4.5 12",
+        ),
+        (
+            r#"{{ scratch.MapSet "m" "k" 1 }}{{ scratch.SetX "m" 2 }}{{ scratch.Get "m" | toJSON }}"#,
+            r#"{"k":1}"#,
+        ),
+        (r#"{{ define "t" }}<{{ . }}>{{ end }}{{ executeTemplate "t" "a" | toUpper }}"#, "<A>"),
+        (
+            r#"{{ "a.b c" | regexReplaceAll "(\\w)\\." "${1}-" | split " " | join "+" | toTitle }}"#,
+            "A-B+C",
+        ),
+        (
+            r#"{{ sprig_append (sprig_list 1 1) 2 | sprig_uniq | sprig_last }} {{ "abc" | md5sum | sprig_trunc 4 }} {{ "" | sprig_default "d" | sprig_quote }}"#,
+            "2 9001 \"d\"",
+        ),
+        (
+            r#"{{ (parseJSON "{\"a\":[1]}").a }} {{ (parseYAML "a: b").a }} {{ (parseJSON "{}").no }}"#,
+            "[1] b <no value>",
+        ),
+    ] {
+        assert_eq!(
+            run(with(batch("cat local/out"), text, false)).await.as_deref(),
+            Ok(wanted),
+            "{text}"
+        );
+    }
+    assert_eq!(
+        run(with(batch("base64 local/out"), r#"{{ base64Decode "AP+A9I+/vw==" }}"#, false))
+            .await
+            .as_deref(),
+        Ok("AP+A9I+/vw==\n")
+    );
+}
+
+#[tokio::test]
+async fn a_result_becomes_the_environment() {
+    let text = "export A = plain words # note\nB=\"two\\nlines\"\r\n\nC='a\"#b'";
+    assert_eq!(
+        run(with(batch("printf '%s|' \"$A\" \"$B\" \"$C\""), text, true)).await.as_deref(),
+        Ok("plain words|two\nlines|a\"#b|")
+    );
+    let events = run(with(batch("true"), "A=1\nB=it's secret", true)).await.unwrap_err();
+    assert!(
+        events.contains("line 2 of the result has an unmatched `'`")
+            && !events.contains("it's secret"),
+        "{events}"
+    );
+}
+
+#[tokio::test]
+async fn a_template_that_fails_or_knows_no_bounds_names_its_line() {
+    for (text, cause) in [
+        ("{{ 1 | divide 0 }}", "line 2: divide: it divides by zero"),
+        (
+            r#"{{ $a := "x" }}{{ range loop 40 }}{{ $a = print $a $a }}{{ end }}"#,
+            "line 2: a value is larger than 64 MiB",
+        ),
+        (r#"{{ $a := 1 }}{{ range loop 99 }}{{ $a = sprig_list $a }}{{ end }}"#, "deeper than 64"),
+        (
+            r#"{{ $a := sprig_repeat 9000000 "x" }}{{ range loop 9 }}{{ $a }}{{ end }}"#,
+            "line 2: the result is larger than 64 MiB",
+        ),
+        (
+            r#"{{ define "t" }}{{ executeTemplate "t" }}{{ end }}{{ template "t" }}"#,
+            "nested more than 8 times",
+        ),
+        (r#"{{ secret "s" }}"#, "no source for secret(s)"),
+    ] {
+        let events = run(with(batch("true"), &format!("first\n{text}"), false)).await.unwrap_err();
+        assert!(events.contains(cause), "{events}");
+    }
+    let found =
+        TemplateLint.check(&with(batch("true"), "\n\n{{ nomadServce \"a\" }}", false).build());
+    assert!(
+        found[0].message.ends_with("did you mean `nomadService`?")
+            && found[0].line_in_field == Some(3),
+        "{found:?}"
+    );
+}
+
+#[tokio::test]
+async fn tasks_share_their_reads() {
+    let (machine, source) = (Machine::new(), Arc::new(Fixed::default()));
+    let templates = Templates::new(vec![source.clone()]);
+    let runtime = machine.builder().task_hook(move || templates.hook()).build().unwrap();
+    let runners = [1, 2, 3].map(|id| {
+        runtime.run(
+            with(service("sleep 60"), r#"{{ key "target" }}"#, false).alloc(AllocId::from_u128(id)),
+        )
+    });
+    for runner in &runners {
+        running(runner, 0).await;
+    }
+    assert_eq!(source.0.load(Ordering::Relaxed), 1);
+    futures_util::future::try_join_all(runners.iter().map(|runner| runner.destroy()))
+        .await
+        .unwrap();
+}
