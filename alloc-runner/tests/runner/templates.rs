@@ -73,7 +73,7 @@ async fn run(job: JobBuilder) -> Result<String, String> {
 }
 
 #[tokio::test]
-async fn functions_and_methods_give_what_consul_templates_do() {
+async fn functions_and_methods_work_on_what_a_source_gives() {
     for (text, wanted) in [
         (
             r#"{{ key (key "pointer") }} {{ keyOrDefault "no" "d" }} {{ keyExists "no" }}"#,

@@ -9,6 +9,7 @@
 mod api;
 mod arguments;
 mod commands;
+mod help;
 mod job_file;
 mod monitor;
 mod show;
@@ -22,7 +23,7 @@ use commands::Program;
 
 /// Runs the command in this process's arguments. `agent` has the parts that an agent is made of.
 pub fn run(agent: AgentBuilder) -> ExitCode {
-    let mut grammar = Program::command();
+    let mut grammar = help::with_examples(Program::command(), "");
     let arguments = arguments::with_two_dashes(&grammar, std::env::args_os());
     let program = match grammar
         .try_get_matches_from_mut(arguments)

@@ -26,7 +26,7 @@ mod up;
 mod var;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use drover_agent::AgentBuilder;
 
 use crate::api::{Api, Target};
@@ -96,6 +96,11 @@ enum Command {
     Fmt(fmt::Fmt),
     /// Print the version
     Version,
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     #[command(flatten)]
     Short(job::Short),
     /// List the jobs, or show the job, allocation, node, evaluation or deployment with an id
@@ -151,6 +156,19 @@ impl Program {
             Command::Config(command) => command.run(),
             Command::Fmt(command) => command.run(),
             Command::DemoServer(command) => command.run().await,
+            Command::Completions { shell } => {
+                // Under a link named `nomad`, it is that name which is typed.
+                let (called, mut script) =
+                    (std::env::args().next().unwrap_or_default(), Vec::new());
+                clap_complete::generate(
+                    shell,
+                    &mut Self::command(),
+                    called.rsplit('/').next().unwrap_or_default(),
+                    &mut script,
+                );
+                crate::show::bytes(&script);
+                Ok(0)
+            }
             Command::Version => done(format_args!("Drover v{}", env!("CARGO_PKG_VERSION"))),
         }
     }

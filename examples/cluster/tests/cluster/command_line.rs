@@ -74,3 +74,14 @@ fn a_closed_pipe_is_no_error() {
     let output = program().arg("version").stdout(writer).stderr(Stdio::piped()).output().unwrap();
     assert_eq!((output.status.code(), said(&output)), (Some(0), String::new()));
 }
+
+#[test]
+fn bash_completes_a_command() {
+    let script = said(&crate::harness::program().args(["completions", "bash"]).output().unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("s"), script + "COMP_WORDS=(cluster job exp); COMP_CWORD=2; _cluster cluster exp job; echo ${COMPREPLY[@]}").unwrap();
+    assert_eq!(
+        said(&std::process::Command::new("bash").arg(dir.path().join("s")).output().unwrap()),
+        "explain\n"
+    );
+}

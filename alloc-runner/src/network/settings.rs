@@ -1,0 +1,156 @@
+//! The networks that a node offers, each as a list of CNI plugins.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use drover_model::Allocation;
+use drover_model::job::Labels;
+use serde_json::{Value, json};
+
+use super::ADMIN_CHAIN;
+
+const BRIDGE_PLUGINS: [&str; 5] = ["bridge", "firewall", "host-local", "loopback", "portmap"];
+
+/// A node's settings for such networks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NetworkSettings {
+    /// The folders with CNI plugins.
+    pub cni_path: Vec<PathBuf>,
+    /// The folder with the operator's own networks.
+    pub cni_config_dir: PathBuf,
+    /// The bridge's interface.
+    pub bridge_name: String,
+    /// The range of its addresses.
+    pub bridge_subnet: String,
+    /// That of its IPv6 addresses.
+    pub bridge_subnet_v6: Option<String>,
+    /// Whether an allocation can reach its own mapped ports.
+    pub hairpin: bool,
+    /// Whether ports are mapped on all the node's addresses, and not on their own alone.
+    pub maps_on_all_addresses: bool,
+}
+
+impl Default for NetworkSettings {
+    fn default() -> Self {
+        Self {
+            cni_path: vec!["/opt/cni/bin".into()],
+            cni_config_dir: "/opt/cni/config".into(),
+            bridge_name: "nomad".into(),
+            bridge_subnet: "172.26.64.0/20".into(),
+            bridge_subnet_v6: None,
+            hairpin: false,
+            maps_on_all_addresses: true,
+        }
+    }
+}
+
+impl NetworkSettings {
+    /// `network.MODE` is `true` for each mode that the node has, and else says why not.
+    pub fn attributes(&self) -> Labels {
+        let lacks_root = (!rustix::process::geteuid().is_root())
+            .then(|| "unavailable: the agent does not run as root".to_owned());
+        let missing = BRIDGE_PLUGINS
+            .iter()
+            .find(|plugin| !self.cni_path.iter().any(|dir| dir.join(plugin).is_file()));
+        let bridge = (
+            "bridge".to_owned(),
+            missing.map(|plugin| format!("unavailable: `cni_path` lacks the plugin {plugin}")),
+        );
+        let modes = [bridge, ("none".into(), None)]
+            .into_iter()
+            .chain(self.lists().into_keys().map(|name| (format!("cni/{name}"), None)));
+        modes
+            .map(|(mode, problem)| {
+                (
+                    format!("network.{mode}"),
+                    lacks_root.clone().or(problem).unwrap_or_else(|| "true".into()),
+                )
+            })
+            .collect()
+    }
+
+    pub(super) fn lists(&self) -> BTreeMap<String, Value> {
+        let mut files: Vec<PathBuf> = self
+            .cni_config_dir
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .collect();
+        files.retain(|file| {
+            file.extension().is_some_and(|ending| {
+                ["conflist", "conf", "json"].map(Into::into).contains(&ending.to_owned())
+            })
+        });
+        files.sort();
+        let read = |file: &PathBuf| {
+            let config: Value = serde_json::from_slice(&std::fs::read(file).ok()?).ok()?;
+            let name = config["name"].as_str()?.to_owned();
+            Some((
+                name,
+                if config["plugins"].is_array() {
+                    config
+                } else {
+                    json!({ "name": config["name"], "cniVersion": config["cniVersion"], "plugins": [config] })
+                },
+            ))
+        };
+        // Of two with one name, the first file counts.
+        files.iter().rev().filter_map(read).collect()
+    }
+
+    pub(super) fn bridge(&self) -> Value {
+        let subnets =
+            [(Some(&self.bridge_subnet), "0.0.0.0/0"), (self.bridge_subnet_v6.as_ref(), "::/0")];
+        let (ranges, routes): (Vec<Value>, Vec<Value>) = subnets
+            .into_iter()
+            .filter_map(|(subnet, all)| {
+                Some((json!([{ "subnet": subnet? }]), json!({ "dst": all })))
+            })
+            .unzip();
+        json!({ "cniVersion": "0.4.0", "name": self.bridge_name, "plugins": [
+            { "type": "loopback" },
+            { "type": "bridge", "bridge": self.bridge_name, "ipMasq": true, "isGateway": true, "forceAddress": true, "hairpinMode": self.hairpin, "ipam": { "type": "host-local", "ranges": ranges, "routes": routes, "dataDir": "/var/run/cni" } },
+            { "type": "firewall", "backend": "iptables", "iptablesAdminChainName": ADMIN_CHAIN },
+            { "type": "portmap", "capabilities": { "portMappings": true }, "snat": true },
+        ] })
+    }
+
+    /// Lets mapped ports through where forwarding is denied by default, as it is beside Docker.
+    pub(super) async fn open_bridge(&self) -> Result<(), String> {
+        for (program, subnet) in
+            [("iptables", Some(&self.bridge_subnet)), ("ip6tables", self.bridge_subnet_v6.as_ref())]
+        {
+            let Some(subnet) = subnet else { continue };
+            let run = async |action: &str| {
+                tokio::process::Command::new(program)
+                    .args([
+                        "-w",
+                        action,
+                        ADMIN_CHAIN,
+                        "-o",
+                        &self.bridge_name,
+                        "-d",
+                        subnet,
+                        "-j",
+                        "ACCEPT",
+                    ])
+                    .output()
+                    .await
+                    .is_ok_and(|done| done.status.success())
+            };
+            if !run("-C").await && !run("-A").await {
+                return Err(format!("{program} cannot add a rule to {ADMIN_CHAIN}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn ports(&self, alloc: &Allocation) -> Value {
+        let both =
+            alloc.ports.iter().flat_map(|port| ["tcp", "udp"].map(|protocol| (port, protocol)));
+        both.map(|(port, protocol)| json!({ "hostPort": port.value, "containerPort": port.inner(), "protocol": protocol, "hostIP": if self.maps_on_all_addresses { String::new() } else { port.address.to_string() } })).collect()
+    }
+}
