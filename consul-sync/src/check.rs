@@ -108,7 +108,10 @@ struct Definition<'a> {
 impl Serialize for Check {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if let Some(service) = &self.1 {
-            return serde_json::json!({ "Name": format!("Connect Sidecar Aliasing {service}"), "AliasService": service }).serialize(serializer);
+            return serde_json::json!({
+                "Name": format!("Connect Sidecar Aliasing {service}"), "AliasService": service,
+            })
+            .serialize(serializer);
         }
         let CheckInstance { check, address, port, .. } = &self.0;
         let target = match or(address, "localhost") {

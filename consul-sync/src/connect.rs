@@ -67,23 +67,42 @@ pub(crate) fn covers(found: &Value, wanted: &Value) -> bool {
 fn proxy(instance: &ServiceInstance, block: &Proxy, own_port: u16) -> Result<Value, String> {
     let or =
         |text: &str, otherwise: &str| if text.is_empty() { otherwise } else { text }.to_owned();
-    let upstreams = block.upstreams.iter().map(|upstream| json!({
-        "DestinationType": or(&upstream.destination_type, "service"), "DestinationName": upstream.destination_name, "DestinationNamespace": upstream.destination_namespace,
-        "DestinationPartition": upstream.destination_partition, "DestinationPeer": upstream.destination_peer, "Datacenter": upstream.datacenter,
-        "LocalBindAddress": upstream.local_bind_address, "LocalBindPort": Some(upstream.local_bind_port).filter(|port| *port > 0),
-        "LocalBindSocketPath": upstream.local_bind_socket_path, "LocalBindSocketMode": upstream.local_bind_socket_mode,
-        "MeshGateway": { "Mode": upstream.mesh_gateway.as_ref().map(|gateway| &gateway.mode) }, "Config": upstream.config,
-    }));
-    let paths = block.expose.iter().chain(&block.expose_config).flat_map(|expose| expose.paths.iter().chain(&expose.path)).map(|path| {
-        Ok(json!({ "Path": path.path, "Protocol": or(&path.protocol, "http"), "LocalPathPort": path.local_path_port, "ListenerPort": port(instance, &path.listener_port)?.inner() }))
+    let upstreams = block.upstreams.iter().map(|upstream| {
+        json!({
+            "DestinationType": or(&upstream.destination_type, "service"),
+            "DestinationName": upstream.destination_name,
+            "DestinationNamespace": upstream.destination_namespace,
+            "DestinationPartition": upstream.destination_partition,
+            "DestinationPeer": upstream.destination_peer, "Datacenter": upstream.datacenter,
+            "LocalBindAddress": upstream.local_bind_address,
+            "LocalBindPort": Some(upstream.local_bind_port).filter(|port| *port > 0),
+            "LocalBindSocketPath": upstream.local_bind_socket_path,
+            "LocalBindSocketMode": upstream.local_bind_socket_mode,
+            "MeshGateway": { "Mode": upstream.mesh_gateway.as_ref().map(|gateway| &gateway.mode) },
+            "Config": upstream.config,
+        })
     });
+    let paths = block
+        .expose
+        .iter()
+        .chain(&block.expose_config)
+        .flat_map(|expose| expose.paths.iter().chain(&expose.path))
+        .map(|path| {
+            Ok(json!({
+                "Path": path.path, "Protocol": or(&path.protocol, "http"),
+                "LocalPathPort": path.local_path_port,
+                "ListenerPort": port(instance, &path.listener_port)?.inner(),
+            }))
+        });
     let mut config = block.config.clone();
     config.entry("bind_address".into()).or_insert("0.0.0.0".into());
     config.entry("bind_port".into()).or_insert(own_port.into());
     Ok(pruned(json!({
-        "DestinationServiceName": instance.service.name, "DestinationServiceID": instance.id, "LocalServiceAddress": or(&block.local_service_address, "127.0.0.1"),
+        "DestinationServiceName": instance.service.name, "DestinationServiceID": instance.id,
+        "LocalServiceAddress": or(&block.local_service_address, "127.0.0.1"),
         "LocalServicePort": ([block.local_service_port, inner_port(instance)].into_iter().find(|port| *port > 0)),
-        "Upstreams": upstreams.collect::<Value>(), "Expose": { "Paths": paths.collect::<Result<Value, String>>()? }, "Config": config,
+        "Upstreams": upstreams.collect::<Value>(),
+        "Expose": { "Paths": paths.collect::<Result<Value, String>>()? }, "Config": config,
     })))
 }
 

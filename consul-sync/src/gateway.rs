@@ -41,8 +41,11 @@ pub(crate) fn proxy(instance: &ServiceInstance, gateway: &Gateway) -> Value {
         (key.as_str(), json!({ "Address": bind.address, "Port": number }))
     });
     let mut config = pruned(json!({
-        "connect_timeout_ms": block.connect_timeout.as_nanos() / 1_000_000, "envoy_gateway_bind_tagged_addresses": block.bind_tagged_addresses, "envoy_gateway_no_default_bind": block.no_default_bind,
-        "envoy_gateway_bind_addresses": addresses.collect::<Value>(), "envoy_dns_discovery_type": block.dns_discovery_type,
+        "connect_timeout_ms": block.connect_timeout.as_nanos() / 1_000_000,
+        "envoy_gateway_bind_tagged_addresses": block.bind_tagged_addresses,
+        "envoy_gateway_no_default_bind": block.no_default_bind,
+        "envoy_gateway_bind_addresses": addresses.collect::<Value>(),
+        "envoy_dns_discovery_type": block.dns_discovery_type,
     }));
     block.config.into_iter().for_each(|(name, value)| config[name] = value);
     json!({ "Config": config })

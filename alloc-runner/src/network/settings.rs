@@ -93,7 +93,10 @@ impl NetworkSettings {
                 if config["plugins"].is_array() {
                     config
                 } else {
-                    json!({ "name": config["name"], "cniVersion": config["cniVersion"], "plugins": [config] })
+                    json!({
+                        "name": config["name"], "cniVersion": config["cniVersion"],
+                        "plugins": [config],
+                    })
                 },
             ))
         };
@@ -151,6 +154,9 @@ impl NetworkSettings {
     pub(super) fn ports(&self, alloc: &Allocation) -> Value {
         let both =
             alloc.ports.iter().flat_map(|port| ["tcp", "udp"].map(|protocol| (port, protocol)));
-        both.map(|(port, protocol)| json!({ "hostPort": port.value, "containerPort": port.inner(), "protocol": protocol, "hostIP": if self.maps_on_all_addresses { String::new() } else { port.address.to_string() } })).collect()
+        both.map(|(port, protocol)| json!({
+            "hostPort": port.value, "containerPort": port.inner(), "protocol": protocol,
+            "hostIP": if self.maps_on_all_addresses { String::new() } else { port.address.to_string() },
+        })).collect()
     }
 }

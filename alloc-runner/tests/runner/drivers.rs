@@ -140,7 +140,12 @@ async fn docker_conforms() {
     let mut setup = DriverSetup::new(dir.path().join("docker"));
     setup.config =
         serde_json::from_value(json!({ "endpoint": endpoint, "gc": { "image": false } })).unwrap();
-    let config = |script: &str| json!({ "image": "busybox:local", "network_mode": "none", "command": "/bin/sh", "args": ["-c", script] });
+    let config = |script: &str| {
+        json!({
+            "image": "busybox:local", "network_mode": "none", "command": "/bin/sh",
+            "args": ["-c", script],
+        })
+    };
     conformance::check_driver(dir.path(), || Docker::configured(setup.clone()).unwrap(), config)
         .await;
     assert_eq!(

@@ -40,9 +40,9 @@ impl TemplateSource for Fixed {
                 ("tree", _) => {
                     Some(json!([{ "Key": "a", "Value": "1" }, { "Key": "b/c", "Value": "two" }]))
                 }
-                ("service", _) => Some(
-                    json!([{ "Port": 1, "Tags": ["x"], "ServiceMeta": {} }, { "Port": 2, "Tags": ["x", "y"], "ServiceMeta": { "m": "n" } }]),
-                ),
+                ("service", _) => Some(json!([{ "Port": 1, "Tags": ["x"], "ServiceMeta": {} }, {
+                    "Port": 2, "Tags": ["x", "y"], "ServiceMeta": { "m": "n" },
+                }])),
                 ("nomadVar", _) => {
                     Some(json!({ "Path": "p", "Items": { "user": "ann", "a-b": "c" } }))
                 }

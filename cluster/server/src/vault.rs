@@ -179,7 +179,10 @@ pub(crate) async fn derive(
         return Ok(None);
     };
     let Some(role) = config.role_for(wish) else { return Ok(None) };
-    let meta = json!({ "AllocationID": alloc.id, "JobID": alloc.job().id, "Namespace": alloc.job().namespace, "NodeID": call.node, "Task": call.task, "TaskGroup": alloc.group().name });
+    let meta = json!({
+        "AllocationID": alloc.id, "JobID": alloc.job().id, "Namespace": alloc.job().namespace,
+        "NodeID": call.node, "Task": call.task, "TaskGroup": alloc.group().name,
+    });
     let token = config
         .client
         .within(&wish.namespace)

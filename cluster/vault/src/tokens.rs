@@ -55,7 +55,15 @@ impl Vault {
         ttl: Period,
         meta: Value,
     ) -> Result<Secret, VaultError> {
-        self.issue(format!("auth/token/create/{role}"), json!({ "policies": policies, "entity_alias": alias, "ttl": format!("{}s", ttl.as_duration().as_secs()), "meta": meta, "display_name": "drover" })).await
+        self.issue(
+            format!("auth/token/create/{role}"),
+            json!({
+                "policies": policies, "entity_alias": alias,
+                "ttl": format!("{}s", ttl.as_duration().as_secs()), "meta": meta,
+                "display_name": "drover",
+            }),
+        )
+        .await
     }
 
     /// Describes its own token.

@@ -24,7 +24,14 @@ impl Fake {
         match path.trim_start_matches("/v1/").split('/').collect::<Vec<_>>()[..] {
             ["agent", "self"] => (
                 200,
-                json!({ "Config": { "Version": "1.9.0+ent" }, "Stats": { "license": { "features": if self.is_licensed { "Audit Logging, Namespaces" } else { "Audit Logging" } } } }),
+                json!({
+                    "Config": { "Version": "1.9.0+ent" },
+                    "Stats": {
+                        "license": {
+                            "features": if self.is_licensed { "Audit Logging, Namespaces" } else { "Audit Logging" },
+                        },
+                    },
+                }),
             ),
             ["namespaces"] if self.is_licensed => {
                 (200, json!([{ "Name": "default" }, { "Name": "team" }]))

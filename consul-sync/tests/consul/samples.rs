@@ -127,16 +127,27 @@ fn any_connect() -> impl Strategy<Value = drover_model::job::Connect> {
     let config = || {
         btree_map(select(vec!["a", "b"]), select(vec![json!(false), json!(1), json!("x")]), 0..2)
     };
-    let upstreams = btree_map(select(vec!["db", "cache"]), (1..3_u16, config()), 0..=2).prop_map(|all| {
-        Vec::from_iter(all.into_iter().map(|(name, (port, config))| json!({ "DestinationName": name, "LocalBindPort": port + 10 * name.len() as u16, "Config": config })))
-    });
+    let upstreams =
+        btree_map(select(vec!["db", "cache"]), (1..3_u16, config()), 0..=2).prop_map(|all| {
+            Vec::from_iter(all.into_iter().map(|(name, (port, config))| {
+                json!({
+                    "DestinationName": name, "LocalBindPort": port + 10 * name.len() as u16,
+                    "Config": config,
+                })
+            }))
+        });
     let paths = vec(
         select(vec!["/a", "/b"])
             .prop_map(|path| json!({ "Path": path, "LocalPathPort": 80, "ListenerPort": "mesh" })),
         0..2,
     );
     let sidecar = (vec(select(vec!["a", "b"]), 0..2), upstreams, paths, config(), any::<bool>()).prop_map(|(tags, upstreams, paths, config, is_unchecked)| {
-        json!({ "SidecarService": { "Port": "mesh", "Tags": tags, "DisableDefaultTCPCheck": is_unchecked, "Proxy": { "Upstreams": upstreams, "Expose": { "Paths": paths }, "Config": config } } })
+        json!({
+            "SidecarService": {
+                "Port": "mesh", "Tags": tags, "DisableDefaultTCPCheck": is_unchecked,
+                "Proxy": { "Upstreams": upstreams, "Expose": { "Paths": paths }, "Config": config },
+            },
+        })
     });
     let gateway = config().prop_map(
         |config| json!({ "Gateway": { "Terminating": {}, "Proxy": { "Config": config } } }),

@@ -31,7 +31,9 @@ pub(super) struct Policy {
 }
 
 fn logging(settings: &mut Settings<'_>) -> Option<Value> {
-    settings.block("logging", |logging| json!({ "Type": logging.text("type").or(logging.text("driver")), "Config": logging.labels("config") }))
+    settings.block("logging", |logging| json!({
+        "Type": logging.text("type").or(logging.text("driver")), "Config": logging.labels("config"),
+    }))
 }
 
 impl Policy {
@@ -117,7 +119,12 @@ impl Config {
             name: settings.required("image").trim_start_matches("https://").to_owned(),
             archive: settings.text("load"),
             force_pull: settings.flag("force_pull").unwrap_or(false),
-            auth: settings.block("auth", |auth| json!({ "username": auth.text("username"), "password": auth.text("password"), "email": auth.text("email"), "serveraddress": auth.text("server_address") })),
+            auth: settings.block("auth", |auth| {
+                json!({
+                    "username": auth.text("username"), "password": auth.text("password"),
+                    "email": auth.text("email"), "serveraddress": auth.text("server_address"),
+                })
+            }),
             auth_soft_fail: settings.flag("auth_soft_fail").unwrap_or(false),
             timeout: settings.parsed("image_pull_timeout", "a duration"),
         };
@@ -129,12 +136,18 @@ impl Config {
         let is_unchecked =
             settings.block("healthchecks", |checks| checks.flag("disable")).flatten() == Some(true);
         let container = json!({
-            "Cmd": Some(words).filter(|words| !words.is_empty()), "Entrypoint": settings.texts("entrypoint"), "WorkingDir": settings.text("work_dir"), "Hostname": settings.text("hostname"),
-            "OpenStdin": settings.flag("interactive"), "Tty": settings.flag("tty"), "MacAddress": settings.text("mac_address"), "Healthcheck": is_unchecked.then(|| json!({ "Test": ["NONE"] })),
+            "Cmd": Some(words).filter(|words| !words.is_empty()),
+            "Entrypoint": settings.texts("entrypoint"), "WorkingDir": settings.text("work_dir"),
+            "Hostname": settings.text("hostname"),
+            "OpenStdin": settings.flag("interactive"), "Tty": settings.flag("tty"),
+            "MacAddress": settings.text("mac_address"),
+            "Healthcheck": is_unchecked.then(|| json!({ "Test": ["NONE"] })),
         });
         let mut host = json!({
-            "Privileged": settings.flag("privileged"), "Init": settings.flag("init"), "ReadonlyRootfs": settings.flag("readonly_rootfs"), "LogConfig": logging(settings),
-            "Sysctls": settings.labels("sysctl"), "StorageOpt": settings.labels("storage_opt"), "Ulimits": ulimits(settings), "Devices": settings.blocks("devices", device),
+            "Privileged": settings.flag("privileged"), "Init": settings.flag("init"),
+            "ReadonlyRootfs": settings.flag("readonly_rootfs"), "LogConfig": logging(settings),
+            "Sysctls": settings.labels("sysctl"), "StorageOpt": settings.labels("storage_opt"),
+            "Ulimits": ulimits(settings), "Devices": settings.blocks("devices", device),
         });
         for (key, field) in [
             ("network_mode", "NetworkMode"),
@@ -172,7 +185,13 @@ impl Config {
             image,
             container,
             host,
-            endpoint: json!({ "Aliases": settings.texts("network_aliases"), "IPAMConfig": { "IPv4Address": settings.text("ipv4_address"), "IPv6Address": settings.text("ipv6_address") } }),
+            endpoint: json!({
+                "Aliases": settings.texts("network_aliases"),
+                "IPAMConfig": {
+                    "IPv4Address": settings.text("ipv4_address"),
+                    "IPv6Address": settings.text("ipv6_address"),
+                },
+            }),
             labels: settings.labels("labels"),
             capabilities: Wishes::read(settings),
             ports: settings.texts("ports").unwrap_or_default(),
@@ -202,17 +221,27 @@ fn ulimits(settings: &mut Settings<'_>) -> Vec<Value> {
 
 fn device(settings: &mut Settings<'_>) -> Value {
     let path = settings.required("host_path");
-    json!({ "PathInContainer": settings.text("container_path").unwrap_or_else(|| path.clone()), "PathOnHost": path, "CgroupPermissions": settings.text("cgroup_permissions").unwrap_or_else(|| "rwm".into()) })
+    json!({
+        "PathInContainer": settings.text("container_path").unwrap_or_else(|| path.clone()),
+        "PathOnHost": path,
+        "CgroupPermissions": settings.text("cgroup_permissions").unwrap_or_else(|| "rwm".into()),
+    })
 }
 
 fn mount(settings: &mut Settings<'_>) -> Value {
     json!({
-        "Type": settings.choice("type", &["volume", "bind", "tmpfs"]).unwrap_or("volume"), "Source": settings.text("source"), "Target": settings.required("target"), "ReadOnly": settings.flag("readonly"),
+        "Type": settings.choice("type", &["volume", "bind", "tmpfs"]).unwrap_or("volume"),
+        "Source": settings.text("source"), "Target": settings.required("target"),
+        "ReadOnly": settings.flag("readonly"),
         "BindOptions": settings.block("bind_options", |bind| json!({ "Propagation": bind.text("propagation") })),
-        "TmpfsOptions": settings.block("tmpfs_options", |tmpfs| json!({ "SizeBytes": tmpfs.number("size"), "Mode": tmpfs.number("mode") })),
+        "TmpfsOptions": settings.block("tmpfs_options", |tmpfs| json!({
+            "SizeBytes": tmpfs.number("size"), "Mode": tmpfs.number("mode"),
+        })),
         "VolumeOptions": settings.block("volume_options", |volume| json!({
             "NoCopy": volume.flag("no_copy"), "Labels": volume.labels("labels"),
-            "DriverConfig": volume.block("driver_config", |driver| json!({ "Name": driver.text("name"), "Options": driver.labels("options") })),
+            "DriverConfig": volume.block("driver_config", |driver| json!({
+                "Name": driver.text("name"), "Options": driver.labels("options"),
+            })),
         })),
     })
 }

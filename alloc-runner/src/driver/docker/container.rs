@@ -257,7 +257,10 @@ pub(super) async fn exec(
     words: &[String],
     terminal: bool,
 ) -> Result<ExecSession, Refusal> {
-    let wish = json!({ "Cmd": words, "Tty": terminal, "AttachStdin": true, "AttachStdout": true, "AttachStderr": true });
+    let wish = json!({
+        "Cmd": words, "Tty": terminal, "AttachStdin": true, "AttachStdout": true,
+        "AttachStderr": true,
+    });
     let created =
         engine.call(Method::POST, &format!("containers/{container}/exec"), Some(&wish)).await?;
     let path = format!("exec/{}", created["Id"].as_str().unwrap_or_default());

@@ -179,7 +179,11 @@ impl Images {
             .flatten()
             .find_map(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok())
         {
-            return Ok(login.split_once(':').map(|(user, password)| json!({ "username": user, "password": password, "serveraddress": registry })));
+            return Ok(login.split_once(':').map(|(user, password)| {
+                json!({
+                    "username": user, "password": password, "serveraddress": registry,
+                })
+            }));
         }
         let Some(helper) = file["credHelpers"][registry]
             .as_str()
@@ -205,9 +209,10 @@ impl Images {
             asking.await.map_err(|error| format!("docker-credential-{helper}: {error}"))?;
         let login: Value = serde_json::from_slice(&answer.stdout)
             .map_err(|_| format!("docker-credential-{helper} has none for {registry}"))?;
-        Ok(Some(
-            json!({ "username": login["Username"], "password": login["Secret"], "serveraddress": registry }),
-        ))
+        Ok(Some(json!({
+            "username": login["Username"], "password": login["Secret"],
+            "serveraddress": registry,
+        })))
     }
 
     /// The engine itself refuses to remove one that a container has.

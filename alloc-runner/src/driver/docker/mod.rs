@@ -247,7 +247,19 @@ impl Driver for Docker {
                         &context.task(alloc.group().tasks.first().map_or("", |task| &task.name)),
                     )
                     .await?;
-                self.launch(&self.create(alloc.id, &name, json!({ "Image": image.name, "Hostname": context.hostname(), "HostConfig": { "NetworkMode": "none" } })).await?).await?
+                self.launch(
+                    &self
+                        .create(
+                            alloc.id,
+                            &name,
+                            json!({
+                                "Image": image.name, "Hostname": context.hostname(),
+                                "HostConfig": { "NetworkMode": "none" },
+                            }),
+                        )
+                        .await?,
+                )
+                .await?
             }
         };
         Ok(Some(OwnNetwork::new(
@@ -271,7 +283,10 @@ impl Driver for Docker {
         if !self.of_alloc(alloc).exists() {
             return Ok(());
         }
-        let filters = json!({ "label": [format!("{ALLOC_LABEL}={alloc}"), format!("{NODE_LABEL}={}", self.node)] }).to_string();
+        let filters = json!({
+            "label": [format!("{ALLOC_LABEL}={alloc}"), format!("{NODE_LABEL}={}", self.node)],
+        })
+        .to_string();
         let removing = async {
             let left = self
                 .engine

@@ -103,12 +103,19 @@ impl Run {
     fn loader(self, region: Option<&str>) -> ConfigLoader {
         let on = |is_set: bool| is_set.then_some(true);
         let flags = json!({
-            "data_dir": self.data_dir, "bind_addr": self.bind, "region": region, "datacenter": self.dc, "name": self.node,
-            "log_level": self.log_level, "log_json": on(self.log_json), "consul": { "address": self.consul_address },
-            "server": { "enabled": on(self.server), "bootstrap_expect": self.bootstrap_expect, "encrypt": self.encrypt, "retry_join": self.retry_join, "start_join": self.join },
+            "data_dir": self.data_dir, "bind_addr": self.bind, "region": region,
+            "datacenter": self.dc, "name": self.node,
+            "log_level": self.log_level, "log_json": on(self.log_json),
+            "consul": { "address": self.consul_address },
+            "server": {
+                "enabled": on(self.server), "bootstrap_expect": self.bootstrap_expect,
+                "encrypt": self.encrypt, "retry_join": self.retry_join, "start_join": self.join,
+            },
             "client": {
-                "enabled": on(self.client), "servers": self.servers, "node_class": self.node_class, "node_pool": self.node_pool,
-                "network_interface": self.network_interface, "meta": self.meta.into_iter().collect::<Value>(),
+                "enabled": on(self.client), "servers": self.servers, "node_class": self.node_class,
+                "node_pool": self.node_pool,
+                "network_interface": self.network_interface,
+                "meta": self.meta.into_iter().collect::<Value>(),
             },
         });
         let loader = if self.dev { ConfigLoader::dev() } else { ConfigLoader::new() };

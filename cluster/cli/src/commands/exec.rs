@@ -191,7 +191,9 @@ impl Streams {
                         if is_terminal && self.escape != "none" && recent.windows(escape.len()).any(|keys| keys == escape) {
                             return Ok(0);
                         }
-                        typed.map_or(json!({ "stdin": { "close": true } }), |bytes| json!({ "stdin": { "data": BASE64_STANDARD.encode(bytes) } }))
+                        typed.map_or(json!({ "stdin": { "close": true } }), |bytes| json!({
+                            "stdin": { "data": BASE64_STANDARD.encode(bytes) },
+                        }))
                     }
                     _ = resized.recv() => window(),
                 };

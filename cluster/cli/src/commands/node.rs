@@ -175,7 +175,10 @@ impl Drain {
         };
         let spec = (!self.switch.disable)
             .then(|| json!({ "Deadline": deadline, "IgnoreSystemJobs": self.ignore_system }));
-        let body = json!({ "MarkEligible": spec.is_none() && !self.keep_ineligible, "DrainSpec": spec, "Meta": self.meta.into_iter().collect::<Value>() });
+        let body = json!({
+            "MarkEligible": spec.is_none() && !self.keep_ineligible, "DrainSpec": spec,
+            "Meta": self.meta.into_iter().collect::<Value>(),
+        });
         api.put(&format!("node/{id}/drain"), body).send().await?;
         say!("Node {id:?} drain strategy {}", if self.switch.enable { "set" } else { "unset" });
         if self.detach || self.switch.disable {

@@ -34,18 +34,30 @@ fn content(pair: &Value) -> Value {
 }
 
 fn node(node: &Value) -> Value {
-    json!({ "ID": node["ID"], "Node": node["Node"], "Address": node["Address"], "Datacenter": node["Datacenter"], "TaggedAddresses": map(&node["TaggedAddresses"]), "Meta": map(&node["Meta"]) })
+    json!({
+        "ID": node["ID"], "Node": node["Node"], "Address": node["Address"],
+        "Datacenter": node["Datacenter"], "TaggedAddresses": map(&node["TaggedAddresses"]),
+        "Meta": map(&node["Meta"]),
+    })
 }
 
 fn instances(entries: &Value, statuses: &str) -> Value {
     let mut all: Vec<Value> = items(entries).map(|entry| {
         let (node, service) = (&entry["Node"], &entry["Service"]);
         let is_shown = |status: &&str| items(&entry["Checks"]).any(|check| check["Status"] == *status || (*status == "maintenance" && check["CheckID"].as_str().is_some_and(|id| id.starts_with("_node_maintenance") || id.starts_with("_service_maintenance:"))));
-        let checks: Value = items(&entry["Checks"]).map(|check| json!({ "CheckID": check["CheckID"], "Name": check["Name"], "Status": check["Status"], "Notes": check["Notes"], "Output": check["Output"] })).collect();
+        let checks: Value = items(&entry["Checks"]).map(|check| json!({
+            "CheckID": check["CheckID"], "Name": check["Name"], "Status": check["Status"],
+            "Notes": check["Notes"], "Output": check["Output"],
+        })).collect();
         json!({
-            "Node": node["Node"], "NodeID": node["ID"], "NodeAddress": node["Address"], "NodeTaggedAddresses": map(&node["TaggedAddresses"]), "NodeMeta": map(&node["Meta"]),
-            "ID": service["ID"], "Name": service["Service"], "Address": if service["Address"] == "" { &node["Address"] } else { &service["Address"] }, "Port": service["Port"], "Tags": sorted(&service["Tags"]),
-            "ServiceMeta": map(&service["Meta"]), "ServiceTaggedAddresses": map(&service["TaggedAddresses"]), "Weights": service["Weights"], "Checks": checks,
+            "Node": node["Node"], "NodeID": node["ID"], "NodeAddress": node["Address"],
+            "NodeTaggedAddresses": map(&node["TaggedAddresses"]), "NodeMeta": map(&node["Meta"]),
+            "ID": service["ID"], "Name": service["Service"],
+            "Address": if service["Address"] == "" { &node["Address"] } else { &service["Address"] },
+            "Port": service["Port"], "Tags": sorted(&service["Tags"]),
+            "ServiceMeta": map(&service["Meta"]),
+            "ServiceTaggedAddresses": map(&service["TaggedAddresses"]),
+            "Weights": service["Weights"], "Checks": checks,
             "Status": (["maintenance", "critical", "warning"].into_iter().find(is_shown).unwrap_or("passing")),
         })
     }).filter(|one| statuses.split(',').any(|status| status.trim() == "any" || one["Status"] == status.trim())).collect();
@@ -146,13 +158,23 @@ impl TemplateSource for Catalogue {
         let (answer, index) = agent.read(&path, &parameters, after).await?;
         let value = answer.map(|answer| match function {
             "key" => content(&answer[0]),
-            "tree" => items(&answer).map(|pair| json!({ "Path": pair["Key"], "Key": pair["Key"].as_str().and_then(|key| key.strip_prefix(subject)).unwrap_or_default().trim_start_matches('/'), "Value": content(pair), "Flags": pair["Flags"] })).collect(),
+            "tree" => items(&answer).map(|pair| json!({
+                "Path": pair["Key"],
+                "Key": pair["Key"].as_str().and_then(|key| key.strip_prefix(subject)).unwrap_or_default().trim_start_matches('/'),
+                "Value": content(pair), "Flags": pair["Flags"],
+            })).collect(),
             "service" | "connect" => instances(&answer, &Some(query.args.iter().skip(1).map(String::as_str).chain([statuses]).collect::<Vec<_>>().join(",")).filter(|all| !all.is_empty()).unwrap_or("passing".into())),
             "services" => answer.as_object().into_iter().flatten().map(|(name, tags)| json!({ "Name": name, "Tags": sorted(tags) })).collect(),
             "nodes" => items(&answer).map(node).collect(),
-            "node" if !answer.is_null() => json!({ "Node": node(&answer["Node"]), "Services": answer["Services"].as_object().into_iter().flatten().map(|(_, service)| service).collect::<Vec<_>>() }),
+            "node" if !answer.is_null() => json!({
+                "Node": node(&answer["Node"]),
+                "Services": answer["Services"].as_object().into_iter().flatten().map(|(_, service)| service).collect::<Vec<_>>(),
+            }),
             "datacenters" => sorted(&answer),
-            "caRoots" => items(&answer["Roots"]).map(|root| json!({ "ID": root["ID"], "Name": root["Name"], "Active": root["Active"], "RootCertPEM": root["RootCert"] })).collect(),
+            "caRoots" => items(&answer["Roots"]).map(|root| json!({
+                "ID": root["ID"], "Name": root["Name"], "Active": root["Active"],
+                "RootCertPEM": root["RootCert"],
+            })).collect(),
             _ => answer,
         });
         Ok(Reading::new(value, index))

@@ -17,7 +17,11 @@ use crate::workload_identity::Identities;
 pub(super) struct Native(pub(super) Identities);
 
 fn variable(found: &OpenVariable) -> Value {
-    json!({ "Namespace": found.key.namespace, "Path": found.key.path, "CreateIndex": found.create_index, "ModifyIndex": found.modify_index, "CreateTime": found.create_time, "ModifyTime": found.modify_time })
+    json!({
+        "Namespace": found.key.namespace, "Path": found.key.path, "CreateIndex": found.create_index,
+        "ModifyIndex": found.modify_index, "CreateTime": found.create_time,
+        "ModifyTime": found.modify_time,
+    })
 }
 
 #[async_trait]
@@ -95,7 +99,11 @@ impl TemplateSource for Native {
                 call.name = Some(name.to_owned());
                 let answer = servers.ask(call, options).await?;
                 let instances = answer.reply.iter().filter(|one| tag.is_empty() || one.tags.iter().any(|known| known == tag)).map(|one| {
-                    json!({ "ID": one.id, "Name": one.name, "Node": one.node_id, "Address": one.address, "Port": one.port, "Datacenter": one.datacenter, "Tags": one.tags, "JobID": one.job.id, "AllocID": one.alloc_id })
+                    json!({
+                        "ID": one.id, "Name": one.name, "Node": one.node_id, "Address": one.address,
+                        "Port": one.port, "Datacenter": one.datacenter, "Tags": one.tags,
+                        "JobID": one.job.id, "AllocID": one.alloc_id,
+                    })
                 });
                 (Some(instances.collect()), answer.meta)
             }

@@ -62,8 +62,12 @@ impl TemplateSource for Secrets {
             .map(|field| field.split_once('=').ok_or("an argument is not KEY=VALUE"))
             .collect::<Result<Vec<_>, _>>()?;
         let secret = own().await?.secret(query.subject(), &fields).await?.map(|answer| {
-            let mut secret: serde_json::Value = FIELDS.iter().map(|(ours, theirs)| (*ours, answer[theirs].clone())).collect();
-            secret["Auth"] = json!({ "ClientToken": answer["auth"]["client_token"], "Accessor": answer["auth"]["accessor"], "Policies": answer["auth"]["policies"] });
+            let mut secret: serde_json::Value =
+                FIELDS.iter().map(|(ours, theirs)| (*ours, answer[theirs].clone())).collect();
+            secret["Auth"] = json!({
+                "ClientToken": answer["auth"]["client_token"],
+                "Accessor": answer["auth"]["accessor"], "Policies": answer["auth"]["policies"],
+            });
             secret
         });
         Ok(Reading::new(secret, 0))

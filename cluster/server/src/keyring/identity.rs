@@ -127,13 +127,16 @@ fn claims(
         .and_then(|task| task.vault.as_ref())
         .filter(|_| identity.name.starts_with("vault_"));
     let mut claims = json!({
-        "sub": format!("{}:{}:{}:{group}:{holder}:{}", config.region, job.namespace, job.id, identity.name), "iss": config.oidc_issuer,
+        "sub": format!("{}:{}:{}:{group}:{holder}:{}", config.region, job.namespace, job.id, identity.name),
+        "iss": config.oidc_issuer,
         "aud": if let [only] = &identity.audience[..] { json!(only) } else { json!(identity.audience) },
-        "iat": now, "nbf": now, "exp": times.expires.map(Timestamp::as_secs), "jti": RequestId::random(&mut rand::rng()),
+        "iat": now, "nbf": now, "exp": times.expires.map(Timestamp::as_secs),
+        "jti": RequestId::random(&mut rand::rng()),
         "nomad_namespace": job.namespace, "nomad_job_id": job.id, "nomad_allocation_id": alloc.id,
         "nomad_task": if service.is_empty() { task } else { "" }, "nomad_service": service,
         "consul_namespace": identity.name.starts_with("consul").then(|| alloc.job().consul_namespace_of(alloc.group(), Some(task))),
-        "vault_role": vault.map(|vault| &vault.role), "vault_namespace": vault.map(|vault| &vault.namespace),
+        "vault_role": vault.map(|vault| &vault.role),
+        "vault_namespace": vault.map(|vault| &vault.namespace),
     });
     claims
         .as_object_mut()

@@ -37,8 +37,11 @@ impl<'a> Audited<'a> {
             _ => None,
         };
         let line = json!({
-            "time": jiff::Timestamp::now().to_string(), "caller": who.map_or("unknown".into(), |who| who.label().unwrap_or_else(|| "anonymous".into())), "name": name,
-            "address": super::address(context), "request": via.map(|via| &via.request), "call": call.name(), "needs": permission.to_string(), "verdict": "abandoned",
+            "time": jiff::Timestamp::now().to_string(),
+            "caller": who.map_or("unknown".into(), |who| who.label().unwrap_or_else(|| "anonymous".into())),
+            "name": name,
+            "address": super::address(context), "request": via.map(|via| &via.request),
+            "call": call.name(), "needs": permission.to_string(), "verdict": "abandoned",
         });
         let is_an_agents = matches!(
             permission,

@@ -123,7 +123,10 @@ fn a_gateway_and_a_template_log_in_with_their_identities_and_log_out_at_the_end(
     for (method, kind, name) in
         [("nomad-workloads", "service", "${value.service}"), ("nomad-tasks", "role", "reader")]
     {
-        let config = json!({ "JWKSURL": format!("http://{}/.well-known/jwks.json", agent.http), "BoundAudiences": ["consul.io"], "ClaimMappings": { "nomad_service": "service" } });
+        let config = json!({
+            "JWKSURL": format!("http://{}/.well-known/jwks.json", agent.http),
+            "BoundAudiences": ["consul.io"], "ClaimMappings": { "nomad_service": "service" },
+        });
         put("acl/auth-method", json!({ "Name": method, "Type": "jwt", "Config": config }));
         put(
             "acl/binding-rule",

@@ -67,7 +67,9 @@ fn every_route_refuses_or_shows_nothing_to_a_caller_without_the_right() {
         })
     };
     let body = json!({
-        "Job": agent.get("job/hidden"), "JobHCL": "", "Name": "hidden", "Type": "management", "Items": { "key": "value" }, "Eligibility": "ineligible", "Target": { "Group": "web" }, "Text": "hidden",
+        "Job": agent.get("job/hidden"), "JobHCL": "", "Name": "hidden", "Type": "management",
+        "Items": { "key": "value" }, "Eligibility": "ineligible", "Target": { "Group": "web" },
+        "Text": "hidden",
     });
     let (mut public, mut wrong) = (Vec::new(), Vec::new());
     for route in drover_agent::routes() {

@@ -249,7 +249,12 @@ impl Agent {
     pub(crate) fn token_with(&self, name: &str, rules: &str) -> String {
         self.put(&format!("acl/policy/{name}"), json!({ "Rules": rules }));
         text(
-            &self.put("acl/token", json!({ "Name": name, "Type": "client", "Policies": [name] }))["SecretID"],
+            &self.put(
+                "acl/token",
+                json!({
+                    "Name": name, "Type": "client", "Policies": [name],
+                }),
+            )["SecretID"],
         )
     }
 

@@ -12,6 +12,8 @@ mod every_route;
 mod harness;
 mod identity;
 mod jobs;
+mod mesh;
+mod networks;
 mod operating;
 mod regions;
 mod secrets;

@@ -120,7 +120,10 @@ fn applied_metadata_moves_a_system_job_and_survives_a_restart() {
     );
 
     client.restart();
-    let wanted = serde_json::json!({ "Meta": { "rack": "r1" }, "Static": { "row": "7" }, "Dynamic": { "rack": "r1", "row": null } });
+    let wanted = serde_json::json!({
+        "Meta": { "rack": "r1" }, "Static": { "row": "7" },
+        "Dynamic": { "rack": "r1", "row": null },
+    });
     let mut meta = client.get("client/metadata");
     for part in ["Meta", "Static"] {
         meta[part].as_object_mut().unwrap().retain(|key, _| !key.starts_with("connect."));

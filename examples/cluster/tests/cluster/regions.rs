@@ -66,7 +66,9 @@ fn mark_healthy(agent: &Agent, job: &str, count: usize) {
         agent,
         job,
         "allocation-health",
-        serde_json::json!({ "HealthyAllocationIDs": agent.column(&format!("job/{job}/allocations"), "ID") }),
+        serde_json::json!({
+            "HealthyAllocationIDs": agent.column(&format!("job/{job}/allocations"), "ID"),
+        }),
     );
 }
 

@@ -43,7 +43,10 @@ impl Vault {
             ),
             (
                 "auth/token/roles/servers",
-                json!({ "allowed_policies": ["app"], "allowed_entity_aliases": ["app-*"], "orphan": true, "token_period": "1h" }),
+                json!({
+                    "allowed_policies": ["app"], "allowed_entity_aliases": ["app-*"],
+                    "orphan": true, "token_period": "1h",
+                }),
             ),
             (
                 "auth/token/roles/team",

@@ -125,3 +125,39 @@ fn without_root_templates_and_discovery_work_and_exec_says_why_it_does_not() {
         "127.0.0.1"
     );
 }
+
+#[test]
+fn a_template_waits_for_its_variable_and_a_change_restarts_its_task_across_a_crash() {
+    let mut agent = Agent::guarded(&[SERVER, CLIENT]);
+    let data = r#"V={{ with nomadVar "nomad/jobs/web" }}{{ .v }}{{ end }}"#;
+    let template = format!(
+        "template {{\ndata = {data:?}\ndestination = \"local/env\"\nenv = true\nsplay = \"0s\"\n}}"
+    );
+    agent.run(&job_with("web", &format!("echo $V; {IDLE}"), "", &template));
+    let alloc = agent.wait_allocs("web", 1, "pending");
+    until(
+        || agent.cli(&format!("alloc status {alloc}")),
+        |text| text.contains("Missing: nomadVar(nomad/jobs/web)"),
+    );
+    for (value, output) in [("old", "old\n"), ("new", "old\nnew\n")] {
+        agent.put("var/nomad/jobs/web", json!({ "Items": { "v": value } }));
+        until(|| agent.file(&alloc, "alloc/logs/main.stdout.0"), |text| text == output);
+        agent.restart();
+    }
+}
+
+#[test]
+fn a_failing_native_check_restarts_its_task_every_time() {
+    let agent = Agent::alone();
+    let check = "check {\ntype = \"tcp\"\ninterval = \"1s\"\ntimeout = \"1s\"\ncheck_restart {\nlimit = 1\ngrace = \"1ms\"\n}\n}";
+    let service = format!("service {{\nport = \"http\"\nprovider = \"nomad\"\n{check}\n}}");
+    let group =
+        format!("network {{\nport \"http\" {{}}\n}}\nrestart {{\ndelay = \"10ms\"\n}}\n{service}");
+    agent.run(&job("deaf", &format!("echo up; {IDLE}"), "", &group));
+    let alloc =
+        until(|| agent.column("job/deaf/allocations", "ID"), |ids| !ids.is_empty()).remove(0);
+    until(
+        || agent.get(&format!("allocation/{alloc}"))["TaskStates"]["main"]["Restarts"].as_u64(),
+        |restarts| *restarts >= Some(2),
+    );
+}

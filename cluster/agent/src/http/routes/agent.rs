@@ -33,9 +33,20 @@ pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/agent/self", |api| async move {
         api.require(Permission::READ_AGENTS).await.map(|()| Reply::json(&own(&api)))
     });
-    router.on(Get, "/v1/agent/members", |api| async move { let known = api.call(calls::ListMembers::new()).await?;
-let viewer = known.members.iter().map(|member| &member.card).find(|card| card.id == known.viewer).cloned().unwrap_or_default();
-Ok(Reply::json(&json!({ "ServerName": viewer.name, "ServerRegion": viewer.region, "ServerDC": viewer.datacenter, "Members": known.members.iter().map(member).collect::<Value>() }))) });
+    router.on(Get, "/v1/agent/members", |api| async move {
+        let known = api.call(calls::ListMembers::new()).await?;
+        let viewer = known
+            .members
+            .iter()
+            .map(|member| &member.card)
+            .find(|card| card.id == known.viewer)
+            .cloned()
+            .unwrap_or_default();
+        Ok(Reply::json(&json!({
+            "ServerName": viewer.name, "ServerRegion": viewer.region, "ServerDC": viewer.datacenter,
+            "Members": known.members.iter().map(member).collect::<Value>(),
+        })))
+    });
     router.on(Get, "/v1/agent/servers", |api| async move {
         api.require(Permission::READ_AGENTS).await?;
         Ok(Reply::json(&match &api.parts.server_list {
@@ -95,9 +106,11 @@ fn member(member: &Member) -> Value {
         _ => "failed",
     };
     json!({
-        "Name": member.full_name(), "Addr": member.address.ip(), "Port": member.address.port(), "Status": status,
+        "Name": member.full_name(), "Addr": member.address.ip(), "Port": member.address.port(),
+        "Status": status,
         "Tags": {
-            "role": "nomad", "id": card.id.to_string(), "region": card.region, "dc": card.datacenter, "build": card.version, "expect": card.expect.to_string(),
+            "role": "nomad", "id": card.id.to_string(), "region": card.region,
+            "dc": card.datacenter, "build": card.version, "expect": card.expect.to_string(),
             "rpc_addr": host.trim_matches(['[', ']']), "port": port, "raft_vsn": "3",
         },
     })
@@ -107,10 +120,17 @@ fn own(api: &Api) -> Value {
     let (parts, config) = (&api.parts, &api.parts.config);
     let mut view = json!({
         "config": {
-            "NodeName": config.name, "Region": config.region, "Datacenter": config.datacenter, "DataDir": config.data_dir,
-            "Version": { "Version": env!("CARGO_PKG_VERSION") }, "ACL": { "Enabled": config.acl }, "UI": { "Enabled": false },
-            "Server": { "Enabled": parts.server.is_some() }, "Client": { "Enabled": parts.client.is_some() },
-            "AdvertiseAddrs": { "HTTP": parts.http_address, "RPC": parts.server.as_ref().map(|server| server.rpc_address()), "Serf": parts.gossip_address },
+            "NodeName": config.name, "Region": config.region, "Datacenter": config.datacenter,
+            "DataDir": config.data_dir,
+            "Version": { "Version": env!("CARGO_PKG_VERSION") }, "ACL": { "Enabled": config.acl },
+            "UI": { "Enabled": false },
+            "Server": { "Enabled": parts.server.is_some() },
+            "Client": { "Enabled": parts.client.is_some() },
+            "AdvertiseAddrs": {
+                "HTTP": parts.http_address,
+                "RPC": parts.server.as_ref().map(|server| server.rpc_address()),
+                "Serf": parts.gossip_address,
+            },
         },
         "member": {},
         "stats": {},
@@ -123,7 +143,10 @@ fn own(api: &Api) -> Value {
             json!({ "applied_index": server.store().snapshot().index().to_string() });
     }
     if let Some(client) = &parts.client {
-        view["stats"]["client"] = json!({ "node_id": client.id(), "known_servers": parts.server_list.as_ref().map(|list| list.addresses().join(",")).unwrap_or_default() });
+        view["stats"]["client"] = json!({
+            "node_id": client.id(),
+            "known_servers": parts.server_list.as_ref().map(|list| list.addresses().join(",")).unwrap_or_default(),
+        });
     }
     view
 }

@@ -68,8 +68,10 @@ fn line(reply: &Events, has_tls: bool) -> Value {
         };
         let keys = subject.keys();
         json!({
-            "Topic": subject.topic(), "Type": kind, "Key": keys.first(), "FilterKeys": keys.get(1..).filter(|keys| !keys.is_empty()),
-            "Namespace": view::OrEmpty(subject.namespace()), "Index": reply.index, "Payload": { subject.topic(): record },
+            "Topic": subject.topic(), "Type": kind, "Key": keys.first(),
+            "FilterKeys": keys.get(1..).filter(|keys| !keys.is_empty()),
+            "Namespace": view::OrEmpty(subject.namespace()), "Index": reply.index,
+            "Payload": { subject.topic(): record },
         })
     };
     json!({ "Index": reply.index, "Events": reply.events.iter().map(event).collect::<Value>() })

@@ -99,7 +99,10 @@ fn entry(file: &FileEntry) -> Value {
         .zip((0..9).rev())
         .map(|(letter, bit)| if file.mode >> bit & 1 == 1 { letter } else { '-' });
     let mode: String = std::iter::once(kind).chain(rights).collect();
-    json!({ "Name": file.name, "IsDir": kind == 'd', "Size": file.size, "FileMode": mode, "ModTime": Date(file.modified) })
+    json!({
+        "Name": file.name, "IsDir": kind == 'd', "Size": file.size, "FileMode": mode,
+        "ModTime": Date(file.modified),
+    })
 }
 
 /// A task's files are never served as anything that a browser would run.
@@ -111,7 +114,12 @@ fn plain(chunks: Items<Chunk>) -> Reply {
 fn framed(chunks: Items<Chunk>) -> Reply {
     let frames = stream::unfold(chunks, |mut chunks| async move {
         let frame = match tokio::time::timeout(HEARTBEAT, chunks.next()).await {
-            Ok(chunk) => chunk?.map(|Chunk { file, offset, data, .. }| json!({ "File": file, "Offset": offset + data.len() as u64, "Data": BASE64_STANDARD.encode(data) })),
+            Ok(chunk) => chunk?.map(|Chunk { file, offset, data, .. }| {
+                json!({
+                    "File": file, "Offset": offset + data.len() as u64,
+                    "Data": BASE64_STANDARD.encode(data),
+                })
+            }),
             Err(_) => Ok(json!({})),
         };
         Some((frame.map(|frame| format!("{frame}\n").into()), chunks))

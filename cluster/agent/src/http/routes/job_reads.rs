@@ -108,9 +108,10 @@ fn versions(api: &Api, record: &JobRecord) -> Result<Value, Refusal> {
     let diffs: Option<Vec<_>> = api.flag("diffs")?.then(|| {
         pairs.map(|(old, new)| drover_jobspec::diff(Some(&old.spec.job), &new.spec.job)).collect()
     });
-    Ok(
-        json!({ "Versions": all.iter().map(|version| job::version(record, version)).collect::<Vec<_>>(), "Diffs": diffs }),
-    )
+    Ok(json!({
+        "Versions": all.iter().map(|version| job::version(record, version)).collect::<Vec<_>>(),
+        "Diffs": diffs,
+    }))
 }
 
 fn submission(api: &Api, record: &JobRecord) -> Result<Value, Refusal> {
@@ -121,7 +122,10 @@ fn submission(api: &Api, record: &JobRecord) -> Result<Value, Refusal> {
         .ok_or_else(|| Refusal::not_found("job source"))?;
     Ok(view::with(
         source,
-        json!({ "JobID": spec.job.id, "Namespace": spec.job.namespace, "Version": spec.version, "JobModifyIndex": spec.index }),
+        json!({
+            "JobID": spec.job.id, "Namespace": spec.job.namespace, "Version": spec.version,
+            "JobModifyIndex": spec.index,
+        }),
     ))
 }
 
@@ -149,8 +153,10 @@ async fn explain(api: &Api, key: JobKey) -> Answered {
     let placed = live.iter().map(|alloc| {
         let (scores, name) = (&alloc.scores, allocs.node_names.get(&alloc.node_id));
         json!({
-            "ID": alloc.id, "Name": alloc.name(), "NodeID": alloc.node_id, "NodeName": name, "NodesEvaluated": scores.nodes_evaluated, "Score": scores.total,
-            "Scores": map(scores.parts.iter().map(|(name, score)| (name, score))), "Text": scores.to_string(),
+            "ID": alloc.id, "Name": alloc.name(), "NodeID": alloc.node_id, "NodeName": name,
+            "NodesEvaluated": scores.nodes_evaluated, "Score": scores.total,
+            "Scores": map(scores.parts.iter().map(|(name, score)| (name, score))),
+            "Text": scores.to_string(),
             "RunnersUp": scores.runners_up.iter().map(|(node, score)| json!({ "NodeID": node, "Score": score })).collect::<Vec<_>>(),
         })
     });

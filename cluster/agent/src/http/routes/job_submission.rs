@@ -127,8 +127,10 @@ async fn validate(api: Arc<Api>) -> Answered {
     let (errors, warnings): (Vec<&Diagnostic>, Vec<&Diagnostic>) =
         found.iter().partition(|problem| problem.is_error());
     Ok(Reply::json(&json!({
-        "DriverConfigValidated": true, "ValidationErrors": Some(errors.iter().map(ToString::to_string).collect::<Vec<_>>()).filter(|all| !all.is_empty()),
-        "Error": problems("error", errors), "Warnings": problems("warning", warnings), "Diagnostics": found,
+        "DriverConfigValidated": true,
+        "ValidationErrors": Some(errors.iter().map(ToString::to_string).collect::<Vec<_>>()).filter(|all| !all.is_empty()),
+        "Error": problems("error", errors), "Warnings": problems("warning", warnings),
+        "Diagnostics": found,
     })))
 }
 
@@ -192,11 +194,17 @@ async fn plan(api: &Api, id: &str) -> Answered {
         .map(|(name, group)| (name, map(fates(group).map(|(field, _, count)| (field, count)))));
     let index = plan.before.as_ref().map_or(Index(0), |before| before.current.spec.index);
     Ok(Reply::json(&json!({
-        "JobModifyIndex": index, "Index": index, "Diff": diff, "FailedTGAllocs": view::eval::failures(&plan.failures),
-        "Annotations": { "DesiredTGUpdates": map(updates), "PreemptedAllocs": Some(preempted).filter(|allocs| !allocs.is_empty()) },
+        "JobModifyIndex": index, "Index": index, "Diff": diff,
+        "FailedTGAllocs": view::eval::failures(&plan.failures),
+        "Annotations": {
+            "DesiredTGUpdates": map(updates),
+            "PreemptedAllocs": Some(preempted).filter(|allocs| !allocs.is_empty()),
+        },
         "CreatedEvals": plan.follow_ups.iter().map(view::eval::full).collect::<Vec<_>>(),
-        "NextPeriodicLaunch": plan.next_launch.map(Date), "Warnings": problems("warning", &plan.warnings),
-    })).index(index))
+        "NextPeriodicLaunch": plan.next_launch.map(Date),
+        "Warnings": problems("warning", &plan.warnings),
+    }))
+    .index(index))
 }
 
 /// Each count, with its field in the annotations and its words in the diff.

@@ -35,19 +35,35 @@ pub(super) fn add(router: &mut Router) {
         call.force = api.flag("force")?;
         api.call(call).await.map(indexed)
     });
-    router.on(Get, "/.well-known/jwks.json", |api| async move { let keys = api.call(calls::ListPublicKeys::new()).await?.keys.into_iter();
-let keys = keys.map(|(id, modulus, exponent)| json!({ "kid": id, "kty": "RSA", "alg": "RS256", "use": "sig", "n": BASE64_URL_SAFE_NO_PAD.encode(modulus), "e": BASE64_URL_SAFE_NO_PAD.encode(exponent) }));
-Ok(Reply::json(&json!({ "keys": keys.collect::<Value>() })).header("cache-control", "max-age=900")) }).public();
-    router.on(Get, "/.well-known/openid-configuration", |api| async move { let issuer = api.call(calls::ListPublicKeys::new()).await?.issuer.ok_or_else(|| Refusal::not_found("the servers have no `oidc_issuer`, so OIDC discovery is"))?;
-Ok(Reply::json(&json!({
-"issuer": issuer, "jwks_uri": format!("{}/.well-known/jwks.json", issuer.trim_end_matches('/')),
-"id_token_signing_alg_values_supported": ["RS256"], "response_types_supported": ["code"], "subject_types_supported": ["public"],
-}))) }).public();
+    router
+        .on(Get, "/.well-known/jwks.json", |api| async move {
+            let keys = api.call(calls::ListPublicKeys::new()).await?.keys.into_iter();
+            let keys = keys.map(|(id, modulus, exponent)| json!({
+    "kid": id, "kty": "RSA", "alg": "RS256", "use": "sig",
+    "n": BASE64_URL_SAFE_NO_PAD.encode(modulus), "e": BASE64_URL_SAFE_NO_PAD.encode(exponent),
+}));
+            Ok(Reply::json(&json!({ "keys": keys.collect::<Value>() }))
+                .header("cache-control", "max-age=900"))
+        })
+        .public();
+    router.on(Get, "/.well-known/openid-configuration", discovery).public();
+}
+
+async fn discovery(api: std::sync::Arc<crate::http::request::Api>) -> crate::http::reply::Answered {
+    let absent = || Refusal::not_found("the servers have no `oidc_issuer`, so OIDC discovery is");
+    let issuer = api.call(calls::ListPublicKeys::new()).await?.issuer.ok_or_else(absent)?;
+    let keys = format!("{}/.well-known/jwks.json", issuer.trim_end_matches('/'));
+    Ok(Reply::json(&json!({
+        "issuer": issuer, "jwks_uri": keys, "id_token_signing_alg_values_supported": ["RS256"],
+        "response_types_supported": ["code"], "subject_types_supported": ["public"],
+    })))
 }
 
 fn view(key: &KeyInfo) -> Value {
     json!({
-        "KeyID": key.id, "State": key.state, "Algorithm": "aes256-gcm", "WrappingKeyID": key.wrapped_by,
-        "CreateTime": key.create_time, "PublishTime": key.publish_time, "CreateIndex": key.create_index, "ModifyIndex": key.modify_index,
+        "KeyID": key.id, "State": key.state, "Algorithm": "aes256-gcm",
+        "WrappingKeyID": key.wrapped_by,
+        "CreateTime": key.create_time, "PublishTime": key.publish_time,
+        "CreateIndex": key.create_index, "ModifyIndex": key.modify_index,
     })
 }

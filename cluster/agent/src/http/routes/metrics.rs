@@ -71,15 +71,28 @@ async fn gather(Parts { config, server, client, .. }: &Parts) -> Vec<Metric> {
 fn as_json(all: &[Metric]) -> Value {
     let (mut gauges, mut counters, mut samples) = (Vec::new(), Vec::new(), Vec::new());
     for Metric { name, labels, reading, .. } in all {
-        let series = json!({ "Name": name, "Labels": map(labels.iter().map(|(name, value)| (name, value))) });
+        let series = json!({
+            "Name": name, "Labels": map(labels.iter().map(|(name, value)| (name, value))),
+        });
         match reading {
             Reading::Gauge(value) => gauges.push(with(series, json!({ "Value": value }))),
-            Reading::Counter(count) => counters.push(with(series, json!({ "Count": count, "Sum": count }))),
+            Reading::Counter(count) => {
+                counters.push(with(series, json!({ "Count": count, "Sum": count })))
+            }
             Reading::Times { count: 0, .. } => {}
-            Reading::Times { count, sum, recent } => samples.push(with(series, json!({ "Count": count, "Sum": sum, "Mean": sum / *count as f64, "Min": recent.first(), "Max": recent.last() }))),
+            Reading::Times { count, sum, recent } => samples.push(with(
+                series,
+                json!({
+                    "Count": count, "Sum": sum, "Mean": sum / *count as f64, "Min": recent.first(),
+                    "Max": recent.last(),
+                }),
+            )),
         }
     }
-    json!({ "Timestamp": jiff::Timestamp::now().strftime("%F %T +0000 UTC").to_string(), "Gauges": gauges, "Counters": counters, "Samples": samples, "Points": [] })
+    json!({
+        "Timestamp": jiff::Timestamp::now().strftime("%F %T +0000 UTC").to_string(),
+        "Gauges": gauges, "Counters": counters, "Samples": samples, "Points": [],
+    })
 }
 
 fn for_prometheus(all: &[Metric]) -> String {

@@ -93,7 +93,8 @@ pub(super) fn refuse_unsupported(path: &str) -> Option<Refusal> {
 fn written(written: &Written, more: Value) -> Reply {
     let eval = written.evals.first();
     let common = json!({
-        "EvalID": OrEmpty(eval), "EvalCreateIndex": eval.map_or(0, |_| written.index.0), "JobModifyIndex": written.job_index, "Index": written.index,
+        "EvalID": OrEmpty(eval), "EvalCreateIndex": eval.map_or(0, |_| written.index.0),
+        "JobModifyIndex": written.job_index, "Index": written.index,
         "Warnings": view::job::problems("warning", &written.warnings),
     });
     Reply::json(&view::with(common, more)).index(written.index)

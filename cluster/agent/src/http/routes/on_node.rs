@@ -85,8 +85,10 @@ async fn checks(api: &Api, alloc: AllocId) -> Result<Value, Refusal> {
         api.look_up(calls::GetAlloc::new(alloc)).await?.set.0.first().map(|found| found.name());
     let view = |CheckReport { check, service, task, readiness_only, result, .. }: &CheckReport| {
         json!({
-            "ID": result.id, "Check": check, "Service": service, "Task": task, "Group": name, "Mode": if *readiness_only { "readiness" } else { "healthiness" },
-            "Status": result.status, "StatusCode": result.status_code.unwrap_or(0), "Output": result.output, "Timestamp": result.time.as_secs(),
+            "ID": result.id, "Check": check, "Service": service, "Task": task, "Group": name,
+            "Mode": if *readiness_only { "readiness" } else { "healthiness" },
+            "Status": result.status, "StatusCode": result.status_code.unwrap_or(0),
+            "Output": result.output, "Timestamp": result.time.as_secs(),
         })
     };
     Ok(map(reports.iter().map(|report| (&report.result.id, view(report)))))
@@ -98,7 +100,10 @@ fn tasks(tasks: &[TaskUsage]) -> Value {
             (sum.0 + task.memory_bytes, sum.1 + task.cpu_percent, sum.2 + task.cpu_mhz)
         });
         json!({
-            "ResourceUsage": { "MemoryStats": { "RSS": memory, "Measured": ["RSS"] }, "CpuStats": { "Percent": percent, "TotalTicks": mhz, "Measured": ["Percent"] } },
+            "ResourceUsage": {
+                "MemoryStats": { "RSS": memory, "Measured": ["RSS"] },
+                "CpuStats": { "Percent": percent, "TotalTicks": mhz, "Measured": ["Percent"] },
+            },
             "Timestamp": Timestamp::now(),
         })
     };
@@ -110,11 +115,22 @@ fn tasks(tasks: &[TaskUsage]) -> Value {
 
 fn machine(usage: &MachineUsage) -> Value {
     let cores = usage.cores.iter().enumerate().map(|(number, (user, system))| {
-        json!({ "CPU": format!("cpu{number}"), "User": user, "System": system, "Idle": 100.0 - user - system, "TotalPercent": user + system })
+        json!({
+            "CPU": format!("cpu{number}"), "User": user, "System": system,
+            "Idle": 100.0 - user - system, "TotalPercent": user + system,
+        })
     });
-    let disk = json!({ "Size": usage.disk_size, "Used": usage.disk_used, "Available": usage.disk_available, "UsedPercent": usage.disk_used as f64 * 100.0 / usage.disk_size.max(1) as f64 });
+    let disk = json!({
+        "Size": usage.disk_size, "Used": usage.disk_used, "Available": usage.disk_available,
+        "UsedPercent": usage.disk_used as f64 * 100.0 / usage.disk_size.max(1) as f64,
+    });
     json!({
-        "Memory": { "Total": usage.memory_total, "Available": usage.memory_available, "Used": usage.memory_total.saturating_sub(usage.memory_available), "Free": usage.memory_free },
-        "CPU": cores.collect::<Value>(), "CPUTicksConsumed": usage.cpu_mhz, "AllocDirStats": disk, "DiskStats": [disk], "Uptime": usage.uptime, "Timestamp": Timestamp::now(),
+        "Memory": {
+            "Total": usage.memory_total, "Available": usage.memory_available,
+            "Used": usage.memory_total.saturating_sub(usage.memory_available),
+            "Free": usage.memory_free,
+        },
+        "CPU": cores.collect::<Value>(), "CPUTicksConsumed": usage.cpu_mhz, "AllocDirStats": disk,
+        "DiskStats": [disk], "Uptime": usage.uptime, "Timestamp": Timestamp::now(),
     })
 }

@@ -21,18 +21,37 @@ use http::StatusCode;
 use std::sync::Arc;
 
 pub(super) fn add(router: &mut Router) {
-    router.on(Get, "/v1/operator/raft/configuration", |api| async move { let Answer { reply, meta, .. } = api.ask(calls::ListRaftPeers::new()).await?;
-Ok(Reply::json(&json!({ "Index": meta.index, "Servers": reply.iter().map(raft_peer).collect::<Value>() })).meta(meta)) });
+    router.on(Get, "/v1/operator/raft/configuration", |api| async move {
+        let Answer { reply, meta, .. } = api.ask(calls::ListRaftPeers::new()).await?;
+        Ok(Reply::json(&json!({
+            "Index": meta.index, "Servers": reply.iter().map(raft_peer).collect::<Value>(),
+        }))
+        .meta(meta))
+    });
     router.on(Delete, "/v1/operator/raft/peer", |api| async move {
         api.call(calls::RemovePeer::new(named_peer(&api)?)).await.map(|()| Reply::empty())
     });
-    router.on(Put, "/v1/operator/raft/transfer-leadership", |api| async move { let (old, new) = api.call(calls::TransferLeadership::new(named_peer(&api)?)).await?;
-Ok(Reply::json(&json!({ "From": raft_peer(&old), "To": raft_peer(&new), "Noop": old.id == new.id, "Err": null }))) });
-    router.on(Get, "/v1/operator/autopilot/configuration", |api| async move { let Answer { reply, meta, .. } = api.ask(calls::GetAutopilot::new()).await?;
-Ok(Reply::json(&json!({ "CleanupDeadServers": reply.cleanup_dead_servers, "ServerStabilizationTime": reply.stabilization_time.to_string(), "MinQuorum": reply.min_voters })).meta(meta)) });
+    router.on(Put, "/v1/operator/raft/transfer-leadership", |api| async move {
+        let (old, new) = api.call(calls::TransferLeadership::new(named_peer(&api)?)).await?;
+        Ok(Reply::json(&json!({
+            "From": raft_peer(&old), "To": raft_peer(&new), "Noop": old.id == new.id, "Err": null,
+        })))
+    });
+    router.on(Get, "/v1/operator/autopilot/configuration", |api| async move {
+        let Answer { reply, meta, .. } = api.ask(calls::GetAutopilot::new()).await?;
+        Ok(Reply::json(&json!({
+    "CleanupDeadServers": reply.cleanup_dead_servers,
+    "ServerStabilizationTime": reply.stabilization_time.to_string(), "MinQuorum": reply.min_voters,
+})).meta(meta))
+    });
     router.on(Get, "/v1/operator/autopilot/health", health);
-    router.on(Get, "/v1/operator/scheduler/configuration", |api| async move { let Answer { reply, meta, .. } = api.ask(calls::GetSchedulerConfig::new()).await?;
-Ok(Reply::json(&json!({ "SchedulerConfig": reply, "Index": meta.index, "KnownLeader": meta.known_leader })).meta(meta)) });
+    router.on(Get, "/v1/operator/scheduler/configuration", |api| async move {
+        let Answer { reply, meta, .. } = api.ask(calls::GetSchedulerConfig::new()).await?;
+        Ok(Reply::json(&json!({
+            "SchedulerConfig": reply, "Index": meta.index, "KnownLeader": meta.known_leader,
+        }))
+        .meta(meta))
+    });
     router.on(Put, "/v1/operator/scheduler/configuration", configure);
     router.on(Get, "/v1/operator/snapshot", save);
     router.on(Put, "/v1/operator/snapshot", |api| async move {
@@ -72,10 +91,18 @@ async fn health(api: Arc<Api>) -> Answered {
         .saturating_sub(voters.clone().count() / 2 + 1);
     let is_healthy = servers.iter().all(|(_, member)| is_alive(member));
     let views = servers.iter().map(|(peer, member)| {
-        with(raft_peer(peer), json!({ "Name": peer.name, "Healthy": is_alive(member), "SerfStatus": if is_alive(member) { "alive" } else { "failed" }, "Version": member.as_ref().map(|member| &member.card.version) }))
+        with(
+            raft_peer(peer),
+            json!({
+                "Name": peer.name, "Healthy": is_alive(member),
+                "SerfStatus": if is_alive(member) { "alive" } else { "failed" },
+                "Version": member.as_ref().map(|member| &member.card.version),
+            }),
+        )
     });
     let reply = Reply::json(&json!({
-        "Healthy": is_healthy, "FailureTolerance": spare, "Servers": views.collect::<Value>(), "Voters": voters.map(|(peer, _)| &peer.id).collect::<Vec<_>>(),
+        "Healthy": is_healthy, "FailureTolerance": spare, "Servers": views.collect::<Value>(),
+        "Voters": voters.map(|(peer, _)| &peer.id).collect::<Vec<_>>(),
         "Leader": servers.iter().find(|(peer, _)| peer.is_leader).map(|(peer, _)| &peer.id),
     }));
     Ok(reply.status(if is_healthy { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS }))
@@ -83,7 +110,10 @@ async fn health(api: Arc<Api>) -> Answered {
 
 fn raft_peer(peer: &RaftPeer) -> Value {
     let name = peer.name.as_deref().unwrap_or("(unknown)");
-    json!({ "ID": peer.id, "Node": name, "Address": peer.address, "Leader": peer.is_leader, "Voter": peer.is_voter, "RaftProtocol": "3" })
+    json!({
+        "ID": peer.id, "Node": name, "Address": peer.address, "Leader": peer.is_leader,
+        "Voter": peer.is_voter, "RaftProtocol": "3",
+    })
 }
 
 async fn configure(api: Arc<Api>) -> Answered {

@@ -45,13 +45,19 @@ fn status(JobOverview { record, allocs, deployment, .. }: &JobOverview) -> Value
     let (spec, job) = (&record.current.spec, record.job());
     let allocs = allocs.0.iter().map(|alloc| {
         json!({
-            "ID": alloc.id, "Group": alloc.group().name, "ClientStatus": alloc.status, "NodeID": alloc.node_id, "JobVersion": alloc.spec.version,
-            "DeploymentStatus": { "Canary": alloc.canary, "Healthy": alloc.health.map(|health| health.healthy) }, "FollowupEvalID": OrEmpty(alloc.history().follow_up),
+            "ID": alloc.id, "Group": alloc.group().name, "ClientStatus": alloc.status,
+            "NodeID": alloc.node_id, "JobVersion": alloc.spec.version,
+            "DeploymentStatus": {
+                "Canary": alloc.canary, "Healthy": alloc.health.map(|health| health.healthy),
+            },
+            "FollowupEvalID": OrEmpty(alloc.history().follow_up),
         })
     });
     let deployment = deployment.as_ref().map(|latest| {
         json!({
-            "ID": latest.id, "IsActive": latest.status.is_active(), "JobVersion": latest.job_version, "Status": latest.status, "StatusDescription": latest.description,
+            "ID": latest.id, "IsActive": latest.status.is_active(),
+            "JobVersion": latest.job_version, "Status": latest.status,
+            "StatusDescription": latest.description,
             "AllAutoPromote": latest.groups.iter().all(|group| group.auto_promote || group.desired_canaries == 0),
             "RequiresPromotion": latest.status.is_active() && latest.groups.iter().any(|group| group.desired_canaries > 0 && !group.promoted),
         })
@@ -59,8 +65,11 @@ fn status(JobOverview { record, allocs, deployment, .. }: &JobOverview) -> Value
     with(
         job::stub(record, false),
         json!({
-            "Version": spec.version, "GroupCountSum": job.groups.iter().map(|group| u64::from(group.count)).sum::<u64>(), "Allocs": allocs.collect::<Value>(),
-            "LatestDeployment": deployment, "IsPack": job.meta.contains_key("pack.name") || job.meta.contains_key("pack_name"),
+            "Version": spec.version,
+            "GroupCountSum": job.groups.iter().map(|group| u64::from(group.count)).sum::<u64>(),
+            "Allocs": allocs.collect::<Value>(),
+            "LatestDeployment": deployment,
+            "IsPack": job.meta.contains_key("pack.name") || job.meta.contains_key("pack_name"),
         }),
     )
 }
@@ -68,16 +77,29 @@ fn status(JobOverview { record, allocs, deployment, .. }: &JobOverview) -> Value
 fn scale(JobOverview { record, allocs, .. }: &JobOverview) -> Value {
     let job = record.job();
     let groups = job.groups.iter().map(|group| {
-        let live = || allocs.0.iter().filter(|alloc| alloc.group().name == group.name && !alloc.is_terminal());
-        let judged = |healthy: bool| live().filter(|alloc| alloc.health.is_some_and(|health| health.healthy == healthy)).count();
-        let events: Vec<_> = record.scale_events.iter().filter(|event| event.group == group.name).collect();
-        (&group.name, json!({
-            "Desired": group.count, "Placed": live().count(), "Running": live().filter(|alloc| alloc.status == ClientStatus::Running).count(),
-            "Healthy": judged(true), "Unhealthy": judged(false), "Events": Some(events).filter(|events| !events.is_empty()),
-        }))
+        let live = || {
+            allocs.0.iter().filter(|alloc| alloc.group().name == group.name && !alloc.is_terminal())
+        };
+        let judged = |healthy: bool| {
+            live()
+                .filter(|alloc| alloc.health.is_some_and(|health| health.healthy == healthy))
+                .count()
+        };
+        let events: Vec<_> =
+            record.scale_events.iter().filter(|event| event.group == group.name).collect();
+        (
+            &group.name,
+            json!({
+                "Desired": group.count, "Placed": live().count(),
+                "Running": live().filter(|alloc| alloc.status == ClientStatus::Running).count(),
+                "Healthy": judged(true), "Unhealthy": judged(false),
+                "Events": Some(events).filter(|events| !events.is_empty()),
+            }),
+        )
     });
     json!({
-        "JobID": job.id, "Namespace": job.namespace, "JobCreateIndex": record.current.spec.create_index, "JobModifyIndex": record.modify_index,
+        "JobID": job.id, "Namespace": job.namespace,
+        "JobCreateIndex": record.current.spec.create_index, "JobModifyIndex": record.modify_index,
         "JobStopped": job.stop, "TaskGroups": map(groups),
     })
 }
@@ -85,7 +107,10 @@ fn scale(JobOverview { record, allocs, .. }: &JobOverview) -> Value {
 fn policy_stub(
     ScalingPolicy { id, scaling, create_index, modify_index, .. }: &ScalingPolicy,
 ) -> Value {
-    json!({ "ID": id, "Enabled": scaling.enabled, "Type": scaling.kind, "Target": scaling.target, "CreateIndex": create_index, "ModifyIndex": modify_index })
+    json!({
+        "ID": id, "Enabled": scaling.enabled, "Type": scaling.kind, "Target": scaling.target,
+        "CreateIndex": create_index, "ModifyIndex": modify_index,
+    })
 }
 
 async fn policies(api: Arc<Api>) -> Answered {

@@ -38,8 +38,10 @@ pub(super) fn add(router: &mut Router) {
 
 pub(super) fn view(instance: &ServiceRegistration) -> Value {
     json!({
-        "ID": instance.id, "ServiceName": instance.name, "Namespace": instance.job.namespace, "JobID": instance.job.id, "AllocID": instance.alloc_id,
-        "NodeID": instance.node_id, "Datacenter": instance.datacenter, "Tags": instance.tags, "Address": instance.address, "Port": instance.port,
+        "ID": instance.id, "ServiceName": instance.name, "Namespace": instance.job.namespace,
+        "JobID": instance.job.id, "AllocID": instance.alloc_id,
+        "NodeID": instance.node_id, "Datacenter": instance.datacenter, "Tags": instance.tags,
+        "Address": instance.address, "Port": instance.port,
         "CreateIndex": instance.create_index, "ModifyIndex": instance.modify_index,
     })
 }

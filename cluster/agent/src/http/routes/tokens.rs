@@ -46,9 +46,21 @@ pub(super) fn add(router: &mut Router) {
             ))
             .meta(meta))
     });
-    router.on(Get, "/v1/acl/token/self", |api| async move { let Answer { reply, meta, .. } = api.ask(calls::GetToken::new()).await?;
-let anonymous = json!({ "AccessorID": "anonymous", "Name": "Anonymous Token", "Type": "client", "Policies": [Policy::ANONYMOUS], "Global": false });
-Ok(Reply::found("ACL token", reply.as_ref().map(acl::token_details).or(Some(anonymous).filter(|_| api.options.credential == Credential::Anonymous))).meta(meta)) });
+    router.on(Get, "/v1/acl/token/self", |api| async move {
+        let Answer { reply, meta, .. } = api.ask(calls::GetToken::new()).await?;
+        let anonymous = json!({
+            "AccessorID": "anonymous", "Name": "Anonymous Token", "Type": "client",
+            "Policies": [Policy::ANONYMOUS], "Global": false,
+        });
+        Ok(Reply::found(
+            "ACL token",
+            reply
+                .as_ref()
+                .map(acl::token_details)
+                .or(Some(anonymous).filter(|_| api.options.credential == Credential::Anonymous)),
+        )
+        .meta(meta))
+    });
     router.on(Get, "/v1/acl/token/:token", |api| async move {
         let mut call = calls::GetToken::new();
         call.accessor = Some(api.id("token")?);
@@ -60,8 +72,12 @@ Ok(Reply::found("ACL token", reply.as_ref().map(acl::token_details).or(Some(anon
     router.on(Delete, "/v1/acl/token/:token", |api| async move {
         api.call(calls::DeleteToken::new(api.id("token")?)).await.map(indexed)
     });
-    router.on(Put, "/v1/acl/token/onetime", |api| async move { let (ticket, secret) = api.call(calls::IssueTicket::new()).await?;
-Ok(Reply::json(&json!({ "OneTimeToken": { "AccessorID": ticket.accessor, "OneTimeSecretID": secret, "ExpiresAt": Date(ticket.expires) } }))) });
+    router.on(Put, "/v1/acl/token/onetime", |api| async move {
+        let (ticket, secret) = api.call(calls::IssueTicket::new()).await?;
+        let (accessor, end) = (ticket.accessor, Date(ticket.expires));
+        let token = json!({ "AccessorID": accessor, "OneTimeSecretID": secret, "ExpiresAt": end });
+        Ok(Reply::json(&json!({ "OneTimeToken": token })))
+    });
     router
         .on(Put, "/v1/acl/token/onetime/exchange", |api| async move {
             let details = api

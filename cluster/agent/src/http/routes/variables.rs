@@ -55,10 +55,16 @@ fn key(api: &Api) -> Result<VariableKey, Refusal> {
 
 fn view(found: &OpenVariable) -> Value {
     let mut view = json!({
-        "Namespace": found.key.namespace, "Path": found.key.path, "CreateIndex": found.create_index, "ModifyIndex": found.modify_index, "CreateTime": found.create_time, "ModifyTime": found.modify_time,
+        "Namespace": found.key.namespace, "Path": found.key.path, "CreateIndex": found.create_index,
+        "ModifyIndex": found.modify_index, "CreateTime": found.create_time,
+        "ModifyTime": found.modify_time,
     });
     found.items.iter().for_each(|items| view["Items"] = json!(items));
-    found.lock.iter().for_each(|lock| view["Lock"] = json!({ "ID": lock.id, "TTL": lock.ttl.to_string(), "LockDelay": lock.delay.to_string() }));
+    found.lock.iter().for_each(|lock| {
+        view["Lock"] = json!({
+            "ID": lock.id, "TTL": lock.ttl.to_string(), "LockDelay": lock.delay.to_string(),
+        })
+    });
     view
 }
 

@@ -11,7 +11,10 @@ fn or_null<T>(list: Vec<T>) -> Option<Vec<T>> {
 }
 
 pub(in crate::http) fn policy_stub(policy: &Policy) -> Value {
-    json!({ "Name": policy.name, "Description": policy.description, "JobACL": policy.attachment, "CreateIndex": policy.create_index, "ModifyIndex": policy.modify_index })
+    json!({
+        "Name": policy.name, "Description": policy.description, "JobACL": policy.attachment,
+        "CreateIndex": policy.create_index, "ModifyIndex": policy.modify_index,
+    })
 }
 
 pub(in crate::http) fn policy(policy: &Policy) -> Value {
@@ -21,7 +24,9 @@ pub(in crate::http) fn policy(policy: &Policy) -> Value {
 pub(in crate::http) fn role(role: &Role) -> Value {
     with(
         role,
-        json!({ "Policies": role.policies.iter().map(|name| json!({ "Name": name })).collect::<Value>() }),
+        json!({
+            "Policies": role.policies.iter().map(|name| json!({ "Name": name })).collect::<Value>(),
+        }),
     )
 }
 
@@ -29,7 +34,8 @@ pub(in crate::http) fn token(token: &Token) -> Value {
     with(
         token,
         json!({
-            "Policies": or_null(token.policies.clone()), "Roles": or_null(token.roles.iter().map(|id| json!({ "ID": id })).collect()),
+            "Policies": or_null(token.policies.clone()),
+            "Roles": or_null(token.roles.iter().map(|id| json!({ "ID": id })).collect()),
             "CreateTime": Date(token.create_time), "ExpirationTime": token.expires.map(Date),
         }),
     )
@@ -40,7 +46,9 @@ pub(in crate::http) fn token_details(
 ) -> Value {
     let view = with(
         token(found),
-        json!({ "Roles": or_null(roles.iter().map(|role| json!({ "ID": role.id, "Name": role.name })).collect()) }),
+        json!({
+            "Roles": or_null(roles.iter().map(|role| json!({ "ID": role.id, "Name": role.name })).collect()),
+        }),
     );
     let life = found.expires.map(|end| {
         drover_model::Period::from_secs(

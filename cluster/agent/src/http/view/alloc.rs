@@ -72,7 +72,12 @@ struct Verdict {
 
 pub(in crate::http) fn stub<'a>(alloc: &'a Allocation, names: &'a NodeNames) -> Stub<'a> {
     let (job, history) = (alloc.job(), alloc.history());
-    let reschedules = history.reschedules.iter().map(|it| json!({ "RescheduleTime": it.time, "PrevAllocID": it.alloc_id, "PrevNodeID": it.node_id, "Delay": it.delay }));
+    let reschedules = history.reschedules.iter().map(|it| {
+        json!({
+            "RescheduleTime": it.time, "PrevAllocID": it.alloc_id, "PrevNodeID": it.node_id,
+            "Delay": it.delay,
+        })
+    });
     let [migrate, force_reschedule, no_shutdown_delay] =
         [history.migrate, history.replace_now, history.skip_shutdown_delay]
             .map(|is_set| is_set.then_some(true));
@@ -128,7 +133,12 @@ pub(in crate::http) fn full(alloc: &Allocation, names: &NodeNames) -> Value {
 
 pub(in crate::http) fn without_job(alloc: &Allocation, names: &NodeNames) -> Value {
     let (group, demand, scores) = (alloc.group(), alloc.demand(), &alloc.scores);
-    let flat = |cpu: u64, memory: u64, memory_max: i64, disk: u64, networks: Value| json!({ "CPU": cpu, "Cores": 0, "MemoryMB": memory, "MemoryMaxMB": memory_max, "DiskMB": disk, "IOPS": 0, "SecretsMB": 0, "Networks": networks });
+    let flat = |cpu: u64, memory: u64, memory_max: i64, disk: u64, networks: Value| {
+        json!({
+            "CPU": cpu, "Cores": 0, "MemoryMB": memory, "MemoryMaxMB": memory_max, "DiskMB": disk,
+            "IOPS": 0, "SecretsMB": 0, "Networks": networks,
+        })
+    };
     let of_task = |task: &Task| {
         flat(
             cpu(alloc, task),
@@ -138,7 +148,10 @@ pub(in crate::http) fn without_job(alloc: &Allocation, names: &NodeNames) -> Val
             networks(alloc, Some(task)),
         )
     };
-    let winner = json!({ "NodeID": alloc.node_id, "NormScore": scores.total, "Scores": map(scores.parts.iter().map(|(name, score)| (name, score))) });
+    let winner = json!({
+        "NodeID": alloc.node_id, "NormScore": scores.total,
+        "Scores": map(scores.parts.iter().map(|(name, score)| (name, score))),
+    });
     let runners_up = scores
         .runners_up
         .iter()
@@ -155,7 +168,8 @@ pub(in crate::http) fn without_job(alloc: &Allocation, names: &NodeNames) -> Val
             "TaskResources": map(group.tasks.iter().map(|task| (&task.name, of_task(task)))),
             "NetworkStatus": alloc.network,
             "Metrics": {
-                "NodesEvaluated": scores.nodes_evaluated, "NodesFiltered": 0, "NodesExhausted": 0, "NodePool": alloc.job().node_pool,
+                "NodesEvaluated": scores.nodes_evaluated, "NodesFiltered": 0, "NodesExhausted": 0,
+                "NodePool": alloc.job().node_pool,
                 "ScoreMetaData": std::iter::once(winner).chain(runners_up).collect::<Vec<_>>(),
             },
         }),
@@ -176,19 +190,34 @@ pub(in crate::http) fn resources(alloc: &Allocation) -> Value {
     let (group, mut cores) = (alloc.group(), alloc.cores.iter().flat_map(|cores| &cores.ids));
     let tasks = group.tasks.iter().map(|task| {
         let own: Vec<_> = cores.by_ref().take(task.resources.cores.into()).collect();
-        (&task.name, json!({
-            "Cpu": { "CpuShares": cpu(alloc, task), "ReservedCores": own },
-            "Memory": { "MemoryMB": task.resources.memory_mb, "MemoryMaxMB": memory_max(alloc, task) },
-            "Networks": networks(alloc, Some(task)),
-            "Devices": null,
-        }))
+        (
+            &task.name,
+            json!({
+                "Cpu": { "CpuShares": cpu(alloc, task), "ReservedCores": own },
+                "Memory": {
+                    "MemoryMB": task.resources.memory_mb, "MemoryMaxMB": memory_max(alloc, task),
+                },
+                "Networks": networks(alloc, Some(task)),
+                "Devices": null,
+            }),
+        )
     });
     let shared = alloc.ports.iter().filter(|port| port.task.is_none());
-    let ports: Vec<Value> = shared.map(|port| json!({ "Label": port.label, "Value": port.value, "To": port.to, "HostIP": port.address, "IgnoreCollision": port.shared })).collect();
+    let ports: Vec<Value> = shared
+        .map(|port| {
+            json!({
+                "Label": port.label, "Value": port.value, "To": port.to, "HostIP": port.address,
+                "IgnoreCollision": port.shared,
+            })
+        })
+        .collect();
     json!({
         "Tasks": map(tasks),
         "TaskLifecycles": map(group.tasks.iter().map(|task| (&task.name, &task.lifecycle))),
-        "Shared": { "DiskMB": group.ephemeral_disk.size_mb, "Networks": networks(alloc, None), "Ports": Some(ports).filter(|ports| !ports.is_empty()) },
+        "Shared": {
+            "DiskMB": group.ephemeral_disk.size_mb, "Networks": networks(alloc, None),
+            "Ports": Some(ports).filter(|ports| !ports.is_empty()),
+        },
     })
 }
 

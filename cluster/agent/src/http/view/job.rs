@@ -10,8 +10,11 @@ pub(in crate::http) fn spec(spec: &JobVersion) -> Value {
     with(
         &spec.job,
         json!({
-            "Version": spec.version, "SubmitTime": spec.submit_time, "CreateIndex": spec.create_index, "ModifyIndex": spec.index, "JobModifyIndex": spec.index,
-            "Status": if spec.job.stop { "dead" } else { "running" }, "StatusDescription": "", "Stable": false, "VersionTag": null, "NomadTokenID": "",
+            "Version": spec.version, "SubmitTime": spec.submit_time,
+            "CreateIndex": spec.create_index, "ModifyIndex": spec.index,
+            "JobModifyIndex": spec.index,
+            "Status": if spec.job.stop { "dead" } else { "running" }, "StatusDescription": "",
+            "Stable": false, "VersionTag": null, "NomadTokenID": "",
         }),
     )
 }
@@ -24,7 +27,10 @@ pub(in crate::http) fn version(record: &JobRecord, version: &VersionRecord) -> V
     };
     with(
         spec(&version.spec),
-        json!({ "Status": record.status, "Stable": version.stable, "VersionTag": version.tag, "ModifyIndex": modify_index }),
+        json!({
+            "Status": record.status, "Stable": version.stable, "VersionTag": version.tag,
+            "ModifyIndex": modify_index,
+        }),
     )
 }
 
@@ -35,10 +41,15 @@ pub(in crate::http) fn full(record: &JobRecord) -> Value {
 pub(in crate::http) fn stub(record: &JobRecord, with_meta: bool) -> Value {
     let (spec, job) = (&record.current.spec, record.job());
     let stub = json!({
-        "ID": job.id, "ParentID": job.parent_id, "Name": job.name, "Namespace": job.namespace, "Datacenters": job.datacenters, "NodePool": job.node_pool,
-        "Multiregion": job.multiregion, "Type": job.kind, "Priority": job.priority, "Periodic": job.periodic.is_some(),
-        "ParameterizedJob": job.parameterized.is_some() && !job.dispatched, "Stop": job.stop, "Status": record.status, "StatusDescription": "",
-        "JobSummary": summary(record), "CreateIndex": spec.create_index, "ModifyIndex": record.modify_index, "JobModifyIndex": spec.index, "SubmitTime": spec.submit_time,
+        "ID": job.id, "ParentID": job.parent_id, "Name": job.name, "Namespace": job.namespace,
+        "Datacenters": job.datacenters, "NodePool": job.node_pool,
+        "Multiregion": job.multiregion, "Type": job.kind, "Priority": job.priority,
+        "Periodic": job.periodic.is_some(),
+        "ParameterizedJob": job.parameterized.is_some() && !job.dispatched, "Stop": job.stop,
+        "Status": record.status, "StatusDescription": "",
+        "JobSummary": summary(record), "CreateIndex": spec.create_index,
+        "ModifyIndex": record.modify_index, "JobModifyIndex": spec.index,
+        "SubmitTime": spec.submit_time,
     });
     if with_meta { with(stub, json!({ "Meta": job.meta })) } else { stub }
 }
@@ -46,11 +57,13 @@ pub(in crate::http) fn stub(record: &JobRecord, with_meta: bool) -> Value {
 pub(in crate::http) fn summary(record: &JobRecord) -> Value {
     let groups = record.summary.iter().map(|of| {
         (&of.group, json!({
-            "Queued": of.queued, "Starting": of.starting, "Running": of.running, "Complete": of.complete, "Failed": of.failed, "Lost": of.lost, "Unknown": of.unknown,
+            "Queued": of.queued, "Starting": of.starting, "Running": of.running,
+            "Complete": of.complete, "Failed": of.failed, "Lost": of.lost, "Unknown": of.unknown,
         }))
     });
     json!({
-        "JobID": record.job().id, "Namespace": record.job().namespace, "Summary": map(groups), "Children": record.children,
+        "JobID": record.job().id, "Namespace": record.job().namespace, "Summary": map(groups),
+        "Children": record.children,
         "CreateIndex": record.current.spec.create_index, "ModifyIndex": record.summary_index,
     })
 }

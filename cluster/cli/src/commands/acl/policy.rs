@@ -76,7 +76,15 @@ impl Policy {
                     .map(|_| api.target.namespace().unwrap_or_else(|| "default".into())));
                 let to =
                     json!({ "Namespace": namespace, "JobID": job, "Group": group, "Task": task });
-                api.put(&format!("acl/policy/{name}"), json!({ "Name": name, "Description": description, "Rules": job_file::text(&file)?, "JobACL": namespace.map(|_| to) })).send().await?;
+                api.put(
+                    &format!("acl/policy/{name}"),
+                    json!({
+                        "Name": name, "Description": description, "Rules": job_file::text(&file)?,
+                        "JobACL": namespace.map(|_| to),
+                    }),
+                )
+                .send()
+                .await?;
                 done(format_args!("Successfully wrote {name:?} ACL policy!"))
             }
             Self::List(format) => list(format, "acl/policies").await,

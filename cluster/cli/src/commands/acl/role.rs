@@ -78,7 +78,8 @@ impl Settings {
         let names: std::collections::BTreeSet<String> =
             policies(&before).into_iter().chain(self.policies).collect();
         let role = json!({
-            "Name": self.name.unwrap_or_else(|| cell(&before["Name"])), "Description": self.description.unwrap_or_else(|| cell(&before["Description"])),
+            "Name": self.name.unwrap_or_else(|| cell(&before["Name"])),
+            "Description": self.description.unwrap_or_else(|| cell(&before["Description"])),
             "Policies": names.iter().map(|name| json!({ "Name": name })).collect::<Value>(),
         });
         show(&self.format, api.put(path, role)).await

@@ -200,7 +200,10 @@ impl More {
                     Some(0) => return done(format_args!("The job is not stopped")),
                     Some(position) => put(
                         "revert",
-                        json!({ "JobVersion": all[position].version, "EnforcePriorVersion": all[0].version }),
+                        json!({
+                            "JobVersion": all[position].version,
+                            "EnforcePriorVersion": all[0].version,
+                        }),
                     ),
                     None => bail!("the job has no version that is not stopped"),
                 }
@@ -230,7 +233,10 @@ impl More {
                 let count: u32 = count.parse().map_err(|_| anyhow!("{count:?} is not a count"))?;
                 put(
                     "scale",
-                    json!({ "Target": { "Group": group }, "Count": count, "Message": "submitted using the command line" }),
+                    json!({
+                        "Target": { "Group": group }, "Count": count,
+                        "Message": "submitted using the command line",
+                    }),
                 )
             }
             Self::Promote { group, .. } => {
@@ -257,7 +263,10 @@ impl More {
                     .map(job_file::read)
                     .transpose()?
                     .map(|bytes| BASE64_STANDARD.encode(bytes));
-                let body = json!({ "Meta": meta.iter().cloned().collect::<Value>(), "Payload": payload, "IdPrefixTemplate": id_prefix_template, "Priority": priority });
+                let body = json!({
+                    "Meta": meta.iter().cloned().collect::<Value>(), "Payload": payload,
+                    "IdPrefixTemplate": id_prefix_template, "Priority": priority,
+                });
                 put("dispatch", body).maybe("idempotency_token", idempotency_token.as_ref())
             }
             Self::Periodic(_) | Self::Tag(_) => put("periodic/force", Value::Null),

@@ -108,7 +108,13 @@ impl Status {
             part("evaluations")
         )?;
         if self.format.is_raw() {
-            return self.format.print_raw(&json!([{ "Summary": summary, "Allocations": allocs, "LatestDeployment": deployment, "Evaluations": evals }])).map(|()| 0);
+            return self
+                .format
+                .print_raw(&json!([{
+                    "Summary": summary, "Allocations": allocs, "LatestDeployment": deployment,
+                    "Evaluations": evals,
+                }]))
+                .map(|()| 0);
         }
         let (job, summary): (Job, Summary) = (api.get(&path).read().await?, decode(summary)?);
         let (is_periodic, is_parameterized) =

@@ -130,8 +130,10 @@ impl Run {
         }
         let job = Checked::new(api, &self.file, parser)?;
         let body = json!({
-            "Submission": job.spec.submission(), "EnforceIndex": self.check_index.is_some(), "JobModifyIndex": self.check_index,
-            "EvalPriority": self.eval_priority, "PreserveCounts": self.preserve_counts, "PreserveResources": self.preserve_resources,
+            "Submission": job.spec.submission(), "EnforceIndex": self.check_index.is_some(),
+            "JobModifyIndex": self.check_index,
+            "EvalPriority": self.eval_priority, "PreserveCounts": self.preserve_counts,
+            "PreserveResources": self.preserve_resources,
         });
         let written: Written = job.submit("jobs", body).await?;
         job.warn(&written.warnings);

@@ -59,7 +59,9 @@ impl Lock {
                 read => read?,
             };
             let (wish, index, asked) = (
-                json!({ "Items": current["Items"], "Lock": { "TTL": self.ttl, "LockDelay": self.delay } }),
+                json!({
+                    "Items": current["Items"], "Lock": { "TTL": self.ttl, "LockDelay": self.delay },
+                }),
                 current["ModifyIndex"].as_u64().unwrap_or(0),
                 Instant::now(),
             );
