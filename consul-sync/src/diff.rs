@@ -1,6 +1,6 @@
 //! The writes that make an agent hold what is wanted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::{self, Debug};
 
 use crate::{Check, Checks, Owner, Service, Services};
@@ -78,8 +78,14 @@ pub enum Reason {
 /// the services of other owners, even one with a wanted id.
 pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> {
     let mut ops = Vec::new();
+    // Ids are long and begin alike, so searching a tree for each is slow.
+    // What is wanted is taken out of these, which leaves what may have to go.
+    let mut other_services: HashMap<&str, _> =
+        found.services.iter().map(|(id, service)| (id.as_str(), service)).collect();
+    let mut other_checks: HashMap<&str, _> =
+        found.checks.iter().map(|(id, state)| (id.as_str(), state)).collect();
     for (id, Registration { service, checks }) in &wanted.services {
-        let Some(present) = found.services.get(id) else {
+        let Some(present) = other_services.remove(id.as_str()) else {
             let op = Op::Register { service: service.clone().into(), checks: checks.clone() };
             ops.push((op, Reason::Missing));
             continue;
@@ -110,7 +116,7 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
             ops.push((Op::Register { service, checks: Vec::new() }, reason));
         }
         for check in checks {
-            if found.checks.get(check.id()).is_none_or(|state| state.service_id != *id) {
+            if other_checks.remove(check.id()).is_none_or(|state| state.service_id != *id) {
                 let check = check.clone().into();
                 ops.push((Op::RegisterCheck { service_id: id.clone(), check }, Reason::Missing));
             }
@@ -125,8 +131,10 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
     };
 
     let mut removals = Vec::new();
-    for (check_id, state) in found.checks.iter().filter(|(id, c)| !is_kept(&c.service_id, id)) {
-        let (service_id, check_id) = (state.service_id.clone(), check_id.clone());
+    for (check_id, state) in
+        BTreeMap::from_iter(other_checks).into_iter().filter(|(id, c)| !is_kept(&c.service_id, id))
+    {
+        let (service_id, check_id) = (state.service_id.clone(), check_id.to_owned());
         removals.push(Op::DeregisterCheck { service_id, check_id });
     }
     // A check that moves to another service has been written there above.
@@ -135,9 +143,9 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
         let moved: BTreeSet<_> = all.map(Check::id).collect();
         removals.retain(|op| !op.check_id().is_some_and(|id| moved.contains(id)));
     }
-    let orphans = found.services.iter().filter(|(id, _)| !wanted.services.contains_key(*id));
-    let orphans = orphans.filter(|(_, service)| owner.owns(service));
-    removals.extend(orphans.map(|(id, _)| Op::Deregister { service_id: id.clone() }));
+    let orphans =
+        BTreeMap::from_iter(other_services).into_iter().filter(|(_, service)| owner.owns(service));
+    removals.extend(orphans.map(|(id, _)| Op::Deregister { service_id: id.to_owned() }));
     ops.extend(removals.into_iter().map(|op| (op, Reason::Unwanted)));
     ops
 }
