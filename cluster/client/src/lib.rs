@@ -28,6 +28,7 @@ mod metrics;
 mod migration;
 mod outbox;
 mod runners;
+mod secret_file;
 mod session;
 mod sources;
 mod state_file;

@@ -8,6 +8,7 @@ use drover_rpc::calls::DeriveVaultToken;
 use drover_vault::Vault;
 
 use crate::ClientConfig;
+use crate::secret_file::give;
 use crate::session::Backoff;
 use crate::workload_identity::Identities;
 
@@ -102,14 +103,7 @@ impl Logins {
                 .inspect(|name| task.set_variable("VAULT_NAMESPACE", name));
         }
         if !wish.disable_file {
-            let written = async {
-                task.place("secrets/vault_token")?
-                    .write(token.expose(), task.secret_ownership().await)
-                    .await
-            };
-            written.await.map_err(|error| {
-                HookError::fatal(format!("cannot write secrets/vault_token: {error}"))
-            })?;
+            give(task, "vault_token", token.expose()).await?;
         }
         Ok(())
     }

@@ -136,9 +136,7 @@ async fn show(
         } else {
             task.environment().interpolate(&identity.filepath)
         };
-        let written =
-            async { task.place(&path)?.write(token, task.secret_ownership().await).await };
-        written.await.map_err(|error| {
+        crate::secret_file::write(task, &path, token).await.map_err(|error| {
             HookError::fatal(format!("cannot write identity {name:?} to {path:?}: {error}"))
         })?;
     }

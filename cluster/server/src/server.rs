@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use drover_model::Lint;
+use drover_model::{AllocId, Allocation, Lint, NodeId};
 use drover_rpc::{CallError, Dialer, Listener, Member, Metric, Peer};
 use drover_scheduler::SchedulerBuilder;
 use drover_state::{Store, Writer};
@@ -58,6 +58,20 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Core {
+    /// A node gets credentials only for what it runs.
+    pub(crate) fn running_on(
+        &self,
+        node: NodeId,
+        id: AllocId,
+    ) -> Result<Arc<Allocation>, CallError> {
+        let state = self.store.snapshot();
+        let alloc =
+            state.alloc(id).filter(|alloc| alloc.node_id == node && !alloc.status.is_terminal());
+        alloc.cloned().ok_or_else(|| {
+            CallError::not_found(format!("allocation {id} does not run on this node"))
+        })
+    }
+
     pub(crate) fn fail(&self, error: ServerError) {
         tracing::error!("{error}");
         self.failure.send_modify(|failure| *failure = failure.take().or(Some(error)));

@@ -161,15 +161,7 @@ pub(crate) async fn derive(
     call: DeriveVaultToken,
     _: Asked,
 ) -> Result<Option<Secret>, CallError> {
-    let alloc = core
-        .store
-        .snapshot()
-        .alloc(call.alloc)
-        .filter(|alloc| alloc.node_id == call.node && !alloc.status.is_terminal())
-        .cloned();
-    let alloc = alloc.ok_or_else(|| {
-        CallError::not_found(format!("allocation {} does not run on this node", call.alloc))
-    })?;
+    let alloc = core.running_on(call.node, call.alloc)?;
     let Some((config, wish)) = core
         .config
         .vault

@@ -52,8 +52,14 @@ async fn kept(context: &AllocContext) -> Held {
         .unwrap_or_default()
 }
 
+pub(crate) fn logs_in(task: &TaskContext) -> bool {
+    task.task().identities.iter().any(|identity| identity.name == TASK_IDENTITY)
+}
+
 pub(crate) async fn task_token(task: &TaskContext) -> Option<Secret> {
-    task.task().identities.iter().find(|identity| identity.name == TASK_IDENTITY)?;
+    if !logs_in(task) {
+        return None;
+    }
     kept(task.alloc_context()).await.remove(&format!("{}/{TASK_IDENTITY}", task.name()))?
 }
 

@@ -12,6 +12,7 @@ use drover_model::{Secret, ServiceInstance};
 use tokio::process::Command;
 
 use super::{Link, sockets, task_token};
+use crate::secret_file::give;
 use crate::session::Backoff;
 
 /// For an agent that is too old to say what it supports.
@@ -21,17 +22,6 @@ const FIRST_ADMIN_PORT: usize = 19001;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct MeshTasks(pub(super) Arc<Link>);
-
-async fn give(
-    task: &TaskContext,
-    name: &str,
-    content: impl Into<Vec<u8>>,
-) -> Result<(), HookError> {
-    let written = async {
-        task.place(&format!("secrets/{name}"))?.write(content, task.secret_ownership().await).await
-    };
-    written.await.map_err(|error| HookError::fatal(format!("cannot write secrets/{name}: {error}")))
-}
 
 fn is_apart(task: &TaskContext) -> bool {
     task.alloc_context().network().is_some()

@@ -69,8 +69,6 @@ fn instances(entries: &Value, statuses: &str) -> Value {
 impl TemplateSource for Catalogue {
     fn audience(&self, task: &TaskContext, query: &Query) -> Option<String> {
         let alloc = task.alloc_context().alloc();
-        let has_token =
-            || task.task().identities.iter().any(|identity| identity.name == "consul_default");
         matches!(
             query.function,
             "key"
@@ -85,7 +83,7 @@ impl TemplateSource for Catalogue {
                 | "caRoots"
         )
         .then(|| {
-            if has_token() {
+            if crate::consul::logs_in(task) {
                 format!("{}/{}", alloc.id, task.name())
             } else {
                 alloc.job().consul_namespace_of(alloc.group(), Some(task.name())).to_owned()

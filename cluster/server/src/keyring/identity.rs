@@ -55,15 +55,7 @@ pub(crate) async fn sign(
     call: SignIdentity,
     _: Asked,
 ) -> Result<SignedIdentity, CallError> {
-    let alloc = core
-        .store
-        .snapshot()
-        .alloc(call.alloc)
-        .filter(|alloc| alloc.node_id == call.node && !alloc.status.is_terminal())
-        .cloned();
-    let alloc = alloc.ok_or_else(|| {
-        CallError::not_found(format!("allocation {} does not run on this node", call.alloc))
-    })?;
+    let alloc = core.running_on(call.node, call.alloc)?;
     let identity = declared(&alloc, &call.task, &call.name);
     let identity = identity.ok_or_else(|| {
         CallError::invalid(format!("task {:?} has no identity {:?}", call.task, call.name))
