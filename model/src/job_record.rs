@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::block::{block, words};
 use crate::job::{Job, Labels, Opaque};
-use crate::{ClientStatus, EvalId, Index, RequestId, Timestamp};
+use crate::{ClientStatus, EvalId, Index, PastRun, RequestId, Timestamp};
 
 block! {
     /// One registration of a job. It never changes, and all its allocations share it.
@@ -53,6 +53,8 @@ block! {
         summary_index "SummaryIndex": Index,
         /// The latest moment for which a periodic run was launched or passed over.
         last_launch "LastLaunch": Option<Timestamp>,
+        /// What came of its last periodic runs, newest first.
+        past_runs "PastRuns": Vec<PastRun>,
         /// The last times that its groups were scaled, newest first.
         scale_events "ScaleEvents": Vec<ScaleEvent>,
         /// The latest registration that it shares with its copies in other regions.

@@ -32,10 +32,12 @@ mod eval;
 mod explanation;
 mod id;
 pub mod job;
+mod job_health;
 mod job_record;
 mod namespace;
 mod node;
 mod node_pool;
+mod past_run;
 mod plan;
 mod port;
 mod root_key;
@@ -68,6 +70,7 @@ pub use id::{
     ParseIdError, RequestId, RoleId,
 };
 pub use job::{Job, Lint};
+pub use job_health::{JobHealth, Verdict};
 pub use job_record::{
     Children, GroupSummary, JobRecord, JobStatus, JobVersion, ScaleEvent, Submission,
     VersionRecord, VersionTag,
@@ -75,6 +78,7 @@ pub use job_record::{
 pub use namespace::{NamespaceCapabilities, NamespaceRecord};
 pub use node::{DriverStatus, Eligibility, HostNetwork, HostVolume, Node, NodeEvent, NodeStatus};
 pub use node_pool::NodePool;
+pub use past_run::{PastRun, RunOutcome};
 pub use plan::{Delay, DeploymentUpdate, InPlaceUpdate, Plan, Stop, StopReason};
 pub use port::{AssignedPort, ParsePortsError, PortRanges};
 pub use root_key::{KeyState, RootKey, Sealed, Signer};

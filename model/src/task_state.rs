@@ -51,6 +51,28 @@ impl TaskState {
         Self { name: name.into(), ..Self::default() }
     }
 
+    /// The last time that it did not start, or ended when it should not have.
+    pub fn last_failure(&self) -> Option<&TaskEvent> {
+        use TaskEventKind::*;
+        let kind_at = |position: Option<usize>| Some(&self.events.get(position?)?.kind);
+        let is_failure = |(position, event): &(usize, &TaskEvent)| match event.kind {
+            Terminated { .. }
+                if matches!(
+                    kind_at(position.checked_sub(1)),
+                    Some(Killing { .. } | RestartSignaled(_))
+                ) =>
+            {
+                false
+            }
+            Terminated { exit_code: 0, signal: 0, .. } => {
+                matches!(kind_at(Some(position + 1)), Some(Restarting { .. } | NotRestarting(_)))
+            }
+            Terminated { .. } | DriverFailure(_) | SetupFailure(_) | FailedValidation(_) => true,
+            _ => false,
+        };
+        self.events.iter().enumerate().rfind(is_failure).map(|(_, event)| event)
+    }
+
     /// Adds `event`, drops the oldest beyond ten, and marks the task failed if the event says so.
     pub fn record(&mut self, event: TaskEvent) {
         self.failed |= event.fails_task;

@@ -118,6 +118,22 @@ impl Period {
         self.0 == 0
     }
 
+    /// Its two largest units, such as `3h5m`, `42s` or `180ms`, for people to read.
+    pub fn rounded(self) -> String {
+        let seconds = self.0 / SECOND;
+        if seconds == 0 {
+            return format!("{}ms", self.0 / 1_000_000);
+        }
+        let parts = [
+            (seconds / 86_400, 'd'),
+            (seconds / 3600 % 24, 'h'),
+            (seconds / 60 % 60, 'm'),
+            (seconds % 60, 's'),
+        ];
+        let shown = parts.iter().skip_while(|(count, _)| *count == 0).take(2);
+        shown.map(|(count, unit)| format!("{count}{unit}")).collect()
+    }
+
     /// `times` of it.
     #[must_use]
     pub const fn saturating_mul(self, times: u64) -> Self {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use drover_model::{
     AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, Evaluation, GroupSummary,
-    Index, Job, JobKey, JobRecord, JobStatus, Node, RequestId, ServiceRegistration, Timestamp,
-    Trigger,
+    Index, Job, JobKey, JobRecord, JobStatus, JobVersion, Node, PastRun, RequestId,
+    ServiceRegistration, Timestamp, Trigger,
 };
 
 use crate::State;
@@ -73,7 +73,7 @@ impl<'a> Txn<'a> {
         self.jobs.remove(key);
         let Some(removed) = self.state.remove_job(key) else { return };
         self.count_in_parent(
-            removed.latest().job(),
+            &removed.latest().current.spec,
             Some(removed.latest().status),
             JobStatus::Dead,
         );
@@ -184,17 +184,29 @@ impl<'a> Txn<'a> {
         }
     }
 
-    fn count_in_parent(&mut self, child: &Job, was: Option<JobStatus>, is: JobStatus) {
+    fn count_in_parent(&mut self, spec: &JobVersion, was: Option<JobStatus>, is: JobStatus) {
+        let child = &spec.job;
         if child.parent_id.as_str().is_empty() || was == Some(is) {
             return;
         }
-        if let Some(parent) =
-            self.job_mut(&JobKey::new(child.namespace.clone(), child.parent_id.clone()))
-        {
-            *parent.children.count_mut(is) += 1;
-            if let Some(count) = was.map(|status| parent.children.count_mut(status)) {
-                *count = count.saturating_sub(1);
-            }
+        let key = JobKey::new(child.namespace.clone(), child.parent_id.clone());
+        let is_periodic =
+            self.state.job(&key).is_some_and(|parent| parent.job().periodic.is_some());
+        let run = (is == JobStatus::Dead && is_periodic && !child.is_template()).then(|| {
+            let allocs: Vec<&Allocation> =
+                self.state.job_allocs(&child.key()).map(Arc::as_ref).collect();
+            PastRun::of(spec, &allocs, self.now)
+        });
+        let Some(parent) = self.job_mut(&key) else { return };
+        *parent.children.count_mut(is) += 1;
+        if let Some(count) = was.map(|status| parent.children.count_mut(status)) {
+            *count = count.saturating_sub(1);
+        }
+        if let Some(run) = run {
+            // A run that was evaluated again ends twice.
+            parent.past_runs.retain(|past| past.launch_index != run.launch_index);
+            parent.past_runs.insert(0, run);
+            parent.past_runs.truncate(PastRun::KEPT);
         }
     }
 
@@ -260,13 +272,15 @@ impl<'a> Txn<'a> {
         while let Some((key, mut record)) = self.jobs.pop_last() {
             record.status = self.state.status_of(record.job());
             let was = self.state.job(&key).map(|before| before.status);
-            self.count_in_parent(record.job(), was, record.status);
+            self.count_in_parent(&record.current.spec, was, record.status);
             let before = self.state.job(&key);
             if before.is_none_or(|before| before.status != record.status) {
                 record.modify_index = index;
             }
             if before.is_none_or(|before| {
-                before.summary != record.summary || before.children != record.children
+                before.summary != record.summary
+                    || before.children != record.children
+                    || before.past_runs != record.past_runs
             }) {
                 record.summary_index = index;
             }

@@ -23,6 +23,6 @@ mod sockets;
 mod task_api;
 
 pub use agent::{Agent, AgentBuilder, AgentError};
-pub use config::{AgentConfig, ConfigError, ConfigLoader, Listen, Telemetry};
+pub use config::{AgentConfig, ConfigError, ConfigLoader, Listen, Telemetry, UiSettings};
 pub use http::{RouteInfo, routes};
 pub use presence::Presence;

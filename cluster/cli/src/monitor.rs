@@ -135,7 +135,7 @@ impl Monitor {
         for (alloc, (task, state)) in
             allocs.iter().flat_map(|alloc| std::iter::repeat(alloc).zip(&alloc.task_states))
         {
-            let Some(event) = show::health::last_failure(state).filter(|event| event.time >= since)
+            let Some(event) = state.last_failure.as_ref().filter(|event| event.time >= since)
             else {
                 continue;
             };

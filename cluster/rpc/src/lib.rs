@@ -23,6 +23,7 @@ pub mod calls;
 mod codec;
 mod error;
 mod gossip;
+mod log_tap;
 mod message;
 mod metric;
 mod net;
@@ -33,6 +34,7 @@ mod router;
 pub use call::{Call, Route};
 pub use error::{CallError, ErrorKind};
 pub use gossip::{Gossip, Member, MemberStatus, ServerCard};
+pub use log_tap::LogTap;
 pub use message::{
     Body, Context, Credential, Meta, Options, Origin, Payload, Request, Response, Role, Upload, Via,
 };

@@ -44,8 +44,8 @@ pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
         "log_rotate_max_files",
         "sentinel",
         "syslog_facility",
-        "ui",
     ]);
+    config.ui = root.block("ui", super::ui::read);
     addresses(root, &mut config);
     root.block("tls", |section| tls(section, &mut config));
     let (max_rpc_connections, rate_limit) = root.block("limits", |limits| {

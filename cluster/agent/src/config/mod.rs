@@ -7,6 +7,7 @@ mod loader;
 mod security;
 mod server;
 mod telemetry;
+mod ui;
 mod vault;
 mod workloads;
 
@@ -20,6 +21,7 @@ use drover_server::ServerConfig;
 
 pub use loader::{ConfigError, ConfigLoader};
 pub use telemetry::Telemetry;
+pub use ui::UiSettings;
 
 /// An agent's settings. The default is neither a server nor a client, on loopback.
 #[derive(Clone)]
@@ -49,6 +51,8 @@ pub struct AgentConfig {
     pub acl: bool,
     /// What its metrics hold.
     pub telemetry: Telemetry,
+    /// Its web page, which needs the feature `ui`.
+    pub ui: Option<UiSettings>,
     /// Makes it a server. The agent fills in the names, the addresses and the folder.
     pub server: Option<ServerConfig>,
     /// Makes it a client. Relative folders are within `data_dir`.
@@ -107,6 +111,7 @@ impl Default for AgentConfig {
             secure_rpc: false,
             acl: false,
             telemetry: Telemetry::default(),
+            ui: cfg!(feature = "ui").then(UiSettings::default),
             server: None,
             client: None,
             servers: Vec::new(),

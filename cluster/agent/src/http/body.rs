@@ -1,5 +1,6 @@
 //! A request's JSON, whose keys match in any case, as they do on Nomad.
 
+use bytes::Bytes;
 use drover_model::Period;
 use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -13,18 +14,23 @@ const MAX_DEPTH: usize = 64;
 
 pub(super) struct Body(pub(super) Value);
 
-impl Body {
-    pub(super) async fn read(body: Incoming, limit: usize) -> Result<Self, Refusal> {
-        let bytes = Limited::new(body, limit).collect().await.map_err(|error| match error
-            .is::<LengthLimitError>(
-        ) {
+/// All of a body, unless it has more than `limit` bytes.
+pub(super) async fn collect(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
+    let bytes = Limited::new(body, limit).collect().await.map_err(|error| {
+        match error.is::<LengthLimitError>() {
             true => Refusal(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format!("a request's body is limited to {limit} bytes"),
             ),
             false => Refusal::invalid(format!("cannot read the request's body: {error}")),
-        });
-        let bytes = bytes?.to_bytes();
+        }
+    });
+    Ok(bytes?.to_bytes())
+}
+
+impl Body {
+    pub(super) async fn read(body: Incoming, limit: usize) -> Result<Self, Refusal> {
+        let bytes = collect(body, limit).await?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         let json = if text.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(text) };
         match json.map_err(|error| {

@@ -9,6 +9,8 @@ mod reply;
 mod request;
 mod router;
 mod routes;
+#[cfg(feature = "ui")]
+mod ui;
 mod view;
 
 pub(crate) use listener::{ACCEPT_PAUSE, converse, serve};

@@ -16,6 +16,8 @@ use crate::agent::Parts;
 
 static ROUTER: LazyLock<Router> = LazyLock::new(|| {
     let mut router = super::routes::all();
+    #[cfg(feature = "ui")]
+    super::ui::add(&mut router);
     // `job/ID/summary` is not the job `ID/summary`.
     router.0.sort_by_key(|route| {
         std::cmp::Reverse(
@@ -111,6 +113,10 @@ pub(super) async fn answer(
             true => tracing::warn!("{} {}: {}", head.method, head.uri.path(), refusal.1),
             false => tracing::debug!("{} {}: {}", head.method, head.uri.path(), refusal.1),
         }
+        #[cfg(feature = "ui")]
+        if super::ui::has(head.uri.path()) {
+            return super::ui::refuse(&parts.config, refusal);
+        }
         refusal.into()
     });
     parts
@@ -138,6 +144,10 @@ async fn route(mut api: Api) -> Answered {
     };
     if api.path.starts_with("/v1/acl/") && !api.parts.config.acl && api.parts.server.is_some() {
         return Err(Refusal::invalid("ACL support disabled"));
+    }
+    if !api.path.starts_with("/v1/") && !api.path.starts_with("/.") && api.parts.config.ui.is_none()
+    {
+        return Err(Refusal(StatusCode::NOT_FOUND, "the web page is switched off".into()));
     }
     api.named = named;
     let api = Arc::new(api);

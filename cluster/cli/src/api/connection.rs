@@ -69,6 +69,12 @@ pub(super) fn setting(flag: &Option<String>, variable: &str) -> Option<String> {
 }
 
 impl Target {
+    pub(crate) fn address(&self) -> String {
+        setting(&self.address, "NOMAD_ADDR")
+            .or_else(|| setting(&None, "NOMAD_UNIX_ADDR"))
+            .unwrap_or_else(|| "http://127.0.0.1:4646".into())
+    }
+
     pub(crate) fn region(&self) -> Option<String> {
         setting(&self.region, "NOMAD_REGION")
     }
@@ -84,9 +90,7 @@ impl Target {
         body: Bytes,
         headers: &[(&str, String)],
     ) -> Result<Response<Incoming>> {
-        let address = setting(&self.address, "NOMAD_ADDR")
-            .or_else(|| setting(&None, "NOMAD_UNIX_ADDR"))
-            .unwrap_or_else(|| "http://127.0.0.1:4646".into());
+        let address = self.address();
         let (socket, host, prefix) = self.connect(&address).await?;
         let mut request =
             Request::builder().method(method).uri(format!("{prefix}{path}")).header("host", host);

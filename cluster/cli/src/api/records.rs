@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use drover_jobspec::Diff;
 use drover_model::job::Labels;
-use drover_model::{Children, Diagnostic, GroupSummary, Timestamp, VersionTag};
+use drover_model::{Children, Diagnostic, GroupSummary, JobHealth, PastRun, Timestamp, VersionTag};
 use serde::Deserialize;
 
 /// A field's name in JSON is its own in Pascal case, unless one is given.
@@ -33,7 +33,9 @@ records! {
         dispatched: bool, periodic: serde_json::Value, parameterized_job: serde_json::Value,
     }
 
-    Group { name: String, count: usize, }
+    Group { name: String, }
+
+    Standing { health: Option<JobHealth>, next_launch: Option<Timestamp>, past_runs: Vec<PastRun>, }
 
     Versions { versions: Vec<Job>, diffs: Vec<Diff>, }
 
@@ -88,7 +90,7 @@ records! {
 
     TaskState {
         state: String, restarts: u32, started_at: Option<String>, finished_at: Option<String>,
-        last_restart: Option<String>, events: Vec<Event>,
+        last_restart: Option<String>, events: Vec<Event>, last_failure: Option<Event>,
     }
 
     Event { kind "Type": String, time: Timestamp, display_message: String, exit_code: i32, signal: i32, }

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use drover_agent::{Agent, AgentBuilder, AgentConfig, ConfigLoader};
+use drover_rpc::LogTap;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::prelude::*;
 
 use super::done;
 use crate::job_file::pair;
@@ -106,7 +108,8 @@ impl Run {
             "data_dir": self.data_dir, "bind_addr": self.bind, "region": region,
             "datacenter": self.dc, "name": self.node,
             "log_level": self.log_level, "log_json": on(self.log_json),
-            "consul": { "address": self.consul_address },
+            // An empty block would make the agent advertise itself.
+            "consul": self.consul_address.map(|address| json!({ "address": address })),
             "server": {
                 "enabled": on(self.server), "bootstrap_expect": self.bootstrap_expect,
                 "encrypt": self.encrypt, "retry_join": self.retry_join, "start_join": self.join,
@@ -158,16 +161,14 @@ impl Run {
 }
 
 pub(super) fn start_logging(config: &AgentConfig) {
-    let logger = tracing_subscriber::fmt()
-        .with_max_level(config.log_level)
-        .with_target(false)
-        .with_writer(std::io::stderr);
+    let layer = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    let layer =
+        if config.log_json { layer.json().flatten_event(true).boxed() } else { layer.boxed() };
     // An embedder that has set up its own keeps it.
-    let _may_exist = if config.log_json {
-        logger.json().flatten_event(true).try_init()
-    } else {
-        logger.try_init()
-    };
+    let _may_exist = tracing_subscriber::registry()
+        .with(layer.with_filter(config.log_level))
+        .with(LogTap::layer())
+        .try_init();
 }
 
 fn describe(agent: &Agent, config: &AgentConfig) {

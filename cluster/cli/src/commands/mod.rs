@@ -11,6 +11,7 @@ mod exec;
 mod fmt;
 mod job;
 mod keyring;
+mod monitor;
 mod namespace;
 mod node;
 mod node_meta;
@@ -22,6 +23,7 @@ mod service;
 mod snapshot;
 mod status;
 mod tls;
+mod ui;
 mod up;
 mod var;
 
@@ -92,6 +94,10 @@ enum Command {
     /// Check an agent's configuration
     #[command(subcommand)]
     Config(agent::Config),
+    /// Follow an agent's log
+    Monitor(monitor::Monitor),
+    /// Open the web page
+    Ui(ui::Ui),
     /// Tidy job files
     Fmt(fmt::Fmt),
     /// Print the version
@@ -154,6 +160,8 @@ impl Program {
             Command::System(command) => command.run(api).await,
             Command::Tls(command) => command.run(api.target.region.as_deref().unwrap_or("global")),
             Command::Config(command) => command.run(),
+            Command::Monitor(command) => command.run(api).await,
+            Command::Ui(command) => command.run(api).await,
             Command::Fmt(command) => command.run(),
             Command::DemoServer(command) => command.run().await,
             Command::Completions { shell } => {

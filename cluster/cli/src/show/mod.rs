@@ -2,7 +2,6 @@
 
 pub(crate) mod diff;
 mod format;
-pub(crate) mod health;
 mod prefixed;
 pub(crate) mod records;
 mod time;

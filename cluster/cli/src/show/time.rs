@@ -19,15 +19,6 @@ pub(crate) fn date(text: Option<&str>) -> String {
     text.and_then(|text| text.parse().ok()).map_or("N/A".into(), local)
 }
 
-/// In its two largest units.
 pub(crate) fn ago(time: Timestamp) -> String {
-    let seconds = (Timestamp::now() - time).as_duration().as_secs();
-    let parts = [
-        (seconds / 86_400, 'd'),
-        (seconds / 3600 % 24, 'h'),
-        (seconds / 60 % 60, 'm'),
-        (seconds % 60, 's'),
-    ];
-    let shown = parts.iter().skip_while(|(count, unit)| *count == 0 && *unit != 's').take(2);
-    shown.map(|(count, unit)| format!("{count}{unit}")).chain([" ago".into()]).collect()
+    format!("{} ago", (Timestamp::now() - time).rounded())
 }

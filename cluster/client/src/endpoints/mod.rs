@@ -20,6 +20,9 @@ pub(crate) fn peer(core: &Arc<Core>) -> Peer {
     let endpoints = Endpoints(Router::new(), Arc::downgrade(core))
         .on(meta::read)
         .on(meta::apply)
+        .on_stream(|_, call: drover_rpc::calls::FollowLog| async move {
+            drover_rpc::LogTap::follow(&call.level)
+        })
         .on_stream(|core, call: drover_rpc::calls::ExportDisk| async move {
             Ok(crate::migration::export(runner(&core, call.alloc)?).await)
         });

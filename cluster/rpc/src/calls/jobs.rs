@@ -106,6 +106,8 @@ calls! {
         job: JobKey;
         /// Also those of purged jobs of the same id.
         all: bool,
+        /// The part of them that is wanted, if not all.
+        page: Option<Listing>,
     } -> Allocs, |call| (Read, on(&call.job, ReadJob));
 
     /// Lists a job's evaluations.

@@ -1,11 +1,11 @@
 //! Which servers there are, and what operators do to them.
 
-use drover_model::{Index, Period};
+use drover_model::{Index, NodeId, Period, Timestamp};
 
 use super::Chunk;
 use crate::Member;
 use crate::Permission::{self, Management, Public};
-use crate::Route::{AnyServer, Read, Write};
+use crate::Route::{self, AnyServer, Read, Write};
 use crate::call::{calls, records};
 use drover_model::acl::{Capability, Scope};
 
@@ -39,6 +39,16 @@ calls! {
         forget: bool,
     } -> (), |_| (AnyServer, Permission::WRITE_AGENTS);
 
+    /// Streams what an agent logs from now on.
+    FollowLog "agent.log" {
+        /// The least that is wanted: `trace`, `debug`, `info`, `warn` or `error`.
+        level: String;
+        /// The node whose agent it is.
+        node: Option<NodeId>,
+        /// Or the server's name or id, or `leader`. With neither it is the first server to be asked.
+        server: Option<String>,
+    } -> LogLine, |call| (call.target(), Permission::READ_AGENTS);
+
     /// Lists the region's Raft group.
     ListRaftPeers "raft.peers" {} -> Vec<RaftPeer>, |_| (Read, Management);
 
@@ -64,7 +74,25 @@ calls! {
     RestoreSnapshot "snapshot.restore" {} -> Index, |_| (Write, Management);
 }
 
+impl FollowLog {
+    fn target(&self) -> Route {
+        let server =
+            if self.server.as_deref() == Some("leader") { Route::Leader } else { AnyServer };
+        self.node.map_or(server, Route::Node)
+    }
+}
+
 records! {
+    /// One entry of an agent's log.
+    LogLine {
+        /// When it was made.
+        time: Timestamp,
+        /// Its level, such as `WARN`.
+        level: String,
+        /// What it says.
+        message: String,
+    }
+
     /// How the leader looks after the Raft group, and how that is.
     Autopilot {
         /// Whether failed servers are removed.

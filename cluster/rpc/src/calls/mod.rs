@@ -13,6 +13,7 @@ mod membership;
 mod nodes;
 mod on_node;
 mod settings;
+mod standing;
 mod variables;
 mod work;
 
@@ -29,5 +30,6 @@ pub use membership::*;
 pub use nodes::*;
 pub use on_node::*;
 pub use settings::*;
+pub use standing::*;
 pub use variables::*;
 pub use work::*;

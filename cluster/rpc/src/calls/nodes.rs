@@ -28,7 +28,9 @@ calls! {
     /// Lists a node's allocations.
     NodeAllocs "node.allocs" {
         /// The node.
-        node: NodeId,
+        node: NodeId;
+        /// The part of them that is wanted, if not all.
+        page: Option<Listing>,
     } -> Allocs, |_| (Read, Permission::READ_NODES);
 
     /// Lets a node take new allocations, or stops it from doing so.

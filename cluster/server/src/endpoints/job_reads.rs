@@ -5,7 +5,7 @@ use drover_model::{Index, JobKey};
 use drover_rpc::calls::{GetJob, JobAllocs, JobDeployments, JobEvals, ListJobs};
 use drover_state::{State, Topic};
 
-use super::listing::{Visible, page, with_nodes};
+use super::listing::{Visible, page, part_of};
 use crate::pipeline::Endpoints;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
@@ -36,13 +36,9 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |call: &JobAllocs| Topic::JobAllocs(call.job.clone()),
         |state, call| {
             let is_wanted = of_this_life(state, &call.job, call.all);
-            Ok(with_nodes(
-                state,
-                state
-                    .job_allocs(&call.job)
-                    .filter(|alloc| is_wanted(alloc.spec.create_index))
-                    .cloned(),
-            ))
+            let allocs =
+                state.job_allocs(&call.job).filter(|alloc| is_wanted(alloc.spec.create_index));
+            part_of(state, allocs, call.page.as_ref())
         },
     );
     endpoints.read(

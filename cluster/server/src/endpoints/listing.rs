@@ -91,3 +91,20 @@ pub(super) fn with_nodes(
     }
     reply
 }
+
+/// All of `allocs` as they come, or the page of them that `listing` asks for.
+pub(super) fn part_of<'a>(
+    state: &State,
+    allocs: impl Iterator<Item = &'a Arc<Allocation>>,
+    listing: Option<&Listing>,
+) -> Result<Allocs, CallError> {
+    Ok(match listing {
+        Some(listing) => with_nodes(state, page(listing, allocs)?),
+        None => with_nodes(state, allocs.cloned()),
+    })
+}
+
+/// Whether `name` holds `search`, in any case.
+pub(super) fn holds(name: &str, search: &str) -> bool {
+    search.is_empty() || name.to_lowercase().contains(&search.to_lowercase())
+}

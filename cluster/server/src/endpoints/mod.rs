@@ -5,6 +5,8 @@ mod job_reads;
 mod job_writes;
 mod keyring;
 mod listing;
+mod load;
+mod log;
 mod membership;
 mod node_duty;
 mod nodes;
@@ -14,6 +16,7 @@ mod regions;
 mod search;
 mod settings;
 mod snapshots;
+mod standing;
 mod tokens;
 mod variables;
 mod work;
@@ -31,6 +34,9 @@ pub(crate) fn all() -> Endpoints {
         variables::add,
         job_reads::add,
         job_writes::add,
+        load::add,
+        log::add,
+        standing::add,
         membership::add,
         node_duty::add,
         nodes::add,

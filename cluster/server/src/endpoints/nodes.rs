@@ -5,7 +5,7 @@ use drover_model::{NodeId, NodePool};
 use drover_rpc::{CallError, calls};
 use drover_state::{Topic, command};
 
-use super::listing::{Visible, page, with_nodes};
+use super::listing::{Visible, page, part_of};
 use crate::pipeline::Endpoints;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
@@ -30,13 +30,9 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |call: &calls::NodeAllocs| Topic::NodeAllocs(call.node),
         |state, call, caller| {
             let visible = Visible::to(state, None, caller, Capability::ReadJob);
-            Ok(with_nodes(
-                state,
-                state
-                    .node_allocs(call.node)
-                    .filter(|alloc| visible.has(&alloc.job().namespace))
-                    .cloned(),
-            ))
+            let allocs =
+                state.node_allocs(call.node).filter(|alloc| visible.has(&alloc.job().namespace));
+            part_of(state, allocs, call.page.as_ref())
         },
     );
     endpoints.write(|call: calls::SetEligibility| {

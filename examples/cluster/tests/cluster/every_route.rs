@@ -2,11 +2,18 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, CLIENT, IDLE, SERVER, job, text, until};
+use crate::harness::{Agent, CLIENT, IDLE, SERVER, http_with, job, text, until};
 
-const PUBLIC: [&str; 9] = [
+const PUBLIC: &[&str] = &[
+    "GET /",
     "GET /.well-known/jwks.json",
     "GET /.well-known/openid-configuration",
+    "GET /ui",
+    "GET /ui/",
+    "GET /ui/app.js",
+    "GET /ui/icon.svg",
+    "GET /ui/sign-in",
+    "GET /ui/style.css",
     "GET /v1/agent/health",
     "GET /v1/metrics",
     "GET /v1/regions",
@@ -17,7 +24,11 @@ const PUBLIC: [&str; 9] = [
 ];
 
 /// These show a valid caller only what is its own.
-const FILTERED: [&str; 11] = [
+const FILTERED: &[&str] = &[
+    "GET /ui/jobs",
+    "GET /ui/run",
+    "GET /ui/variables",
+    "GET /ui/variables/new",
     "GET /v1/acl/policies",
     "GET /v1/acl/policy/self",
     "GET /v1/acl/roles",
@@ -30,6 +41,22 @@ const FILTERED: [&str; 11] = [
     "PUT /v1/search",
     "PUT /v1/search/fuzzy",
 ];
+
+/// What came of sending a page's form, unless it was denied.
+fn form(agent: &Agent, token: &str, path: &str) -> Option<String> {
+    let action = ["jobs", "allocations", "clients", "run", "variables"]
+        .into_iter()
+        .zip(["stop", "stop", "drain", "run", "delete"]);
+    let action =
+        action.into_iter().find(|(page, _)| path.split(['/', '?']).nth(2) == Some(page)).unwrap().1;
+    let body = format!(
+        "action={action}&namespace=default&path=hidden&index=1&source={}",
+        job("hidden", "true", "", "")
+    );
+    let (status, answer) =
+        http_with(&agent.http, "POST", path, &[&format!("X-Nomad-Token: {token}")], &body);
+    (status != 403).then(|| format!("{status} {answer}"))
+}
 
 #[test]
 fn every_route_refuses_or_shows_nothing_to_a_caller_without_the_right() {
@@ -86,12 +113,20 @@ fn every_route_refuses_or_shows_nothing_to_a_caller_without_the_right() {
             ("expired", &text(&expired["SecretID"]), false),
             ("neighbour", &neighbour, true),
         ] {
+            if route.method == "PUT" && route.pattern.starts_with("/ui/") {
+                wrong.extend(
+                    form(&agent, token, &path)
+                        .map(|outcome| format!("{name}, {caller}: {outcome}")),
+                );
+                continue;
+            }
             let (status, answer) = agent.ask(
                 token,
                 route.method,
                 &path,
                 if route.method == "GET" { &Value::Null } else { &body },
             );
+            let answer = answer.replace(" hidden>", ">").replace("type=\"hidden\"", "");
             let shows_nothing = is_valid
                 && FILTERED.contains(&name.as_str())
                 && [200, 404].contains(&status)

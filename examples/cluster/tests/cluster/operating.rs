@@ -27,7 +27,7 @@ fn the_example_job_runs_and_status_finds_each_of_its_records() {
             serde_json::from_str(&agent.cli(&format!("status -json {}", &id[..8]))).unwrap();
         assert_eq!(shown["ID"], id, "{list}");
     }
-    assert!(refusal(&agent, "status nothing").contains("no job, allocation"));
+    assert!(refusal(&agent, "status nothing").contains("no id begins with"));
 }
 
 #[test]

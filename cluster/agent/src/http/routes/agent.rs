@@ -123,7 +123,7 @@ fn own(api: &Api) -> Value {
             "NodeName": config.name, "Region": config.region, "Datacenter": config.datacenter,
             "DataDir": config.data_dir,
             "Version": { "Version": env!("CARGO_PKG_VERSION") }, "ACL": { "Enabled": config.acl },
-            "UI": { "Enabled": false },
+            "UI": { "Enabled": config.ui.is_some() },
             "Server": { "Enabled": parts.server.is_some() },
             "Client": { "Enabled": parts.client.is_some() },
             "AdvertiseAddrs": {

@@ -106,12 +106,12 @@ fn entry(file: &FileEntry) -> Value {
 }
 
 /// A task's files are never served as anything that a browser would run.
-fn plain(chunks: Items<Chunk>) -> Reply {
+pub(super) fn plain(chunks: Items<Chunk>) -> Reply {
     Reply::stream("text/plain; charset=utf-8", chunks.map_ok(|chunk| chunk.data.into()))
         .header("x-content-type-options", "nosniff")
 }
 
-fn framed(chunks: Items<Chunk>) -> Reply {
+pub(super) fn framed(chunks: Items<Chunk>) -> Reply {
     let frames = stream::unfold(chunks, |mut chunks| async move {
         let frame = match tokio::time::timeout(HEARTBEAT, chunks.next()).await {
             Ok(chunk) => chunk?.map(|Chunk { file, offset, data, .. }| {

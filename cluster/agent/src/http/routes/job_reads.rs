@@ -3,7 +3,7 @@
 use drover_model::{JobKey, JobRecord, VersionRecord};
 use drover_rpc::Answer;
 use drover_rpc::calls::{
-    ExplainJob, GetJob, JobAllocs, JobDeployments, JobEvals, ListJobs, ListServices,
+    ExplainJob, GetJob, GetStanding, JobAllocs, JobDeployments, JobEvals, ListJobs, ListServices,
 };
 use serde_json::{Value, json};
 
@@ -37,6 +37,10 @@ pub(super) fn add(router: &mut Router) {
         show(&api, false, |record| Ok(actions(record))).await
     });
     router.on(Get, "/v1/job/*job/explain", |api| async move { explain(&api, api.job()).await });
+    router.on(Get, "/v1/job/*job/standing", |api| async move {
+        let Answer { reply, meta, .. } = api.ask(GetStanding::new(api.job())).await?;
+        Ok(Reply::found("job", reply.as_ref().map(job::standing)).meta(meta))
+    });
     router.on(Get, "/v1/job/*job/allocations", |api| async move {
         let mut call = JobAllocs::new(api.job());
         call.all = api.flag("all")?;

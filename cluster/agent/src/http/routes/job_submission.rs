@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use drover_jobspec::Parser;
+use drover_jobspec::{Diff, Parser};
 use drover_model::acl::Capability;
 use drover_model::job::Labels;
 use drover_model::{Diagnostic, Index, Job, Submission};
-use drover_rpc::calls::{GroupPlan, PlanJob, RegisterJob, ValidateJob};
+use drover_rpc::calls::{GroupPlan, JobPlan, PlanJob, RegisterJob, ValidateJob};
 use drover_rpc::{Options, Permission};
 use serde_json::{Value, json};
 
@@ -98,7 +98,7 @@ fn job(
     Ok((job, found, options))
 }
 
-fn valid_job(
+pub(in crate::http) fn valid_job(
     api: &Api,
     body: &mut Body,
     id: Option<&str>,
@@ -169,18 +169,7 @@ async fn plan(api: &Api, id: &str) -> Answered {
     let (job, warnings, options) = valid_job(api, &mut body, Some(id))?;
     let mut plan = api.ask_with(PlanJob::new(job), options).await?.reply;
     merge(&mut plan.warnings, warnings);
-    let mut diff = body
-        .take::<bool>("Diff")?
-        .then(|| drover_jobspec::diff(plan.before.as_ref().map(|before| before.job()), &plan.job));
-    for group in diff.iter_mut().flat_map(|diff| &mut diff.task_groups) {
-        let fates = plan
-            .groups
-            .get(&group.name)
-            .into_iter()
-            .flat_map(fates)
-            .filter(|(_, word, count)| *count > 0 && !word.is_empty());
-        group.updates = fates.map(|(_, word, count)| (word.to_owned(), count)).collect();
-    }
+    let diff = body.take::<bool>("Diff")?.then(|| plan_diff(&plan));
     let preempted: Vec<_> = plan
         .preempted
         .set
@@ -205,6 +194,21 @@ async fn plan(api: &Api, id: &str) -> Answered {
         "Warnings": problems("warning", &plan.warnings),
     }))
     .index(index))
+}
+
+/// What a plan changes in its job, with what that does to each group's allocations.
+pub(in crate::http) fn plan_diff(plan: &JobPlan) -> Diff {
+    let mut diff = drover_jobspec::diff(plan.before.as_ref().map(|before| before.job()), &plan.job);
+    for group in &mut diff.task_groups {
+        let fates = plan
+            .groups
+            .get(&group.name)
+            .into_iter()
+            .flat_map(fates)
+            .filter(|(_, word, count)| *count > 0 && !word.is_empty());
+        group.updates = fates.map(|(_, word, count)| (word.to_owned(), count)).collect();
+    }
+    diff
 }
 
 /// Each count, with its field in the annotations and its words in the diff.

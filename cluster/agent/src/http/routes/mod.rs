@@ -8,10 +8,11 @@ mod events;
 mod exec;
 mod files;
 mod job_reads;
-mod job_submission;
+pub(super) mod job_submission;
 mod job_writes;
 mod keyring;
 mod metrics;
+mod monitor;
 mod nodes;
 mod on_node;
 mod operator;
@@ -65,6 +66,7 @@ pub(super) fn all() -> Router {
         job_writes::add,
         keyring::add,
         metrics::add,
+        monitor::add,
         nodes::add,
         on_node::add,
         operator::add,

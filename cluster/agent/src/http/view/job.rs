@@ -1,6 +1,7 @@
 //! Jobs, their versions and their summaries.
 
 use drover_model::{Diagnostic, JobRecord, JobVersion, VersionRecord};
+use drover_rpc::calls::Standing;
 use serde_json::{Value, json};
 
 use super::{map, with};
@@ -65,6 +66,13 @@ pub(in crate::http) fn summary(record: &JobRecord) -> Value {
         "JobID": record.job().id, "Namespace": record.job().namespace, "Summary": map(groups),
         "Children": record.children,
         "CreateIndex": record.current.spec.create_index, "ModifyIndex": record.summary_index,
+    })
+}
+
+pub(in crate::http) fn standing(standing: &Standing) -> Value {
+    json!({
+        "Health": standing.health, "NextLaunch": standing.next_launch,
+        "PastRuns": standing.record.past_runs,
     })
 }
 

@@ -29,11 +29,15 @@ impl<T: Display> Serialize for OrEmpty<T> {
 /// A time as RFC 3339 text.
 pub(super) struct Date(pub(super) Timestamp);
 
+impl Display for Date {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        jiff::Timestamp::from_nanosecond(self.0.as_nanos().into()).unwrap_or_default().fmt(f)
+    }
+}
+
 impl Serialize for Date {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(
-            &jiff::Timestamp::from_nanosecond(self.0.as_nanos().into()).unwrap_or_default(),
-        )
+        serializer.collect_str(self)
     }
 }
 

@@ -27,6 +27,7 @@ impl Serialize for States<'_> {
                     last_restart,
                     paused: "",
                     events,
+                    last_failure: task.last_failure().map(event),
                 },
             )
         }))
@@ -44,6 +45,8 @@ struct State<'a> {
     last_restart: Option<Date>,
     paused: &'a str,
     events: Vec<Event<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_failure: Option<Event<'a>>,
 }
 
 #[derive(Default, Serialize)]

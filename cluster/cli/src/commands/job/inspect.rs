@@ -4,9 +4,12 @@ use std::fmt::Display;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
+use drover_model::{PastRun, Timestamp};
 use serde_json::json;
 
-use crate::api::{Alloc, Api, Deployment, Eval, Explanation, Job, Summary, Versions, decode};
+use crate::api::{
+    Alloc, Api, Deployment, Eval, Explanation, Job, Standing, Summary, Versions, decode,
+};
 use crate::commands::done;
 use crate::show::{self, Format, records, row, say};
 
@@ -120,7 +123,10 @@ impl Status {
         let (is_periodic, is_parameterized) =
             (has(&job.periodic), has(&job.parameterized_job) && !job.dispatched);
         let (allocs, evals): (Vec<Alloc>, Vec<Eval>) = (decode(allocs)?, decode(evals)?);
-        let health = show::health::of_job(&job, &allocs, &evals);
+        let standing: Standing = api.get(&format!("{path}/standing")).read().await?;
+        let next = standing.next_launch.map(|next| {
+            format!("{} ({} from now)", show::time(next), (next - Timestamp::now()).rounded())
+        });
         let fields: [(&str, &dyn Display); _] = [
             ("ID", &job.id),
             ("Name", &job.name),
@@ -134,12 +140,15 @@ impl Status {
             ("Periodic", &is_periodic),
             ("Parameterized", &is_parameterized),
         ];
-        let health = health.iter().map(|health| ("Health", health as &dyn Display));
-        show::fields(&fields.into_iter().chain(health).collect::<Vec<_>>());
+        let health = standing.health.iter().map(|health| ("Health", health as &dyn Display));
+        let next = next.iter().map(|next| ("Next Periodic Launch", next as &dyn Display));
+        show::fields(&fields.into_iter().chain(health).chain(next).collect::<Vec<_>>());
         if self.short {
             return Ok(0);
         } else if is_periodic || is_parameterized {
-            return children(&api, &job, &summary).await;
+            children(&api, &job, &summary).await?;
+            past_runs(&standing.past_runs, self.format.verbose);
+            return Ok(0);
         }
         say!("\nSummary");
         let rows = summary.summary.iter().map(|(group, of)| {
@@ -198,7 +207,7 @@ impl Status {
     }
 }
 
-async fn children(api: &Api, parent: &Job, Summary { children, .. }: &Summary) -> Result<u8> {
+async fn children(api: &Api, parent: &Job, Summary { children, .. }: &Summary) -> Result<()> {
     say!("\nChildren Job Summary");
     show::table("Pending|Running|Dead", [row![children.pending, children.running, children.dead]]);
     let launched: Vec<Job> =
@@ -211,7 +220,31 @@ async fn children(api: &Api, parent: &Job, Summary { children, .. }: &Summary) -
             .filter(|job| job.parent_id == parent.id)
             .map(|job| row![job.id, status(job)]),
     );
-    Ok(0)
+    Ok(())
+}
+
+fn past_runs(runs: &[PastRun], show_all: bool) {
+    const USUALLY_SHOWN: usize = 10;
+    if runs.is_empty() {
+        return;
+    }
+    let shown = if show_all { runs } else { &runs[..runs.len().min(USUALLY_SHOWN)] };
+    say!("\nPast Runs");
+    let rows = shown.iter().map(|run| {
+        let exit_code = run.exit_code.map_or("N/A".to_owned(), |code| code.to_string());
+        row![
+            run.job,
+            show::time(run.start),
+            run.duration.rounded(),
+            run.outcome,
+            exit_code,
+            run.cause
+        ]
+    });
+    show::table("ID|Started|Duration|Outcome|Exit Code|Cause", rows);
+    if shown.len() < runs.len() {
+        say!("-verbose shows {} more.", runs.len() - shown.len());
+    }
 }
 
 impl Inspect {

@@ -1,0 +1,65 @@
+//! How jobs fare.
+
+use std::sync::Arc;
+
+use drover_model::acl::Capability;
+use drover_model::{
+    Allocation, EvalStatus, Evaluation, Explanation, JobHealth, JobRecord, Timestamp,
+};
+use drover_rpc::calls::{GetStanding, ListStandings, Standing};
+use drover_state::{State, Topic};
+
+use super::listing::{Visible, holds, page};
+use crate::pipeline::Endpoints;
+use crate::schedule::Schedule;
+
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.read(
+        |call: &GetStanding| Topic::JobSummary(call.job.clone()),
+        |state, call| Ok(state.job(&call.job).map(|record| standing(state, record))),
+    );
+    endpoints.watch(
+        |_| Topic::Jobs,
+        |state, ListStandings { listing, search, .. }, caller| {
+            let jobs = Visible::to(state, listing.namespace.as_ref(), caller, Capability::ListJobs)
+                .jobs(state, &listing.prefix);
+            let jobs = jobs.filter(|record| match (search.as_str(), record.job()) {
+                ("", job) => job.parent_id.as_str().is_empty(),
+                (search, job) => holds(job.id.as_str(), search) || holds(&job.name, search),
+            });
+            let readable = Visible::to(state, None, caller, Capability::ReadJob);
+            let of = |record: Arc<JobRecord>| {
+                if readable.has(&record.job().namespace) {
+                    return standing(state, &record);
+                }
+                let mut standing = Standing::default();
+                standing.record = record;
+                standing
+            };
+            Ok(page(&listing, jobs)?.into_iter().map(of).collect())
+        },
+    );
+}
+
+fn standing(state: &State, record: &Arc<JobRecord>) -> Standing {
+    let (mut standing, job, born) =
+        (Standing::default(), record.job(), record.current.spec.create_index);
+    let key = job.key();
+    let allocs: Vec<&Allocation> = state
+        .job_allocs(&key)
+        .filter(|alloc| alloc.spec.create_index == born)
+        .map(Arc::as_ref)
+        .collect();
+    let evals: Vec<&Evaluation> = state.open_evals(&key).map(Arc::as_ref).collect();
+    standing.record = Arc::clone(record);
+    standing.health = JobHealth::of(job, &allocs, &evals);
+    if let Some(blocked) = evals.iter().find(|eval| eval.status == EvalStatus::Blocked) {
+        standing.waiting = Explanation::new(blocked.failures.clone());
+    }
+    standing.deployment =
+        state.job_deployments(&key).find(|found| found.job_create_index == born).cloned();
+    standing.next_launch = job
+        .schedule()
+        .and_then(|periodic| Schedule::of(periodic).ok()?.next_after(Timestamp::now()));
+    standing
+}
