@@ -4,7 +4,7 @@
 
 use drover_model::{RequestId, Timestamp, testing};
 use drover_state::command::RegisterJob;
-use drover_state::raft::{Config, NoPeers, Replica, ServerId, SledStore};
+use drover_state::raft::{Config, FileStore, NoPeers, Replica, ServerId};
 use drover_state::{Request, Writer};
 
 #[tokio::main]
@@ -15,7 +15,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let replica = Replica::start(
         Config::new(id).bootstrap([(id, "here")]),
         writer,
-        SledStore::open(folder)?,
+        FileStore::open(folder)?,
         NoPeers,
     )?;
     replica.status().wait_for(|status| status.ready).await?;

@@ -146,7 +146,7 @@ impl State {
                 .map(|node| put(Record::Node(Arc::clone(node), Cow::Borrowed(secret))))
                 .transpose()?;
         }
-        for alloc in self.allocs(..) {
+        for alloc in self.allocs() {
             if versions.insert(alloc.spec.index) {
                 put(Record::Version(Arc::clone(&alloc.spec)))?;
             }

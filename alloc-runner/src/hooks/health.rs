@@ -87,10 +87,18 @@ async fn judge(context: AllocContext, deployment: Option<DeploymentId>, mut tria
             .collect();
         tokio::select! {
             () = changed => {}
-            () = tokio::time::sleep((again - now).as_duration()) => {}
+            () = tokio::time::sleep((shared_moment(again, now) - now).as_duration()) => {}
             Some(_) = check_changes.next() => {}
         }
     }
+}
+
+/// `due`, or up to a fortieth of the wait later: allocations that started together then reach their
+/// verdicts together, and share the syncs of their records and of their reports.
+fn shared_moment(due: Timestamp, now: Timestamp) -> Timestamp {
+    const LONGEST_STEP: u64 = 1 << 28;
+    let step = 1_u64 << ((due - now).as_nanos() / 40).clamp(1, LONGEST_STEP).ilog2();
+    Timestamp::from_nanos(due.as_nanos().saturating_add_unsigned(step - 1) & -step.cast_signed())
 }
 
 struct Watched {

@@ -1,98 +1,91 @@
-//! Records as files, one for each allocation.
+//! Records on disk. All that waits shares one write and one sync.
 //!
 //! Not in sled: once one of its flushes has failed, each later one blocks for good, and a node
 //! whose disk has been full must be able to go on.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
 
 use async_trait::async_trait;
 use drover_model::AllocId;
-use tokio::sync::Mutex;
+use tokio::sync::oneshot;
 
+use super::journal::{Journal, put_entry};
 use super::{RunnerStore, StoreError};
 use crate::blocking::unblock;
 
-/// How many records can be written at once. The file system shares their syncs.
-const LANES: usize = 16;
-
 /// A [`RunnerStore`] in a folder. A failed write leaves the earlier record, and can be tried again.
-pub struct FileStore {
+pub struct FileStore(Arc<Shared>);
+
+struct Shared {
     folder: PathBuf,
-    /// Each keeps the writes of its allocations in order.
-    lanes: [Arc<Mutex<()>>; LANES],
+    journal: Mutex<Journal>,
+    waiting: Mutex<Waiting>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    entries: Vec<u8>,
+    callers: Vec<oneshot::Sender<Result<(), StoreError>>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl FileStore {
     /// Keeps the records in `folder`, making it if need be.
     pub fn open(folder: impl Into<PathBuf>) -> Result<Self, StoreError> {
         let folder = folder.into();
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder)
-            .map_err(failure(&folder))?;
-        Ok(Self { folder, lanes: Default::default() })
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let journal = made.and_then(|()| Journal::open(&folder)).map_err(failure(&folder))?;
+        Ok(Self(Arc::new(Shared { folder, journal: journal.into(), waiting: Mutex::default() })))
     }
 
-    async fn change(
-        &self,
-        alloc: AllocId,
-        change: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
-    ) -> Result<(), StoreError> {
-        let turn = Arc::clone(&self.lanes[alloc.as_u128() as usize % LANES]).lock_owned().await;
-        let folder = self.folder.clone();
-        let changed = unblock(move || {
-            // Held here, so that a caller who gives up does not let the next write overtake.
-            let _turn = turn;
-            change(&folder.join(alloc.to_string()))?;
-            File::open(folder)?.sync_all()
-        });
-        changed.await.map_err(failure(&self.folder))
+    async fn change(&self, alloc: AllocId, record: Option<&[u8]>) -> Result<(), StoreError> {
+        let (caller, outcome) = oneshot::channel();
+        {
+            let mut waiting = lock(&self.0.waiting);
+            put_entry(&mut waiting.entries, alloc, record);
+            waiting.callers.push(caller);
+            if waiting.callers.len() == 1 {
+                let shared = Arc::clone(&self.0);
+                tokio::task::spawn_blocking(move || shared.write_what_waits());
+            }
+        }
+        outcome.await.unwrap_or_else(|_| {
+            Err(failure(&self.0.folder)(io::Error::other("the runtime is shutting down")))
+        })
+    }
+}
+
+impl Shared {
+    fn write_what_waits(&self) {
+        // More gather while the write before this one holds the journal.
+        let mut journal = lock(&self.journal);
+        let Waiting { entries, callers } = std::mem::take(&mut *lock(&self.waiting));
+        let outcome = journal.append(&entries).map_err(failure(&self.folder));
+        for caller in callers {
+            let _may_have_given_up = caller.send(outcome.clone());
+        }
     }
 }
 
 #[async_trait]
 impl RunnerStore for FileStore {
     async fn put(&self, alloc: AllocId, record: Vec<u8>) -> Result<(), StoreError> {
-        let replace = move |path: &Path| {
-            let draft = path.with_extension("new");
-            let mut file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(&record)?;
-            file.sync_data()?;
-            fs::rename(draft, path)
-        };
-        self.change(alloc, replace).await
+        self.change(alloc, Some(&record)).await
     }
 
     async fn remove(&self, alloc: AllocId) -> Result<(), StoreError> {
-        let remove = |path: &Path| {
-            let mut errors = [path.with_extension("new"), path.to_owned()]
-                .into_iter()
-                .filter_map(|path| fs::remove_file(path).err());
-            errors.find(|error| error.kind() != io::ErrorKind::NotFound).map_or(Ok(()), Err)
-        };
-        self.change(alloc, remove).await
+        self.change(alloc, None).await
     }
 
     async fn load(&self) -> Result<Vec<(AllocId, Vec<u8>)>, StoreError> {
-        let folder = self.folder.clone();
-        let read = move || {
-            let mut records = Vec::new();
-            for entry in folder.read_dir()? {
-                let entry = entry?;
-                if let Some(alloc) = entry.file_name().to_str().and_then(|name| name.parse().ok()) {
-                    records.push((alloc, fs::read(entry.path())?));
-                }
-            }
-            records.sort();
-            Ok(records)
-        };
-        unblock(read).await.map_err(failure(&self.folder))
+        let shared = Arc::clone(&self.0);
+        unblock(move || lock(&shared.journal).load().map_err(failure(&shared.folder))).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod files;
 pub(crate) mod format;
+mod journal;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -154,3 +154,31 @@ async fn records_on_disk_hold_the_last_of_concurrent_writes() {
     let reopened = FileStore::open(machine.0.path()).unwrap();
     assert_eq!(reopened.load().await.unwrap(), [(id(0), vec![6]), (id(2), vec![8])]);
 }
+
+#[tokio::test]
+async fn records_on_disk_stay_small_and_outlast_a_write_that_was_cut_short() {
+    let (folder, id) = (tempfile::tempdir().unwrap(), drover_model::AllocId::from_u128);
+    let (store, file) = (FileStore::open(folder.path()).unwrap(), folder.path().join("records"));
+    store.put(id(1), b"kept".to_vec()).await.unwrap();
+    store.put(id(2), b"removed".to_vec()).await.unwrap();
+    store.remove(id(2)).await.unwrap();
+    for round in 0..100 {
+        store.put(id(3), vec![round; 100_000]).await.unwrap();
+    }
+    store.put(id(1), b"cut short".to_vec()).await.unwrap();
+    let bytes = std::fs::read(&file).unwrap();
+    assert!(bytes.len() < 2_000_000);
+    for cut in [1, 9, 20] {
+        std::fs::write(&file, &bytes[..bytes.len() - cut]).unwrap();
+        FileStore::open(folder.path()).unwrap().put(id(4), b"later".to_vec()).await.unwrap();
+        let records = FileStore::open(folder.path()).unwrap().load().await.unwrap();
+        assert!(
+            records
+                == [
+                    (id(1), b"kept".to_vec()),
+                    (id(3), vec![99; 100_000]),
+                    (id(4), b"later".to_vec())
+                ]
+        );
+    }
+}

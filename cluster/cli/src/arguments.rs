@@ -1,5 +1,6 @@
 //! Nomad's flags take one dash, and its switches take `=true` and `=false`.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 
 use clap::Command;
@@ -9,7 +10,7 @@ pub(crate) fn with_two_dashes(
     root: &Command,
     mut given: impl Iterator<Item = OsString>,
 ) -> Vec<OsString> {
-    let (mut command, mut rewritten) = (root, Vec::from_iter(given.next()));
+    let (mut command, mut rewritten) = (Cow::Borrowed(root), Vec::from_iter(given.next()));
     let mut words = 0;
     while let Some(argument) = given.next() {
         let text = argument.to_str().unwrap_or_default();
@@ -18,8 +19,12 @@ pub(crate) fn with_two_dashes(
             .or(text.strip_prefix('-'))
             .filter(|flag| flag.starts_with(char::is_alphabetic));
         let Some(flag) = flag else {
-            (command, words) =
-                command.find_subcommand(text).map_or((command, words + 1), |inner| (inner, 0));
+            words += 1;
+            if let Cow::Borrowed(outer) = command
+                && let Some(inner) = outer.find_subcommand(text)
+            {
+                (command, words) = (with_flags(inner), 0);
+            }
             // Once a command for a task has begun, the flags are that command's.
             let is_last_flag = text == "--"
                 || command
@@ -58,4 +63,14 @@ pub(crate) fn with_two_dashes(
         rewritten.push(flag);
     }
     rewritten
+}
+
+/// A command gets its flags only when it is built, since building them all would take 2 ms.
+fn with_flags(command: &Command) -> Cow<'_, Command> {
+    if command.has_subcommands() {
+        return Cow::Borrowed(command);
+    }
+    let mut command = command.clone();
+    command.build();
+    Cow::Owned(command)
 }

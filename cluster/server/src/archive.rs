@@ -74,7 +74,7 @@ pub(crate) fn open(file: &[u8]) -> Result<(SnapshotInfo, &[u8]), ArchiveError> {
     info.records = BTreeMap::from([
         ("Jobs", state.jobs(..).count()),
         ("Nodes", state.nodes(..).count()),
-        ("Allocations", state.allocs(..).count()),
+        ("Allocations", state.allocs().count()),
         ("Evaluations", state.evals(..).count()),
         ("Deployments", state.deployments(..).count()),
         ("Services", state.services().count()),

@@ -1,6 +1,8 @@
 //! The steps of a deployment that its watcher or an operator takes.
 
-use drover_model::{AllocId, Deployment, DeploymentId, DeploymentStatus, Health, Index, Trigger};
+use drover_model::{
+    AllocId, Deployment, DeploymentId, DeploymentStatus, GroupRollout, Health, Index, Trigger,
+};
 use serde::{Deserialize, Serialize};
 
 use super::version::{add_version, change_version};
@@ -221,11 +223,17 @@ fn judge(
 
 /// Evaluates a running deployment's job after a verdict, unless that was the last one.
 pub(super) fn evaluate_next_step(txn: &mut Txn<'_>, id: DeploymentId) {
-    let has_more =
-        |deployment: &Deployment| !deployment.groups.iter().all(|rollout| rollout.is_done());
-    if txn.deployment_mut(id).is_some_and(|deployment| {
-        deployment.status == DeploymentStatus::Running && has_more(deployment)
-    }) {
+    let Some(deployment) =
+        txn.deployment_mut(id).filter(|deployment| deployment.status == DeploymentStatus::Running)
+    else {
+        return;
+    };
+    let (job, index, mut groups) =
+        (deployment.job.clone(), deployment.job_index, deployment.groups.iter());
+    let (is_done, has_trouble) =
+        (groups.clone().all(GroupRollout::is_done), groups.any(|rollout| rollout.unhealthy > 0));
+    // Only replacements wait for health, so a job's first rollout needs no evaluation for each report.
+    if !is_done && (has_trouble || txn.state.runs_other_versions(&job, index)) {
         evaluate(txn, id);
     }
 }

@@ -86,7 +86,7 @@ impl State {
         let variable = self.variables().find(|variable| variable.items.key == key.id);
         variable.map(|variable| format!("variable {:?}", variable.key.path)).or_else(|| {
             key.signer.as_ref().filter(|_| identities)?;
-            let alloc = self.allocs(..).find(|alloc| {
+            let alloc = self.allocs().find(|alloc| {
                 !alloc.status.is_terminal() && alloc.create_time <= key.retire_time
             })?;
             Some(format!("an identity of allocation {}", alloc.id.short()))

@@ -6,7 +6,7 @@
 //! # async fn run(machine: impl Machine) -> Result<(), Box<dyn std::error::Error>> {
 //! let id = ServerId::new(1).expect("not zero");
 //! let config = Config::new(id).bootstrap([(id, "10.0.0.1:4647")]);
-//! let replica = Replica::start(config, machine, SledStore::open("data/raft")?, NoPeers)?;
+//! let replica = Replica::start(config, machine, FileStore::open("data/raft")?, NoPeers)?;
 //! let (index, output) = replica.propose(b"a command".to_vec()).await?;
 //! # Ok(()) }
 //! ```
@@ -41,5 +41,7 @@ pub use membership::{Member, Members, ServerId};
 pub use recovery::recover_alone;
 pub use replica::Replica;
 pub use status::{Role, Status};
-pub use store::{LogStore, MemoryStore, SledStore, WriteSnapshot};
+#[cfg(feature = "sled")]
+pub use store::SledStore;
+pub use store::{FileStore, LogStore, MemoryStore, WriteSnapshot};
 pub use transport::{MemoryNetwork, NoPeers, Transport};

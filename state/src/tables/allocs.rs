@@ -1,4 +1,4 @@
-//! Allocations, by id, by job and by node.
+//! Allocations, by age, by id, by job and by node.
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
@@ -7,74 +7,89 @@ use drover_model::{AllocId, Allocation, Delta, JobKey, NodeId};
 
 use super::State;
 
+/// Numbers allocations in the order in which they were placed.
+///
+/// Those that change together mostly lie together in that order, so a write copies few of the
+/// table's nodes. By their random ids each would copy a path of its own. Only the order is the same
+/// on every replica: a snapshot does not hold the numbers.
+pub(crate) type Serial = u64;
+
 impl State {
     /// The allocation with this id.
     pub fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>> {
-        self.allocs.get(&id)
+        self.allocs.get(self.serials.get(&id)?)
     }
 
-    /// The allocations in a range of ids.
-    pub fn allocs<R: RangeBounds<AllocId>>(
+    /// All allocations, oldest first.
+    pub fn allocs(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.allocs.range(..)
+    }
+
+    /// The allocations in a range of ids, by id.
+    pub fn allocs_in<R: RangeBounds<AllocId>>(
         &self,
         ids: R,
     ) -> impl Iterator<Item = &Arc<Allocation>> + use<'_, R> {
-        self.allocs.range(ids)
+        self.serials.range(ids).filter_map(|(_, serial)| self.allocs.get(serial))
     }
 
-    /// The allocations of a job, and of any purged job that had its key.
+    /// The allocations of a job, and of any purged job that had its key, oldest first.
     pub fn job_allocs(&self, job: &JobKey) -> impl Iterator<Item = &Arc<Allocation>> + use<'_> {
         self.by_job
             .get(job)
             .into_iter()
             .flat_map(|of| &of.allocs)
-            .filter_map(|id| self.allocs.get(id))
+            .filter_map(|serial| self.allocs.get(serial))
     }
 
-    /// The allocations on a node.
+    /// The allocations on a node, oldest first.
     pub fn node_allocs(&self, node: NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
         self.by_node
             .get(&node)
             .into_iter()
             .flat_map(|on| &on.allocs)
-            .filter_map(|id| self.allocs.get(id))
+            .filter_map(|serial| self.allocs.get(serial))
     }
 
     pub(crate) fn put_alloc(&mut self, alloc: Arc<Allocation>) -> Delta<Allocation> {
-        let delta = self.allocs.put(alloc.id, alloc, self.index);
-        self.follow_alloc(&delta);
+        let serial = self.serials.get(&alloc.id).copied().unwrap_or_else(|| {
+            self.next_serial += 1;
+            self.serials.insert(alloc.id, self.next_serial);
+            self.next_serial
+        });
+        let delta = self.allocs.put(serial, alloc, self.index);
+        self.follow_alloc(serial, &delta);
         delta
     }
 
     pub(crate) fn remove_alloc(&mut self, id: AllocId) -> Option<Delta<Allocation>> {
-        let delta = self.allocs.remove(&id, self.index)?;
-        self.follow_alloc(&delta);
+        let serial = self.serials.remove(&id)?;
+        let delta = self.allocs.remove(&serial, self.index)?;
+        self.follow_alloc(serial, &delta);
         self.drop_members_if_empty(&delta.latest().job().key());
         self.drop_load_if_unused(delta.latest().node_id);
         Some(delta)
     }
 
-    fn follow_alloc(&mut self, delta: &Delta<Allocation>) {
+    fn follow_alloc(&mut self, serial: Serial, delta: &Delta<Allocation>) {
         let (index, alloc) = (self.index, delta.latest());
         let held = delta.before().filter(|before| before.holds_resources());
         let holds = delta.after().filter(|after| after.holds_resources());
+        let follow = |serials: &mut imbl::OrdSet<Serial>| match delta {
+            Delta::Added(_) => serials.insert(serial),
+            Delta::Removed(_) => serials.remove(&serial),
+            Delta::Changed { .. } => None,
+        };
 
         let members = self.members_mut(alloc.job().key());
         members.allocs_index = index;
-        members.live_allocs = (members.live_allocs + u32::from(holds.is_some()))
-            .saturating_sub(held.is_some().into());
-        match delta {
-            Delta::Added(_) => members.allocs.insert(alloc.id),
-            Delta::Removed(_) => members.allocs.remove(&alloc.id),
-            Delta::Changed { .. } => None,
-        };
+        members
+            .count_live(held.map(|before| before.spec.index), holds.map(|after| after.spec.index));
+        follow(&mut members.allocs);
 
         let load = self.load_mut(alloc.node_id);
         load.allocs_index = index;
-        match delta {
-            Delta::Added(_) => load.allocs.insert(alloc.id),
-            Delta::Removed(_) => load.allocs.remove(&alloc.id),
-            Delta::Changed { .. } => None,
-        };
+        follow(&mut load.allocs);
         if delta.after().is_none_or(|after| after.desired_index == index) {
             load.work_index = index;
         }

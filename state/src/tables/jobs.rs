@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use drover_model::job::JobType;
 use drover_model::{
-    AllocId, Delta, DeploymentId, EvalId, Index, Job, JobKey, JobRecord, JobStatus, Namespace,
+    Delta, DeploymentId, EvalId, Index, Job, JobKey, JobRecord, JobStatus, Namespace,
 };
 use imbl::{OrdMap, OrdSet};
 
-use super::State;
+use super::{Serial, State};
 
 /// The records that name one job. They outlast a purge, until they are collected.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct JobMembers {
-    pub(crate) allocs: OrdSet<AllocId>,
+    pub(crate) allocs: OrdSet<Serial>,
     pub(crate) allocs_index: Index,
-    pub(crate) live_allocs: u32,
+    /// How many allocations hold resources, for each version that has any.
+    live: Vec<(Index, u32)>,
     /// In the order in which they were made.
     pub(crate) evals: OrdSet<(Index, EvalId)>,
     pub(crate) evals_index: Index,
@@ -25,7 +26,29 @@ pub(crate) struct JobMembers {
     pub(crate) deployments_index: Index,
 }
 
+impl JobMembers {
+    /// Notes that an allocation which was live in one version, or not at all, now is in another.
+    pub(super) fn count_live(&mut self, was: Option<Index>, is: Option<Index>) {
+        if was == is {
+            return;
+        }
+        self.live.extend(
+            is.filter(|is| self.live.iter().all(|(version, _)| version != is)).map(|is| (is, 0)),
+        );
+        self.live.retain_mut(|(version, count)| {
+            *count = (*count + u32::from(is == Some(*version)))
+                .saturating_sub((was == Some(*version)).into());
+            *count > 0
+        });
+    }
+}
+
 impl State {
+    /// Whether a job has live allocations of any version but the one registered at `index`.
+    pub(crate) fn runs_other_versions(&self, job: &JobKey, index: Index) -> bool {
+        self.by_job.get(job).is_some_and(|of| of.live.iter().any(|(version, _)| *version != index))
+    }
+
     /// The job with this key.
     pub fn job(&self, key: &JobKey) -> Option<&Arc<JobRecord>> {
         self.jobs.get(key)
@@ -90,7 +113,7 @@ impl State {
     pub(crate) fn status_of(&self, job: &Job) -> JobStatus {
         let members = self.by_job.get(&job.key());
         let runs_by_itself = job.kind == JobType::System || job.is_template();
-        if members.is_some_and(|of| of.live_allocs > 0) || (runs_by_itself && !job.stop) {
+        if members.is_some_and(|of| !of.live.is_empty()) || (runs_by_itself && !job.stop) {
             JobStatus::Running
         } else if !job.stop && members.is_some_and(|of| !of.open_evals.is_empty()) {
             JobStatus::Pending

@@ -23,6 +23,7 @@ use imbl::{OrdMap, OrdSet};
 
 use self::access::Access;
 pub(crate) use self::access::{Fingerprint, fingerprint};
+use self::allocs::Serial;
 pub(crate) use self::jobs::JobMembers;
 pub(crate) use self::nodes::NodeLoad;
 pub(crate) use self::requests::Requests;
@@ -37,7 +38,7 @@ pub struct State {
     pub(crate) index: Index,
     pub(crate) jobs: Table<JobKey, JobRecord>,
     pub(crate) nodes: Table<NodeId, Node>,
-    pub(crate) allocs: Table<AllocId, Allocation>,
+    pub(crate) allocs: Table<Serial, Allocation>,
     pub(crate) evals: Table<EvalId, Evaluation>,
     pub(crate) deployments: Table<DeploymentId, Deployment>,
     pub(crate) services: Table<ServiceKey, ServiceRegistration>,
@@ -53,6 +54,8 @@ pub struct State {
     pub(crate) ahead_of_log: u64,
 
     // What follows is derived from the tables above, and rebuilt when a snapshot is read.
+    pub(crate) serials: OrdMap<AllocId, Serial>,
+    pub(crate) next_serial: Serial,
     pub(crate) by_job: OrdMap<JobKey, JobMembers>,
     pub(crate) by_node: OrdMap<NodeId, NodeLoad>,
     pub(crate) services_by_alloc: OrdMap<AllocId, Vec<ServiceKey>>,

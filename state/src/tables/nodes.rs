@@ -4,15 +4,15 @@ use std::net::IpAddr;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use drover_model::{AllocId, Allocation, Capacity, Delta, Index, Node, NodeId, Secret};
+use drover_model::{Allocation, Capacity, Delta, Index, Node, NodeId, Secret};
 use imbl::OrdSet;
 
-use super::State;
+use super::{Serial, State};
 
 /// What is placed on one node.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NodeLoad {
-    pub(crate) allocs: OrdSet<AllocId>,
+    pub(crate) allocs: OrdSet<Serial>,
     pub(crate) allocs_index: Index,
     /// The last write that changed what the node is to run.
     pub(crate) work_index: Index,

@@ -158,7 +158,7 @@ fn plans_in_one_entry_are_refused_one_by_one() {
         "{refusals:?}"
     );
     assert_eq!(
-        tables.state().allocs(..).map(|alloc| alloc.job().id.to_string()).collect::<Vec<_>>(),
+        tables.state().allocs().map(|alloc| alloc.job().id.to_string()).collect::<Vec<_>>(),
         ["first", "small"]
     );
 }

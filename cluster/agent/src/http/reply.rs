@@ -66,20 +66,21 @@ impl Reply {
         Self(Response::default())
     }
 
-    pub(super) fn bytes(kind: &str, bytes: impl Into<Bytes>) -> Self {
+    pub(super) fn bytes(kind: &'static str, bytes: impl Into<Bytes>) -> Self {
         Self(Response::new(Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()))
             .header(CONTENT_TYPE, kind)
     }
 
     pub(super) fn json(value: &impl Serialize) -> Self {
-        match serde_json::to_vec(value) {
-            Ok(bytes) => Self::bytes(JSON, bytes),
+        let mut bytes = Vec::with_capacity(4096);
+        match serde_json::to_writer(&mut bytes, value) {
+            Ok(()) => Self::bytes(JSON, bytes),
             Err(error) => Refusal::from(CallError::internal(error)).into(),
         }
     }
 
     /// The record, or a 404 that can still carry an index to wait on.
-    pub(super) fn found(what: &str, view: Option<serde_json::Value>) -> Self {
+    pub(super) fn found(what: &str, view: Option<impl Serialize>) -> Self {
         view.map_or_else(|| Refusal::not_found(what).into(), |view| Self::json(&view))
     }
 

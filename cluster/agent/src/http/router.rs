@@ -48,6 +48,10 @@ type Handler = Box<dyn Fn(Arc<Api>) -> BoxFuture<'static, Answered> + Send + Syn
 
 pub(super) struct Route {
     info: RouteInfo,
+    /// The pattern before its first name and after its last, which rule out most paths quickly.
+    start: &'static str,
+    end: &'static str,
+    verb: Verb,
     handler: Handler,
 }
 
@@ -61,6 +65,9 @@ impl Route {
 
     /// The named parts of `path`, if it is this route's.
     fn capture(&self, path: &str) -> Option<Vec<(&'static str, String)>> {
+        if !path.starts_with(self.start) || !path.ends_with(self.end) {
+            return None;
+        }
         let (mut wanted, mut rest, mut named) =
             (self.info.pattern.split('/'), Some(path), Vec::new());
         while let Some(part) = wanted.next() {
@@ -90,7 +97,11 @@ impl Router {
     where
         F: Future<Output = Answered> + Send + 'static,
     {
+        let after_names = pattern.rsplit([':', '*']).next().unwrap_or_default();
         self.0.push_mut(Route {
+            start: pattern.split([':', '*']).next().unwrap_or_default(),
+            end: after_names.trim_start_matches(|letter| letter != '/'),
+            verb,
             info: RouteInfo { method: verb.as_str(), pattern, is_public: false },
             handler: Box::new(move |api| handler(api).boxed()),
         })
@@ -136,7 +147,7 @@ async fn route(mut api: Api) -> Answered {
             )
         })?;
     }
-    let mut candidates = ROUTER.0.iter().filter(|route| route.info.method == api.verb.as_str());
+    let mut candidates = ROUTER.0.iter().filter(|route| route.verb == api.verb);
     let Some((route, named)) =
         candidates.find_map(|route| Some((route, route.capture(&api.path)?)))
     else {

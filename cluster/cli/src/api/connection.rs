@@ -75,6 +75,23 @@ impl Target {
             .unwrap_or_else(|| "http://127.0.0.1:4646".into())
     }
 
+    /// What the same certificates come to on the RPC port, which takes all three or none.
+    pub(crate) fn rpc_tls(&self) -> Result<Option<drover_rpc::Tls>> {
+        let mut tls = drover_rpc::TlsSettings::default();
+        let files = [
+            (&self.ca_cert, "NOMAD_CACERT"),
+            (&self.client_cert, "NOMAD_CLIENT_CERT"),
+            (&self.client_key, "NOMAD_CLIENT_KEY"),
+        ];
+        (tls.ca_file, tls.cert_file, tls.key_file) =
+            match files.map(|(flag, variable)| setting(flag, variable)) {
+                [None, None, None] => return Ok(None),
+                [Some(ca), Some(cert), Some(key)] => (ca.into(), cert.into(), key.into()),
+                _ => bail!("TLS on the RPC port needs -ca-cert, -client-cert and -client-key"),
+            };
+        Ok(Some(drover_rpc::Tls::load(&tls)?))
+    }
+
     pub(crate) fn region(&self) -> Option<String> {
         setting(&self.region, "NOMAD_REGION")
     }

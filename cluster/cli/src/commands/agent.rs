@@ -79,6 +79,7 @@ pub(super) struct Run {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Config {
     /// Read configuration files as an agent would
     Validate {

@@ -12,6 +12,7 @@ use crate::monitor::Monitor;
 use crate::show::{self, Format, row, say};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Alloc {
     /// Show an allocation, with its tasks' events
     Status {

@@ -10,6 +10,7 @@ use crate::monitor::Monitor;
 use crate::show::{Format, records, say};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Deployment {
     /// List deployments, newest first
     List(Format),

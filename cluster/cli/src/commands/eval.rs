@@ -7,6 +7,7 @@ use crate::api::{self, Api};
 use crate::show::{self, Format, records, say};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Eval {
     /// List evaluations, newest first
     List {

@@ -12,6 +12,7 @@ use crate::show::{self, Format, cell, row};
 const TITLES: &str = "Key|State|Create Time|Publish Time|Wrapping Key";
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Root {
     /// The keys that encrypt variables and sign identities
     #[command(subcommand)]
@@ -19,6 +20,7 @@ pub(super) enum Root {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum RootKeyring {
     /// List the keys
     List(Format),

@@ -20,6 +20,7 @@ mod operator;
 mod raw_request;
 mod server;
 mod service;
+mod simulate;
 mod snapshot;
 mod status;
 mod tls;
@@ -47,6 +48,7 @@ pub(crate) struct Program {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Start a cluster on this machine, run jobs on it and follow their logs
     Up(up::Up),
@@ -98,6 +100,9 @@ enum Command {
     Monitor(monitor::Monitor),
     /// Open the web page
     Ui(ui::Ui),
+    /// Put load on servers
+    #[command(subcommand)]
+    Simulate(simulate::Simulate),
     /// Tidy job files
     Fmt(fmt::Fmt),
     /// Print the version
@@ -162,6 +167,7 @@ impl Program {
             Command::Config(command) => command.run(),
             Command::Monitor(command) => command.run(api).await,
             Command::Ui(command) => command.run(api).await,
+            Command::Simulate(command) => command.run(api).await,
             Command::Fmt(command) => command.run(),
             Command::DemoServer(command) => command.run().await,
             Command::Completions { shell } => {

@@ -9,6 +9,7 @@ use crate::api::{Api, Scope};
 use crate::show::{Format, row};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Namespace {
     /// List the namespaces
     List(Format),

@@ -15,6 +15,7 @@ use crate::show::{self, Format, records, row, say};
 pub(super) const TITLES: &str = "ID|Node Pool|DC|Name|Class|Drain|Eligibility|Status";
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Node {
     /// List the nodes, or show one
     Status {

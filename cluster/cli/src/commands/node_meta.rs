@@ -9,6 +9,7 @@ use crate::job_file::pair;
 use crate::show::{self, Format, say};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Meta {
     /// Show a node's metadata
     Read {

@@ -11,6 +11,7 @@ use crate::job_file;
 use crate::show::{self, Format, row, say};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Pool {
     /// List the pools
     List(Format),

@@ -18,6 +18,7 @@ use crate::show::{self, Format, row};
 const SCHEDULER: &str = "operator/scheduler/configuration";
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Operator {
     /// Call any route of the API, and print its answer
     Api(RawRequest),
@@ -48,6 +49,7 @@ pub(super) enum Operator {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Gossip {
     /// The key that it is encrypted with
     #[command(subcommand)]
@@ -55,12 +57,14 @@ pub(super) enum Gossip {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Keyring {
     /// Print a new key for `server.encrypt`
     Generate,
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Raft {
     /// List its servers
     ListPeers {
@@ -92,6 +96,7 @@ pub(super) struct Peer {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Scheduler {
     /// Show them
     GetConfig(Format),
@@ -128,6 +133,7 @@ pub(super) struct Settings {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum System {
     /// Remove all that has ended, however recently
     Gc,
@@ -137,6 +143,7 @@ pub(super) enum System {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Reconcile {
     /// Every job's allocations
     Summaries,

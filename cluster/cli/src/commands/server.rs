@@ -11,6 +11,7 @@ use crate::api::{Api, Member, Members, decode};
 use crate::show::{self, Format, row};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Server {
     /// List the servers of all regions
     Members(Format),

@@ -7,6 +7,7 @@ use crate::api::{self, Api, Catalogue};
 use crate::show::{self, Format, row};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Service {
     /// List the services
     List(Format),

@@ -15,6 +15,7 @@ use crate::api::Api;
 use crate::show::{self, row, say};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Snapshot {
     /// Write the state to a file
     Save {

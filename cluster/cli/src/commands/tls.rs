@@ -19,6 +19,7 @@ use crate::show::say;
 const BACKDATED: Duration = Duration::from_secs(300);
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Tls {
     /// The authority
     #[command(subcommand)]
@@ -29,6 +30,7 @@ pub(super) enum Tls {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Ca {
     /// Write nomad-agent-ca.pem and its key
     Create {
@@ -42,6 +44,7 @@ pub(super) enum Ca {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Cert {
     /// Write REGION-ROLE-nomad.pem and its key
     Create(Leaf),

@@ -11,7 +11,7 @@ use drover_model::RequestId;
 use drover_rpc::calls::{Charter, Pledge, WhichCluster};
 use drover_rpc::{CallError, ServerCard};
 use drover_state::Writer;
-use drover_state::raft::{Config, MemoryStore, ServerId, SledStore};
+use drover_state::raft::{Config, FileStore, MemoryStore, ServerId};
 
 use super::Identity;
 use super::transport::Network;
@@ -95,7 +95,7 @@ fn open_log(
     let replica = match identity.log_folder() {
         Some(folder) => {
             let store =
-                SledStore::open(&folder).map_err(|error| ServerError::data(&folder, error))?;
+                FileStore::open(&folder).map_err(|error| ServerError::data(&folder, error))?;
             if !std::mem::replace(&mut identity.has_log, true) {
                 identity.save()?;
             }

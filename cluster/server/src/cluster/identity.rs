@@ -9,7 +9,7 @@ use std::sync::Arc;
 use drover_model::RequestId;
 use drover_rpc::calls::Charter;
 use drover_state::Writer;
-use drover_state::raft::{self, ServerId, SledStore};
+use drover_state::raft::{self, FileStore, ServerId};
 use serde::{Deserialize, Serialize};
 
 use crate::ServerError;
@@ -146,7 +146,7 @@ pub fn recover_alone(folder: &Path) -> Result<u64, ServerError> {
     let mut identity = Identity::read(folder)?.ok_or_else(no_server)?;
     let (mut charter, log) =
         identity.charter.take().zip(identity.log_folder()).ok_or_else(no_server)?;
-    let store = SledStore::open(&log).map_err(|error| ServerError::data(&log, error))?;
+    let store = FileStore::open(&log).map_err(|error| ServerError::data(&log, error))?;
     // Gossip knows where a live server is, so the log need not.
     (charter.id, charter.founders) =
         (RequestId::random(&mut rand::rng()), vec![(identity.id.get(), String::new())]);

@@ -63,19 +63,33 @@ pub(super) fn page<'a, T: Listed + 'a>(
     listing: &Listing,
     records: impl Iterator<Item = &'a Arc<T>>,
 ) -> Result<Vec<Arc<T>>, CallError> {
-    let mut placed: Vec<(Position, &Arc<T>)> =
-        records.map(|record| (record.position(listing), record)).collect();
+    let mut records = records.map(|record| (record.position(listing), record)).peekable();
     let order = |this: &Position, that: &Position| {
         if listing.reverse { that.cmp(this) } else { this.cmp(that) }
     };
-    if let Some((sample, _)) = placed.first().filter(|_| !listing.from.is_empty()) {
-        let from = sample.sibling(&listing.from)?;
-        placed.retain(|(position, _)| order(position, &from).is_ge());
+    let from = records
+        .peek()
+        .filter(|_| !listing.from.is_empty())
+        .map(|(sample, _)| sample.sibling(&listing.from))
+        .transpose()?;
+    let (mut placed, limit) =
+        (Vec::<(Position, &Arc<T>)>::new(), listing.limit.unwrap_or(usize::MAX));
+    let cut = |placed: &mut Vec<(Position, &Arc<T>)>| {
+        if limit < placed.len() {
+            placed.select_nth_unstable_by(limit, |this, that| order(&this.0, &that.0));
+            placed.truncate(limit);
+        }
+    };
+    for record in records
+        .filter(|(position, _)| from.as_ref().is_none_or(|from| order(position, from).is_ge()))
+    {
+        placed.push(record);
+        // A page of a long list takes no more memory than a page.
+        if placed.len() / 4 > limit {
+            cut(&mut placed);
+        }
     }
-    if let Some(limit) = listing.limit.filter(|&limit| limit < placed.len()) {
-        placed.select_nth_unstable_by(limit, |this, that| order(&this.0, &that.0));
-        placed.truncate(limit);
-    }
+    cut(&mut placed);
     placed.sort_unstable_by(|this, that| order(&this.0, &that.0));
     Ok(placed.into_iter().map(|(_, record)| Arc::clone(record)).collect())
 }

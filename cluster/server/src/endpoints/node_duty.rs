@@ -32,12 +32,10 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             // A restore brings back allocations as they were, with indexes that the node has seen.
             let known = if call.known < state.restored_at() { Index(0) } else { call.known };
             let mut work = Work::default();
-            work.all = state.node_allocs(call.node).map(|alloc| alloc.id).collect();
-            work.changed = state
-                .node_allocs(call.node)
-                .filter(|alloc| alloc.desired_index > known)
-                .cloned()
-                .collect();
+            for alloc in state.node_allocs(call.node) {
+                work.all.push(alloc.id);
+                work.changed.0.extend((alloc.desired_index > known).then(|| Arc::clone(alloc)));
+            }
             Ok(work)
         },
     );

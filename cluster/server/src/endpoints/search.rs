@@ -116,7 +116,7 @@ impl<'a> View<'a> {
             }
             "allocs" => {
                 let allocs =
-                    AllocId::starting_with(prefix).into_iter().flat_map(|ids| state.allocs(ids));
+                    AllocId::starting_with(prefix).into_iter().flat_map(|ids| state.allocs_in(ids));
                 Box::new(
                     allocs
                         .filter(move |alloc| visible.has(&alloc.job().namespace))
@@ -167,7 +167,7 @@ impl Found {
         match kind {
             "jobs" => visible.jobs(state, "").for_each(|record| self.look_in_job(record.job())),
             "allocs" => {
-                for alloc in state.allocs(..).filter(|alloc| visible.has(&alloc.job().namespace)) {
+                for alloc in state.allocs().filter(|alloc| visible.has(&alloc.job().namespace)) {
                     self.offer(kind, &alloc.name(), &[&alloc.job().namespace, &alloc.id]);
                 }
             }

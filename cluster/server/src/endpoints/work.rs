@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_model::acl::Capability;
 use drover_model::{
-    AllocId, DeploymentId, DeploymentStatus, EvalId, Evaluation, ServiceRegistration,
+    AllocId, Allocation, DeploymentId, DeploymentStatus, EvalId, Evaluation, ServiceRegistration,
 };
 use drover_rpc::CallError;
 use drover_rpc::calls::{self, DeploymentAction, Written};
@@ -22,12 +22,17 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |state, calls::ListAllocs { listing, .. }, caller| {
             let visible =
                 Visible::to(state, listing.namespace.as_ref(), caller, Capability::ReadJob);
-            let allocs =
-                state.allocs(AllocId::starting_with(&listing.prefix).map_err(CallError::invalid)?);
-            Ok(with_nodes(
-                state,
-                page(&listing, allocs.filter(|alloc| visible.has(&alloc.job().namespace)))?,
-            ))
+            let is_visible = |alloc: &&Arc<Allocation>| visible.has(&alloc.job().namespace);
+            let allocs = match listing.prefix.as_str() {
+                "" => page(&listing, state.allocs().filter(is_visible)),
+                prefix => page(
+                    &listing,
+                    state
+                        .allocs_in(AllocId::starting_with(prefix).map_err(CallError::invalid)?)
+                        .filter(is_visible),
+                ),
+            };
+            Ok(with_nodes(state, allocs?))
         },
     );
     endpoints.read(

@@ -36,7 +36,7 @@ async fn collect(core: &Core, retention: Option<Retention>) -> Result<(), CallEr
     let age = Age { retention, now: Timestamp::now() };
     remove(core, age, dead_jobs, |collect| &mut collect.jobs).await?;
     let allocs = |state: &State, age: Age| {
-        let old = state.allocs(..).filter(|alloc| {
+        let old = state.allocs().filter(|alloc| {
             age.of_work(alloc.modify_time, alloc.job().kind.is_batch())
                 || state.job(&alloc.job().key()).is_none()
         });
@@ -134,7 +134,7 @@ fn dead_jobs(state: &State, age: Age) -> Vec<drover_model::JobKey> {
 }
 
 fn closed_evals(state: &State, age: Age) -> Vec<EvalId> {
-    let in_use: HashSet<EvalId> = state.allocs(..).map(|alloc| alloc.eval_id).collect();
+    let in_use: HashSet<EvalId> = state.allocs().map(|alloc| alloc.eval_id).collect();
     let closed =
         state.evals(..).filter(|eval| eval.status.is_terminal() && !in_use.contains(&eval.id));
     closed

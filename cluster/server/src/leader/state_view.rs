@@ -14,7 +14,7 @@ impl Snapshot for StateView<'_> {
     }
 
     fn allocs(&self) -> impl Iterator<Item = &Arc<Allocation>> {
-        self.0.allocs(..)
+        self.0.allocs()
     }
 
     fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>> {

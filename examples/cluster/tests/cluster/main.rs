@@ -19,6 +19,7 @@ mod operating;
 mod regions;
 mod secrets;
 mod servers;
+mod simulation;
 mod tls;
 mod trouble;
 mod up;

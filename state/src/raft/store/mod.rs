@@ -1,13 +1,19 @@
 //! Where the log and its snapshots are kept.
 
+mod files;
+mod folder;
 mod memory;
+mod segment;
+#[cfg(feature = "sled")]
 mod sled;
 
 use std::io::{self, Read, Write};
 
 use bytes::Bytes;
 
+pub use self::files::FileStore;
 pub use self::memory::MemoryStore;
+#[cfg(feature = "sled")]
 pub use self::sled::SledStore;
 
 /// Writes a snapshot's bytes to the place that a store gives it.
@@ -21,7 +27,7 @@ pub trait LogStore: Send + Sync + 'static {
     /// Returns every record, in order of number.
     fn load(&self) -> io::Result<Vec<Bytes>>;
 
-    /// Adds a record and deletes those numbered below `keep_from`, all or nothing.
+    /// Adds the record after the last and deletes those numbered below `keep_from`, all or nothing.
     fn append(&self, number: u64, record: Vec<u8>, keep_from: u64) -> io::Result<()>;
 
     /// Keeps what `write` writes as the snapshot at `index`, unless it fails.

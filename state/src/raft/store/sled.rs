@@ -1,67 +1,41 @@
 //! Records in sled, and snapshots in files beside it.
 
-use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 
+use super::folder::{Folder, at};
 use super::{LogStore, WriteSnapshot};
-use crate::raft::encoding::{FORMAT, check_format, damaged};
+use crate::raft::encoding::damaged;
 
 /// A flush rewrites the whole leaf that a record lands in, so leaves are small.
 const LEAF_FANOUT: usize = 4;
-const PARTIAL: &str = "partial";
-const SNAPSHOT: &str = "snapshot";
 
-/// A [`LogStore`] in a folder, which one process at a time may open.
+/// A [`LogStore`] on sled, in a folder which one process at a time may open.
+///
+/// It syncs three times for each record, where a [`FileStore`](super::FileStore) does so once.
 pub struct SledStore {
     /// A handle of sled's is not `Sync`. One thread appends, so the lock is never contended.
     /// `None` once a write has failed.
     db: Mutex<Option<sled::Db<LEAF_FANOUT>>>,
-    log: PathBuf,
-    snapshots: PathBuf,
+    folder: Folder,
     /// Every record below this is known to be gone.
     kept_from: AtomicU64,
-    partials: AtomicU64,
 }
 
 impl SledStore {
     /// Opens the store in `folder`, making it if need be.
     pub fn open(folder: impl AsRef<Path>) -> io::Result<Self> {
-        let folder = folder.as_ref();
-        Self::open_in(folder).map_err(at(folder))
-    }
-
-    fn open_in(folder: &Path) -> io::Result<Self> {
-        // The format is in the folder's name, so that a newer one is seen before sled touches it.
-        let log = folder.join(format!("log-v{FORMAT}"));
-        let snapshots = folder.join("snapshots");
-        fs::create_dir_all(&snapshots)?;
-        for entry in fs::read_dir(folder)? {
-            let name = entry?.file_name();
-            if let Some(format) = name.to_str().and_then(|n| n.strip_prefix("log-v")?.parse().ok())
-            {
-                check_format("the Raft log", format)?;
-            }
-        }
-        let is_new = !log.exists();
-        let config = sled::Config::new().path(&log).flush_every_ms(None);
+        let folder = Folder::open(folder.as_ref(), "sled").map_err(at(folder.as_ref()))?;
+        let config = sled::Config::new().path(&folder.log).flush_every_ms(None);
         let config = config.cache_capacity_bytes(1 << 20).zstd_compression_level(-1);
         // sled panics on some damaged files.
-        let db = std::panic::catch_unwind(|| config.open())
-            .map_err(|_| damaged("sled cannot read the log"))??;
-        if is_new {
-            for made_in in fs::canonicalize(folder)?.ancestors().take(2) {
-                File::open(made_in)?.sync_all()?;
-            }
-        }
-        let store =
-            Self { db: Some(db).into(), log, snapshots, kept_from: 0.into(), partials: 0.into() };
-        store.remove_files(|path| path.extension().is_some_and(|kind| kind == PARTIAL))?;
-        Ok(store)
+        let opened = std::panic::catch_unwind(|| config.open())
+            .unwrap_or_else(|_| Err(damaged("sled cannot read the log")));
+        Ok(Self { db: Some(opened.map_err(at(&folder.log))?).into(), folder, kept_from: 0.into() })
     }
 
     fn with_db<T>(
@@ -75,21 +49,7 @@ impl SledStore {
             // After a failed flush the next one blocks for good, and dropping the handle flushes.
             std::mem::forget(db.take());
         }
-        done.map_err(at(&self.log))
-    }
-
-    fn snapshot_path(&self, index: u64) -> PathBuf {
-        self.snapshots.join(format!("{index:020}.{SNAPSHOT}"))
-    }
-
-    fn remove_files(&self, doomed: impl Fn(&Path) -> bool) -> io::Result<()> {
-        for entry in fs::read_dir(&self.snapshots)? {
-            let path = entry?.path();
-            if doomed(&path) {
-                fs::remove_file(path)?;
-            }
-        }
-        Ok(())
+        done.map_err(at(&self.folder.log))
     }
 
     fn write_record(
@@ -126,44 +86,14 @@ impl LogStore for SledStore {
     }
 
     fn write_snapshot(&self, index: u64, write: &mut WriteSnapshot<'_>) -> io::Result<()> {
-        let path = self.snapshot_path(index);
-        let serial = self.partials.fetch_add(1, Ordering::Relaxed);
-        let partial = path.with_extension(format!("{serial}.{PARTIAL}"));
-        let written = File::create(&partial).and_then(|mut file| {
-            write(&mut file)?;
-            file.sync_all()?;
-            fs::rename(&partial, &path)?;
-            File::open(&self.snapshots)?.sync_all()
-        });
-        if written.is_err() {
-            let _ = fs::remove_file(&partial); // Failing that, the next start removes it.
-        }
-        written.map_err(at(&path))
+        self.folder.write_snapshot(index, write)
     }
 
     fn read_snapshot(&self, index: u64) -> io::Result<Box<dyn Read + Send>> {
-        let path = self.snapshot_path(index);
-        Ok(Box::new(File::open(&path).map_err(at(&path))?))
+        self.folder.read_snapshot(index)
     }
 
     fn remove_snapshots_before(&self, index: u64) -> io::Result<()> {
-        let kept = self.snapshot_path(index);
-        self.remove_files(|path| path.extension() == kept.extension() && path < kept.as_path())
-            .map_err(at(&self.snapshots))
-    }
-}
-
-/// Adds the path to an error, and the remedy where there is a plain one.
-fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| {
-        let remedy = match error.kind() {
-            io::ErrorKind::StorageFull => "; free some space and restart the server",
-            io::ErrorKind::WouldBlock => "; another server may be using this folder",
-            _ => "",
-        };
-        // sled puts the places in its own source in front of the cause.
-        let text = error.to_string();
-        let cause = text.rsplit(" -> ").next().unwrap_or_default();
-        io::Error::new(error.kind(), format!("{}: {cause}{remedy}", path.display()))
+        self.folder.remove_snapshots_before(index)
     }
 }

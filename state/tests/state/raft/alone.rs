@@ -15,7 +15,7 @@ fn config() -> Config {
 }
 
 fn open(folder: &Path) -> Result<Server, Failure> {
-    Server::start(config().snapshot_after_bytes(2000), SledStore::open(folder).unwrap(), NoPeers)
+    Server::start(config().snapshot_after_bytes(2000), FileStore::open(folder).unwrap(), NoPeers)
 }
 
 fn snapshots(folder: &Path) -> Vec<PathBuf> {
@@ -56,7 +56,7 @@ async fn writes_survive_compaction_and_restarts() {
         server.replica.read_barrier().await.unwrap();
         assert_eq!(*server.lines.borrow(), written);
         server.replica.shutdown().await;
-        assert!(SledStore::open(folder.path()).unwrap().load().unwrap().len() < written.len());
+        assert!(FileStore::open(folder.path()).unwrap().load().unwrap().len() < written.len());
     }
 }
 
@@ -103,9 +103,9 @@ async fn a_damaged_newer_or_foreign_log_is_refused() {
 #[test]
 fn a_newer_folder_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    fs::create_dir(folder.path().join("log-v2")).unwrap();
+    fs::create_dir(folder.path().join("segments-v2")).unwrap();
 
-    assert!(SledStore::open(folder.path()).err().unwrap().to_string().contains("in format 2"));
+    assert!(FileStore::open(folder.path()).err().unwrap().to_string().contains("in format 2"));
 }
 
 #[tokio::test]

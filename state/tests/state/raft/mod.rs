@@ -3,3 +3,4 @@
 mod alone;
 mod group;
 mod list;
+mod stores;

@@ -22,7 +22,9 @@ pub(super) fn add(router: &mut Router) {
         list(&api, Some(api.part("pool"))).await
     });
     router.on(Get, "/v1/job/*job", |api| async move {
-        show(&api, false, |record| Ok(job::full(record))).await
+        let Answer { reply, meta, .. } = api.ask(GetJob::new(api.job())).await?;
+        Ok(Reply::found("job", reply.as_ref().map(|record| job::version(record, &record.current)))
+            .meta(meta))
     });
     router.on(Get, "/v1/job/*job/summary", |api| async move {
         show(&api, true, |record| Ok(job::summary(record))).await

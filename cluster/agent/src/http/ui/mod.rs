@@ -71,6 +71,6 @@ pub(super) fn has(path: &str) -> bool {
     path.starts_with("/ui/")
 }
 
-fn asset(kind: &str, text: String) -> Reply {
+fn asset(kind: &'static str, text: String) -> Reply {
     page::guarded(Reply::bytes(kind, text))
 }

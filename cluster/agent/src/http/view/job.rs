@@ -1,42 +1,63 @@
 //! Jobs, their versions and their summaries.
 
-use drover_model::{Diagnostic, JobRecord, JobVersion, VersionRecord};
+use drover_model::{
+    Diagnostic, Index, Job, JobRecord, JobStatus, JobVersion, Timestamp, VersionRecord, VersionTag,
+};
 use drover_rpc::calls::Standing;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{map, with};
 
-/// A version as an allocation carries it.
-pub(in crate::http) fn spec(spec: &JobVersion) -> Value {
-    with(
-        &spec.job,
-        json!({
-            "Version": spec.version, "SubmitTime": spec.submit_time,
-            "CreateIndex": spec.create_index, "ModifyIndex": spec.index,
-            "JobModifyIndex": spec.index,
-            "Status": if spec.job.stop { "dead" } else { "running" }, "StatusDescription": "",
-            "Stable": false, "VersionTag": null, "NomadTokenID": "",
-        }),
-    )
+/// A version of a job. Tools poll this, so it is written without a tree of values.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(in crate::http) struct Version<'a> {
+    #[serde(flatten)]
+    job: &'a Job,
+    version: u64,
+    submit_time: Timestamp,
+    create_index: Index,
+    modify_index: Index,
+    job_modify_index: Index,
+    status: JobStatus,
+    status_description: &'a str,
+    stable: bool,
+    version_tag: Option<&'a VersionTag>,
+    #[serde(rename = "NomadTokenID")]
+    token: &'a str,
 }
 
-pub(in crate::http) fn version(record: &JobRecord, version: &VersionRecord) -> Value {
-    let modify_index = if version.spec.index == record.current.spec.index {
-        record.modify_index
-    } else {
-        version.spec.index
-    };
-    with(
-        spec(&version.spec),
-        json!({
-            "Status": record.status, "Stable": version.stable, "VersionTag": version.tag,
-            "ModifyIndex": modify_index,
-        }),
-    )
+/// A version as an allocation carries it.
+pub(in crate::http) fn spec(spec: &JobVersion) -> Version<'_> {
+    Version {
+        job: &spec.job,
+        version: spec.version,
+        submit_time: spec.submit_time,
+        create_index: spec.create_index,
+        modify_index: spec.index,
+        job_modify_index: spec.index,
+        status: if spec.job.stop { JobStatus::Dead } else { JobStatus::Running },
+        status_description: "",
+        stable: false,
+        version_tag: None,
+        token: "",
+    }
+}
+
+pub(in crate::http) fn version<'a>(record: &JobRecord, version: &'a VersionRecord) -> Version<'a> {
+    let is_current = version.spec.index == record.current.spec.index;
+    Version {
+        status: record.status,
+        stable: version.stable,
+        version_tag: version.tag.as_deref(),
+        modify_index: if is_current { record.modify_index } else { version.spec.index },
+        ..spec(&version.spec)
+    }
 }
 
 pub(in crate::http) fn full(record: &JobRecord) -> Value {
-    version(record, &record.current)
+    super::to_value(version(record, &record.current))
 }
 
 pub(in crate::http) fn stub(record: &JobRecord, with_meta: bool) -> Value {

@@ -15,6 +15,7 @@ use crate::job_file;
 use crate::show::Format;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Acl {
     /// Make the first management token
     Bootstrap {

@@ -12,6 +12,7 @@ use crate::job_file;
 use crate::show::{self, Format, cell, row, say};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Policy {
     /// Add or replace a policy
     Apply {

@@ -9,6 +9,7 @@ use crate::commands::done;
 use crate::show::{self, Format, cell, row};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Role {
     /// Add a role
     Create(Settings),

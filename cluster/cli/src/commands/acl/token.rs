@@ -10,6 +10,7 @@ use crate::commands::done;
 use crate::show::{self, Format, cell, row, say};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Token {
     /// Add a token
     Create {

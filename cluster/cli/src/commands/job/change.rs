@@ -47,6 +47,7 @@ pub(in crate::commands) struct OnJob {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(in crate::commands) enum More {
     /// Run a stopped job again
     Start(OnJob),
@@ -109,12 +110,14 @@ pub(in crate::commands) enum More {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(in crate::commands) enum Periodic {
     /// Launch an extra run now
     Force(OnJob),
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(in crate::commands) enum Tag {
     /// Tag a version
     Apply {

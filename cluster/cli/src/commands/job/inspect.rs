@@ -48,6 +48,7 @@ pub(in crate::commands) struct OfJob {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(in crate::commands) enum More {
     /// Say why a job's allocations wait, and why the others are where they are
     Explain(OfJob),

@@ -17,6 +17,7 @@ use crate::api::Api;
 
 /// Those that also work without the word `job`.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Short {
     /// Register a job file, and follow it until it is deployed
     Run(submit::Run),
@@ -33,6 +34,7 @@ pub(super) enum Short {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Job {
     #[command(flatten)]
     Short(Short),

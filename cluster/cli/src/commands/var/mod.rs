@@ -17,6 +17,7 @@ use output::Output;
 const EXAMPLE: &str = "# Store this with: cluster var put @FILE\npath = \"nomad/jobs/example\"\n\nitems {\n  user     = \"app\"\n  password = \"change me\"\n}\n";
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Var {
     /// Add or replace a variable
     Put(put::Put),

@@ -1,0 +1,136 @@
+//! `simulate nodes`: nodes that exist only as their calls to the servers.
+
+mod node;
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use drover_model::{Capacity, DriverStatus, HostNetwork, Node, NodeId, Secret, Timestamp};
+use drover_rpc::{Credential, Dialer, Peer, ServerList};
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use crate::api::Api;
+use crate::job_file::pair;
+use crate::show::say;
+use node::Simulated;
+
+/// Enough to share the servers' syncs, and too few to fill their queue.
+const REGISTERING_AT_ONCE: usize = 256;
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub(super) enum Simulate {
+    /// Be many nodes that start nothing, and say that all they are given runs and is healthy
+    Nodes(Nodes),
+}
+
+#[derive(Args)]
+pub(super) struct Nodes {
+    /// The servers' RPC addresses
+    #[arg(long, value_delimiter = ',', default_value = "127.0.0.1:4647")]
+    servers: Vec<String>,
+    /// How many nodes
+    #[arg(long, default_value_t = 100)]
+    count: u32,
+    /// Each one's processor time, in MHz
+    #[arg(long, default_value_t = 16_000)]
+    cpu: u64,
+    /// Each one's memory, in MiB
+    #[arg(long, default_value_t = 32_768)]
+    memory: u64,
+    /// Each one's disk, in MiB
+    #[arg(long, default_value_t = 102_400)]
+    disk: u64,
+    /// The datacenters that they are in, by turns
+    #[arg(long, value_delimiter = ',', default_value = "dc1")]
+    datacenters: Vec<String>,
+    /// A key of their meta that takes N values by turns: rack=20 gives r0 to r19
+    #[arg(long, value_name = "KEY=N", value_parser = pair)]
+    meta_cycle: Vec<(String, String)>,
+    /// Only register them: send no heartbeats and no reports
+    #[arg(long)]
+    passive: bool,
+    /// How many connections they share
+    #[arg(long, default_value = "32")]
+    connections: std::num::NonZeroUsize,
+    /// Makes their ids and secrets, so that another run is the same nodes again
+    #[arg(long)]
+    seed: Option<u64>,
+}
+
+impl Simulate {
+    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+        let Self::Nodes(nodes) = self;
+        let (dialer, region) = (
+            Dialer::new().tls(api.target.rpc_tls()?),
+            api.target.region().unwrap_or_else(|| "global".into()),
+        );
+        let connect =
+            |_| Peer::new(ServerList::new(dialer.clone(), &region, nodes.servers.clone()));
+        let connections: Vec<Peer> = (0..nodes.connections.get()).map(connect).collect();
+        let mut rng = StdRng::seed_from_u64(nodes.seed.unwrap_or_else(rand::random));
+        let mut all = Vec::new();
+        for (number, servers) in (0..nodes.count).zip(connections.iter().cycle()) {
+            let node = nodes.describe(number, NodeId::random(&mut rng))?;
+            let servers = servers
+                .clone()
+                .with_credential(Credential::Node(node.id, Secret::random(&mut rng)));
+            all.push(Simulated { node, servers });
+        }
+        let passive = nodes.passive;
+        let start = async |node: Simulated| {
+            let ttl = node.register().await.context("cannot register a node")?;
+            anyhow::Ok((!passive).then(|| tokio::spawn(node.live(ttl))))
+        };
+        let living: Vec<_> = stream::iter(all)
+            .map(start)
+            .buffer_unordered(REGISTERING_AT_ONCE)
+            .try_collect()
+            .await?;
+        say!("{} simulated nodes are ready. They start nothing. Ctrl-C ends them.", nodes.count);
+        try_join_all(living.into_iter().flatten().map(async |life| anyhow::Ok(life.await??)))
+            .await?;
+        std::future::pending().await
+    }
+}
+
+impl Nodes {
+    fn describe(&self, number: u32, id: NodeId) -> Result<Node> {
+        let (mut node, mut driver, mut network) =
+            (Node::default(), DriverStatus::default(), HostNetwork::default());
+        (node.id, node.name) = (id, format!("simulated-{number}"));
+        node.datacenter.clone_from(&self.datacenters[number as usize % self.datacenters.len()]);
+        (node.capacity, node.cores) = (
+            Capacity::new(self.cpu, self.memory, self.disk),
+            (self.cpu / 2000).clamp(1, 512) as u16,
+        );
+        (driver.detected, driver.healthy, driver.description, driver.update_time) =
+            (true, true, "Healthy".into(), Timestamp::now());
+        node.drivers.insert("raw_exec".into(), driver);
+        (network.device, network.address) =
+            ("eth0".into(), std::net::Ipv4Addr::from((10 << 24) + number % (1 << 24)).into());
+        node.networks = vec![network];
+        let attributes = [
+            ("kernel.name", "linux"),
+            ("cpu.arch", "amd64"),
+            ("driver.raw_exec", "1"),
+            ("drover.simulated", "true"),
+        ];
+        node.attributes = attributes
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect();
+        for (key, values) in &self.meta_cycle {
+            let values: std::num::NonZeroU32 = values
+                .parse()
+                .with_context(|| format!("-meta-cycle {key}={values} needs a count above 0"))?;
+            node.meta.insert(
+                key.clone(),
+                format!("{}{}", key.chars().take(1).collect::<String>(), number % values),
+            );
+        }
+        Ok(node)
+    }
+}

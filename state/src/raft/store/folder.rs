@@ -1,0 +1,117 @@
+//! A store's folder: where its log is, and its snapshots as files.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::WriteSnapshot;
+use crate::raft::encoding::{FORMAT, check_format};
+
+const PARTIAL: &str = "partial";
+const SNAPSHOT: &str = "snapshot";
+
+pub(super) struct Folder {
+    pub log: PathBuf,
+    snapshots: PathBuf,
+    partials: AtomicU64,
+    _lock: File,
+}
+
+impl Folder {
+    /// Takes `path` for a store of this `kind`, making it if need be.
+    pub(super) fn open(path: &Path, kind: &str) -> io::Result<Self> {
+        let snapshots = path.join("snapshots");
+        fs::create_dir_all(&snapshots)?;
+        let lock = File::open(path)?;
+        lock.try_lock()?;
+        // The kind and the format are in the log's name, so that both are seen before it is touched.
+        for entry in fs::read_dir(path)? {
+            let name = entry?.file_name();
+            let Some((found, Ok(format))) = name
+                .to_str()
+                .and_then(|name| name.split_once("-v"))
+                .map(|(kind, format)| (kind, format.parse()))
+            else {
+                continue;
+            };
+            check_format("the Raft log", format)?;
+            if found != kind {
+                return Err(io::Error::other(format!(
+                    "the log in {} was written by another kind of store",
+                    name.display()
+                )));
+            }
+        }
+        let log = path.join(format!("{kind}-v{FORMAT}"));
+        if !log.exists() {
+            fs::create_dir(&log)?;
+            for made_in in fs::canonicalize(path)?.ancestors().take(2) {
+                File::open(made_in)?.sync_all()?;
+            }
+        }
+        let folder = Self { log, snapshots, partials: 0.into(), _lock: lock };
+        folder.remove_files(|path| path.extension().is_some_and(|kind| kind == PARTIAL))?;
+        Ok(folder)
+    }
+
+    fn snapshot_path(&self, index: u64) -> PathBuf {
+        self.snapshots.join(format!("{index:020}.{SNAPSHOT}"))
+    }
+
+    fn remove_files(&self, doomed: impl Fn(&Path) -> bool) -> io::Result<()> {
+        for entry in fs::read_dir(&self.snapshots)? {
+            let path = entry?.path();
+            if doomed(&path) {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_snapshot(
+        &self,
+        index: u64,
+        write: &mut WriteSnapshot<'_>,
+    ) -> io::Result<()> {
+        let path = self.snapshot_path(index);
+        let serial = self.partials.fetch_add(1, Ordering::Relaxed);
+        let partial = path.with_extension(format!("{serial}.{PARTIAL}"));
+        let written = File::create(&partial).and_then(|mut file| {
+            write(&mut file)?;
+            file.sync_all()?;
+            fs::rename(&partial, &path)?;
+            File::open(&self.snapshots)?.sync_all()
+        });
+        if written.is_err() {
+            let _ = fs::remove_file(&partial); // Failing that, the next start removes it.
+        }
+        written.map_err(at(&path))
+    }
+
+    pub(super) fn read_snapshot(&self, index: u64) -> io::Result<Box<dyn Read + Send>> {
+        let path = self.snapshot_path(index);
+        Ok(Box::new(File::open(&path).map_err(at(&path))?))
+    }
+
+    pub(super) fn remove_snapshots_before(&self, index: u64) -> io::Result<()> {
+        let kept = self.snapshot_path(index);
+        self.remove_files(|path| path.extension() == kept.extension() && path < kept.as_path())
+            .map_err(at(&self.snapshots))
+    }
+}
+
+/// Adds the path to an error, and the remedy where there is a plain one.
+pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| {
+        let remedy = match error.kind() {
+            io::ErrorKind::StorageFull => "; free some space and restart the server",
+            io::ErrorKind::WouldBlock => "; another server may be using this folder",
+            _ => "",
+        };
+        // sled puts the places in its own source in front of the cause.
+        let text = error.to_string();
+        let cause = text.rsplit(" -> ").next().unwrap_or_default();
+        io::Error::new(error.kind(), format!("{}: {cause}{remedy}", path.display()))
+    }
+}
