@@ -36,7 +36,7 @@ struct Settings {
     /// The share of each scenario's full size
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// How many runs each figure is the median of [default: 5, or 1 for a cluster]
+    /// How many runs each figure is the median of [default: 5, or 1 with a cluster]
     #[arg(long)]
     rounds: Option<std::num::NonZeroUsize>,
     /// The folder for results.json and the plots
@@ -95,8 +95,10 @@ fn measure(settings: &Settings, scheduler: &SchedulerBuilder) -> Result<()> {
     let mut report = Report::new(settings.seed, settings.scale);
     report.print_heading(earlier.as_ref());
     for scenario in chosen {
-        let rounds =
-            settings.rounds.map_or(if scenario.group == "cluster" { 1 } else { 5 }, usize::from);
+        let rounds = settings.rounds.map_or(
+            if matches!(scenario.group, "cluster" | "endurance") { 1 } else { 5 },
+            usize::from,
+        );
         let round = |round: usize| {
             let mut trial = Trial::new(
                 format!("{} {round}/{rounds}", scenario.name),

@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::block::{block, words};
 use crate::job::{Group, Job};
@@ -52,7 +53,8 @@ impl ClientStatus {
 ///
 /// Siblings share their job. Where many are stored or sent together, each is an
 /// `Allocation<Index>`, which names its job's version, and that version goes along once.
-/// There are millions of these, hence the short stored names and the boxed rare fields.
+/// There are millions of these, hence the short stored names, the inline short lists and the boxed
+/// rare fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Allocation<J = Arc<JobVersion>> {
@@ -85,7 +87,7 @@ pub struct Allocation<J = Arc<JobVersion>> {
     pub oversubscribed: bool,
     /// Its ports, in the order of [`Group::ports`].
     #[serde(rename = "p", default, skip_serializing_if = "is_default")]
-    pub ports: Box<[AssignedPort]>,
+    pub ports: SmallVec<[AssignedPort; 1]>,
     /// The whole cores that it has to itself, if its tasks ask for any.
     #[serde(rename = "k", default, skip_serializing_if = "is_default")]
     pub cores: Option<Box<ReservedCores>>,
@@ -234,7 +236,7 @@ impl<J> Allocation<J> {
             deployment_id: None,
             canary: false,
             oversubscribed: false,
-            ports: Box::default(),
+            ports: SmallVec::new(),
             cores: None,
             scores: Scores::default(),
             desired: DesiredStatus::Run,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::block::block;
@@ -17,9 +18,9 @@ block! {
         /// The score of the node that won.
         total "t": f32,
         /// What each scorer gave it.
-        parts "p": Box<[(SmolStr, f32)]>,
+        parts "p": SmallVec<[(SmolStr, f32); 2]>,
         /// The next best nodes and their scores.
-        runners_up "r": Box<[(NodeId, f32)]>,
+        runners_up "r": SmallVec<[(NodeId, f32); 2]>,
     }
 }
 

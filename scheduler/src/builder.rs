@@ -7,8 +7,8 @@ use drover_model::SchedulerConfig;
 use crate::policy::Policy;
 use crate::{Filter, Scheduler, Scorer, SetRule};
 
-/// Keeps a log entry well under 1 MiB.
-const USUAL_SLICE: usize = 2048;
+/// Keeps a log entry near 1 MiB at most.
+const USUAL_SLICE: usize = 4096;
 
 /// Makes [`Scheduler`]s. A rule that is added under a name in use replaces that one.
 ///

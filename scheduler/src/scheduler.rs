@@ -100,9 +100,26 @@ impl Scheduler {
         now: Timestamp,
         rng: &mut impl Rng,
     ) -> Plan {
+        self.plan_at_most(snapshot, eval, usize::MAX, now, rng)
+    }
+
+    /// The same with about this many `allocations` at most, if that is below the builder's slice.
+    ///
+    /// Each plan looks at all of its job's allocations, so a large job should get large plans.
+    pub fn plan_at_most(
+        &mut self,
+        snapshot: &impl Snapshot,
+        eval: &Evaluation,
+        allocations: usize,
+        now: Timestamp,
+        rng: &mut impl Rng,
+    ) -> Plan {
         let spec = snapshot.job(&eval.job);
-        let slice =
-            if spec.is_some_and(|spec| spec.job.all_at_once) { usize::MAX } else { self.slice };
+        let slice = if spec.is_some_and(|spec| spec.job.all_at_once) {
+            usize::MAX
+        } else {
+            self.slice.min(allocations.max(1))
+        };
         let (Placed { mut plan, waiting, is_cut_short }, _) =
             self.draft(snapshot, spec, eval, slice, now, rng);
         if is_cut_short {

@@ -31,6 +31,8 @@ pub struct Launch {
     pub cgroups: Vec<PathBuf>,
     /// What shuts it off from the node. This takes root.
     pub sandbox: Option<Sandbox>,
+    /// How many files it may open; by default as many as the agent was started with.
+    pub open_files: Option<u64>,
 }
 
 /// A root folder, mounts and namespaces of a task's own.
@@ -126,6 +128,9 @@ impl Launch {
         for processor in &self.processors {
             put(b'p', &processor.to_string())?;
         }
+        if let Some(limit) = self.open_files.or_else(super::open_files::of_tasks) {
+            put(b'L', &limit.to_string())?;
+        }
         if let Some(logs) = &self.logs {
             put(b'd', &logs.dir)?;
             put(b't', &logs.task)?;
@@ -168,6 +173,7 @@ impl Launch {
                 b'u' => launch.account.get_or_insert_default().uid = number(value)?,
                 b'g' => launch.account.as_mut()?.gid = number(value)?,
                 b'G' => launch.account.as_mut()?.groups.push(number(value)?),
+                b'L' => launch.open_files = Some(number(value)?),
                 b'p' => launch.processors.push(number(value)?),
                 b'd' => launch.logs.get_or_insert_default().dir = value.into(),
                 b't' => launch.logs.as_mut()?.task = value.to_str()?.into(),

@@ -13,6 +13,7 @@
 mod confinement;
 mod handle;
 mod launch;
+mod open_files;
 mod record;
 mod rotation;
 mod sandbox;
@@ -25,6 +26,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use handle::{Supervised, Supervisor, SupervisorError};
 pub use launch::{Launch, LogFiles, Mount, Sandbox};
+pub use open_files::raise_open_files_limit;
 pub use record::Ending;
 pub use rotation::RotatingLog;
 

@@ -65,6 +65,7 @@ impl Task {
         request.set_len(0)?;
         let launch = Launch::decode(&bytes).ok_or_else(|| io::Error::other("malformed request"))?;
 
+        launch.open_files.map_or(Ok(()), super::open_files::lower_to)?;
         let mut outputs = Vec::new();
         let mut capture = |stream| -> io::Result<Stdio> {
             let Some(logs) = &launch.logs else { return Ok(Stdio::null()) };

@@ -22,7 +22,7 @@ const URGENT_EVERY: Duration = Duration::from_millis(250);
 pub(super) struct Size {
     jobs: u32,
     each: u32,
-    nodes: u32,
+    pub(super) nodes: u32,
 }
 
 impl Size {
@@ -165,10 +165,6 @@ pub(super) async fn check(trial: &mut Trial<'_>, rig: &Rig, size: Size) -> Resul
     rig.until("the end of all deployments", are_through).await
 }
 
-pub(super) async fn start(trial: &Trial<'_>, servers: usize, size: Size) -> Result<Rig> {
-    Rig::start(trial.program, servers, size.nodes, trial.seed).await
-}
-
 pub(super) fn one_server(trial: &mut Trial<'_>) -> Result<()> {
     block_on(run(trial, 1))
 }
@@ -179,7 +175,7 @@ pub(super) fn three_servers(trial: &mut Trial<'_>) -> Result<()> {
 
 async fn run(trial: &mut Trial<'_>, servers: usize) -> Result<()> {
     let size = Size::of(trial, 1);
-    let mut rig = start(trial, servers, size).await?;
+    let mut rig = Rig::start(trial, servers, size.nodes, "").await?;
     let filled = fill(trial, &rig, size).await?;
     let peak = megabytes(rig.leader().process_id(), "status", "VmHWM")?;
     let (elections, of_nodes) = (rig.elections() - 1, processor_time(rig.nodes_process_id())?);
@@ -237,7 +233,7 @@ async fn kill(rig: &mut Rig, size: Size) -> Result<Duration> {
 pub(super) fn pages(trial: &mut Trial<'_>) -> Result<()> {
     let size = Size { jobs: 1, each: trial.size(100_000, 100), nodes: trial.size(1000, 4) };
     block_on(async {
-        let rig = start(trial, 1, size).await?;
+        let rig = Rig::start(trial, 1, size.nodes, "").await?;
         fill(trial, &rig, size).await?;
         check(trial, &rig, size).await?;
         let node = format!("clients/{}", rig.check_nodes().await?[0].id);

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::challenge::{self, Size, block_on};
 use super::probes;
+use super::rig::Rig;
 use crate::report::{Aim, number};
 use crate::trial::Trial;
 
@@ -41,7 +42,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
 }
 
 async fn costs(trial: &mut Trial<'_>, size: Size) -> Result<[f64; 5]> {
-    let rig = challenge::start(trial, 1, size).await?;
+    let rig = Rig::start(trial, 1, size.nodes, "").await?;
     let (filled, servers) = (challenge::fill(trial, &rig, size).await?, &rig.leader().peer());
     challenge::check(trial, &rig, size).await?;
     let [clock, processor] = [filled.time, filled.processor_time]

@@ -3,12 +3,14 @@
 mod challenge;
 mod changes;
 mod consul;
+mod crowd;
 mod growth;
 mod log;
 mod parsing;
 mod placement;
 mod probes;
 mod rig;
+mod soak;
 mod state;
 mod tasks;
 mod world;
@@ -33,7 +35,7 @@ const fn scenario(
 }
 
 #[rustfmt::skip]
-pub(crate) static SCENARIOS: [Scenario; 15] = [
+pub(crate) static SCENARIOS: [Scenario; 17] = [
     scenario("scheduler", "large-jobs", "300 jobs of 1,000 on 10,000 nodes", placement::large_jobs),
     scenario("scheduler", "small-jobs", "100,000 jobs of one, in twenty shapes", placement::small_jobs),
     scenario("scheduler", "spread", "100 jobs of 1,000, spread over 20 racks", placement::spread),
@@ -49,4 +51,6 @@ pub(crate) static SCENARIOS: [Scenario; 15] = [
     scenario("cluster", "challenge", "2,000,000 allocations on 6,100 simulated nodes, one server", challenge::one_server),
     scenario("cluster", "challenge-3", "2,000,000 allocations on 6,100 simulated nodes, three servers", challenge::three_servers),
     scenario("cluster", "growth", "The challenge at a hundredth, a tenth and all of its size", growth::run),
+    scenario("endurance", "crowd", "2,000 connections, 1,000 blocking queries and 200 event streams", crowd::run),
+    scenario("endurance", "soak", "Half an hour of jobs that come, go and are collected", soak::run),
 ];

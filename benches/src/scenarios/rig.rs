@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -13,9 +13,11 @@ use drover_rpc::{Dialer, Peer, ServerList};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tempfile::TempDir;
 
+use crate::trial::Trial;
+
 const PATIENCE: Duration = Duration::from_secs(600);
 
-pub(super) struct Process(Child);
+pub(super) struct Process(pub(super) Child);
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -62,13 +64,14 @@ fn free_ports() -> impl Iterator<Item = u16> {
 }
 
 impl Rig {
-    /// Returns once all nodes are ready.
+    /// Returns once all nodes are ready. The servers also get the settings in `more`.
     pub(super) async fn start(
-        program: &Path,
+        trial: &Trial<'_>,
         servers: usize,
         nodes: u32,
-        seed: u64,
+        more: &str,
     ) -> Result<Self> {
+        let (program, seed) = (trial.program, trial.seed);
         let mut rig = Self {
             servers: Vec::new(),
             leader: 0,
@@ -84,7 +87,8 @@ impl Rig {
                 data_dir = "server-{number}"
                 bind_addr = "127.0.0.1"
                 ports {{ http = {http}, rpc = {rpc}, serf = {serf} }}
-                server {{ enabled = true, bootstrap_expect = {servers}, retry_join = ["127.0.0.1:{first}"], retry_interval = "100ms" }}"#
+                server {{ enabled = true, bootstrap_expect = {servers}, retry_join = ["127.0.0.1:{first}"], retry_interval = "100ms" }}
+                {more}"#
             );
             fs::write(rig.dir.path().join(format!("server-{number}.hcl")), settings)?;
             rig.servers.push(Server {
@@ -113,6 +117,27 @@ impl Rig {
         Ok(rig)
     }
 
+    /// A real client in the datacenter `real`, which runs `raw_exec` tasks.
+    pub(super) fn start_client(&self) -> Result<Process> {
+        let settings = format!(
+            r#"datacenter = "real"
+            data_dir = "client"
+            bind_addr = "127.0.0.1"
+            ports {{ http = 0 }}
+            consul {{ address = "unix://{}", auto_advertise = false, client_auto_join = false }}
+            client {{ enabled = true, servers = ["{}"], network_interface = "lo" }}
+            plugin "raw_exec" {{ config {{ enabled = true }} }}"#,
+            self.folder("no-consul").display(),
+            self.leader().rpc
+        );
+        fs::write(self.folder("client.hcl"), settings)?;
+        self.spawn("client", "agent -config client.hcl")
+    }
+
+    pub(super) fn folder(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
     fn spawn(&self, name: &str, arguments: &str) -> Result<Process> {
         let log = File::options()
             .create(true)
@@ -124,6 +149,7 @@ impl Rig {
         command
             .args(arguments.split(' '))
             .env_clear()
+            .env("DOCKER_HOST", format!("unix://{}", self.folder("no-docker").display()))
             .current_dir(self.dir.path())
             .stdout(log.try_clone()?)
             .stderr(log);

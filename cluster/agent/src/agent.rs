@@ -164,6 +164,9 @@ impl AgentBuilder {
             server.acl = server.acl.take().or(config.acl.then(Default::default));
             config.acl = server.acl.is_some();
         }
+        if let Err(error) = drover_alloc_runner::supervisor::raise_open_files_limit() {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
         let held = DataDir::hold(config.data_dir.as_deref());
         let data_dir = held.map_err(|cause| AgentError::DataDir {
             path: config.data_dir.clone().unwrap_or_else(std::env::temp_dir),

@@ -23,18 +23,20 @@ use commands::Program;
 
 /// Runs the command in this process's arguments. `agent` has the parts that an agent is made of.
 pub fn run(agent: AgentBuilder) -> ExitCode {
-    let mut grammar = help::with_examples(Program::command(), "");
+    let grammar = Program::command();
     let arguments = arguments::with_two_dashes(&grammar, std::env::args_os());
-    let program = match grammar
-        .try_get_matches_from_mut(arguments)
-        .and_then(|matches| Program::from_arg_matches(&matches))
-    {
-        Ok(program) => program,
-        Err(error) => {
-            let _nobody_to_tell = error.print();
-            return ExitCode::from(u8::from(error.use_stderr()));
-        }
+    let parse = |grammar: clap::Command| {
+        Program::from_arg_matches(&grammar.try_get_matches_from(&arguments)?)
     };
+    // Only help shows the examples, and help comes as an error.
+    let program =
+        match parse(grammar).or_else(|_| parse(help::with_examples(Program::command(), ""))) {
+            Ok(program) => program,
+            Err(error) => {
+                let _nobody_to_tell = error.print();
+                return ExitCode::from(u8::from(error.use_stderr()));
+            }
+        };
     let on_error = program.error_code();
     let mut runtime = if program.is_agent() {
         tokio::runtime::Builder::new_multi_thread()

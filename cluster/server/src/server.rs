@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::admission::{Admissions, Warn};
 use crate::cluster::{self, Directory, Feature, Forming, Identity};
+use crate::endpoints::ReportGate;
 use crate::events::History;
 use crate::keyring::{self, Keystore};
 use crate::leader::{self, Leading};
@@ -45,6 +46,7 @@ pub(crate) struct Core {
     pub(crate) keystore: Keystore,
     pub(crate) meters: Meters,
     pub(crate) throttle: Throttle,
+    pub(crate) reports: ReportGate,
     pub(crate) scheduler: SchedulerBuilder,
     pub(crate) admissions: Admissions,
     /// Set while this server leads and its loops run.
@@ -135,6 +137,7 @@ impl ServerBuilder {
             keystore: Keystore::new(config.data_dir.as_deref()),
             meters: Meters::default(),
             throttle: Throttle::default(),
+            reports: ReportGate::new(),
             scheduler: self.scheduler,
             admissions: self.admissions,
             leading: watch::Sender::new(None),

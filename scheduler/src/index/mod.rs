@@ -6,7 +6,7 @@ mod load;
 
 use std::sync::Arc;
 
-use drover_model::{Allocation, Delta, Node, NodeId};
+use drover_model::{Allocation, Capacity, Delta, Node, NodeId};
 use rustc_hash::FxHashMap;
 
 pub(crate) use in_flight::InFlight;
@@ -24,7 +24,27 @@ pub(crate) type Slot = usize;
 struct Entry {
     /// `None` once it is gone.
     node: Option<Arc<Node>>,
+    room: Room,
     load: Load,
+}
+
+/// What a node offers. A copy lies beside its load, so that scoring it does not fetch its record.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Room {
+    pub(crate) allocatable: Capacity,
+    /// At least so many of its dynamic ports are not reserved.
+    pub(crate) dynamic_ports: usize,
+}
+
+impl Room {
+    fn of(node: &Node) -> Self {
+        let by_address = node.networks.iter().map(|network| &network.reserved_ports);
+        let reserved = by_address.chain([&node.reserved_ports]).map(|ports| ports.len()).sum();
+        Self {
+            allocatable: node.allocatable(),
+            dynamic_ports: node.dynamic_ports.len().saturating_sub(reserved),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -98,8 +118,8 @@ impl NodeIndex {
         ask: &'a Ask<'a>,
         company: Company,
     ) -> Option<Candidate<'a>> {
-        let Entry { node, load } = &self.entries[slot];
-        Some(Candidate { ask, node: node.as_deref()?, load, company })
+        let Entry { node, room, load } = &self.entries[slot];
+        Some(Candidate { ask, node: node.as_deref()?, room, load, company })
     }
 
     /// The node with nothing on it, as filters that do not depend on usage see it.
@@ -109,12 +129,13 @@ impl NodeIndex {
         ask: &'a Ask<'a>,
     ) -> Option<Candidate<'a>> {
         static EMPTY: std::sync::LazyLock<Load> = std::sync::LazyLock::new(Load::default);
-        Some(Candidate { ask, node: self.node(slot)?, load: &EMPTY, company: Company::default() })
+        Some(Candidate { load: &EMPTY, ..self.candidate(slot, ask, Company::default())? })
     }
 
     pub(crate) fn follow_node(&mut self, delta: &Delta<Node>) -> Slot {
         let slot = self.slot_or_new(delta.latest().id);
         self.entries[slot].node = delta.after().cloned();
+        self.entries[slot].room = Room::of(delta.latest());
         self.records.note(slot);
         self.changes.note(slot);
         slot

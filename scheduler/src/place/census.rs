@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use drover_model::Allocation;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::index::{NodeIndex, Slot};
 use crate::policy::Company;
@@ -12,13 +13,14 @@ use crate::policy::Company;
 pub(super) struct Census {
     /// By name, since a group's position differs between versions.
     groups: Vec<String>,
-    of_job: FxHashMap<Slot, u32>,
-    of_group: FxHashMap<(Slot, usize), u32>,
+    /// For each node, the count of each group that it has had.
+    counts: FxHashMap<Slot, SmallVec<[(u32, u32); 2]>>,
 }
 
 impl Census {
-    pub(super) fn of(allocs: &[&Arc<Allocation>], index: &NodeIndex) -> Self {
+    pub(super) fn of(allocs: &[&Arc<Allocation>], index: &NodeIndex, to_come: usize) -> Self {
         let mut census = Self::default();
+        census.counts.reserve((allocs.len() + to_come).min(index.len()));
         for alloc in allocs.iter().filter(|alloc| alloc.holds_resources()) {
             if let Some(slot) = index.slot(alloc.node_id) {
                 let group = census.number(&alloc.group().name);
@@ -36,27 +38,27 @@ impl Census {
     }
 
     pub(super) fn count(&mut self, slot: Slot, group: usize, step: i32) {
-        for count in
-            [self.of_job.entry(slot).or_default(), self.of_group.entry((slot, group)).or_default()]
-        {
-            *count = count.saturating_add_signed(step);
+        let counts = self.counts.entry(slot).or_default();
+        match counts.iter_mut().find(|(known, _)| *known as usize == group) {
+            Some((_, count)) => *count = count.saturating_add_signed(step),
+            None => counts.push((group as u32, step.max(0).unsigned_abs())),
         }
     }
 
     pub(super) fn company(&self, slot: Slot, group: usize) -> Company {
-        let Some(&of_job) = self.of_job.get(&slot) else { return Company::default() };
-        Company {
-            of_job,
-            of_group: self.of_group.get(&(slot, group)).copied().unwrap_or(0),
-            has_failed: false,
+        let mut company = Company::default();
+        for &(known, count) in self.counts.get(&slot).into_iter().flatten() {
+            company.of_job += count;
+            company.of_group += if known as usize == group { count } else { 0 };
         }
+        company
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.of_job.keys().copied()
+        self.counts.keys().copied()
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.of_job.is_empty()
+        self.counts.is_empty()
     }
 }

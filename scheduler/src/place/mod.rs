@@ -15,6 +15,7 @@ use drover_model::{
 use rand::Rng;
 
 use census::Census;
+use preempt::Evictions;
 use tallies::Tallies;
 
 use crate::blocked::Waiting;
@@ -51,6 +52,7 @@ struct Run<'a> {
     tallies: Tallies,
     /// The census's number for the group.
     group: usize,
+    evictions: Evictions,
 }
 
 impl Run<'_> {
@@ -81,7 +83,11 @@ impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
         let mut is_cut_short = plan.stops.len() > slice || plan.updates.len() > slice;
         plan.stops.truncate(slice);
         plan.updates.truncate(slice);
-        let mut census = Census::of(if needs.is_empty() { &[] } else { &allocs }, self.index);
+        let mut census = Census::of(
+            if needs.is_empty() { &[] } else { &allocs },
+            self.index,
+            needs.len().min(slice),
+        );
         for alloc in plan.stops.iter().filter_map(|stop| self.snapshot.alloc(stop.id)) {
             if let Some((slot, holding)) = self.take_off(alloc) {
                 let group = census.number(&alloc.group().name);
@@ -167,7 +173,7 @@ impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
         let group = census.number(&ask.group().name);
         let tallies = Tallies::new(quotas, &ranker.ranking.partition, census, group);
         let shared: Vec<Slot> = census.slots().collect();
-        let mut run = Run { ranker, census, tallies, group };
+        let mut run = Run { ranker, census, tallies, group, evictions: Evictions::default() };
         shared.iter().for_each(|&slot| run.rescore(self.index, slot, false));
 
         let (mut unplaced, mut is_full, mut is_cut_short) = (Vec::new(), false, false);
@@ -284,7 +290,7 @@ impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
         (alloc.deployment_id, alloc.canary) = (need.deployment_id, need.canary);
         alloc.oversubscribed = self.config.memory_oversubscription;
         if ask.port_count() > 0 {
-            alloc.ports = assign_ports(&candidate, || self.rng.next_u32()).ok()?.into();
+            alloc.ports = assign_ports(&candidate, || self.rng.next_u32()).ok()?;
         }
         if ask.cores() > 0 {
             let mut cores = ReservedCores::default();
@@ -327,7 +333,10 @@ impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
         if !self.config.preemption.allows(need.spec.job.kind) {
             return None;
         }
-        let (slot, victims) = preempt::cheapest(self.snapshot, self.index, run, need.node)?;
+        let mut evictions = std::mem::take(&mut run.evictions);
+        let cheapest = evictions.cheapest(self.snapshot, self.index, run, need.node);
+        run.evictions = evictions;
+        let (slot, victims) = cheapest?;
         for victim in victims.iter().filter_map(|&victim| self.snapshot.alloc(victim)) {
             if let Some((slot, holding)) = self.take_off(victim) {
                 self.in_flight.stop(plan.eval.id, slot, holding);

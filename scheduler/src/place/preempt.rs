@@ -1,38 +1,90 @@
 //! Which allocations to evict for a more urgent one.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use drover_model::AllocId;
+use drover_model::{AllocId, Job, NodeId};
+use rustc_hash::FxHashMap;
 
 use super::Run;
-use crate::index::{Load, NodeIndex, Slot};
+use crate::index::{Cursor, Load, NodeIndex, Slot};
 use crate::policy::Verdict;
 use crate::{Candidate, Resident, Snapshot};
 
 /// By how much a job's priority must exceed another's to evict it.
 const PRIORITY_GAP: u16 = 10;
 
-/// The node, of all or `only` one, whose victims are the least urgent and then the fewest.
-pub(super) fn cheapest(
-    snapshot: &impl Snapshot,
-    index: &NodeIndex,
-    run: &Run<'_>,
-    only: Option<Slot>,
-) -> Option<(Slot, Vec<AllocId>)> {
-    let cost = |slot: Slot| {
-        if run.tallies.rejection(&run.ranker.ranking.partition, slot).is_some() {
-            return None;
+/// What evicting costs on a node: its victims' highest priority, how many they are, and its id.
+type Cost = (u16, usize, NodeId);
+
+/// The nodes by what evicting would cost there, kept from one placement of a run to the next.
+///
+/// Finding a node's victims is slow, so each first stands at the least that it could cost, and is
+/// looked at only once that is the lowest.
+#[derive(Default)]
+pub(super) struct Evictions {
+    queue: BTreeMap<Cost, (Slot, Option<Vec<AllocId>>)>,
+    costs: FxHashMap<Slot, Cost>,
+    seen: Cursor,
+}
+
+impl Evictions {
+    /// The node, of all or `only` one, whose victims are the least urgent and then the fewest.
+    pub(super) fn cheapest(
+        &mut self,
+        snapshot: &impl Snapshot,
+        index: &NodeIndex,
+        run: &Run<'_>,
+        only: Option<Slot>,
+    ) -> Option<(Slot, Vec<AllocId>)> {
+        let candidate = |slot: Slot| index.candidate(slot, run.ranker.ask, run.company(slot));
+        let is_allowed =
+            |slot: Slot| run.tallies.rejection(&run.ranker.ranking.partition, slot).is_none();
+        let exactly = |slot: Slot| {
+            let victims = victims(snapshot, run, candidate(slot)?)?;
+            let most_urgent = victims.iter().map(|victim| victim.job().priority).max().unwrap_or(0);
+            Some((
+                (most_urgent, victims.len(), index.id(slot)),
+                Some(victims.iter().map(Resident::id).collect()),
+            ))
+        };
+        if let Some(slot) = only {
+            return Some(slot).filter(|&slot| is_allowed(slot)).zip(exactly(slot)?.1);
         }
-        let victims =
-            victims(snapshot, run, index.candidate(slot, run.ranker.ask, run.company(slot))?)?;
-        let most_urgent = victims.iter().map(|victim| victim.job().priority).max();
-        Some(((most_urgent, victims.len(), index.id(slot)), slot, victims))
-    };
-    let best = match only {
-        Some(slot) => cost(slot),
-        None => run.ranker.suitable.slots().filter_map(cost).min_by_key(|(cost, ..)| *cost),
-    };
-    best.map(|(_, slot, victims)| (slot, victims.iter().map(Resident::id).collect()))
+        let mut seen = self.seen;
+        index.changes.catch_up(&mut seen, |slot| {
+            let residents = candidate(slot)
+                .filter(|_| run.ranker.suitable.contains(slot))
+                .into_iter()
+                .flat_map(|it| it.residents());
+            let least = residents
+                .map(|it| it.job().priority)
+                .min()
+                .filter(|&least| is_outranked(least, run.ranker.ask.job()));
+            self.put(slot, least.map(|least| ((least, 1, index.id(slot)), None)));
+        });
+        self.seen = seen;
+        loop {
+            match self.queue.values().find(|(slot, _)| is_allowed(*slot))? {
+                (slot, Some(victims)) => return Some((*slot, victims.clone())),
+                &(slot, None) => self.put(slot, exactly(slot)),
+            }
+        }
+    }
+
+    fn put(&mut self, slot: Slot, entry: Option<(Cost, Option<Vec<AllocId>>)>) {
+        if let Some(before) = self.costs.remove(&slot) {
+            self.queue.remove(&before);
+        }
+        if let Some((cost, victims)) = entry {
+            self.costs.insert(slot, cost);
+            self.queue.insert(cost, (slot, victims));
+        }
+    }
+}
+
+fn is_outranked(priority: u16, by: &Job) -> bool {
+    priority.saturating_add(PRIORITY_GAP) <= by.priority
 }
 
 fn victims(
@@ -44,7 +96,7 @@ fn victims(
     let fit = |load: &Load| run.ranker.policy.fits(&Candidate { load, ..candidate });
     // One that is only planned cannot be stopped yet.
     let is_fair_game = |it: &&Resident| {
-        it.job().priority.saturating_add(PRIORITY_GAP) <= job.priority
+        is_outranked(it.job().priority, job)
             && it.job().key() != job.key()
             && snapshot.alloc(it.id()).is_some()
     };

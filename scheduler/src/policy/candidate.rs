@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_model::job::{Affinity, Constraint, Group};
 use drover_model::{Capacity, Job, JobVersion, Node, SchedulerConfig};
 
-use crate::index::{Load, Resident};
+use crate::index::{Load, Resident, Room};
 
 /// What is to be placed: an allocation of one group.
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +95,7 @@ pub(crate) struct Company {
 pub struct Candidate<'a> {
     pub(crate) ask: &'a Ask<'a>,
     pub(crate) node: &'a Node,
+    pub(crate) room: &'a Room,
     pub(crate) load: &'a Load,
     pub(crate) company: Company,
 }
@@ -125,7 +126,7 @@ impl<'a> Candidate<'a> {
 
     /// What the node has left.
     pub fn free(&self) -> Capacity {
-        self.node.allocatable() - self.load.used()
+        self.room.allocatable - self.load.used()
     }
 
     /// The numbers of the cores that no allocation has to itself.

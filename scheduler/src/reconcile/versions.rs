@@ -1,16 +1,21 @@
 //! How an allocation of an earlier version gets to the newest.
 
 use drover_model::job::UpdateKind;
-use drover_model::{Allocation, DeploymentId, InPlaceUpdate, Index};
+use drover_model::{Allocation, DeploymentId, InPlaceUpdate, Index, NodeId};
 use rand::Rng;
 use rustc_hash::FxHashMap;
 
 use super::{Reconciler, Subject};
 use crate::Ask;
 
-/// For each earlier version, whether its allocations can take on the newest as they run.
+/// What is known about allocations taking on the newest version as they run.
 #[derive(Default)]
-pub(super) struct Compatible(FxHashMap<Index, bool>);
+pub(super) struct Compatible {
+    /// Whether those of each earlier version can.
+    versions: FxHashMap<Index, bool>,
+    /// Whether each node suits it.
+    nodes: FxHashMap<NodeId, bool>,
+}
 
 impl<R: Rng> Reconciler<'_, R> {
     pub(super) fn updates_in_place(
@@ -22,8 +27,12 @@ impl<R: Rng> Reconciler<'_, R> {
         let kind = || {
             UpdateKind::between((alloc.job(), alloc.group()), (&subject.spec.job, subject.group))
         };
-        *known.0.entry(alloc.spec.index).or_insert_with(|| kind() == UpdateKind::InPlace)
-            && self.may_stay(subject, alloc)
+        let may_stay = || self.may_stay(subject, alloc);
+        *known.versions.entry(alloc.spec.index).or_insert_with(|| kind() == UpdateKind::InPlace)
+            && match subject.group.volumes.values().any(|volume| volume.per_alloc) {
+                true => may_stay(),
+                false => *known.nodes.entry(alloc.node_id).or_insert_with(may_stay),
+            }
     }
 
     /// Whether the allocation's node suits the newest version.

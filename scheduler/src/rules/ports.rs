@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use drover_model::job::Port;
 use drover_model::{AssignedPort, HostNetwork, Node, Shortfall};
+use smallvec::SmallVec;
 
 use super::resolve;
 use crate::{Ask, Candidate, Filter, Key, Rejection, Resident};
@@ -36,10 +37,10 @@ fn is_free(candidate: &Candidate<'_>, address: IpAddr, number: u16) -> bool {
 pub(crate) fn assign_ports<'a>(
     candidate: &Candidate<'a>,
     mut start: impl FnMut() -> u32,
-) -> Result<Vec<AssignedPort>, &'a Port> {
+) -> Result<SmallVec<[AssignedPort; 1]>, &'a Port> {
     let (node, group) = (candidate.node(), candidate.ask().group());
     let (first, span) = (*node.dynamic_ports.start(), node.dynamic_ports.len() as u32);
-    let mut assigned: Vec<AssignedPort> = Vec::with_capacity(candidate.ask().port_count());
+    let mut assigned = SmallVec::<[AssignedPort; 1]>::with_capacity(candidate.ask().port_count());
     for (task, port) in group.ports() {
         let is_open = |address, number| {
             is_free(candidate, address, number)
@@ -66,10 +67,8 @@ pub(crate) fn assign_ports<'a>(
 
 /// Whether the ports are all dynamic and there are plenty, which spares the search.
 fn has_plenty(candidate: &Candidate<'_>) -> bool {
-    let (node, ask) = (candidate.node(), candidate.ask());
-    let reserved = node.networks.iter().map(|network| network.reserved_ports.len()).sum::<usize>()
-        + node.reserved_ports.len();
-    reserved + candidate.claim_count() + ask.port_count() <= node.dynamic_ports.len()
+    let ask = candidate.ask();
+    candidate.claim_count() + ask.port_count() <= candidate.room.dynamic_ports
         && ask.group().ports().all(|(_, port)| port.value == 0)
 }
 

@@ -1,4 +1,4 @@
-//! The threads that do what a [`Node`] decides: one for it, one for the disk, one for the machine.
+//! The threads that do what a [`Node`] decides: one each for it, the disk, the machine and chores.
 
 use std::hash::{BuildHasher, RandomState};
 use std::panic::{self, AssertUnwindSafe};
@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use raft::eraftpb::Message;
+use raft::eraftpb::{Entry, Message};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use super::applier::{self, Progress, Task};
@@ -47,16 +47,18 @@ pub(super) enum Event<O> {
     Stop(Option<Failure>),
 }
 
-enum DiskJob {
-    Save(Record),
+enum Chore {
     RemoveSnapshotsBefore(u64),
+    Free(Vec<Entry>),
 }
 
 struct Shell<O> {
     node: Node<Proposer<O>, Reader>,
     tick: Duration,
     events: Sender<Event<O>>,
-    disk: Sender<DiskJob>,
+    disk: Sender<Record>,
+    /// Slow work that nothing waits for.
+    chores: Sender<Chore>,
     tasks: Sender<Vec<Task<Proposer<O>>>>,
     store: Arc<dyn LogStore>,
     transport: Arc<dyn Transport>,
@@ -76,15 +78,21 @@ pub(super) fn start<M: Machine>(
     let (events, inbox) = mpsc::channel();
     let (disk, disk_jobs) = mpsc::channel();
     let (tasks, task_queue) = mpsc::channel();
-    let (disk_store, machine_store) = (store.clone(), store.clone());
+    let (chores, chore_queue) = mpsc::channel();
+    let [disk_store, machine_store, chore_store] = [(); 3].map(|()| store.clone());
     let workers = [
         spawn("raft-disk", &events, move |events| write(&*disk_store, &disk_jobs, events))?,
+        spawn("raft-chores", &events, move |_| {
+            tidy(&*chore_store, &chore_queue);
+            Ok(())
+        })?,
         spawn("raft-apply", &events, move |events| {
             apply(machine, &machine_store, &task_queue, events)
         })?,
     ];
     let tick = config.tick();
-    let mut shell = Shell { node, tick, events: events.clone(), disk, tasks, store, transport };
+    let mut shell =
+        Shell { node, tick, events: events.clone(), disk, chores, tasks, store, transport };
     spawn("raft", &events, move |_| {
         let failure = catching(|| shell.run(&inbox, &status)).err().map(Arc::new);
         if let Some(failure) = &failure {
@@ -154,10 +162,11 @@ impl<O: Send + 'static> Shell<O> {
                 self.transport.send(to, bytes);
             }
             Action::SendSnapshot(to, offer) => self.send_snapshot(to, offer)?,
-            Action::Save(record) => _ = self.disk.send(DiskJob::Save(record)),
+            Action::Save(record) => _ = self.disk.send(record),
             Action::RemoveSnapshotsBefore(index) => {
-                _ = self.disk.send(DiskJob::RemoveSnapshotsBefore(index));
+                _ = self.chores.send(Chore::RemoveSnapshotsBefore(index));
             }
+            Action::Free(entries) => _ = self.chores.send(Chore::Free(entries)),
             Action::Apply(tasks) => _ = self.tasks.send(tasks),
             Action::Refuse(proposer, error) => proposer.answer(Err(error)),
             Action::AnswerRead(reader, outcome) => reader.answer(outcome),
@@ -193,23 +202,27 @@ fn publish(watchers: &watch::Sender<Status>, new: Status) {
 
 fn write<O>(
     store: &dyn LogStore,
-    jobs: &Receiver<DiskJob>,
+    records: &Receiver<Record>,
     events: &Sender<Event<O>>,
 ) -> Result<(), Failure> {
-    for job in jobs {
-        match job {
-            DiskJob::Save(record) => {
-                record.save(store).map_err(Failure::store("append to the Raft log"))?;
-                let _ = events.send(Event::Saved);
-            }
-            DiskJob::RemoveSnapshotsBefore(index) => {
+    for record in records {
+        record.save(store).map_err(Failure::store("append to the Raft log"))?;
+        let _ = events.send(Event::Saved);
+    }
+    Ok(())
+}
+
+fn tidy(store: &dyn LogStore, chores: &Receiver<Chore>) {
+    for chore in chores {
+        match chore {
+            Chore::Free(entries) => drop(entries),
+            Chore::RemoveSnapshotsBefore(index) => {
                 if let Err(error) = store.remove_snapshots_before(index) {
                     tracing::warn!("cannot remove an old Raft snapshot: {error}");
                 }
             }
         }
     }
-    Ok(())
 }
 
 fn apply<M: Machine>(

@@ -42,6 +42,11 @@ impl State {
             .filter_map(|serial| self.allocs.get(serial))
     }
 
+    /// How many those are, without a look at them.
+    pub fn count_job_allocs(&self, job: &JobKey) -> usize {
+        self.by_job.get(job).map_or(0, |of| of.allocs.len())
+    }
+
     /// The allocations on a node, oldest first.
     pub fn node_allocs(&self, node: NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
         self.by_node

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use http::header::{ACCEPT_LANGUAGE, HOST, ORIGIN, UPGRADE};
 use http::uri::Authority;
-use http::{StatusCode, request};
+use http::{HeaderName, StatusCode, request};
 
 use super::reply::Refusal;
 use super::request::{Api, Door, Verb};
@@ -12,8 +12,9 @@ use crate::AgentConfig;
 
 pub(super) fn admit(api: &Api, head: &request::Parts) -> Result<(), Refusal> {
     let refuse = |why: String| Err(Refusal(StatusCode::FORBIDDEN, why));
-    let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
-    let host = header(HOST.as_str());
+    let header =
+        |name: HeaderName| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+    let host = header(HOST);
     if let Some(host) =
         host.filter(|host| api.door != Door::Task && is_foreign(host, &api.parts.config))
     {
@@ -25,15 +26,16 @@ pub(super) fn admit(api: &Api, head: &request::Parts) -> Result<(), Refusal> {
     let changes_by_get = api.path.starts_with("/v1/client/")
         && !api.path.starts_with("/v1/client/fs/")
         && api.path.ends_with("/gc");
-    let is_from_elsewhere = match (header("sec-fetch-site"), header(ORIGIN.as_str())) {
-        (Some(site), _) => !matches!(site, "same-origin" | "none"),
-        (None, Some(origin)) => origin
-            .split_once("://")
-            .zip(host)
-            .is_none_or(|((_, page), host)| !page.eq_ignore_ascii_case(host)),
-        // Over plain HTTP a browser's GET may not say where it comes from, but it names a language.
-        (None, None) => changes_by_get && head.headers.contains_key(ACCEPT_LANGUAGE),
-    };
+    let is_from_elsewhere =
+        match (header(const { HeaderName::from_static("sec-fetch-site") }), header(ORIGIN)) {
+            (Some(site), _) => !matches!(site, "same-origin" | "none"),
+            (None, Some(origin)) => origin
+                .split_once("://")
+                .zip(host)
+                .is_none_or(|((_, page), host)| !page.eq_ignore_ascii_case(host)),
+            // Over plain HTTP a browser's GET may not say where it comes from, but it names a language.
+            (None, None) => changes_by_get && head.headers.contains_key(ACCEPT_LANGUAGE),
+        };
     if is_from_elsewhere
         && (api.verb != Verb::Get || changes_by_get || head.headers.contains_key(UPGRADE))
     {

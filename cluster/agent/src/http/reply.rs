@@ -68,7 +68,7 @@ impl Reply {
 
     pub(super) fn bytes(kind: &'static str, bytes: impl Into<Bytes>) -> Self {
         Self(Response::new(Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()))
-            .header(CONTENT_TYPE, kind)
+            .typed(CONTENT_TYPE, HeaderValue::from_static(kind))
     }
 
     pub(super) fn json(value: &impl Serialize) -> Self {
@@ -85,11 +85,11 @@ impl Reply {
     }
 
     pub(super) fn stream(
-        kind: &str,
+        kind: &'static str,
         pieces: impl Stream<Item = Result<Bytes, CallError>> + Send + 'static,
     ) -> Self {
         Self(Response::new(StreamBody::new(pieces.map_ok(Frame::data).boxed()).boxed_unsync()))
-            .header(CONTENT_TYPE, kind)
+            .typed(CONTENT_TYPE, HeaderValue::from_static(kind))
     }
 
     /// A JSON list of what `write` makes of each record.
@@ -144,15 +144,23 @@ impl Reply {
     }
 
     pub(super) fn index(self, index: Index) -> Self {
-        self.header("x-nomad-index", index.to_string())
+        self.typed(const { HeaderName::from_static("x-nomad-index") }, index.0.into())
     }
 
     /// Says how fresh a read is.
     pub(super) fn meta(self, meta: Meta) -> Self {
-        let last_contact = meta.last_contact.as_duration().as_millis();
+        let last_contact = meta.last_contact.as_nanos() / 1_000_000;
+        let known_leader =
+            HeaderValue::from_static(if meta.known_leader { "true" } else { "false" });
         self.index(meta.index)
-            .header("x-nomad-knownleader", meta.known_leader.to_string())
-            .header("x-nomad-lastcontact", last_contact.to_string())
+            .typed(const { HeaderName::from_static("x-nomad-knownleader") }, known_leader)
+            .typed(const { HeaderName::from_static("x-nomad-lastcontact") }, last_contact.into())
+    }
+
+    /// A header that most answers have, and that needs no parsing.
+    fn typed(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.0.headers_mut().insert(name, value);
+        self
     }
 
     /// The same with its JSON indented.

@@ -1,6 +1,5 @@
 //! What every request may say, read once.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -20,6 +19,9 @@ use hyper::body::Incoming;
 use super::body::Body;
 use super::reply::Refusal;
 use crate::agent::Parts;
+
+const READ_HEADERS: [&str; 5] =
+    ["x-nomad-token", "authorization", "x-nomad-namespace", "x-vault-token", "sec-websocket-key"];
 
 /// Nomad takes POST for PUT.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +55,7 @@ pub(super) struct Api {
     pub(super) options: Options,
     pub(super) path: String,
     parameters: Vec<(String, String)>,
-    headers: HashMap<&'static str, String>,
+    headers: Vec<(&'static str, String)>,
     body: Mutex<Option<Incoming>>,
     /// Set if the caller asks for a WebSocket, with the key that it gave.
     pub(super) upgrade: Option<(hyper::upgrade::OnUpgrade, String)>,
@@ -79,12 +81,14 @@ impl Api {
         let parameters = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
             .into_owned()
             .collect();
-        let header =
-            |name: &'static str| Some((name, head.headers.get(name)?.to_str().ok()?.to_owned()));
-        let headers = ["x-nomad-token", "authorization", "x-nomad-namespace"]
-            .into_iter()
-            .filter_map(header)
-            .collect();
+        // One pass over the few that a request has is quicker than a search for each.
+        let kept = head.headers.iter().filter_map(|(name, value)| {
+            Some((
+                *READ_HEADERS.iter().find(|known| name.as_str() == **known)?,
+                value.to_str().ok()?.to_owned(),
+            ))
+        });
+        let headers = kept.collect();
         let mut api = Self {
             parts,
             door,
@@ -96,34 +100,32 @@ impl Api {
             parameters,
             headers,
             body: Mutex::new(Some(body)),
-            upgrade: head
-                .extensions
-                .get()
-                .cloned()
-                .zip(header("sec-websocket-key").map(|(_, key)| key)),
+            upgrade: None,
         };
+        api.upgrade = api
+            .header("sec-websocket-key")
+            .and_then(|key| Some((head.extensions.get().cloned()?, key.to_owned())));
 
-        let bearer = || api.headers.get("authorization")?.strip_prefix("Bearer ");
-        let token = api
-            .headers
-            .get("x-nomad-token")
-            .map(String::as_str)
-            .or_else(bearer)
-            .filter(|token| !token.is_empty());
+        let bearer = || api.header("authorization")?.strip_prefix("Bearer ");
+        let token = api.header("x-nomad-token").or_else(bearer).filter(|token| !token.is_empty());
         api.options.credential =
             token.map_or(Credential::Anonymous, |token| Credential::Token(Secret::new(token)));
-        api.options.vault_token = header("x-vault-token").map(|(_, token)| Secret::new(token));
+        api.options.vault_token = api.header("x-vault-token").map(Secret::new);
         api.options.region = api.text("region").map(str::to_owned);
         (api.options.stale, api.options.wait) = (api.flag("stale")?, api.parse("wait")?);
         api.options.after = Index(api.parse("index")?.unwrap_or(0));
         api.options.request = (verb != Verb::Get).then(|| RequestId::random(&mut rand::rng()));
         let mut via = Via::default();
         (via.request, via.address) = (
-            format!("{} {}", head.method, head.uri.path()),
+            [head.method.as_str(), " ", head.uri.path()].concat(),
             if let Door::Network(address) = door { Some(address) } else { None },
         );
         api.options.via = Some(Arc::new(via));
         Ok(api)
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str())
     }
 
     pub(super) fn all(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -157,7 +159,7 @@ impl Api {
     }
 
     pub(super) fn named_namespace(&self) -> Option<&str> {
-        self.text("namespace").or(self.headers.get("x-nomad-namespace").map(String::as_str))
+        self.text("namespace").or(self.header("x-nomad-namespace"))
     }
 
     /// `None` for all.

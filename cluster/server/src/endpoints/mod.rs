@@ -22,6 +22,7 @@ mod variables;
 mod work;
 
 use crate::pipeline::Endpoints;
+pub(crate) use node_duty::ReportGate;
 
 pub(crate) fn all() -> Endpoints {
     let mut endpoints = Endpoints::default();

@@ -6,10 +6,28 @@ use drover_model::{Index, NodeId, NodeStatus};
 use drover_rpc::calls::{self, Lease, Work};
 use drover_rpc::{CallError, Credential};
 use drover_state::{Topic, command};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::leader::Leading;
 use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
+
+/// Lets only so many of the nodes' reports into the log at once.
+///
+/// Thousands of nodes may report together, and a user's write waits for all that is in the log.
+pub(crate) struct ReportGate(Semaphore);
+
+impl ReportGate {
+    const ALLOCS: usize = 512;
+
+    pub(crate) fn new() -> Self {
+        Self(Semaphore::new(Self::ALLOCS))
+    }
+
+    async fn turn(&self, allocs: usize) -> Option<SemaphorePermit<'_>> {
+        self.0.acquire_many(allocs.clamp(1, Self::ALLOCS) as u32).await.ok()
+    }
+}
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(register);
@@ -40,6 +58,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         },
     );
     endpoints.on(|core, call: calls::ReportAllocs, context| async move {
+        let _turn = core.reports.turn(call.reports.len()).await;
         let mut command = command::ReportAllocs::new(call.node, call.reports);
         command.services = call.services;
         core.log.write(context.options.request, command).await.map(drop)

@@ -22,9 +22,12 @@ use crate::server::{Core, lock};
 
 /// One entry is planned while the other is synced.
 const ENTRIES_IN_FLIGHT: usize = 2;
-/// An entry is closed once it weighs this much, counted in allocations.
-const ENTRY_WEIGHT: usize = 2048;
-const PLAN_WEIGHT: usize = 4;
+/// An entry is closed once it weighs this much, counted in allocations. An urgent job waits for the
+/// entries before it, and applying this many takes about 3 ms.
+const ENTRY_WEIGHT: usize = 256;
+const PLAN_WEIGHT: usize = 2;
+/// Each plan looks at all of its job's allocations, so a large job takes about this many, and larger.
+const PLANS_FOR_A_JOB: usize = 16;
 
 /// The jobs and evaluations of an entry's plans.
 type Manifest = Vec<(JobKey, EvalId)>;
@@ -184,6 +187,12 @@ impl Planner {
         }
     }
 
+    /// How many allocations the job has, or is to have.
+    fn size_of(&self, job: &JobKey) -> usize {
+        let groups = self.state.job(job).into_iter().flat_map(|record| &record.job().groups);
+        self.state.count_job_allocs(job).max(groups.map(|group| group.count as usize).sum())
+    }
+
     /// Returns whether there was anything to propose.
     fn plan_an_entry(&mut self) -> bool {
         let (mut plans, mut manifest, mut weight, now) =
@@ -192,7 +201,14 @@ impl Planner {
             && let Some((eval, covered)) = self.queue.take(&self.state, now)
         {
             let started = Instant::now();
-            let plan = self.scheduler.plan(&StateView(&self.state), &eval, now, &mut rand::rng());
+            let slice = ENTRY_WEIGHT.max(self.size_of(&eval.job) / PLANS_FOR_A_JOB);
+            let plan = self.scheduler.plan_at_most(
+                &StateView(&self.state),
+                &eval,
+                slice,
+                now,
+                &mut rand::rng(),
+            );
             self.core.meters.planning(eval.kind).record(started);
             if changes_nothing(&plan, &eval) {
                 self.queue.settle(&self.state, &eval.job, now);

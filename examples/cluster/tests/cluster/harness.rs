@@ -173,7 +173,8 @@ impl Agent {
         let log =
             std::fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
         // So that a limit on the size of its files makes its writes fail, as a full disk would.
-        let script = "trap '' XFSZ; exec \"$0\" agent -config agent.hcl";
+        // The limit on open files is low, as under a service manager.
+        let script = "trap '' XFSZ; ulimit -Sn 256; exec \"$0\" agent -config agent.hcl";
         let mut child = Command::new("/bin/sh")
             .args(["-c", script])
             .arg(program().get_program())

@@ -154,7 +154,11 @@ fn a_node_goes_on_once_it_can_write_again() {
     until(|| client.log(), |log| log.contains("cannot store a record"));
     client.limit_files(None);
     let alloc = server.wait_allocs("once", 1, "complete");
-    until(|| client.path(&format!("data/client/allocs/{alloc}")).exists(), |is_stored| *is_stored);
+    let records = || std::fs::read_dir(client.path("data/client/allocs")).unwrap().flatten();
+    until(
+        || records().filter_map(|file| Some(file.metadata().ok()?.len())).max(),
+        |bytes| *bytes > Some(40_000),
+    );
     client.restart();
     until(|| said(&client.try_cli(&format!("alloc logs {alloc}"))), |log| log == "ran\n");
 }

@@ -20,6 +20,7 @@ mod regions;
 mod secrets;
 mod servers;
 mod simulation;
+mod stored_data;
 mod tls;
 mod trouble;
 mod up;

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::harness::{Agent, IDLE, Process, job, program, until};
+use crate::harness::{Agent, CLIENT, IDLE, Process, SERVER, job, program, until};
 
 /// Starts a command, and returns how to read what it has printed so far.
 fn follow(agent: &Agent, arguments: &str) -> (Process, impl Fn() -> String) {
@@ -90,5 +90,17 @@ fn job_logs_merges_all_tasks_and_follows_replacements() {
             && now.matches("main | out").count() == 2
             && !now.contains(&old[..8]),
         "{now}"
+    );
+}
+
+#[test]
+fn an_agent_opens_more_files_than_it_was_started_with_and_its_tasks_may_not() {
+    let agent = Agent::start(&[SERVER, CLIENT, "limits { http_max_conns_per_client = 0 }"]);
+    let _idle: Vec<_> =
+        (0..300).map(|_| std::net::TcpStream::connect(&agent.http).unwrap()).collect();
+    agent.run(&job("limit", "ulimit -n", "type = \"batch\"", ""));
+    assert_eq!(
+        agent.file(&agent.wait_allocs("limit", 1, "complete"), "alloc/logs/main.stdout.0"),
+        "256\n"
     );
 }

@@ -39,19 +39,22 @@ impl Log {
         self.checkpoint = checkpoint;
     }
 
-    /// Drops what `checkpoint` covers but for its last `spare_bytes`, which save a follower that
+    /// Takes out what `checkpoint` covers but for its last `spare_bytes`, which save a follower that
     /// is a little behind from needing the snapshot.
-    pub(super) fn compact(&mut self, checkpoint: Checkpoint, spare_bytes: u64) {
+    pub(super) fn compact(&mut self, checkpoint: Checkpoint, spare_bytes: u64) -> Vec<Entry> {
         let covered = self.entries.partition_point(|entry| entry.index <= checkpoint.at.index);
         let mut spared = 0;
         let last_dropped = self.entries[..covered].iter().rposition(|entry| {
             spared += weight(entry);
             spared > spare_bytes
         });
-        if let Some(entry) = last_dropped.and_then(|last| self.entries.drain(..=last).next_back()) {
-            self.start = Position { index: entry.index, term: entry.term };
-        }
+        let kept = self.entries.split_off(last_dropped.map_or(0, |last| last + 1));
+        let dropped = std::mem::replace(&mut self.entries, kept);
+        self.start = dropped
+            .last()
+            .map_or(self.start, |entry| Position { index: entry.index, term: entry.term });
         self.checkpoint = checkpoint;
+        dropped
     }
 
     fn offset(&self, index: u64) -> raft::Result<usize> {

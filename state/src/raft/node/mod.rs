@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use raft::eraftpb::{HardState, Message, MessageType};
+use raft::eraftpb::{Entry, HardState, Message, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 
 use self::log::Log;
@@ -34,6 +34,8 @@ pub(super) enum Action<P, R> {
     /// Make this durable, then call [`Node::on_saved`]. One is under way at a time.
     Save(Record),
     RemoveSnapshotsBefore(u64),
+    /// Drop these where it holds nothing up. They may be hundreds of megabytes.
+    Free(Vec<Entry>),
     /// Do these after all earlier tasks, then call [`Node::on_applied`].
     Apply(Vec<Task<P>>),
     Refuse(P, ProposeError),
@@ -188,7 +190,7 @@ impl<P, R> Node<P, R> {
             self.compaction.snapshot_bytes = bytes;
             let has_peers = self.members.len() > 1;
             let spare_bytes = if has_peers { self.compaction.after_bytes / 2 } else { 0 };
-            log.compact(checkpoint.clone(), spare_bytes);
+            self.actions.push(Action::Free(log.compact(checkpoint.clone(), spare_bytes)));
             self.saves.next().record.checkpoint = Some(checkpoint);
         }
     }

@@ -152,7 +152,7 @@ impl<P, R> Node<P, R> {
         if let Some(index) = state.supersedes.take_if(|index| *index <= self.applied.index) {
             self.actions.push(Action::RemoveSnapshotsBefore(index));
         }
-        let grown = state.log_bytes >= state.after_bytes.max(state.snapshot_bytes / 2);
+        let grown = state.log_bytes >= state.after_bytes.max(state.snapshot_bytes / 4);
         let due = grown || log.snapshot_wanted.get();
         if due && !state.under_way && self.handed_out.index > log.checkpoint.at.index {
             state.under_way = true;

@@ -259,6 +259,7 @@ impl World {
                 }
                 self.sometime(id, Event::Sync);
             }
+            Action::Free(_) => {}
             Action::RemoveSnapshotsBefore(index) => store.remove_snapshots_before(index).unwrap(),
             Action::Apply(tasks) => {
                 let was_idle = process.tasks.is_empty();

@@ -1,7 +1,7 @@
 //! A store's folder: where its log is, and its snapshots as files.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -77,8 +77,8 @@ impl Folder {
         let path = self.snapshot_path(index);
         let serial = self.partials.fetch_add(1, Ordering::Relaxed);
         let partial = path.with_extension(format!("{serial}.{PARTIAL}"));
-        let written = File::create(&partial).and_then(|mut file| {
-            write(&mut file)?;
+        let written = File::create(&partial).and_then(|file| {
+            write(&mut Paced { file: &file, unsynced: 0 })?;
             file.sync_all()?;
             fs::rename(&partial, &path)?;
             File::open(&self.snapshots)?.sync_all()
@@ -98,6 +98,26 @@ impl Folder {
         let kept = self.snapshot_path(index);
         self.remove_files(|path| path.extension() == kept.extension() && path < kept.as_path())
             .map_err(at(&self.snapshots))
+    }
+}
+
+/// Syncs as it goes. One sync of a large file at its end would hold up the log's for as long as it takes.
+struct Paced<'a> {
+    file: &'a File,
+    unsynced: usize,
+}
+
+impl Write for Paced<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced >= 2 << 20 {
+            self.flush()?;
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced += written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.unsynced = 0;
+        self.file.sync_data()
     }
 }
 

@@ -1,0 +1,185 @@
+//! What is done to the cluster, and undone again. Up to two faults overlap.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::lab::{AGENTS, Lab, SERVERS, command, ip, within};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Kill,
+    KillLeader,
+    KillAllServers,
+    Freeze,
+    /// Packets to and from all other agents vanish. Users still reach it.
+    Partition,
+    PartitionLeader,
+    /// It can send, and hears nothing.
+    Deafen,
+    /// It loses one other agent, and both still reach the rest.
+    CutLink,
+    RestartConsul,
+    FillDisk,
+}
+
+use Kind::*;
+
+const KINDS: [Kind; 13] = [
+    Kill,
+    Kill,
+    Kill,
+    KillLeader,
+    KillAllServers,
+    Freeze,
+    Freeze,
+    Partition,
+    PartitionLeader,
+    Deafen,
+    CutLink,
+    RestartConsul,
+    FillDisk,
+];
+
+struct Fault {
+    kind: Kind,
+    agent: usize,
+    /// The other end of a link that is cut.
+    other: usize,
+    ends: Instant,
+}
+
+impl Fault {
+    fn rules(&self) -> Vec<String> {
+        let all = format!("{}-{}", ip(0), ip(AGENTS.len() - 1));
+        let (incoming, outgoing) = (
+            format!("INPUT -i eth0 -m iprange --src-range {all}"),
+            format!("OUTPUT -o eth0 -m iprange --dst-range {all}"),
+        );
+        match self.kind {
+            Partition | PartitionLeader => vec![incoming, outgoing],
+            Deafen => vec![incoming],
+            CutLink => vec![
+                format!("INPUT -s {}", ip(self.other)),
+                format!("OUTPUT -d {}", ip(self.other)),
+            ],
+            _ => Vec::new(),
+        }
+    }
+
+    fn filter(&self, verb: &str) -> Result<()> {
+        self.rules().iter().try_for_each(|rule| {
+            command(&within(self.agent, &format!("iptables -w {verb} {rule} -j DROP")))
+        })
+    }
+
+    fn signal(&self, lab: &mut Lab, name: &str) -> Result<()> {
+        // A server with a full disk may end at any moment.
+        lab.process_id(self.agent)
+            .into_iter()
+            .for_each(|process| drop(command(&format!("kill -{name} {process}"))));
+        Ok(())
+    }
+
+    fn begin(&self, lab: &mut Lab) -> Result<()> {
+        match self.kind {
+            Kill | KillLeader => lab.kill(self.agent),
+            KillAllServers => SERVERS.for_each(|server| lab.kill(server)),
+            Freeze => self.signal(lab, "STOP")?,
+            RestartConsul => lab.kill_consul(),
+            FillDisk => {
+                let (mut filler, block) =
+                    (File::create(lab.disk(self.agent).join("filler"))?, vec![0; 1 << 20]);
+                while filler.write_all(&block).is_ok() {}
+            }
+            _ => {}
+        }
+        self.filter("-A")
+    }
+
+    fn end(&self, lab: &mut Lab) -> Result<()> {
+        match self.kind {
+            KillAllServers => SERVERS.into_iter().try_for_each(|server| lab.revive(server))?,
+            Freeze => self.signal(lab, "CONT")?,
+            RestartConsul => lab.start_consul()?,
+            FillDisk => std::fs::remove_file(lab.disk(self.agent).join("filler"))?,
+            _ => {}
+        }
+        self.filter("-D").and_then(|()| lab.revive(self.agent))
+    }
+}
+
+fn pause_until(time: Instant) {
+    std::thread::sleep(time.saturating_duration_since(Instant::now()));
+}
+
+pub(crate) fn inflict(lab: &mut Lab, seed: u64, count: u32) -> Result<()> {
+    let (mut rng, mut under_way, mut counts) =
+        (StdRng::seed_from_u64(seed), Vec::<Fault>::new(), BTreeMap::<Kind, u32>::new());
+    let mut diary = File::create(lab.log_file("faults"))?;
+    let mut note = |what: &str, fault: &Fault| {
+        let second = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64() % 86_400.0;
+        let (hour, minute) = (second as u32 / 3600, second as u32 / 60 % 60);
+        writeln!(
+            diary,
+            "{hour:02}:{minute:02}:{:06.3} {what} {:?} {} ({})",
+            second % 60.0,
+            fault.kind,
+            AGENTS[fault.agent],
+            AGENTS[fault.other]
+        )
+    };
+    for number in 1..=count + 1 {
+        let (kind, agent, step) = (
+            *KINDS.choose(&mut rng).unwrap_or(&Kill),
+            rng.random_range(0..AGENTS.len()),
+            rng.random_range(1..AGENTS.len()),
+        );
+        // Most are over before a node counts as lost, and some are not.
+        let (length, gap) = (
+            if rng.random_ratio(1, 5) {
+                rng.random_range(4000..8000)
+            } else {
+                rng.random_range(50..2500)
+            },
+            rng.random_range(0..2000),
+        );
+        let next = Instant::now() + Duration::from_millis(gap);
+        let is_in_the_way =
+            |fault: &Fault| fault.ends <= next || fault.kind == kind || number > count;
+        under_way.sort_by_key(|fault| std::cmp::Reverse(fault.ends));
+        while under_way.len() == 2 || under_way.iter().any(is_in_the_way) {
+            let Some(fault) = under_way.pop() else { break };
+            pause_until(fault.ends);
+            note("ends", &fault).map_err(Into::into).and_then(|()| fault.end(lab))?;
+        }
+        if number > count {
+            break;
+        }
+        pause_until(next);
+        let agent = matches!(kind, KillLeader | PartitionLeader)
+            .then(|| lab.leader())
+            .flatten()
+            .unwrap_or(agent);
+        let fault = Fault {
+            kind,
+            agent,
+            other: (agent + step) % AGENTS.len(),
+            ends: Instant::now() + Duration::from_millis(length),
+        };
+        note("begins", &fault).map_err(Into::into).and_then(|()| fault.begin(lab))?;
+        under_way.push(fault);
+        *counts.entry(kind).or_default() += 1;
+        if number % 50 == 0 {
+            println!("{number} of {count} faults");
+        }
+    }
+    println!("{count} faults: {counts:?}");
+    Ok(())
+}

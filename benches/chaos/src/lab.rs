@@ -1,0 +1,215 @@
+//! The machines: a network namespace and a small disk for each agent, on one bridge with Consul.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::http;
+
+/// The first three are servers.
+pub(crate) const AGENTS: [&str; 6] =
+    ["server-0", "server-1", "server-2", "client-3", "client-4", "client-5"];
+pub(crate) const SERVERS: std::ops::Range<usize> = 0..3;
+const BRIDGE: Ipv4Addr = Ipv4Addr::new(10, 99, 0, 1);
+pub(crate) const CONSUL: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(BRIDGE), 8500);
+
+pub(crate) fn ip(agent: usize) -> Ipv4Addr {
+    Ipv4Addr::new(10, 99, 0, 10 + agent as u8)
+}
+
+pub(crate) fn api(agent: usize) -> SocketAddr {
+    (ip(agent), 4646).into()
+}
+
+/// Runs words that hold no spaces.
+pub(crate) fn command(line: &str) -> Result<()> {
+    let mut words = line.split(' ');
+    let output = Command::new(words.next().unwrap_or_default())
+        .args(words)
+        .output()
+        .with_context(|| format!("cannot run {line}"))?;
+    ensure!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+/// `line` in an agent's network. `ip netns exec` would also hide the cgroups from it.
+pub(crate) fn within(agent: usize, line: &str) -> String {
+    format!("nsenter --net=/run/netns/{} {line}", AGENTS[agent])
+}
+
+pub(crate) struct Lab {
+    pub(crate) dir: PathBuf,
+    program: PathBuf,
+    agents: [Option<Child>; 6],
+    consul: Option<Child>,
+    /// How many mounts there were before any agent ran.
+    pub(crate) mounts: usize,
+}
+
+pub(crate) fn mounts() -> Result<Vec<String>> {
+    Ok(fs::read_to_string("/proc/self/mounts")?.lines().map(str::to_owned).collect())
+}
+
+impl Lab {
+    pub(crate) fn start(program: &Path, dir: &Path) -> Result<Self> {
+        let is_alone = std::os::unix::process::parent_id() == 1
+            && fs::read_to_string("/proc/net/route")?.lines().count() <= 1;
+        ensure!(is_alone, "start this with scripts/chaos, which gives it namespaces of its own");
+        let mut lab = Self {
+            dir: dir.to_owned(),
+            program: program.canonicalize()?,
+            agents: Default::default(),
+            consul: None,
+            mounts: 0,
+        };
+        let bridge = [
+            "ip link set lo up",
+            "mount -t tmpfs run /run",
+            "ip link add lab type bridge",
+            &format!("ip address add {BRIDGE}/24 dev lab"),
+            "ip link set lab up",
+        ];
+        bridge.into_iter().try_for_each(command)?;
+        (0..AGENTS.len()).try_for_each(|agent| lab.build(agent))?;
+        lab.mounts = mounts()?.len();
+        lab.start_consul()?;
+        (0..AGENTS.len()).try_for_each(|agent| lab.revive(agent))?;
+        lab.await_nodes()?;
+        Ok(lab)
+    }
+
+    fn build(&self, agent: usize) -> Result<()> {
+        let (name, disk) = (AGENTS[agent], self.disk(agent));
+        fs::create_dir(&disk)?;
+        let steps = [
+            format!("mount -t tmpfs -o size=384m {name} {}", disk.display()),
+            format!("ip netns add {name}"),
+            format!("ip link add {name} type veth peer name eth0 netns {name}"),
+            format!("ip link set {name} master lab up"),
+            within(agent, &format!("ip address add {}/24 dev eth0", ip(agent))),
+            within(agent, "ip link set eth0 up"),
+            within(agent, "ip link set lo up"),
+        ];
+        steps.iter().try_for_each(|step| command(step))?;
+        let servers: Vec<String> = SERVERS.map(|server| ip(server).to_string()).collect();
+        // The times are short, so that a fault of some seconds makes a node count as lost.
+        let role = match SERVERS.contains(&agent) {
+            true => format!(
+                r#"server {{ enabled = true, bootstrap_expect = 3, retry_join = {servers:?}, min_heartbeat_ttl = "2s", heartbeat_grace = "2s", failover_heartbeat_ttl = "10s" }}"#
+            ),
+            false => format!(
+                r#"client {{ enabled = true, servers = {servers:?}, network_interface = "eth0", cpu_total_compute = 8000, memory_total_mb = 8000 }}
+                consul {{ address = "{CONSUL}", auto_advertise = false, client_auto_join = false }}
+                plugin "raw_exec" {{ config {{ enabled = true }} }}"#
+            ),
+        };
+        Ok(fs::write(
+            self.dir.join(format!("{name}.hcl")),
+            format!("name = {name:?}\ndata_dir = {name:?}\nbind_addr = \"{}\"\n{role}", ip(agent)),
+        )?)
+    }
+
+    pub(crate) fn disk(&self, agent: usize) -> PathBuf {
+        self.dir.join(AGENTS[agent])
+    }
+
+    fn spawn(&self, name: &str, line: &str) -> Result<Child> {
+        let (log, mut words) =
+            (File::options().create(true).append(true).open(self.log_file(name))?, line.split(' '));
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command
+            .args(words)
+            .env("DOCKER_HOST", "unix:///run/no-docker")
+            .current_dir(&self.dir)
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        command.spawn().with_context(|| format!("cannot run {line}"))
+    }
+
+    pub(crate) fn log_file(&self, name: &str) -> PathBuf {
+        self.dir.join(format!("{name}.log"))
+    }
+
+    /// Starts an agent unless it runs. A server whose disk has been full has ended by itself.
+    pub(crate) fn revive(&mut self, agent: usize) -> Result<()> {
+        if self.process_id(agent).is_none() {
+            let line = within(
+                agent,
+                &format!("{} agent -config {}.hcl", self.program.display(), AGENTS[agent]),
+            );
+            self.agents[agent] = Some(self.spawn(AGENTS[agent], &line)?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn process_id(&mut self, agent: usize) -> Option<u32> {
+        self.agents[agent]
+            .as_mut()
+            .and_then(|child| matches!(child.try_wait(), Ok(None)).then(|| child.id()))
+    }
+
+    pub(crate) fn kill(&mut self, agent: usize) {
+        end(self.agents[agent].take());
+    }
+
+    /// It keeps nothing, so the clients must register everything again.
+    pub(crate) fn start_consul(&mut self) -> Result<()> {
+        let line = format!(
+            "consul agent -dev -log-level warn -bind {BRIDGE} -client {BRIDGE} -hcl disable_update_check=true"
+        );
+        self.consul = Some(self.spawn("consul", &line)?);
+        Ok(())
+    }
+
+    pub(crate) fn kill_consul(&mut self) {
+        end(self.consul.take());
+    }
+
+    /// The processes that this one has started and that still run.
+    pub(crate) fn process_ids(&mut self) -> Vec<u32> {
+        (0..AGENTS.len())
+            .filter_map(|agent| self.process_id(agent))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .chain(self.consul.as_ref().map(Child::id))
+            .collect()
+    }
+
+    pub(crate) fn leader(&self) -> Option<usize> {
+        let leader = SERVERS.into_iter().find_map(|server| {
+            http::ask(api(server), "GET", "status/leader?stale", &Value::Null).ok()
+        })?;
+        SERVERS.into_iter().find(|&server| leader == format!("{}:4647", ip(server)))
+    }
+
+    pub(crate) fn await_nodes(&self) -> Result<()> {
+        http::eventually(|| {
+            let statuses: Vec<Value> =
+                http::list(api(0), "nodes")?.iter().map(|node| node["Status"].clone()).collect();
+            ensure!(statuses == ["ready"; 3], "the nodes are {statuses:?}");
+            Ok(())
+        })
+    }
+}
+
+fn end(child: Option<Child>) {
+    if let Some(mut child) = child {
+        let _may_have_ended = (child.kill(), child.wait());
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        self.kill_consul();
+        for agent in 0..AGENTS.len() {
+            self.kill(agent);
+            // The folder can be removed only without it.
+            let _may_be_unmounted =
+                command(&format!("umount --lazy {}", self.disk(agent).display()));
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A server with many callers that wait, follow, or have stopped reading.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use drover_model::testing;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+
+use super::challenge::block_on;
+use super::probes;
+use super::rig::Rig;
+use crate::process::megabytes;
+use crate::trial::{Trial, millis, quantile};
+
+/// Short times, so that a server that is slow with heartbeats shows it.
+const SETTINGS: &str = r#"limits { http_max_conns_per_client = 0 }
+    server { min_heartbeat_ttl = "2s", heartbeat_grace = "2s" }"#;
+
+async fn request(address: &str, path: &str) -> Result<TcpStream> {
+    let mut socket = TcpStream::connect(address).await?;
+    socket.write_all(format!("GET /v1/{path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    Ok(socket)
+}
+
+/// Gives the answer's index.
+async fn fetch(address: &str, path: &str) -> Result<u64> {
+    let mut answer = String::new();
+    request(address, path).await?.read_to_string(&mut answer).await?;
+    let index = answer.lines().find_map(|line| line.strip_prefix("X-Nomad-Index: ")?.parse().ok());
+    index.ok_or_else(|| anyhow::anyhow!("{path} has answered {answer:.200}"))
+}
+
+pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    block_on(crowd(trial))
+}
+
+async fn crowd(trial: &mut Trial<'_>) -> Result<()> {
+    let rig = Rig::start(trial, 1, trial.size(100, 4), SETTINGS).await?;
+    let (address, servers, process) =
+        (&rig.leader().http, rig.leader().peer(), rig.leader().process_id());
+    let (jobs, seconds, before) =
+        (trial.size(100, 2), trial.size(60, 2), megabytes(process, "status", "VmRSS")?);
+    let (mut silent, mut callers, [woken, streamed]) =
+        (Vec::new(), JoinSet::<Result<()>>::new(), [(); 2].map(|()| Arc::new(AtomicU64::new(0))));
+    for _ in 0..trial.size(2000, 4) {
+        silent.push(TcpStream::connect(address).await?);
+    }
+    for number in 0..trial.size(1000, 4) {
+        let (address, woken, mut seen) = (address.clone(), Arc::clone(&woken), 1);
+        callers.spawn(async move {
+            loop {
+                seen = fetch(&address, &format!("job/job-{}/summary?index={seen}", number % jobs))
+                    .await?;
+                woken.fetch_add(1, Ordering::Relaxed);
+            }
+        });
+    }
+    for _ in 0..trial.size(100, 2) {
+        silent.push(request(address, "event/stream").await?);
+        let (mut stream, streamed, mut buffer) =
+            (request(address, "event/stream").await?, Arc::clone(&streamed), vec![0; 64 << 10]);
+        callers.spawn(async move {
+            loop {
+                let length = stream.read(&mut buffer).await?;
+                ensure!(length > 0, "a stream that was being read has ended");
+                streamed.fetch_add(length as u64, Ordering::Relaxed);
+            }
+        });
+    }
+
+    let (started, mut writes, mut reads) = (Instant::now(), Vec::new(), Vec::new());
+    for round in (0..).take_while(|_| started.elapsed().as_secs() < seconds.into()) {
+        let job = testing::service_job(&format!("job-{}", round % jobs))
+            .count(2)
+            .env("ROUND", &round.to_string())
+            .without_deployments();
+        writes.push(millis(probes::place(&servers, job.build()).await?));
+        let asked = Instant::now();
+        fetch(address, "nodes?per_page=10").await?;
+        reads.push(millis(asked.elapsed()));
+        callers.try_join_next().transpose()?.transpose()?;
+        trial.point(
+            "memory",
+            ["seconds", "the server's memory, MB"],
+            started.elapsed().as_secs_f64(),
+            megabytes(process, "status", "VmRSS")?,
+        );
+        trial.progress("second", started.elapsed().as_secs() as u32, seconds);
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    rig.check_nodes().await?;
+    let [woken, streamed] = [woken, streamed].map(|count| count.load(Ordering::Relaxed) as f64);
+    ensure!(woken > 0.0 && streamed > 0.0, "the callers have been told nothing");
+    for (name, times) in
+        [("A read on a new connection", &mut reads), ("An update until it is placed", &mut writes)]
+    {
+        trial.figure(format!("{name}: the median"), quantile(times, 0.5), "ms");
+        trial.figure(format!("{name}: the slowest"), quantile(times, 1.0), "ms");
+    }
+    trial.figure("Blocking queries answered", woken, "");
+    trial.figure("Events streamed", streamed / 1e6, "MB");
+    trial.figure("The server's memory before", before, "MB");
+    trial.figure("The server's memory at its peak", megabytes(process, "status", "VmHWM")?, "MB");
+    Ok(())
+}
