@@ -8,6 +8,8 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::io::{Read, Write};
 use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
 
 use drover_model::acl::{Policy, Role, Ticket, Token};
 use drover_model::{
@@ -38,6 +40,9 @@ pub enum FormatError {
     /// The destination failed.
     #[error("cannot write the data: {0}")]
     Write(String),
+    /// The machine has no room for another thread.
+    #[error("cannot start a thread to read the data: {0}")]
+    Thread(String),
 }
 
 impl FormatError {
@@ -51,9 +56,11 @@ impl FormatError {
 }
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "nearly all records are of the large kind")]
 enum Record<'a> {
     Index(Index),
     AheadOfLog(u64),
+    RewoundAt(Index),
     SchedulerConfig(Arc<SchedulerConfig>),
     Namespace(Arc<NamespaceRecord>),
     NodePool(Arc<NodePool>),
@@ -62,7 +69,7 @@ enum Record<'a> {
     Version(Arc<JobVersion>),
     Node(Arc<Node>, Cow<'a, Secret>),
     #[serde(rename = "A")]
-    Alloc(Box<Allocation<Index>>),
+    Alloc(Allocation<Index>),
     Eval(Arc<Evaluation>),
     Deployment(Arc<Deployment>),
     Service(Arc<ServiceRegistration>),
@@ -78,10 +85,23 @@ enum Record<'a> {
     End,
 }
 
+/// minicbor's own writer for a `Vec` is a call for each byte or two, which takes a quarter of the time.
+struct Inlined<'a>(&'a mut Vec<u8>);
+
+impl minicbor::encode::Write for Inlined<'_> {
+    type Error = std::convert::Infallible;
+
+    #[inline(always)]
+    fn write_all(&mut self, bytes: &[u8]) -> Result<(), Self::Error> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
 pub(crate) fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), FormatError> {
     // Or a JSON null in a driver's `config` would come back as an empty list.
     value
-        .serialize(minicbor_serde::Serializer::new(bytes).serialize_unit_as_null(true))
+        .serialize(minicbor_serde::Serializer::new(Inlined(bytes)).serialize_unit_as_null(true))
         .map(drop)
         .map_err(FormatError::unwritten)
 }
@@ -115,6 +135,25 @@ fn read_record(
     minicbor_serde::from_slice(buffer).map_err(FormatError::damaged)
 }
 
+/// Sends the records up to the end mark, or until nobody takes them.
+fn read_records(
+    reader: &mut dyn Read,
+    batches: SyncSender<Vec<Record<'static>>>,
+) -> Result<(), FormatError> {
+    const BATCH: usize = 128;
+    let (mut buffer, mut is_over) = (Vec::new(), false);
+    while !is_over {
+        let mut batch = Vec::with_capacity(BATCH);
+        while batch.len() < BATCH && !is_over {
+            let record = read_record(reader, &mut buffer)?;
+            is_over = matches!(record, Record::End);
+            batch.push(record);
+        }
+        is_over |= batches.send(batch).is_err();
+    }
+    Ok(())
+}
+
 pub(crate) fn read_version(reader: &mut dyn Read) -> Result<(), FormatError> {
     let mut version = [0];
     reader.read_exact(&mut version).map_err(FormatError::damaged)?;
@@ -133,6 +172,7 @@ impl State {
         let mut put = |record: Record<'_>| write_record(&record, &mut writer, &mut buffer);
         put(Record::Index(self.index))?;
         put(Record::AheadOfLog(self.ahead_of_log))?;
+        put(Record::RewoundAt(self.rewound_at))?;
         put(Record::SchedulerConfig(Arc::clone(&self.scheduler_config)))?;
         self.namespaces().cloned().map(Record::Namespace).try_for_each(&mut put)?;
         self.node_pools().cloned().map(Record::NodePool).try_for_each(&mut put)?;
@@ -150,7 +190,7 @@ impl State {
             if versions.insert(alloc.spec.index) {
                 put(Record::Version(Arc::clone(&alloc.spec)))?;
             }
-            put(Record::Alloc(Box::new(alloc.detached())))?;
+            put(Record::Alloc(alloc.detached()))?;
         }
         self.evals(..).cloned().map(Record::Eval).try_for_each(&mut put)?;
         self.deployments(..).cloned().map(Record::Deployment).try_for_each(&mut put)?;
@@ -175,15 +215,29 @@ impl State {
     }
 
     /// Reads what [`State::write_snapshot`] wrote from `reader`, which should be buffered.
+    ///
+    /// This thread decodes the records while a second one fills the tables.
     pub fn read_snapshot(mut reader: impl Read) -> Result<Self, FormatError> {
         read_version(&mut reader)?;
-        let mut buffer = Vec::new();
+        thread::scope(|threads| {
+            let (batches, decoded) = mpsc::sync_channel(8);
+            let filler = thread::Builder::new()
+                .spawn_scoped(threads, || Self::of_records(decoded.into_iter().flatten()))
+                .map_err(|error| FormatError::Thread(error.to_string()))?;
+            let read = read_records(&mut reader, batches);
+            read.and(filler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
+    fn of_records(mut records: impl Iterator<Item = Record<'static>>) -> Result<Self, FormatError> {
         let mut state = Self::default();
         let mut versions: HashMap<Index, Arc<JobVersion>> = HashMap::new();
+        let mut serials = Vec::new();
         loop {
-            match read_record(&mut reader, &mut buffer)? {
+            match records.next().ok_or_else(|| FormatError::damaged("it has no end"))? {
                 Record::Index(index) => (state.index, state.restored_at) = (index, index),
                 Record::AheadOfLog(ahead) => state.ahead_of_log = ahead,
+                Record::RewoundAt(index) => state.rewound_at = index,
                 Record::SchedulerConfig(config) => state.scheduler_config = config,
                 Record::Namespace(namespace) => drop(state.scopes.namespaces.put(
                     namespace.name.clone(),
@@ -214,7 +268,7 @@ impl State {
                         ))
                     };
                     let spec = versions.get(&alloc.spec).cloned().ok_or_else(missing)?;
-                    state.put_alloc(Arc::new(alloc.with_spec(spec)));
+                    serials.push((alloc.id, state.restore_alloc(Arc::new(alloc.with_spec(spec)))));
                 }
                 Record::Eval(eval) => drop(state.put_eval(eval)),
                 Record::Deployment(deployment) => drop(state.put_deployment(deployment)),
@@ -231,7 +285,11 @@ impl State {
                 Record::Variable(variable) => {
                     drop(state.variables.put(variable.key.clone(), variable, state.index))
                 }
-                Record::End => return Ok(state),
+                Record::End => {
+                    let twice =
+                        |id| FormatError::Damaged(format!("allocation {id} is there twice"));
+                    return state.index_allocs(serials).map(|()| state).map_err(twice);
+                }
             }
         }
     }

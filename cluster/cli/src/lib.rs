@@ -43,6 +43,8 @@ pub fn run(agent: AgentBuilder) -> ExitCode {
     } else {
         tokio::runtime::Builder::new_current_thread()
     };
+    // Starting many tasks takes many threads, whose stacks and arenas should not linger.
+    runtime.thread_keep_alive(std::time::Duration::from_secs(2));
     let outcome = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(program.run(agent));
         // A thread that waits for standard input must not keep the process alive.

@@ -62,6 +62,7 @@ impl RestorePiece {
         let index = txn.index().max(Index(restored.index.0 + 1));
         restored.ahead_of_log = txn.state.ahead_of_log + (index.0 - txn.index().0);
         (restored.index, restored.restored_at, applied.index) = (index, index, index);
+        restored.rewound_at = index;
         restored.restoring.clear();
         *txn.state = restored;
         txn.announce(Change::Reset);

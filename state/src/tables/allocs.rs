@@ -67,6 +67,25 @@ impl State {
         delta
     }
 
+    /// Adds one that cannot be found by its id until it has been given to [`Self::index_allocs`].
+    pub(crate) fn restore_alloc(&mut self, alloc: Arc<Allocation>) -> Serial {
+        self.next_serial += 1;
+        let delta = self.allocs.put(self.next_serial, alloc, self.index);
+        self.follow_alloc(self.next_serial, &delta);
+        self.next_serial
+    }
+
+    /// Sorts them first, since in the order of their age each would miss the cache. Fails with an id that repeats.
+    pub(crate) fn index_allocs(
+        &mut self,
+        mut serials: Vec<(AllocId, Serial)>,
+    ) -> Result<(), AllocId> {
+        serials.sort_unstable();
+        serials.into_iter().try_for_each(|(id, serial)| {
+            self.serials.insert(id, serial).map_or(Ok(()), |_| Err(id))
+        })
+    }
+
     pub(crate) fn remove_alloc(&mut self, id: AllocId) -> Option<Delta<Allocation>> {
         let serial = self.serials.remove(&id)?;
         let delta = self.allocs.remove(&serial, self.index)?;

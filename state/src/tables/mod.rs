@@ -63,6 +63,7 @@ pub struct State {
     /// The index of the snapshot that this was read from. It stands in for the indexes of
     /// removals, which a snapshot does not hold, so that no answer's index falls.
     pub(crate) restored_at: Index,
+    pub(crate) rewound_at: Index,
 }
 
 impl State {
@@ -71,8 +72,8 @@ impl State {
         self.index
     }
 
-    /// The write since which every change is known. Whoever knows less must start over.
-    pub fn restored_at(&self) -> Index {
-        self.restored_at
+    /// The last write that put an operator's snapshot in place of the state. Whoever has not seen it must start over.
+    pub fn rewound_at(&self) -> Index {
+        self.rewound_at
     }
 }

@@ -231,6 +231,18 @@ fn a_drivers_config_comes_back_from_a_snapshot_as_it_was() {
 }
 
 #[test]
+fn only_an_operators_restore_makes_nodes_start_over() {
+    let mut tables = Tables::new();
+    let reread =
+        |tables: &Tables| State::read_snapshot(&tables.snapshot()[..]).unwrap().rewound_at();
+    assert_eq!(reread(&tables), Index(0));
+    let piece = RestorePiece::of(RequestId::from_u128(1), &tables.snapshot()).next().unwrap();
+    let restored = tables.apply(piece).unwrap().index;
+    tables.place(service_job("web"));
+    assert_eq!((tables.state().rewound_at(), reread(&tables)), (restored, restored));
+}
+
+#[test]
 fn a_newer_or_cut_snapshot_is_refused() {
     let mut bytes = Tables::new().snapshot();
     assert!(matches!(

@@ -35,7 +35,7 @@ use drover_agent::AgentBuilder;
 use crate::api::{Api, Target};
 use crate::show::say;
 
-/// Drover runs Nomad's job files. To try it: cluster up JOB_FILE
+/// Drover runs Nomad's job files. To try it: cluster up
 ///
 /// Flags take one dash or two.
 #[derive(Parser)]

@@ -48,7 +48,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |call: &calls::NodeWork| Topic::NodeWork(call.node),
         |state, call| {
             // A restore brings back allocations as they were, with indexes that the node has seen.
-            let known = if call.known < state.restored_at() { Index(0) } else { call.known };
+            let known = if call.known < state.rewound_at() { Index(0) } else { call.known };
             let mut work = Work::default();
             for alloc in state.node_allocs(call.node) {
                 work.all.push(alloc.id);

@@ -26,6 +26,8 @@ const ENTRIES_IN_FLIGHT: usize = 2;
 /// entries before it, and applying this many takes about 3 ms.
 const ENTRY_WEIGHT: usize = 256;
 const PLAN_WEIGHT: usize = 2;
+/// Looking at this many allocations takes as long as placing one.
+const LOOKS_IN_A_WEIGHT: usize = 32;
 /// Each plan looks at all of its job's allocations, so a large job takes about this many, and larger.
 const PLANS_FOR_A_JOB: usize = 16;
 
@@ -201,7 +203,8 @@ impl Planner {
             && let Some((eval, covered)) = self.queue.take(&self.state, now)
         {
             let started = Instant::now();
-            let slice = ENTRY_WEIGHT.max(self.size_of(&eval.job) / PLANS_FOR_A_JOB);
+            let size = self.size_of(&eval.job);
+            let slice = ENTRY_WEIGHT.max(size / PLANS_FOR_A_JOB);
             let plan = self.scheduler.plan_at_most(
                 &StateView(&self.state),
                 &eval,
@@ -214,7 +217,7 @@ impl Planner {
                 self.queue.settle(&self.state, &eval.job, now);
                 continue;
             }
-            weight += plan.changed_allocs() + PLAN_WEIGHT;
+            weight += plan.changed_allocs() + PLAN_WEIGHT + size / LOOKS_IN_A_WEIGHT;
             manifest.push((eval.job.clone(), eval.id));
             plans.push(plan, covered);
         }

@@ -18,7 +18,7 @@ impl Up {
         let mut child = program()
             .arg("up")
             .args(flags)
-            .arg(HELLO)
+            .current_dir(temporary)
             .env("TMPDIR", temporary)
             .stdout(Stdio::piped())
             .spawn()
@@ -75,8 +75,10 @@ fn the_example_serves_on_other_ports_if_it_must_and_leaves_nothing_behind() {
 fn a_data_folder_keeps_the_state_but_not_the_tasks() {
     let folder = tempfile::tempdir().unwrap();
     for version in [0, 2] {
-        let mut up =
-            Up::start(folder.path(), &["-port=0", "-data-dir", folder.path().to_str().unwrap()]);
+        let mut up = Up::start(
+            folder.path(),
+            &["-port=0", "-data-dir", folder.path().to_str().unwrap(), HELLO],
+        );
         let [address, _] = up.addresses();
         assert!(
             http(&up.after("NOMAD_ADDR=http://"), "GET", "/v1/job/hello", "")
@@ -103,4 +105,12 @@ fn several_servers_and_clients_share_the_machine() {
     );
     up.interrupt();
     assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn it_can_start_with_no_job() {
+    let temporary = tempfile::tempdir().unwrap();
+    let mut up = Up::start(temporary.path(), &["-port=0", "-empty"]);
+    assert_eq!(http(&up.after("NOMAD_ADDR=http://"), "GET", "/v1/jobs", "").1.trim(), "[]");
+    up.interrupt();
 }

@@ -1,6 +1,6 @@
 //! Records in files that are only appended to, and snapshots beside them.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 
-use super::folder::{Folder, at};
+use super::folder::{Folder, at, remove_gently};
 use super::segment::{self, Contents, Tail};
 use super::{LogStore, WriteSnapshot};
 use crate::raft::encoding::damaged;
@@ -137,7 +137,7 @@ impl Writer {
             let paths: Vec<_> =
                 self.firsts.drain(..needless).map(|first| segment::path(log, first)).collect();
             // Freeing their blocks takes longer than many syncs. What stays is removed after the next start.
-            let remove = move || paths.into_iter().for_each(|path| drop(fs::remove_file(path)));
+            let remove = move || paths.into_iter().for_each(|path| drop(remove_gently(&path)));
             let _best_effort = std::thread::Builder::new().name("raft-remove".into()).spawn(remove);
         }
         Ok(())

@@ -2,8 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use super::WriteSnapshot;
 use crate::raft::encoding::{FORMAT, check_format};
@@ -63,7 +65,7 @@ impl Folder {
         for entry in fs::read_dir(&self.snapshots)? {
             let path = entry?.path();
             if doomed(&path) {
-                fs::remove_file(path)?;
+                remove_gently(&path)?;
             }
         }
         Ok(())
@@ -91,7 +93,10 @@ impl Folder {
 
     pub(super) fn read_snapshot(&self, index: u64) -> io::Result<Box<dyn Read + Send>> {
         let path = self.snapshot_path(index);
-        Ok(Box::new(File::open(&path).map_err(at(&path))?))
+        let file = File::open(&path).map_err(at(&path))?;
+        // So that it stays whole if it is removed meanwhile.
+        file.lock_shared().map_err(at(&path))?;
+        Ok(Box::new(file))
     }
 
     pub(super) fn remove_snapshots_before(&self, index: u64) -> io::Result<()> {
@@ -99,6 +104,22 @@ impl Folder {
         self.remove_files(|path| path.extension() == kept.extension() && path < kept.as_path())
             .map_err(at(&self.snapshots))
     }
+}
+
+/// Frees a file's blocks a few at a time. Freeing a large one at once holds up the log's syncs.
+pub(super) fn remove_gently(path: &Path) -> io::Result<()> {
+    const STEP_BYTES: u64 = 4 << 20;
+    let file = File::options().write(true).open(path);
+    fs::remove_file(path)?;
+    let Ok(file) = file else { return Ok(()) };
+    let (found, is_unread) = (file.metadata()?, file.try_lock().is_ok());
+    if is_unread && found.nlink() == 0 {
+        for steps in (1..=found.len() / STEP_BYTES).rev() {
+            file.set_len(steps * STEP_BYTES)?;
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+    Ok(())
 }
 
 /// Syncs as it goes. One sync of a large file at its end would hold up the log's for as long as it takes.

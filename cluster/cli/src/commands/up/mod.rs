@@ -2,7 +2,7 @@
 
 mod follow;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -45,18 +45,26 @@ pub(super) struct Up {
     port: u16,
     #[command(flatten)]
     variables: Variables,
-    /// The job files to run
+    /// Run no job, not even the example
+    #[arg(long, conflicts_with = "files")]
+    empty: bool,
+    /// The job files to run [default: a small web service]
     files: Vec<PathBuf>,
 }
 
 impl Up {
     pub(super) async fn run(self, parts: AgentBuilder) -> Result<u8> {
+        let read = self.files.iter().map(|file| Ok((file.as_path(), job_file::read(file)?)));
+        let mut files: Vec<(&Path, Vec<u8>)> = read.collect::<Result<_>>()?;
+        if files.is_empty() && !self.empty {
+            files.push((Path::new("hello.nomad.hcl"), include_bytes!("hello.nomad.hcl").into()));
+        }
         let mut calls = Vec::new();
-        for file in &self.files {
+        for (file, content) in files {
             let (spec, valid) = self
                 .variables
                 .parser(parts.parser(), file)?
-                .check(&file.display().to_string(), job_file::read(file)?)?;
+                .check(&file.display().to_string(), content)?;
             show::diagnostics(&valid.warnings);
             let mut call = RegisterJob::new(valid.job.into());
             call.submission = Some(spec.submission().into());
