@@ -201,7 +201,7 @@ async fn run(trial: &mut Trial<'_>, servers: usize) -> Result<()> {
         "MB",
     );
     for [second, running, memory] in filled.samples {
-        trial.point("running", ["seconds", "allocations running"], second, running);
+        trial.point("running", ["seconds", "running, counted job by job"], second, running);
         trial.point("memory", ["seconds", "the leader's memory, MB"], second, memory);
     }
     filled.urgent.into_iter().for_each(|(second, millis)| {
