@@ -1,6 +1,6 @@
 //! What the servers have yet to hear about allocations. All that waits goes in one call.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use drover_model::{AllocId, AllocReport, ServiceRegistration};
@@ -18,6 +18,9 @@ const ALLOCS_IN_A_CALL: usize = 512;
 #[derive(Default)]
 struct Unsent {
     reports: BTreeMap<AllocId, AllocReport>,
+    /// Those reported since the call in flight was made. Even the same report must go again, since
+    /// it may answer a change that the servers have made after that call.
+    fresh: BTreeSet<AllocId>,
     services: BTreeMap<AllocId, Vec<ServiceRegistration>>,
 }
 
@@ -31,7 +34,9 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub(crate) fn report(&self, report: AllocReport) {
-        lock(&self.unsent).reports.insert(report.id, report);
+        let mut unsent = lock(&self.unsent);
+        unsent.fresh.insert(report.id);
+        unsent.reports.insert(report.id, report);
         self.news.notify_one();
     }
 
@@ -51,7 +56,8 @@ impl Outbox {
         loop {
             let mut call = ReportAllocs::new(core.id, Vec::new());
             {
-                let unsent = lock(&outbox.unsent);
+                let mut unsent = lock(&outbox.unsent);
+                unsent.fresh.clear();
                 call.reports = unsent.reports.values().take(ALLOCS_IN_A_CALL).cloned().collect();
                 call.services = unsent
                     .services
@@ -74,7 +80,7 @@ impl Outbox {
     fn acknowledge(&self, sent: &ReportAllocs) {
         let mut unsent = lock(&self.unsent);
         for report in &sent.reports {
-            if unsent.reports.get(&report.id) == Some(report) {
+            if !unsent.fresh.contains(&report.id) {
                 unsent.reports.remove(&report.id);
             }
         }

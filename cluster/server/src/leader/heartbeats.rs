@@ -1,6 +1,7 @@
 //! Noticing the nodes that have gone silent.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -70,5 +71,12 @@ async fn check(term: &Term, heartbeats: &Heartbeats, id: NodeId) -> Revisit {
         _ => NodeStatus::Down,
     };
     tracing::warn!("node {} ({}) has missed its heartbeat, and is {status}", node.name, id.short());
-    term.decide(SetNodeStatus::new(id, status)).await.map(|_| None)
+    term.decide(SetNodeStatus::new(id, status)).await?;
+    // A node that registers again is ready before its lease is renewed, and must not meet the old one.
+    if let Entry::Occupied(deadline) = lock(&heartbeats.0).entry(id)
+        && *deadline.get() <= Instant::now()
+    {
+        deadline.remove();
+    }
+    Ok(None)
 }
