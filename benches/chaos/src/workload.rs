@@ -32,7 +32,7 @@ fn job(id: &str, kind: &str, driver: &str, script: &str) -> Value {
         "Resources": { "CPU": 20, "MemoryMB": 32 }, "LogConfig": { "MaxFiles": 1, "MaxFileSizeMB": 1 },
     });
     let group = json!({
-        "Name": "main", "Count": 1, "Tasks": [task], "EphemeralDisk": { "SizeMB": 4 },
+        "Name": "main", "Count": 1, "Tasks": [task], "EphemeralDisk": { "SizeMB": 10 },
         "RestartPolicy": { "Attempts": 2, "Delay": SECOND, "Interval": 60 * SECOND, "Mode": "fail" },
         "ReschedulePolicy": { "Unlimited": true, "Attempts": 0, "Delay": 5 * SECOND, "DelayFunction": "constant" },
     });

@@ -182,3 +182,17 @@ fn a_task_gets_a_core_of_its_own_but_never_a_reserved_one() {
     let log = until(|| agent.cli(&format!("alloc logs {alloc}")), |log| !log.is_empty());
     assert_eq!(log, format!("Cpus_allowed_list:\t{last}\n"));
 }
+
+#[test]
+fn a_node_that_returns_is_not_judged_by_its_old_lease() {
+    let server =
+        Agent::start(&[SERVER, "server { min_heartbeat_ttl = \"1s\", heartbeat_grace = \"4s\" }"]);
+    let mut client = Agent::start(&[CLIENT, &format!("client {{ servers = [{:?}] }}", server.rpc)]);
+    server.run(&job("far", IDLE, "", "disconnect {\nlost_after = \"1h\"\nreplace = false\n}"));
+    let alloc = server.wait_allocs("far", 1, "running");
+    client.kill();
+    server.wait_allocs("far", 1, "unknown");
+    client.restart();
+    assert_eq!(server.wait_allocs("far", 1, "running"), alloc);
+    assert_eq!(server.log().matches("has missed its heartbeat").count(), 1);
+}
