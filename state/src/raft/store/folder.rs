@@ -17,7 +17,14 @@ pub(super) struct Folder {
     pub log: PathBuf,
     snapshots: PathBuf,
     partials: AtomicU64,
-    _lock: File,
+    lock: File,
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being spawned still has a copy.
+        let _closed_next = self.lock.unlock();
+    }
 }
 
 impl Folder {
@@ -52,7 +59,7 @@ impl Folder {
                 File::open(made_in)?.sync_all()?;
             }
         }
-        let folder = Self { log, snapshots, partials: 0.into(), _lock: lock };
+        let folder = Self { log, snapshots, partials: 0.into(), lock };
         folder.remove_files(|path| path.extension().is_some_and(|kind| kind == PARTIAL))?;
         Ok(folder)
     }

@@ -24,9 +24,18 @@ fn segments(folder: &Path) -> Vec<PathBuf> {
 
 fn keeps_what_it_is_told_to<S: LogStore>(open: fn(PathBuf) -> io::Result<S>) {
     let folder = tempfile::tempdir().unwrap();
+    // sled's own lock lingers in any child that another test is spawning at that moment.
+    let reopen = || {
+        let started = std::time::Instant::now();
+        loop {
+            match open(folder.path().into()) {
+                Err(_) if started.elapsed().as_secs() < 30 => std::thread::yield_now(),
+                opened => return opened.unwrap(),
+            }
+        }
+    };
     for number in 0..14_u64 {
-        let (store, keep_from) =
-            (open(folder.path().into()).unwrap(), number.saturating_sub(5) / 3 * 3);
+        let (store, keep_from) = (reopen(), number.saturating_sub(5) / 3 * 3);
         assert_eq!(open(folder.path().into()).err().unwrap().kind(), io::ErrorKind::WouldBlock);
         store.append(number, record(number, 1 << 20), keep_from).unwrap();
         assert!(
