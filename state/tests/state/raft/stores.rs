@@ -22,14 +22,13 @@ fn segments(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-fn keeps_what_it_is_told_to<S: LogStore>(open: fn(PathBuf) -> io::Result<S>) {
+fn keeps_what_it_is_told_to<S: LogStore>(open: fn(PathBuf) -> io::Result<S>, patience_secs: u64) {
     let folder = tempfile::tempdir().unwrap();
-    // sled's own lock lingers in any child that another test is spawning at that moment.
     let reopen = || {
         let started = std::time::Instant::now();
         loop {
             match open(folder.path().into()) {
-                Err(_) if started.elapsed().as_secs() < 30 => std::thread::yield_now(),
+                Err(_) if started.elapsed().as_secs() < patience_secs => std::thread::yield_now(),
                 opened => return opened.unwrap(),
             }
         }
@@ -48,13 +47,14 @@ fn keeps_what_it_is_told_to<S: LogStore>(open: fn(PathBuf) -> io::Result<S>) {
 
 #[test]
 fn files_keep_what_they_are_told_to() {
-    keeps_what_it_is_told_to(FileStore::open);
+    keeps_what_it_is_told_to(FileStore::open, 0);
 }
 
 #[test]
 #[cfg(feature = "sled")]
 fn sled_keeps_what_it_is_told_to_and_its_folder_is_its_own() {
-    keeps_what_it_is_told_to(drover_state::raft::SledStore::open);
+    // sled's own lock lingers in any child that another test is spawning at that moment.
+    keeps_what_it_is_told_to(drover_state::raft::SledStore::open, 30);
     let folder = tempfile::tempdir().unwrap();
     drop(drover_state::raft::SledStore::open(folder.path()).unwrap());
     assert!(load(folder.path()).unwrap_err().to_string().contains("another kind of store"));
