@@ -166,6 +166,8 @@ pub(crate) fn read_version(reader: &mut dyn Read) -> Result<(), FormatError> {
 
 impl State {
     /// Streams all of it to `writer`, which should be buffered.
+    ///
+    /// The stream has no checksum. The Raft log adds one, and so should whoever else stores it.
     pub fn write_snapshot(&self, mut writer: impl Write) -> Result<(), FormatError> {
         writer.write_all(&[FORMAT_VERSION]).map_err(FormatError::unwritten)?;
         let mut buffer = Vec::new();
@@ -196,8 +198,8 @@ impl State {
         self.deployments(..).cloned().map(Record::Deployment).try_for_each(&mut put)?;
         self.services().cloned().map(Record::Service).try_for_each(&mut put)?;
         self.requests
-            .oldest_first()
-            .try_for_each(|(id, applied)| put(Record::Request(id, Cow::Borrowed(applied))))?;
+            .iter()
+            .try_for_each(|outcome| put(Record::Request(outcome.0, Cow::Borrowed(&outcome.1))))?;
         self.restoring.iter().cloned().map(Record::Restoring).try_for_each(&mut put)?;
         self.policies().cloned().map(Record::Policy).try_for_each(&mut put)?;
         self.roles().cloned().map(Record::Role).try_for_each(&mut put)?;
@@ -235,6 +237,10 @@ impl State {
         let mut serials = Vec::new();
         loop {
             match records.next().ok_or_else(|| FormatError::damaged("it has no end"))? {
+                // Every later write adds to these.
+                Record::Index(Index(number)) | Record::AheadOfLog(number) if number >= 1 << 62 => {
+                    return Err(FormatError::damaged("no log is as long as it claims"));
+                }
                 Record::Index(index) => (state.index, state.restored_at) = (index, index),
                 Record::AheadOfLog(ahead) => state.ahead_of_log = ahead,
                 Record::RewoundAt(index) => state.rewound_at = index,
@@ -273,7 +279,9 @@ impl State {
                 Record::Eval(eval) => drop(state.put_eval(eval)),
                 Record::Deployment(deployment) => drop(state.put_deployment(deployment)),
                 Record::Service(instance) => drop(state.put_service(instance)),
-                Record::Request(id, applied) => state.requests.remember(id, applied.into_owned()),
+                Record::Request(id, applied) => {
+                    state.requests.push_back(Arc::new((id, applied.into_owned())))
+                }
                 Record::Policy(policy) => {
                     drop(state.access.policies.put(policy.name.clone(), policy, state.index))
                 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use drover_model::{Change, Index};
 use tokio::sync::watch;
 
+use crate::tables::Outcomes;
 use crate::{Applied, ApplyError, Request, State, Topic};
 
 /// The state after some writes, and what those writes did.
@@ -118,6 +119,7 @@ impl Drop for Watcher<'_> {
 pub struct Writer {
     store: Store,
     pub(crate) draft: State,
+    outcomes: Outcomes,
     unpublished: Vec<Change>,
     unpublished_writes: Vec<(Index, Range<usize>)>,
 }
@@ -143,6 +145,7 @@ impl Writer {
 
     /// Puts `state` in place of everything, and shows it to readers.
     pub fn restore(&mut self, state: State) {
+        self.outcomes = Outcomes::of(&state.requests);
         self.draft = state;
         self.unpublished = vec![Change::Reset];
         self.unpublished_writes = vec![(self.draft.index, 0..1)];
@@ -156,7 +159,8 @@ impl Writer {
         request: Request,
     ) -> Result<Applied, ApplyError> {
         let start = self.unpublished.len();
-        let result = self.draft.apply(index, term, request, &mut self.unpublished);
+        let result =
+            self.draft.apply(index, term, request, &mut self.outcomes, &mut self.unpublished);
         self.unpublished_writes.push((self.draft.index, start..self.unpublished.len()));
         result
     }

@@ -198,7 +198,8 @@ impl<'a> Txn<'a> {
             PastRun::of(spec, &allocs, self.now)
         });
         let Some(parent) = self.job_mut(&key) else { return };
-        *parent.children.count_mut(is) += 1;
+        let count = parent.children.count_mut(is);
+        *count = count.saturating_add(1);
         if let Some(count) = was.map(|status| parent.children.count_mut(status)) {
             *count = count.saturating_sub(1);
         }
@@ -220,7 +221,8 @@ impl<'a> Txn<'a> {
             return;
         }
         let summary = summary_of(record, &alloc.group().name);
-        *summary.count_mut(alloc.status) += 1;
+        let count = summary.count_mut(alloc.status);
+        *count = count.saturating_add(1);
         if let Some(count) = before.map(|status| summary.count_mut(status)) {
             *count = count.saturating_sub(1);
         }

@@ -137,6 +137,7 @@ pub(super) fn check_index(
 
 impl RegisterJob {
     /// Whether `new` may be a later version of `old`.
+    #[doc(hidden)] // For the server's dry run.
     pub fn check_same_kind(old: &Job, new: &Job) -> Result<(), ApplyError> {
         let launch = |job: &Job| match (&job.periodic, &job.parameterized) {
             (None, None) => "neither periodic nor parameterized",

@@ -46,6 +46,7 @@ pub use self::token::{DeleteTokens, IssueTicket, PutToken, RedeemTicket};
 pub use self::variable::{ChangeVariable, ResealVariables, VariableStep};
 pub use self::version::{MarkStable, RevertJob, TagVersion};
 use crate::State;
+use crate::tables::Outcomes;
 use crate::txn::Txn;
 
 macro_rules! commands {
@@ -141,6 +142,7 @@ impl State {
         index: Index,
         term: u64,
         request: Request,
+        outcomes: &mut Outcomes,
         changes: &mut Vec<Change>,
     ) -> Result<Applied, ApplyError> {
         self.index = index;
@@ -148,15 +150,18 @@ impl State {
             return Err(ApplyError::StaleTerm { decided, logged: term });
         }
         let is_remembered = request.is_remembered();
-        if is_remembered && let Some(earlier) = self.requests.outcome(request.id) {
+        if is_remembered && let Some(earlier) = outcomes.get(request.id) {
             return Ok(earlier.clone());
         }
         let mut applied = Applied { index, ..Applied::default() };
         let mut txn = Txn::new(self, request.id, request.time, changes);
         request.command.apply(&mut txn, &mut applied)?;
         applied.evals = txn.commit();
+        if self.rewound_at == self.index {
+            *outcomes = Outcomes::of(&self.requests);
+        }
         if is_remembered {
-            self.requests.remember(request.id, applied.clone());
+            outcomes.remember(&mut self.requests, request.id, applied.clone());
         }
         Ok(applied)
     }

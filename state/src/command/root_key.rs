@@ -79,6 +79,7 @@ fn put(txn: &mut Txn<'_>, mut key: RootKey) {
 
 impl State {
     /// Names something that needs `key`. With `identities`, so may any allocation that it could have signed for.
+    #[doc(hidden)] // For the server's collection of keys.
     pub fn user_of_key(&self, key: &RootKey, identities: bool) -> Option<String> {
         if key.state == KeyState::Active {
             return Some("the cluster, as its active key,".into());

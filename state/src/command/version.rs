@@ -25,7 +25,7 @@ pub(super) fn add_version(
     let newest = before.as_ref().map(|record| &record.current.spec);
 
     let mut spec = JobVersion::default();
-    spec.version = newest.map_or(0, |newest| newest.version + 1);
+    spec.version = newest.map_or(0, |newest| newest.version.saturating_add(1));
     spec.create_index = newest.map_or(index, |newest| newest.create_index);
     (spec.job, spec.index, spec.submit_time) = (job, index, now);
     let spec = Arc::new(spec);

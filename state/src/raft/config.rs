@@ -54,7 +54,7 @@ impl Config {
         self
     }
 
-    /// Compacts the log once it has grown by this much (8 MiB by default) and by a quarter of the
+    /// Compacts the log once it has grown by this much (8 MiB by default) and by half of the
     /// last snapshot. Snapshots then cost in proportion to what is written, and a restart replays little.
     pub fn snapshot_after_bytes(mut self, bytes: u64) -> Self {
         self.snapshot_after_bytes = bytes;

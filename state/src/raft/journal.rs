@@ -14,6 +14,17 @@ use raft::eraftpb::{Entry, HardState};
 use super::encoding::{FORMAT, Fields, check_format, damaged, put_bytes};
 use super::{LogStore, Member, Members, Position, ServerId};
 
+/// Marks an entry as a command, which tells an empty command from a leader's first entry.
+const COMMAND: &[u8] = b"c";
+
+pub(super) fn entry_of(command: Bytes) -> Entry {
+    Entry { data: command, context: COMMAND.into(), ..Default::default() }
+}
+
+pub(super) fn command_in(entry: Entry) -> Option<Bytes> {
+    (entry.context == COMMAND).then_some(entry.data)
+}
+
 /// The point up to which a snapshot stands in for the log.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Checkpoint {

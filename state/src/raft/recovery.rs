@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use raft::eraftpb::{EntryType, HardState};
+use raft::eraftpb::HardState;
 
 use super::applier::{self, Task};
-use super::journal::{Checkpoint, Record, Recovered};
+use super::journal::{Checkpoint, Record, Recovered, command_in};
 use super::{Failure, LogStore, Machine, Member, Position, ServerId, View, snapshot};
 
 /// Makes the stopped server whose log is in `store` the only member of its group, at `address`,
@@ -27,13 +27,10 @@ pub fn recover_alone(
     let last_index = log.checkpoint.at.index + log.entries.len() as u64;
     let at = Position { index: last_index + 1, term: log.hard_state.term + 1 };
     let restore = log.checkpoint.has_snapshot().then_some(Task::<()>::Restore(log.checkpoint.at));
-    let entries = log.entries.drain(..).map(|entry| {
-        let is_command = entry.entry_type == EntryType::EntryNormal && !entry.data.is_empty();
-        Task::Entry {
-            at: Position { index: entry.index, term: entry.term },
-            command: is_command.then_some(entry.data),
-            proposer: None,
-        }
+    let entries = log.entries.drain(..).map(|entry| Task::Entry {
+        at: Position { index: entry.index, term: entry.term },
+        command: command_in(entry),
+        proposer: None,
     });
     let tasks = restore.into_iter().chain(entries).chain([Task::Entry {
         at,

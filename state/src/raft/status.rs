@@ -6,6 +6,7 @@ use super::{Failure, Members, ServerId};
 
 /// The part that a replica plays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Role {
     /// Takes entries from a leader, or waits for one.
     Follower,

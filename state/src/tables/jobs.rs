@@ -92,16 +92,18 @@ impl State {
         // Before there was an entry, answers about this job had the indexes of whole tables.
         let (allocs_index, evals_index, deployments_index) =
             (self.allocs.index, self.evals.index, self.deployments.index);
-        self.by_job.entry(key).or_insert_with(|| JobMembers {
-            allocs_index,
-            evals_index,
-            deployments_index,
-            ..JobMembers::default()
-        })
+        Arc::make_mut(self.by_job.entry(key).or_insert_with(|| {
+            Arc::new(JobMembers {
+                allocs_index,
+                evals_index,
+                deployments_index,
+                ..JobMembers::default()
+            })
+        }))
     }
 
     pub(super) fn drop_members_if_empty(&mut self, key: &JobKey) {
-        let is_empty = |of: &JobMembers| {
+        let is_empty = |of: &Arc<JobMembers>| {
             of.allocs.is_empty() && of.evals.is_empty() && of.deployments.is_empty()
         };
         if self.by_job.get(key).is_some_and(is_empty) {

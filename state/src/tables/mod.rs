@@ -26,7 +26,8 @@ pub(crate) use self::access::{Fingerprint, fingerprint};
 use self::allocs::Serial;
 pub(crate) use self::jobs::JobMembers;
 pub(crate) use self::nodes::NodeLoad;
-pub(crate) use self::requests::Requests;
+pub(crate) use self::requests::Outcomes;
+use self::requests::Requests;
 use self::scopes::Scopes;
 pub(crate) use self::services::ServiceKey;
 use self::table::Table;
@@ -56,7 +57,7 @@ pub struct State {
     // What follows is derived from the tables above, and rebuilt when a snapshot is read.
     pub(crate) serials: OrdMap<AllocId, Serial>,
     pub(crate) next_serial: Serial,
-    pub(crate) by_job: OrdMap<JobKey, JobMembers>,
+    pub(crate) by_job: OrdMap<JobKey, Arc<JobMembers>>,
     pub(crate) by_node: OrdMap<NodeId, NodeLoad>,
     pub(crate) services_by_alloc: OrdMap<AllocId, Vec<ServiceKey>>,
     pub(crate) system_jobs: OrdSet<JobKey>,

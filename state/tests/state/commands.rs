@@ -1,93 +1,13 @@
 //! What commands do to the tables, and what they refuse.
 
-use std::sync::Arc;
-
-use drover_model::testing::{self, JobBuilder, batch_job, service_job};
-use drover_model::{
-    AllocId, AllocReport, Allocation, ClientStatus, Dimension, EvalStatus, Index, JobKey,
-    JobStatus, Plan, RequestId, Secret, Timestamp,
-};
+use drover_model::testing::{self, batch_job, service_job};
+use drover_model::{ClientStatus, Dimension, Index, JobStatus, RequestId, Secret, Timestamp};
 use drover_state::command::*;
-use drover_state::{Applied, ApplyError, Command, FormatError, Request, State, Topic, Writer};
+use drover_state::{ApplyError, Command, FormatError, Request, State, Topic, Writer};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-struct Tables(Writer, u128);
-
-fn key(job: &str) -> JobKey {
-    JobKey::new("default", job)
-}
-
-impl Tables {
-    /// With the nodes 1 and 2.
-    fn new() -> Self {
-        let mut tables = Self(Writer::new(), 0);
-        for number in [1, 2] {
-            tables.apply(RegisterNode::new(testing::node(number), Secret::new("secret"))).unwrap();
-        }
-        tables
-    }
-
-    fn state(&self) -> Arc<State> {
-        self.0.store().snapshot()
-    }
-
-    fn apply(&mut self, command: impl Into<Command>) -> Result<Applied, ApplyError> {
-        self.1 += 1;
-        self.0.apply(Request::new(
-            RequestId::from_u128(self.1),
-            Timestamp::from_nanos(self.1 as i64),
-            command,
-        ))
-    }
-
-    /// Registers a job, and plans one allocation of it on node 1.
-    fn plan(&mut self, job: JobBuilder) -> Plan {
-        let job = job.build();
-        let (key, applied, state) =
-            (job.key(), self.apply(RegisterJob::new(job)).unwrap(), self.state());
-        let spec = &state.job(&key).unwrap().current.spec;
-        let mut plan = Plan::new(
-            state.eval(applied.evals[0]).unwrap().as_ref().clone(),
-            spec.index,
-            Timestamp::default(),
-        );
-        plan.eval.status = EvalStatus::Complete;
-        plan.placements.push(Allocation::new(
-            AllocId::from_u128(self.1),
-            Arc::clone(spec),
-            0,
-            0,
-            testing::node(1).id,
-        ));
-        plan
-    }
-
-    fn commit<const N: usize>(&mut self, plans: [Plan; N]) -> Vec<PlanRefusal> {
-        let mut command = ApplyPlans::default();
-        plans.into_iter().for_each(|plan| command.push(plan, Vec::new()));
-        self.apply(command).unwrap().refused_plans.into_iter().map(|(_, refusal)| refusal).collect()
-    }
-
-    fn place(&mut self, job: JobBuilder) -> AllocId {
-        let plan = self.plan(job);
-        let id = plan.placements[0].id;
-        self.commit([plan]);
-        id
-    }
-
-    fn report(&mut self, node: u32, id: AllocId, status: ClientStatus) {
-        let mut report = AllocReport::default();
-        (report.id, report.status) = (id, status);
-        self.apply(ReportAllocs::new(testing::node(node).id, vec![report])).unwrap();
-    }
-
-    fn snapshot(&self) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        self.state().write_snapshot(&mut bytes).unwrap();
-        bytes
-    }
-}
+use crate::tables::{Tables, key, take};
 
 #[test]
 fn a_job_and_its_evaluation_are_one_write_and_so_is_its_stop() {
@@ -243,6 +163,14 @@ fn only_an_operators_restore_makes_nodes_start_over() {
 }
 
 #[test]
+fn a_snapshot_whose_index_leaves_no_room_for_writes_is_refused() {
+    let record = [&b"\xa1\x65Index\x1b"[..], &[0xff; 8]].concat();
+    let snapshot = [&[1, 0, 0, 0, record.len() as u8], &record[..], &Tables::new().snapshot()[1..]];
+    let refusal = State::read_snapshot(&snapshot.concat()[..]).unwrap_err();
+    assert!(refusal.to_string().contains("no log is as long"), "{refusal}");
+}
+
+#[test]
 fn a_newer_or_cut_snapshot_is_refused() {
     let mut bytes = Tables::new().snapshot();
     assert!(matches!(
@@ -253,23 +181,22 @@ fn a_newer_or_cut_snapshot_is_refused() {
     assert!(matches!(State::read_snapshot(&bytes[..]), Err(FormatError::Newer(2))));
 }
 
-fn take(tables: &mut Tables, (kind, job, number): (u8, u8, u32)) {
-    let name = format!("job-{job}");
-    let alloc =
-        tables.state().job_allocs(&key(&name)).last().map(|alloc| alloc.id).unwrap_or_default();
-    let mut stop = StopJob::new(key(&name));
-    stop.purge = number == 0;
-    match kind {
-        0 | 1 => drop(tables.place(service_job(&name).count(number))),
-        2 => tables.report(
-            1,
-            alloc,
-            [ClientStatus::Running, ClientStatus::Failed, ClientStatus::Complete][number as usize],
-        ),
-        3 => drop(tables.apply(stop)),
-        4 => drop(tables.apply(RevertJob::new(key(&name), number.into()))),
-        _ => drop(tables.apply(ReplaceAlloc::new(alloc))),
-    }
+#[test]
+fn a_request_is_applied_once_across_a_snapshot_but_again_after_going_back_before_it() {
+    let mut tables = Tables::new();
+    let (earlier, job) = (tables.snapshot(), service_job("web").build());
+    let send = |writer: &mut Writer| {
+        writer.apply(Request::new(RequestId::MAX, Timestamp::now(), RegisterJob::new(job.clone())))
+    };
+    let first = send(&mut tables.0);
+
+    let mut restarted = Writer::new();
+    restarted.restore(State::read_snapshot(&tables.snapshot()[..]).unwrap());
+    assert_eq!(send(&mut restarted), first);
+
+    tables.apply(RestorePiece::of(RequestId::from_u128(1), &earlier).next().unwrap()).unwrap();
+    assert!(send(&mut tables.0).unwrap().index > first.unwrap().index);
+    assert!(tables.state().job(&key("web")).is_some());
 }
 
 proptest! {

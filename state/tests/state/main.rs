@@ -1,5 +1,7 @@
 //! Tests of the crate through its public interface.
 
 mod commands;
+mod fuzz;
 #[cfg(feature = "raft")]
 mod raft;
+mod tables;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use protobuf::Message as _;
 use raft::eraftpb::{ConfChange, Entry, EntryType, Message, MessageType, Snapshot};
 
-use super::requests::COMMAND;
 use super::{Action, Node, log};
 use crate::raft::applier::Task;
 use crate::raft::journal::{self, Checkpoint};
@@ -123,7 +122,7 @@ impl<P, R> Node<P, R> {
             self.compaction.log_bytes += log::weight(&entry);
             self.handed_out = at;
             let proposer = self.proposers.pop_front_if(|(proposed, _)| *proposed == at);
-            let command = (entry.context == COMMAND).then_some(entry.data);
+            let command = journal::command_in(entry);
             tasks.push(Task::Entry { at, command, proposer: proposer.map(|(_, p)| p) });
         }
         if !tasks.is_empty() {
@@ -152,7 +151,7 @@ impl<P, R> Node<P, R> {
         if let Some(index) = state.supersedes.take_if(|index| *index <= self.applied.index) {
             self.actions.push(Action::RemoveSnapshotsBefore(index));
         }
-        let grown = state.log_bytes >= state.after_bytes.max(state.snapshot_bytes / 4);
+        let grown = state.log_bytes >= state.after_bytes.max(state.snapshot_bytes / 2);
         let due = grown || log.snapshot_wanted.get();
         if due && !state.under_way && self.handed_out.index > log.checkpoint.at.index {
             state.under_way = true;

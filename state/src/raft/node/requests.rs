@@ -1,14 +1,11 @@
 //! What callers ask of a leader: commands, changes of membership, and handing over.
 
 use bytes::Bytes;
-use raft::eraftpb::{Entry, Message, MessageType};
+use raft::eraftpb::{Message, MessageType};
 
 use super::{Action, Node};
 use crate::raft::membership::Change;
-use crate::raft::{Position, ProposeError, ServerId};
-
-/// Marks an entry as a command, which tells an empty command from a leader's first entry.
-pub(super) const COMMAND: &[u8] = b"c";
+use crate::raft::{Position, ProposeError, ServerId, journal};
 
 /// A learner further behind than this many entries would stall commits if it were made a voter.
 const PROMOTION_LAG: u64 = 1024;
@@ -23,9 +20,11 @@ impl<P, R> Node<P, R> {
         if self.commands.is_empty() {
             return;
         }
-        let entry = |data| Entry { data, context: COMMAND.into(), ..Default::default() };
-        let (entries, proposers): (Vec<_>, Vec<_>) =
-            self.commands.drain(..).map(|(data, proposer)| (entry(data), proposer)).unzip();
+        let (entries, proposers): (Vec<_>, Vec<_>) = self
+            .commands
+            .drain(..)
+            .map(|(data, proposer)| (journal::entry_of(data), proposer))
+            .unzip();
         let message = Message {
             msg_type: MessageType::MsgPropose,
             from: self.id.get(),

@@ -8,7 +8,10 @@ use std::sync::{Mutex, mpsc};
 use bytes::Bytes;
 use drover_state::raft::*;
 
-use super::list::{Server, id};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::list::{List, Server, id};
 
 fn config() -> Config {
     Config::new(id(1)).bootstrap([(id(1), "here")])
@@ -171,4 +174,63 @@ async fn a_stalled_disk_fills_the_queue_and_a_full_one_acknowledges_nothing() {
     assert!(first.unwrap_err().to_string().contains("append to the Raft log: no space left"));
     assert!(server.lines.borrow().is_empty());
     assert!(matches!(server.replica.read_barrier().await, Err(ReadError::Stopped(Some(_)))));
+}
+
+#[tokio::test]
+async fn a_server_that_goes_on_alone_keeps_every_command_even_an_empty_one() {
+    let store = MemoryStore::default();
+    let server = Server::start(config(), store.clone(), NoPeers).unwrap();
+    for line in ["one", "", "three"] {
+        server.replica.propose(line).await.unwrap();
+    }
+    server.replica.shutdown().await;
+
+    recover_alone(&store, List::new().0, "elsewhere").unwrap();
+
+    let server = Server::start(config(), store, NoPeers).unwrap();
+    server.replica.read_barrier().await.unwrap();
+    assert_eq!(*server.lines.borrow(), ["one", "", "three"]);
+}
+
+#[tokio::test]
+async fn a_folder_that_is_cut_or_flipped_anywhere_is_refused_or_read_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let written = write_past_a_snapshot(folder.path()).await;
+    let files = ["snapshots", "segments-v1"]
+        .iter()
+        .flat_map(|part| fs::read_dir(folder.path().join(part)).unwrap())
+        .map(|entry| entry.unwrap().path())
+        .map(|path| (fs::read(&path).unwrap(), path));
+    let (files, mut random) = (files.collect::<Vec<_>>(), StdRng::seed_from_u64(1));
+    let mut refused = 0;
+    for _ in 0..100 {
+        let (copy, victim) = (tempfile::tempdir().unwrap(), random.random_range(0..files.len()));
+        for (number, (mut bytes, path)) in files.iter().cloned().enumerate() {
+            let used = bytes.iter().rposition(|&byte| byte != 0).unwrap();
+            let at = random.random_range(0..=used);
+            match (number == victim, random.random()) {
+                (true, true) => bytes[at] ^= 1 << random.random_range(0..8),
+                (true, false) => bytes.truncate(at),
+                (false, _) => {}
+            }
+            let path = copy.path().join(path.strip_prefix(folder.path()).unwrap());
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, bytes).unwrap();
+        }
+        let opened = FileStore::open(copy.path()).map_err(|error| error.to_string());
+        match opened.and_then(|store| {
+            Server::start(config(), store, NoPeers).map_err(|error| error.to_string())
+        }) {
+            Ok(server) => {
+                server.replica.read_barrier().await.unwrap();
+                assert_eq!(*server.lines.borrow(), written);
+                server.replica.shutdown().await;
+            }
+            Err(error) => {
+                assert!(error.contains("damaged") || error.contains("format"), "{error}");
+                refused += 1;
+            }
+        }
+    }
+    assert!(refused > 30, "{refused}");
 }

@@ -42,7 +42,7 @@ async fn followers_get_every_write_and_point_to_the_leader() {
     leader.replica.read_barrier().await.unwrap();
     for follower in followers {
         follower.until_it_holds(&written).await;
-        let Err(ProposeError::NotLeader { leader: hint }) = follower.replica.propose("").await
+        let Err(ProposeError::NotLeader { leader: hint, .. }) = follower.replica.propose("").await
         else {
             panic!("a follower took a proposal")
         };

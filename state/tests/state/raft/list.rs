@@ -11,6 +11,14 @@ pub(super) struct List {
     published: watch::Sender<Vec<String>>,
 }
 
+impl List {
+    /// An empty one, and what it publishes.
+    pub(super) fn new() -> (Self, watch::Receiver<Vec<String>>) {
+        let (published, lines) = watch::channel(Vec::new());
+        (Self { lines: Vec::new(), published }, lines)
+    }
+}
+
 pub(super) struct Lines(Vec<String>);
 
 impl View for Lines {
@@ -56,8 +64,8 @@ impl Server {
         store: impl LogStore,
         transport: impl Transport,
     ) -> Result<Self, Failure> {
-        let (published, lines) = watch::channel(Vec::new());
-        let replica = Replica::start(config, List { lines: vec![], published }, store, transport)?;
+        let (list, lines) = List::new();
+        let replica = Replica::start(config, list, store, transport)?;
         Ok(Self { replica, lines })
     }
 
