@@ -3,7 +3,8 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use tokio::net::{TcpListener, UdpSocket};
+use drover_alloc_runner::templates::sockaddr::is_private;
+use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 
 use crate::{AgentError, Listen};
 
@@ -11,7 +12,16 @@ pub(crate) async fn tcp(
     what: &'static str,
     listen: &Listen,
 ) -> Result<(TcpListener, String), AgentError> {
-    bind(what, listen, TcpListener::bind, TcpListener::local_addr).await
+    bind(what, listen, listener, TcpListener::local_addr).await
+}
+
+async fn listener(address: SocketAddr) -> io::Result<TcpListener> {
+    // Past the default of 128, a burst of connections waits a second for each lost handshake.
+    const BACKLOG: u32 = 4096;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 pub(crate) async fn udp(
@@ -37,19 +47,16 @@ async fn bind<S, F: Future<Output = io::Result<S>>>(
     let socket = socket.map_err(failed)?;
     let mut bound = address_of(&socket).map_err(failed)?;
     if bound.ip().is_unspecified() {
-        bound.set_ip(own_address(|_| true).unwrap_or(Ipv4Addr::LOCALHOST.into()));
+        bound.set_ip(own_address().unwrap_or(Ipv4Addr::LOCALHOST.into()));
     }
     let advertised =
         listen.advertise.as_ref().map_or(bound.to_string(), |host| with_port(host, bound.port()));
     Ok((socket, advertised))
 }
 
-/// The best address beyond loopback among the interfaces that `is_wanted`: private IPv4 first.
-pub(crate) fn own_address(is_wanted: impl Fn(&if_addrs::Interface) -> bool) -> Option<IpAddr> {
-    let interfaces = if_addrs::get_if_addrs()
-        .ok()?
-        .into_iter()
-        .filter(|found| !found.is_link_local() && is_wanted(found));
+/// The best address beyond loopback: private IPv4 first.
+fn own_address() -> Option<IpAddr> {
+    let interfaces = if_addrs::get_if_addrs().ok()?.into_iter().filter(|found| !found.is_link_local());
     interfaces
         .min_by_key(|found| (found.is_loopback(), !is_private(found.ip()), found.ip().is_ipv6()))
         .map(|found| found.ip())
