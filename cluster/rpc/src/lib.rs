@@ -22,6 +22,8 @@ mod call;
 pub mod calls;
 mod codec;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod gossip;
 mod log_tap;
 mod message;
@@ -39,6 +41,9 @@ pub use message::{
     Body, Context, Credential, Meta, Options, Origin, Payload, Request, Response, Role, Upload, Via,
 };
 pub use metric::{Metric, Reading};
+// For the server, whose log entries must fit.
+#[doc(hidden)]
+pub use net::MAX_CALL_BYTES;
 pub use net::{Dialer, Listener, ServerList, Tls, TlsError, TlsSettings};
 pub use peer::{Answer, Handler, Items, Peer};
 pub use permission::Permission;

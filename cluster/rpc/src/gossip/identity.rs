@@ -73,7 +73,7 @@ pub enum MemberStatus {
 
 /// A farewell travels as a newer identity, so that it spreads as surely as a failure does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Standing {
+pub(crate) enum Standing {
     Staying,
     Left,
     Forgotten,
@@ -81,25 +81,25 @@ pub(super) enum Standing {
 
 /// foca encodes this by position, so all that may gain fields is in `card`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Identity {
-    pub(super) address: SocketAddr,
+pub(crate) struct Identity {
+    pub(crate) address: SocketAddr,
     generation: i64,
-    pub(super) standing: Standing,
+    pub(crate) standing: Standing,
     #[serde(with = "serde_bytes")]
     card: Vec<u8>,
 }
 
 impl Identity {
-    pub(super) fn new(address: SocketAddr, card: &ServerCard) -> Self {
+    pub(crate) fn new(address: SocketAddr, card: &ServerCard) -> Self {
         let card = minicbor_serde::to_vec(card).unwrap_or_default();
         Self { address, generation: Timestamp::now().as_nanos(), standing: Standing::Staying, card }
     }
 
-    pub(super) fn successor(&self, standing: Standing) -> Self {
+    pub(crate) fn successor(&self, standing: Standing) -> Self {
         Self { generation: self.generation.saturating_add(1), standing, ..self.clone() }
     }
 
-    pub(super) fn member(&self, is_down: bool) -> Option<Member> {
+    pub(crate) fn member(&self, is_down: bool) -> Option<Member> {
         let status = match self.standing {
             Standing::Forgotten => return None,
             Standing::Left => MemberStatus::Left,

@@ -1,8 +1,8 @@
 //! Which servers there are, in all regions: SWIM over UDP, by foca.
 
-mod identity;
-mod packet;
-mod swim;
+pub(crate) mod identity;
+pub(crate) mod packet;
+pub(crate) mod swim;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -37,8 +37,8 @@ impl Gossip {
         key: Option<&[u8]>,
     ) -> Self {
         let (orders, queue) = mpsc::unbounded_channel();
-        let (swim, members) = Swim::new(socket, Identity::new(address, card), Envelope::new(key));
-        tokio::spawn(swim.run(queue));
+        let (swim, members) = Swim::new(Identity::new(address, card), Envelope::new(key));
+        tokio::spawn(swim.run(socket, queue));
         Self { orders, members }
     }
 

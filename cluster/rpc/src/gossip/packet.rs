@@ -9,7 +9,7 @@ const PLAIN: u8 = 1;
 const SEALED: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Packet {
+pub(crate) enum Packet {
     /// For foca.
     Swim(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Asks who is at an address. foca only talks to those whose identity it knows.
@@ -23,10 +23,10 @@ pub(super) enum Packet {
 }
 
 /// Turns packets into datagrams and back, under the cluster's key if it has one.
-pub(super) struct Envelope(Option<LessSafeKey>);
+pub(crate) struct Envelope(Option<LessSafeKey>);
 
 impl Envelope {
-    pub(super) fn new(secret: Option<&[u8]>) -> Self {
+    pub(crate) fn new(secret: Option<&[u8]>) -> Self {
         // Hashing lets a secret of any of the three usual lengths serve one cipher.
         let digest = secret.map(|secret| ring::digest::digest(&ring::digest::SHA256, secret));
         Self(digest.map(|digest| {
@@ -36,7 +36,7 @@ impl Envelope {
         }))
     }
 
-    pub(super) fn seal(&self, packet: &Packet) -> Option<Vec<u8>> {
+    pub(crate) fn seal(&self, packet: &Packet) -> Option<Vec<u8>> {
         let mut body = Vec::new();
         crate::codec::encode(packet, &mut body).ok()?;
         let Some(key) = &self.0 else { return Some([&[PLAIN][..], &body].concat()) };
@@ -50,7 +50,7 @@ impl Envelope {
         Some([&[SEALED][..], &nonce, &body].concat())
     }
 
-    pub(super) fn open(&self, datagram: &mut [u8]) -> Result<Packet, &'static str> {
+    pub(crate) fn open(&self, datagram: &mut [u8]) -> Result<Packet, &'static str> {
         const GARBAGE: &str = "it is not Drover's gossip";
         let body = match (datagram, &self.0) {
             ([PLAIN, body @ ..], None) => body,

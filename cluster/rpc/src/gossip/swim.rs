@@ -21,7 +21,7 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 const USUAL_SIZE: NonZeroU32 = NonZeroU32::new(15).unwrap();
 
 #[derive(Debug)]
-pub(super) enum Order {
+pub(crate) enum Order {
     /// Answers whether the server at the address is another one.
     Greet(SocketAddr, oneshot::Sender<bool>),
     Dismiss {
@@ -33,11 +33,12 @@ pub(super) enum Order {
     },
 }
 
-pub(super) struct Swim {
+pub(crate) struct Swim {
     foca: Foca<Identity, PostcardCodec, StdRng, NoCustomBroadcast>,
     effects: AccumulatingRuntime<Identity>,
-    socket: UdpSocket,
     envelope: Envelope,
+    /// The datagrams that are to be sent.
+    pub(crate) outbox: Vec<(Vec<u8>, SocketAddr)>,
     timers: BTreeMap<Instant, Vec<Timer<Identity>>>,
     greetings: HashMap<u64, oneshot::Sender<bool>>,
     published: Vec<foca::Member<Identity>>,
@@ -46,11 +47,7 @@ pub(super) struct Swim {
 }
 
 impl Swim {
-    pub(super) fn new(
-        socket: UdpSocket,
-        me: Identity,
-        envelope: Envelope,
-    ) -> (Self, watch::Receiver<Arc<[Member]>>) {
+    pub(crate) fn new(me: Identity, envelope: Envelope) -> (Self, watch::Receiver<Arc<[Member]>>) {
         let mut config = foca::Config::new_lan(USUAL_SIZE);
         // One pool spans all regions, so a probe must allow for a continent's round trip.
         (config.probe_period, config.probe_rtt) =
@@ -60,8 +57,8 @@ impl Swim {
         let swim = Self {
             foca: Foca::new(me, config, rand::make_rng(), PostcardCodec),
             effects: AccumulatingRuntime::new(),
-            socket,
             envelope,
+            outbox: Vec::new(),
             timers: BTreeMap::new(),
             greetings: HashMap::new(),
             published: Vec::new(),
@@ -71,41 +68,75 @@ impl Swim {
         (swim, receiver)
     }
 
-    pub(super) async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+    /// The only part that does I/O.
+    pub(crate) async fn run(
+        mut self,
+        socket: UdpSocket,
+        mut orders: mpsc::UnboundedReceiver<Order>,
+    ) {
         let mut datagram = vec![0; 2048];
         let mut reconnect = tokio::time::interval(RECONNECT_EVERY);
-        loop {
+        let mut has_left = false;
+        while !has_left {
             let due = self.timers.keys().next().copied();
             let outcome = tokio::select! {
-                received = self.socket.recv_from(&mut datagram) => match received {
-                    Ok((length, from)) => self.receive(&mut datagram[..length], from).await,
+                received = socket.recv_from(&mut datagram) => match received {
+                    Ok((length, from)) => self.receive(&mut datagram[..length], from),
                     Err(_refused_by_a_peer) => Ok(()),
                 },
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
-                    let mut fired = self.timers.pop_first().into_iter().flat_map(|(_, timers)| timers);
-                    fired.try_for_each(|timer| self.foca.handle_timer(timer, &mut self.effects))
+                    self.fire_next_timers()
                 }
-                _ = reconnect.tick() => self.reconnect().await,
+                _ = reconnect.tick() => {
+                    self.reconnect();
+                    Ok(())
+                }
                 order = orders.recv() => match order {
-                    Some(Order::Greet(address, reply)) => self.greet(address, reply).await,
+                    Some(Order::Greet(address, reply)) => {
+                        self.greet(address, reply);
+                        Ok(())
+                    }
                     Some(Order::Dismiss { address, forget }) => self.dismiss(address, forget),
-                    Some(Order::Stop { for_good: true }) => return self.leave().await,
-                    Some(Order::Stop { .. }) | None => return,
+                    Some(Order::Stop { for_good: true }) => {
+                        has_left = true;
+                        self.leave();
+                        Ok(())
+                    }
+                    Some(Order::Stop { .. }) | None => break,
                 },
             };
             if let Err(error) = outcome {
                 tracing::debug!(%error, "gossip passed over a message");
             }
-            self.carry_out().await;
+            self.carry_out();
+            for (datagram, to) in std::mem::take(&mut self.outbox) {
+                if let Err(error) = socket.send_to(&datagram, to).await {
+                    tracing::debug!(%to, %error, "cannot send gossip");
+                }
+            }
         }
+        // The closing of `orders` tells `Gossip::stop` that the port is free.
+        drop(socket);
     }
 
-    async fn receive(&mut self, datagram: &mut [u8], from: SocketAddr) -> Result<(), foca::Error> {
+    /// One that fails must not take the others with it: foca sets each again only when it fires.
+    pub(crate) fn fire_next_timers(&mut self) -> Result<(), foca::Error> {
+        let mut outcome = Ok(());
+        for timer in self.timers.pop_first().into_iter().flat_map(|(_, timers)| timers) {
+            outcome = self.foca.handle_timer(timer, &mut self.effects).and(outcome);
+        }
+        outcome
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        datagram: &mut [u8],
+        from: SocketAddr,
+    ) -> Result<(), foca::Error> {
         match self.envelope.open(datagram) {
             Ok(Packet::Swim(bytes)) => self.foca.handle_data(&bytes, &mut self.effects)?,
             Ok(Packet::Who { ticket }) => {
-                self.send(&Packet::Me { ticket, identity: self.foca.identity().clone() }, from)
-                    .await;
+                self.send(&Packet::Me { ticket, identity: self.foca.identity().clone() }, from);
             }
             Ok(Packet::Me { ticket, identity }) => {
                 let is_other = identity.address != self.foca.identity().address;
@@ -123,26 +154,22 @@ impl Swim {
         Ok(())
     }
 
-    async fn greet(
-        &mut self,
-        address: SocketAddr,
-        reply: oneshot::Sender<bool>,
-    ) -> Result<(), foca::Error> {
+    pub(crate) fn greet(&mut self, address: SocketAddr, reply: oneshot::Sender<bool>) {
         let ticket = rand::random();
         self.greetings.retain(|_, reply| !reply.is_closed());
         self.greetings.insert(ticket, reply);
-        self.send(&Packet::Who { ticket }, address).await;
-        Ok(())
+        self.send(&Packet::Who { ticket }, address);
     }
 
-    async fn reconnect(&mut self) -> Result<(), foca::Error> {
+    fn reconnect(&mut self) {
         let is_failed = |member: &&foca::Member<Identity>| {
             member.state() == State::Down && member.id().standing == Standing::Staying
         };
-        for member in self.published.iter().filter(is_failed) {
-            self.send(&Packet::Who { ticket: 0 }, member.id().address).await;
+        let failed: Vec<SocketAddr> =
+            self.published.iter().filter(is_failed).map(|member| member.id().address).collect();
+        for address in failed {
+            self.send(&Packet::Who { ticket: 0 }, address);
         }
-        Ok(())
     }
 
     fn dismiss(&mut self, address: SocketAddr, forget: bool) -> Result<(), foca::Error> {
@@ -152,25 +179,22 @@ impl Swim {
         self.foca.apply_many(farewell.into_iter(), true, &mut self.effects)
     }
 
-    async fn leave(mut self) {
+    pub(crate) fn leave(&mut self) {
         let farewell = self.foca.identity().successor(Standing::Left);
         let changed = self.foca.change_identity(farewell, &mut self.effects);
         if let Err(error) = changed.and_then(|()| self.foca.leave_cluster(&mut self.effects)) {
             tracing::warn!(%error, "cannot tell the other servers that this one leaves");
         }
-        self.carry_out().await;
     }
 
-    async fn send(&self, packet: &Packet, to: SocketAddr) {
-        let Some(datagram) = self.envelope.seal(packet) else { return };
-        if let Err(error) = self.socket.send_to(&datagram, to).await {
-            tracing::debug!(%to, %error, "cannot send gossip");
-        }
+    fn send(&mut self, packet: &Packet, to: SocketAddr) {
+        self.outbox.extend(self.envelope.seal(packet).map(|datagram| (datagram, to)));
     }
 
-    async fn carry_out(&mut self) {
+    /// Does what foca has asked for, and publishes any change in the members.
+    pub(crate) fn carry_out(&mut self) {
         while let Some((to, bytes)) = self.effects.to_send() {
-            self.send(&Packet::Swim(bytes.into()), to.address).await;
+            self.send(&Packet::Swim(bytes.into()), to.address);
         }
         while let Some((delay, timer)) = self.effects.to_schedule() {
             self.timers.entry(Instant::now() + delay).or_default().push(timer);

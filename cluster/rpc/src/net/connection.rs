@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use yamux::Mode;
 
-use super::exchange::{self, Failure, REQUEST_LIMIT};
+use super::exchange::{self, Failure, MAX_CALL_BYTES};
 use super::frame::breach;
 use super::lock;
 use crate::message::SharedHandler;
@@ -22,7 +22,7 @@ const PROTOCOL_VERSION: u8 = 1;
 /// How many calls each side may have under way.
 const MAX_CALLS: usize = 16_384;
 
-pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
 
 enum Order {
@@ -31,7 +31,7 @@ enum Order {
 }
 
 /// The calling side of a connection. One that was dialled ends when this is dropped.
-pub(super) struct Connection {
+pub(crate) struct Connection {
     orders: mpsc::UnboundedSender<Order>,
     calls: Arc<Semaphore>,
     callee: Arc<Mutex<SharedHandler>>,
@@ -41,7 +41,7 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Greets the other side, and returns the connection and the future that keeps it going.
-    pub(super) async fn open(
+    pub(crate) async fn open(
         mut socket: Box<dyn Socket>,
         mut origin: Origin,
         callee: Option<SharedHandler>,
@@ -51,7 +51,7 @@ impl Connection {
         let (orders, queue) = mpsc::unbounded_channel();
         let callee = Arc::new(Mutex::new(callee.unwrap_or_else(|| Arc::new(Router::new()))));
         // A server that was chosen to be called may send a whole table; one that called may not.
-        let reply_limit = if is_dialled { u32::MAX } else { REQUEST_LIMIT };
+        let reply_limit = if is_dialled { u32::MAX } else { MAX_CALL_BYTES };
         let calls = Arc::new(Semaphore::new(MAX_CALLS));
         let connection =
             Arc::new(Self { orders, calls, callee: Arc::clone(&callee), reply_limit, is_dialled });

@@ -14,7 +14,9 @@ use super::frame::{self, Frames, Head, Kind, breach, lost};
 use crate::{Body, CallError, Context, Handler, Origin, Payload, Request, Response, Upload};
 
 /// The most that a call, or a piece of an upload, may hold: a job at its limit with its source.
-pub(super) const REQUEST_LIMIT: u32 = 32 << 20;
+pub const MAX_CALL_BYTES: u32 = 32 << 20;
+/// The most that a call's name and options may hold.
+const MAX_HEAD_BYTES: u32 = 64 << 10;
 /// A callee says this soon that it is at work. Yamux opens no more streams while 256 are silent.
 const FIRST_SIGN: Duration = Duration::from_millis(20);
 const SIGN_EVERY: Duration = Duration::from_secs(5);
@@ -22,7 +24,7 @@ const SIGN_EVERY: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(16);
 
 /// Sends `request` and reads its answer. `guard` lives as long as the call does.
-pub(super) async fn call(
+pub(crate) async fn call(
     stream: impl AsyncRead + AsyncWrite + Send + 'static,
     request: Request,
     limit: u32,
@@ -31,7 +33,12 @@ pub(super) async fn call(
     let (mut reader, mut writer) = tokio::io::split(stream);
     let Context { options, upload, .. } = request.context;
     let head = Head { name: request.name.into_owned(), options, has_upload: upload.is_some() };
-    let opening = Frames::default().value(Kind::Head, &head)?.payload(&request.payload)?;
+    // The callee would close the whole connection, with everybody else's calls on it.
+    let opening = Frames::default()
+        .value(Kind::Head, &head)?
+        .at_most(MAX_HEAD_BYTES, "a request's path and tokens")?
+        .payload(&request.payload)?
+        .at_most(MAX_CALL_BYTES, "a call to another agent")?;
     timeout(PATIENCE, opening.write(&mut writer)).await.map_err(|_| Failure::Silent)??;
 
     let mut sending = Box::pin(async move {
@@ -74,7 +81,7 @@ pub(super) async fn call(
     Ok(Response { meta, body })
 }
 
-pub(super) enum Failure {
+pub(crate) enum Failure {
     /// The callee gave no sign in time, so the whole connection is in doubt.
     Silent,
     Call(CallError),
@@ -123,13 +130,14 @@ async fn send_upload(
     writer: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(), CallError> {
     while let Some(piece) = upload.next().await {
-        Frames::default().bytes(Kind::Data, &piece?)?.write(writer).await?;
+        let frame = Frames::default().bytes(Kind::Data, &piece?)?;
+        frame.at_most(MAX_CALL_BYTES, "a piece of an upload")?.write(writer).await?;
     }
     Frames::default().bytes(Kind::End, &[])?.write(writer).await
 }
 
 /// Reads a call and answers it. An error means that the peer does not keep the protocol.
-pub(super) async fn answer(
+pub(crate) async fn answer(
     stream: impl AsyncRead + AsyncWrite,
     handler: &dyn Handler,
     origin: Origin,
@@ -156,10 +164,10 @@ pub(super) async fn answer(
 }
 
 async fn read_call(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<(Head, Payload)> {
-    let (first, head) = frame::read(reader, 1 << 16).await?;
+    let (first, head) = frame::read(reader, MAX_HEAD_BYTES).await?;
     let head = Payload::from_bytes(head).into_value().ok().filter(|_| first == Kind::Head);
     let head = head.ok_or_else(|| breach("a stream does not begin with a call".to_owned()))?;
-    Ok((head, Payload::from_bytes(frame::read(reader, REQUEST_LIMIT).await?.1)))
+    Ok((head, Payload::from_bytes(frame::read(reader, MAX_CALL_BYTES).await?.1)))
 }
 
 /// `None` marks the proper end, so that an upload that was cut off does not look complete.
@@ -180,7 +188,7 @@ async fn listen(
     pieces: mpsc::Sender<Option<Vec<u8>>>,
 ) -> io::Result<()> {
     loop {
-        let (kind, bytes) = frame::read(reader, REQUEST_LIMIT).await?;
+        let (kind, bytes) = frame::read(reader, MAX_CALL_BYTES).await?;
         let _unwanted = pieces.send((kind == Kind::Data).then_some(bytes)).await;
     }
 }

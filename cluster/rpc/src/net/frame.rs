@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::{CallError, Options, Payload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     /// A [`Head`], which opens a call.
     Head = 1,
     /// The call, a reply, or a piece of an upload.
@@ -29,25 +29,25 @@ const KINDS: [Kind; 7] =
     [Kind::Head, Kind::Data, Kind::One, Kind::Many, Kind::End, Kind::Error, Kind::Waiting];
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Head {
-    pub(super) name: String,
-    pub(super) options: Options,
-    pub(super) has_upload: bool,
+pub(crate) struct Head {
+    pub(crate) name: String,
+    pub(crate) options: Options,
+    pub(crate) has_upload: bool,
 }
 
 /// Frames that leave in one write.
 #[derive(Default)]
-pub(super) struct Frames(Vec<u8>);
+pub(crate) struct Frames(Vec<u8>);
 
 impl Frames {
-    pub(super) fn bytes(self, kind: Kind, bytes: &[u8]) -> Result<Self, CallError> {
+    pub(crate) fn bytes(self, kind: Kind, bytes: &[u8]) -> Result<Self, CallError> {
         self.push(kind, |frame| {
             frame.extend_from_slice(bytes);
             Ok(())
         })
     }
 
-    pub(super) fn value(
+    pub(crate) fn value(
         self,
         kind: Kind,
         value: &(impl Serialize + 'static),
@@ -55,8 +55,18 @@ impl Frames {
         self.push(kind, |frame| crate::codec::encode(value, frame))
     }
 
-    pub(super) fn payload(self, payload: &Payload) -> Result<Self, CallError> {
+    pub(crate) fn payload(self, payload: &Payload) -> Result<Self, CallError> {
         self.push(Kind::Data, |frame| payload.encode_into(frame))
+    }
+
+    /// Refuses what has been gathered so far if it is more than `limit` bytes.
+    pub(crate) fn at_most(self, limit: u32, what: &str) -> Result<Self, CallError> {
+        match self.0.len() {
+            length if length > limit as usize => Err(CallError::invalid(format!(
+                "the limit for {what} is {limit} bytes, and this takes {length}"
+            ))),
+            _ => Ok(self),
+        }
     }
 
     fn push(
@@ -74,7 +84,7 @@ impl Frames {
         Ok(self)
     }
 
-    pub(super) async fn write(
+    pub(crate) async fn write(
         self,
         writer: &mut (impl AsyncWrite + Unpin),
     ) -> Result<(), CallError> {
@@ -83,7 +93,7 @@ impl Frames {
 }
 
 /// The next frame. [`io::ErrorKind::InvalidData`] means that the peer does not keep the protocol.
-pub(super) async fn read(
+pub(crate) async fn read(
     reader: &mut (impl AsyncRead + Unpin),
     limit: u32,
 ) -> io::Result<(Kind, Vec<u8>)> {
@@ -104,11 +114,11 @@ pub(super) async fn read(
     Ok((kind, bytes))
 }
 
-pub(super) fn breach(what: String) -> io::Error {
+pub(crate) fn breach(what: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
 }
 
-pub(super) fn lost(cause: &io::Error) -> CallError {
+pub(crate) fn lost(cause: &io::Error) -> CallError {
     match cause.kind() {
         io::ErrorKind::InvalidData => {
             CallError::unreachable(format!("the other agent broke the protocol: {cause}"))

@@ -3,15 +3,16 @@
 //! Each side opens with `DROVER` and its protocol version. The rest is yamux, with a stream for
 //! each call, made of the frames in [`frame`].
 
-mod connection;
+pub(crate) mod connection;
 mod dialer;
-mod exchange;
-mod frame;
+pub(crate) mod exchange;
+pub(crate) mod frame;
 mod listener;
 mod server_list;
 mod tls;
 
 pub use dialer::Dialer;
+pub use exchange::MAX_CALL_BYTES;
 pub use listener::Listener;
 pub use server_list::ServerList;
 pub use tls::{Tls, TlsError, TlsSettings};

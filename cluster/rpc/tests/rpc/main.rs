@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use drover_model::testing;
+use drover_model::{Secret, testing};
 use drover_rpc::calls::{Chunk, GetLeader, ListRegions, ReadLog, RestoreSnapshot, ValidateJob};
-use drover_rpc::{CallError, Dialer, ErrorKind, Listener, Options, Peer, Request, Router};
+use drover_rpc::{
+    CallError, Credential, Dialer, ErrorKind, Listener, Options, Peer, Request, Router,
+};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
@@ -80,4 +82,41 @@ async fn a_job_arrives_as_it_was_sent_unless_it_is_nested_without_end() {
             .contains("nested too deeply")
     );
     assert_eq!(server.call(ValidateJob::new(job(60))).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn what_is_too_large_to_send_is_refused_and_spares_the_connection() {
+    let router = Router::new().on(|_: GetLeader, _| async { Ok("here".to_owned()) });
+    let server = connect(router).await;
+
+    let bearer =
+        server.clone().with_credential(Credential::Token(Secret::new("x".repeat(1 << 16))));
+    let long_token = bearer.call(GetLeader::new()).await.unwrap_err();
+    let job = testing::service_job("web").env("BALLAST", &"x".repeat(32 << 20)).build();
+    let large_job = server.call(ValidateJob::new(job.into())).await.unwrap_err();
+
+    for (refusal, limit) in [(long_token, "65536 bytes"), (large_job, "33554432 bytes")] {
+        assert_eq!(refusal.kind(), ErrorKind::Invalid);
+        assert!(refusal.to_string().contains(limit), "{refusal}");
+    }
+    assert_eq!(server.call(GetLeader::new()).await.unwrap(), "here");
+}
+
+#[tokio::test]
+async fn an_address_gets_only_so_many_connections() {
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = socket.local_addr().unwrap().to_string();
+    tokio::spawn(Listener::new(socket).max_per_address(Some(1)).serve(Peer::new(Router::new())));
+    let dial = async || Dialer::new().dial(&address, "global").await;
+
+    let first = dial().await.unwrap();
+    assert_eq!(dial().await.unwrap_err().kind(), ErrorKind::Unreachable);
+
+    drop(first);
+    let freed = async {
+        while dial().await.is_err() {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), freed).await.unwrap();
 }
