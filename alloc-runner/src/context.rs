@@ -140,7 +140,7 @@ impl AllocContext {
     pub fn set_health(&self, deployment: Option<DeploymentId>, healthy: bool) {
         self.change(|progress| {
             if progress.deployment == deployment {
-                progress.health = Some(Health { healthy, time: Timestamp::now() });
+                progress.health = Some(Health::new(healthy, Timestamp::now()));
             }
         });
     }

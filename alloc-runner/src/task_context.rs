@@ -129,8 +129,7 @@ impl TaskContext {
     /// Sends it a signal. `reason` goes into the event, and may be empty.
     pub async fn signal(&self, signal: Signal, reason: &str) -> Result<(), ControlError> {
         let (handle, _) = self.running().await?;
-        let name = signal.to_string().into();
-        self.emit(TaskEventKind::Signaling { signal: name, reason: reason.into() });
+        self.emit(TaskEventKind::signaling(&signal.to_string(), reason));
         Ok(handle.signal(signal).await?)
     }
 

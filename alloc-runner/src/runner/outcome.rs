@@ -59,12 +59,12 @@ impl Outcome {
         given: &Circumstances<'_>,
     ) -> Option<Period> {
         if let Self::Exited(exit) | Self::Stopped(exit) | Self::Recycled(exit) = &self {
-            task.note(TaskEventKind::Terminated {
-                exit_code: exit.code,
-                signal: exit.signal,
-                out_of_memory: exit.out_of_memory,
-                message: exit.message.as_str().into(),
-            });
+            task.note(TaskEventKind::terminated(
+                exit.code,
+                exit.signal,
+                exit.out_of_memory,
+                &exit.message,
+            ));
         }
         let asked = std::mem::take(&mut task.restart_asked);
         let (delay, reason) = match self {
@@ -89,7 +89,7 @@ impl Outcome {
                 return None;
             }
         };
-        task.note(TaskEventKind::Restarting { delay, reason: reason.into() });
+        task.note(TaskEventKind::restarting(delay, reason));
         Some(delay)
     }
 }

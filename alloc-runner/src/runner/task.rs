@@ -243,7 +243,7 @@ async fn accompany(
 async fn kill(context: &TaskContext, driver: &dyn Driver, handle: &dyn TaskHandle) -> Exit {
     let task = context.task();
     let timeout = task.kill_timeout.min(context.alloc_context().0.runtime.0.max_kill_timeout);
-    context.emit(TaskEventKind::Killing { timeout, reason: "".into() });
+    context.emit(TaskEventKind::killing(timeout, ""));
     // An update in place can bring a name that was not checked at the start.
     let signal = kill_signal(&task.kill_signal, driver).unwrap_or(driver.stop_signal());
     handle.stop(signal, timeout.as_duration()).await

@@ -28,11 +28,17 @@ pub(super) struct Journal {
     is_unsure: bool,
 }
 
+fn make_head(alloc: AllocId, length: u32) -> [u8; HEAD_BYTES] {
+    let mut head = [0; HEAD_BYTES];
+    head[..16].copy_from_slice(&alloc.as_u128().to_be_bytes());
+    head[16..20].copy_from_slice(&length.to_le_bytes());
+    let sum = crc32fast::hash(&head[..20]);
+    head[20..].copy_from_slice(&sum.to_le_bytes());
+    head
+}
+
 pub(super) fn put_entry(out: &mut Vec<u8>, alloc: AllocId, record: Option<&[u8]>) {
-    let start = out.len();
-    out.extend(alloc.as_u128().to_be_bytes());
-    out.extend(record.map_or(REMOVAL, |record| record.len() as u32).to_le_bytes());
-    out.extend(crc32fast::hash(&out[start..]).to_le_bytes());
+    out.extend(make_head(alloc, record.map_or(REMOVAL, |record| record.len() as u32)));
     out.extend(record.unwrap_or_default());
 }
 
@@ -47,17 +53,40 @@ fn head(bytes: &[u8]) -> Option<(AllocId, u32)> {
     ))
 }
 
+/// The allocation and the length of an `entry` for a `known` allocation, if only one
+/// of its head's three fields is damaged.
+/// Without this an earlier record would pass for the last, and a task that has ended run again.
+fn mended_head(entry: &[u8], known: impl Iterator<Item = AllocId>) -> Option<(AllocId, u32)> {
+    let (found, record) = entry.split_at_checked(HEAD_BYTES)?;
+    let lengths = [Some(record.len() as u32), record.is_empty().then_some(REMOVAL)];
+    let mut guesses =
+        known.flat_map(|alloc| lengths.into_iter().flatten().map(move |length| (alloc, length)));
+    guesses.find(|&(alloc, length)| {
+        let guess = make_head(alloc, length);
+        let fields = [0..16, 16..20, 20..HEAD_BYTES].into_iter();
+        fields.filter(|field| guess[field.clone()] == found[field.clone()]).count() == 2
+    })
+}
+
 /// The last record of each allocation, and where the last whole entry ends.
 fn read(bytes: &[u8]) -> (BTreeMap<AllocId, &[u8]>, usize) {
     let (mut records, mut end) = (BTreeMap::new(), 0);
-    // Damage costs the entry that it is in, and no other.
-    while let Some((start, (alloc, length))) =
-        (end..bytes.len()).find_map(|start| Some((start, head(&bytes[start..])?)))
-    {
-        if start > end {
-            tracing::error!("{} bytes of the allocation records are damaged", start - end);
-        }
-        let body = start + HEAD_BYTES;
+    while end < bytes.len() {
+        let next = (end..bytes.len()).find(|&at| head(&bytes[at..]).is_some());
+        let found = head(&bytes[end..]).or_else(|| {
+            let damaged = &bytes[end..next.unwrap_or(bytes.len())];
+            if next.is_some() || damaged.len() >= HEAD_BYTES {
+                tracing::error!("the allocation records are damaged at byte {end}");
+            }
+            mended_head(damaged, records.keys().copied())
+        });
+        let Some((alloc, length)) = found else {
+            // Damage costs the entries that it is in, and no others.
+            let Some(next) = next else { break };
+            end = next;
+            continue;
+        };
+        let body = end + HEAD_BYTES;
         match (length, bytes[body..].get(..length as usize)) {
             (REMOVAL, _) => (_, end) = (records.remove(&alloc), body),
             (_, Some(record)) => (_, end) = (records.insert(alloc, record), body + record.len()),

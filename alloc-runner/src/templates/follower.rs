@@ -9,7 +9,7 @@ use futures_util::future::select_all;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::program::Program;
-use super::scope::{LARGEST, bytes_from};
+use super::scope::bytes_from;
 use super::source::Query;
 use super::watches::{Share, Watches};
 use crate::blocking::unblock;
@@ -40,7 +40,7 @@ impl Follower {
         let mut text = block.data.clone();
         if text.is_empty() {
             let path = task.environment().interpolate(&block.source);
-            let read = async { task.place(&path)?.read(LARGEST as u64).await }
+            let read = async { task.place(&path)?.read(watches.limits.bytes as u64).await }
                 .await
                 .map_err(|error| format!("cannot read {path:?}: {error}"))?;
             text = String::from_utf8_lossy(
@@ -85,7 +85,11 @@ impl Follower {
     pub(super) async fn refresh(&mut self) -> Result<bool, String> {
         let (bytes, place) =
             (bytes_from(&self.render().await?), destination(&self.task, &self.block)?);
-        if place.read(LARGEST as u64).await.is_ok_and(|old| old.as_ref() == Some(&bytes)) {
+        if place
+            .read(self.watches.limits.bytes as u64)
+            .await
+            .is_ok_and(|old| old.as_ref() == Some(&bytes))
+        {
             return Ok(false);
         }
         let mut ownership =
@@ -111,7 +115,8 @@ impl Follower {
                 .collect();
             let (program, env) =
                 (Arc::clone(&self.program), self.task.environment_with(&BTreeMap::new()));
-            let rendering = unblock(move || program.render(env, answers)).await;
+            let limits = self.watches.limits;
+            let rendering = unblock(move || program.render(env, answers, limits)).await;
             let is_whole = rendering.lacking.is_empty();
             // A rendering that lacks something may not get as far as the last one did, and a secret that is dropped would be issued anew.
             self.shares.retain(|query, _| !is_whole || rendering.used.contains(query));

@@ -12,8 +12,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::follower::{Follower, destination};
+use super::limits::Limits;
 use super::watches::Watches;
-use super::{TemplateSource, env_file, scope};
+use super::{TemplateSource, env_file};
 use crate::{Companion, HookError, TaskContext, TaskHook};
 
 const REASON: &str = "Template re-rendered";
@@ -31,7 +32,14 @@ pub struct Templates(Arc<Watches>);
 impl Templates {
     /// Each query goes to the first of `sources` that answers it.
     pub fn new(sources: Vec<Arc<dyn TemplateSource>>) -> Self {
-        Self(Arc::new(Watches::new(sources)))
+        Self::with_max_size(sources, Limits::default().bytes as u64)
+    }
+
+    /// The same, where a result and each value on the way to it may have `bytes`, and not 64 MiB.
+    pub fn with_max_size(sources: Vec<Arc<dyn TemplateSource>>, bytes: u64) -> Self {
+        // A sum of two sizes must not overflow.
+        let bytes = bytes.min(usize::MAX as u64 / 4) as usize;
+        Self(Arc::new(Watches::new(sources, Limits { bytes, ..Limits::default() })))
     }
 
     /// The hook for one task.
@@ -60,7 +68,7 @@ impl TaskHook for Hook {
         self.work.take_if(|_| afresh);
         // A task that was adopted runs on with the files that it has, whatever its sources do.
         if task.is_running() {
-            let _rendering_will_tell = load_variables(task, &blocks).await;
+            let _rendering_will_tell = load_variables(task, &blocks, self.watches.limits).await;
         }
         let (verdict, _) = self.work.get_or_insert_with(|| {
             let ((tell, verdict), task, watches, starts) = (
@@ -100,12 +108,16 @@ fn about(block: &Template) -> impl Fn(String) -> String {
     |problem| format!("{}: {problem}", block.destination)
 }
 
-async fn load_variables(task: &TaskContext, blocks: &[Template]) -> Result<(), String> {
+async fn load_variables(
+    task: &TaskContext,
+    blocks: &[Template],
+    limits: Limits,
+) -> Result<(), String> {
     let mut variables = Labels::new();
     for block in blocks.iter().filter(|block| block.env) {
         let read = async {
             let bytes = destination(task, block)?
-                .read(scope::LARGEST as u64)
+                .read(limits.bytes as u64)
                 .await
                 .map_err(|error| error.to_string())?;
             env_file::parse(&String::from_utf8_lossy(&bytes.unwrap_or_default()))
@@ -137,7 +149,7 @@ async fn keep_rendered(
         follower.refresh().await.map(|is_new| (follower, is_new)).map_err(about(block))
     }));
     let first = first.await?;
-    load_variables(task, blocks).await?;
+    load_variables(task, blocks, watches.limits).await?;
     let was_running = task.is_running();
     tell.send_replace(Some(Ok(())));
     let mut changes =
@@ -159,7 +171,7 @@ async fn keep_rendered(
             Some((position, outcome)) = changes.next() => {
                 let block = &blocks[position];
                 if outcome.map_err(about(block))? {
-                    load_variables(task, blocks).await?;
+                    load_variables(task, blocks, watches.limits).await?;
                     let starts = starts.load(Ordering::Relaxed);
                     owed.take_if(|owed| owed.starts != starts);
                     if block.change_mode != ChangeMode::Noop {

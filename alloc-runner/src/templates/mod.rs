@@ -6,12 +6,19 @@
 mod env_file;
 mod follower;
 mod functions;
+#[cfg(test)]
+mod fuzz;
 mod hook;
+mod limits;
 mod lint;
 mod program;
 mod rewrite;
 mod scope;
+// The agent reads the same expressions in its configuration.
+#[doc(hidden)]
+pub mod sockaddr;
 mod source;
+mod syntax;
 mod watches;
 
 pub use hook::Templates;

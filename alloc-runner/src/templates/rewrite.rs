@@ -4,6 +4,9 @@ use gotmpl::parse::{
     ActionNode, CommandNode, Expr, ListNode, Node, Number, PipeNode, Pos, SmolStr,
 };
 
+use super::limits::DEEPEST;
+use super::syntax::Mistake;
+
 /// The functions that a template names, each with its line.
 #[derive(Default)]
 pub(super) struct Rewriter(pub(super) Vec<(SmolStr, usize)>);
@@ -19,63 +22,91 @@ fn pipe(command: CommandNode) -> PipeNode {
     PipeNode { pos: command.pos, decl: Vec::new(), commands: vec![command], is_assign: false }
 }
 
-/// Each field is a level of calls, and the stack has an end.
-const MOST_FIELDS: usize = 64;
+/// The engine's own functions whose result can be larger than their arguments.
+const GROWING: [&str; 6] = ["html", "js", "print", "printf", "println", "urlquery"];
+/// The most that the engine renders.
+const MOST_BRANCHES: usize = 200;
+
+/// How far within blocks a list is.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Depth {
+    blocks: usize,
+    /// The same with each `else if`, which is no nesting to the reader, but is in the tree.
+    branches: usize,
+}
 
 impl Rewriter {
-    pub(super) fn list(&mut self, list: &mut ListNode) {
+    pub(super) fn list(&mut self, list: &mut ListNode, depth: Depth) -> Result<(), Mistake> {
+        let line = list.pos.line;
+        if depth.blocks > DEEPEST {
+            return Err(Mistake::too_deep(line));
+        }
+        if depth.branches > MOST_BRANCHES {
+            let message = format!("a block has more than {MOST_BRANCHES} branches");
+            return Err(Mistake { line, message });
+        }
+        let beside = Depth { branches: depth.branches + 1, ..depth };
+        let within = Depth { blocks: depth.blocks + 1, ..beside };
         for mut node in std::mem::take(&mut list.nodes) {
             let pos = match &mut node {
-                Node::Action(action) => Some(self.pipe(&mut action.pipe)),
+                Node::Action(action) => Some(self.pipe(&mut action.pipe, 0)?),
                 Node::If(branch) | Node::With(branch) | Node::Range(branch) => {
-                    self.list(&mut branch.body);
-                    branch.else_body.iter_mut().for_each(|body| self.list(body));
-                    Some(self.pipe(&mut branch.pipe))
+                    self.list(&mut branch.body, within)?;
+                    if let Some(other) = &mut branch.else_body {
+                        let is_chain = matches!(other.nodes[..], [Node::If(_) | Node::With(_)]);
+                        self.list(other, if is_chain { beside } else { within })?;
+                    }
+                    Some(self.pipe(&mut branch.pipe, 0)?)
                 }
-                Node::Template(template) => {
-                    Some(template.pipe.as_mut().map_or(template.pos, |pipe| self.pipe(pipe)))
-                }
-                Node::List(inner) => {
-                    self.list(inner);
-                    None
-                }
+                Node::Template(template) => Some(
+                    template.pipe.as_mut().map_or(Ok(template.pos), |pipe| self.pipe(pipe, 0))?,
+                ),
+                Node::List(inner) => self.list(inner, within).map(|()| None)?,
                 _ => None,
             };
             list.nodes.extend(pos.map(|pos| {
-                Node::Action(ActionNode {
-                    pos,
-                    pipe: pipe(call(
-                        pos,
-                        "_step",
-                        [Expr::Number(pos, Number::Int(pos.line as i64))],
-                    )),
-                })
+                let line = Expr::Number(pos, Number::Int(pos.line as i64));
+                Node::Action(ActionNode { pos, pipe: pipe(call(pos, "_step", [line])) })
             }));
             list.nodes.push(node);
         }
+        Ok(())
     }
 
-    fn pipe(&mut self, pipe: &mut PipeNode) -> Pos {
-        for command in &mut pipe.commands {
-            let mut args = std::mem::take(&mut command.args).into_iter();
+    /// `depth` counts the parentheses and the fields around it.
+    fn pipe(&mut self, pipe: &mut PipeNode, depth: usize) -> Result<Pos, Mistake> {
+        for CommandNode { pos, args } in std::mem::take(&mut pipe.commands) {
+            let grows = matches!(
+                args.first(),
+                Some(Expr::Identifier(_, name)) if GROWING.contains(&name.as_str())
+            );
+            let mut written = args.into_iter();
             // The first may be a method, to which the others then go.
-            command.args = args.next().map(|head| self.words(head)).unwrap_or_default();
-            command.args.extend(args.map(|arg| self.value(arg)));
+            let mut args = written.next().map_or(Ok(Vec::new()), |head| self.words(head, depth))?;
+            for arg in written {
+                args.push(self.value(arg, depth)?);
+            }
+            pipe.commands.push(CommandNode { pos, args });
+            pipe.commands.extend(grows.then(|| call(pos, "_bounded", [])));
         }
-        // A variable is how a value could be doubled over and over.
-        pipe.commands.extend((!pipe.decl.is_empty()).then(|| call(pipe.pos, "_bounded", [])));
-        pipe.pos
+        Ok(pipe.pos)
     }
 
-    fn value(&mut self, expr: Expr) -> Expr {
+    fn value(&mut self, expr: Expr, depth: usize) -> Result<Expr, Mistake> {
         let pos = expr.pos();
-        match <[Expr; 1]>::try_from(self.words(expr)) {
+        Ok(match <[Expr; 1]>::try_from(self.words(expr, depth)?) {
             Ok([only]) => only,
             Err(args) => Expr::Pipe(pos, pipe(CommandNode { pos, args })),
-        }
+        })
     }
 
-    fn words(&mut self, expr: Expr) -> Vec<Expr> {
+    fn words(&mut self, expr: Expr, depth: usize) -> Result<Vec<Expr>, Mistake> {
+        let line = expr.pos().line;
+        let deeper = |levels: usize| {
+            Some(depth + levels)
+                .filter(|depth| *depth <= DEEPEST)
+                .ok_or_else(|| Mistake::too_deep(line))
+        };
         let (pos, receiver, fields) = match expr {
             Expr::Field(pos, fields) => (pos, Expr::Dot(pos), fields),
             Expr::Variable(pos, name, fields) => {
@@ -83,33 +114,25 @@ impl Rewriter {
             }
             Expr::Chain(pos, inner, fields) => match (*inner, &fields[..]) {
                 (Expr::Identifier(_, name), [method]) if name == "scratch" => {
-                    return self.words(Expr::Identifier(pos, format!("scratch.{method}").into()));
+                    let name = format!("scratch.{method}").into();
+                    return self.words(Expr::Identifier(pos, name), depth);
                 }
-                (inner, _) => (pos, self.value(inner), fields),
+                (inner, _) => (pos, self.value(inner, deeper(fields.len())?)?, fields),
             },
             Expr::Pipe(pos, mut inner) => {
-                self.pipe(&mut inner);
-                return vec![Expr::Pipe(pos, inner)];
+                self.pipe(&mut inner, deeper(1)?)?;
+                return Ok(vec![Expr::Pipe(pos, inner)]);
             }
             Expr::Identifier(pos, name) => {
                 self.0.push((name.clone(), pos.line));
-                return vec![Expr::Identifier(pos, name)];
+                return Ok(vec![Expr::Identifier(pos, name)]);
             }
-            other => return vec![other],
+            other => return Ok(vec![other]),
         };
-        if fields.len() > MOST_FIELDS {
-            return vec![Expr::Chain(pos, Box::new(receiver), fields)];
-        }
-        fields.iter().fold(vec![receiver], |args, name| {
-            call(
-                pos,
-                "_field",
-                [
-                    Expr::Pipe(pos, pipe(CommandNode { pos, args })),
-                    Expr::String(pos, name.as_str().into()),
-                ],
-            )
-            .args
-        })
+        deeper(fields.len())?;
+        Ok(fields.iter().fold(vec![receiver], |args, name| {
+            let receiver = Expr::Pipe(pos, pipe(CommandNode { pos, args }));
+            call(pos, "_field", [receiver, Expr::String(pos, name.as_str().into())]).args
+        }))
     }
 }

@@ -5,11 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use gotmpl::Value;
 
+use super::limits::Limits;
 use super::source::Query;
 use crate::Environment;
-
-/// The most bytes of a result, and of any value on the way to it.
-pub(super) const LARGEST: usize = 64 << 20;
 
 pub(super) type Answers = BTreeMap<Query, Option<Arc<serde_json::Value>>>;
 pub(super) type Map = BTreeMap<Arc<str>, Value>;
@@ -18,6 +16,7 @@ pub(super) struct Scope {
     pub(super) env: Environment,
     /// Whether a key that a map lacks is an error.
     pub(super) is_strict: bool,
+    pub(super) limits: Limits,
     answers: Answers,
     state: Mutex<State>,
 }
@@ -30,6 +29,7 @@ pub(super) struct State {
     pub(super) steps: u64,
     pub(super) depth: u8,
     pub(super) scratch: Map,
+    pub(super) scratch_bytes: usize,
     pub(super) engine: Weak<gotmpl::Template>,
     /// Values that would have a type of their own in Go, by address, each with its further fields.
     /// Holding the value keeps the address from being used again.
@@ -45,8 +45,8 @@ fn address(value: &Value) -> Option<usize> {
 }
 
 impl Scope {
-    pub(super) fn new(env: Environment, answers: Answers, is_strict: bool) -> Self {
-        Self { env, is_strict, answers, state: Mutex::default() }
+    pub(super) fn new(env: Environment, answers: Answers, is_strict: bool, limits: Limits) -> Self {
+        Self { env, is_strict, limits, answers, state: Mutex::default() }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {

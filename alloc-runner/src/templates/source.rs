@@ -69,8 +69,8 @@ pub trait TemplateSource: Send + Sync {
     ) -> Result<Reading, SourceError>;
 }
 
-/// The task's own files.
-pub(super) struct OwnFiles;
+/// The task's own files, of up to this many bytes.
+pub(super) struct OwnFiles(pub(super) usize);
 
 #[async_trait]
 impl TemplateSource for OwnFiles {
@@ -85,7 +85,7 @@ impl TemplateSource for OwnFiles {
         last: Option<&Reading>,
     ) -> Result<Reading, SourceError> {
         tokio::time::sleep(Duration::from_secs(if last.is_some() { 2 } else { 0 })).await;
-        let bytes = task.place(query.subject())?.read(super::scope::LARGEST as u64).await?;
+        let bytes = task.place(query.subject())?.read(self.0 as u64).await?;
         Ok(Reading::new(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()), 0))
     }
 }

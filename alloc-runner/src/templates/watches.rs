@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::limits::Limits;
 use super::source::{OwnFiles, Query, TemplateSource};
 use crate::{Companion, TaskContext};
 
@@ -36,14 +37,15 @@ pub(super) struct Share {
 }
 
 pub(super) struct Watches {
+    pub(super) limits: Limits,
     sources: Vec<Arc<dyn TemplateSource>>,
     live: Mutex<HashMap<(Query, String), Weak<Watch>>>,
 }
 
 impl Watches {
-    pub(super) fn new(mut sources: Vec<Arc<dyn TemplateSource>>) -> Self {
-        sources.push(Arc::new(OwnFiles));
-        Self { sources, live: Mutex::default() }
+    pub(super) fn new(mut sources: Vec<Arc<dyn TemplateSource>>, limits: Limits) -> Self {
+        sources.push(Arc::new(OwnFiles(limits.bytes)));
+        Self { limits, sources, live: Mutex::default() }
     }
 
     pub(super) fn join(&self, task: &TaskContext, query: &Query) -> Result<Share, String> {

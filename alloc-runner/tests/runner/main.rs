@@ -4,6 +4,7 @@ mod abilities;
 mod artifacts;
 mod drivers;
 mod files;
+mod fuzz;
 mod health;
 mod hooks;
 mod lifecycle;

@@ -196,3 +196,49 @@ async fn tasks_share_their_reads() {
         .await
         .unwrap();
 }
+
+fn mistake(text: &str) -> Option<String> {
+    TemplateLint.check(&with(batch("true"), text, false).build()).pop().map(|found| found.message)
+}
+
+#[test]
+fn nesting_past_64_levels_is_refused_by_name() {
+    let shapes: [fn(usize) -> String; 3] = [
+        |levels| "{{ if 1 }}".repeat(levels) + &"{{ end }}".repeat(levels),
+        |levels| format!("{{{{ {}1{} }}}}", "(".repeat(levels), ")".repeat(levels)),
+        |levels| format!("{{{{ {} }}}}", ".a".repeat(levels)),
+    ];
+    for shape in shapes {
+        assert_eq!(mistake(&shape(64)), None);
+        for levels in [65, 50_000] {
+            assert!(mistake(&shape(levels)).unwrap().contains("more than 64 levels"));
+        }
+    }
+    let chain = |links| format!("{{{{ if 0 }}}}{}{{{{ end }}}}", "{{ else if 0 }}".repeat(links));
+    assert_eq!(mistake(&chain(150)), None);
+    assert!(mistake(&chain(4096)).unwrap().contains("more than 200 branches"));
+    assert!(mistake(&chain(200_000)).unwrap().contains("more than 4096"));
+}
+
+#[test]
+fn blocks_that_do_not_match_their_ends_are_refused() {
+    for text in ["kept{{ end }}lost", "kept{{ else }}lost", "{{ if 1 }}a", r#"{{ define "t" }}a"#] {
+        assert!(mistake(text).unwrap().contains("an `end`"), "{text}");
+    }
+    assert!(mistake("{{ env").unwrap().contains("unclosed"));
+}
+
+#[tokio::test]
+async fn a_result_past_the_size_that_is_set_fails_the_task_and_names_it() {
+    let doubling = format!(r#"{{{{ "\\"{} | len }}}}"#, " | js".repeat(60));
+    for (text, cause) in [
+        ("{{ range 1001 }}x{{ end }}", "the result is larger than 1000 bytes"),
+        (&doubling, "a value is larger than 1000 bytes"),
+        ("{{ range 99 }}{{ scratch.Set (print .) 1 }}{{ end }}", "larger than 1000 bytes"),
+    ] {
+        let (machine, templates) = (Machine::new(), Templates::with_max_size(Vec::new(), 1000));
+        let runtime = machine.builder().task_hook(move || templates.hook()).build().unwrap();
+        let report = soon(runtime.run(with(batch("true"), text, false).alloc(ID)).wait()).await;
+        assert!(story(&report).contains(cause), "{}", story(&report));
+    }
+}

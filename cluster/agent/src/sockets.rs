@@ -62,13 +62,6 @@ fn own_address() -> Option<IpAddr> {
         .map(|found| found.ip())
 }
 
-pub(crate) fn is_private(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => address.is_private(),
-        IpAddr::V6(address) => address.is_unique_local(),
-    }
-}
-
 /// `address`, with `port` unless it has one.
 pub(crate) fn with_port(address: &str, port: u16) -> String {
     match address.trim_matches(['[', ']']).parse::<IpAddr>() {

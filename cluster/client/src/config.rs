@@ -48,6 +48,8 @@ pub struct ClientConfig {
     pub own_networks: NetworkSettings,
     /// What an artifact may take.
     pub artifact_limits: ArtifactLimits,
+    /// The most bytes of a rendered template.
+    pub max_template_size: u64,
     /// Whether commands may be run in tasks through the API.
     pub allows_exec: bool,
     /// Caps each task's `kill_timeout`.
@@ -98,6 +100,7 @@ impl ClientConfig {
             driver_settings: BTreeMap::new(),
             own_networks: NetworkSettings::default(),
             artifact_limits: ArtifactLimits::default(),
+            max_template_size: 64 << 20,
             allows_exec: true,
             max_kill_timeout: Period::from_secs(30),
             max_allocs: 50,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gotmpl::Value;
 
 use super::super::scope::Map;
-use super::{Call, DEEPEST, Entry, Outcome, list, record, text_of, too_large};
+use super::{Call, DEEPEST, Entry, Outcome, list, record, text_of};
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("contains", |call| Ok(Value::Bool(holds(call.any(1)?, call.any(0)?)))),
@@ -40,12 +40,13 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("byKey", by_key),
     ("explode", |call| {
         explode(
+            call,
             call.list(0)?
                 .iter()
                 .filter_map(|pair| Some((pair.field("Key")?.as_str()?, pair.field("Value")?))),
         )
     }),
-    ("explodeMap", |call| explode(call.map(0)?.iter().map(|(key, value)| (&**key, value)))),
+    ("explodeMap", |call| explode(call, call.map(0)?.iter().map(|(key, value)| (&**key, value)))),
     ("mergeMap", |call| Ok(merged(call.map(0)?, call.map(1)?).into())),
     ("mergeMapWithOverride", |call| Ok(merged(call.map(1)?, call.map(0)?).into())),
 ];
@@ -90,11 +91,14 @@ fn within<'a>(map: &'a mut Map, name: &str) -> Result<&'a mut Map, String> {
     }
 }
 
-fn explode<'a>(pairs: impl Iterator<Item = (&'a str, &'a Value)>) -> Outcome {
+fn explode<'a>(call: &Call<'_>, pairs: impl Iterator<Item = (&'a str, &'a Value)>) -> Outcome {
     let mut root = Map::new();
     for (path, value) in pairs {
         let mut names: Vec<&str> = path.split('/').collect();
-        let last = names.pop().filter(|_| names.len() < DEEPEST).ok_or_else(too_large)?;
+        let last = names
+            .pop()
+            .filter(|_| names.len() < DEEPEST)
+            .ok_or_else(|| call.limits().too_large())?;
         names
             .into_iter()
             .try_fold(&mut root, within)?

@@ -9,7 +9,7 @@ use sha2::Digest;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::{Yaml, YamlLoader};
 
-use super::{Call, DEEPEST, Entry, Outcome, list, record, too_large};
+use super::{Call, DEEPEST, Entry, Outcome, list, record};
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("base64Decode", |call| decode(call, &BASE64_STANDARD)),
@@ -116,9 +116,9 @@ fn parse_yaml(call: &Call<'_>) -> Outcome {
             Event::SequenceEnd | Event::MappingEnd => depth -= 1,
             _ => {}
         }
-        (depth <= DEEPEST && aliases <= 16)
-            .then_some(())
-            .ok_or_else(|| format!("there are more than 16 aliases, or {}", too_large()))?;
+        (depth <= DEEPEST && aliases <= 16).then_some(()).ok_or_else(|| {
+            format!("there are more than 16 aliases, or {}", call.limits().too_large())
+        })?;
     }
     Ok(YamlLoader::load_from_str(text)
         .map_err(|error| error.to_string())?

@@ -1,23 +1,25 @@
 //! Fields, methods, the scratch pad and calls of other templates.
 
+use std::slice;
+use std::sync::Arc;
+
 use gotmpl::Value;
 
 use super::super::program::run;
-use super::super::scope::Map;
-use super::{Call, Entry, Outcome, bounded, list, record};
+use super::super::scope::{Map, State};
+use super::{Call, Entry, Outcome, list, record};
 
-const MOST_STEPS: u64 = 10_000_000;
 const DEEPEST_CALLS: u8 = 8;
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("_step", |call| {
-        let mut state = call.scope.state();
+        let (mut state, most) = (call.scope.state(), call.limits().steps);
         (state.line, state.steps) = (call.count(0)?, state.steps + 1);
-        (state.steps <= MOST_STEPS)
+        (state.steps <= most)
             .then(|| "".into())
-            .ok_or_else(|| format!("the template takes more than {MOST_STEPS} steps"))
+            .ok_or_else(|| format!("the template takes more than {most} steps"))
     }),
-    ("_bounded", |call| bounded(call.any(0)?.clone())),
+    ("_bounded", |call| call.limits().bounded(call.any(0)?.clone())),
     ("_field", field),
     ("index", |call| {
         call.args.iter().skip(1).try_fold(call.any(0)?.clone(), |value, key| match key.as_str() {
@@ -83,33 +85,39 @@ fn execute(call: &Call<'_>) -> Outcome {
             .filter(|_| state.depth <= DEEPEST_CALLS)
             .ok_or(format!("it is nested more than {DEEPEST_CALLS} times"))?
     };
-    let text = run(&engine, call.text(0)?, call.args.get(1).unwrap_or(&Value::Nil));
+    let text = run(&engine, call.limits(), call.text(0)?, call.args.get(1).unwrap_or(&Value::Nil));
     call.scope.state().depth -= 1;
     text.map(Value::from)
 }
 
-fn put(map: &mut Map, key: &str, value: &Value, replaces: bool) -> Outcome {
-    if replaces || !map.contains_key(key) {
-        map.insert(key.into(), bounded(value.clone())?);
+/// Puts `value` into `map`, which is the scratch pad or a part of it. The pad as a whole is bounded.
+fn put(
+    call: &Call<'_>,
+    used: &mut usize,
+    map: &mut Map,
+    (key, value): (&str, &Value),
+    replaces: bool,
+) -> Outcome {
+    let size = |value| call.limits().measure(slice::from_ref(value)).map(|size| size + key.len());
+    let old = map.get(key);
+    if replaces || old.is_none() {
+        *used = used.saturating_sub(old.map_or(Ok(0), size)?) + size(value)?;
+        call.limits().room_for(1, *used)?;
+        map.insert(key.into(), value.clone());
     }
     Ok("".into())
 }
 
 fn set(call: &Call<'_>, replaces: bool) -> Outcome {
-    put(&mut call.scope.state().scratch, call.text(0)?, call.any(1)?, replaces)
+    let State { scratch, scratch_bytes, .. } = &mut *call.scope.state();
+    put(call, scratch_bytes, scratch, (call.text(0)?, call.any(1)?), replaces)
 }
 
 fn set_in_map(call: &Call<'_>, replaces: bool) -> Outcome {
-    match call
-        .scope
-        .state()
-        .scratch
-        .entry(call.text(0)?.into())
-        .or_insert_with(|| Map::new().into())
-    {
-        Value::Map(map) => {
-            put(std::sync::Arc::make_mut(map), call.text(1)?, call.any(2)?, replaces)
-        }
-        _ => Err("that key does not hold a map".into()),
-    }
+    let State { scratch, scratch_bytes, .. } = &mut *call.scope.state();
+    put(call, scratch_bytes, scratch, (call.text(0)?, &Map::new().into()), false)?;
+    let Some(Value::Map(map)) = scratch.get_mut(call.text(0)?) else {
+        return Err("that key does not hold a map".into());
+    };
+    put(call, scratch_bytes, Arc::make_mut(map), (call.text(1)?, call.any(2)?), replaces)
 }

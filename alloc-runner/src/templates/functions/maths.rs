@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use gotmpl::Value;
 
-use super::{Call, Entry, Outcome, list, room_for};
+use super::{Call, Entry, Outcome, VALUE_BYTES, list};
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("add", |call| work_out(call, i64::checked_add, |a, b| a + b)),
@@ -16,9 +16,9 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("maximum", |call| work_out(call, |a, b| Some(a.max(b)), f64::max)),
     ("loop", |call| {
         if call.args.len() > 1 {
-            numbers(whole(call, 0)?, whole(call, 1)?)
+            numbers(call, whole(call, 0)?, whole(call, 1)?)
         } else {
-            numbers(0, whole(call, 0)?)
+            numbers(call, 0, whole(call, 0)?)
         }
     }),
     ("parseInt", |call| parse(call, 0).map(Value::Int)),
@@ -41,8 +41,9 @@ fn whole(call: &Call<'_>, position: usize) -> Result<i64, String> {
     call.int(position).or_else(|_| parse(call, position))
 }
 
-pub(super) fn numbers(from: i64, until: i64) -> Outcome {
-    room_for(until.saturating_sub(from).try_into().unwrap_or(0), 32)
+pub(super) fn numbers(call: &Call<'_>, from: i64, until: i64) -> Outcome {
+    call.limits()
+        .room_for(until.saturating_sub(from).try_into().unwrap_or(0), VALUE_BYTES)
         .map(|()| list((from..until).map(Value::Int)))
 }
 

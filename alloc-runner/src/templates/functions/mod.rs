@@ -12,12 +12,11 @@ use std::sync::Arc;
 
 use gotmpl::Value;
 
-use super::scope::{LARGEST, Map, Scope};
+use super::limits::{DEEPEST, Limits, VALUE_BYTES};
+use super::scope::{Map, Scope};
 
 type Outcome = Result<Value, String>;
 type Entry = (&'static str, fn(&Call<'_>) -> Outcome);
-
-const DEEPEST: usize = 64;
 
 pub(super) fn all() -> impl Iterator<Item = &'static Entry> {
     [
@@ -38,33 +37,6 @@ pub(super) fn public() -> impl Iterator<Item = &'static Entry> {
     all().filter(|(name, _)| !name.starts_with('_'))
 }
 
-/// Refuses a value that is too large or too deep to go on with.
-pub(super) fn bounded(value: Value) -> Outcome {
-    fn spend(value: &Value, room: usize, depth: usize) -> Option<usize> {
-        let (room, depth) = (room.checked_sub(32)?, depth.checked_sub(1)?);
-        match value {
-            Value::String(text) => room.checked_sub(text.len()),
-            Value::List(items) => {
-                items.iter().try_fold(room, |room, item| spend(item, room, depth))
-            }
-            Value::Map(map) => map.iter().try_fold(room, |room, (key, item)| {
-                spend(item, room.checked_sub(key.len())?, depth)
-            }),
-            _ => Some(room),
-        }
-    }
-    spend(&value, LARGEST, DEEPEST).map(|_| value).ok_or_else(too_large)
-}
-
-fn too_large() -> String {
-    format!("a value is larger than {} MiB or deeper than {DEEPEST} levels", LARGEST >> 20)
-}
-
-/// For a function that can tell the size of its result before it makes it.
-fn room_for(count: usize, each: usize) -> Result<(), String> {
-    (count.saturating_mul(each) <= LARGEST).then_some(()).ok_or_else(too_large)
-}
-
 fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
     Value::List(items.into_iter().map(Into::into).collect())
 }
@@ -83,6 +55,10 @@ pub(super) struct Call<'a> {
 }
 
 impl Call<'_> {
+    fn limits(&self) -> Limits {
+        self.scope.limits
+    }
+
     fn any(&self, position: usize) -> Result<&Value, String> {
         self.args.get(position).ok_or_else(|| format!("argument {} is missing", position + 1))
     }

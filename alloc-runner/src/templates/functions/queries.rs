@@ -4,6 +4,7 @@ use gotmpl::Value;
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
+use super::super::sockaddr;
 use super::encoding::from_json;
 use super::{Call, Entry, Outcome, list, record, text_of};
 
@@ -63,7 +64,9 @@ pub(super) const FUNCTIONS: &[Entry] = &[
             .map_or(Value::Nil, |all| from_json(&all)))
     }),
     ("nomadVarListSafe", |call| ask(call, "nomadVarList")),
-    ("sockaddr", own_address),
+    ("sockaddr", |call| {
+        Ok(sockaddr::find(call.text(0)?)?.map(|found| found.to_string()).unwrap_or_default().into())
+    }),
     ("timestamp", timestamp),
 ];
 
@@ -163,30 +166,6 @@ fn variable(call: &Call<'_>) -> Outcome {
         )
     });
     Ok(call.scope.typed(record(items), record(fields)))
-}
-
-fn own_address(call: &Call<'_>) -> Outcome {
-    let (wanted, interfaces) =
-        (call.text(0)?, if_addrs::get_if_addrs().map_err(|error| error.to_string())?);
-    let mut all = interfaces.iter().filter_map(|found| match found.ip() {
-        std::net::IpAddr::V4(address) => Some((found.name.as_str(), address)),
-        _ => None,
-    });
-    // 100.64.0.0/10 is not routed on the internet either.
-    let is_private =
-        |address: std::net::Ipv4Addr| address.is_private() || address.to_bits() >> 22 == 0x191;
-    let found = match wanted.split_whitespace().collect::<Vec<_>>()[..] {
-        ["GetPrivateIP"] => all.find(|(_, address)| is_private(*address)),
-        ["GetPublicIP"] => all.find(|(_, address)| {
-            !is_private(*address) && !address.is_loopback() && !address.is_link_local()
-        }),
-        ["GetInterfaceIP", name] => {
-            let pattern = super::text::pattern(name.trim_matches(['"', '`']))?;
-            all.find(|(name, _)| pattern.is_match(name))
-        }
-        _ => return Err("only GetPrivateIP, GetPublicIP and GetInterfaceIP are supported".into()),
-    };
-    Ok(found.map(|(_, address)| address.to_string()).unwrap_or_default().into())
 }
 
 /// Go writes a layout as one particular moment would look in it.

@@ -3,9 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gotmpl::Value;
 
-use super::{
-    Call, Entry, Outcome, collections, encoding, list, maths, record, room_for, text, text_of,
-};
+use super::{Call, Entry, Outcome, collections, encoding, list, maths, record, text, text_of};
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("sprig_add", |call| fold(call, i64::checked_add)),
@@ -22,6 +20,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
         Ok(list(call.list(0)?.iter().filter(|value| value.is_truthy()).cloned()))
     }),
     ("sprig_concat", |call| {
+        call.limits().measure(call.args)?;
         Ok((0..call.args.len())
             .map(|position| call.list(position))
             .collect::<Result<Vec<_>, _>>()?
@@ -74,10 +73,11 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     }),
     ("sprig_regexMatch", text::is_match),
     ("sprig_regexReplaceAll", |call| {
-        text::replace_matches(call.text(0)?, call.text(2)?, call.text(1)?)
+        text::replace_matches(call, call.text(0)?, call.text(2)?, call.text(1)?)
     }),
     ("sprig_repeat", |call| {
-        room_for(call.count(0)?, call.text(1)?.len())
+        call.limits()
+            .room_for(call.count(0)?, call.text(1)?.len())
             .and_then(|()| Ok(call.text(1)?.repeat(call.count(0)?).into()))
     }),
     ("sprig_replace", text::replace),
@@ -92,11 +92,11 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("sprig_split", |call| {
         let named: Vec<(String, &str)> = (0..)
             .map(|position| format!("_{position}"))
-            .zip(text::pieces(call.text(1)?, call.text(0)?))
+            .zip(text::pieces(call, call.text(1)?, call.text(0)?))
             .collect();
         Ok(record(named.iter().map(|(name, piece)| (name.as_str(), (*piece).into()))))
     }),
-    ("sprig_splitList", |call| Ok(list(text::pieces(call.text(1)?, call.text(0)?)))),
+    ("sprig_splitList", |call| Ok(list(text::pieces(call, call.text(1)?, call.text(0)?)))),
     ("sprig_squote", |call| each(call, |value| format!("'{value}'"))),
     ("sprig_sub", |call| fold(call, i64::checked_sub)),
     ("sprig_substr", |call| {
@@ -130,7 +130,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
         let mut seen = std::collections::HashSet::new();
         Ok(list(call.list(0)?.iter().filter(|item| seen.insert(format!("{item:?}"))).cloned()))
     }),
-    ("sprig_until", |call| maths::numbers(0, call.int(0)?)),
+    ("sprig_until", |call| maths::numbers(call, 0, call.int(0)?)),
     ("sprig_upper", |call| Ok(call.text(0)?.to_uppercase().into())),
     ("sprig_values", |call| Ok(list(call.map(0)?.values().cloned()))),
     ("sprig_without", |call| {
@@ -154,6 +154,7 @@ fn fold(call: &Call<'_>, step: fn(i64, i64) -> Option<i64>) -> Outcome {
 }
 
 fn each(call: &Call<'_>, write: fn(&Value) -> String) -> Outcome {
+    call.limits().measure(call.args)?;
     Ok(call
         .args
         .iter()
@@ -166,7 +167,7 @@ fn each(call: &Call<'_>, write: fn(&Value) -> String) -> Outcome {
 
 fn indent(call: &Call<'_>) -> Result<String, String> {
     let (width, text) = (call.count(0)?, call.text(1)?);
-    room_for(width, text.split('\n').count())?;
+    call.limits().room_for(width, text.split('\n').count())?;
     let pad = " ".repeat(width);
     Ok(format!("{pad}{}", text.replace('\n', &format!("\n{pad}"))))
 }

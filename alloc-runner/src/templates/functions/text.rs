@@ -3,11 +3,11 @@
 use gotmpl::Value;
 use regex::Regex;
 
-use super::{Call, Entry, Outcome, list, room_for, text_of, too_large};
+use super::{Call, Entry, Outcome, list, text_of};
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("indent", |call| {
-        room_for(call.count(0)?, call.text(1)?.lines().count().max(1))?;
+        call.limits().room_for(call.count(0)?, call.text(1)?.lines().count().max(1))?;
         let pad = " ".repeat(call.count(0)?);
         Ok(call
             .text(1)?
@@ -18,7 +18,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     }),
     ("join", join),
     ("regexMatch", is_match),
-    ("regexReplaceAll", |call| replace_matches(call.text(0)?, call.text(1)?, call.text(2)?)),
+    ("regexReplaceAll", |call| replace_matches(call, call.text(0)?, call.text(1)?, call.text(2)?)),
     ("replaceAll", replace),
     ("split", |call| {
         Ok(list(
@@ -26,7 +26,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
                 .filter(|text| !text.is_empty())
                 .into_iter()
                 .zip(Some(call.text(0)?))
-                .flat_map(|(text, separator)| pieces(text, separator)),
+                .flat_map(|(text, separator)| pieces(call, text, separator)),
         ))
     }),
     ("splitToMap", |call| {
@@ -53,10 +53,14 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("trimSuffix", without_suffix),
 ];
 
-pub(super) fn pieces<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+pub(super) fn pieces<'a>(
+    call: &Call<'_>,
+    text: &'a str,
+    separator: &'a str,
+) -> impl Iterator<Item = &'a str> + use<'a> {
     text.split(separator)
         .filter(move |piece| !separator.is_empty() || !piece.is_empty())
-        .take(super::LARGEST / 32)
+        .take(call.limits().bytes / super::VALUE_BYTES)
 }
 
 pub(super) fn pattern(text: &str) -> Result<Regex, String> {
@@ -67,26 +71,36 @@ pub(super) fn is_match(call: &Call<'_>) -> Outcome {
     Ok(Value::Bool(pattern(call.text(0)?)?.is_match(call.text(1)?)))
 }
 
-pub(super) fn replace_matches(expression: &str, with: &str, text: &str) -> Outcome {
+pub(super) fn replace_matches(
+    call: &Call<'_>,
+    expression: &str,
+    with: &str,
+    text: &str,
+) -> Outcome {
     let (mut result, mut end) = (String::new(), 0);
     for found in pattern(expression)?.captures_iter(text) {
         let whole = found.get_match();
-        room_for(with.matches('$').count(), whole.len())?;
+        call.limits().room_for(with.matches('$').count(), whole.len())?;
         result.push_str(&text[end..whole.start()]);
         found.expand(with, &mut result);
-        end = (result.len() <= super::LARGEST).then_some(whole.end()).ok_or_else(too_large)?;
+        end = (result.len() <= call.limits().bytes)
+            .then_some(whole.end())
+            .ok_or_else(|| call.limits().too_large())?;
     }
     Ok((result + &text[end..]).into())
 }
 
 pub(super) fn replace(call: &Call<'_>) -> Outcome {
     let (old, new, text) = (call.text(0)?, call.text(1)?, call.text(2)?);
-    room_for(text.matches(old).count(), new.len()).map(|()| text.replace(old, new).into())
+    call.limits()
+        .room_for(text.matches(old).count(), new.len())
+        .map(|()| text.replace(old, new).into())
 }
 
 pub(super) fn join(call: &Call<'_>) -> Outcome {
     let (separator, items) = (call.text(0)?, call.list(1)?);
-    room_for(items.len(), separator.len())
+    call.limits()
+        .room_for(items.len(), separator.len())
         .map(|()| items.iter().map(text_of).collect::<Vec<_>>().join(separator).into())
 }
 

@@ -2,11 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use drover_alloc_runner::templates::sockaddr;
 use drover_rpc::TlsSettings;
 
 use super::{AgentConfig, client, security, server, telemetry};
 use crate::hcl1::Section;
-use crate::sockets::{is_private, own_address, with_port};
+use crate::sockets::with_port;
 
 pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
     let mut config = AgentConfig::default();
@@ -99,14 +100,7 @@ pub(super) fn host(text: &str) -> Result<String, String> {
             Ok(text.to_owned())
         };
     };
-    let found = match template.split_whitespace().collect::<Vec<_>>()[..] {
-        ["GetPrivateIP"] => own_address(|found| is_private(found.ip())),
-        ["GetPublicIP"] => own_address(|found| !is_private(found.ip()) && !found.is_loopback()),
-        ["GetInterfaceIP", name] => {
-            own_address(|found| found.name == name.trim_matches(['"', '`']))
-        }
-        _ => return Err("the templates are GetPrivateIP, GetPublicIP and GetInterfaceIP".into()),
-    };
+    let found = sockaddr::find(template)?;
     Ok(format!("{}{port}", found.ok_or("this machine has no such address")?))
 }
 

@@ -79,6 +79,8 @@ pub(super) fn read(section: &mut Section<'_>, config: &mut ClientConfig) {
         ]);
     });
     section.block("template", |template| {
+        config.max_template_size =
+            template.with("max_size", size).unwrap_or(config.max_template_size);
         template.unsupported(&[
             "disable_file_sandbox",
             "function_denylist",

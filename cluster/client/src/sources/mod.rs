@@ -16,7 +16,7 @@ pub(crate) fn templates(config: &ClientConfig, identities: &Identities) -> Templ
         vec![Arc::new(native::Native(identities.clone()))];
     sources.extend(config.consul.clone().map(|agent| Arc::new(consul::Catalogue(agent)) as _));
     sources.extend(config.vault.clone().map(|client| Arc::new(vault::Secrets(client)) as _));
-    Templates::new(sources)
+    Templates::with_max_size(sources, config.max_template_size)
 }
 
 /// Takes `NAME@PLACE` apart.
