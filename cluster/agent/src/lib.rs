@@ -15,6 +15,9 @@
 mod agent;
 mod config;
 mod data_dir;
+mod filter;
+#[cfg(test)]
+mod fuzz;
 mod hcl1;
 mod http;
 mod policy;

@@ -8,6 +8,8 @@ use drover_model::{Diagnostic, nearest};
 
 use crate::hcl1::{self, Findings, Section, Source};
 
+const MAX_NAME_BYTES: usize = 128;
+
 /// What one kind of block may hold.
 struct Grammar {
     /// What each `policy` but `deny` stands for.
@@ -106,6 +108,8 @@ fn read(root: &mut Section<'_>) -> Vec<Rule> {
     let mut rules = Vec::new();
     root.each_named("namespace", |namespace, block| {
         rules.push(named(block, Scope::Namespace, namespace, &NAMESPACE));
+        // A name that is too long has been refused, and is not copied for each of its paths.
+        let namespace = &namespace[..namespace.floor_char_boundary(MAX_NAME_BYTES)];
         block.block("variables", |variables| {
             variables.each_named("path", |path, block| {
                 if path.is_empty() || path.starts_with('/') {
@@ -157,7 +161,7 @@ fn named(
     grammar: &Grammar,
 ) -> Rule {
     if name.is_empty()
-        || name.len() > 128
+        || name.len() > MAX_NAME_BYTES
         || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_*.".contains(&byte))
     {
         block.refuse(

@@ -195,21 +195,22 @@ impl<'a> Parser<'a> {
     }
 
     fn heredoc(&mut self) -> Parsed<String> {
-        let (start, mut lines, mut text) =
-            (self.at, self.rest().split_inclusive('\n'), String::new());
+        let (start, mut lines, mut body) = (self.at, self.rest().split_inclusive('\n'), Vec::new());
         let first = lines.next().unwrap_or_default();
-        let end = first
-            .strip_prefix("<<")
-            .ok_or_else(|| self.problem(start, "expected a value"))?
-            .trim_start_matches('-')
-            .trim();
+        let marker =
+            first.strip_prefix("<<").ok_or_else(|| self.problem(start, "expected a value"))?;
         self.at += first.len();
         for line in lines {
             self.at += line.len();
-            if line.trim() == end {
-                return Ok(text);
+            if line.trim() == marker.trim_start_matches('-').trim() {
+                // After `<<-`, the lines lose the end marker's indentation if all of them have it.
+                let indent = &line[..line.len() - line.trim_start().len()];
+                let is_indented = marker.starts_with('-')
+                    && body.iter().all(|line: &&str| line.starts_with(indent));
+                let skipped = if is_indented { indent.len() } else { 0 };
+                return Ok(body.iter().flat_map(|line| [&line[skipped..], "\n"]).collect());
             }
-            text.extend([line.trim_end_matches(['\r', '\n']), "\n"]);
+            body.push(line.trim_end_matches(['\r', '\n']));
         }
         Err(self.problem(start, "this heredoc is not closed"))
     }

@@ -8,11 +8,22 @@ use drover_model::job::{Labels, Opaque};
 
 use super::parser::{Entry, Value};
 
+/// Finding an error's line takes a pass over its file, so all of a million would take hours.
+const MAX_ERRORS: usize = 100;
+
 #[derive(Default)]
 pub(crate) struct Findings {
     pub(crate) errors: Vec<Diagnostic>,
     /// The settings that only tune Nomad's insides.
     pub(crate) without_effect: Vec<String>,
+}
+
+impl Findings {
+    fn add(&mut self, error: impl FnOnce() -> Diagnostic) {
+        if self.errors.len() < MAX_ERRORS {
+            self.errors.push(error());
+        }
+    }
 }
 
 pub(crate) struct Section<'a> {
@@ -45,13 +56,11 @@ impl<'a> Section<'a> {
         for entry in
             section.entries.iter().filter(|entry| !section.known.contains(&entry.key.as_str()))
         {
-            let unknown =
-                Diagnostic::error(format!("there is no setting `{}{}`", section.path, entry.key));
-            section.findings.errors.push(
-                unknown
+            section.findings.add(|| {
+                Diagnostic::error(format!("there is no setting `{}{}`", section.path, entry.key))
                     .suggest(&entry.key, section.known.iter().copied())
-                    .located(entry.location()),
-            );
+                    .located(entry.location())
+            });
         }
         result
     }
@@ -66,20 +75,19 @@ impl<'a> Section<'a> {
     }
 
     fn complain(&mut self, entry: &Entry, problem: impl Display) {
-        self.findings.errors.push(
+        self.findings.add(|| {
             Diagnostic::error(format!("`{}{}` {problem}", self.path, entry.key))
-                .located(entry.location()),
-        );
+                .located(entry.location())
+        });
     }
 
     /// An error at the setting `key`, or of no place if it is not set.
     pub(crate) fn refuse(&mut self, key: &'static str, problem: impl Display) {
         match self.all(key).pop() {
             Some(entry) => self.complain(entry, problem),
-            None => self
-                .findings
-                .errors
-                .push(Diagnostic::error(format!("`{}{key}` {problem}", self.path))),
+            None => {
+                self.findings.add(|| Diagnostic::error(format!("`{}{key}` {problem}", self.path)))
+            }
         }
     }
 
@@ -221,7 +229,7 @@ impl<'a> Section<'a> {
                 .filter(|_| !matches!(&block.value, Value::List(items) if items.is_empty()))
             {
                 Some(entries) => Section::read(
-                    format!("{}{key}.{}.", self.path, block.key),
+                    format!("{}{key}.{:.128}.", self.path, block.key),
                     entries,
                     self.findings,
                     |section| read(&block.key, section),

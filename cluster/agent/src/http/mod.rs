@@ -2,7 +2,6 @@
 
 mod body;
 mod browsers;
-mod filter;
 mod listener;
 mod paging;
 mod reply;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use drover_rpc::calls::{Listed, Listing};
 use serde_json::Value;
 
-use super::filter::Filter;
 use super::reply::{Refusal, Reply};
 use super::request::Api;
+use crate::filter::{Allowance, Filter};
 
 pub(super) struct Paging {
     pub(super) listing: Listing,
@@ -86,12 +86,12 @@ impl Paging {
         token: impl Fn(&T) -> String,
         view: impl Fn(&T) -> Value,
     ) -> Result<NextToken, Refusal> {
-        let size = self.per_page.unwrap_or(usize::MAX);
+        let (size, mut allowance) = (self.per_page.unwrap_or(usize::MAX), Allowance::new());
         for record in std::mem::take(records) {
             if self
                 .filter
                 .as_ref()
-                .map_or(Ok(true), |filter| filter.holds(&view(&record)))
+                .map_or(Ok(true), |filter| filter.holds(&view(&record), &mut allowance))
                 .map_err(|problem| {
                     Refusal::invalid(format!("failed to apply the filter: {problem}"))
                 })?

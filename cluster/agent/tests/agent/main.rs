@@ -2,8 +2,6 @@
 
 use drover_agent::{AgentConfig, ConfigLoader};
 use drover_model::Period;
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 const HCL: &str = r#"
 # HCL1: quoted keys, blocks written with `=`, and all three kinds of comment.
@@ -19,10 +17,10 @@ server {
 }
 client {
   enabled = "true"
-  meta { "rack.row" = 7, note = <<EOF
-two
-lines
-EOF
+  meta { "rack.row" = 7, note = <<-EOF
+    two
+    lines
+    EOF
   }
   host_volume "data" { path = "/data", read_only = true }
 }
@@ -125,17 +123,4 @@ fn tuning_gets_one_warning_and_raw_exec_and_open_ports_are_not_passed_over() {
     assert!(config.exposure().unwrap().contains("HTTP on 0.0.0.0:4646"));
     assert_eq!(config.client.unwrap().denied_drivers, ["raw_exec"]);
     assert_eq!(ConfigLoader::dev().load().unwrap().exposure(), None);
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn a_damaged_file_is_read_or_refused_with_a_cause(at in 0..HCL.len(), length in 0..20_usize, text in "[{}\\[\\]\"=:,<#/*é\n\\\\a1 ]{0,3}") {
-        let mut file = HCL.to_owned();
-        file.replace_range(at..HCL.len().min(at + length), &text);
-        if let Err(errors) = load(&file) {
-            prop_assert!(errors.starts_with("agent.hcl:") || errors.starts_with('`'), "{errors}");
-        }
-    }
 }

@@ -1,17 +1,20 @@
 //! The grammar of filters.
 
-use regex::RegexBuilder;
+use regex::{Regex, RegexBuilder};
 
 use super::{Filter, Selector, Test};
 
 const MAX_DEPTH: usize = 64;
 /// Each `any` or `all` within another multiplies the work.
 const MAX_LOOPS: usize = 4;
-const MAX_PATTERN_BYTES: usize = 1 << 20;
+/// Patterns are compiled before anybody knows who asks, and each can take a mebibyte.
+const MAX_PATTERNS: usize = 16;
+const MAX_PATTERN_BYTES: usize = 1024;
+const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 impl Filter {
-    pub(in crate::http) fn parse(text: &str) -> Result<Self, String> {
-        let mut parser = Parser { rest: text, depth: 0, loops: 0 };
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let mut parser = Parser { rest: text, depth: 0, loops: 0, patterns: 0 };
         let filter = parser.any()?;
         if parser.rest.trim().is_empty() {
             Ok(filter)
@@ -25,6 +28,7 @@ struct Parser<'a> {
     rest: &'a str,
     depth: usize,
     loops: usize,
+    patterns: usize,
 }
 
 /// A selector or a value; which one, only the operator after it tells.
@@ -109,9 +113,7 @@ impl Parser<'_> {
         } else if self.eat("contains") {
             Filter::Test(left.selector, Test::Contains(self.operand()?.text))
         } else if self.eat("matches") {
-            let pattern =
-                RegexBuilder::new(&self.operand()?.text).size_limit(MAX_PATTERN_BYTES).build();
-            Filter::Test(left.selector, Test::Matches(pattern.map_err(|error| error.to_string())?))
+            Filter::Test(left.selector, Test::Matches(self.pattern()?))
         } else if let Some(operator) =
             ["==", "!="].into_iter().find(|operator| !is_negated && self.eat(operator))
         {
@@ -121,6 +123,18 @@ impl Parser<'_> {
             return Err(self.expected("`==`, `!=`, `in`, `contains`, `matches` or `is`"));
         };
         Ok(if is_negated { Filter::Not(Box::new(test)) } else { test })
+    }
+
+    fn pattern(&mut self) -> Result<Regex, String> {
+        let text = self.operand()?.text;
+        self.patterns += 1;
+        if self.patterns > MAX_PATTERNS || text.len() > MAX_PATTERN_BYTES {
+            return Err(format!(
+                "`matches` is limited to {MAX_PATTERNS} patterns of {MAX_PATTERN_BYTES} bytes"
+            ));
+        }
+        let built = RegexBuilder::new(&text).size_limit(MAX_COMPILED_BYTES).build();
+        built.map_err(|error| error.to_string())
     }
 
     fn each(&mut self, all: bool) -> Result<Filter, String> {
