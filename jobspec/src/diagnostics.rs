@@ -102,12 +102,6 @@ impl fmt::Debug for Diagnostics {
 
 impl std::error::Error for Diagnostics {}
 
-impl From<Box<Diagnostic>> for Diagnostics {
-    fn from(found: Box<Diagnostic>) -> Self {
-        Self::new([*found], Vec::new())
-    }
-}
-
 impl IntoIterator for Diagnostics {
     type Item = Diagnostic;
     type IntoIter = std::vec::IntoIter<Diagnostic>;

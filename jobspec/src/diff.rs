@@ -1,6 +1,6 @@
 //! How two versions of a job differ. It walks their JSON, so it knows every field that they have.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use drover_model::Job;
 use drover_model::job::{Group, UpdateKind};
@@ -17,6 +17,7 @@ const KEYS: [&str; 6] = ["Label", "DestPath", "GetterSource", "DestinationName",
 
 /// What became of a field or a block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Change {
     /// It is the same.
     #[default]
@@ -106,7 +107,7 @@ fn of_group(name: &str, old: Option<(&Job, &Group)>, new: Option<(&Job, &Group)>
         count.annotations =
             Some(vec![if grows { "forces create" } else { "forces destroy" }.to_owned()]);
     }
-    if let Some(UpdateKind::Destructive { field }) =
+    if let Some(UpdateKind::Destructive { field, .. }) =
         old.zip(new).map(|(old, new)| UpdateKind::between(old, new))
     {
         group.replaced_because_of = Some(field);
@@ -242,9 +243,8 @@ fn of_part(key: &str, old: &Value, new: &Value) -> Vec<Diff> {
         return vec![of_block(key, old, new)];
     }
     let (existed, exists) = (!gone.is_empty(), !come.is_empty());
-    gone.retain(|item| {
-        come.iter().position(|other| other == item).map(|same| come.remove(same)).is_none()
-    });
+    drop_those_in(&mut gone, new);
+    drop_those_in(&mut come, old);
     if !holds_blocks {
         let field = |old: Option<&Value>, new: Option<&Value>| {
             of_field(key.to_owned(), old.map(text), new.map(text))
@@ -272,6 +272,15 @@ fn of_part(key: &str, old: &Value, new: &Value) -> Vec<Diff> {
     }
     diffs.extend(gone.iter().map(|item| of_block(&name, item, &Value::Null)));
     diffs
+}
+
+/// Takes out one of `items` for each equal item of the list `other`.
+fn drop_those_in(items: &mut Vec<Value>, other: &Value) {
+    let mut counts = HashMap::<&Value, usize>::new();
+    other.as_array().into_iter().flatten().for_each(|item| *counts.entry(item).or_default() += 1);
+    items.retain(|item| {
+        counts.get_mut(item).filter(|left| **left > 0).map(|left| *left -= 1).is_none()
+    });
 }
 
 fn text(value: &Value) -> String {

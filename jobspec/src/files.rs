@@ -32,7 +32,7 @@ fn no_files() -> io::Error {
 
 /// Refuses every read. This is the default, and right for jobs that come over a network.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct NoFiles;
+pub(crate) struct NoFiles;
 
 impl Files for NoFiles {
     fn read(&self, _: &Path, _: u64) -> io::Result<Vec<u8>> {

@@ -50,10 +50,16 @@ mod variables;
 
 pub use diagnostics::Diagnostics;
 pub use diff::{Change, Diff, FieldDiff, diff};
-pub use files::{DiskFiles, Files, MemoryFiles, NoFiles};
+use files::NoFiles;
+pub use files::{DiskFiles, Files, MemoryFiles};
 pub use format::format;
 pub use limits::Limits;
 pub use parser::Parser;
+#[doc(hidden)] // For the commands `node pool apply` and `var put`.
 pub use small_files::{node_pool, variable};
 pub use spec::JobSpec;
 pub use validate::Validated;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

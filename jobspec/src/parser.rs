@@ -81,7 +81,7 @@ impl Parser {
 
     /// Adds a rule to validation.
     ///
-    /// To point at one line of a heredoc, a lint ends its path with that line's number from 0, as an item.
+    /// To point at one line of a heredoc, a lint sets [`Diagnostic::line_in_field`].
     pub fn lint(mut self, lint: impl Lint + 'static) -> Self {
         self.lints.push(Arc::new(lint));
         self

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use drover_model::{Diagnostic, Location};
 
-use crate::Limits;
 use crate::problem::{Problem, Span};
+use crate::{Diagnostics, Limits};
 
 /// UTF-8 text without a byte-order mark, whose lines end in `\n`.
 #[derive(Debug)]
@@ -22,8 +22,10 @@ impl Source {
         name: &str,
         bytes: &[u8],
         limits: &Limits,
-    ) -> Result<Arc<Self>, Box<Diagnostic>> {
-        let refuse = |why: String| Box::new(Diagnostic::error(format!("{name} {why}")));
+    ) -> Result<Arc<Self>, Diagnostics> {
+        let refuse = |why: String| {
+            Diagnostics::new([Diagnostic::error(format!("{name} {why}"))], Vec::new())
+        };
         if bytes.len() > limits.file_bytes as usize {
             return Err(refuse(format!("is larger than the limit of {} bytes", limits.file_bytes)));
         }

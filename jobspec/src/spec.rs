@@ -28,11 +28,6 @@ impl JobSpec {
         &self.json
     }
 
-    /// The same, for settings that override the file's, such as a namespace.
-    pub fn json_mut(&mut self) -> &mut Json {
-        &mut self.json
-    }
-
     /// The same, without the rest.
     pub fn into_json(self) -> Json {
         self.json
@@ -80,26 +75,9 @@ impl JobSpec {
 
     /// Where the field at `path` was written, or else the nearest block around it.
     pub(crate) fn span_at(&self, path: &[Step]) -> Span {
-        let text = &self.sources[0].text;
-        let Some(places) = &self.places else { return json::span_in_job(text, path) };
-        let (place, rest) = places.find(path);
-        let line = match (rest, text.get(place.span.clone())) {
-            ([Step::Item(line)], Some(written))
-                if written.trim_start_matches(' ').starts_with('<') =>
-            {
-                line_of(written, line.saturating_add(1))
-            }
-            _ => None,
-        };
-        line.map_or(place.span.clone(), |line| {
-            place.span.start + line.start..place.span.start + line.end
-        })
+        match &self.places {
+            Some(places) => places.find(path).span.clone(),
+            None => json::span_in_job(&self.sources[0].text, path),
+        }
     }
-}
-
-/// Where line `number` of `text` is, counted from 0 and without its indentation.
-fn line_of(text: &str, number: usize) -> Option<Span> {
-    let start: usize = text.split_inclusive('\n').take(number).map(str::len).sum();
-    let line = text[start..].lines().next()?;
-    Some(start + line.len() - line.trim_start().len()..start + line.len())
 }

@@ -46,7 +46,7 @@ fn locate(spec: &JobSpec, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
     let most_located =
         if spec.places.is_some() { MOST_PROBLEMS } else { MOST_JSON_BYTES / source.text.len() };
     for (position, mut problem) in found.into_iter().enumerate() {
-        if spec.places.as_ref().is_some_and(|places| places.find(problem.path.steps()).0.damaged) {
+        if spec.places.as_ref().is_some_and(|places| places.find(problem.path.steps()).damaged) {
             continue;
         }
         if problem.location.is_none() && position <= most_located {

@@ -174,7 +174,7 @@ impl<'a> Variables<'a> {
                     }));
                     sources.push(source);
                 }
-                Err(refusal) => found.push(*refusal),
+                Err(refusal) => found.extend(refusal),
             }
         }
         for (name, text) in &inputs.arguments {

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use crate::block::{block, words};
 use crate::job::{Group, Job};
 use crate::{
-    AllocId, AssignedPort, Capacity, DeploymentId, EvalId, Index, JobVersion, NodeId, Period,
-    Scores, StopReason, TaskState, Timestamp, is_default,
+    AllocId, AssignedPort, Capacity, DeploymentId, EvalId, Health, History, Index, JobVersion,
+    NetworkStatus, NodeId, Scores, TaskState, Timestamp, is_default,
 };
 
 words! {
@@ -130,96 +130,12 @@ pub struct Allocation<J = Arc<JobVersion>> {
 }
 
 block! {
-    /// What came before and after an allocation. Most have none.
-    pub struct History {
-        /// The allocation that it replaces.
-        previous "Previous": Option<AllocId>,
-        /// The allocation that replaces it.
-        next "Next": Option<AllocId>,
-        /// The failures that led to it, oldest first.
-        reschedules "Reschedules": Vec<Reschedule>,
-        /// The evaluation that will replace it once its delay is over.
-        follow_up "FollowUp": Option<EvalId>,
-        /// Whether an operator has asked to have it replaced at once.
-        replace_now "ReplaceNow": bool,
-        /// When that delay is over.
-        replace_after "ReplaceAfter": Option<Timestamp>,
-        /// Whether a drain has asked to have it moved off its node.
-        migrate "Migrate": bool,
-        /// When its node fell out of touch, until the scheduler has seen it come back.
-        disconnected_at "DisconnectedAt": Option<Timestamp>,
-        /// Why it is to stop.
-        stop_reason "StopReason": Option<StopReason>,
-        /// Whether it stops without waiting out its `shutdown_delay`.
-        skip_shutdown_delay "SkipShutdownDelay": bool,
-        /// The allocations that made room for it.
-        preempted "Preempted": Vec<AllocId>,
-    }
-}
-
-block! {
     /// The whole cores that an allocation has to itself.
     pub struct ReservedCores {
         /// Their numbers on the node. The tasks take theirs from the front, in the group's order.
         ids "IDs": Vec<u16>,
         /// The processor time that they stand for, in MHz.
         cpu_mhz "CPU": u64,
-    }
-}
-
-/// The replacement of a failed allocation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reschedule {
-    /// When it was replaced.
-    pub time: Timestamp,
-    /// The allocation that failed.
-    pub alloc_id: AllocId,
-    /// The node that it failed on.
-    pub node_id: NodeId,
-    /// How long the replacement had to wait.
-    pub delay: Period,
-}
-
-/// The verdict on an allocation for its deployment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Health {
-    /// Whether it is healthy.
-    #[serde(rename = "h")]
-    pub healthy: bool,
-    /// When that was decided.
-    #[serde(rename = "t")]
-    pub time: Timestamp,
-}
-
-block! {
-    /// All that a node says about an allocation. A newer report replaces an older one.
-    pub struct AllocReport {
-        /// The allocation.
-        id "i": AllocId,
-        /// What it does.
-        status "u": ClientStatus,
-        /// What each task does.
-        tasks "t": Vec<TaskState>,
-        /// The deployment that `health` is meant for.
-        deployment_id "d": Option<DeploymentId>,
-        /// The verdict, once there is one.
-        health "y": Option<Health>,
-        /// Its own network, once it has one.
-        network "n": Option<Box<NetworkStatus>>,
-    }
-}
-
-block! {
-    /// An allocation's place in a network of its own.
-    pub struct NetworkStatus {
-        /// The interface inside.
-        interface "InterfaceName": String,
-        /// Its address, which is the IPv6 one only if there is no other.
-        address "Address": Option<std::net::IpAddr>,
-        /// Its IPv6 address.
-        address_v6 "AddressIPv6": Option<std::net::IpAddr>,
-        /// The name resolution that the network's plugins have asked for.
-        dns "DNS": Option<crate::job::Dns>,
     }
 }
 

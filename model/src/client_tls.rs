@@ -1,8 +1,8 @@
-//! How a client of another system's API secures its connections.
+//! How a client of an HTTP API secures its connections.
 
 use std::path::PathBuf;
 
-/// The certificates for reaching a Consul or a Vault. The default trusts the system's authorities.
+/// The certificates for reaching a Consul, a Vault or an agent. The default trusts the system's authorities.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClientTls {
@@ -16,6 +16,7 @@ pub struct ClientTls {
 
 impl ClientTls {
     /// The PEM text of the authorities, and that of the certificate with its key. Either may be empty.
+    #[doc(hidden)] // For the clients of Consul, Vault and the API.
     pub fn read(&self) -> std::io::Result<[Vec<u8>; 2]> {
         let join = |files: Vec<&PathBuf>| {
             let read = |file: &PathBuf| {
@@ -37,7 +38,7 @@ impl ClientTls {
 }
 
 /// The innermost cause. Those around an HTTP client's say little, and quote a URL that may hold a secret.
-#[doc(hidden)]
+#[doc(hidden)] // For the HTTP clients of the other crates.
 pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -72,6 +72,7 @@ block! {
 pub enum Shortfall {
     /// There is too little of something.
     #[serde(rename_all = "PascalCase")]
+    #[non_exhaustive]
     Amount {
         /// What a job file calls it, such as `memory`.
         resource: String,
@@ -84,6 +85,7 @@ pub enum Shortfall {
     },
     /// A static port is not free.
     #[serde(rename_all = "PascalCase")]
+    #[non_exhaustive]
     Port {
         /// Its number.
         port: u16,
@@ -102,6 +104,11 @@ impl Shortfall {
     pub fn of(dimension: Dimension, wanted: u64, free: u64) -> Self {
         let unit = if dimension == Dimension::Cpu { "MHz" } else { "MiB" };
         Self::amount(dimension.as_str(), unit, wanted, free)
+    }
+
+    /// The static `port` is held by the allocation `holder`, or else is reserved.
+    pub fn port(port: u16, holder: Option<String>) -> Self {
+        Self::Port { port, holder }
     }
 
     /// The share of what was asked for that would have to be given up, from 0 to 1.

@@ -126,6 +126,7 @@ block! {
 
 impl Children {
     /// The count of those with this status.
+    #[doc(hidden)] // For `drover-state`, which keeps the counts.
     pub fn count_mut(&mut self, status: JobStatus) -> &mut u32 {
         match status {
             JobStatus::Pending => &mut self.pending,
@@ -195,6 +196,7 @@ impl JobRecord {
 
 impl GroupSummary {
     /// The count of allocations with this status.
+    #[doc(hidden)] // For `drover-state`, which keeps the counts.
     pub fn count_mut(&mut self, status: ClientStatus) -> &mut u32 {
         match status {
             ClientStatus::Pending => &mut self.starting,

@@ -1,4 +1,4 @@
-//! The words that Drover's libraries share. It does no I/O.
+//! The words that Drover's libraries share: jobs, nodes, allocations, evaluations and plans.
 //!
 //! ```
 //! use drover_model::job::Job;
@@ -20,6 +20,7 @@
 
 pub mod acl;
 mod alloc;
+mod alloc_report;
 mod block;
 mod capacity;
 mod change;
@@ -30,6 +31,7 @@ mod discovery;
 mod drain;
 mod eval;
 mod explanation;
+mod history;
 mod id;
 pub mod job;
 mod job_health;
@@ -49,10 +51,8 @@ pub mod testing;
 mod time;
 mod variable;
 
-pub use alloc::{
-    AllocReport, Allocation, ClientStatus, DesiredStatus, Health, History, NetworkStatus,
-    Reschedule, ReservedCores,
-};
+pub use alloc::{Allocation, ClientStatus, DesiredStatus, ReservedCores};
+pub use alloc_report::{AllocReport, Health, NetworkStatus};
 pub use capacity::{Capacity, Dimension};
 pub use change::{Change, Delta};
 pub use client_tls::{ClientTls, root_cause};
@@ -65,6 +65,7 @@ pub use discovery::{
 pub use drain::{Drain, DrainStatus, LastDrain};
 pub use eval::{EvalStatus, Evaluation, Trigger};
 pub use explanation::{Explanation, NearMiss, PlacementFailure, Scores, Shortfall};
+pub use history::{History, Reschedule};
 pub use id::{
     AccessorId, AllocId, DeploymentId, EvalId, Index, JobId, JobKey, KeyId, Namespace, NodeId,
     ParseIdError, RequestId, RoleId,
@@ -87,6 +88,10 @@ pub use secret::Secret;
 pub use task_state::{TaskEvent, TaskEventKind, TaskPhase, TaskState};
 pub use time::{ParsePeriodError, Period, Timestamp};
 pub use variable::{Variable, VariableKey, VariableLock};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -5,12 +5,20 @@ use crate::{Index, KeyId, Timestamp};
 
 /// Bytes that are encrypted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct Sealed {
     /// The key that opens them.
     pub key: KeyId,
     /// A nonce, the AES-256-GCM ciphertext and its tag.
     #[serde(with = "serde_bytes")]
     pub bytes: Vec<u8>,
+}
+
+impl Sealed {
+    /// `bytes`, which `key` has sealed.
+    pub fn new(key: KeyId, bytes: Vec<u8>) -> Self {
+        Self { key, bytes }
+    }
 }
 
 words! {

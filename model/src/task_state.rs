@@ -130,6 +130,7 @@ pub enum TaskEventKind {
     /// It has started.
     Started,
     /// It has exited.
+    #[non_exhaustive]
     Terminated {
         /// Its exit code.
         exit_code: i32,
@@ -141,6 +142,7 @@ pub enum TaskEventKind {
         message: Box<str>,
     },
     /// It will be started again.
+    #[non_exhaustive]
     Restarting {
         /// After this wait.
         delay: Period,
@@ -152,6 +154,7 @@ pub enum TaskEventKind {
     /// Someone has asked to restart it, for this reason.
     RestartSignaled(Box<str>),
     /// It is being sent a signal.
+    #[non_exhaustive]
     Signaling {
         /// The signal's name.
         signal: Box<str>,
@@ -161,6 +164,7 @@ pub enum TaskEventKind {
     /// It has left discovery and is stopped after this wait.
     ShutdownDelay(Period),
     /// It has been asked to stop.
+    #[non_exhaustive]
     Killing {
         /// How long it may take.
         timeout: Period,
@@ -187,6 +191,26 @@ pub enum TaskEventKind {
 }
 
 impl TaskEventKind {
+    /// A [`Self::Terminated`].
+    pub fn terminated(exit_code: i32, signal: i32, out_of_memory: bool, message: &str) -> Self {
+        Self::Terminated { exit_code, signal, out_of_memory, message: message.into() }
+    }
+
+    /// A [`Self::Restarting`].
+    pub fn restarting(delay: Period, reason: &str) -> Self {
+        Self::Restarting { delay, reason: reason.into() }
+    }
+
+    /// A [`Self::Signaling`].
+    pub fn signaling(signal: &str, reason: &str) -> Self {
+        Self::Signaling { signal: signal.into(), reason: reason.into() }
+    }
+
+    /// A [`Self::Killing`].
+    pub fn killing(timeout: Period, reason: &str) -> Self {
+        Self::Killing { timeout, reason: reason.into() }
+    }
+
     /// The event's `Type` in the API.
     pub fn title(&self) -> &str {
         match self {

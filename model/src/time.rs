@@ -119,6 +119,7 @@ impl Period {
     }
 
     /// Its two largest units, such as `3h5m`, `42s` or `180ms`, for people to read.
+    #[doc(hidden)] // For the web page and the command line.
     pub fn rounded(self) -> String {
         let seconds = self.0 / SECOND;
         if seconds == 0 {

@@ -94,6 +94,7 @@ impl Variable {
     pub const MAX_BYTES: usize = 64 << 10;
 
     /// A warning about the keys of `items` that a template cannot name with a dot, if there are any.
+    #[doc(hidden)] // For the API and the command line.
     pub fn key_warning(items: &Labels) -> Option<String> {
         let is_plain = |key: &str| {
             !key.is_empty() && key.chars().all(|letter| letter.is_alphanumeric() || letter == '_')

@@ -7,9 +7,6 @@ use drover_model::SchedulerConfig;
 use crate::policy::Policy;
 use crate::{Filter, Scheduler, Scorer, SetRule};
 
-/// Keeps a log entry near 1 MiB at most.
-const USUAL_SLICE: usize = 4096;
-
 /// Makes [`Scheduler`]s. A rule that is added under a name in use replaces that one.
 ///
 /// The built-in filters are `node-pool`, `datacenters`, `constraints`, `drivers`, `host-volumes`,
@@ -21,13 +18,12 @@ const USUAL_SLICE: usize = 4096;
 pub struct SchedulerBuilder {
     policy: Policy,
     config: SchedulerConfig,
-    slice: usize,
 }
 
 impl Default for SchedulerBuilder {
     fn default() -> Self {
         let (policy, config) = (Policy::default(), SchedulerConfig::default());
-        crate::rules::add_built_ins(Self { policy, config, slice: USUAL_SLICE })
+        crate::rules::add_built_ins(Self { policy, config })
     }
 }
 
@@ -61,13 +57,8 @@ impl SchedulerBuilder {
         Self { config, ..self }
     }
 
-    /// About how many allocations one plan may change, so that a huge job gives others a turn.
-    pub fn slice(self, allocations: usize) -> Self {
-        Self { slice: allocations.max(1), ..self }
-    }
-
     /// A scheduler that has seen no state yet.
     pub fn build(&self) -> Scheduler {
-        Scheduler::with(self.policy.clone(), self.config.clone(), self.slice)
+        Scheduler::with(self.policy.clone(), self.config.clone())
     }
 }

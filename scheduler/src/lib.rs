@@ -1,9 +1,5 @@
 //! Decides where allocations run, and says why.
 //!
-//! A [`Snapshot`] and an evaluation go in and a plan comes out. Time and randomness are
-//! arguments, so the same seed gives the same plan. Policy is a set of [`Filter`]s, [`Scorer`]s and
-//! [`SetRule`]s; the built-in ones use the same traits as yours.
-//!
 //! ```
 //! use drover_model::{Timestamp, testing};
 //! use drover_scheduler::{MemoryState, Scheduler};
@@ -15,6 +11,11 @@
 //! assert!(outcome.failures.is_empty());
 //! assert_eq!(state.live_allocs().count(), 3);
 //! ```
+//!
+//! A [`Snapshot`] and an evaluation go in and a plan comes out. Time and randomness are
+//! arguments, so the same seed gives the same plan. Policy is a set of [`Filter`]s, [`Scorer`]s and
+//! [`SetRule`]s; the built-in ones use the same traits as yours.
+//! The jobs and nodes above come from `drover-model`'s feature `testing`.
 
 mod blocked;
 mod builder;
@@ -33,5 +34,10 @@ pub use index::Resident;
 pub use memory::MemoryState;
 pub use policy::{Ask, Candidate, Filter, Key, Quota, Rejection, Scope, Scorer, SetRule, Tally};
 pub use reconcile::GroupChanges;
+pub use rules::ConstraintLint;
 pub use scheduler::{Forecast, Scheduler};
 pub use snapshot::Snapshot;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

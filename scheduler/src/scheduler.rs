@@ -25,7 +25,6 @@ use crate::{SchedulerBuilder, Snapshot};
 pub struct Scheduler {
     policy: Policy,
     config: SchedulerConfig,
-    slice: usize,
     /// `None` until the first plan, and after a reset.
     index: Option<NodeIndex>,
     in_flight: InFlight,
@@ -50,6 +49,9 @@ impl Default for Scheduler {
 }
 
 impl Scheduler {
+    /// About how many allocations [`plan`](Self::plan) changes at most. It keeps a plan near 1 MiB.
+    pub const SLICE: usize = 4096;
+
     /// A scheduler with the built-in rules.
     pub fn new() -> Self {
         Self::builder().build()
@@ -60,9 +62,9 @@ impl Scheduler {
         SchedulerBuilder::default()
     }
 
-    pub(crate) fn with(policy: Policy, config: SchedulerConfig, slice: usize) -> Self {
+    pub(crate) fn with(policy: Policy, config: SchedulerConfig) -> Self {
         let (in_flight, rankings, blocked) = Default::default();
-        Self { policy, config, slice, index: None, in_flight, rankings, blocked }
+        Self { policy, config, index: None, in_flight, rankings, blocked }
     }
 
     /// Changes the settings for the plans that follow.
@@ -74,9 +76,7 @@ impl Scheduler {
     /// Takes in a committed change. A reset forgets all plans in flight and all jobs that wait.
     pub fn observe(&mut self, change: &Change) {
         match (change, &mut self.index) {
-            (Change::Reset, _) => {
-                *self = Self::with(self.policy.clone(), self.config.clone(), self.slice)
-            }
+            (Change::Reset, _) => *self = Self::with(self.policy.clone(), self.config.clone()),
             (Change::SchedulerConfig(delta), _) => {
                 self.set_config(SchedulerConfig::clone(delta.latest()))
             }
@@ -100,10 +100,10 @@ impl Scheduler {
         now: Timestamp,
         rng: &mut impl Rng,
     ) -> Plan {
-        self.plan_at_most(snapshot, eval, usize::MAX, now, rng)
+        self.plan_at_most(snapshot, eval, Self::SLICE, now, rng)
     }
 
-    /// The same with about this many `allocations` at most, if that is below the builder's slice.
+    /// The same with about this many `allocations` at most, so that a huge job gives others a turn.
     ///
     /// Each plan looks at all of its job's allocations, so a large job should get large plans.
     pub fn plan_at_most(
@@ -118,7 +118,7 @@ impl Scheduler {
         let slice = if spec.is_some_and(|spec| spec.job.all_at_once) {
             usize::MAX
         } else {
-            self.slice.min(allocations.max(1))
+            allocations.max(1)
         };
         let (Placed { mut plan, waiting, is_cut_short }, _) =
             self.draft(snapshot, spec, eval, slice, now, rng);

@@ -86,3 +86,6 @@ fn parse(text: &str) -> Result<Cron, croner::errors::CronError> {
         .build()
         .parse(&text)
 }
+
+#[cfg(test)]
+mod fuzz;

@@ -10,14 +10,14 @@ const WELL_KNOWN: [&str; 9] =
 /// Warns of a driver, such as `raw-exec`, whose name is close to a known one. Any other name
 /// passes, because a node may have drivers of its own.
 #[derive(Clone, Debug, Default)]
-pub struct DriverNames {
+pub(crate) struct DriverNames {
     more: Vec<String>,
 }
 
 impl DriverNames {
     /// Knows `names` too, besides Nomad's usual drivers.
     #[must_use]
-    pub fn with(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub(crate) fn with(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.more.extend(names.into_iter().map(Into::into));
         self
     }

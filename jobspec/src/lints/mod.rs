@@ -1,12 +1,13 @@
 //! Mistakes that Nomad accepts and that show only when a task starts.
 //!
-//! A [`Parser`](crate::Parser) runs all of these; a server can run them on the jobs that it is sent.
+//! A [`Parser`](crate::Parser) runs these, and one for the names of drivers; a server can
+//! run them on the jobs that it is sent.
 
 mod driver_names;
 mod port_labels;
 mod port_variables;
 
-pub use driver_names::DriverNames;
+pub(crate) use driver_names::DriverNames;
 use drover_model::FieldPath;
 pub use port_labels::PortLabels;
 pub use port_variables::PortVariables;

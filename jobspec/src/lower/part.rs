@@ -18,8 +18,8 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    /// The place nearest to `path`, and the steps that lead further than is known.
-    pub(crate) fn find<'p>(&self, path: &'p [Step]) -> (&Self, &'p [Step]) {
+    /// The place nearest to `path`.
+    pub(crate) fn find(&self, path: &[Step]) -> &Self {
         let below = match path.first() {
             Some(Step::Item(position)) => self.items.get(*position),
             Some(Step::Field(name)) => {
@@ -27,7 +27,7 @@ impl Place {
             }
             None => None,
         };
-        below.map_or((self, path), |below| below.find(&path[1..]))
+        below.map_or(self, |below| below.find(&path[1..]))
     }
 }
 

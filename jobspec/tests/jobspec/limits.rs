@@ -62,5 +62,27 @@ fn nesting_is_limited() {
 
 #[test]
 fn size_is_limited() {
-    assert!(refusal(format!("#{}", "x".repeat(8 << 20))).contains("limit"));
+    let file = format!("{}#{}", with_task(""), "x".repeat(8 << 20));
+    assert!(refusal(file.clone()).contains("larger than the limit of 8388608 bytes"));
+    let mut roomy = Limits::default();
+    roomy.file_bytes = 9 << 20;
+    assert!(Parser::new().limits(roomy).check("j.hcl", file).is_ok());
+}
+
+#[test]
+fn the_usual_limits_are_named() {
+    let said = |file: String| Parser::new().parse("j", file).map(drop).unwrap_err().to_string();
+    let of_value = |value: &str| said(with_task(&format!("config {{\nv = {value}\n}}")));
+    let of_json = |value: &str| said(format!("{{\"ID\": \"j\", \"V\": {value}}}"));
+    let nested = |levels: usize| "[".repeat(levels) + &"]".repeat(levels);
+    for (said, limit) in [
+        (of_value("setproduct(range(1000), range(1000))"), "1000000 blocks and values"),
+        (of_json(&format!("[{}0]", "0,".repeat(1_000_000))), "1000000 blocks and values"),
+        (of_value("indent(67108864, \"a\\nb\")"), "67108864 bytes"),
+        (of_value(&nested(61)), "64 levels"),
+        (of_json(&nested(64)), "64 levels"),
+    ] {
+        assert!(said.contains(&format!("the limit of {limit}")), "{said:.300}");
+    }
+    assert!(Parser::new().parse("j", format!("{{\"ID\": \"j\", \"V\": {}}}", nested(63))).is_ok());
 }

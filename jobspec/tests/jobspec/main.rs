@@ -2,6 +2,8 @@
 
 mod diagnostics;
 mod differences;
+mod fuzz;
+mod grammar;
 mod language;
 mod limits;
 mod properties;

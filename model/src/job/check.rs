@@ -4,6 +4,21 @@ use std::collections::BTreeSet;
 
 use crate::{Diagnostic, FieldPath};
 
+/// How many warnings are kept, and as many errors again. More would help nobody.
+const MOST_PROBLEMS: usize = 1000;
+/// The most bytes of a message; one can quote a huge name.
+const LONGEST_MESSAGE: usize = 1000;
+
+/// Adds `problem`, unless there are too many. A job with an error never ends up without one.
+pub(super) fn note(found: &mut Vec<Diagnostic>, mut problem: Diagnostic) {
+    let has_room = found.len() < MOST_PROBLEMS * (1 + usize::from(problem.is_error()));
+    if has_room || (problem.is_error() && !found.last().is_some_and(Diagnostic::is_error)) {
+        problem.message.truncate(problem.message.floor_char_boundary(LONGEST_MESSAGE));
+        problem.message.shrink_to_fit();
+        found.push(problem);
+    }
+}
+
 /// A path that lives on the stack, so that a sound job is checked without allocating.
 #[derive(Clone, Copy)]
 pub(super) enum Trail<'a> {
@@ -65,7 +80,7 @@ impl<'a> Check<'a> {
 
     /// Notes a problem at this place.
     pub(super) fn push(&mut self, problem: Diagnostic) {
-        self.found.push(problem.at(self.trail.path()));
+        note(self.found, problem.at(self.trail.path()));
     }
 
     pub(super) fn error(&mut self, message: impl Into<String>) {

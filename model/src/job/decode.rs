@@ -3,12 +3,18 @@
 //! Keys match whatever their case, and `null` or `""` means that a field is not set. A value of
 //! the wrong kind is noted and replaced by an empty one, so one pass finds all such mistakes.
 
+use std::cell::Cell;
+
 use serde::de::value::{Error, StrDeserializer};
 use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::check::{Check, Trail};
+use super::check::{Check, Trail, note};
 use crate::Diagnostic;
+
+/// The memory that the items of a job's lists and maps may take. Three bytes of JSON can stand for
+/// a task of a thousand, so a limit on a request's size is not enough.
+const MOST_BYTES: usize = 64 << 20;
 
 /// Fields of Nomad's job JSON that the server fills in or has retired. They are not settings.
 const NOT_SETTINGS: [&str; 11] = [
@@ -26,7 +32,8 @@ const NOT_SETTINGS: [&str; 11] = [
 ];
 
 pub(super) fn decode<T: DeserializeOwned + Default>(value: &Value, check: &mut Check<'_>) -> T {
-    let decoder = Decoder { value, trail: check.trail, found: check.found };
+    let room = &Cell::new(MOST_BYTES);
+    let decoder = Decoder { value, trail: check.trail, found: check.found, room };
     T::deserialize(decoder).unwrap_or_else(|error| {
         check.push(Diagnostic::error(error.to_string()));
         T::default()
@@ -56,10 +63,22 @@ pub(super) fn is_zero(value: &Value) -> bool {
     }
 }
 
+/// Takes the memory of one `T` from what is left of [`MOST_BYTES`].
+fn pay_for<T>(room: &Cell<usize>) -> Result<(), Error> {
+    let too_large = || {
+        serde::de::Error::custom(format!(
+            "the job's blocks take more than the limit of {MOST_BYTES} bytes"
+        ))
+    };
+    room.set(room.get().checked_sub(size_of::<T>()).ok_or_else(too_large)?);
+    Ok(())
+}
+
 struct Decoder<'a> {
     value: &'a Value,
     trail: Trail<'a>,
     found: &'a mut Vec<Diagnostic>,
+    room: &'a Cell<usize>,
 }
 
 impl Decoder<'_> {
@@ -76,7 +95,8 @@ impl Decoder<'_> {
     /// `found`, or else an empty value after noting that `expected` was not there.
     fn or_note<T: Default>(&mut self, found: Option<T>, expected: &str) -> T {
         if found.is_none() && !self.value.is_null() {
-            self.found.push(self.mismatch(expected));
+            let mismatch = self.mismatch(expected);
+            note(self.found, mismatch);
         }
         found.unwrap_or_default()
     }
@@ -97,7 +117,7 @@ impl Decoder<'_> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         let object = self.or_note(self.value.as_object().map(Some), "an object");
-        let (trail, found) = (self.trail, self.found);
+        let Self { trail, found, room, .. } = self;
         visitor.visit_map(Fields {
             object,
             rest: object.map(Map::iter),
@@ -105,6 +125,7 @@ impl Decoder<'_> {
             next: None,
             trail,
             found,
+            room,
         })
     }
 }
@@ -160,7 +181,13 @@ impl<'de> Deserializer<'de> for Decoder<'_> {
 
     fn deserialize_seq<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Error> {
         let items = self.or_note(self.value.as_array().map(Vec::as_slice), "a list");
-        visitor.visit_seq(Items { items, next: 0, trail: self.trail, found: self.found })
+        visitor.visit_seq(Items {
+            items,
+            next: 0,
+            trail: self.trail,
+            found: self.found,
+            room: self.room,
+        })
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -191,7 +218,7 @@ impl<'de> Deserializer<'de> for Decoder<'_> {
                 .map(|word| format!("{word:?}"))
                 .collect();
             let mismatch = self.mismatch(&format!("one of {}", choices.join(", ")));
-            self.found.push(mismatch.suggest(written, words.iter().copied()));
+            note(self.found, mismatch.suggest(written, words.iter().copied()));
         }
         visitor.visit_enum(StrDeserializer::new(known.or(words.first()).unwrap_or(&"")))
     }
@@ -202,6 +229,7 @@ struct Items<'a> {
     next: usize,
     trail: Trail<'a>,
     found: &'a mut Vec<Diagnostic>,
+    room: &'a Cell<usize>,
 }
 
 impl<'de> SeqAccess<'de> for Items<'_> {
@@ -214,7 +242,8 @@ impl<'de> SeqAccess<'de> for Items<'_> {
         let Some(value) = self.items.get(self.next) else { return Ok(None) };
         let trail = Trail::Item(&self.trail, self.next);
         self.next += 1;
-        seed.deserialize(Decoder { value, trail, found: self.found }).map(Some)
+        pay_for::<S::Value>(self.room)?;
+        seed.deserialize(Decoder { value, trail, found: self.found, room: self.room }).map(Some)
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -230,6 +259,7 @@ struct Fields<'a> {
     next: Option<(&'a str, &'a Value)>,
     trail: Trail<'a>,
     found: &'a mut Vec<Diagnostic>,
+    room: &'a Cell<usize>,
 }
 
 impl<'a> Fields<'a> {
@@ -245,7 +275,8 @@ impl<'a> Fields<'a> {
                     return Some((name, value));
                 }
                 _ if is_zero(value) || NOT_SETTINGS.contains(&key.as_str()) => {}
-                _ => self.found.push(
+                _ => note(
+                    self.found,
                     Diagnostic::warning(format!("unknown field `{key}` has no effect"))
                         .at(self.trail.path().field(key))
                         .suggest(key, names.iter().copied()),
@@ -268,10 +299,14 @@ impl<'de> MapAccess<'de> for Fields<'_> {
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
         let (name, value) = self.next.take().unwrap_or(("", &Value::Null));
+        if self.names.is_none() {
+            pay_for::<S::Value>(self.room)?;
+        }
         seed.deserialize(Decoder {
             value,
             trail: Trail::Field(&self.trail, name),
             found: self.found,
+            room: self.room,
         })
     }
 }

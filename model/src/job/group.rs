@@ -195,6 +195,7 @@ impl Group {
         self.restart.check(&mut check.field("RestartPolicy"));
         check.some("ReschedulePolicy", self.reschedule.as_ref(), ReschedulePolicy::check);
         check.some("Update", self.update.as_ref(), |update, check| update.check(kind, check));
+        check.some("Migrate", self.migrate.as_ref(), Migrate::check);
         check.some("Scaling", self.scaling.as_ref(), |scaling, check| {
             scaling.check(self.count, check)
         });

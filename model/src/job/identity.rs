@@ -32,6 +32,10 @@ block! {
 impl Identity {
     /// The name of the one towards the cluster.
     pub const DEFAULT: &str = "default";
+    /// The name of the one that a task logs in to Consul with.
+    pub const CONSUL: &str = "consul_default";
+    /// The name of the one that a task logs in to Vault with.
+    pub const VAULT: &str = "vault_default";
 
     pub(super) fn check(&self, check: &mut Check<'_>) {
         let is_plain = self.name.len() <= 128

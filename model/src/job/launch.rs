@@ -62,6 +62,11 @@ impl Periodic {
         if self.enabled && self.cron.is_empty() == self.crons.is_empty() {
             check.error("`periodic` needs either `crons` or `cron`");
         }
+        check.require(
+            "SpecType",
+            self.spec_type == "cron",
+            "a schedule's type can only be \"cron\"",
+        );
     }
 }
 
@@ -70,7 +75,8 @@ impl Parameterized {
         if !kind.is_batch() {
             check.error("only a batch or sysbatch job can be `parameterized`");
         }
-        if let Some(key) = self.meta_required.iter().find(|key| self.meta_optional.contains(key)) {
+        let optional: std::collections::BTreeSet<_> = self.meta_optional.iter().collect();
+        if let Some(key) = self.meta_required.iter().find(|key| optional.contains(key)) {
             check
                 .field("MetaOptional")
                 .error(format!("meta key {key:?} is both required and optional"));

@@ -1,6 +1,7 @@
 //! A job that runs in several regions.
 
 use super::Labels;
+use super::check::Check;
 use crate::block::block;
 
 block! {
@@ -36,5 +37,15 @@ block! {
         node_pool "NodePool": String,
         /// Its `meta`, over the job's.
         meta "Meta": Labels,
+    }
+}
+
+impl Multiregion {
+    pub(super) fn check(&self, check: &mut Check<'_>) {
+        check.some("Strategy", self.strategy.as_ref(), |strategy, check| {
+            let is_known = matches!(strategy.on_failure.as_str(), "" | "fail_all" | "fail_local");
+            check.require("OnFailure", is_known, "`on_failure` is \"fail_all\" or \"fail_local\"");
+        });
+        check.distinct("Regions", "region", self.regions.iter().map(|region| region.name.as_str()));
     }
 }

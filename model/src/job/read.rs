@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::check::Check;
 use super::decode::{decode, field, is_zero};
 use super::*;
-use crate::Diagnostic;
 use crate::block::Overlay;
+use crate::{Diagnostic, FieldPath};
 
 /// A job without errors.
 #[derive(Clone, Debug)]
@@ -35,7 +35,8 @@ impl Job {
         // A value that could not be read was replaced, and its stand-in is not the user's mistake.
         let unread: std::collections::BTreeSet<_> =
             diagnostics.iter().filter(|found| found.is_error()).map(|found| &found.path).collect();
-        invalid.retain(|found| !unread.contains(&found.path));
+        invalid
+            .retain(|found| !unread.contains(&found.path) && !unread.contains(&FieldPath::root()));
         diagnostics.append(&mut invalid);
         if diagnostics.iter().any(Diagnostic::is_error) {
             return Err(InvalidJob { diagnostics });

@@ -4,6 +4,9 @@ use super::check::Check as Checker;
 use super::{Check, CheckRestart, Connect, Identity, Labels, OnUpdate};
 use crate::block::{block, words};
 
+/// The most bytes of a name that holds references. Once they are resolved it may have 63.
+const LONGEST_PATTERN: usize = 255;
+
 words! {
     /// Where a service is registered.
     pub enum Provider {
@@ -100,12 +103,20 @@ block! {
     }
 }
 
+/// The start of `text`, up to the first character that ends at or after `bytes`.
+fn clipped(text: &str, bytes: usize) -> &str {
+    &text[..text.ceil_char_boundary(bytes)]
+}
+
 impl Service {
     pub(super) fn fill_defaults(&mut self, job: &str, group: &str, task: Option<&str>) {
         if self.name.is_empty() {
             self.name = "${BASE}".to_owned();
         }
         if self.name.contains("${") {
+            // What is longer makes no valid name, and would be copied into every service.
+            let (job, group, task) =
+                (clipped(job, 64), clipped(group, 64), task.map(|task| clipped(task, 64)));
             let base = task
                 .map_or_else(|| format!("{job}-{group}"), |task| format!("{job}-{group}-{task}"));
             let names = [
@@ -115,7 +126,9 @@ impl Service {
                 ("${TASK}", task.unwrap_or("group")),
             ];
             for (reference, value) in names {
-                self.name = self.name.replace(reference, value);
+                if self.name.len() <= LONGEST_PATTERN {
+                    self.name = self.name.replace(reference, value);
+                }
             }
         }
         if let Some(weights) = &mut self.weights {
@@ -123,7 +136,11 @@ impl Service {
         }
         let check_restart = self.check_restart.take();
         for check in &mut self.checks {
-            check.fill_defaults(&self.name, self.on_update, check_restart.as_ref());
+            check.fill_defaults(
+                clipped(&self.name, LONGEST_PATTERN),
+                self.on_update,
+                check_restart.as_ref(),
+            );
         }
     }
 
@@ -136,10 +153,11 @@ impl Service {
                 .all(|character| character.is_ascii_alphanumeric() || character == '-')
             && !self.name.starts_with('-')
             && !self.name.ends_with('-');
-        if !is_label && !self.name.contains("${") {
+        let is_pattern = self.name.contains("${") && self.name.len() <= LONGEST_PATTERN;
+        if !is_label && !is_pattern {
             check.field("Name").error(format!(
                 "service name {:?} must be at most 63 letters, digits and inner dashes",
-                self.name
+                clipped(&self.name, LONGEST_PATTERN)
             ));
         }
         let meshed = self.provider == Provider::Consul || self.connect.is_none();
@@ -150,6 +168,7 @@ impl Service {
 
 impl super::Job {
     /// The Consul namespace of `group`, or of its `task`; empty for the default one.
+    #[doc(hidden)] // For the server and the client.
     pub fn consul_namespace_of<'a>(
         &'a self,
         group: &'a super::Group,

@@ -49,7 +49,7 @@ block! {
         kind "Type": JobType = JobType::Service,
         /// From 1 to 100; higher ones are scheduled first.
         priority "Priority": u16 = 50,
-        /// Whether a plan that fits only in part is dropped whole.
+        /// Whether all its changes go into one plan, however many they are.
         all_at_once "AllAtOnce": bool,
         /// Where it may run. `*` matches any text.
         datacenters "Datacenters": Vec<String>,
@@ -133,6 +133,11 @@ impl Job {
         self.groups.iter().find(|group| group.name == name)
     }
 
+    /// The sum of its groups' counts.
+    pub fn count(&self) -> u64 {
+        self.groups.iter().map(|group| u64::from(group.count)).sum()
+    }
+
     /// Whether it only launches other jobs and runs nothing itself.
     pub fn is_template(&self) -> bool {
         self.periodic.is_some() || (self.parameterized.is_some() && !self.dispatched)
@@ -164,12 +169,20 @@ impl Job {
         let named = self.datacenters.iter().all(|name| !name.is_empty());
         check.require("Datacenters", named, "a datacenter's name cannot be empty");
         check.require("TaskGroups", !self.groups.is_empty(), "the job needs at least one group");
-        let wanted: u64 = self.groups.iter().map(|group| u64::from(group.count)).sum();
+        let wanted = self.count();
         if wanted > MAX_ALLOCATIONS {
             check.field("TaskGroups").error(format!(
                 "the job's `count`s ask for {wanted} allocations; the limit is {MAX_ALLOCATIONS}"
             ));
         }
+        let updates = self.groups.iter().filter_map(|group| group.update.as_ref());
+        let canaries: u64 = updates.map(|update| u64::from(update.canary)).sum();
+        if canaries > MAX_ALLOCATIONS {
+            check.field("TaskGroups").error(format!(
+                "the job's `canary`s ask for {canaries} allocations; the limit is {MAX_ALLOCATIONS}"
+            ));
+        }
+        check.some("Multiregion", self.multiregion.as_ref(), Multiregion::check);
         check_placement_rules(self.kind, &self.constraints, &self.affinities, &self.spreads, check);
         check.some("Periodic", self.periodic.as_ref(), |periodic, check| {
             periodic.check(self.kind, check)

@@ -89,4 +89,10 @@ impl Migrate {
     pub fn usual(kind: JobType) -> Option<Self> {
         (kind == JobType::Service).then(Self::default)
     }
+
+    pub(super) fn check(&self, check: &mut Check<'_>) {
+        // Nothing would ever give the verdict, and each drain would wait for its deadline.
+        let is_judged = self.health_check != HealthCheck::Manual;
+        check.require("HealthCheck", is_judged, "a migration's `health_check` cannot be manual");
+    }
 }

@@ -4,10 +4,12 @@ use super::{Group, Job, Task};
 
 /// What a new version means for the allocations of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum UpdateKind {
     /// They keep running and take on the new version.
     InPlace,
     /// They are replaced.
+    #[non_exhaustive]
     Destructive {
         /// The first setting that forces it, such as `task "web": env`.
         field: String,
@@ -87,7 +89,7 @@ fn task_field(old: &Task, new: &Task) -> Option<&'static str> {
 
 impl Job {
     /// The `meta` that `task` sees: its own over its group's over the job's.
-    pub fn meta_of<'a>(
+    fn meta_of<'a>(
         &'a self,
         group: &'a Group,
         task: &'a Task,

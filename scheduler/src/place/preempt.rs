@@ -3,16 +3,57 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use drover_model::{AllocId, Job, NodeId};
+use drover_model::{AllocId, EvalId, Evaluation, Job, NodeId, Plan, Stop, StopReason, Trigger};
+use rand::Rng;
 use rustc_hash::FxHashMap;
 
-use super::Run;
+use super::Placer;
+use super::run::Run;
 use crate::index::{Cursor, Load, NodeIndex, Slot};
 use crate::policy::Verdict;
+use crate::reconcile::Need;
 use crate::{Candidate, Resident, Snapshot};
 
 /// By how much a job's priority must exceed another's to evict it.
 const PRIORITY_GAP: u16 = 10;
+
+impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
+    /// Evicts less urgent allocations for the new allocation `id`, if that is allowed and helps.
+    pub(super) fn make_room(
+        &mut self,
+        run: &mut Run<'_>,
+        need: &Need<'_>,
+        id: AllocId,
+        plan: &mut Plan,
+    ) -> Option<Vec<AllocId>> {
+        if !self.config.preemption.allows(need.spec.job.kind) {
+            return None;
+        }
+        let mut evictions = std::mem::take(&mut run.evictions);
+        let cheapest = evictions.cheapest(self.snapshot, self.index, run, need.node);
+        run.evictions = evictions;
+        let (slot, victims) = cheapest?;
+        for victim in victims.iter().filter_map(|&victim| self.snapshot.alloc(victim)) {
+            if let Some((slot, holding)) = self.take_off(victim) {
+                self.in_flight.stop(plan.eval.id, slot, holding);
+            }
+            plan.stops.push(Stop::new(victim, StopReason::Preempted(id)));
+            let job = victim.job().key();
+            if !plan.follow_ups.iter().any(|eval| eval.job == job) {
+                let mut eval = Evaluation::new(
+                    EvalId::random(self.rng),
+                    victim.job(),
+                    Trigger::Preemption,
+                    plan.time,
+                );
+                eval.previous = Some(plan.eval.id);
+                plan.follow_ups.push(eval);
+            }
+        }
+        run.rescore(self.index, slot, false);
+        Some(victims)
+    }
+}
 
 /// What evicting costs on a node: its victims' highest priority, how many they are, and its id.
 type Cost = (u16, usize, NodeId);
@@ -30,7 +71,7 @@ pub(super) struct Evictions {
 
 impl Evictions {
     /// The node, of all or `only` one, whose victims are the least urgent and then the fewest.
-    pub(super) fn cheapest(
+    fn cheapest(
         &mut self,
         snapshot: &impl Snapshot,
         index: &NodeIndex,

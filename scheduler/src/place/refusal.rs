@@ -1,7 +1,10 @@
 //! Going over all nodes to say why none would do.
 
-use drover_model::{NearMiss, Node, NodeStatus, PlacementFailure, Shortfall};
+use drover_model::{NearMiss, Node, NodeStatus, PlacementFailure, Plan, Shortfall};
+use rustc_hash::FxHashSet;
 
+use super::Placer;
+use super::run::Run;
 use crate::index::{NodeIndex, Slot};
 use crate::policy::{Company, Policy, Verdict};
 use crate::rules::is_in_pool;
@@ -11,6 +14,43 @@ use crate::{Ask, Rejection};
 const NAMED_VALUES: usize = 5;
 /// How many of the nodes that nearly fit are named.
 const NAMED_NODES: usize = 3;
+
+impl<S, R> Placer<'_, S, R> {
+    /// Says why nothing was found for `unplaced`, each of which is for one node or for any.
+    pub(super) fn explain(&self, run: &mut Run<'_>, unplaced: &[Option<Slot>], plan: &mut Plan) {
+        let (ask, now) = (run.ranker.ask, self.index.changes.now());
+        let only: FxHashSet<Slot> = unplaced.iter().flatten().copied().collect();
+        let is_shared = only.is_empty() && run.census.is_empty() && run.tallies.is_empty();
+        let mut failure = match &run.ranker.ranking.refusal {
+            Some((seen, failure)) if is_shared && *seen == now => failure.clone(),
+            _ => {
+                run.tallies.judge(&run.ranker.ranking.partition);
+                let look = |slot: Slot| {
+                    let is_served = !only.is_empty()
+                        && !only.contains(&slot)
+                        && run.ranker.suitable.contains(slot);
+                    (!is_served).then(|| {
+                        (
+                            run.company(slot),
+                            run.tallies.rejection(&run.ranker.ranking.partition, slot),
+                        )
+                    })
+                };
+                survey(self.index, self.policy, ask, look)
+            }
+        };
+        if is_shared {
+            run.ranker.ranking.refusal = Some((now, failure.clone()));
+        }
+        failure.wanted = if only.is_empty() {
+            ask.group().count
+        } else {
+            run.ranker.suitable.slots().count() as u32
+        };
+        plan.eval.failures.entry(ask.group().name.clone()).or_insert(failure).unplaced +=
+            unplaced.len() as u32;
+    }
+}
 
 /// `look` gives a node's company and what set rules hold against it, or `None` to pass it over.
 pub(super) fn survey(

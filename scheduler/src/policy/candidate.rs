@@ -124,6 +124,11 @@ impl<'a> Candidate<'a> {
         self.node.capacity.cpu_mhz / u64::from(self.node.cores.max(1))
     }
 
+    /// What allocations may take of the node in all.
+    pub fn allocatable(&self) -> Capacity {
+        self.room.allocatable
+    }
+
     /// What the node has left.
     pub fn free(&self) -> Capacity {
         self.room.allocatable - self.load.used()
@@ -145,9 +150,9 @@ impl<'a> Candidate<'a> {
         self.load.port_holder(address, port)
     }
 
-    /// How many ports and cores the node's allocations have in all.
-    pub fn claim_count(&self) -> usize {
-        self.load.claim_count()
+    /// At least so many of the node's dynamic ports are free on each of its addresses.
+    pub fn spare_ports(&self) -> usize {
+        self.room.dynamic_ports.saturating_sub(self.load.claim_count())
     }
 
     /// How many allocations of the same group are on the node.

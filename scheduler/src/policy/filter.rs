@@ -63,29 +63,29 @@ pub struct Rejection {
 
 impl Rejection {
     /// The node is not for this job at all. `place` follows "3 are", as `in other pools` does.
-    pub fn outside(place: impl Into<SmolStr>) -> Self {
-        Self { verdict: Verdict::Outside, reason: place.into(), found: None }
+    pub fn outside(place: impl AsRef<str>) -> Self {
+        Self { verdict: Verdict::Outside, reason: SmolStr::new(place), found: None }
     }
 
     /// The node fails `rule`. A system job leaves such a node.
-    pub fn unsuitable(rule: impl Into<SmolStr>) -> Self {
-        Self { verdict: Verdict::Unsuitable, reason: rule.into(), found: None }
+    pub fn unsuitable(rule: impl AsRef<str>) -> Self {
+        Self { verdict: Verdict::Unsuitable, reason: SmolStr::new(rule), found: None }
     }
 
     /// The node fails `rule` for now. What already runs there stays.
-    pub fn unavailable(rule: impl Into<SmolStr>) -> Self {
-        Self { verdict: Verdict::Unavailable, reason: rule.into(), found: None }
+    pub fn unavailable(rule: impl AsRef<str>) -> Self {
+        Self { verdict: Verdict::Unavailable, reason: SmolStr::new(rule), found: None }
     }
 
     /// The node has too little of `resource`. Evicting other allocations may help.
-    pub fn exhausted(resource: impl Into<SmolStr>) -> Self {
-        Self { verdict: Verdict::Exhausted, reason: resource.into(), found: None }
+    pub fn exhausted(resource: impl AsRef<str>) -> Self {
+        Self { verdict: Verdict::Exhausted, reason: SmolStr::new(resource), found: None }
     }
 
     /// Adds the value that the node really has.
     #[must_use]
-    pub fn found(self, value: impl Into<SmolStr>) -> Self {
-        Self { found: Some(value.into()), ..self }
+    pub fn found(self, value: impl AsRef<str>) -> Self {
+        Self { found: Some(SmolStr::new(value)), ..self }
     }
 
     pub(crate) fn evicts(&self) -> bool {

@@ -24,6 +24,7 @@ pub trait SetRule: Send + Sync {
 
 /// Which allocations a [`Quota`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Scope {
     /// Those of the group that is being placed.
     Group,

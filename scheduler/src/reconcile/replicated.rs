@@ -7,6 +7,7 @@ use drover_model::{
     Allocation, ClientStatus, Delay, DesiredStatus, Plan, Stop, StopReason, Trigger,
 };
 use rand::Rng;
+use rustc_hash::FxHashSet;
 
 use super::presence::{Presence, outlives};
 use super::reschedule::{self, Due};
@@ -47,14 +48,13 @@ impl<R: Rng> Reconciler<'_, R> {
         let runs = |alloc: &Allocation| {
             matches!(alloc.status, ClientStatus::Pending | ClientStatus::Running)
         };
-        let is_reachable =
-            |alloc: &Allocation| !plan.disconnects.iter().any(|delay| delay.id == alloc.id);
+        let cut_off: FxHashSet<_> = plan.disconnects.iter().map(|delay| delay.id).collect();
         let mut known = Compatible::default();
         let outdated = seats
             .held
             .values()
             .copied()
-            .filter(|alloc| !is_current(alloc) && runs(alloc) && is_reachable(alloc));
+            .filter(|alloc| !is_current(alloc) && runs(alloc) && !cut_off.contains(&alloc.id));
         let (kept, replaced): (Vec<Alloc<'s>>, Vec<Alloc<'s>>) =
             outdated.partition(|alloc| self.updates_in_place(subject, alloc, &mut known));
         let canaries = match rollout.group(&group.name) {

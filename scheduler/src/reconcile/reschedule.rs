@@ -11,8 +11,7 @@ pub(super) enum Due {
 
 pub(super) fn due(alloc: &Allocation, policy: Option<&ReschedulePolicy>, now: Timestamp) -> Due {
     let (history, failed_at) = (alloc.history(), failed_at(alloc));
-    let record =
-        |delay: Period| Reschedule { time: now, alloc_id: alloc.id, node_id: alloc.node_id, delay };
+    let record = |delay: Period| Reschedule::new(now, alloc.id, alloc.node_id, delay);
     if history.replace_now {
         return Due::Now(record(Period::ZERO));
     }

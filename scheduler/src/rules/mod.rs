@@ -4,6 +4,7 @@ mod affinity;
 mod anti_affinity;
 mod constraint;
 mod distinct;
+mod lint;
 mod node_offers;
 mod operator;
 mod packing;
@@ -15,6 +16,7 @@ mod version;
 
 use crate::SchedulerBuilder;
 
+pub use lint::ConstraintLint;
 pub(crate) use operator::resolve;
 pub(crate) use ports::assign_ports;
 pub(crate) use scope::is_in_pool;

@@ -68,7 +68,7 @@ pub(crate) fn assign_ports<'a>(
 /// Whether the ports are all dynamic and there are plenty, which spares the search.
 fn has_plenty(candidate: &Candidate<'_>) -> bool {
     let ask = candidate.ask();
-    candidate.claim_count() + ask.port_count() <= candidate.room.dynamic_ports
+    ask.port_count() <= candidate.spare_ports()
         && ask.group().ports().all(|(_, port)| port.value == 0)
 }
 
@@ -106,8 +106,7 @@ impl Filter for Ports {
         for port in ports().filter(|port| port.value != 0 && !port.ignore_collision) {
             if !addresses(port).any(|address| is_free(candidate, address, port.value)) {
                 let holder = addresses(port).find_map(|at| candidate.port_holder(at, port.value));
-                short
-                    .push(Shortfall::Port { port: port.value, holder: holder.map(Resident::name) });
+                short.push(Shortfall::port(port.value, holder.map(Resident::name)));
             }
         }
         if let Err(port @ Port { value: 0, .. }) = assign_ports(candidate, || 0) {

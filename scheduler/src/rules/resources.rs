@@ -1,7 +1,6 @@
 //! Processor time, whole cores, memory and disk.
 
 use drover_model::{Dimension, Shortfall};
-use smol_str::SmolStr;
 
 use crate::{Ask, Candidate, Filter, Key, Rejection};
 
@@ -14,7 +13,7 @@ impl Filter for Resources {
             return Err(Rejection::exhausted("cores"));
         }
         match candidate.free().short_of(candidate.demand()) {
-            Some(dimension) => Err(Rejection::exhausted(SmolStr::new_static(dimension.as_str()))),
+            Some(dimension) => Err(Rejection::exhausted(dimension.as_str())),
             None => Ok(()),
         }
     }

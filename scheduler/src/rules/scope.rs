@@ -1,11 +1,11 @@
 //! The part of the cluster that a job is for: its pool and its datacenters.
 
-use drover_model::{Job, Node};
+use drover_model::{Job, Node, NodePool};
 
 use crate::{Ask, Candidate, Filter, Key, Rejection};
 
 pub(crate) fn is_in_pool(job: &Job, node: &Node) -> bool {
-    job.node_pool == "all" || job.node_pool == node.pool
+    job.node_pool == NodePool::ALL || job.node_pool == node.pool
 }
 
 pub(super) struct Pool;

@@ -79,3 +79,9 @@ pub(super) fn is_in_range(version: &str, range: &str, dialect: Dialect) -> bool 
         range.split(',').all(|bound| version.meets(bound, dialect) == Some(true))
     })
 }
+
+/// Whether each bound of `range` can be read.
+pub(super) fn is_range(range: &str, dialect: Dialect) -> bool {
+    let any = Version { numbers: vec![0], prerelease: "" };
+    range.split(',').all(|bound| any.meets(bound, dialect).is_some())
+}

@@ -1,5 +1,6 @@
 //! The scheduler, through its public interface.
 
+mod fuzz;
 mod invariants;
 mod lifecycle;
 mod placement;

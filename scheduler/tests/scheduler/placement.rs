@@ -2,8 +2,8 @@
 
 use drover_model::job::{Constraint, JobType, Operator, Spread};
 use drover_model::testing::{batch_job, job, service_job};
-use drover_model::{DesiredStatus, EvalStatus, Explanation};
-use drover_scheduler::{Scheduler, Snapshot};
+use drover_model::{DesiredStatus, EvalStatus, Explanation, Lint};
+use drover_scheduler::{ConstraintLint, Snapshot};
 
 use crate::world::{World, key};
 
@@ -130,13 +130,37 @@ fn system_job_evicts_no_more_than_it_must_and_the_least_urgent() {
 #[test]
 fn large_job_is_planned_in_slices() {
     let mut world = World::of(3);
-    world.scheduler = Scheduler::builder().slice(4).build();
-    world.state.register(service_job("wide").count(10).build());
-    let slices = [(); 3]
-        .map(|()| world.evaluate("wide"))
-        .map(|plan| (plan.placements.len(), plan.eval.status));
+
+    let eval = world.state.register(service_job("wide").count(10).build());
+    let slices = [(); 3].map(|()| {
+        world.catch_up();
+        let plan = world.scheduler.plan_at_most(&world.state, &eval, 4, world.now, &mut world.rng);
+        (plan.placements.len(), world.state.apply(plan).status)
+    });
     assert_eq!(
         slices,
         [(4, EvalStatus::Pending), (4, EvalStatus::Pending), (2, EvalStatus::Complete)]
     );
+}
+
+#[test]
+fn a_malformed_pattern_or_range_is_named_and_not_left_to_match_nothing() {
+    let said = |operator, value: &str| {
+        let rule = Constraint::new("${meta.app}", operator, value);
+        let job = service_job("web").task(|task| task.constraints.push(rule.clone())).build();
+        ConstraintLint.check(&job).iter().map(ToString::to_string).collect::<String>()
+    };
+    assert_eq!(
+        said(Operator::Regexp, "(a"),
+        "TaskGroups[0].Tasks[0].Constraints[0].RTarget: \"(a\" is not a regular expression: unclosed group"
+    );
+    assert!(said(Operator::Version, "=> 1").contains("is not a version range"));
+    assert!(said(Operator::Semver, "~> 1.2").contains("is not a semver range"));
+    for (operator, value) in [
+        (Operator::Regexp, r"^\w+-[0-9]{2}$"),
+        (Operator::Version, "~> 1.2, != 1.2.5-rc1"),
+        (Operator::Semver, "${meta.least}"),
+    ] {
+        assert_eq!(said(operator, value), "");
+    }
 }

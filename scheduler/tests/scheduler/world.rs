@@ -88,7 +88,7 @@ impl World {
 
     /// Has all of the job's allocations run and prove healthy.
     pub(crate) fn start(&mut self, job: &str) {
-        let health = Some(Health { healthy: true, time: self.now });
+        let health = Some(Health::new(true, self.now));
         for alloc in self.live(job) {
             self.state.change_alloc(alloc.id, |alloc| {
                 (alloc.status, alloc.health) = (ClientStatus::Running, health)

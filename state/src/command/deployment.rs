@@ -216,7 +216,7 @@ fn judge(
     }
     let time = txn.now;
     for &(id, healthy) in verdicts {
-        txn.direct_alloc(id, |alloc| alloc.health = Some(Health { healthy, time }));
+        txn.direct_alloc(id, |alloc| alloc.health = Some(Health::new(healthy, time)));
     }
     Ok(())
 }

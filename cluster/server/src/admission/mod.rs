@@ -6,6 +6,7 @@ mod connect;
 use std::sync::Arc;
 
 use drover_model::{Diagnostic, Job, Lint, Severity};
+use drover_scheduler::ConstraintLint;
 use drover_state::State;
 
 pub(crate) use self::built_in::{require, tasks};
@@ -55,6 +56,7 @@ impl Admissions {
         job.fill_defaults();
         found.extend(job.validate());
         found.extend(ScheduleLint.check(job));
+        found.extend(ConstraintLint.check(job));
         found.extend(built_in::scope(job, state));
         found.extend(built_in::memory_max(job, state));
         found

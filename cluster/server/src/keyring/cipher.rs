@@ -29,7 +29,7 @@ impl Cipher {
             &mut bytes,
         );
         sealed.map_err(|_| CallError::internal(format!("cannot encrypt {place}")))?;
-        Ok(Sealed { key: self.id, bytes: [&nonce[..], &bytes].concat() })
+        Ok(Sealed::new(self.id, [&nonce[..], &bytes].concat()))
     }
 
     pub(crate) fn open(&self, sealed: &Sealed, place: &str) -> Result<Vec<u8>, CallError> {

@@ -10,7 +10,7 @@ use drover_scheduler::{Forecast, Scheduler};
 use drover_state::command::ApplyPlans;
 use drover_state::{Applied, State, Update};
 use futures_util::{StreamExt, stream};
-use tokio::sync::{mpsc as async_mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc as async_mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::Term;
@@ -37,11 +37,15 @@ type Manifest = Vec<(JobKey, EvalId)>;
 enum Event {
     Update(Update),
     Outcome(Manifest, Result<Applied, CallError>),
-    Forecast(Arc<JobVersion>, oneshot::Sender<Forecast>),
+    Forecast(Arc<JobVersion>, oneshot::Sender<Forecast>, OwnedSemaphorePermit),
     Stop,
 }
 
-pub(crate) struct Scheduling(mpsc::Sender<Event>);
+pub(crate) struct Scheduling {
+    events: mpsc::Sender<Event>,
+    /// Forecasts go in one at a time, so that those of callers who hang up do not pile up.
+    forecasting: Arc<Semaphore>,
+}
 
 /// Ends the thread when the term's loops are dropped.
 struct StopOnDrop(mpsc::Sender<Event>);
@@ -85,12 +89,14 @@ impl Scheduling {
                 std::panic::resume_unwind(panic);
             }
         });
-        Self(events)
+        Self { events, forecasting: Arc::new(Semaphore::new(1)) }
     }
 
     pub(crate) async fn forecast(&self, spec: Arc<JobVersion>) -> Result<Forecast, CallError> {
         let (reply, forecast) = oneshot::channel();
-        let _seen_below = self.0.send(Event::Forecast(spec, reply));
+        let turn =
+            Arc::clone(&self.forecasting).acquire_owned().await.map_err(CallError::internal)?;
+        let _seen_below = self.events.send(Event::Forecast(spec, reply, turn));
         forecast.await.map_err(|_| no_leader("this server has just lost the lead"))
     }
 }
@@ -116,12 +122,14 @@ impl Planner {
                 match event {
                     Event::Update(update) => self.observe(update),
                     Event::Outcome(manifest, outcome) => self.settle(manifest, &outcome),
-                    Event::Forecast(spec, reply) => drop(reply.send(self.scheduler.forecast(
-                        &StateView(&self.state),
-                        &spec,
-                        Timestamp::now(),
-                        &mut rand::rng(),
-                    ))),
+                    Event::Forecast(spec, reply, _turn) => {
+                        drop(reply.send(self.scheduler.forecast(
+                            &StateView(&self.state),
+                            &spec,
+                            Timestamp::now(),
+                            &mut rand::rng(),
+                        )))
+                    }
                     Event::Stop => return,
                 }
             }
@@ -204,7 +212,7 @@ impl Planner {
         {
             let started = Instant::now();
             let size = self.size_of(&eval.job);
-            let slice = ENTRY_WEIGHT.max(size / PLANS_FOR_A_JOB);
+            let slice = (size / PLANS_FOR_A_JOB).clamp(ENTRY_WEIGHT, Scheduler::SLICE);
             let plan = self.scheduler.plan_at_most(
                 &StateView(&self.state),
                 &eval,

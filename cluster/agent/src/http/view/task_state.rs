@@ -82,7 +82,7 @@ fn event(TaskEvent { time, kind, fails_task, .. }: &TaskEvent) -> Event<'_> {
         ..Event::default()
     };
     match kind {
-        TaskEventKind::Terminated { exit_code, signal, out_of_memory, message } => {
+        TaskEventKind::Terminated { exit_code, signal, out_of_memory, message, .. } => {
             (event.exit_code, event.signal, event.message) = (*exit_code, *signal, message);
             event.details = [
                 ("exit_code", exit_code.to_string()),
@@ -95,16 +95,16 @@ fn event(TaskEvent { time, kind, fails_task, .. }: &TaskEvent) -> Event<'_> {
         TaskEventKind::Driver(message) => event.driver_message = message,
         TaskEventKind::SetupFailure(cause) => event.setup_error = cause,
         TaskEventKind::FailedValidation(cause) => event.validation_error = cause,
-        TaskEventKind::Restarting { delay, reason } => {
+        TaskEventKind::Restarting { delay, reason, .. } => {
             (event.start_delay, event.restart_reason) = (*delay, reason)
         }
         TaskEventKind::NotRestarting(reason) | TaskEventKind::RestartSignaled(reason) => {
             event.restart_reason = reason
         }
-        TaskEventKind::Killing { timeout, reason } => {
+        TaskEventKind::Killing { timeout, reason, .. } => {
             (event.kill_timeout, event.kill_reason) = (*timeout, reason)
         }
-        TaskEventKind::Signaling { signal, reason } => {
+        TaskEventKind::Signaling { signal, reason, .. } => {
             (event.task_signal, event.task_signal_reason) = (signal, reason)
         }
         TaskEventKind::SiblingFailed(task) => event.failed_sibling = task,

@@ -104,6 +104,6 @@ fn report(alloc: &Allocation) -> Option<AllocReport> {
     (report.id, report.deployment_id) = (alloc.id, alloc.deployment_id);
     report.status = if is_wanted { ClientStatus::Running } else { ClientStatus::Complete };
     report.tasks = alloc.group().tasks.iter().map(|spec| task(&spec.name)).collect();
-    report.health = is_wanted.then_some(Health { healthy: true, time: now });
+    report.health = is_wanted.then_some(Health::new(true, now));
     Some(report)
 }

@@ -1,0 +1,57 @@
+//! What a node says about an allocation.
+
+use serde::{Deserialize, Serialize};
+
+use crate::block::block;
+use crate::{AllocId, ClientStatus, DeploymentId, TaskState, Timestamp};
+
+/// The verdict on an allocation for its deployment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// Whether it is healthy.
+    #[serde(rename = "h")]
+    pub healthy: bool,
+    /// When that was decided.
+    #[serde(rename = "t")]
+    pub time: Timestamp,
+}
+
+impl Health {
+    /// The verdict `healthy`, reached at `time`.
+    pub fn new(healthy: bool, time: Timestamp) -> Self {
+        Self { healthy, time }
+    }
+}
+
+block! {
+    /// All that a node says about an allocation. A newer report replaces an older one.
+    pub struct AllocReport {
+        /// The allocation.
+        id "i": AllocId,
+        /// What it does.
+        status "u": ClientStatus,
+        /// What each task does.
+        tasks "t": Vec<TaskState>,
+        /// The deployment that `health` is meant for.
+        deployment_id "d": Option<DeploymentId>,
+        /// The verdict, once there is one.
+        health "y": Option<Health>,
+        /// Its own network, once it has one.
+        network "n": Option<Box<NetworkStatus>>,
+    }
+}
+
+block! {
+    /// An allocation's place in a network of its own.
+    pub struct NetworkStatus {
+        /// The interface inside.
+        interface "InterfaceName": String,
+        /// Its address, which is the IPv6 one only if there is no other.
+        address "Address": Option<std::net::IpAddr>,
+        /// Its IPv6 address.
+        address_v6 "AddressIPv6": Option<std::net::IpAddr>,
+        /// The name resolution that the network's plugins have asked for.
+        dns "DNS": Option<crate::job::Dns>,
+    }
+}

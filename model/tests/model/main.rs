@@ -1,0 +1,4 @@
+//! The model, through its public interface.
+
+mod fuzz;
+mod jobs;

@@ -1,0 +1,84 @@
+//! Placing like allocations one after another, off one ranking.
+
+use drover_model::Plan;
+use rand::Rng;
+
+use super::Placer;
+use super::census::Census;
+use super::preempt::Evictions;
+use super::tallies::Tallies;
+use crate::index::{NodeIndex, Slot};
+use crate::policy::Company;
+use crate::rank::{Ranker, Rankings};
+use crate::reconcile::Need;
+use crate::{Ask, Snapshot};
+
+/// The placing of like allocations, which share one ranking.
+pub(super) struct Run<'a> {
+    pub(super) ranker: Ranker<'a>,
+    pub(super) census: &'a mut Census,
+    pub(super) tallies: Tallies,
+    /// The census's number for the group.
+    group: usize,
+    pub(super) evictions: Evictions,
+}
+
+impl Run<'_> {
+    pub(super) fn company(&self, slot: Slot) -> Company {
+        self.census.company(slot, self.group)
+    }
+
+    pub(super) fn rescore(&mut self, index: &NodeIndex, slot: Slot, has_failed: bool) {
+        self.ranker.rescore(index, slot, Company { has_failed, ..self.company(slot) });
+    }
+
+    /// Notes that a node has gained or lost one of the group's allocations.
+    pub(super) fn count(&mut self, index: &NodeIndex, slot: Slot, step: i32) {
+        self.census.count(slot, self.group, step);
+        self.tallies.count(&self.ranker.ranking.partition, slot, step);
+        self.rescore(index, slot, false);
+    }
+}
+
+impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
+    /// Returns how many of `needs` were placed, or `None` if the slice ended first.
+    pub(super) fn place_alike(
+        &mut self,
+        rankings: &mut Rankings,
+        ask: &Ask<'_>,
+        needs: &[Need<'_>],
+        census: &mut Census,
+        plan: &mut Plan,
+        slice: usize,
+    ) -> Option<usize> {
+        let quotas = self.policy.quotas(ask);
+        let ranker = rankings.ranker(self.index, self.policy, ask, &quotas);
+        let group = census.number(&ask.group().name);
+        let tallies = Tallies::new(quotas, &ranker.ranking.partition, census, group);
+        let shared: Vec<Slot> = census.slots().collect();
+        let mut run = Run { ranker, census, tallies, group, evictions: Evictions::default() };
+        shared.iter().for_each(|&slot| run.rescore(self.index, slot, false));
+
+        let (mut unplaced, mut is_full, mut is_cut_short) = (Vec::new(), false, false);
+        for need in needs {
+            if plan.placements.len() >= slice {
+                is_cut_short = true;
+                break;
+            }
+            // One that frees its predecessor's room, or has a node of its own, may fit where others did not.
+            let is_different = need.node.is_some()
+                || (need.displaces.is_some()
+                    && need.previous.is_some_and(|old| old.holds_resources()));
+            if (is_full && !is_different) || !self.place(&mut run, need, plan) {
+                is_full |= need.node.is_none();
+                unplaced.push(need.node);
+            }
+        }
+        if !unplaced.is_empty() && !is_cut_short {
+            self.explain(&mut run, &unplaced, plan);
+        }
+        // The ranking is shared with other jobs. Nodes that this run has changed are in the journal.
+        shared.iter().for_each(|&slot| run.ranker.rescore(self.index, slot, Company::default()));
+        (!is_cut_short).then_some(needs.len() - unplaced.len())
+    }
+}

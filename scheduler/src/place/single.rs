@@ -1,0 +1,140 @@
+//! Choosing the node for one allocation, and giving it its ports, cores and scores.
+
+use std::sync::Arc;
+
+use drover_model::{AllocId, Allocation, Capacity, Plan, ReservedCores, Scores, Stop};
+use rand::Rng;
+
+use super::Placer;
+use super::run::Run;
+use super::tallies::Podium;
+use crate::Snapshot;
+use crate::index::Slot;
+use crate::policy::Company;
+use crate::rank::Ranked;
+use crate::reconcile::Need;
+use crate::rules::assign_ports;
+
+/// How many of the failures that led to an allocation are remembered at least.
+const KEPT_RESCHEDULES: usize = 5;
+
+impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
+    pub(super) fn place(&mut self, run: &mut Run<'_>, need: &Need<'_>, plan: &mut Plan) -> bool {
+        let displaced =
+            need.previous.filter(|_| need.displaces.is_some()).and_then(|old| self.take_off(old));
+        if let Some((slot, _)) = displaced {
+            run.count(self.index, slot, -1);
+        }
+        let earlier = need.previous.filter(|_| need.reschedule.is_some()).into_iter();
+        let failed_on = earlier.flat_map(|old| {
+            old.history().reschedules.iter().map(|it| it.node_id).chain([old.node_id])
+        });
+        let failed_on: Vec<Slot> = failed_on.filter_map(|node| self.index.slot(node)).collect();
+        failed_on.iter().for_each(|&slot| run.rescore(self.index, slot, true));
+
+        let id = AllocId::random(self.rng);
+        let mut evicted = Vec::new();
+        let best = self.choose(run, need).or_else(|| {
+            evicted = self.make_room(run, need, id, plan)?;
+            self.choose(run, need)
+        });
+        let made = best.and_then(|best| {
+            Some((best[0].slot(), self.allocate(run, need, id, &best, &failed_on)?))
+        });
+        // Through the journal, since no other job may see this one's penalty.
+        for &slot in &failed_on {
+            run.rescore(self.index, slot, false);
+            self.index.changes.note(slot);
+        }
+        let Some((slot, mut alloc)) = made else {
+            if let Some((slot, holding)) = displaced {
+                self.index.load_mut(slot).put_back(holding);
+                run.count(self.index, slot, 1);
+            }
+            return false;
+        };
+
+        if let Some((slot, holding)) = displaced {
+            self.in_flight.stop(plan.eval.id, slot, holding);
+        }
+        plan.stops
+            .extend(need.previous.zip(need.displaces).map(|(old, reason)| Stop::new(old, reason)));
+        (alloc.eval_id, alloc.create_time) = (plan.eval.id, plan.time);
+        if !evicted.is_empty() {
+            alloc.history_mut().preempted = evicted;
+        }
+        let demand = run.ranker.ask.demand()
+            + Capacity::new(alloc.cores.as_ref().map_or(0, |cores| cores.cpu_mhz), 0, 0);
+        self.index.load_mut(slot).add(&alloc, demand);
+        run.count(self.index, slot, 1);
+        plan.placements.push(alloc);
+        true
+    }
+
+    /// The node to take, and then up to two runners-up.
+    fn choose(&self, run: &mut Run<'_>, need: &Need<'_>) -> Option<Podium> {
+        run.tallies.judge(&run.ranker.ranking.partition);
+        let only = |slot: Slot| run.tallies.only(run.ranker.ranking, slot);
+        if let Some(slot) = need.node {
+            return only(slot);
+        }
+        let disk = &run.ranker.ask.group().ephemeral_disk;
+        let home =
+            need.previous.filter(|old| (disk.sticky || disk.migrate) && !old.history().replace_now);
+        home.and_then(|old| only(self.index.slot(old.node_id)?))
+            .or_else(|| run.tallies.best(run.ranker.ranking))
+    }
+
+    fn allocate(
+        &mut self,
+        run: &Run<'_>,
+        need: &Need<'_>,
+        id: AllocId,
+        best: &[Ranked],
+        failed_on: &[Slot],
+    ) -> Option<Allocation> {
+        let (slot, ask) = (best[0].slot(), run.ranker.ask);
+        let company = Company { has_failed: failed_on.contains(&slot), ..run.company(slot) };
+        let candidate = self.index.candidate(slot, ask, company)?;
+        let mut alloc = Allocation::new(
+            id,
+            Arc::clone(need.spec),
+            need.position,
+            need.index,
+            self.index.id(slot),
+        );
+        (alloc.deployment_id, alloc.canary) = (need.deployment_id, need.canary);
+        alloc.oversubscribed = self.config.memory_oversubscription;
+        if ask.port_count() > 0 {
+            alloc.ports = assign_ports(&candidate, || self.rng.next_u32()).ok()?;
+        }
+        if ask.cores() > 0 {
+            let mut cores = ReservedCores::default();
+            cores.ids = candidate.free_cores().take(ask.cores() as usize).collect();
+            cores.cpu_mhz = u64::from(ask.cores()) * candidate.core_mhz();
+            alloc.cores = Some(Box::new(cores));
+        }
+        let parts = self
+            .policy
+            .scores(&candidate)
+            .chain(run.tallies.parts(&run.ranker.ranking.partition, slot));
+        alloc.scores = Scores::default();
+        alloc.scores.parts = parts.map(|(name, score)| (name.clone(), score)).collect();
+        (alloc.scores.total, alloc.scores.nodes_evaluated) =
+            (best[0].score, run.ranker.ranking.len() as u32);
+        alloc.scores.runners_up =
+            best[1..].iter().map(|next| (self.index.id(next.slot()), next.score)).collect();
+        if let Some(old) = need.previous {
+            let history = alloc.history_mut();
+            history.previous = Some(old.id);
+            if let Some(record) = &need.reschedule {
+                let attempts =
+                    ask.group().reschedule.as_ref().map_or(0, |policy| policy.attempts as usize);
+                let earlier = &old.history().reschedules;
+                let kept = &earlier[earlier.len().saturating_sub(attempts.max(KEPT_RESCHEDULES))..];
+                history.reschedules = kept.iter().chain([record]).cloned().collect();
+            }
+        }
+        Some(alloc)
+    }
+}

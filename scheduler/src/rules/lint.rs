@@ -1,0 +1,69 @@
+//! Patterns and ranges that no node could ever meet, because they cannot be read.
+
+use drover_model::job::{Affinity, Constraint, Operator};
+use drover_model::{Diagnostic, FieldPath, Job, Lint};
+use regex::RegexBuilder;
+
+use super::version::{Dialect, is_range};
+
+const MOST_FOUND: usize = 100;
+
+/// Refuses a constraint or an affinity whose regular expression or version range is malformed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ConstraintLint;
+
+impl Lint for ConstraintLint {
+    fn check(&self, job: &Job) -> Vec<Diagnostic> {
+        let mut found = Vec::new();
+        check(&job.constraints, &job.affinities, FieldPath::root, &mut found);
+        for (position, group) in job.groups.iter().enumerate() {
+            let at = || FieldPath::root().field("TaskGroups").item(position);
+            check(&group.constraints, &group.affinities, at, &mut found);
+            for (position, task) in group.tasks.iter().enumerate() {
+                let at = || at().field("Tasks").item(position);
+                check(&task.constraints, &task.affinities, at, &mut found);
+            }
+        }
+        found
+    }
+}
+
+fn check(
+    constraints: &[Constraint],
+    affinities: &[Affinity],
+    owner: impl Fn() -> FieldPath,
+    found: &mut Vec<Diagnostic>,
+) {
+    let constraints = constraints.iter().map(|rule| ("Constraints", rule.operator, &rule.value));
+    let affinities = affinities.iter().map(|rule| ("Affinities", rule.operator, &rule.value));
+    let all = constraints.enumerate().chain(affinities.enumerate());
+    let problems = all.filter_map(|(position, (list, operator, value))| {
+        Some(problem(operator, value)?.at(owner().field(list).item(position).field("RTarget")))
+    });
+    found.extend(problems.take(MOST_FOUND - found.len()));
+}
+
+fn problem(operator: Operator, value: &str) -> Option<Diagnostic> {
+    let dialect = match operator {
+        // A reference is known only for each node.
+        _ if value.starts_with("${") && value.ends_with('}') => return None,
+        Operator::Version => Dialect::Loose,
+        Operator::Semver => Dialect::Semver,
+        Operator::Regexp => {
+            // With no room to compile it, only its syntax is paid for.
+            let Err(regex::Error::Syntax(why)) = RegexBuilder::new(value).size_limit(0).build()
+            else {
+                return None;
+            };
+            let why = why.rsplit("error: ").next().unwrap_or_default();
+            return Some(Diagnostic::error(format!(
+                "{value:?} is not a regular expression: {why}"
+            )));
+        }
+        _ => return None,
+    };
+    (!is_range(value, dialect)).then(|| {
+        Diagnostic::error(format!("{value:?} is not a {operator} range"))
+            .help("write bounds such as \">= 1.2, < 2\"; only `version` has `~>`")
+    })
+}
