@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Permission;
 
-/// A question or an order for another agent.
+/// A question or an order for an agent. All are in [`calls`](crate::calls): do not implement it.
 pub trait Call: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Names it on the wire, in every version.
     const NAME: &'static str;
@@ -14,9 +14,11 @@ pub trait Call: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     type Reply: Serialize + DeserializeOwned + Send + Sync + 'static;
 
     /// Who answers it.
+    #[doc(hidden)] // For the agents themselves.
     fn route(&self) -> Route;
 
     /// What the caller must be allowed.
+    #[doc(hidden)] // For the agents themselves.
     fn permission(&self) -> Permission;
 }
 

@@ -13,10 +13,10 @@
 //! # });
 //! ```
 //!
-//! A [`Call`] is a type that declares its reply, who answers it and the permission it needs; they
-//! are all in [`calls`]. A [`Peer`] makes them and a [`Handler`], such as a [`Router`], answers
-//! them. Within a process nothing is serialised. Between processes a [`Listener`] takes
-//! connections from a [`Dialer`] or a [`ServerList`], and calls go both ways over each.
+//! A [`Call`] is a type that declares its reply; they are all in [`calls`]. A [`Peer`] makes them.
+//! `drover-server` and `drover-agent` each hand one out, and a [`ServerList`] or a [`Dialer`] gives
+//! one for servers in other processes. A [`Router`] answers calls with functions, as above. Within
+//! a process nothing is serialised.
 
 mod call;
 pub mod calls;
@@ -33,18 +33,26 @@ mod peer;
 mod permission;
 mod router;
 
-pub use call::{Call, Route};
+pub use call::Call;
 pub use error::{CallError, ErrorKind};
-pub use gossip::{Gossip, Member, MemberStatus, ServerCard};
+pub use gossip::{Member, MemberStatus, ServerCard};
 pub use log_tap::LogTap;
-pub use message::{
-    Body, Context, Credential, Meta, Options, Origin, Payload, Request, Response, Role, Upload, Via,
-};
+pub use message::{Context, Credential, Meta, Options};
 pub use metric::{Metric, Reading};
-// For the server, whose log entries must fit.
-#[doc(hidden)]
-pub use net::MAX_CALL_BYTES;
-pub use net::{Dialer, Listener, ServerList, Tls, TlsError, TlsSettings};
+pub use net::{Dialer, ServerList, Tls, TlsError, TlsSettings};
 pub use peer::{Answer, Handler, Items, Peer};
-pub use permission::Permission;
 pub use router::Router;
+
+// The plumbing that the server, the client and the agent share.
+#[doc(hidden)]
+pub use {
+    call::Route,
+    gossip::Gossip,
+    message::{Body, Origin, Payload, Request, Response, Role, Upload, Via},
+    net::{Listener, MAX_CALL_BYTES, PerAddress},
+    permission::Permission,
+};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

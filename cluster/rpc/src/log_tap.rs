@@ -47,6 +47,7 @@ impl LogTap {
     }
 
     /// What is logged from now on, at `level` or above.
+    #[doc(hidden)] // For the server and the client.
     pub fn follow(
         level: &str,
     ) -> Result<impl Stream<Item = Result<LogLine, CallError>> + use<>, CallError> {

@@ -25,6 +25,7 @@ pub enum Credential {
     /// The bearer of a token.
     Token(Secret),
     /// A node, with the secret that it registered.
+    #[doc(hidden)] // For the agents themselves.
     Node(NodeId, Secret),
 }
 
@@ -46,10 +47,13 @@ pub struct Options {
     /// A write is applied once, however often it is sent with this id.
     pub request: Option<RequestId>,
     /// How many servers have passed it on.
+    #[doc(hidden)] // For the agents themselves.
     pub hops: u8,
     /// Set by a server that asks another to hand a call to a node, only if that node is linked to it.
+    #[doc(hidden)] // For the agents themselves.
     pub direct: bool,
     /// The user's request that it is made for.
+    #[doc(hidden)] // For the agents themselves.
     pub via: Option<Arc<Via>>,
     /// The Vault token of whoever submits a job. It is never stored.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -186,8 +190,10 @@ pub struct Context {
     /// What the caller has asked for.
     pub options: Options,
     /// Where it came from.
+    #[doc(hidden)] // For the agents themselves.
     pub origin: Origin,
     /// Any bytes that follow it.
+    #[doc(hidden)] // For the agents themselves.
     pub upload: Option<Upload>,
 }
 

@@ -14,12 +14,14 @@ pub struct Metric {
 
 /// A metric's value.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Reading {
     /// How much there is now.
     Gauge(f64),
     /// How often something has happened since the start.
     Counter(u64),
     /// How long something takes, in milliseconds.
+    #[non_exhaustive]
     Times {
         /// How often it has happened since the start.
         count: u64,
@@ -30,8 +32,17 @@ pub enum Reading {
     },
 }
 
+impl Reading {
+    /// A [`Reading::Times`].
+    #[doc(hidden)] // For the server.
+    pub fn times(count: u64, sum: f64, recent: Vec<f64>) -> Self {
+        Self::Times { count, sum, recent }
+    }
+}
+
 impl Metric {
     /// The series `name` with these labels.
+    #[doc(hidden)] // For the server and the client.
     pub fn new(
         name: impl Into<String>,
         labels: &[(&'static str, String)],

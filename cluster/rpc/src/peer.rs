@@ -9,13 +9,17 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use crate::message::SharedHandler;
 use crate::{Body, Call, CallError, Credential, Meta, Options, Origin, Request, Response};
 
-/// Answers calls, or passes them on.
+/// What a [`Peer`] can call: a [`ServerList`](crate::ServerList) or a [`Router`](crate::Router).
+///
+/// Only Drover's own crates implement it.
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
     /// Answers `request`. The future is dropped if the caller gives up.
+    #[doc(hidden)] // For the agents themselves.
     async fn handle(&self, request: Request) -> Result<Response, CallError>;
 
     /// Whether it will never answer again, as a connection that has ended.
+    #[doc(hidden)] // For the agents themselves.
     fn is_closed(&self) -> bool {
         false
     }
@@ -49,12 +53,14 @@ impl Peer {
     }
 
     /// Calls a `handler` that others hold too.
+    #[doc(hidden)] // For the agents themselves.
     pub fn shared(handler: Arc<dyn Handler>) -> Self {
         Self { handler, callback: None, credential: None }
     }
 
     /// Lets the other side call `handler`, over the connection that this side has made.
     #[must_use]
+    #[doc(hidden)] // For the agents themselves.
     pub fn with_callback(self, handler: &Peer) -> Self {
         Self { callback: Some(Arc::clone(&handler.handler)), ..self }
     }
@@ -98,6 +104,7 @@ impl Peer {
     }
 
     /// Sends a request of any type, as coming from here.
+    #[doc(hidden)] // For the agents themselves.
     pub async fn send(&self, mut request: Request) -> Result<Response, CallError> {
         let callback = self.callback.clone().map(Self::shared);
         request.context.origin = Origin { callback, ..Origin::default() };

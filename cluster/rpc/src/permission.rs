@@ -3,7 +3,8 @@
 use std::fmt;
 
 use drover_model::acl::{Capability, Scope};
-use drover_model::{AllocId, DeploymentId, EvalId, JobKey, Namespace, NodeId};
+use drover_model::job::VolumeType;
+use drover_model::{AllocId, DeploymentId, EvalId, Job, JobKey, Namespace, NodeId, VariableKey};
 use serde::{Deserialize, Serialize};
 
 /// What a call asks of its caller.
@@ -61,6 +62,39 @@ impl Permission {
     /// `capability` over the node pool `name`.
     pub fn on_pool(name: &str, capability: Capability) -> Self {
         Self::Over(Scope::NodePool(name.to_owned()), capability)
+    }
+
+    /// `capability` over the variable `key`.
+    pub fn on_variable(key: &VariableKey, capability: Capability) -> Self {
+        Self::Over(Scope::Variables(key.namespace.to_string(), key.path.clone()), capability)
+    }
+
+    pub(crate) fn on_job(job: &JobKey, capability: Capability) -> Self {
+        Self::OfJob(job.clone(), capability)
+    }
+
+    /// To mount the host volumes that `job` asks for.
+    pub fn to_mount(job: &Job) -> Self {
+        let volumes = job.groups.iter().flat_map(|group| group.volumes.values());
+        let needs = volumes.filter(|volume| volume.kind == VolumeType::Host).map(|volume| {
+            let capability = if volume.read_only {
+                Capability::MountReadOnly
+            } else {
+                Capability::MountReadWrite
+            };
+            Self::Over(Scope::HostVolume(volume.source.clone()), capability)
+        });
+        Self::All(needs.collect())
+    }
+
+    /// This, and to read `pool` if there is one.
+    pub(crate) fn and_pool(self, pool: Option<&str>) -> Self {
+        pool.map(|name| Self::on_pool(name, Capability::Read)).into_iter().fold(self, Self::and)
+    }
+
+    /// This and `other`.
+    pub(crate) fn and(self, other: Self) -> Self {
+        if other == Self::All(Vec::new()) { self } else { Self::All(vec![self, other]) }
     }
 }
 

@@ -11,7 +11,9 @@ use crate::{Call, CallError, Context, ErrorKind, Handler, Request, Response};
 type Endpoint =
     Box<dyn Fn(Request) -> BoxFuture<'static, Result<Response, CallError>> + Send + Sync>;
 
-/// Gives each call to the function for its type. It checks no permission: servers do that.
+/// Gives each call to the function for its type, as a node does, or a test's stand-in for servers.
+///
+/// It checks no permission.
 #[derive(Default)]
 #[must_use]
 pub struct Router(HashMap<&'static str, Endpoint>);
@@ -43,6 +45,7 @@ impl Router {
     }
 
     /// Answers calls of type `C` with a whole response, whose replies must be `C::Reply`s.
+    #[doc(hidden)] // For the agents themselves.
     pub fn on_raw<C: Call, F>(
         mut self,
         answer: impl Fn(C, Context) -> F + Send + Sync + 'static,

@@ -12,6 +12,7 @@ use crate::call::{calls, records};
 
 calls! {
     /// Succeeds if the caller has a permission. An agent asks this before it answers by itself.
+    #[doc(hidden)] // For other agents.
     Authorise "acl.check" {
         /// The permission.
         permission: Permission,
@@ -96,6 +97,7 @@ calls! {
     } -> TokenDetails, |_| (Write, Public);
 
     /// Reads all that other regions copy from the authoritative one.
+    #[doc(hidden)] // For other agents.
     ReadGlobal "acl.global" {} -> GlobalRecords, |_| (Read, Management);
 }
 
@@ -111,6 +113,7 @@ records! {
     }
 
     /// What all regions share.
+    #[doc(hidden)] // For other agents.
     GlobalRecords {
         /// The policies.
         policies: Vec<Arc<Policy>>,

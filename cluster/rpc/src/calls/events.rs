@@ -87,6 +87,7 @@ pub enum Subject {
 
 impl Event {
     /// Says that `kind` happened to `subject`.
+    #[doc(hidden)] // For the server.
     pub fn new(kind: &'static str, subject: Subject) -> Self {
         Self { kind: kind.into(), subject }
     }

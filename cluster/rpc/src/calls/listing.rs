@@ -44,6 +44,7 @@ pub trait Listed {
 
 impl Position {
     /// Reads `token` as a position of the same kind as this one.
+    #[doc(hidden)] // For the server.
     pub fn sibling(&self, token: &str) -> Result<Self, CallError> {
         let id = |text: &str| text.parse().ok().map(AllocId::as_u128);
         let place = match (&self.0, token.split_once('.')) {

@@ -1,4 +1,6 @@
-//! Every call that agents make, with its reply.
+//! The calls that a [`Peer`](crate::Peer) can make, with their replies.
+//!
+//! Each has a `new` that takes what it cannot do without. Set its other fields afterwards.
 
 mod acl;
 mod alloc_set;
@@ -6,7 +8,8 @@ mod between_servers;
 mod duty;
 mod events;
 mod exec;
-mod jobs;
+mod job_reads;
+mod job_writes;
 mod keyring;
 mod listing;
 mod membership;
@@ -19,17 +22,18 @@ mod work;
 
 pub use acl::*;
 pub use alloc_set::*;
-pub use between_servers::*;
-pub use duty::*;
 pub use events::*;
-pub use exec::*;
-pub use jobs::*;
+pub use job_reads::*;
+pub use job_writes::*;
 pub use keyring::*;
 pub use listing::*;
 pub use membership::*;
 pub use nodes::*;
 pub use on_node::*;
 pub use settings::*;
-pub use standing::*;
 pub use variables::*;
 pub use work::*;
+
+// What only agents say to each other, and what only their HTTP API and web page ask.
+#[doc(hidden)]
+pub use {between_servers::*, duty::*, exec::*, standing::*};

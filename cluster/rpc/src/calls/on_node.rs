@@ -52,6 +52,7 @@ calls! {
     } -> Chunk, |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, ReadLogs));
 
     /// Streams a tar of an allocation's data, once that has ended.
+    #[doc(hidden)] // For other agents.
     ExportDisk "alloc.disk" {
         /// The allocation.
         alloc: AllocId,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drover_model::acl::{Capability, Scope};
+use drover_model::acl::Capability;
 use drover_model::{Index, Namespace, Secret, Timestamp, VariableKey, VariableLock};
 use serde::{Deserialize, Serialize};
 
@@ -13,13 +13,6 @@ use crate::call::{calls, records};
 
 /// A variable's keys and values.
 pub type VariableItems = BTreeMap<String, Secret>;
-
-impl Permission {
-    /// `capability` over the variable `key`.
-    pub fn on_variable(key: &VariableKey, capability: Capability) -> Self {
-        Self::Over(Scope::Variables(key.namespace.to_string(), key.path.clone()), capability)
-    }
-}
 
 calls! {
     /// Lists the variables that the caller may list, without their items.

@@ -1,13 +1,13 @@
 //! Taking connections.
 
-use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
+use super::PerAddress;
 use super::connection::Connection;
 use super::dialer::HANDSHAKE_TIMEOUT;
 use crate::message::SharedHandler;
@@ -43,19 +43,9 @@ impl Listener {
 
     /// Gives every call to `callee`. Dropping the future closes all connections.
     pub async fn serve(self, callee: Peer) {
-        let mut connections: JoinSet<IpAddr> = JoinSet::new();
-        let mut open: HashMap<IpAddr, usize> = HashMap::new();
+        let (mut connections, mut open) = (JoinSet::new(), PerAddress::new(self.max_per_address));
         loop {
-            let accepted = tokio::select! {
-                accepted = self.socket.accept() => accepted,
-                Some(Ok(address)) = connections.join_next() => {
-                    if let Some(left @ 2..) = open.remove(&address) {
-                        open.insert(address, left - 1);
-                    }
-                    continue;
-                }
-            };
-            let (socket, address) = match accepted {
+            let (socket, address) = match self.socket.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept an RPC connection");
@@ -63,12 +53,11 @@ impl Listener {
                     continue;
                 }
             };
-            let count = open.entry(address.ip()).or_default();
-            if self.max_per_address.is_some_and(|limit| *count >= limit) {
+            while connections.try_join_next().is_some() {}
+            let Some(counted) = open.admit(address.ip()) else {
                 tracing::warn!(%address, "refused an RPC connection: limits.rpc_max_conns_per_client is reached");
                 continue;
-            }
-            *count += 1;
+            };
             let (callee, tls) = (callee.handler().clone(), self.tls.clone());
             connections.spawn(async move {
                 match keep(socket, address, callee, tls).await {
@@ -78,7 +67,7 @@ impl Listener {
                     Err(error) => tracing::debug!(%address, %error, "an RPC connection has ended"),
                     Ok(()) => {}
                 }
-                address.ip()
+                drop(counted);
             });
         }
     }

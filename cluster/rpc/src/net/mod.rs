@@ -8,12 +8,14 @@ mod dialer;
 pub(crate) mod exchange;
 pub(crate) mod frame;
 mod listener;
+mod per_address;
 mod server_list;
 mod tls;
 
 pub use dialer::Dialer;
 pub use exchange::MAX_CALL_BYTES;
 pub use listener::Listener;
+pub use per_address::PerAddress;
 pub use server_list::ServerList;
 pub use tls::{Tls, TlsError, TlsSettings};
 

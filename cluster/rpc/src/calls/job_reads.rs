@@ -1,0 +1,112 @@
+//! What users ask about jobs.
+
+use std::sync::Arc;
+
+use drover_model::acl::Capability::{self, ReadJob};
+use drover_model::job::Scaling;
+use drover_model::{Deployment, Evaluation, Index, JobKey, JobRecord, Namespace};
+
+use super::{AllocSet, Allocs, Listing};
+use crate::Permission;
+use crate::Route::Read;
+use crate::call::{calls, records};
+
+calls! {
+    /// Lists jobs.
+    ListJobs "job.list" {
+        /// Which.
+        listing: Listing;
+        /// Only those of this node pool.
+        pool: Option<String>,
+    } -> Vec<Arc<JobRecord>>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), Capability::ListJobs).and_pool(call.pool.as_deref()));
+
+    /// Lists jobs, each with what shows how it fares.
+    ListOverviews "job.overview.list" {
+        /// Which.
+        listing: Listing;
+        /// Also those that periodic and parameterized jobs have launched.
+        with_children: bool,
+    } -> Vec<Arc<JobOverview>>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), ReadJob));
+
+    /// Reads a job with what its counts are made from.
+    JobScale "job.scale-status" {
+        /// The job.
+        job: JobKey,
+    } -> Option<JobOverview>, |call| (Read, Permission::on_job(&call.job, Capability::ReadJobScaling));
+
+    /// Lists the `scaling` blocks of jobs.
+    ListScalingPolicies "scaling.list" {
+        /// The namespace; `None` for all.
+        namespace: Option<Namespace>;
+        /// Only the one with this id.
+        id: Option<String>,
+    } -> Vec<Arc<ScalingPolicy>>, |call| (Read, Permission::Listing(call.namespace.clone(), call.capability()));
+
+    /// Reads a job with its versions and its summary.
+    GetJob "job.get" {
+        /// The job.
+        job: JobKey;
+        /// Whether a wait ends when the summary changes, rather than the job.
+        follow_summary: bool,
+    } -> Option<Arc<JobRecord>>, |call| (Read, Permission::on_job(&call.job, ReadJob));
+
+    /// Lists a job's allocations.
+    JobAllocs "job.allocs" {
+        /// The job.
+        job: JobKey;
+        /// Also those of purged jobs of the same id.
+        all: bool,
+        /// The part of them that is wanted, if not all.
+        page: Option<Listing>,
+    } -> Allocs, |call| (Read, Permission::on_job(&call.job, ReadJob));
+
+    /// Lists a job's evaluations.
+    JobEvals "job.evals" {
+        /// The job.
+        job: JobKey,
+    } -> Vec<Arc<Evaluation>>, |call| (Read, Permission::on_job(&call.job, ReadJob));
+
+    /// Lists a job's deployments, newest first.
+    JobDeployments "job.deployments" {
+        /// The job.
+        job: JobKey;
+        /// Also those of purged jobs of the same id.
+        all: bool,
+    } -> Vec<Arc<Deployment>>, |call| (Read, Permission::on_job(&call.job, ReadJob));
+}
+
+impl ListScalingPolicies {
+    /// What a namespace must allow for its policies to be in the answer.
+    #[doc(hidden)] // For the server.
+    pub fn capability(&self) -> Capability {
+        if self.id.is_some() {
+            Capability::ReadScalingPolicy
+        } else {
+            Capability::ListScalingPolicies
+        }
+    }
+}
+
+records! {
+    /// A job, with what shows how it fares.
+    JobOverview {
+        /// The job.
+        record: Arc<JobRecord>,
+        /// Its allocations.
+        allocs: AllocSet,
+        /// Its newest deployment.
+        deployment: Option<Arc<Deployment>>,
+    }
+
+    /// A `scaling` block.
+    ScalingPolicy {
+        /// Identifies it, for as long as its job, group and task keep their names.
+        id: String,
+        /// The block, with its target filled in.
+        scaling: Scaling,
+        /// The write that made its job.
+        create_index: Index,
+        /// The write that last changed its job.
+        modify_index: Index,
+    }
+}

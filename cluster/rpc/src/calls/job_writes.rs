@@ -1,0 +1,199 @@
+//! What users do to jobs, or try out on them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::acl::Capability::{self, ReadJob};
+use drover_model::job::Labels;
+use drover_model::{
+    Diagnostic, EvalId, Evaluation, Explanation, Index, Job, JobId, JobKey, JobRecord,
+    PlacementFailure, RequestId, ScaleEvent, Submission, Timestamp,
+};
+
+use super::Allocs;
+use crate::Permission;
+use crate::Route::{Leader, Write};
+use crate::call::{calls, records};
+
+calls! {
+    /// Stores a job and evaluates it. A multiregion job is stored in each of its regions.
+    RegisterJob "job.register" {
+        /// The job.
+        job: Arc<Job>;
+        /// The file that it came from.
+        submission: Option<Arc<Submission>>,
+        /// The index that its newest version must have; 0 if there must be none.
+        expected_index: Option<Index>,
+        /// The evaluation's priority, if not the job's.
+        eval_priority: Option<u16>,
+        /// Whether groups that exist keep their counts.
+        preserve_counts: bool,
+        /// Whether tasks that exist keep their resources.
+        preserve_resources: bool,
+        /// Set by a server when `job` is one region's copy: what all the copies share.
+        #[doc(hidden)]
+        rollout: Option<RequestId>,
+    } -> Written, |call| (Write, Permission::on_job(&call.job.key(), Capability::RegisterJob).and(Permission::to_mount(&call.job)));
+
+    /// Gives the errors and warnings that registering a job would.
+    ValidateJob "job.validate" {
+        /// The job.
+        job: Arc<Job>,
+    } -> Vec<Diagnostic>, |call| (Leader, Permission::on_job(&call.job.key(), ReadJob));
+
+    /// Tells what registering a job would do, and does none of it.
+    PlanJob "job.plan" {
+        /// The job.
+        job: Arc<Job>,
+    } -> Box<JobPlan>, |call| (Leader, Permission::on_job(&call.job.key(), Capability::PlanJob));
+
+    /// Tells why a job's allocations wait.
+    ExplainJob "job.explain" {
+        /// The job.
+        job: JobKey,
+    } -> Explanation, |call| (Leader, Permission::on_job(&call.job, ReadJob));
+
+    /// Stops a job. One that is already gone makes no evaluation.
+    StopJob "job.stop" {
+        /// The job.
+        job: JobKey;
+        /// Whether it is forgotten too.
+        purge: bool,
+        /// Whether a multiregion job stops in all its regions.
+        global: bool,
+        /// The evaluation's priority, if not the job's.
+        eval_priority: Option<u16>,
+        /// Whether its allocations stop without waiting out their `shutdown_delay`.
+        skip_shutdown_delay: bool,
+    } -> Written, |call| (Write, Permission::on_job(&call.job, if call.purge { Capability::PurgeJob } else { Capability::DeregisterJob }));
+
+    /// Evaluates a job as it is.
+    EvaluateJob "job.evaluate" {
+        /// The job.
+        job: JobKey;
+        /// Whether failed allocations are replaced at once.
+        replace_failed: bool,
+    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::EvaluateJob));
+
+    /// Registers an earlier version again.
+    RevertJob "job.revert" {
+        /// The job.
+        job: JobKey,
+        /// The version to go back to.
+        version: u64;
+        /// The version that must be the newest.
+        expected_version: Option<u64>,
+    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::RevertJob));
+
+    /// Says whether a version is one to go back to.
+    MarkStable "job.stable" {
+        /// The job.
+        job: JobKey,
+        /// The version.
+        version: u64,
+        /// Whether it is.
+        stable: bool,
+    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::StableJob));
+
+    /// Tags a version, which keeps it, or takes the tag away.
+    TagVersion "job.tag" {
+        /// The job.
+        job: JobKey,
+        /// The tag.
+        name: String;
+        /// What the tag says; `None` takes it away.
+        description: Option<String>,
+        /// The version; by default the newest.
+        version: Option<u64>,
+    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::TagJobVersion));
+
+    /// Changes a group's count, or only records an event.
+    ScaleJob "job.scale" {
+        /// The job.
+        job: JobKey,
+        /// The group, the count and why.
+        event: ScaleEvent;
+        /// The index that the job's newest version must have.
+        expected_index: Option<Index>,
+    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::ScaleJob));
+
+    /// Launches a child of a parameterized job.
+    DispatchJob "job.dispatch" {
+        /// The parameterized job.
+        job: JobKey;
+        /// The child's `meta`.
+        meta: Labels,
+        /// Its payload, in Base64.
+        payload: Option<String>,
+        /// While a child with this token exists, no other is launched.
+        idempotency_token: String,
+        /// Words to put in the child's id.
+        id_prefix: String,
+        /// The child's priority, if not its parent's.
+        priority: Option<u16>,
+    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::DispatchJob));
+
+    /// Launches an extra run of a periodic job.
+    ForceLaunch "job.force-launch" {
+        /// The job.
+        job: JobKey,
+    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::ForcePeriodicJob));
+}
+
+records! {
+    /// What a write did.
+    Written {
+        /// Its index.
+        index: Index,
+        /// The index of the job's newest version, if it was about a job.
+        job_index: Index,
+        /// The evaluations that it made.
+        evals: Vec<EvalId>,
+        /// The job that it launched.
+        child: Option<JobId>,
+        /// The version that a failed deployment went back to.
+        reverted_to: Option<u64>,
+        /// What was accepted but deserves a look.
+        warnings: Vec<Diagnostic>,
+    }
+
+    /// What registering a job would do.
+    JobPlan {
+        /// The job as it would be stored.
+        job: Arc<Job>,
+        /// The job that it would replace.
+        before: Option<Arc<JobRecord>>,
+        /// What would happen to each group's allocations.
+        groups: BTreeMap<String, GroupPlan>,
+        /// What could not be placed, by group.
+        failures: BTreeMap<String, PlacementFailure>,
+        /// Other jobs' allocations that would have to go.
+        preempted: Allocs,
+        /// The evaluations that it would leave waiting.
+        follow_ups: Vec<Evaluation>,
+        /// When a periodic job would next run.
+        next_launch: Option<Timestamp>,
+        /// What would be accepted but deserves a look.
+        warnings: Vec<Diagnostic>,
+    }
+
+    /// How many of a group's allocations would meet each fate.
+    GroupPlan {
+        /// Left alone.
+        ignore: u32,
+        /// New.
+        place: u32,
+        /// Moved to another node.
+        migrate: u32,
+        /// Stopped.
+        stop: u32,
+        /// Changed while they run.
+        in_place: u32,
+        /// Replaced.
+        destructive: u32,
+        /// New, as canaries.
+        canary: u32,
+        /// Of other jobs, stopped to make room.
+        preemptions: u32,
+    }
+}
