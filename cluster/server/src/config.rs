@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use drover_model::{Period, SchedulerConfig, Secret};
+use drover_model::{Period, SchedulerConfig, Secret, Variable};
 use drover_rpc::Tls;
 
 /// A server's settings. The default is a cluster of one that keeps its state in memory.
@@ -74,6 +74,12 @@ pub struct ServerConfig {
     pub audit_log: Option<PathBuf>,
     /// How many calls each user may make through this server.
     pub rate_limit: Option<RateLimit>,
+    /// The most that a variable's keys and values may hold together.
+    pub max_variable_bytes: usize,
+    /// The most that the payload of a dispatched job may hold.
+    pub max_payload_bytes: usize,
+    /// The most allocations that a job's counts may ask for, if fewer than any job may.
+    pub max_job_count: Option<u64>,
     /// Whether calls are counted for each caller.
     pub labels_callers: bool,
     /// Its settings for Consul.
@@ -96,11 +102,19 @@ pub struct AclConfig {
 
 /// How many calls one token, task or address may make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct RateLimit {
     /// In each second, in the long run.
     pub per_second: NonZeroU32,
     /// At once, after a rest.
     pub burst: NonZeroU32,
+}
+
+impl RateLimit {
+    /// This many calls in each second, and `burst` at once.
+    pub fn new(per_second: NonZeroU32, burst: NonZeroU32) -> Self {
+        Self { per_second, burst }
+    }
 }
 
 impl Default for AclConfig {
@@ -178,6 +192,9 @@ impl Default for ServerConfig {
             key_rotation: Period::from_secs(720 * 3600),
             audit_log: None,
             rate_limit: None,
+            max_variable_bytes: Variable::MAX_BYTES,
+            max_payload_bytes: 16 << 10,
+            max_job_count: None,
             labels_callers: true,
             consul: crate::ConsulConfig::default(),
             vault: None,

@@ -7,8 +7,6 @@ use drover_rpc::CallError;
 
 use crate::admission::{plain, require};
 
-const TASK_IDENTITY: &str = "consul_default";
-
 /// A server's settings for Consul.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -48,9 +46,9 @@ pub(crate) fn admit(config: &ConsulConfig, job: &mut Job) {
             identify(config, &mut task.services);
             let needs_one =
                 (group.consul.is_some() || task.consul.is_some() || !task.templates.is_empty())
-                    && task.identities.iter().all(|known| known.name != TASK_IDENTITY);
+                    && task.identities.iter().all(|known| known.name != Identity::CONSUL);
             if let Some(identity) = config.task_identity.clone().filter(|_| needs_one) {
-                task.identities.push_mut(identity).name = TASK_IDENTITY.into();
+                task.identities.push_mut(identity).name = Identity::CONSUL.into();
             }
         }
     }

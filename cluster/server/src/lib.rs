@@ -9,12 +9,18 @@
 //! let gossip = tokio::net::UdpSocket::bind("127.0.0.1:0").await?;
 //! let server = Server::builder().start(ServerConfig::default(), rpc, gossip).await?;
 //!
-//! let job = drover_model::testing::service_job("web").build();
+//! let job = drover_model::Job::from_json(&serde_json::json!({
+//!     "ID": "web",
+//!     "TaskGroups": [{ "Name": "web", "Tasks": [{ "Name": "main", "Driver": "exec" }] }],
+//! }))?.job;
 //! server.peer().call(RegisterJob::new(job.clone().into())).await?;
 //! assert!(server.peer().call(GetJob::new(job.key())).await?.is_some());
 //! server.shutdown().await;
 //! # Ok(()) }
 //! ```
+//!
+//! Start at [`Server::builder`], which takes a scheduler and any [`Admission`] steps. All that a
+//! server does is asked of it through [`Server::peer`], with the calls of `drover-rpc`.
 
 mod admission;
 mod archive;
@@ -35,10 +41,16 @@ mod vault;
 
 pub use admission::Admission;
 pub use archive::{ArchiveError, SnapshotInfo, inspect_snapshot};
-pub use cluster::{Feature, recover_alone};
+#[doc(hidden)] // For tests, until a release has a feature to hold back.
+pub use cluster::Feature;
+pub use cluster::recover_alone;
 pub use config::{AclConfig, RateLimit, Retention, ServerConfig};
 pub use consul::ConsulConfig;
 pub use error::ServerError;
 pub use schedule::ScheduleLint;
 pub use server::{Server, ServerBuilder};
 pub use vault::VaultConfig;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

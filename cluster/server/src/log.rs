@@ -11,6 +11,9 @@ use tokio::sync::watch;
 
 use crate::metrics::Stopwatch;
 
+/// An entry that no message can carry to the followers would hold up all that come after it.
+const MAX_ENTRY_BYTES: usize = drover_rpc::MAX_CALL_BYTES as usize - (2 << 20);
+
 pub(crate) type Replica = raft::Replica<Result<Applied, ApplyError>>;
 
 /// The replica, and how long its commits take.
@@ -81,6 +84,12 @@ impl Log {
     ) -> Result<Result<Applied, ApplyError>, CallError> {
         let entry = request.to_entry().map_err(CallError::internal)?;
         drop(request);
+        if entry.len() > MAX_ENTRY_BYTES {
+            return Err(CallError::invalid(format!(
+                "the write takes {} bytes in the log, and the limit is {MAX_ENTRY_BYTES}",
+                entry.len()
+            )));
+        }
         let started = std::time::Instant::now();
         let (_, outcome) = self.replica()?.propose(entry).await.map_err(unacknowledged)?;
         self.1.record(started);

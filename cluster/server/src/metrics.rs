@@ -9,6 +9,7 @@ use drover_model::{EvalStatus, JobStatus};
 use drover_rpc::{Metric, Reading};
 use drover_state::State;
 
+use crate::pipeline::Label;
 use crate::server::{Core, lock};
 
 /// Callers beyond this many series are counted together, as `other`.
@@ -17,7 +18,7 @@ const CALLER_SERIES: usize = 4096;
 const SUMMARISED_GROUPS: usize = 2048;
 const RECENT_TIMES: usize = 256;
 
-type Calls = (&'static str, &'static str, Option<String>);
+type Calls = (&'static str, &'static str, Option<Label>);
 
 #[derive(Default)]
 pub(crate) struct Meters {
@@ -56,12 +57,12 @@ impl Stopwatch {
         let (count, sum, recent) = lock(&self.0).clone();
         let mut recent = Vec::from(recent);
         recent.sort_by(f64::total_cmp);
-        Metric::new(name, &[], Reading::Times { count, sum, recent })
+        Metric::new(name, &[], Reading::times(count, sum, recent))
     }
 }
 
 impl Meters {
-    pub(crate) fn count(&self, call: &'static str, is_write: bool, caller: Option<&str>) {
+    pub(crate) fn count(&self, call: &'static str, is_write: bool, caller: Option<Label>) {
         let (family, action) = call.split_once('.').unwrap_or((call, ""));
         let endpoint = match family {
             "events" => "event",
@@ -80,10 +81,9 @@ impl Meters {
         } else {
             "read"
         };
-        let (mut calls, mut series) =
-            (lock(&self.calls), (endpoint, kind, caller.map(str::to_owned)));
+        let (mut calls, mut series) = (lock(&self.calls), (endpoint, kind, caller));
         if calls.len() >= CALLER_SERIES && !calls.contains_key(&series) {
-            series.2 = Some("other".into());
+            series.2 = Some(Label::Other);
         }
         *calls.entry(series).or_default() += 1;
     }
@@ -102,7 +102,7 @@ pub(crate) fn all(core: &Core) -> Vec<Metric> {
     let count = |((endpoint, kind, caller), count): (&Calls, &u64)| {
         Metric::new(
             format!("nomad.nomad.rpc.{endpoint}.{kind}"),
-            &Vec::from_iter(caller.clone().map(|caller| ("identity", caller))),
+            &Vec::from_iter(caller.map(|caller| ("identity", caller.to_string()))),
             Reading::Counter(*count),
         )
     };

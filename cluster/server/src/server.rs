@@ -204,7 +204,6 @@ impl Server {
             .gossip
             .join(address)
             .await
-            .map(drop)
             .map_err(|error| ServerError::Network(error.to_string()))
     }
 
@@ -214,6 +213,7 @@ impl Server {
     }
 
     /// Whether all servers of this region are new enough for `feature`. If not, names the others.
+    #[doc(hidden)] // As `Feature` is.
     pub fn supports(&self, feature: &Feature) -> Result<(), CallError> {
         feature.check(&self.core)
     }

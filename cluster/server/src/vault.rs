@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use drover_model::job::{self, Identity};
+use drover_model::job::{self, Identity, Task};
 use drover_model::{Diagnostic, Job, Period, Secret};
 use drover_rpc::CallError;
 use drover_rpc::calls::DeriveVaultToken;
@@ -13,8 +13,6 @@ use serde_json::json;
 use crate::admission::{require, tasks};
 use crate::pipeline::Asked;
 use crate::server::Core;
-
-const IDENTITY: &str = "vault_default";
 
 /// A server's settings for Vault.
 #[derive(Clone, Debug)]
@@ -62,34 +60,47 @@ pub(crate) fn admit(config: Option<&VaultConfig>, job: &mut Job) -> Vec<Diagnost
         for task in group
             .tasks
             .iter_mut()
-            .filter(|task| task.identities.iter().all(|identity| identity.name != IDENTITY))
+            .filter(|task| task.identities.iter().all(|identity| identity.name != Identity::VAULT))
         {
             let default = config
                 .zip(task.vault.as_ref())
                 .filter(|(config, wish)| config.role_for(wish).is_none())
                 .and_then(|(config, _)| config.default_identity.clone());
             task.identities.extend(default.map(|mut identity| {
-                identity.name = IDENTITY.into();
+                identity.name = Identity::VAULT.into();
                 identity
             }));
         }
     }
-    let problems = tasks(job).filter_map(|(at, task)| {
-        let (wish, at) = (task.vault.as_ref()?, at.field("Vault"));
-        let Some(config) = config.filter(|_| wish.cluster == "default") else {
-            return Some(Diagnostic::error(format!("Vault {:?} is not enabled on the servers", wish.cluster)).at(at));
-        };
-        Some(match config.role_for(wish) {
-            Some(_) if wish.policies.iter().any(|name| name.trim().eq_ignore_ascii_case("root")) => Diagnostic::error("a task cannot have Vault's `root` policy"),
-            Some(_) if !wish.role.is_empty() => Diagnostic::error("`role` is for logging in, and does not go with `policies`"),
-            Some(_) => return None,
-            None if !wish.entity_alias.is_empty() => Diagnostic::error("`entity_alias` needs `policies`, and servers with `create_from_role`"),
-            None if task.identities.iter().all(|identity| identity.name != IDENTITY) => Diagnostic::error(format!("task {:?} has no identity to log in to Vault with", task.name)).help(format!("add one named {IDENTITY:?}, or give the servers a `default_identity`")),
-            None if !wish.policies.is_empty() => Diagnostic::warning("`policies` are not used, as the servers have no `create_from_role`; the task logs in with its identity and gets its role's"),
-            None => return None,
-        }.at(at))
-    });
-    problems.collect()
+    tasks(job).filter_map(|(at, task)| Some(problem(config, task)?.at(at.field("Vault")))).collect()
+}
+
+fn problem(config: Option<&VaultConfig>, task: &Task) -> Option<Diagnostic> {
+    let wish = task.vault.as_ref()?;
+    let Some(config) = config.filter(|_| wish.cluster == "default") else {
+        let message = format!("Vault {:?} is not enabled on the servers", wish.cluster);
+        return Some(Diagnostic::error(message));
+    };
+    Some(match config.role_for(wish) {
+        Some(_) if wish.policies.iter().any(|name| name.trim().eq_ignore_ascii_case("root")) => {
+            Diagnostic::error("a task cannot have Vault's `root` policy")
+        }
+        Some(_) if !wish.role.is_empty() => {
+            Diagnostic::error("`role` is for logging in, and does not go with `policies`")
+        }
+        None if !wish.entity_alias.is_empty() => Diagnostic::error(
+            "`entity_alias` needs `policies`, and servers with `create_from_role`",
+        ),
+        None if task.identities.iter().all(|identity| identity.name != Identity::VAULT) => {
+            let (task, name) = (&task.name, Identity::VAULT);
+            Diagnostic::error(format!("task {task:?} has no identity to log in to Vault with"))
+                .help(format!("add one named {name:?}, or give the servers a `default_identity`"))
+        }
+        None if !wish.policies.is_empty() => Diagnostic::warning(
+            "`policies` are not used, as the servers have no `create_from_role`; the task logs in with its identity and gets its role's",
+        ),
+        _ => return None,
+    })
 }
 
 /// Asks Vault whether the job may have the aliases and policies that it names.

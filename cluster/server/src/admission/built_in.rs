@@ -4,6 +4,8 @@ use drover_model::job::{Constraint, Task};
 use drover_model::{Diagnostic, FieldPath, Job};
 use drover_state::State;
 
+use crate::ServerConfig;
+
 pub(crate) fn tasks(job: &Job) -> impl Iterator<Item = (FieldPath, &Task)> {
     job.groups.iter().enumerate().flat_map(|(position, group)| {
         let tasks = FieldPath::root().field("TaskGroups").item(position).field("Tasks");
@@ -53,6 +55,14 @@ pub(super) fn scope(job: &Job, state: &State) -> Vec<Diagnostic> {
         }
     }
     found
+}
+
+/// The error for a job that asks for `count` allocations, if the operator allows fewer.
+pub(crate) fn too_many(config: &ServerConfig, count: u64) -> Option<Diagnostic> {
+    let limit = config.max_job_count.filter(|&limit| count > limit)?;
+    Some(Diagnostic::error(format!(
+        "the job's `count`s ask for {count} allocations; the limit is {limit} (`server.job_max_count`)"
+    )))
 }
 
 pub(super) fn memory_max(job: &Job, state: &State) -> Vec<Diagnostic> {

@@ -9,7 +9,7 @@ use drover_model::{Diagnostic, Job, Lint, Severity};
 use drover_scheduler::ConstraintLint;
 use drover_state::State;
 
-pub(crate) use self::built_in::{require, tasks};
+pub(crate) use self::built_in::{require, tasks, too_many};
 pub(crate) use self::connect::plain;
 use crate::{ScheduleLint, ServerConfig, consul, vault};
 
@@ -57,6 +57,7 @@ impl Admissions {
         found.extend(job.validate());
         found.extend(ScheduleLint.check(job));
         found.extend(ConstraintLint.check(job));
+        found.extend(too_many(config, job.count()));
         found.extend(built_in::scope(job, state));
         found.extend(built_in::memory_max(job, state));
         found

@@ -119,17 +119,16 @@ impl Directory {
     }
 
     pub(crate) async fn connect_to(&self, id: ServerId) -> Result<Peer, CallError> {
-        let address = self.address_of(id).ok_or_else(|| {
-            CallError::unreachable(format!("the address of server {id} is not known"))
-        })?;
-        self.connect(&address, &self.region).await
+        self.connect(&self.known_address(id)?, &self.region).await
     }
 
     /// A connection for Raft alone, so that no large answer delays a heartbeat.
     pub(crate) async fn dial(&self, id: ServerId) -> Result<Peer, CallError> {
-        let address = self.address_of(id).ok_or_else(|| {
-            CallError::unreachable(format!("the address of server {id} is not known"))
-        })?;
-        self.dialer.dial(&address, &self.region).await
+        self.dialer.dial(&self.known_address(id)?, &self.region).await
+    }
+
+    fn known_address(&self, id: ServerId) -> Result<String, CallError> {
+        let unknown = || CallError::unreachable(format!("the address of server {id} is not known"));
+        self.address_of(id).ok_or_else(unknown)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use drover_model::acl::Capability;
 use drover_model::{Diagnostic, Index, Job, JobVersion, StopReason, Timestamp};
 use drover_rpc::calls::{self, GroupPlan, JobPlan, Written};
@@ -10,6 +12,7 @@ use drover_state::{ApplyError, command};
 
 use super::listing::with_nodes;
 use super::regions;
+use crate::admission::too_many;
 use crate::leader::Leading;
 use crate::log::{refusal, request};
 use crate::pipeline::{Asked, Endpoints};
@@ -74,18 +77,8 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         }
         None => command::TagVersion::unset(call.job, call.name),
     });
-    endpoints.write(|call: calls::ScaleJob| {
-        let mut command = command::ScaleJob::new(call.job, call.event);
-        command.expected_index = call.expected_index;
-        command
-    });
-    endpoints.write(|call: calls::DispatchJob| {
-        let mut command = command::DispatchJob::new(call.job);
-        (command.meta, command.payload, command.priority) =
-            (call.meta, call.payload, call.priority);
-        (command.idempotency_token, command.id_prefix) = (call.idempotency_token, call.id_prefix);
-        command
-    });
+    endpoints.on(scale);
+    endpoints.on(dispatch);
     endpoints.write(|call: calls::ForceLaunch| command::LaunchPeriodic::forced(call.job));
 }
 
@@ -127,9 +120,10 @@ async fn register(
     }
     let (job, warnings) = admit(&core, call.job, &context.options).await?;
     // A submission that is bound to be refused must not reroute a gateway.
-    let current =
-        core.store.snapshot().job(&job.key()).map_or(Index(0), |record| record.current.spec.index);
-    if call.expected_index.is_none_or(|expected| expected == current) {
+    let current = || {
+        core.store.snapshot().job(&job.key()).map_or(Index(0), |record| record.current.spec.index)
+    };
+    if call.expected_index.is_none_or(|expected| expected == current()) {
         consul::write_entries(&core.config.consul, &job).await?;
     }
     let mut command = command::RegisterJob::new(job);
@@ -140,6 +134,43 @@ async fn register(
     let mut written = Endpoints::written(core.log.write(context.options.request, command).await?);
     written.warnings = warnings;
     Ok(written)
+}
+
+async fn scale(
+    core: Arc<Core>,
+    call: calls::ScaleJob,
+    context: Asked,
+) -> Result<Written, CallError> {
+    let record = core.store.snapshot().job(&call.job).cloned();
+    // A job that is past a limit which was set later can still shrink.
+    let grown = record.zip(call.event.count).and_then(|(record, count)| {
+        let more = count.checked_sub(record.job().group(&call.event.group)?.count)?;
+        Some(record.job().count() + u64::from(more))
+    });
+    only_warnings(grown.and_then(|count| too_many(&core.config, count)).into_iter().collect())?;
+    let mut command = command::ScaleJob::new(call.job, call.event);
+    command.expected_index = call.expected_index;
+    core.log.write(context.options.request, command).await.map(Endpoints::written)
+}
+
+async fn dispatch(
+    core: Arc<Core>,
+    call: calls::DispatchJob,
+    context: Asked,
+) -> Result<Written, CallError> {
+    let payload = BASE64_STANDARD
+        .decode(call.payload.as_deref().unwrap_or_default())
+        .map_err(|error| CallError::invalid(format!("the payload is not Base64: {error}")))?;
+    let (size, limit) = (payload.len(), core.config.max_payload_bytes);
+    if size > limit {
+        return Err(CallError::invalid(format!(
+            "the payload has {size} bytes, and the limit is {limit} (`limits.dispatch_max_bytes`)"
+        )));
+    }
+    let mut command = command::DispatchJob::new(call.job);
+    (command.meta, command.payload, command.priority) = (call.meta, call.payload, call.priority);
+    (command.idempotency_token, command.id_prefix) = (call.idempotency_token, call.id_prefix);
+    core.log.write(context.options.request, command).await.map(Endpoints::written)
 }
 
 async fn stop(core: Arc<Core>, call: calls::StopJob, context: Asked) -> Result<Written, CallError> {

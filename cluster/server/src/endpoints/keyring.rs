@@ -13,8 +13,8 @@ use crate::keyring;
 use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
-/// Keeps a log entry near 1 MiB at most.
-const VARIABLES_IN_AN_ENTRY: usize = 16;
+/// About what a log entry should hold at most.
+const ENTRY_BYTES: usize = 1 << 20;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(keyring::hold);
@@ -71,7 +71,9 @@ async fn rotate(
     let cipher = keyring::open(&core, &state, key.id).await?;
     let outdated: Vec<_> =
         state.variables().filter(|variable| call.full && variable.items.key != key.id).collect();
-    for batch in outdated.chunks(VARIABLES_IN_AN_ENTRY) {
+    let sizes = outdated.iter().map(|variable| variable.items.bytes.len());
+    for batch in outdated.chunks(ENTRY_BYTES.div_ceil(sizes.fold(Variable::MAX_BYTES, usize::max)))
+    {
         let mut resealed = Vec::new();
         for &variable in batch {
             let (mut variable, place) = (Variable::clone(variable), place(&variable.key));

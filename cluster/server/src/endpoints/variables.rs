@@ -88,9 +88,11 @@ async fn sealed(
     items: &VariableItems,
 ) -> Result<Sealed, CallError> {
     let size: usize = items.iter().map(|(name, value)| name.len() + value.expose().len()).sum();
-    if size > Variable::MAX_BYTES {
+    let limit = core.config.max_variable_bytes;
+    if size > limit {
         return Err(CallError::invalid(format!(
-            "a variable is limited to 64 KiB, and this one has {size} bytes"
+            "the variable has {size} bytes, and the limit is {} KiB (`limits.variable_max_bytes`)",
+            limit as f64 / 1024.0
         )));
     }
     let root = keyring::active(core).await?;

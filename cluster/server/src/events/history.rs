@@ -52,6 +52,24 @@ impl Held {
             (self.start, self.events) = (self.start + 1, self.events - oldest.events.len());
         }
     }
+
+    /// The write at `position`, for a reader who began after this many `resets`.
+    fn at(&self, position: usize, resets: u64) -> Result<Arc<Write>, CallError> {
+        const REPLACED: &str = "a snapshot has replaced this server's state; read it anew";
+        const TOO_SLOW: &str =
+            "this stream was read too slowly, and its next events are no longer held";
+        if self.is_closed {
+            return Err(stopped());
+        } else if self.resets != resets {
+            return Err(CallError::unreachable(REPLACED));
+        }
+        let write = position.checked_sub(self.start).and_then(|offset| self.writes.get(offset));
+        write.cloned().ok_or_else(|| CallError::new(ErrorKind::Busy, TOO_SLOW))
+    }
+}
+
+fn stopped() -> CallError {
+    CallError::unreachable("the server has stopped")
 }
 
 pub(crate) struct History(watch::Sender<Held>);
@@ -91,11 +109,8 @@ impl History {
                         || held.resets != resets
                         || held.start + held.writes.len() > position
                 };
-                let next = match history.wait_for(has_news).await.ok().filter(|held| !held.is_closed) {
-                None => Err(CallError::unreachable("the server has stopped")),
-                Some(held) if held.resets != resets => Err(CallError::unreachable("a snapshot has replaced this server's state; read it anew")),
-                Some(held) => position.checked_sub(held.start).and_then(|offset| held.writes.get(offset).cloned()).ok_or_else(|| CallError::new(ErrorKind::Busy, "this stream was read too slowly, and its next events are no longer held")),
-            };
+                let held = history.wait_for(has_news).await.ok();
+                let next = held.map_or_else(|| Err(stopped()), |held| held.at(position, resets));
                 Ok(Some((next?, (history, position + 1))))
             },
         )

@@ -11,6 +11,9 @@ use drover_state::command::AdvanceDrains;
 use super::Term;
 use super::agenda::tend;
 
+/// Keeps a log entry near 1 MiB. The change that it makes brings on the next.
+const MOVES_IN_AN_ENTRY: usize = 1 << 16;
+
 pub(super) async fn watch(term: Term) {
     let mut draining: BTreeSet<NodeId> = BTreeSet::new();
     let concerns = move |state: &State, change: &Change, due: &mut BTreeSet<()>| {
@@ -101,5 +104,6 @@ fn next_moves(state: &State, now: Timestamp) -> (AdvanceDrains, Option<Timestamp
             advance.complete.push(node.id);
         }
     }
+    advance.migrate.truncate(MOVES_IN_AN_ENTRY);
     (advance, deadlines.first().copied())
 }

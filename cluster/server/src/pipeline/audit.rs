@@ -38,7 +38,7 @@ impl<'a> Audited<'a> {
         };
         let line = json!({
             "time": jiff::Timestamp::now().to_string(),
-            "caller": who.map_or("unknown".into(), |who| who.label().unwrap_or_else(|| "anonymous".into())),
+            "caller": who.map_or("unknown".to_owned(), |who| who.label().map_or("anonymous".into(), |label| label.to_string())),
             "name": name,
             "address": super::address(context), "request": via.map(|via| &via.request),
             "call": call.name(), "needs": permission.to_string(), "verdict": "abandoned",

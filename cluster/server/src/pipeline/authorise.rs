@@ -40,14 +40,14 @@ pub(super) async fn check(
     credential: &Credential,
 ) -> Result<Caller, CallError> {
     let (state, permission) = (core.store.snapshot(), call.permission());
-    let verdict = decide(core, &state, call.name(), &permission, credential);
+    let verdict = decide(core, &state, call.name(), permission, credential);
     let is_in_doubt = verdict.is_err()
-        || matches!(permission, Permission::OfAlloc(id, _) if state.alloc(id).is_none());
+        || matches!(permission, Permission::OfAlloc(id, _) if state.alloc(*id).is_none());
     if !is_in_doubt || core.log.leader().is_none_or(|leader| leader == core.directory.id) {
         return verdict;
     }
     let _goes_by_what_it_has = tokio::time::timeout(CATCH_UP, catch_up(core)).await;
-    decide(core, &core.store.snapshot(), call.name(), &permission, credential)
+    decide(core, &core.store.snapshot(), call.name(), permission, credential)
 }
 
 async fn catch_up(core: &Arc<Core>) -> Result<(), CallError> {

@@ -1,5 +1,8 @@
 //! Who makes a call, and what they may do.
 
+use std::fmt;
+use std::net::IpAddr;
+
 use drover_model::acl::{Policy, Rights, TaskName};
 use drover_model::{AccessorId, AllocId, NodeId, Timestamp};
 use drover_rpc::{CallError, Credential};
@@ -82,13 +85,35 @@ impl Who {
         }
     }
 
-    /// As metrics and the audit log name it.
-    pub(super) fn label(&self) -> Option<String> {
+    pub(super) fn label(&self) -> Option<Label> {
         match self {
             Self::Anonymous => None,
-            Self::Token(accessor) => Some(format!("token:{accessor}")),
-            Self::Task { alloc, .. } => Some(format!("alloc:{alloc}")),
-            Self::Node(id) => Some(format!("client:{id}")),
+            Self::Token(accessor) => Some(Label::Token(*accessor)),
+            Self::Task { alloc, .. } => Some(Label::Alloc(*alloc)),
+            Self::Node(id) => Some(Label::Node(*id)),
+        }
+    }
+}
+
+/// A caller as metrics, the rate limit and the audit log name it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Label {
+    Token(AccessorId),
+    Alloc(AllocId),
+    Node(NodeId),
+    Address(IpAddr),
+    /// Any of those that there are too many of to count apart.
+    Other,
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Token(accessor) => write!(f, "token:{accessor}"),
+            Self::Alloc(id) => write!(f, "alloc:{id}"),
+            Self::Node(id) => write!(f, "client:{id}"),
+            Self::Address(address) => write!(f, "ip:{address}"),
+            Self::Other => f.write_str("other"),
         }
     }
 }

@@ -61,44 +61,56 @@ impl Asked {
 pub(super) trait Pending: Send + Sync {
     fn name(&self) -> &'static str;
     fn route(&self) -> Route;
-    fn permission(&self) -> Permission;
+    fn permission(&self) -> &Permission;
     fn request(&self, options: Options) -> Request;
     fn answer(&self, core: Arc<Core>, context: Asked) -> Answering;
 
     /// Whether it is to change anything.
     fn is_write(&self) -> bool {
-        use Capability::{AllocExec, AllocLifecycle, CollectAlloc, Write};
         match self.route() {
             Route::Write | Route::Global => true,
             Route::Read | Route::Leader => false,
-            _ => matches!(
-                self.permission(),
-                Permission::Over(_, Write)
-                    | Permission::OfAlloc(_, AllocExec | AllocLifecycle | CollectAlloc)
-            ),
+            _ => allows_change(self.permission()),
         }
     }
 }
 
-impl<C: Call> Pending for (C, Answer<C>) {
+fn allows_change(permission: &Permission) -> bool {
+    use Capability::{AllocExec, AllocLifecycle, CollectAlloc, Write};
+    match permission {
+        Permission::All(parts) => parts.iter().any(allows_change),
+        Permission::Over(_, Write)
+        | Permission::OfAlloc(_, AllocExec | AllocLifecycle | CollectAlloc) => true,
+        _ => false,
+    }
+}
+
+struct Decoded<C> {
+    call: C,
+    /// Each step asks for it, so it is worked out once.
+    permission: Permission,
+    answer: Answer<C>,
+}
+
+impl<C: Call> Pending for Decoded<C> {
     fn name(&self) -> &'static str {
         C::NAME
     }
 
     fn route(&self) -> Route {
-        self.0.route()
+        self.call.route()
     }
 
-    fn permission(&self) -> Permission {
-        self.0.permission()
+    fn permission(&self) -> &Permission {
+        &self.permission
     }
 
     fn request(&self, options: Options) -> Request {
-        Request::new(self.0.clone(), options)
+        Request::new(self.call.clone(), options)
     }
 
     fn answer(&self, core: Arc<Core>, context: Asked) -> Answering {
-        self.1(core, self.0.clone(), context)
+        (self.answer)(core, self.call.clone(), context)
     }
 }
 
@@ -132,7 +144,9 @@ impl Endpoints {
         self.0.insert(
             C::NAME,
             Box::new(move |payload| {
-                Ok(Box::new((payload.into_value::<C>()?, Arc::clone(&answer))))
+                let call = payload.into_value::<C>()?;
+                let (permission, answer) = (call.permission(), Arc::clone(&answer));
+                Ok(Box::new(Decoded { call, permission, answer }))
             }),
         );
     }

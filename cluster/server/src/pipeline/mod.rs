@@ -12,11 +12,11 @@ use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use drover_rpc::{
-    Body, CallError, Context, ErrorKind, Handler, Peer, Permission, Request, Response, Route,
+    Body, CallError, Context, ErrorKind, Handler, Peer, Permission, Request, Response, Role, Route,
 };
 
 use audit::Audited;
-pub(crate) use caller::{Caller, Who};
+pub(crate) use caller::{Caller, Label, Who};
 use endpoint::Pending;
 pub(crate) use endpoint::{Asked, Endpoints};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -42,9 +42,13 @@ impl Pipeline {
 impl Handler for Pipeline {
     async fn handle(
         &self,
-        Request { name, payload, context, .. }: Request,
+        Request { name, payload, mut context, .. }: Request,
     ) -> Result<Response, CallError> {
         let (core, call) = (&self.0, ENDPOINTS.decode(&name, payload)?);
+        // These say that a server has counted and audited the call, which no client can say.
+        if context.origin.role == Role::Client {
+            (context.options.hops, context.options.direct) = (0, false);
+        }
         if context.options.hops > MAX_HOPS {
             return Err(CallError::new(
                 ErrorKind::NoLeader,
@@ -55,7 +59,7 @@ impl Handler for Pipeline {
             count(core, call.as_ref(), &context)?;
         }
         // The way back to a node is kept only once it has proved itself, here or to the leader.
-        let link = match call.permission() {
+        let link = match *call.permission() {
             Permission::OwnNode(node) if context.options.hops == 0 => {
                 context.origin.callback.clone().map(|peer| (node, peer))
             }
@@ -90,16 +94,11 @@ fn count(core: &Core, call: &dyn Pending, context: &Context) -> Result<(), CallE
     }
     let who =
         Who::of(&core.store.snapshot(), &context.options.credential).unwrap_or(Who::Anonymous);
-    let address = address(context);
-    let label = who.label().or(address.map(|address| format!("ip:{address}")));
-    core.meters.count(
-        call.name(),
-        call.is_write(),
-        label.as_deref().filter(|_| core.config.labels_callers),
-    );
+    let label = who.label().or(address(context).map(Label::Address));
+    core.meters.count(call.name(), call.is_write(), label.filter(|_| core.config.labels_callers));
     match core.config.rate_limit.zip(label).filter(|_| !matches!(who, Who::Node(_))) {
         Some((limit, label)) => {
-            core.throttle.admit(limit, &label, std::time::Instant::now()).inspect_err(|refusal| {
+            core.throttle.admit(limit, label, std::time::Instant::now()).inspect_err(|refusal| {
                 Audited::begin(core, call, context)
                     .into_iter()
                     .for_each(|line| line.end(Some(refusal)));
@@ -114,7 +113,7 @@ async fn dispatch(
     call: &dyn Pending,
     mut context: Context,
 ) -> Result<Response, CallError> {
-    authorise::check_origin(&call.permission(), &context)?;
+    authorise::check_origin(call.permission(), &context)?;
     if matches!(call.route(), Route::Write | Route::Global) {
         context
             .options
@@ -183,7 +182,7 @@ async fn guarded<'a>(
     let (mut response, caller) = answered?;
     response.body = match response.body {
         Body::Many(replies) if core.config.acl.is_some() => {
-            let revoked = caller.until_revoked(Arc::clone(core), call.permission()).boxed();
+            let revoked = caller.until_revoked(Arc::clone(core), call.permission().clone()).boxed();
             let rest = stream::unfold(Some((replies, revoked)), |open| async {
                 let (mut replies, mut revoked) = open?;
                 tokio::select! {

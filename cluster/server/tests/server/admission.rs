@@ -68,3 +68,14 @@ async fn schedules_are_read_as_nomad_reads_them() {
     }
     assert!(next("@daily", "Mars/Olympus").await.unwrap_err().contains("time zone"));
 }
+
+#[tokio::test]
+async fn a_job_that_could_not_be_sent_to_a_follower_stays_out_of_the_log() {
+    let server = start("only", |_| {}).await;
+    let job = testing::service_job("web").env("BALLAST", &"x".repeat(31 << 20)).build();
+
+    let refusal = server.peer().call(RegisterJob::new(job.into())).await.unwrap_err();
+
+    assert!(refusal.to_string().contains("the limit is 31457280"), "{refusal}");
+    assert_eq!(server.store().snapshot().jobs(..).count(), 0);
+}
