@@ -1,20 +1,29 @@
 //! The Drover agent: Nomad's configuration and HTTP API around a server, a client or both.
 //!
-//! ```no_run
+//! ```
 //! use drover_agent::{Agent, ConfigLoader};
-//! use drover_alloc_runner::RawExec;
+//! use drover_rpc::calls::ListRegions;
 //!
-//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
-//! let config = ConfigLoader::new().path("/etc/drover.d").load()?;
-//! let agent = Agent::builder().driver("raw_exec", RawExec::configured, RawExec::validate).start(config).await?;
-//! println!("listening on {}", agent.url());
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let only_a_server = "client { enabled = false } ports { http = 0, rpc = 0, serf = 0 }";
+//! let config = ConfigLoader::dev().text("example", only_a_server).load()?;
+//! let agent = Agent::builder().start(config).await?;
+//!
+//! println!("the API and the web page are at {}", agent.url());
+//! assert_eq!(agent.peer().call(ListRegions::new()).await?, ["global"]);
 //! agent.shutdown().await;
 //! # Ok(()) }
 //! ```
+//!
+//! A [`ConfigLoader`] reads the settings, and an [`AgentBuilder`] takes the drivers, the hooks and
+//! the server's parts. The README shows an agent that runs tasks.
 
 mod agent;
+mod builder;
+mod checks;
 mod config;
 mod data_dir;
+mod error;
 mod filter;
 #[cfg(test)]
 mod fuzz;
@@ -25,7 +34,14 @@ mod presence;
 mod sockets;
 mod task_api;
 
-pub use agent::{Agent, AgentBuilder, AgentError};
+pub use agent::Agent;
+pub use builder::AgentBuilder;
 pub use config::{AgentConfig, ConfigError, ConfigLoader, Listen, Telemetry, UiSettings};
+pub use error::AgentError;
+#[doc(hidden)] // For the tests that go through every route.
 pub use http::{RouteInfo, routes};
 pub use presence::Presence;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

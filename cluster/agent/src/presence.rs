@@ -115,7 +115,10 @@ impl Presence {
                 .source("nomad")
         })?;
         let sync = ConsulSync::builder(self.consul.clone(), owner).start();
-        sync.register(workload).await.ok()?;
+        if let Err(error) = sync.register(workload).await {
+            tracing::warn!("the agent does not show itself in Consul: {error}");
+            return None;
+        }
         sync.remove_orphans();
         Some(sync)
     }

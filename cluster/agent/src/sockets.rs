@@ -56,7 +56,8 @@ async fn bind<S, F: Future<Output = io::Result<S>>>(
 
 /// The best address beyond loopback: private IPv4 first.
 fn own_address() -> Option<IpAddr> {
-    let interfaces = if_addrs::get_if_addrs().ok()?.into_iter().filter(|found| !found.is_link_local());
+    let interfaces =
+        if_addrs::get_if_addrs().ok()?.into_iter().filter(|found| !found.is_link_local());
     interfaces
         .min_by_key(|found| (found.is_loopback(), !is_private(found.ip()), found.ip().is_ipv6()))
         .map(|found| found.ip())

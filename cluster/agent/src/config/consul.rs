@@ -8,7 +8,7 @@ use super::vault::{client_tls, identity};
 use crate::Presence;
 use crate::hcl1::Section;
 
-fn connect(section: &mut Section<'_>) -> Option<HttpConsul> {
+fn connect(section: &mut Section<'_>, warnings: &mut Vec<String>) -> Option<HttpConsul> {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let (mut tls, is_secure) = (
         client_tls(section),
@@ -27,7 +27,11 @@ fn connect(section: &mut Section<'_>) -> Option<HttpConsul> {
         section.get::<Period>("timeout"),
     );
     let mut agent = section.with("address", HttpConsul::new).or_else(|| {
-        HttpConsul::new(&variable("CONSUL_HTTP_ADDR").unwrap_or("127.0.0.1:8500".into())).ok()
+        HttpConsul::new(&variable("CONSUL_HTTP_ADDR").unwrap_or("127.0.0.1:8500".into()))
+            .map_err(|why| {
+                warnings.push(format!("Consul is not used, for CONSUL_HTTP_ADDR: {why}"))
+            })
+            .ok()
     })?;
     if is_secure || agent.tls_settings().is_some() {
         agent = agent.tls(tls);
@@ -38,7 +42,7 @@ fn connect(section: &mut Section<'_>) -> Option<HttpConsul> {
 
 /// Without a block, an agent neither shows itself in Consul nor joins what it finds there.
 pub(super) fn read(section: &mut Section<'_>, is_given: bool, config: &mut AgentConfig) {
-    let agent = connect(section);
+    let agent = connect(section, &mut config.warnings);
     section.without_effect(&["allow_unauthenticated", "checks_use_advertise"]);
     section.unsupported(&["auth", "namespace"]);
     if section.get("share_ssl") == Some(false) {

@@ -49,28 +49,20 @@ pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
     config.ui = root.block("ui", super::ui::read);
     addresses(root, &mut config);
     root.block("tls", |section| tls(section, &mut config));
-    let (max_rpc_connections, rate_limit) = root.block("limits", |limits| {
-        let limit = |given: Option<usize>| Some(given.unwrap_or(100)).filter(|&limit| limit > 0);
-        config.max_http_connections = limit(limits.get("http_max_conns_per_client"));
-        limits.set("http_max_body_bytes", &mut config.max_body_bytes);
-        limits.without_effect(&["https_handshake_timeout", "rpc_handshake_timeout"]);
-        (limit(limits.get("rpc_max_conns_per_client")), security::rate_limit(limits))
-    });
     config.server = server::read(root);
+    root.block("limits", |section| security::limits(section, &mut config));
     let (acl, audit_log) = (root.block("acl", security::acl), root.block("audit", security::audit));
     let (telemetry, labels_callers) =
         root.block("telemetry", |section| telemetry::read(section, &config.name));
     (config.acl, config.telemetry) = (acl.is_some(), telemetry);
     match &mut config.server {
         Some(server) => {
-            (server.max_connections_per_address, server.rate_limit) =
-                (max_rpc_connections, rate_limit);
             (server.acl, server.audit_log, server.labels_callers) =
                 (acl, audit_log, labels_callers);
         }
-        None if audit_log.is_some() || rate_limit.is_some() => config
-            .warnings
-            .push("only servers keep an audit log and limit requests; set those there".into()),
+        None if audit_log.is_some() => {
+            config.warnings.push("only servers keep an audit log; set it there".into())
+        }
         None => {}
     }
     (config.client, config.servers) = client::read(root);

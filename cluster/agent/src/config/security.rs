@@ -1,11 +1,12 @@
-//! The `acl` and `audit` blocks, and the limit on each caller's rate.
+//! The `acl`, `audit` and `limits` blocks.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use drover_model::Secret;
-use drover_server::{AclConfig, RateLimit};
+use drover_server::{AclConfig, RateLimit, ServerConfig};
 
+use super::AgentConfig;
 use crate::hcl1::Section;
 
 pub(super) fn acl(section: &mut Section<'_>) -> Option<AclConfig> {
@@ -43,11 +44,31 @@ pub(super) fn audit(section: &mut Section<'_>) -> Option<PathBuf> {
     section.get("enabled").unwrap_or(false).then_some(file)
 }
 
-pub(super) fn rate_limit(limits: &mut Section<'_>) -> Option<RateLimit> {
+/// Follows the reading of `server`, whose limits are among these.
+pub(super) fn limits(limits: &mut Section<'_>, config: &mut AgentConfig) {
+    let connections = |given: Option<usize>| Some(given.unwrap_or(100)).filter(|&limit| limit > 0);
+    config.max_http_connections = connections(limits.get("http_max_conns_per_client"));
+    limits.set("http_max_body_bytes", &mut config.max_body_bytes);
+    limits.without_effect(&["https_handshake_timeout", "rpc_handshake_timeout"]);
+    if config.server.is_none() {
+        let of_servers = ["requests_per_second", "variable_max_bytes", "dispatch_max_bytes"];
+        for key in of_servers.into_iter().filter(|key| limits.has(key)) {
+            config.warnings.push(format!("only servers apply `limits.{key}`; set it there"));
+        }
+    }
+    let mut unused = ServerConfig::default();
+    let server = config.server.as_mut().unwrap_or(&mut unused);
+    server.max_connections_per_address = connections(limits.get("rpc_max_conns_per_client"));
+    server.rate_limit = rate_limit(limits);
+    limits.set("variable_max_bytes", &mut server.max_variable_bytes);
+    limits.set("dispatch_max_bytes", &mut server.max_payload_bytes);
+}
+
+fn rate_limit(limits: &mut Section<'_>) -> Option<RateLimit> {
     let (per_second, burst) =
         (limits.get("requests_per_second").and_then(NonZeroU32::new), limits.get("request_burst"));
     if per_second.is_none() && burst.is_some() {
         limits.refuse("request_burst", "needs `requests_per_second`");
     }
-    per_second.map(|per_second| RateLimit { per_second, burst: burst.unwrap_or(per_second) })
+    per_second.map(|per_second| RateLimit::new(per_second, burst.unwrap_or(per_second)))
 }

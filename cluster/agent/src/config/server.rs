@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use drover_model::job::MAX_ALLOCATIONS;
 use drover_model::{Algorithm, Period, SchedulerConfig, Secret};
 use drover_server::ServerConfig;
 
@@ -59,6 +60,10 @@ fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
             .map(|_| url.to_owned())
             .ok_or("it is not a URL")
     });
+    config.max_job_count = section.get("job_max_count").filter(|&limit| limit > 0);
+    if config.max_job_count > Some(MAX_ALLOCATIONS) {
+        section.refuse("job_max_count", format!("cannot be above {MAX_ALLOCATIONS}"));
+    }
     section.set("enable_event_broker", &mut config.keeps_events);
     section.set("event_buffer_size", &mut config.event_buffer_size);
     let has_scheduler_config = section.has("default_scheduler_config");
@@ -88,7 +93,6 @@ fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
     section.unsupported(&[
         "client_introduction",
         "job_default_priority",
-        "job_max_count",
         "job_max_priority",
         "job_max_source_size",
         "job_tracked_versions",

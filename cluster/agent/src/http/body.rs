@@ -20,7 +20,9 @@ pub(super) async fn collect(body: Incoming, limit: usize) -> Result<Bytes, Refus
         match error.is::<LengthLimitError>() {
             true => Refusal(
                 StatusCode::PAYLOAD_TOO_LARGE,
-                format!("a request's body is limited to {limit} bytes"),
+                format!(
+                    "a request's body is limited to {limit} bytes (`limits.http_max_body_bytes`)"
+                ),
             ),
             false => Refusal::invalid(format!("cannot read the request's body: {error}")),
         }
@@ -32,13 +34,13 @@ impl Body {
     pub(super) async fn read(body: Incoming, limit: usize) -> Result<Self, Refusal> {
         let bytes = collect(body, limit).await?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        let too_deep = || Refusal::invalid(format!("JSON is limited to {MAX_DEPTH} levels"));
         let json = if text.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(text) };
-        match json.map_err(|error| {
-            Refusal::invalid(format!("the request's body is not valid JSON: {error}"))
+        match json.map_err(|error| match error.to_string() {
+            cause if cause.starts_with("recursion limit") => too_deep(),
+            cause => Refusal::invalid(format!("the request's body is not valid JSON: {cause}")),
         })? {
-            json if depth(&json) > MAX_DEPTH => {
-                Err(Refusal::invalid(format!("JSON is limited to {MAX_DEPTH} levels")))
-            }
+            json if depth(&json) > MAX_DEPTH => Err(too_deep()),
             json @ (Value::Object(_) | Value::Null) => Ok(Self(json)),
             _ => Err(Refusal::invalid("the request's body must be a JSON object")),
         }

@@ -1,6 +1,6 @@
 //! Keeps web pages from using an operator's browser to reach the agent.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use http::header::{ACCEPT_LANGUAGE, HOST, ORIGIN, UPGRADE};
 use http::uri::Authority;
@@ -46,7 +46,8 @@ pub(super) fn admit(api: &Api, head: &request::Parts) -> Result<(), Refusal> {
 
 /// Whether `host` may be a page's own name, pointed at loopback. Under TLS the certificate rules that out.
 fn is_foreign(host: &str, config: &AgentConfig) -> bool {
-    if config.https || !config.http.bind.ip().is_loopback() {
+    let is_loopback = || host.parse().is_ok_and(|address: SocketAddr| address.ip().is_loopback());
+    if config.https || !config.http.bind.ip().is_loopback() || is_loopback() {
         return false;
     }
     let name_in = |address: &str| {

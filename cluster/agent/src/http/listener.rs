@@ -1,12 +1,10 @@
 //! Accepting connections, with or without TLS, and a limit for each address.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_rpc::Tls;
+use drover_rpc::{PerAddress, Tls};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -21,11 +19,12 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(300);
 /// After a failure to accept, which mostly means that descriptors have run out.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const TOO_MANY: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\n\r\nthis address has more connections than `limits.http_max_conns_per_client` allows";
+const TOO_MANY: &str =
+    "this address has more connections than `limits.http_max_conns_per_client` allows";
 
 pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<Tls>) {
-    // Each connection holds a clone of its address's token, so the count survives a panic.
-    let (mut connections, mut tokens) = (JoinSet::new(), HashMap::<IpAddr, Arc<()>>::new());
+    let (mut connections, mut open) =
+        (JoinSet::new(), PerAddress::new(parts.config.max_http_connections));
     loop {
         let (socket, from) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -36,21 +35,13 @@ pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<
             }
         };
         while connections.try_join_next().is_some() {}
-        if tokens.len() == tokens.capacity() {
-            tokens.retain(|_, token| Arc::strong_count(token) > 1);
-        }
-        let token = Arc::clone(tokens.entry(from.ip()).or_default());
-        if parts
-            .config
-            .max_http_connections
-            .is_some_and(|limit| Arc::strong_count(&token) - 1 > limit)
-        {
+        let Some(counted) = open.admit(from.ip()) else {
             connections.spawn(turn_away(socket));
             continue;
-        }
+        };
         let (parts, tls, door) = (Arc::clone(&parts), tls.clone(), Door::Network(from.ip()));
         connections.spawn(async move {
-            let (_token, _best_effort) = (token, socket.set_nodelay(true));
+            let (_counted, _best_effort) = (counted, socket.set_nodelay(true));
             let Some(tls) = tls else { return converse(parts, door, socket).await };
             match tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept_https(socket)).await {
                 Ok(Ok(secured)) => converse(parts, door, secured).await,
@@ -64,8 +55,12 @@ pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<
 }
 
 async fn turn_away(mut socket: TcpStream) {
+    let answer = format!(
+        "HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{TOO_MANY}",
+        TOO_MANY.len()
+    );
     let _gone_either_way =
-        tokio::time::timeout(HANDSHAKE_TIMEOUT, socket.write_all(TOO_MANY)).await;
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, socket.write_all(answer.as_bytes())).await;
 }
 
 pub(crate) async fn converse(

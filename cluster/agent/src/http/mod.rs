@@ -2,6 +2,8 @@
 
 mod body;
 mod browsers;
+mod calling;
+mod json;
 mod listener;
 mod paging;
 mod reply;

@@ -11,6 +11,8 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use serde::Serialize;
 
+use super::json::{self, Indenter};
+
 /// A long list is sent in pieces of about this size, so that it is never in memory as a whole.
 const PIECE_BYTES: usize = 64 << 10;
 const JSON: &str = "application/json";
@@ -72,9 +74,8 @@ impl Reply {
     }
 
     pub(super) fn json(value: &impl Serialize) -> Self {
-        let mut bytes = Vec::with_capacity(4096);
-        match serde_json::to_writer(&mut bytes, value) {
-            Ok(()) => Self::bytes(JSON, bytes),
+        match json::to_vec(value) {
+            Ok(bytes) => Self::bytes(JSON, bytes),
             Err(error) => Refusal::from(CallError::internal(error)).into(),
         }
     }
@@ -164,16 +165,13 @@ impl Reply {
     }
 
     /// The same with its JSON indented.
-    pub(super) async fn pretty(self) -> Answered {
+    pub(super) fn pretty(self) -> Self {
         if self.0.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != JSON) {
-            return Ok(self);
+            return self;
         }
-        let (head, body) = self.0.into_parts();
-        let value: serde_json::Value = serde_json::from_slice(&body.collect().await?.to_bytes())
-            .map_err(CallError::internal)?;
-        Ok(Self(Response::from_parts(
-            head,
-            Self::bytes(JSON, format!("{value:#}\n")).0.into_body(),
-        )))
+        let ((head, body), mut indenter) = (self.0.into_parts(), Indenter::default());
+        let pieces = body.into_data_stream().map_ok(move |piece| indenter.indent(&piece).into());
+        let pieces = pieces.chain(stream::iter([Ok(Bytes::from_static(b"\n"))]));
+        Self(Response::from_parts(head, Self::stream(JSON, pieces).0.into_body()))
     }
 }

@@ -161,10 +161,12 @@ async fn route(mut api: Api) -> Answered {
         return Err(Refusal(StatusCode::NOT_FOUND, "the web page is switched off".into()));
     }
     api.named = named;
+    // Read first, so that a mistake in them does not refuse a write that has been done.
+    let is_pretty = api.flag("pretty")? && !api.flag("follow")?;
     let api = Arc::new(api);
     let reply = (route.handler)(Arc::clone(&api)).await?;
     if !route.info.is_public {
         api.ensure_authorised().await?;
     }
-    if api.flag("pretty")? && !api.flag("follow")? { reply.pretty().await } else { Ok(reply) }
+    Ok(if is_pretty { reply.pretty() } else { reply })
 }

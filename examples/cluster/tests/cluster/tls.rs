@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use drover_rpc::calls::{GetLeader, RaftMessages, RaftSender};
-use drover_rpc::{Dialer, ErrorKind, Tls, TlsSettings};
+use drover_rpc::{Dialer, ErrorKind, Options, Peer, Tls, TlsSettings};
 use rustix::process::Signal;
 
 use crate::harness::{Agent, SERVER, program, said, until};
@@ -20,33 +20,49 @@ fn issue(folder: &Path) {
     }
 }
 
-fn secured(folder: &Path) -> Agent {
+fn secured(folder: &Path, more: &str) -> Agent {
     let folder = folder.display();
     let files = format!(
         "ca_file = \"{folder}/nomad-agent-ca.pem\"\ncert_file = \"{folder}/global-server-nomad.pem\"\nkey_file = \"{folder}/global-server-nomad-key.pem\""
     );
     Agent::start(&[
         SERVER,
+        more,
         &format!(
             "tls {{\nhttp = true\nrpc = true\nverify_server_hostname = true\nverify_https_client = true\n{files}\n}}"
         ),
     ])
 }
 
+async fn dial_as_client(agent: &Agent, folder: &Path) -> Peer {
+    let mut settings = TlsSettings::default();
+    [settings.ca_file, settings.cert_file, settings.key_file] =
+        ["nomad-agent-ca.pem", "global-client-nomad.pem", "global-client-nomad-key.pem"]
+            .map(|name| folder.join(name));
+    settings.verify_names = true;
+    Dialer::new().tls(Some(Tls::load(&settings).unwrap())).dial(&agent.rpc, "global").await.unwrap()
+}
+
+#[tokio::test]
+async fn a_client_does_not_escape_the_rate_limit_by_saying_that_its_calls_were_passed_on() {
+    let folder = tempfile::tempdir().unwrap();
+    issue(folder.path());
+    let agent = secured(folder.path(), "limits { requests_per_second = 1 }");
+    let (peer, mut options) = (dial_as_client(&agent, folder.path()).await, Options::default());
+    options.hops = 1;
+    let mut refusals = Vec::new();
+    for _ in 0..50 {
+        refusals.extend(peer.ask(GetLeader::new(), options.clone()).await.err());
+    }
+    assert!(refusals.iter().any(|refusal| refusal.kind() == ErrorKind::Throttled), "{refusals:?}");
+}
+
 #[tokio::test]
 async fn a_clients_certificate_cannot_speak_raft() {
     let folder = tempfile::tempdir().unwrap();
     issue(folder.path());
-    let (agent, mut settings) = (secured(folder.path()), TlsSettings::default());
-    [settings.ca_file, settings.cert_file, settings.key_file] =
-        ["nomad-agent-ca.pem", "global-client-nomad.pem", "global-client-nomad-key.pem"]
-            .map(|name| folder.path().join(name));
-    settings.verify_names = true;
-    let peer = Dialer::new()
-        .tls(Some(Tls::load(&settings).unwrap()))
-        .dial(&agent.rpc, "global")
-        .await
-        .unwrap();
+    let agent = secured(folder.path(), "");
+    let peer = dial_as_client(&agent, folder.path()).await;
     assert_eq!(peer.call(GetLeader::new()).await.unwrap(), agent.rpc);
     let refusal = peer.call(RaftMessages::new(RaftSender::default())).await.unwrap_err();
     assert!(
@@ -65,7 +81,7 @@ fn sighup_takes_up_new_certificates_and_keeps_the_old_if_those_are_broken() {
     };
     [&old, &new].into_iter().for_each(|folder| issue(folder.path()));
     install(old.path());
-    let agent = secured(live.path());
+    let agent = secured(live.path(), "");
     let works = |folder: &Path| {
         let files = "-ca-cert=FOLDER/nomad-agent-ca.pem -client-cert=FOLDER/global-cli-nomad.pem -client-key=FOLDER/global-cli-nomad-key.pem";
         agent

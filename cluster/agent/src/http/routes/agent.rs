@@ -1,5 +1,7 @@
 //! This agent, and the servers that it knows.
 
+use std::sync::Arc;
+
 use drover_rpc::{Member, MemberStatus, Permission, calls};
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -11,7 +13,6 @@ use crate::http::request::{
 };
 use crate::http::router::Router;
 use crate::sockets::with_port;
-use std::sync::Arc;
 
 pub(super) fn add(router: &mut Router) {
     router

@@ -1,6 +1,8 @@
 //! Reading jobs and what belongs to them.
 
-use drover_model::{JobKey, JobRecord, VersionRecord};
+use std::sync::Arc;
+
+use drover_model::{Deployment, JobKey, JobRecord, VersionRecord};
 use drover_rpc::Answer;
 use drover_rpc::calls::{
     ExplainJob, GetJob, GetStanding, JobAllocs, JobDeployments, JobEvals, ListJobs, ListServices,
@@ -13,8 +15,6 @@ use crate::http::reply::{Answered, Refusal, Reply};
 use crate::http::request::{Api, Verb::Get};
 use crate::http::router::Router;
 use crate::http::view::{self, job, map};
-use drover_model::Deployment;
-use std::sync::Arc;
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/jobs", |api| async move { list(&api, None).await });

@@ -7,8 +7,9 @@ use drover_model::acl::Capability;
 use drover_model::job::Labels;
 use drover_model::{Diagnostic, Index, Job, Submission};
 use drover_rpc::calls::{GroupPlan, JobPlan, PlanJob, RegisterJob, ValidateJob};
-use drover_rpc::{Options, Permission};
+use drover_rpc::{CallError, Options, Permission};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::written;
 use crate::http::body::Body;
@@ -44,15 +45,23 @@ async fn parse(api: Arc<Api>) -> Answered {
     } else {
         Parser::new().var_file("variables", variables)
     };
-    // A file may take a second or two to hit its limits.
-    let parsed = tokio::task::spawn_blocking(move || {
-        parser
-            .parse("input.hcl", source)
-            .map(drover_jobspec::JobSpec::into_json)
-            .map_err(Refusal::invalid)
-    });
-    let json = parsed.await.map_err(drover_rpc::CallError::internal)??;
+    let parse = move || parser.parse("input.hcl", source).map(drover_jobspec::JobSpec::into_json);
+    let json = aside(parse).await?.map_err(Refusal::invalid)?;
     Ok(if is_canonical { Reply::json(&Job::decode(&json).0) } else { Reply::json(&json) })
+}
+
+/// Reads a job file on another thread, since it may take seconds and 64 MiB to hit its limits.
+pub(in crate::http) async fn aside<T: Send + 'static>(
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, CallError> {
+    // The thread holds the turn, as it goes on when its caller hangs up.
+    static TURNS: Semaphore = Semaphore::const_new(4);
+    let turn = TURNS.acquire().await.map_err(CallError::internal)?;
+    let reading = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        read()
+    });
+    reading.await.map_err(CallError::internal)
 }
 
 /// The request's job with what is wrong with it, and the options that send it to its region.

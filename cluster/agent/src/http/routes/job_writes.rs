@@ -1,8 +1,9 @@
 //! Changing a job that is there.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use std::sync::Arc;
+
 use drover_model::{Index, ScaleEvent};
+use drover_rpc::Call;
 use drover_rpc::calls::{self, Written};
 use serde_json::json;
 
@@ -14,10 +15,6 @@ use crate::http::request::{
     Verb::{Delete, Put},
 };
 use crate::http::router::Router;
-use drover_rpc::Call;
-use std::sync::Arc;
-
-const MAX_PAYLOAD_BYTES: usize = 16 << 10;
 
 pub(super) fn add(router: &mut Router) {
     router.on(Delete, "/v1/job/*job", |api| async move {
@@ -75,15 +72,6 @@ async fn scale(api: Arc<Api>) -> Answered {
 async fn dispatch(api: Arc<Api>) -> Answered {
     let (mut body, mut call) = (api.body().await?, calls::DispatchJob::new(api.job()));
     call.payload = body.optional::<String>("Payload")?.filter(|payload| !payload.is_empty());
-    let payload = BASE64_STANDARD
-        .decode(call.payload.as_deref().unwrap_or_default())
-        .map_err(|error| Refusal::invalid(format!("`Payload` is not Base64: {error}")))?;
-    if payload.len() > MAX_PAYLOAD_BYTES {
-        return Err(Refusal::invalid(format!(
-            "the payload has {} bytes, and the limit is {MAX_PAYLOAD_BYTES}",
-            payload.len()
-        )));
-    }
     (call.meta, call.id_prefix, call.priority) = (
         body.take("Meta")?,
         body.take("IdPrefixTemplate")?,

@@ -1,5 +1,7 @@
 //! Root keys, and what verifies identities.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use drover_model::Timestamp;
@@ -8,7 +10,8 @@ use drover_rpc::calls::{self, KeyInfo};
 use serde_json::{Value, json};
 
 use super::indexed;
-use crate::http::reply::{Refusal, Reply};
+use crate::http::reply::{Answered, Refusal, Reply};
+use crate::http::request::Api;
 use crate::http::request::Verb::{Delete, Get, Put};
 use crate::http::router::Router;
 
@@ -35,21 +38,21 @@ pub(super) fn add(router: &mut Router) {
         call.force = api.flag("force")?;
         api.call(call).await.map(indexed)
     });
-    router
-        .on(Get, "/.well-known/jwks.json", |api| async move {
-            let keys = api.call(calls::ListPublicKeys::new()).await?.keys.into_iter();
-            let keys = keys.map(|(id, modulus, exponent)| json!({
-    "kid": id, "kty": "RSA", "alg": "RS256", "use": "sig",
-    "n": BASE64_URL_SAFE_NO_PAD.encode(modulus), "e": BASE64_URL_SAFE_NO_PAD.encode(exponent),
-}));
-            Ok(Reply::json(&json!({ "keys": keys.collect::<Value>() }))
-                .header("cache-control", "max-age=900"))
-        })
-        .public();
+    router.on(Get, "/.well-known/jwks.json", public_keys).public();
     router.on(Get, "/.well-known/openid-configuration", discovery).public();
 }
 
-async fn discovery(api: std::sync::Arc<crate::http::request::Api>) -> crate::http::reply::Answered {
+async fn public_keys(api: Arc<Api>) -> Answered {
+    let keys = api.call(calls::ListPublicKeys::new()).await?.keys.into_iter();
+    let keys = keys.map(|(id, modulus, exponent)| {
+        let [modulus, exponent] = [modulus, exponent].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part));
+        json!({ "kid": id, "kty": "RSA", "alg": "RS256", "use": "sig", "n": modulus, "e": exponent })
+    });
+    Ok(Reply::json(&json!({ "keys": keys.collect::<Value>() }))
+        .header("cache-control", "max-age=900"))
+}
+
+async fn discovery(api: Arc<Api>) -> Answered {
     let absent = || Refusal::not_found("the servers have no `oidc_issuer`, so OIDC discovery is");
     let issuer = api.call(calls::ListPublicKeys::new()).await?.issuer.ok_or_else(absent)?;
     let keys = format!("{}/.well-known/jwks.json", issuer.trim_end_matches('/'));

@@ -79,14 +79,14 @@ fn as_json(all: &[Metric]) -> Value {
             Reading::Counter(count) => {
                 counters.push(with(series, json!({ "Count": count, "Sum": count })))
             }
-            Reading::Times { count: 0, .. } => {}
-            Reading::Times { count, sum, recent } => samples.push(with(
+            Reading::Times { count: count @ 1.., sum, recent, .. } => samples.push(with(
                 series,
                 json!({
                     "Count": count, "Sum": sum, "Mean": sum / *count as f64, "Min": recent.first(),
                     "Max": recent.last(),
                 }),
             )),
+            _ => {}
         }
     }
     json!({
@@ -103,6 +103,7 @@ fn for_prometheus(all: &[Metric]) -> String {
             Reading::Gauge(_) => "gauge",
             Reading::Counter(_) => "counter",
             Reading::Times { .. } => "summary",
+            _ => continue,
         };
         let _cannot_fail = writeln!(text, "# TYPE {name} {kind}");
         for Metric { labels, reading, .. } in family {
@@ -120,7 +121,7 @@ fn for_prometheus(all: &[Metric]) -> String {
             match reading {
                 Reading::Gauge(value) => line("", None, *value),
                 Reading::Counter(count) => line("", None, *count as f64),
-                Reading::Times { count, sum, recent } => {
+                Reading::Times { count, sum, recent, .. } => {
                     for part in [0.5, 0.9, 0.99] {
                         line(
                             "",
@@ -134,6 +135,7 @@ fn for_prometheus(all: &[Metric]) -> String {
                     line("_sum", None, *sum);
                     line("_count", None, *count as f64);
                 }
+                _ => {}
             }
         }
     }

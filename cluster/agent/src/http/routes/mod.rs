@@ -24,8 +24,10 @@ mod services;
 mod tokens;
 mod variables;
 
+use drover_model::{EvalId, Index};
 use drover_rpc::calls::Written;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::reply::{Refusal, Reply};
 use super::router::Router;
@@ -93,13 +95,28 @@ pub(super) fn refuse_unsupported(path: &str) -> Option<Refusal> {
 
 /// What most writes answer, with the fields of `more`.
 fn written(written: &Written, more: Value) -> Reply {
-    let eval = written.evals.first();
-    let common = json!({
-        "EvalID": OrEmpty(eval), "EvalCreateIndex": eval.map_or(0, |_| written.index.0),
-        "JobModifyIndex": written.job_index, "Index": written.index,
-        "Warnings": view::job::problems("warning", &written.warnings),
-    });
-    Reply::json(&view::with(common, more)).index(written.index)
+    #[derive(Serialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Outcome {
+        #[serde(rename = "EvalID")]
+        eval_id: OrEmpty<EvalId>,
+        eval_create_index: Index,
+        job_modify_index: Index,
+        index: Index,
+        warnings: String,
+        #[serde(flatten)]
+        more: Value,
+    }
+    let eval = written.evals.first().copied();
+    let outcome = Outcome {
+        eval_id: OrEmpty(eval),
+        eval_create_index: eval.map_or(Index(0), |_| written.index),
+        job_modify_index: written.job_index,
+        index: written.index,
+        warnings: view::job::problems("warning", &written.warnings),
+        more,
+    };
+    Reply::json(&outcome).index(written.index)
 }
 
 /// What the other writes answer.

@@ -1,7 +1,10 @@
 //! Nodes, as the servers know them.
 
+use std::sync::Arc;
+
 use drover_model::{Drain, Period};
 use drover_rpc::Answer;
+use drover_rpc::Call;
 use drover_rpc::calls::{self, Allocs, Written};
 use serde_json::{Value, json};
 
@@ -14,8 +17,6 @@ use crate::http::request::{
 };
 use crate::http::router::Router;
 use crate::http::view::{alloc, node, with};
-use drover_rpc::Call;
-use std::sync::Arc;
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/nodes", |api| async move { list(&api, None).await });

@@ -1,11 +1,14 @@
 //! The Raft group, snapshots, the scheduler's settings and housekeeping.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use drover_model::{Index, SchedulerConfig};
 use drover_rpc::calls::{self, RaftPeer};
 use drover_rpc::{Answer, Body, CallError, Member};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use http::StatusCode;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -17,8 +20,6 @@ use crate::http::request::{
 };
 use crate::http::router::Router;
 use crate::http::view::with;
-use http::StatusCode;
-use std::sync::Arc;
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/operator/raft/configuration", |api| async move {
@@ -39,10 +40,11 @@ pub(super) fn add(router: &mut Router) {
     });
     router.on(Get, "/v1/operator/autopilot/configuration", |api| async move {
         let Answer { reply, meta, .. } = api.ask(calls::GetAutopilot::new()).await?;
-        Ok(Reply::json(&json!({
-    "CleanupDeadServers": reply.cleanup_dead_servers,
-    "ServerStabilizationTime": reply.stabilization_time.to_string(), "MinQuorum": reply.min_voters,
-})).meta(meta))
+        let settings = json!({
+            "CleanupDeadServers": reply.cleanup_dead_servers, "MinQuorum": reply.min_voters,
+            "ServerStabilizationTime": reply.stabilization_time.to_string(),
+        });
+        Ok(Reply::json(&settings).meta(meta))
     });
     router.on(Get, "/v1/operator/autopilot/health", health);
     router.on(Get, "/v1/operator/scheduler/configuration", |api| async move {

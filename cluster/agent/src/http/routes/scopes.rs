@@ -1,5 +1,7 @@
 //! Namespaces and node pools.
 
+use std::sync::Arc;
+
 use drover_model::{NamespaceRecord, NodePool};
 use drover_rpc::{Answer, calls};
 use serde_json::{Value, json};
@@ -13,7 +15,6 @@ use crate::http::request::{
 };
 use crate::http::router::Router;
 use crate::http::view::{to_value, with};
-use std::sync::Arc;
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/namespaces", |api| async move {

@@ -62,7 +62,7 @@ impl DiffView {
             Change::Added => ("added", '+'),
             Change::Deleted => ("deleted", '-'),
             Change::Edited => ("edited", '~'),
-            Change::None => ("same", ' '),
+            _ => ("same", ' '),
         };
         self.lines.push(Line {
             class,

@@ -7,7 +7,7 @@ use drover_jobspec::Parser;
 use drover_model::acl::Capability;
 use drover_model::job::Labels;
 use drover_model::{Diagnostic, Explanation, Index, Submission};
-use drover_rpc::{CallError, Permission, calls};
+use drover_rpc::{Permission, calls};
 use serde_json::json;
 
 use super::diff::DiffView;
@@ -18,7 +18,7 @@ use crate::http::reply::{Answered, Refusal, Reply};
 use crate::http::request::Api;
 use crate::http::request::Verb::{Get, Put};
 use crate::http::router::Router;
-use crate::http::routes::job_submission::{plan_diff, valid_job};
+use crate::http::routes::job_submission::{aside, plan_diff, valid_job};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/ui/run", open);
@@ -114,10 +114,8 @@ impl Editor {
     /// Gives the way to the job's page if it has been run.
     async fn act(&mut self, api: &Api, form: &Form) -> Result<Option<Reply>, Refusal> {
         let draft = self.draft.clone();
-        // A file may take a second or two to hit its limits.
-        let checked =
-            tokio::task::spawn_blocking(move || draft.parser().check("job", &draft.source)).await;
-        let (spec, _) = checked.map_err(CallError::internal)?.map_err(Refusal::invalid)?;
+        let checked = aside(move || draft.parser().check("job", &draft.source)).await?;
+        let (spec, _) = checked.map_err(Refusal::invalid)?;
         let names_namespace = spec.json().get("Namespace").is_some();
         let namespace = Some(&self.draft.namespace).filter(|_| !names_namespace);
         let (job, _, options) =

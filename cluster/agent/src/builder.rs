@@ -1,0 +1,177 @@
+//! Choosing an agent's parts, and starting them.
+
+use std::sync::{Arc, Weak};
+
+use drover_alloc_runner::templates::TemplateLint;
+use drover_alloc_runner::{Abilities, Driver, DriverError, DriverSetup, Feature};
+use drover_client::{Client, ClientBuilder, ClientConfig};
+use drover_jobspec::Parser;
+use drover_jobspec::lints::{PortLabels, PortVariables};
+use drover_model::job::Opaque;
+use drover_rpc::{Dialer, Peer, ServerList, Tls};
+use drover_server::{ScheduleLint, Server, ServerBuilder, ServerConfig};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::agent::Parts;
+use crate::checks::{DriverConfigs, Runnable};
+use crate::data_dir::DataDir;
+use crate::task_api::TaskApi;
+use crate::{Agent, AgentConfig, AgentError, http, sockets};
+
+/// Chooses an agent's parts.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct AgentBuilder {
+    server: ServerBuilder,
+    client: ClientBuilder,
+    abilities: Abilities,
+}
+
+impl AgentBuilder {
+    /// The server's scheduler, admission steps and lints.
+    pub fn server(self, server: ServerBuilder) -> Self {
+        Self { server, ..self }
+    }
+
+    /// Changes the client's parts, such as by adding hooks.
+    pub fn client(self, change: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Self {
+        Self { client: change(self.client), ..self }
+    }
+
+    /// Adds a driver. `validate` checks a task's `config`.
+    pub fn driver<D: Driver + 'static>(
+        self,
+        name: &str,
+        make: impl Fn(DriverSetup) -> Result<D, DriverError> + Send + Sync + 'static,
+        validate: fn(&Opaque) -> Result<(), DriverError>,
+    ) -> Self {
+        Self {
+            client: self.client.driver(name, make),
+            abilities: self.abilities.driver(name, validate),
+            ..self
+        }
+    }
+
+    /// Accepts the jobs that use `feature`, for which a hook or a driver has been added.
+    pub fn feature(self, feature: Feature) -> Self {
+        Self { abilities: self.abilities.feature(feature), ..self }
+    }
+
+    /// A reader of job files that makes all the checks of these parts that need no cluster.
+    pub fn parser(&self) -> Parser {
+        Parser::new()
+            .lint(DriverConfigs(self.abilities.clone()))
+            .lint(ScheduleLint)
+            .lint(TemplateLint)
+    }
+
+    /// Starts an agent, and returns once its API listens.
+    pub async fn start(self, mut config: AgentConfig) -> Result<Agent, AgentError> {
+        if config.tls.is_none() && (config.https || config.secure_rpc) {
+            return Err(AgentError::Settings("`https` and `secure_rpc` need `tls`".into()));
+        }
+        if let Some(server) = &mut config.server {
+            server.acl = server.acl.take().or(config.acl.then(Default::default));
+            config.acl = server.acl.is_some();
+        }
+        if let Err(error) = drover_alloc_runner::supervisor::raise_open_files_limit() {
+            tracing::warn!("cannot raise the limit on open files: {error}");
+        }
+        let held = DataDir::hold(config.data_dir.as_deref());
+        let data_dir = held.map_err(|cause| AgentError::DataDir {
+            path: config.data_dir.clone().unwrap_or_else(std::env::temp_dir),
+            cause,
+        })?;
+        let tls = config.tls.as_ref().map(Tls::load).transpose()?;
+        let (http_tls, rpc_tls) =
+            (tls.clone().filter(|_| config.https), tls.clone().filter(|_| config.secure_rpc));
+        let (listener, http_address) = sockets::tcp("HTTP", &config.http).await?;
+
+        let (mut server, mut gossip_address) = (None, None);
+        if let Some(mut settings) = config.server.clone() {
+            settings.tls.clone_from(&rpc_tls);
+            let builder = self
+                .server
+                .admission(Runnable::new(self.abilities))
+                .lint(PortLabels)
+                .lint(PortVariables)
+                .lint(TemplateLint);
+            let (started, address) = start_server(builder, settings, &config, &data_dir).await?;
+            (server, gossip_address) = (Some(started), Some(address));
+        }
+        let list =
+            ServerList::new(Dialer::new().tls(rpc_tls), &config.region, config.servers.clone());
+        let (servers, server_list) = match &server {
+            Some(server) => (server.peer(), None),
+            None => (Peer::new(list.clone()), Some(list)),
+        };
+
+        let (mut client, (announce, started)) = (None, watch::channel(Weak::new()));
+        if let Some(mut settings) = config.client.clone() {
+            settings.node.http_address.clone_from(&http_address);
+            let builder = self.client.runtime(move |runtime| {
+                let started = started.clone();
+                runtime.task_hook(move || TaskApi::new(started.clone()))
+            });
+            client = Some(start_client(builder, settings, &config, &data_dir, &servers).await?);
+        }
+        if let Some(warning) = config.exposure() {
+            tracing::warn!("{warning}");
+        }
+        let parts = Arc::new(Parts {
+            config,
+            http_address,
+            gossip_address,
+            server,
+            client,
+            server_list,
+            servers,
+        });
+        announce.send_replace(Arc::downgrade(&parts));
+        let mut http = JoinSet::new();
+        http.spawn(http::serve(Arc::clone(&parts), listener, http_tls));
+        let mut advertised = None;
+        if let Some(presence) = parts.config.presence.clone() {
+            advertised = presence.advertise(&parts).await;
+            http.spawn(presence.keep_joined(Arc::clone(&parts)));
+        }
+        Ok(Agent { parts, tls, http, advertised, data_dir })
+    }
+}
+
+/// Also gives the address at which it gossips.
+async fn start_server(
+    builder: ServerBuilder,
+    mut settings: ServerConfig,
+    config: &AgentConfig,
+    data_dir: &DataDir,
+) -> Result<(Server, String), AgentError> {
+    let (rpc, rpc_address) = sockets::tcp("RPC", &config.rpc).await?;
+    let (gossip, gossip_address) = sockets::udp("gossip", &config.gossip).await?;
+    let unresolved =
+        |cause| AgentError::Listen { what: "gossip", address: config.gossip.bind, cause };
+    settings.advertise_gossip =
+        tokio::net::lookup_host(&gossip_address).await.map_err(unresolved)?.next();
+    settings.advertise_rpc = Some(rpc_address);
+    (settings.name, settings.region, settings.datacenter) =
+        (config.name.clone(), config.region.clone(), config.datacenter.clone());
+    settings.data_dir = (!data_dir.is_temporary())
+        .then(|| data_dir.path.join(settings.data_dir.unwrap_or_default()).join("server"));
+    settings.audit_log = settings.audit_log.map(|file| data_dir.path.join(file));
+    Ok((builder.start(settings, rpc, gossip).await?, gossip_address))
+}
+
+async fn start_client(
+    builder: ClientBuilder,
+    mut settings: ClientConfig,
+    config: &AgentConfig,
+    data_dir: &DataDir,
+    servers: &Peer,
+) -> Result<Client, AgentError> {
+    settings.state_dir = data_dir.path.join(settings.state_dir);
+    settings.alloc_dir = data_dir.path.join(settings.alloc_dir);
+    (settings.node.name, settings.node.datacenter) =
+        (config.name.clone(), config.datacenter.clone());
+    Ok(builder.start(settings, servers.clone()).await?)
+}

@@ -1,0 +1,50 @@
+//! The checks of a job that follow from what an agent's drivers and hooks can do.
+
+use drover_alloc_runner::{Abilities, Feature};
+use drover_model::{Diagnostic, Job, Lint, Severity};
+use drover_server::Admission;
+use drover_state::State;
+
+/// What every client can do, given the right machine.
+const BUILT_IN: [Feature; 13] = [
+    Feature::Actions,
+    Feature::Artifacts,
+    Feature::CheckRestart,
+    Feature::Connect,
+    Feature::Identities,
+    Feature::MigratingDisks,
+    Feature::NativeTlsChecks,
+    Feature::NetworkSettings,
+    Feature::OwnNetworks,
+    Feature::ScriptChecks,
+    Feature::Templates,
+    Feature::Vault,
+    Feature::VolumeMounts,
+];
+
+/// Refuses what no node can do. As on Nomad, a wrong driver `config` is accepted, with a warning.
+pub(crate) struct Runnable(Abilities);
+
+impl Runnable {
+    pub(crate) fn new(added: Abilities) -> Self {
+        Self(BUILT_IN.into_iter().fold(added, Abilities::feature))
+    }
+}
+
+impl Admission for Runnable {
+    fn admit(&self, job: &mut Job, _: &State) -> Vec<Diagnostic> {
+        let mut found = self.0.driver_problems(job);
+        found.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
+        found.extend(self.0.lacking(job));
+        found
+    }
+}
+
+/// What holds for a job on any cluster, whatever its nodes can do.
+pub(crate) struct DriverConfigs(pub(crate) Abilities);
+
+impl Lint for DriverConfigs {
+    fn check(&self, job: &Job) -> Vec<Diagnostic> {
+        self.0.driver_problems(job).into_iter().filter(Diagnostic::is_error).collect()
+    }
+}

@@ -1,0 +1,111 @@
+//! The calls that a request makes, and who has vouched for its caller.
+
+use std::sync::atomic::Ordering;
+
+use drover_client::Client;
+use drover_model::Index;
+use drover_rpc::calls::Authorise;
+use drover_rpc::{
+    Answer, Call, ErrorKind, Items, Options, Peer, Permission, Request, Response, Route, Upload,
+};
+
+use super::reply::Refusal;
+use super::request::Api;
+use crate::agent::Parts;
+
+impl Api {
+    /// Whether what this agent answers by itself needs a server's consent.
+    fn is_guarded(&self) -> bool {
+        let Parts { config, client, .. } = &*self.parts;
+        config.acl
+            || config.server.as_ref().is_some_and(|server| server.audit_log.is_some())
+            || client.as_ref().is_some_and(Client::is_guarded)
+    }
+
+    /// For a route that makes no call of its own to a server.
+    pub(super) async fn require(&self, permission: Permission) -> Result<(), Refusal> {
+        if self.is_guarded() || permission == Permission::Identified {
+            // This agent is of its own region, whichever the request names.
+            let mut options = self.options.clone();
+            options.region = None;
+            self.parts.servers.ask(Authorise::new(permission.clone()), options).await?;
+        }
+        self.is_authorised.fetch_or(permission != Permission::Identified, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// So that a route that has forgotten to ask answers only management tokens.
+    pub(super) async fn ensure_authorised(&self) -> Result<(), Refusal> {
+        if self.is_authorised.load(Ordering::Relaxed) {
+            Ok(())
+        } else {
+            self.require(Permission::Management).await
+        }
+    }
+
+    /// A node answers for its own allocations. Unguarded, it does so even while no server can be reached.
+    async fn peer(&self, route: Route, permission: Permission) -> Result<Peer, Refusal> {
+        let is_own = |client: &&Client| {
+            matches!(route, Route::Alloc(alloc) if client.has(alloc))
+                || route == Route::Node(client.id())
+        };
+        match self.parts.client.as_ref().filter(is_own) {
+            Some(client) => self.require(permission).await.map(|()| client.peer()),
+            None => {
+                // The call fails unless it is allowed.
+                self.is_authorised.fetch_or(permission != Permission::Public, Ordering::Relaxed);
+                Ok(self.parts.servers.clone())
+            }
+        }
+    }
+
+    pub(super) async fn send<C: Call>(
+        &self,
+        call: C,
+        upload: Option<Upload>,
+    ) -> Result<Response, Refusal> {
+        let peer = self.peer(call.route(), call.permission()).await?;
+        Ok(peer.send(Request::new(call, self.options.clone()).with_upload(upload)).await?)
+    }
+
+    pub(super) async fn ask<C: Call>(&self, call: C) -> Result<Answer<C::Reply>, Refusal> {
+        self.ask_with(call, self.options.clone()).await
+    }
+
+    pub(super) async fn ask_with<C: Call>(
+        &self,
+        call: C,
+        options: Options,
+    ) -> Result<Answer<C::Reply>, Refusal> {
+        let peer = self.peer(call.route(), call.permission()).await?;
+        // A client's server may just have died. The request id keeps a write from counting twice.
+        let spare = (self.parts.server.is_none()
+            && matches!(call.route(), Route::Read | Route::Write | Route::Global | Route::Leader))
+        .then(|| (call.clone(), options.clone()));
+        match (peer.ask(call, options).await, spare) {
+            (Err(error), Some((call, options))) if error.kind() == ErrorKind::Unreachable => {
+                Ok(peer.ask(call, options).await?)
+            }
+            (answer, _) => Ok(answer?),
+        }
+    }
+
+    pub(super) async fn call<C: Call>(&self, call: C) -> Result<C::Reply, Refusal> {
+        Ok(self.ask(call).await?.reply)
+    }
+
+    /// A read beside the one that the request is for, which does not wait.
+    pub(super) async fn look_up<C: Call>(&self, call: C) -> Result<C::Reply, Refusal> {
+        let mut options = self.options.clone();
+        options.after = Index(0);
+        Ok(self.ask_with(call, options).await?.reply)
+    }
+
+    pub(super) async fn stream<C: Call>(&self, call: C) -> Result<Items<C::Reply>, Refusal> {
+        Ok(self
+            .peer(call.route(), call.permission())
+            .await?
+            .stream(call, self.options.clone())
+            .await?)
+    }
+}

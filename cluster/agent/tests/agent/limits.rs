@@ -1,0 +1,155 @@
+//! Each limit on what the HTTP API takes, at its edge and past it.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use drover_agent::{Agent, AgentConfig, AgentError, ConfigLoader};
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+fn config(settings: &str) -> AgentConfig {
+    let only_a_server = "client { enabled = false } ports { http = 0, rpc = 0, serf = 0 }";
+    ConfigLoader::dev().text("base", only_a_server).text("test", settings).load().unwrap()
+}
+
+async fn start(settings: &str) -> Agent {
+    Agent::builder().start(config(settings)).await.unwrap()
+}
+
+async fn connect(agent: &Agent) -> TcpStream {
+    TcpStream::connect(agent.url().trim_start_matches("http://")).await.unwrap()
+}
+
+/// The status and the body. HTTP/1.0 keeps the answer in one piece.
+async fn ask(agent: &Agent, method: &str, path: &str, body: impl ToString) -> (u16, String) {
+    let (mut socket, body, mut answer) = (connect(agent).await, body.to_string(), String::new());
+    let request =
+        format!("{method} /v1/{path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    socket.write_all(request.as_bytes()).await.unwrap();
+    socket.read_to_string(&mut answer).await.unwrap();
+    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
+}
+
+#[track_caller]
+fn assert_answer((status, body): (u16, String), wanted: u16, part: &str) {
+    assert!(status == wanted && body.contains(part), "{status} {body}");
+}
+
+fn template(meta: Value) -> Value {
+    let group = json!({ "Name": "work", "Tasks": [{ "Name": "main", "Driver": "any" }] });
+    let job = json!({
+        "ID": "work", "Type": "batch", "ParameterizedJob": {}, "Meta": meta, "TaskGroups": [group],
+    });
+    json!({ "Job": job })
+}
+
+#[tokio::test]
+async fn a_body_is_limited_to_8_mib() {
+    let agent = start("").await;
+    let body = |bytes: usize| format!("{{\"Unread\": \"{}\"}}", "x".repeat(bytes - 14));
+
+    assert_answer(ask(&agent, "PUT", "search", body(8 << 20)).await, 200, "Matches");
+    let refusal = ask(&agent, "PUT", "search", body((8 << 20) + 1)).await;
+    assert_answer(refusal, 413, "8388608 bytes (`limits.http_max_body_bytes`)");
+}
+
+#[tokio::test]
+async fn json_and_filters_are_limited_to_64_levels() {
+    let agent = start("").await;
+    let json = |levels: usize| format!("{}1{}", "{\"a\":".repeat(levels), "}".repeat(levels));
+    let filtered = |levels: usize| {
+        format!(
+            "namespaces?filter={}Name==default{}",
+            "(".repeat(levels - 1),
+            ")".repeat(levels - 1)
+        )
+    };
+
+    assert_answer(ask(&agent, "PUT", "search", json(64)).await, 200, "Matches");
+    assert_answer(ask(&agent, "GET", &filtered(64), "").await, 200, "default");
+    for levels in [65, 20_000] {
+        assert_answer(ask(&agent, "PUT", "search", json(levels)).await, 400, "64 levels");
+        assert_answer(ask(&agent, "GET", &filtered(levels), "").await, 400, "64 levels");
+    }
+}
+
+#[tokio::test]
+async fn a_variable_is_limited_to_64_kib_or_as_configured() {
+    for (settings, limit) in [("", 64 << 10), ("limits { variable_max_bytes = 102400 }", 100 << 10)]
+    {
+        let agent = start(settings).await;
+        let variable = |bytes: usize| json!({ "Items": { "k": "x".repeat(bytes - 1) } });
+
+        assert_answer(ask(&agent, "PUT", "var/large", variable(limit)).await, 200, "large");
+        let refusal = ask(&agent, "PUT", "var/large", variable(limit + 1)).await;
+        assert_answer(refusal, 400, &format!("{} KiB (`limits.variable_max_bytes`)", limit >> 10));
+    }
+}
+
+#[tokio::test]
+async fn a_payload_is_limited_to_16_kib_or_as_configured() {
+    for (settings, limit) in [("", 16 << 10), ("limits { dispatch_max_bytes = 20000 }", 20_000)] {
+        let agent = start(settings).await;
+        assert_answer(ask(&agent, "PUT", "jobs", template(json!({}))).await, 200, "JobModifyIndex");
+        let payload = |bytes: usize| json!({ "Payload": BASE64_STANDARD.encode(vec![7; bytes]) });
+
+        let taken = ask(&agent, "PUT", "job/work/dispatch", payload(limit)).await;
+        assert_answer(taken, 200, "work/dispatch-");
+        let refusal = ask(&agent, "PUT", "job/work/dispatch", payload(limit + 1)).await;
+        assert_answer(refusal, 400, &format!("{limit} (`limits.dispatch_max_bytes`)"));
+    }
+}
+
+#[tokio::test]
+async fn a_job_gets_past_job_max_count_neither_at_first_nor_by_scaling() {
+    let agent = start("server { job_max_count = 10 }").await;
+    let job = |count: u32| {
+        let tasks = json!([{ "Name": "main", "Driver": "any" }]);
+        let groups = ["a", "b"].map(|name| json!({ "Name": name, "Count": count, "Tasks": tasks }));
+        json!({ "Job": { "ID": "web", "Type": "batch", "TaskGroups": groups } })
+    };
+    let scaled = |count: u32| json!({ "Target": { "Group": "a" }, "Count": count });
+    const REFUSAL: &str = "the limit is 10 (`server.job_max_count`)";
+
+    assert_answer(ask(&agent, "PUT", "jobs", job(6)).await, 400, REFUSAL);
+    assert_answer(ask(&agent, "PUT", "jobs", job(4)).await, 200, "EvalID");
+    assert_answer(ask(&agent, "PUT", "job/web/scale", scaled(7)).await, 400, REFUSAL);
+    assert_answer(ask(&agent, "PUT", "job/web/scale", scaled(6)).await, 200, "EvalID");
+}
+
+#[tokio::test]
+async fn an_address_is_limited_to_100_connections() {
+    let (agent, mut idle, mut answer) = (start("").await, Vec::new(), String::new());
+    for _ in 0..100 {
+        idle.push(connect(&agent).await);
+    }
+
+    connect(&agent).await.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.contains(" 429 ") && answer.contains("http_max_conns_per_client"), "{answer}");
+
+    answer.clear();
+    idle[99].write_all(b"GET /v1/regions HTTP/1.0\r\n\r\n").await.unwrap();
+    idle[99].read_to_string(&mut answer).await.unwrap();
+    assert!(answer.ends_with("[\"global\"]"), "{answer}");
+}
+
+#[tokio::test]
+async fn pretty_only_indents_and_a_mistake_in_it_stops_a_write() {
+    let agent = start("").await;
+    let job = template(json!({ "odd": "\"{[,:\\", "long": "é".repeat(70_000) }));
+    assert_answer(ask(&agent, "PUT", "jobs?pretty=very", &job).await, 400, "`pretty`");
+    assert_eq!(ask(&agent, "GET", "jobs?pretty", "").await.1, "[]\n");
+
+    ask(&agent, "PUT", "jobs", &job).await;
+    let plain: Value = ask(&agent, "GET", "jobs?meta", "").await.1.parse().unwrap();
+    assert_eq!(ask(&agent, "GET", "jobs?meta&pretty", "").await.1, format!("{plain:#}\n"));
+    let stored: Value = ask(&agent, "GET", "job/work", "").await.1.parse().unwrap();
+    assert_eq!(stored["Meta"], job["Job"]["Meta"]);
+}
+
+#[tokio::test]
+async fn https_without_certificates_is_refused_and_not_served_in_the_clear() {
+    let mut config = config("");
+    config.https = true;
+    assert!(matches!(Agent::builder().start(config).await, Err(AgentError::Settings(_))));
+}
