@@ -16,7 +16,7 @@ pub struct ClientTls {
 
 impl ClientTls {
     /// The PEM text of the authorities, and that of the certificate with its key. Either may be empty.
-    #[doc(hidden)] // For the clients of Consul, Vault and the API.
+    #[doc(hidden)] // For the clients of Consul and Vault.
     pub fn read(&self) -> std::io::Result<[Vec<u8>; 2]> {
         let join = |files: Vec<&PathBuf>| {
             let read = |file: &PathBuf| {

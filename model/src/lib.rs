@@ -36,6 +36,7 @@ mod id;
 pub mod job;
 mod job_health;
 mod job_record;
+mod json;
 mod namespace;
 mod node;
 mod node_pool;
@@ -76,6 +77,7 @@ pub use job_record::{
     Children, GroupSummary, JobRecord, JobStatus, JobVersion, ScaleEvent, Submission,
     VersionRecord, VersionTag,
 };
+pub use json::drop_nulls;
 pub use namespace::{NamespaceCapabilities, NamespaceRecord};
 pub use node::{DriverStatus, Eligibility, HostNetwork, HostVolume, Node, NodeEvent, NodeStatus};
 pub use node_pool::NodePool;

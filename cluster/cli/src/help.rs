@@ -28,6 +28,20 @@ mod tests {
     use crate::commands::Program;
 
     #[test]
+    fn every_command_and_flag_has_a_help_text() {
+        let mut root = Program::command();
+        root.build();
+        let mut pending = vec![&root];
+        while let Some(command) = pending.pop() {
+            pending.extend(command.get_subcommands());
+            assert!(command.get_about().is_some(), "{command}");
+            for flag in command.get_arguments() {
+                assert!(flag.get_help().is_some(), "{command} {}", flag.get_id());
+            }
+        }
+    }
+
+    #[test]
     fn every_command_has_an_example_that_it_accepts() {
         let root = with_examples(Program::command(), "");
         let (mut pending, mut wrong) = (vec![&root], Vec::new());

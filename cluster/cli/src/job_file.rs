@@ -2,17 +2,18 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use drover_jobspec::{DiskFiles, JobSpec, Limits, Parser};
 
 #[derive(Args)]
 pub(crate) struct Variables {
-    /// Set a variable of the job file
+    /// Set a variable of the job file; may be repeated
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
     values: Vec<(String, String)>,
-    /// Set variables from a file
+    /// Set variables from a file; may be repeated
     #[arg(long = "var-file", value_name = "FILE")]
     var_files: Vec<PathBuf>,
     /// Whether a value for an undeclared variable is an error
@@ -37,14 +38,34 @@ pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("write it as NAME=VALUE")
 }
 
-/// A file, or standard input for `-`. It reads just past the size limit, which the parser names.
+/// The usual limits, or those that the environment sets.
+fn limits() -> Result<Limits> {
+    fn set<T: FromStr>(limit: &mut T, name: &str) -> Result<()> {
+        if let Ok(text) = std::env::var(name) {
+            *limit =
+                text.parse().map_err(|_| anyhow!("{name} must be a whole number, not {text:?}"))?;
+        }
+        Ok(())
+    }
+    let mut limits = Limits::default();
+    set(&mut limits.file_bytes, "DROVER_MAX_FILE_BYTES")?;
+    set(&mut limits.values, "DROVER_MAX_VALUES")?;
+    set(&mut limits.expanded_bytes, "DROVER_MAX_EXPANDED_BYTES")?;
+    Ok(limits)
+}
+
+/// A whole file, or standard input for `-`. It reads only just past the size limit.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    let (mut content, most) = (Vec::new(), u64::from(Limits::default().file_bytes) + 1);
+    let (mut content, most) = (Vec::new(), u64::from(limits()?.file_bytes));
     let read = match path.to_str() {
-        Some("-") => std::io::stdin().take(most).read_to_end(&mut content),
-        _ => std::fs::File::open(path).and_then(|file| file.take(most).read_to_end(&mut content)),
+        Some("-") => std::io::stdin().take(most + 1).read_to_end(&mut content),
+        _ => {
+            std::fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut content))
+        }
     };
-    read.map(|_| content).with_context(|| format!("cannot read {}", path.display()))
+    let size = read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(size as u64 <= most, "{} is larger than the limit of {most} bytes", path.display());
+    Ok(content)
 }
 
 impl Variables {
@@ -52,8 +73,11 @@ impl Variables {
         let environment = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        let mut parser =
-            base.env(environment).strict(self.hcl2_strict).files(DiskFiles::beside(file));
+        let mut parser = base
+            .limits(limits()?)
+            .env(environment)
+            .strict(self.hcl2_strict)
+            .files(DiskFiles::beside(file));
         for file in &self.var_files {
             parser = parser.var_file(file.display().to_string(), read(file)?);
         }
@@ -81,7 +105,7 @@ impl JobFile {
     pub(crate) fn check(&self, base: Parser) -> Result<(JobSpec, drover_jobspec::Validated)> {
         let (parser, name, content) = self.open(base)?;
         let (spec, valid) = parser.check(&name, content)?;
-        anyhow::ensure!(
+        ensure!(
             !self.json || spec.submission().format == "json",
             "{name} is not JSON, though -json says so"
         );

@@ -1,61 +1,52 @@
-//! Drover's command line: the agent, and Nomad's commands on its HTTP API.
+//! A typed client of Drover's HTTP API, and the command line that stands on it.
 //!
 //! ```no_run
-//! fn main() -> std::process::ExitCode {
-//!     drover_cli::run(drover_agent::Agent::builder())
+//! use drover_cli::api::{Client, Registration};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let client = Client::from_env();
+//!     let spec = drover_jobspec::Parser::new().parse("web.hcl", std::fs::read("web.hcl")?)?;
+//!     if let Some(id) = client.register(Registration::from(&spec)).await?.eval_id {
+//!         for (group, failure) in client.wait_for_evaluation(id).await?.failures {
+//!             println!("{group} waits: {}", failure.explanation);
+//!         }
+//!     }
+//!     Ok(())
 //! }
 //! ```
+//!
+//! Start at [`api::Client`]. The default feature `commands` adds `run`, which is the whole `cluster`
+//! program but for the choice of its parts.
 
-mod api;
+// Some of what the client reads is only for the commands to print.
+#![cfg_attr(not(feature = "commands"), allow(dead_code))]
+
+pub mod api;
+#[cfg(feature = "commands")]
 mod arguments;
+#[cfg(feature = "commands")]
 mod commands;
+#[cfg(feature = "commands")]
 mod help;
+#[cfg(feature = "commands")]
 mod job_file;
+#[cfg(feature = "commands")]
+mod lookup;
+#[cfg(feature = "commands")]
 mod monitor;
+#[cfg(feature = "commands")]
+mod program;
+#[cfg(feature = "commands")]
 mod show;
+#[cfg(feature = "commands")]
+mod streams;
+#[cfg(feature = "commands")]
+mod target;
 
-use std::process::ExitCode;
+#[cfg(feature = "commands")]
+pub use program::run;
 
-use clap::{CommandFactory, FromArgMatches};
-use drover_agent::AgentBuilder;
-
-use commands::Program;
-
-/// Runs the command in this process's arguments. `agent` has the parts that an agent is made of.
-pub fn run(agent: AgentBuilder) -> ExitCode {
-    let grammar = Program::command();
-    let arguments = arguments::with_two_dashes(&grammar, std::env::args_os());
-    let parse = |grammar: clap::Command| {
-        Program::from_arg_matches(&grammar.try_get_matches_from(&arguments)?)
-    };
-    // Only help shows the examples, and help comes as an error.
-    let program =
-        match parse(grammar).or_else(|_| parse(help::with_examples(Program::command(), ""))) {
-            Ok(program) => program,
-            Err(error) => {
-                let _nobody_to_tell = error.print();
-                return ExitCode::from(u8::from(error.use_stderr()));
-            }
-        };
-    let on_error = program.error_code();
-    let mut runtime = if program.is_agent() {
-        tokio::runtime::Builder::new_multi_thread()
-    } else {
-        tokio::runtime::Builder::new_current_thread()
-    };
-    // Starting many tasks takes many threads, whose stacks and arenas should not linger.
-    runtime.thread_keep_alive(std::time::Duration::from_secs(2));
-    let outcome = runtime.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(program.run(agent));
-        // A thread that waits for standard input must not keep the process alive.
-        runtime.shutdown_background();
-        outcome
-    });
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        match error.downcast_ref::<drover_jobspec::Diagnostics>() {
-            Some(diagnostics) => show::diagnostics(diagnostics),
-            None => show::complain(format_args!("Error: {error:#}")),
-        }
-        on_error
-    }))
-}
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use drover_model::Timestamp;
+use drover_model::{DeploymentStatus, EvalStatus, Timestamp};
 use serde::de::DeserializeOwned;
 
-use crate::api::{Alloc, Api, Deployment, Eval, Refused, Written};
+use crate::api::{Allocation, Client, Deployment, Evaluation, Written};
 use crate::show::{self, Format, records, say};
 
 /// How often in a row an agent may fail to answer, as during an election or its own restart.
@@ -33,19 +33,16 @@ fn note(lead: &str, text: std::fmt::Arguments<'_>) {
     say!("{lead:3} {}: {text}", show::time(Timestamp::now()));
 }
 
-async fn watch<T: DeserializeOwned>(api: &Api, path: &str, index: &mut u64) -> Result<T> {
+async fn watch<T: DeserializeOwned>(api: &Client, path: &str, index: &mut u64) -> Result<T> {
     let mut attempts = 1;
     loop {
         match api.get(path).watch(index).await {
             Err(error)
-                if attempts < ATTEMPTS
-                    && error
-                        .downcast_ref::<Refused>()
-                        .is_none_or(|refused| refused.status.is_server_error()) =>
+                if attempts < ATTEMPTS && error.status().is_none_or(|status| status >= 500) =>
             {
                 attempts += 1
             }
-            answer => return answer,
+            answer => return Ok(answer?),
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
@@ -57,16 +54,18 @@ impl Monitor {
     }
 
     /// The exit code is 2 if something cannot be placed, and 1 if the deployment fails.
-    pub(crate) async fn follow(&self, api: &Api, written: &Written) -> Result<u8> {
-        if written.eval_id.is_empty() {
-            return Ok(0);
-        } else if self.detach {
-            say!("Evaluation ID: {}", written.eval_id);
+    pub(crate) async fn follow(&self, api: &Client, written: &Written) -> Result<u8> {
+        let Some(id) = written.eval_id else { return Ok(0) };
+        if self.detach {
+            say!("Evaluation ID: {id}");
             return Ok(0);
         }
-        let (eval, format) = (self.evaluation(api, &written.eval_id).await?, self.format());
-        let finished =
-            format!("Evaluation {:?} finished with status {:?}", format.id(&eval.id), eval.status);
+        let (eval, format) = (self.evaluation(api, &id.to_string()).await?, self.format());
+        let finished = format!(
+            "Evaluation {:?} finished with status {:?}",
+            format.id(&eval.id),
+            eval.status.as_str()
+        );
         if !eval.failures.is_empty() {
             note("==>", format_args!("{finished} but failed to place all allocations:"));
             records::failures(&eval.failures, "    ");
@@ -82,31 +81,27 @@ impl Monitor {
             return Ok(2);
         }
         note("==>", format_args!("{finished}"));
-        if eval.deployment_id.is_empty() || eval.triggered_by == "job-deregister" {
-            Ok(0)
-        } else {
-            self.deployment(api, &eval.deployment_id).await
+        match eval.deployment_id.filter(|_| eval.triggered_by != "job-deregister") {
+            Some(id) => self.deployment(api, &id.to_string()).await,
+            None => Ok(0),
         }
     }
 
-    async fn evaluation(&self, api: &Api, id: &str) -> Result<Eval> {
+    async fn evaluation(&self, api: &Client, id: &str) -> Result<Evaluation> {
         let (format, path, mut index) = (self.format(), format!("evaluation/{id}"), 0);
-        note("==>", format_args!("Monitoring evaluation {:?}", format.id(id)));
-        let mut eval: Eval = watch(api, &path, &mut index).await?;
-        note("", format_args!("Evaluation triggered by job {:?}", eval.job_id));
-        while eval.status == "pending" {
+        note("==>", format_args!("Monitoring evaluation {:?}", format.id(&id)));
+        let mut eval: Evaluation = watch(api, &path, &mut index).await?;
+        note("", format_args!("Evaluation triggered by job {:?}", eval.job_id.as_str()));
+        while eval.status == EvalStatus::Pending {
             eval = watch(api, &path, &mut index).await?;
         }
-        if !eval.deployment_id.is_empty() {
-            note(
-                "",
-                format_args!("Evaluation within deployment: {:?}", format.id(&eval.deployment_id)),
-            );
+        if let Some(id) = eval.deployment_id {
+            note("", format_args!("Evaluation within deployment: {:?}", format.id(&id)));
         }
         for alloc in api
             .get(&format!("{path}/allocations"))
             .with("task_states", false)
-            .read::<Vec<Alloc>>()
+            .read::<Vec<Allocation>>()
             .await?
         {
             let verb = if alloc.create_index < eval.create_index { "modified" } else { "created" };
@@ -116,19 +111,22 @@ impl Monitor {
                     "Allocation {:?} {verb}: node {:?}, group {:?}",
                     format.id(&alloc.id),
                     format.id(&alloc.node_id),
-                    alloc.task_group
+                    alloc.group
                 ),
             );
         }
-        note("", format_args!("Evaluation status changed: \"pending\" -> {:?}", eval.status));
+        note(
+            "",
+            format_args!("Evaluation status changed: \"pending\" -> {:?}", eval.status.as_str()),
+        );
         Ok(eval)
     }
 
     /// Shows each way in which a task has failed once, however many copies of it fail how often.
     async fn failures(
         &self,
-        api: &Api,
-        allocs: &[Alloc],
+        api: &Client,
+        allocs: &[Allocation],
         since: Timestamp,
         told: &mut BTreeSet<String>,
     ) {
@@ -141,14 +139,16 @@ impl Monitor {
             };
             let what = format!(
                 "Task {task:?} of group {:?}: {}: {}",
-                alloc.task_group, event.kind, event.display_message
+                alloc.group, event.kind, event.message
             );
             if !told.insert(what.clone()) {
                 continue;
             }
             note("", format_args!("{what} (allocation {:?})", self.format().id(&alloc.id)));
-            let request =
-                api.log(&alloc.id, task, "stderr").with("origin", "end").with("offset", LAST_BYTES);
+            let request = api
+                .log(&alloc.id.to_string(), task, "stderr")
+                .with("origin", "end")
+                .with("offset", LAST_BYTES);
             if let Ok(Ok(end)) = tokio::time::timeout(LOG_PATIENCE, request.bytes()).await {
                 let text = String::from_utf8_lossy(&end);
                 text.lines()
@@ -158,10 +158,10 @@ impl Monitor {
         }
     }
 
-    pub(crate) async fn deployment(&self, api: &Api, id: &str) -> Result<u8> {
+    pub(crate) async fn deployment(&self, api: &Client, id: &str) -> Result<u8> {
         let (format, path, mut index, mut said) =
             (self.format(), format!("deployment/{id}"), 0, String::new());
-        note("==>", format_args!("Monitoring deployment {:?}", format.id(id)));
+        note("==>", format_args!("Monitoring deployment {:?}", format.id(&id)));
         let (mut since, mut told) = (Timestamp::default(), BTreeSet::new());
         let (of_allocs, mut allocs_index) = (format!("deployment/allocations/{id}"), 0);
         loop {
@@ -171,28 +171,28 @@ impl Monitor {
                 allocs = async {
                     // A large rollout changes all the time, and each answer lists all of it.
                     tokio::time::sleep(ALLOCS_PAUSE).await;
-                    watch::<Vec<Alloc>>(api, &of_allocs, &mut allocs_index).await
+                    watch::<Vec<Allocation>>(api, &of_allocs, &mut allocs_index).await
                 }, if index > 0 => {
                     self.failures(api, &allocs?, since, &mut told).await;
                     continue;
                 }
             };
             since = deployment.create_time;
-            if deployment.status == "failed" {
+            if deployment.status == DeploymentStatus::Failed {
                 self.failures(
                     api,
-                    &api.get(&of_allocs).read::<Vec<Alloc>>().await.unwrap_or_default(),
+                    &api.get(&of_allocs).read::<Vec<Allocation>>().await.unwrap_or_default(),
                     since,
                     &mut told,
                 )
                 .await;
             }
-            if matches!(deployment.status.as_str(), "successful" | "failed" | "cancelled") {
+            if !deployment.status.is_active() {
                 say!("");
                 records::deployment(&deployment, &format);
-                return Ok((deployment.status != "successful").into());
+                return Ok((deployment.status != DeploymentStatus::Successful).into());
             }
-            let groups = deployment.task_groups.iter().map(|(name, it)| {
+            let groups = deployment.groups.iter().map(|(name, it)| {
                 format!(
                     "; {name}: {} of {} healthy, {} unhealthy",
                     it.healthy_allocs, it.desired_total, it.unhealthy_allocs

@@ -112,7 +112,7 @@ impl<'a> Scanner<'a> {
                     ))
                     .at(span));
                 }
-                [b' ' | b'\t', ..] => self.at += 1,
+                [b' ' | b'\t' | b'\r', ..] => self.at += 1,
                 [b'\n', ..] => self.take(Kind::Newline, 1)?,
                 [b'#', ..] | [b'/', b'/', ..] => {
                     self.take(Kind::Comment, rest.find('\n').unwrap_or(rest.len()))?

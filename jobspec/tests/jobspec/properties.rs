@@ -81,6 +81,11 @@ proptest! {
 }
 
 #[test]
+fn a_stray_carriage_return_is_a_space() {
+    assert_eq!(format("j.hcl", "a {\n\r b = 1\n}\n").unwrap(), "a {\n  b = 1\n}\n");
+}
+
+#[test]
 fn a_tidy_file_is_left_as_it_is() {
     assert_eq!(format("shop.nomad.hcl", SHOP).unwrap(), SHOP);
 }

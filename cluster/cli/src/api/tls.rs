@@ -1,9 +1,10 @@
-//! HTTPS, with the certificates that flags and variables name.
+//! HTTPS, with the certificates that the client was given.
 
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use drover_model::ClientTls;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
@@ -13,77 +14,87 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::connection::{Target, setting};
+use super::{Client, Error};
 
-fn certificates(path: &PathBuf) -> Result<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("cannot read {}", path.display()))
+fn unreadable(path: &Path, why: impl Display) -> Error {
+    Error::Settings(format!("cannot read {}: {why}", path.display()))
 }
 
-impl Target {
+fn unusable(why: impl Display) -> Error {
+    Error::Settings(format!("cannot set up TLS: {why}"))
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .map_err(|why| unreadable(path, why))
+}
+
+impl Client {
     pub(super) async fn secure(
         &self,
         socket: TcpStream,
         host: &str,
-    ) -> Result<TlsStream<TcpStream>> {
-        #[allow(deprecated, reason = "ring builds with a C compiler alone")]
-        let provider = rustls::crypto::ring::default_provider();
-        let algorithms = provider.signature_verification_algorithms;
-        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
-            .with_safe_default_protocol_versions()?;
-        let builder = match self.tls_skip_verify
-            || setting(&None, "NOMAD_SKIP_VERIFY")
-                .is_some_and(|value| matches!(value.as_str(), "1" | "true"))
-        {
-            true => {
-                builder.dangerous().with_custom_certificate_verifier(Arc::new(Trusting(algorithms)))
+    ) -> Result<TlsStream<TcpStream>, Error> {
+        let config = match self.tls_config.get() {
+            Some(config) => config,
+            None => {
+                let config = Arc::new(configure(&self.tls)?);
+                self.tls_config.get_or_init(|| config)
             }
-            false => builder.with_root_certificates(self.authorities()?),
         };
-        let config = match (
-            setting(&self.client_cert, "NOMAD_CLIENT_CERT"),
-            setting(&self.client_key, "NOMAD_CLIENT_KEY"),
-        ) {
-            (Some(chain), Some(key)) => builder.with_client_auth_cert(
-                certificates(&chain.into())?,
-                PrivateKeyDer::from_pem_file(&key).with_context(|| format!("cannot read {key}"))?,
-            )?,
-            (None, None) => builder.with_no_client_auth(),
-            _ => bail!("-client-cert and -client-key go together"),
-        };
-        let name = ServerName::try_from(
-            setting(&self.tls_server_name, "NOMAD_TLS_SERVER_NAME")
-                .unwrap_or_else(|| host.to_owned()),
-        )?;
-        Ok(TlsConnector::from(Arc::new(config)).connect(name, socket).await?)
-    }
-
-    fn authorities(&self) -> Result<RootCertStore> {
-        let files: Vec<PathBuf> = match (
-            setting(&self.ca_cert, "NOMAD_CACERT"),
-            setting(&self.ca_path, "NOMAD_CAPATH"),
-        ) {
-            (Some(file), _) => vec![file.into()],
-            (None, Some(folder)) => std::fs::read_dir(&folder)
-                .with_context(|| format!("cannot read {folder}"))?
-                .flatten()
-                .map(|entry| entry.path())
-                .collect(),
-            (None, None) => Vec::new(),
-        };
-        let mut roots = RootCertStore::empty();
-        for file in files.iter().filter(|file| !file.is_dir()) {
-            roots.add_parsable_certificates(certificates(file)?);
-        }
-        if files.is_empty() {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
-        Ok(roots)
+        let name = self.tls_server_name.as_deref().unwrap_or(host).to_owned();
+        let name = ServerName::try_from(name).map_err(unusable)?;
+        let handshake = TlsConnector::from(Arc::clone(config)).connect(name, socket);
+        handshake.await.map_err(|cause| self.no_answer(cause))
     }
 }
 
-/// For `-tls-skip-verify`: any certificate will do, if the agent holds its key.
+fn configure(tls: &ClientTls) -> Result<ClientConfig, Error> {
+    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+    let provider = rustls::crypto::ring::default_provider();
+    let algorithms = provider.signature_verification_algorithms;
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()
+        .map_err(unusable)?;
+    let builder = match tls.skip_verify {
+        true => {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(Trusting(algorithms)))
+        }
+        false => builder.with_root_certificates(authorities(&tls.ca_files)?),
+    };
+    let Some((chain, key)) = &tls.identity else { return Ok(builder.with_no_client_auth()) };
+    if chain.as_os_str().is_empty() || key.as_os_str().is_empty() {
+        return Err(unusable("a client's certificate and its key go together"));
+    }
+    let key = PrivateKeyDer::from_pem_file(key).map_err(|why| unreadable(key, why))?;
+    builder.with_client_auth_cert(certificates(chain)?, key).map_err(unusable)
+}
+
+/// The system's only if none are named: a folder that turns out empty must not widen the trust.
+fn authorities(named: &[PathBuf]) -> Result<RootCertStore, Error> {
+    let mut roots = RootCertStore::empty();
+    for path in named {
+        let files: Vec<PathBuf> = match path.is_dir() {
+            true => {
+                let entries = path.read_dir().map_err(|why| unreadable(path, why))?;
+                entries.flatten().map(|entry| entry.path()).collect()
+            }
+            false => vec![path.clone()],
+        };
+        for file in files.iter().filter(|file| !file.is_dir()) {
+            roots.add_parsable_certificates(certificates(file)?);
+        }
+    }
+    if named.is_empty() {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    } else if roots.is_empty() {
+        return Err(unusable(format!("{} holds no certificate", named[0].display())));
+    }
+    Ok(roots)
+}
+
+/// For `skip_verify`: any certificate will do, if the agent holds its key.
 #[derive(Debug)]
 struct Trusting(WebPkiSupportedAlgorithms);
 

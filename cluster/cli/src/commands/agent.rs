@@ -16,7 +16,7 @@ use crate::show::{self, say};
 
 #[derive(Args)]
 pub(super) struct Run {
-    /// A configuration file, or a folder of them; later ones win
+    /// A configuration file, or a folder of them; may be repeated, and later ones win
     #[arg(long, value_name = "PATH")]
     config: Vec<PathBuf>,
     /// Be a server and a client on loopback, and keep nothing
@@ -49,16 +49,16 @@ pub(super) struct Run {
     /// How many servers found the cluster together
     #[arg(long)]
     bootstrap_expect: Option<u16>,
-    /// Another server's gossip address
+    /// Another server's gossip address to join; may be repeated
     #[arg(long)]
     join: Vec<String>,
-    /// The same
+    /// The same as -join: both keep trying
     #[arg(long)]
     retry_join: Vec<String>,
     /// The key that gossip is encrypted with
     #[arg(long)]
     encrypt: Option<String>,
-    /// The servers' RPC addresses, for a client
+    /// The servers' RPC addresses, separated by commas, for a client
     #[arg(long, value_delimiter = ',')]
     servers: Vec<String>,
     /// The node's class
@@ -67,7 +67,7 @@ pub(super) struct Run {
     /// The node's pool
     #[arg(long)]
     node_pool: Option<String>,
-    /// Metadata of the node
+    /// Metadata of the node; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     meta: Vec<(String, String)>,
     /// The interface that tasks' ports are opened on

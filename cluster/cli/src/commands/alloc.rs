@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use clap::Subcommand;
+use drover_model::ClientStatus;
 use serde_json::{Value, json};
 
 use super::alloc_files::{Fs, Logs};
-use crate::api::{self, Api, Check};
+use crate::api::{self, Check, Client};
 use crate::monitor::Monitor;
 use crate::show::{self, Format, row, say};
 
@@ -34,7 +35,7 @@ pub(super) enum Alloc {
         /// Its id, or the start of it
         alloc: String,
     },
-    /// Send a signal to tasks
+    /// Send a signal to one of an allocation's tasks, or to all
     Signal {
         /// The signal
         #[arg(short = 's', default_value = "SIGKILL")]
@@ -42,7 +43,7 @@ pub(super) enum Alloc {
         #[command(flatten)]
         tasks: Tasks,
     },
-    /// Restart tasks in place
+    /// Restart one of an allocation's tasks in place, or all that run
     Restart {
         /// Run the whole lifecycle again, with the tasks that have ended
         #[arg(long, conflicts_with_all = ["task", "named_task"])]
@@ -50,7 +51,7 @@ pub(super) enum Alloc {
         #[command(flatten)]
         tasks: Tasks,
     },
-    /// Have an allocation replaced
+    /// Stop an allocation, and have it replaced
     Stop {
         /// Do not wait out any shutdown_delay
         #[arg(long)]
@@ -64,7 +65,7 @@ pub(super) enum Alloc {
 
 #[derive(clap::Args)]
 pub(super) struct Tasks {
-    /// The task
+    /// The task, in place of the argument
     #[arg(long = "task", value_name = "TASK", conflicts_with = "task")]
     named_task: Option<String>,
     /// The allocation's id, or the start of it
@@ -79,17 +80,17 @@ impl Tasks {
     }
 }
 
-pub(super) async fn find(api: &Api, prefix: &str) -> Result<String> {
+pub(super) async fn find(api: &Client, prefix: &str) -> Result<String> {
     Ok(api.find("allocation", "allocations", prefix).await?.id)
 }
 
 impl Alloc {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let on_node = async |prefix: &str, action: &str, body: Value| {
             api.put(&format!("client/allocation/{}/{action}", find(api, prefix).await?), body)
                 .send()
-                .await
-                .map(|_| 0)
+                .await?;
+            Ok(0)
         };
         match self {
             Self::Status { format, alloc: None } if format.is_raw() => {
@@ -158,7 +159,7 @@ impl Alloc {
     }
 }
 
-async fn status(api: &Api, alloc: &api::Alloc, format: &Format) {
+async fn status(api: &Client, alloc: &api::Allocation, format: &Format) {
     let health = alloc
         .deployment_status
         .healthy
@@ -195,8 +196,8 @@ async fn status(api: &Api, alloc: &api::Alloc, format: &Format) {
         );
     }
     // A node that cannot be reached costs only the figures.
-    let usage = match alloc.client_status.as_str() {
-        "running" => api
+    let usage = match alloc.client_status {
+        ClientStatus::Running => api
             .get(&format!("client/allocation/{}/stats", alloc.id))
             .json()
             .await
@@ -211,7 +212,7 @@ async fn status(api: &Api, alloc: &api::Alloc, format: &Format) {
         let of = |used: &Value, unit: f64| {
             used.as_f64().map(|used| format!("{:.0}/", used / unit)).unwrap_or_default()
         };
-        say!("\nTask {name:?} is {:?}\nTask Resources:", task.state);
+        say!("\nTask {name:?} is {:?}\nTask Resources:", task.state.as_str());
         show::table(
             "CPU|Memory|Disk",
             [row![
@@ -240,7 +241,7 @@ async fn status(api: &Api, alloc: &api::Alloc, format: &Format) {
             task.events
                 .iter()
                 .rev()
-                .map(|event| row![show::time(event.time), event.kind, event.display_message]),
+                .map(|event| row![show::time(event.time), event.kind, event.message]),
         );
     }
 }

@@ -2,9 +2,10 @@
 
 use anyhow::{Result, anyhow};
 use clap::Args;
+use drover_model::ClientStatus;
 
 use super::alloc::{Tasks, find};
-use crate::api::{Alloc, Api, File, Request};
+use crate::api::{Client, File, Request};
 use crate::show::{self, row};
 
 /// How much is read for each line that is asked for.
@@ -12,7 +13,7 @@ const BYTES_PER_LINE: u64 = 1024;
 
 #[derive(Args)]
 struct Part {
-    /// Take the argument for a job, and use its newest allocation
+    /// Take the argument for a job, and use its newest allocation, a running one first
     #[arg(long)]
     job: bool,
     /// Wait for more at the end
@@ -21,10 +22,10 @@ struct Part {
     /// Print only the end
     #[arg(long)]
     tail: bool,
-    /// How many lines the end is
+    /// With -tail, how many lines [default: 10]
     #[arg(short = 'n', requires = "tail", conflicts_with = "bytes")]
     lines: Option<u64>,
-    /// How many bytes the end is
+    /// With -tail, how many bytes
     #[arg(short = 'c', requires = "tail")]
     bytes: Option<u64>,
 }
@@ -58,16 +59,16 @@ pub(super) struct Fs {
 }
 
 impl Part {
-    async fn alloc(&self, api: &Api, name: &str) -> Result<String> {
+    async fn alloc(&self, api: &Client, name: &str) -> Result<String> {
         if !self.job {
             return find(api, name).await;
         }
-        let (api, path) = api.job(name).await?;
-        let allocs: Vec<Alloc> = api.get(&format!("{path}/allocations")).read().await?;
+        let (api, job) = api.find_job(name).await?;
+        let allocs = api.job_allocations(&job).await?;
         let best = allocs
             .into_iter()
-            .max_by_key(|alloc| (alloc.client_status == "running", alloc.create_index));
-        best.map(|alloc| alloc.id)
+            .max_by_key(|alloc| (alloc.client_status == ClientStatus::Running, alloc.create_index));
+        best.map(|alloc| alloc.id.to_string())
             .ok_or_else(|| anyhow!("the job has no allocations; `job explain {name}` says why"))
     }
 
@@ -93,7 +94,7 @@ impl Part {
 }
 
 impl Logs {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let id = self.part.alloc(api, &self.tasks.alloc).await?;
         let task = &super::exec::task_of(api, &id, self.tasks.task()).await?;
         let output = if self.stderr && !self.stdout { "stderr" } else { "stdout" };
@@ -102,7 +103,7 @@ impl Logs {
 }
 
 impl Fs {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let id = self.part.alloc(api, &self.alloc).await?;
         let ask =
             |action: &str| api.get(&format!("client/fs/{action}/{id}")).with("path", &self.path);

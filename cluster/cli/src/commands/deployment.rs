@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 use super::done;
-use crate::api::{Api, Written};
+use crate::api::{Client, Written};
 use crate::monitor::Monitor;
 use crate::show::{Format, records, say};
 
@@ -24,19 +24,19 @@ pub(super) enum Deployment {
         /// Its id, or the start of it
         deployment: String,
     },
-    /// Promote its canaries
+    /// Promote a deployment's canaries
     Promote {
-        /// Only those of this group
+        /// Only those of this group; may be repeated
         #[arg(long)]
         group: Vec<String>,
         #[command(flatten)]
         step: Step,
     },
-    /// End it as failed, and go back if it has auto_revert
+    /// End a deployment as failed, and go back if it has auto_revert
     Fail(Step),
-    /// Hold it
+    /// Pause a deployment
     Pause(Step),
-    /// Let it go on
+    /// Let a paused deployment go on
     Resume(Step),
     /// End a multiregion deployment that waits for a failed region, with success
     Unblock(Step),
@@ -51,7 +51,7 @@ pub(super) struct Step {
 }
 
 impl Deployment {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let find = async |prefix: &str| {
             api.find("deployment", "deployments", prefix).await.map(|found| found.id)
         };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::api::{self, Api};
+use crate::api::{self, Client};
 use crate::show::{self, Format, records, say};
 
 #[derive(Subcommand)]
@@ -36,7 +36,7 @@ pub(super) enum Eval {
 }
 
 impl Eval {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::List { job, status, filter, per_page, format } => {
                 let request = api
@@ -65,7 +65,7 @@ impl Eval {
     }
 }
 
-fn status(eval: &api::Eval, format: &Format) {
+fn status(eval: &api::Evaluation, format: &Format) {
     show::fields(&[
         ("ID", &format.id(&eval.id)),
         ("Create Time", &show::ago(eval.create_time)),

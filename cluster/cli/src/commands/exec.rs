@@ -2,9 +2,10 @@
 
 use std::io::{IsTerminal, Read, Write, stdin, stdout};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
+use drover_model::ClientStatus;
 use futures_util::{SinkExt, StreamExt};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio_tungstenite::tungstenite::Message;
 
 use super::alloc::find;
-use crate::api::{Alloc, Api, Request};
+use crate::api::{Allocation, Client, Request};
 
 #[derive(Args)]
 struct Streams {
@@ -30,13 +31,13 @@ struct Streams {
 
 #[derive(Args)]
 pub(super) struct Exec {
-    /// The task
+    /// The task, if the allocation has several
     #[arg(long)]
     task: Option<String>,
     /// Take the argument for a job, and use one of its running allocations
     #[arg(long)]
     job: bool,
-    /// Of this group
+    /// Take an allocation of this group
     #[arg(long, requires = "job")]
     group: Option<String>,
     #[command(flatten)]
@@ -56,10 +57,10 @@ pub(super) struct Action {
     /// The allocation; by default one that runs
     #[arg(long)]
     alloc: Option<String>,
-    /// Of this group
+    /// Take an allocation of this group
     #[arg(long, conflicts_with = "alloc")]
     group: Option<String>,
-    /// The task
+    /// The task, if the allocation has several
     #[arg(long)]
     task: Option<String>,
     #[command(flatten)]
@@ -68,25 +69,35 @@ pub(super) struct Action {
     action: String,
 }
 
-async fn running(api: &Api, job: &str, group: Option<&str>) -> Result<String> {
-    let (api, path) = api.job(job).await?;
-    let allocs: Vec<Alloc> = api.get(&format!("{path}/allocations")).read().await?;
-    let best = allocs
-        .into_iter()
-        .filter(|alloc| {
-            alloc.client_status == "running" && group.is_none_or(|name| name == alloc.task_group)
-        })
-        .max_by_key(|alloc| alloc.create_index);
-    best.map(|alloc| alloc.id).ok_or_else(|| anyhow!("no such allocation of the job is running"))
+/// The newest running allocation of the job that is of this group and has this task.
+async fn running(
+    api: &Client,
+    job: &str,
+    group: Option<&str>,
+    task: Option<&str>,
+) -> Result<String> {
+    let (api, job) = api.find_job(job).await?;
+    let is_meant = |alloc: &Allocation| {
+        alloc.client_status == ClientStatus::Running
+            && group.is_none_or(|name| name == alloc.group)
+            && task.is_none_or(|name| alloc.task_states.contains_key(name))
+    };
+    let allocs = api.job_allocations(&job).await?;
+    let best = allocs.into_iter().filter(is_meant).max_by_key(|alloc| alloc.create_index);
+    best.map(|alloc| alloc.id.to_string()).context("no such allocation of the job is running")
 }
 
 /// The task that was named, or else the allocation's only one.
-pub(super) async fn task_of(api: &Api, alloc: &str, named: Option<&str>) -> Result<String> {
+pub(super) async fn task_of(api: &Client, alloc: &str, named: Option<&str>) -> Result<String> {
     if let Some(name) = named {
         return Ok(name.to_owned());
     }
-    let tasks =
-        api.get(&format!("allocation/{alloc}")).read::<Alloc>().await?.allocated_resources.tasks;
+    let tasks = api
+        .get(&format!("allocation/{alloc}"))
+        .read::<Allocation>()
+        .await?
+        .allocated_resources
+        .tasks;
     match &tasks.into_keys().collect::<Vec<_>>()[..] {
         [only] => Ok(only.clone()),
         several => bail!("the allocation has several tasks, so name one: {}", several.join(", ")),
@@ -94,9 +105,9 @@ pub(super) async fn task_of(api: &Api, alloc: &str, named: Option<&str>) -> Resu
 }
 
 impl Exec {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let id = if self.job {
-            running(api, &self.alloc, self.group.as_deref()).await?
+            running(api, &self.alloc, self.group.as_deref(), self.task.as_deref()).await?
         } else {
             find(api, &self.alloc).await?
         };
@@ -112,16 +123,16 @@ impl Exec {
 }
 
 impl Action {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let id = match &self.alloc {
             Some(prefix) => find(api, prefix).await?,
-            None => running(api, &self.job, self.group.as_deref()).await?,
+            None => running(api, &self.job, self.group.as_deref(), self.task.as_deref()).await?,
         };
-        let (task, (api, path)) =
-            (task_of(api, &id, self.task.as_deref()).await?, api.job(&self.job).await?);
+        let (task, (api, job)) =
+            (task_of(api, &id, self.task.as_deref()).await?, api.find_job(&self.job).await?);
         self.streams
             .attach(
-                api.get(&format!("{path}/action"))
+                api.get(&format!("job/{job}/action"))
                     .with("allocID", id)
                     .with("task", task)
                     .with("action", &self.action),

@@ -6,7 +6,7 @@ use drover_model::{Period, Timestamp};
 use serde_json::Value;
 
 use super::done;
-use crate::api::Api;
+use crate::api::Client;
 use crate::show::{self, Format, cell, row};
 
 const TITLES: &str = "Key|State|Create Time|Publish Time|Wrapping Key";
@@ -14,7 +14,7 @@ const TITLES: &str = "Key|State|Create Time|Publish Time|Wrapping Key";
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Root {
-    /// The keys that encrypt variables and sign identities
+    /// List, rotate and remove root keys
     #[command(subcommand)]
     Keyring(RootKeyring),
 }
@@ -22,9 +22,9 @@ pub(super) enum Root {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum RootKeyring {
-    /// List the keys
+    /// List the root keys
     List(Format),
-    /// Make a new key
+    /// Make a new root key
     #[command(group(ArgGroup::new("when").required(true).args(["now", "prepublish"])))]
     Rotate {
         /// Use it at once
@@ -39,7 +39,7 @@ pub(super) enum RootKeyring {
         #[command(flatten)]
         format: Format,
     },
-    /// Remove a key that nothing needs
+    /// Remove a root key that nothing needs
     Remove {
         /// Even if a running task's identity may have been signed with it
         #[arg(long)]
@@ -67,7 +67,7 @@ fn key_row(key: &Value, format: &Format) -> Vec<String> {
 }
 
 impl Root {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let Self::Keyring(command) = self;
         match command {
             RootKeyring::List(format) => {

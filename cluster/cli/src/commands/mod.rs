@@ -32,8 +32,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use drover_agent::AgentBuilder;
 
-use crate::api::{Api, Target};
 use crate::show::say;
+use crate::target::Target;
 
 /// Drover runs Nomad's job files. To try it: cluster up
 ///
@@ -84,10 +84,10 @@ enum Command {
     /// Inspect and join servers
     #[command(subcommand)]
     Server(server::Server),
-    /// Raft, snapshots and the scheduler's settings
+    /// Manage Raft, snapshots, keys and the scheduler's settings
     #[command(subcommand)]
     Operator(operator::Operator),
-    /// Housekeeping
+    /// Collect what has ended, and repair summaries
     #[command(subcommand)]
     System(operator::System),
     /// Make certificates
@@ -142,10 +142,10 @@ impl Program {
     }
 
     pub(crate) async fn run(self, parts: AgentBuilder) -> Result<u8> {
-        let api = &Api { target: self.target };
+        let (api, flags) = (&self.target.client(), &self.target);
         match self.command {
             Command::Up(command) => command.run(parts).await,
-            Command::Agent(command) => command.run(parts, api.target.region.as_deref()).await,
+            Command::Agent(command) => command.run(parts, flags.region.as_deref()).await,
             Command::Job(command) => command.run(api, parts.parser()).await,
             Command::Short(command) => command.run(api, parts.parser()).await,
             Command::Status(command) => status::run(command, api).await,
@@ -158,16 +158,16 @@ impl Program {
             Command::Deployment(command) => command.run(api).await,
             Command::Namespace(command) => command.run(api).await,
             Command::Service(command) => command.run(api).await,
-            Command::Var(command) => command.run(api).await,
-            Command::Acl(command) => command.run(api).await,
+            Command::Var(command) => command.run(api, flags.namespace.as_deref()).await,
+            Command::Acl(command) => command.run(api, flags.namespace.as_deref()).await,
             Command::Server(command) => command.run(api).await,
             Command::Operator(command) => command.run(api).await,
             Command::System(command) => command.run(api).await,
-            Command::Tls(command) => command.run(api.target.region.as_deref().unwrap_or("global")),
+            Command::Tls(command) => command.run(flags.region.as_deref().unwrap_or("global")),
             Command::Config(command) => command.run(),
             Command::Monitor(command) => command.run(api).await,
             Command::Ui(command) => command.run(api).await,
-            Command::Simulate(command) => command.run(api).await,
+            Command::Simulate(command) => command.run(flags).await,
             Command::Fmt(command) => command.run(),
             Command::DemoServer(command) => command.run().await,
             Command::Completions { shell } => {

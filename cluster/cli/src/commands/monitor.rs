@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 
-use crate::api::Api;
+use crate::api::Client;
 
 #[derive(Args)]
 pub(super) struct Monitor {
@@ -22,7 +22,7 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let node = match &self.node_id {
             Some(prefix) => Some(api.find("node", "nodes", prefix).await?.id),
             None => None,

@@ -5,7 +5,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::done;
-use crate::api::{Api, Scope};
+use crate::api::{Client, Scope};
 use crate::show::{Format, row};
 
 #[derive(Subcommand)]
@@ -29,7 +29,7 @@ pub(super) enum Namespace {
 }
 
 impl Namespace {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::List(format) => {
                 format

@@ -2,13 +2,13 @@
 
 use anyhow::{Result, anyhow};
 use clap::{ArgGroup, Args, Subcommand};
-use drover_model::Period;
+use drover_model::{ClientStatus, DesiredStatus, Period};
 use serde_json::{Value, json};
 
 use super::done;
 use super::node_meta::Meta;
 use super::node_pool::Pool;
-use crate::api::{self, Alloc, Api};
+use crate::api::{self, Allocation, Client};
 use crate::job_file::pair;
 use crate::show::{self, Format, records, row, say};
 
@@ -36,10 +36,10 @@ pub(super) enum Node {
     },
     /// Move a node's allocations elsewhere
     Drain(Drain),
-    /// A node's metadata
+    /// Read and change a node's metadata
     #[command(subcommand)]
     Meta(Meta),
-    /// Node pools
+    /// Manage node pools
     #[command(subcommand)]
     Pool(Pool),
 }
@@ -56,10 +56,10 @@ pub(super) struct Which {
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub(super) struct Switch {
-    /// Switch it on
+    /// Make the node eligible, or start its drain
     #[arg(long)]
     enable: bool,
-    /// Switch it off
+    /// Make the node ineligible, or call off its drain
     #[arg(long)]
     disable: bool,
 }
@@ -84,13 +84,13 @@ pub(super) struct Drain {
     /// With -disable, keep the node closed to new allocations
     #[arg(long)]
     keep_ineligible: bool,
-    /// A note to keep with the drain
+    /// A note to keep with the drain; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     meta: Vec<(String, String)>,
-    /// Return at once
+    /// Return at once, and do not wait for the drain to end
     #[arg(long)]
     detach: bool,
-    /// Ask no questions, as is always so
+    /// Has no effect, since no command asks questions
     #[arg(long = "yes")]
     _yes: bool,
     #[command(flatten)]
@@ -102,7 +102,7 @@ impl Which {
         Self { own: false, node: Some(node) }
     }
 
-    async fn id(&self, api: &Api) -> Result<String> {
+    async fn id(&self, api: &Client) -> Result<String> {
         match &self.node {
             Some(prefix) => Ok(api.find("node", "nodes", prefix).await?.id),
             None if !self.own => Err(anyhow!("name a node, or give -self")),
@@ -117,18 +117,18 @@ impl Which {
 pub(super) fn node_row(node: &api::Node, format: &Format) -> Vec<String> {
     row![
         format.id(&node.id),
-        node.node_pool,
+        node.pool,
         node.datacenter,
         node.name,
-        node.node_class,
+        node.class,
         node.drain,
-        node.scheduling_eligibility,
+        node.eligibility,
         node.status
     ]
 }
 
 impl Node {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::Status { filter, format, which: Which { own: false, node: None } } => {
                 format
@@ -162,7 +162,7 @@ impl Node {
 }
 
 impl Drain {
-    async fn run(self, api: &Api) -> Result<u8> {
+    async fn run(self, api: &Client) -> Result<u8> {
         let (id, nanos) = (
             self.which.id(api).await?,
             self.deadline.unwrap_or(Period::from_secs(3600)).as_nanos() as i64,
@@ -191,7 +191,7 @@ impl Drain {
     }
 }
 
-async fn status(api: &Api, node: &api::Node, format: &Format) -> Result<()> {
+async fn status(api: &Client, node: &api::Node, format: &Format) -> Result<()> {
     let drivers: Vec<String> = node
         .drivers
         .iter()
@@ -206,11 +206,11 @@ async fn status(api: &Api, node: &api::Node, format: &Format) -> Result<()> {
     show::fields(&[
         ("ID", &node.id),
         ("Name", &node.name),
-        ("Node Pool", &node.node_pool),
-        ("Class", &node.node_class),
+        ("Node Pool", &node.pool),
+        ("Class", &node.class),
         ("DC", &node.datacenter),
         ("Drain", &node.drain),
-        ("Eligibility", &node.scheduling_eligibility),
+        ("Eligibility", &node.eligibility),
         ("Status", &node.status),
         ("Driver Status", &drivers.join(",")),
     ]);
@@ -223,13 +223,13 @@ async fn status(api: &Api, node: &api::Node, format: &Format) -> Result<()> {
             .map(|event| row![show::date(Some(&event.timestamp)), event.subsystem, event.message]),
     );
 
-    let allocs: Vec<Alloc> = api.get(&format!("node/{}/allocations", node.id)).read().await?;
+    let allocs: Vec<Allocation> = api.get(&format!("node/{}/allocations", node.id)).read().await?;
     let live = || {
         allocs
             .iter()
             .filter(|alloc| {
-                alloc.desired_status == "run"
-                    && matches!(alloc.client_status.as_str(), "pending" | "running")
+                alloc.desired_status == DesiredStatus::Run
+                    && matches!(alloc.client_status, ClientStatus::Pending | ClientStatus::Running)
             })
             .map(|alloc| &alloc.allocated_resources)
     };

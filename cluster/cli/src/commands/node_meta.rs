@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Map, Value, json};
 
-use crate::api::Api;
+use crate::api::Client;
 use crate::job_file::pair;
 use crate::show::{self, Format, say};
 
@@ -39,14 +39,14 @@ pub(super) struct OfNode {
 }
 
 impl OfNode {
-    async fn id(&self, api: &Api) -> Result<Option<String>> {
+    async fn id(&self, api: &Client) -> Result<Option<String>> {
         let Some(prefix) = &self.node_id else { return Ok(None) };
         Ok(Some(api.find("node", "nodes", prefix).await?.id))
     }
 }
 
 impl Meta {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::Read { format, node } => {
                 let answer =

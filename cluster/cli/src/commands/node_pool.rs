@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use super::{done, job, node};
-use crate::api::{Api, Scope};
+use crate::api::{Client, Scope};
 use crate::job_file;
 use crate::show::{self, Format, row, say};
 
@@ -45,7 +45,7 @@ pub(super) struct OfPool {
 }
 
 impl Pool {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::List(format) => {
                 format

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::done;
 use super::raw_request::RawRequest;
 use super::snapshot::Snapshot;
-use crate::api::{Api, RaftGroup, Request, decode};
+use crate::api::{Client, RaftGroup, Request, decode};
 use crate::show::{self, Format, row};
 
 const SCHEDULER: &str = "operator/scheduler/configuration";
@@ -22,19 +22,19 @@ const SCHEDULER: &str = "operator/scheduler/configuration";
 pub(super) enum Operator {
     /// Call any route of the API, and print its answer
     Api(RawRequest),
-    /// The region's Raft group
+    /// Inspect and repair the region's Raft group
     #[command(subcommand)]
     Raft(Raft),
     /// Back up and restore the region's state
     #[command(subcommand)]
     Snapshot(Snapshot),
-    /// The scheduler's settings
+    /// Show and change the scheduler's settings
     #[command(subcommand)]
     Scheduler(Scheduler),
-    /// Gossip between servers
+    /// Make the key for gossip between servers
     #[command(subcommand)]
     Gossip(Gossip),
-    /// The keys that encrypt variables and sign identities
+    /// Manage the keys that encrypt variables and sign identities
     #[command(subcommand)]
     Root(super::keyring::Root),
     /// Print the agent's metrics
@@ -51,7 +51,7 @@ pub(super) enum Operator {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Gossip {
-    /// The key that it is encrypted with
+    /// Make the key that gossip is encrypted with
     #[command(subcommand)]
     Keyring(Keyring),
 }
@@ -66,13 +66,13 @@ pub(super) enum Keyring {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Raft {
-    /// List its servers
+    /// List the Raft group's servers
     ListPeers {
         /// Take any server's view, as when there is no leader
         #[arg(long)]
         stale: bool,
     },
-    /// Take a dead server out of it
+    /// Take a dead server out of the Raft group
     RemovePeer(Peer),
     /// Make a server the leader
     TransferLeadership(Peer),
@@ -98,9 +98,9 @@ pub(super) struct Peer {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Scheduler {
-    /// Show them
+    /// Show the scheduler's settings
     GetConfig(Format),
-    /// Change those that are named
+    /// Change the scheduler's settings that are named
     SetConfig(Settings),
 }
 
@@ -115,19 +115,19 @@ pub(super) struct Settings {
     /// Whether only management tokens may submit jobs
     #[arg(long, require_equals = true, num_args = 0..=1, default_missing_value = "true")]
     reject_job_registration: Option<bool>,
-    /// Whether scheduling rests
+    /// Whether evaluations are left waiting
     #[arg(long, require_equals = true, num_args = 0..=1, default_missing_value = "true")]
     pause_eval_broker: Option<bool>,
     /// Whether batch jobs evict less urgent ones
     #[arg(long, require_equals = true, num_args = 0..=1, default_missing_value = "true")]
     preempt_batch_scheduler: Option<bool>,
-    /// Whether service jobs do
+    /// Whether service jobs evict less urgent ones
     #[arg(long, require_equals = true, num_args = 0..=1, default_missing_value = "true")]
     preempt_service_scheduler: Option<bool>,
-    /// Whether sysbatch jobs do
+    /// Whether sysbatch jobs evict less urgent ones
     #[arg(long, require_equals = true, num_args = 0..=1, default_missing_value = "true")]
     preempt_sysbatch_scheduler: Option<bool>,
-    /// Whether system jobs do
+    /// Whether system jobs evict less urgent ones
     #[arg(long, require_equals = true, num_args = 0..=1, default_missing_value = "true")]
     preempt_system_scheduler: Option<bool>,
 }
@@ -137,7 +137,7 @@ pub(super) struct Settings {
 pub(super) enum System {
     /// Remove all that has ended, however recently
     Gc,
-    /// Count anew
+    /// Repair what is derived from the state
     #[command(subcommand)]
     Reconcile(Reconcile),
 }
@@ -145,24 +145,24 @@ pub(super) enum System {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Reconcile {
-    /// Every job's allocations
+    /// Count every job's allocations anew
     Summaries,
 }
 
 impl System {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         api.put(
             if matches!(self, Self::Gc) { "system/gc" } else { "system/reconcile/summaries" },
             Value::Null,
         )
         .send()
-        .await
-        .map(|_| 0)
+        .await?;
+        Ok(0)
     }
 }
 
 impl Operator {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::Root(command) => command.run(api).await,
             Self::Metrics { format, pretty } => api
@@ -203,7 +203,7 @@ impl Operator {
 }
 
 impl Settings {
-    async fn apply(self, api: &Api) -> Result<u8> {
+    async fn apply(self, api: &Client) -> Result<u8> {
         let mut config = api.get(SCHEDULER).json().await?["SchedulerConfig"].take();
         let given = [
             ("/SchedulerAlgorithm", json!(self.scheduler_algorithm)),
@@ -231,12 +231,13 @@ impl Settings {
 
 impl Peer {
     async fn send(self, request: Request<'_>) -> Result<()> {
-        request.maybe("address", self.peer_address).maybe("id", self.peer_id).send().await.map(drop)
+        request.maybe("address", self.peer_address).maybe("id", self.peer_id).send().await?;
+        Ok(())
     }
 }
 
 impl Raft {
-    async fn run(self, api: &Api) -> Result<u8> {
+    async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::ListPeers { stale } => {
                 let group: RaftGroup =

@@ -7,7 +7,7 @@ use clap::Subcommand;
 use serde_json::Value;
 
 use super::done;
-use crate::api::{Api, Member, Members, decode};
+use crate::api::{Client, Member, Members, decode};
 use crate::show::{self, Format, row};
 
 #[derive(Subcommand)]
@@ -32,7 +32,7 @@ pub(super) enum Server {
 }
 
 impl Server {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::Members(format) => members(api, &format).await.map(|()| 0),
             Self::Join { addresses } => {
@@ -47,18 +47,16 @@ impl Server {
                 }
                 done(format_args!("Joined {} servers successfully", addresses.len()))
             }
-            Self::ForceLeave { prune, name } => api
-                .put("agent/force-leave", Value::Null)
-                .with("node", name)
-                .with("prune", prune)
-                .send()
-                .await
-                .map(|_| 0),
+            Self::ForceLeave { prune, name } => {
+                let request = api.put("agent/force-leave", Value::Null);
+                request.with("node", name).with("prune", prune).send().await?;
+                Ok(0)
+            }
         }
     }
 }
 
-async fn members(api: &Api, format: &Format) -> Result<()> {
+async fn members(api: &Client, format: &Format) -> Result<()> {
     let json = api.get("agent/members").json().await?;
     if format.is_raw() {
         return format.print_raw(&json["Members"]);
@@ -72,7 +70,10 @@ async fn members(api: &Api, format: &Format) -> Result<()> {
             leaders.insert(
                 region.clone(),
                 leader.unwrap_or_else(|error| {
-                    show::complain(format_args!("Warning: region {region:?}: {error:#}"));
+                    show::complain(format_args!(
+                        "Warning: region {region:?}: {:#}",
+                        anyhow::Error::from(error)
+                    ));
                     String::new()
                 }),
             );

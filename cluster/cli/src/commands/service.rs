@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::api::{self, Api, Catalogue};
+use crate::api::{self, Catalogue, Client};
 use crate::show::{self, Format, row};
 
 #[derive(Subcommand)]
@@ -25,7 +25,7 @@ fn tags(service: &api::Service) -> String {
 }
 
 impl Service {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::List(format) => {
                 format

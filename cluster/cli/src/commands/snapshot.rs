@@ -11,13 +11,13 @@ use drover_server::{SnapshotInfo, inspect_snapshot};
 use http::Method;
 
 use super::done;
-use crate::api::Api;
+use crate::api::Client;
 use crate::show::{self, row, say};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Snapshot {
-    /// Write the state to a file
+    /// Write a snapshot of the region's state to a file
     Save {
         /// Take any server's copy, as when there is no leader
         #[arg(long)]
@@ -25,12 +25,12 @@ pub(super) enum Snapshot {
         /// The file
         file: PathBuf,
     },
-    /// Check such a file, and say what it holds
+    /// Check a snapshot, and say what it holds
     Inspect {
         /// The file
         file: PathBuf,
     },
-    /// Put the state in such a file in place of the region's
+    /// Replace the region's state with a snapshot
     Restore {
         /// The file
         file: PathBuf,
@@ -38,7 +38,7 @@ pub(super) enum Snapshot {
 }
 
 impl Snapshot {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::Save { stale, file } => {
                 let bytes = api.get("operator/snapshot").with("stale", stale).bytes().await?;

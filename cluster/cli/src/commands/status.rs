@@ -8,11 +8,11 @@ use super::deployment::Deployment;
 use super::eval::Eval;
 use super::job::Status;
 use super::node::{Node, Which};
-use crate::api::{Api, Matches};
+use crate::api::{Client, Matches};
 
 const KINDS: [&str; 5] = ["jobs", "allocs", "nodes", "evals", "deployment"];
 
-pub(super) async fn run(command: Status, api: &Api) -> Result<u8> {
+pub(super) async fn run(command: Status, api: &Client) -> Result<u8> {
     let Some(prefix) = &command.id else { return command.run(api).await };
     let format = command.format.clone();
     match find(api, prefix, &KINDS).await? {
@@ -30,7 +30,7 @@ pub(super) async fn run(command: Status, api: &Api) -> Result<u8> {
 
 /// The kind and the id that `prefix` stands for. Of several jobs it gives the first.
 pub(super) async fn find(
-    api: &Api,
+    api: &Client,
     prefix: &str,
     kinds: &[&'static str],
 ) -> Result<(&'static str, String)> {

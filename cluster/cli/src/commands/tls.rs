@@ -21,10 +21,10 @@ const BACKDATED: Duration = Duration::from_secs(300);
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Tls {
-    /// The authority
+    /// Make a certificate authority
     #[command(subcommand)]
     Ca(Ca),
-    /// Certificates of agents and operators
+    /// Make certificates for agents and operators
     #[command(subcommand)]
     Cert(Cert),
 }
@@ -65,16 +65,16 @@ pub(super) struct Leaf {
     /// The authority's certificate
     #[arg(long, default_value = "nomad-agent-ca.pem")]
     ca: String,
-    /// Its key
+    /// The authority's key
     #[arg(long, default_value = "nomad-agent-ca-key.pem")]
     key: String,
     /// For how many days it is valid
     #[arg(long, default_value_t = 365)]
     days: u16,
-    /// Another name for it
+    /// Another DNS name for it; may be repeated
     #[arg(long)]
     additional_dnsname: Vec<String>,
-    /// Another address for it
+    /// Another IP address for it; may be repeated
     #[arg(long)]
     additional_ipaddress: Vec<std::net::IpAddr>,
 }

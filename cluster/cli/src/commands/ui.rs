@@ -8,7 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{done, status};
-use crate::api::Api;
+use crate::api::Client;
 
 #[derive(Args)]
 pub(super) struct Ui {
@@ -23,8 +23,8 @@ pub(super) struct Ui {
 }
 
 impl Ui {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
-        let address = api.target.address();
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
+        let address = &api.address;
         ensure!(
             address.starts_with("http"),
             "a browser cannot open {address}; give the agent's HTTP address with -address"
@@ -34,9 +34,9 @@ impl Ui {
             None => "jobs".to_owned(),
         };
         let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(api.target.region().map(|region| ("region", region)));
+        query.extend_pairs(api.region.clone().map(|region| ("region", region)));
         query.extend_pairs(
-            api.target.namespace().filter(|_| self.id.is_none()).map(|name| ("namespace", name)),
+            api.namespace.clone().filter(|_| self.id.is_none()).map(|name| ("namespace", name)),
         );
         if self.authenticate {
             let issued = api.put("acl/token/onetime", Value::Null).json().await?;
@@ -62,7 +62,7 @@ impl Ui {
     }
 }
 
-async fn page_of(api: &Api, prefix: &str) -> Result<String> {
+async fn page_of(api: &Client, prefix: &str) -> Result<String> {
     let (kind, id) = status::find(api, prefix, &["jobs", "allocs", "nodes"]).await?;
     Ok(match kind {
         "allocs" => format!("allocations/{id}"),

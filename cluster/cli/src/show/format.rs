@@ -1,5 +1,7 @@
 //! `-json`, `-t` and `-verbose`.
 
+use std::fmt::Display;
+
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::de::DeserializeOwned;
@@ -12,7 +14,7 @@ pub(crate) struct Format {
     /// Print the API's JSON
     #[arg(long, conflicts_with = "template")]
     pub(crate) json: bool,
-    /// Print it through a Go template
+    /// Print the API's JSON through a Go template
     #[arg(short = 't')]
     pub(crate) template: Option<String>,
     /// Show whole ids, and more
@@ -21,8 +23,8 @@ pub(crate) struct Format {
 }
 
 impl Format {
-    pub(crate) fn id<'a>(&self, id: &'a str) -> &'a str {
-        if self.verbose { id } else { id.get(..8).unwrap_or(id) }
+    pub(crate) fn id(&self, id: &dyn Display) -> String {
+        if self.verbose { id.to_string() } else { id.to_string().chars().take(8).collect() }
     }
 
     pub(crate) fn is_raw(&self) -> bool {

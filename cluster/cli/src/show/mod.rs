@@ -15,6 +15,9 @@ pub(crate) use format::Format;
 pub(crate) use prefixed::Prefixed;
 pub(crate) use time::{ago, date, time};
 
+/// A longer cell does not widen its column, or one huge value would pad every line.
+const WIDEST_COLUMN: usize = 1000;
+
 macro_rules! say {
     ($($format:tt)*) => { $crate::show::line(format_args!($($format)*)) };
 }
@@ -63,6 +66,7 @@ pub(crate) fn table(titles: &str, rows: impl IntoIterator<Item = Vec<String>>) {
         rows.iter()
             .filter_map(|row| row.get(column))
             .map(|cell| cell.chars().count())
+            .filter(|&width| width <= WIDEST_COLUMN)
             .max()
             .unwrap_or(0)
     };
@@ -77,7 +81,8 @@ pub(crate) fn table(titles: &str, rows: impl IntoIterator<Item = Vec<String>>) {
 
 /// `Name = value` lines.
 pub(crate) fn fields(fields: &[(&str, &dyn Display)]) {
-    let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    let widths = fields.iter().map(|(name, _)| name.chars().count());
+    let width = widths.filter(|&width| width <= WIDEST_COLUMN).max().unwrap_or(0);
     for (name, value) in fields {
         let value = value.to_string();
         say!("{name:width$} = {}", if value.is_empty() { "<none>" } else { &value });

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::{Format, ago, date, fields, row, say, table};
-use crate::api::{Alloc, Deployment, Eval, Failure};
+use crate::api::{Allocation, Deployment, Evaluation, Failure};
 
 pub(crate) const EVAL_TITLES: &str =
     "ID|Priority|Triggered By|Job ID|Namespace|Node ID|Status|Placement Failures";
 pub(crate) const DEPLOYMENT_TITLES: &str = "ID|Job ID|Job Version|Status|Description";
 
-pub(crate) fn eval_row(eval: &Eval, format: &Format) -> Vec<String> {
+pub(crate) fn eval_row(eval: &Evaluation, format: &Format) -> Vec<String> {
     row![
         format.id(&eval.id),
         eval.priority,
@@ -33,7 +33,7 @@ pub(crate) fn deployment_row(deployment: &Deployment, format: &Format) -> Vec<St
 }
 
 /// Newest first.
-pub(crate) fn allocs(mut allocs: Vec<Alloc>, format: &Format) {
+pub(crate) fn allocs(mut allocs: Vec<Allocation>, format: &Format) {
     if allocs.is_empty() {
         return say!("No allocations placed");
     }
@@ -44,7 +44,7 @@ pub(crate) fn allocs(mut allocs: Vec<Alloc>, format: &Format) {
         row![
             format.id(&it.id),
             format.id(&it.node_id),
-            it.task_group,
+            it.group,
             it.job_version,
             it.desired_status,
             it.client_status,
@@ -63,7 +63,7 @@ pub(crate) fn deployment(deployment: &Deployment, format: &Format) {
         ("Status", &deployment.status),
         ("Description", &deployment.status_description),
     ]);
-    let groups = &deployment.task_groups;
+    let groups = &deployment.groups;
     let (reverts, has_canaries) = (
         groups.values().any(|it| it.auto_revert),
         groups.values().any(|it| it.desired_canaries > 0),

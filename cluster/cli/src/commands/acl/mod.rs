@@ -10,7 +10,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
 
-use crate::api::Api;
+use crate::api::Client;
 use crate::job_file;
 use crate::show::Format;
 
@@ -36,7 +36,7 @@ pub(super) enum Acl {
 }
 
 impl Acl {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, namespace_flag: Option<&str>) -> Result<u8> {
         match self {
             Self::Bootstrap { format, file } => {
                 let secret =
@@ -47,7 +47,7 @@ impl Acl {
                 )
                 .await
             }
-            Self::Policy(command) => command.run(api).await,
+            Self::Policy(command) => command.run(api, namespace_flag).await,
             Self::Role(command) => command.run(api).await,
             Self::Token(command) => command.run(api).await,
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use serde_json::{Value, json};
 
-use crate::api::Api;
+use crate::api::Client;
 use crate::commands::done;
 use crate::job_file;
 use crate::show::{self, Format, cell, row, say};
@@ -19,13 +19,13 @@ pub(crate) enum Policy {
         /// What it is for
         #[arg(long, default_value = "")]
         description: String,
-        /// Attach it to this job's tasks. With -namespace alone it is attached to all in that
+        /// Attach it to this job's tasks. With only -namespace, it is attached to all tasks there
         #[arg(long)]
         job: Option<String>,
-        /// Only to those of this group
+        /// Attach it only to the tasks of this group
         #[arg(long, requires = "job")]
         group: Option<String>,
-        /// Only to this task
+        /// Attach it only to this task
         #[arg(long, requires = "group")]
         task: Option<String>,
         /// Its name
@@ -61,7 +61,7 @@ fn attached(policy: &Value) -> String {
 }
 
 impl Policy {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, namespace_flag: Option<&str>) -> Result<u8> {
         let list = async |format: Format, path: &str| {
             format
                 .list(api.get(path), "policies", "Name|Description|Attached To", |found: &Value| {
@@ -72,9 +72,8 @@ impl Policy {
         match self {
             Self::Apply { description, job, group, task, name, file } => {
                 // Only the flag: a NOMAD_NAMESPACE that happens to be set must not give rights to all its tasks.
-                let namespace = api.target.namespace.clone().or(job
-                    .as_ref()
-                    .map(|_| api.target.namespace().unwrap_or_else(|| "default".into())));
+                let of_job = job.as_ref().map(|_| api.namespace.as_deref().unwrap_or("default"));
+                let namespace = namespace_flag.or(of_job);
                 let to =
                     json!({ "Namespace": namespace, "JobID": job, "Group": group, "Task": task });
                 api.put(

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::api::{Api, Request};
+use crate::api::{Client, Request};
 use crate::commands::done;
 use crate::show::{self, Format, cell, row};
 
@@ -17,7 +17,7 @@ pub(crate) enum Role {
     Update {
         #[command(flatten)]
         settings: Settings,
-        /// Drop what is not given, where it would be kept
+        /// Drop the settings that are not given, and do not keep them
         #[arg(long)]
         no_merge: bool,
         /// Its id
@@ -29,7 +29,7 @@ pub(crate) enum Role {
     Info {
         #[command(flatten)]
         format: Format,
-        /// It is given by its name
+        /// Take the argument for the role's name
         #[arg(long)]
         by_name: bool,
         /// Its id
@@ -75,7 +75,7 @@ async fn show(format: &Format, request: Request<'_>) -> Result<u8> {
 }
 
 impl Settings {
-    async fn put(self, api: &Api, path: &str, before: Value) -> Result<u8> {
+    async fn put(self, api: &Client, path: &str, before: Value) -> Result<u8> {
         let names: std::collections::BTreeSet<String> =
             policies(&before).into_iter().chain(self.policies).collect();
         let role = json!({
@@ -88,7 +88,7 @@ impl Settings {
 }
 
 impl Role {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::Create(settings) => settings.put(api, "acl/role", Value::Null).await,
             Self::Update { settings, no_merge, id } => {

@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use drover_model::Period;
 use serde_json::{Value, json};
 
-use crate::api::{Api, Request};
+use crate::api::{Client, Request};
 use crate::commands::done;
 use crate::show::{self, Format, cell, row, say};
 
@@ -16,7 +16,7 @@ pub(crate) enum Token {
     Create {
         #[command(flatten)]
         settings: Settings,
-        /// It holds in every region
+        /// Make it valid in every region
         #[arg(long)]
         global: bool,
         /// How long it lasts, such as 8h
@@ -27,7 +27,7 @@ pub(crate) enum Token {
     Update {
         #[command(flatten)]
         settings: Settings,
-        /// Its accessor
+        /// The token's accessor id
         accessor: String,
     },
     /// List the tokens
@@ -36,7 +36,7 @@ pub(crate) enum Token {
     Info {
         #[command(flatten)]
         format: Format,
-        /// Its accessor
+        /// The token's accessor id
         accessor: String,
     },
     /// Show your own token
@@ -44,7 +44,7 @@ pub(crate) enum Token {
     Own(Format),
     /// Remove a token
     Delete {
-        /// Its accessor
+        /// The token's accessor id
         accessor: String,
     },
 }
@@ -62,16 +62,16 @@ pub(crate) struct Settings {
     /// A policy that it has; may be repeated
     #[arg(long = "policy", value_name = "NAME")]
     policies: Vec<String>,
-    /// A role that it has; may be repeated
+    /// A role that it has, by its name; may be repeated
     #[arg(long)]
     role_name: Vec<String>,
-    /// The same by its id
+    /// A role that it has, by its id; may be repeated
     #[arg(long)]
     role_id: Vec<String>,
 }
 
 impl Settings {
-    async fn put(self, api: &Api, path: &str, mut token: Value) -> Result<u8> {
+    async fn put(self, api: &Client, path: &str, mut token: Value) -> Result<u8> {
         let roles: Vec<Value> = self
             .role_name
             .iter()
@@ -126,7 +126,7 @@ pub(super) async fn show(format: &Format, request: Request<'_>) -> Result<u8> {
 }
 
 impl Token {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
             Self::Create { settings, global, ttl } => {
                 settings

@@ -8,35 +8,11 @@ use base64::prelude::BASE64_STANDARD;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::api::{Api, Job, Listed, Versions, Written};
+use crate::api::{Client, Job, Listed, Versions, Written};
 use crate::commands::done;
 use crate::job_file::{self, pair};
 use crate::monitor::Monitor;
 use crate::show;
-
-#[derive(Args)]
-pub(in crate::commands) struct Stop {
-    /// Forget the job too
-    #[arg(long)]
-    purge: bool,
-    /// Stop a multiregion job in all its regions
-    #[arg(long)]
-    global: bool,
-    /// Do not wait out any shutdown_delay
-    #[arg(long)]
-    no_shutdown_delay: bool,
-    /// The evaluation's priority, if not the job's
-    #[arg(long)]
-    eval_priority: Option<u16>,
-    /// Stop a job that is named by the start of its id
-    #[arg(long)]
-    yes: bool,
-    #[command(flatten)]
-    monitor: Monitor,
-    /// The jobs
-    #[arg(required = true)]
-    jobs: Vec<String>,
-}
 
 #[derive(Args)]
 pub(in crate::commands) struct OnJob {
@@ -63,7 +39,7 @@ pub(in crate::commands) enum More {
     Revert {
         #[command(flatten)]
         on: OnJob,
-        /// Its number or its tag
+        /// The version's number or tag
         version: String,
     },
     /// Change a group's count
@@ -76,7 +52,7 @@ pub(in crate::commands) enum More {
     },
     /// Promote the canaries of a job's latest deployment
     Promote {
-        /// Only those of this group
+        /// Only those of this group; may be repeated
         #[arg(long)]
         group: Vec<String>,
         #[command(flatten)]
@@ -84,13 +60,13 @@ pub(in crate::commands) enum More {
     },
     /// Launch a child of a parameterized job
     Dispatch {
-        /// Metadata for the child
+        /// Metadata for the child; may be repeated
         #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
         meta: Vec<(String, String)>,
         /// Launch no second child with this token
         #[arg(long)]
         idempotency_token: Option<String>,
-        /// Words for the child's id
+        /// Text to put into the child's id
         #[arg(long)]
         id_prefix_template: Option<String>,
         /// The child's priority
@@ -101,86 +77,21 @@ pub(in crate::commands) enum More {
         /// A file with the payload, or - for standard input
         payload: Option<PathBuf>,
     },
-    /// Periodic jobs
+    /// Launch periodic jobs
     #[command(subcommand)]
     Periodic(Periodic),
-    /// Name versions, which keeps them
-    #[command(subcommand)]
-    Tag(Tag),
 }
 
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(in crate::commands) enum Periodic {
-    /// Launch an extra run now
+    /// Launch an extra run of a periodic job now
     Force(OnJob),
 }
 
-#[derive(Subcommand)]
-#[command(defer = true)]
-pub(in crate::commands) enum Tag {
-    /// Tag a version
-    Apply {
-        /// The tag
-        #[arg(long)]
-        name: String,
-        /// What it stands for
-        #[arg(long)]
-        description: Option<String>,
-        /// The version; by default the newest
-        #[arg(long)]
-        version: Option<u64>,
-        /// The job
-        job: String,
-    },
-    /// Take a tag away
-    Unset {
-        /// The tag
-        #[arg(long)]
-        name: String,
-        /// The job
-        job: String,
-    },
-}
-
-/// What disturbs a job takes its whole id, unless `yes` accepts the start of one.
-pub(super) fn confirm(given: &str, id: &str, yes: bool) -> Result<()> {
-    if id != given && !yes {
-        bail!("{given:?} is only the start of the job {id:?}; give its whole id, or -yes");
-    }
-    Ok(())
-}
-
-impl Stop {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
-        let mut jobs = Vec::new();
-        for prefix in &self.jobs {
-            let job = api.find("job", "jobs", prefix).await?;
-            confirm(prefix, &job.id, self.yes)?;
-            jobs.push(job);
-        }
-        let mut code = 0;
-        for job in jobs {
-            let api = api.within(&job.namespace, None);
-            let request = api
-                .delete(&format!("job/{}", job.id))
-                .with("purge", self.purge)
-                .with("global", self.global);
-            let written = request
-                .with("no_shutdown_delay", self.no_shutdown_delay)
-                .maybe("eval_priority", self.eval_priority)
-                .read()
-                .await?;
-            code = code.max(self.monitor.follow(&api, &written).await?);
-        }
-        Ok(code)
-    }
-}
-
 impl More {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let on = match &self {
-            Self::Tag(tag) => return tag.run(api).await,
             Self::Start(on) | Self::Periodic(Periodic::Force(on)) => on,
             Self::Eval { on, .. }
             | Self::Revert { on, .. }
@@ -188,7 +99,8 @@ impl More {
             | Self::Promote { on, .. }
             | Self::Dispatch { on, .. } => on,
         };
-        let (api, path) = api.job(&on.job).await?;
+        let (api, job) = api.find_job(&on.job).await?;
+        let path = format!("job/{job}");
         let put = |action: &str, body: Value| api.put(&format!("{path}/{action}"), body);
         let versions = async || {
             api.get(&format!("{path}/versions"))
@@ -272,28 +184,12 @@ impl More {
                 });
                 put("dispatch", body).maybe("idempotency_token", idempotency_token.as_ref())
             }
-            Self::Periodic(_) | Self::Tag(_) => put("periodic/force", Value::Null),
+            Self::Periodic(_) => put("periodic/force", Value::Null),
         };
         let written: Written = request.read().await?;
         if !written.dispatched_job_id.is_empty() {
             show::fields(&[("Dispatched Job ID", &written.dispatched_job_id)]);
         }
         on.monitor.follow(&api, &written).await
-    }
-}
-
-impl Tag {
-    async fn run(&self, api: &Api) -> Result<u8> {
-        let (Self::Apply { job, name, .. } | Self::Unset { job, name }) = self;
-        let (api, path) = api.job(job).await?;
-        let path = format!("{path}/versions/{name}/tag");
-        let (request, outcome) = match self {
-            Self::Apply { description, version, .. } => {
-                (api.put(&path, json!({ "Description": description, "Version": version })), "set")
-            }
-            Self::Unset { .. } => (api.delete(&path), "removed"),
-        };
-        request.send().await?;
-        done(format_args!("The tag {name:?} is {outcome}"))
     }
 }

@@ -16,7 +16,7 @@ pub(in crate::commands) struct Init {
     /// Leave out the comments
     #[arg(long)]
     short: bool,
-    /// The file, which must not exist
+    /// The file to write, which must not exist
     #[arg(default_value = "example.nomad.hcl")]
     file: PathBuf,
 }

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use http_body_util::BodyExt;
 
-use crate::api::{Alloc, Api, Job};
+use crate::api::{Allocation, Client, Job};
 use crate::show::{self, Format, Prefixed};
 
 #[derive(Args)]
@@ -39,8 +38,9 @@ struct Log {
 }
 
 impl Logs {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
-        let (api, path) = api.job(&self.job).await?;
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
+        let (api, id) = api.find_job(&self.job).await?;
+        let path = format!("job/{id}");
         let job: Job = api.get(&path).read().await?;
         if let Some(name) = &self.group {
             ensure!(
@@ -50,7 +50,7 @@ impl Logs {
             );
         }
         let (path, mut index) = (format!("{path}/allocations"), 0);
-        let mut allocs: Vec<Alloc> = api.get(&path).watch(&mut index).await?;
+        let mut allocs: Vec<Allocation> = api.get(&path).watch(&mut index).await?;
         let mut seen = self.logs(&allocs);
         allocs.retain(|alloc| alloc.next_allocation.is_empty());
         let (current, mut code) = (self.logs(&allocs), 0);
@@ -64,7 +64,7 @@ impl Logs {
         let mut readers: FuturesUnordered<_> =
             current.into_iter().map(|log| log.print(&api, true)).collect();
         loop {
-            let allocs: Vec<Alloc> = tokio::select! {
+            let allocs: Vec<Allocation> = tokio::select! {
                 allocs = api.get(&path).watch(&mut index) => allocs?,
                 Some(_) = readers.next() => continue,
             };
@@ -74,18 +74,18 @@ impl Logs {
     }
 
     /// A task has a state, and so a log, once its node has the allocation.
-    fn logs(&self, allocs: &[Alloc]) -> BTreeSet<Log> {
+    fn logs(&self, allocs: &[Allocation]) -> BTreeSet<Log> {
         let streams = [(!self.stderr).then_some("stdout"), (!self.stdout).then_some("stderr")];
         let mut logs = BTreeSet::new();
         for alloc in allocs
             .iter()
-            .filter(|alloc| self.group.as_ref().is_none_or(|group| *group == alloc.task_group))
+            .filter(|alloc| self.group.as_ref().is_none_or(|group| *group == alloc.group))
         {
             for task in alloc.task_states.keys() {
                 let prefix = format!("{} {} {task}", alloc.name, Format::default().id(&alloc.id));
                 logs.extend(streams.into_iter().flatten().map(|stream| Log {
                     prefix: prefix.clone(),
-                    alloc: alloc.id.clone(),
+                    alloc: alloc.id.to_string(),
                     task: task.clone(),
                     stream,
                 }));
@@ -97,17 +97,10 @@ impl Logs {
 
 impl Log {
     /// One that cannot be read is named, and does not end the others.
-    async fn print(self, api: &Api, follow: bool) -> u8 {
+    async fn print(self, api: &Client, follow: bool) -> u8 {
         let mut lines = Prefixed::new(self.prefix.clone(), show::line);
-        let copied: Result<()> = async {
-            let request = api.log(&self.alloc, &self.task, self.stream);
-            let mut body = request.with("follow", follow).send().await?.into_body();
-            while let Some(frame) = body.frame().await {
-                lines.push(&frame.context("it was cut off")?.into_data().unwrap_or_default());
-            }
-            Ok(())
-        }
-        .await;
+        let request = api.log(&self.alloc, &self.task, self.stream).with("follow", follow);
+        let copied = request.stream(|bytes| lines.push(bytes)).await;
         lines.finish();
         copied.map_or_else(
             |error| {

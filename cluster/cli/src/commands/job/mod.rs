@@ -5,15 +5,18 @@ mod init;
 mod inspect;
 mod logs;
 mod restart;
+mod status;
+mod stop;
 mod submit;
+mod tag;
 
 use anyhow::Result;
 use clap::Subcommand;
 use drover_jobspec::Parser;
 
-pub(super) use inspect::{Status, list};
+pub(super) use status::{Status, list};
 
-use crate::api::Api;
+use crate::api::Client;
 
 /// Those that also work without the word `job`.
 #[derive(Subcommand)]
@@ -30,7 +33,7 @@ pub(super) enum Short {
     /// Print a job as JSON
     Inspect(inspect::Inspect),
     /// Stop jobs
-    Stop(change::Stop),
+    Stop(stop::Stop),
 }
 
 #[derive(Subcommand)]
@@ -50,10 +53,13 @@ pub(super) enum Job {
     Inspect(inspect::More),
     #[command(flatten)]
     Change(change::More),
+    /// Name versions of a job, which keeps them from being dropped
+    #[command(subcommand)]
+    Tag(tag::Tag),
 }
 
 impl Short {
-    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, parser: Parser) -> Result<u8> {
         match self {
             Self::Run(command) => command.run(api, parser).await,
             Self::Plan(command) => command.run(api, parser).await,
@@ -66,7 +72,7 @@ impl Short {
 }
 
 impl Job {
-    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, parser: Parser) -> Result<u8> {
         match self {
             Self::Short(command) => command.run(api, parser).await,
             Self::Action(command) => command.run(api).await,
@@ -75,6 +81,7 @@ impl Job {
             Self::Logs(command) => command.run(api).await,
             Self::Restart(command) => command.run(api).await,
             Self::Change(command) => command.run(api).await,
+            Self::Tag(command) => command.run(api).await,
         }
     }
 }

@@ -5,21 +5,22 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use drover_model::Period;
+use drover_model::job::JobType;
+use drover_model::{AllocId, ClientStatus, DesiredStatus, Period};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::change::confirm;
-use crate::api::{Alloc, Api, Eval, Job, Written};
+use super::stop::confirm;
+use crate::api::{Allocation, Client, Job, Written};
 use crate::commands::done;
 use crate::show::{Format, records, say};
 
 #[derive(Args)]
 pub(in crate::commands) struct Restart {
-    /// Only the allocations of this group
+    /// Only the allocations of this group; may be repeated
     #[arg(long)]
     group: Vec<String>,
-    /// Only this task
+    /// Only this task; may be repeated
     #[arg(long)]
     task: Vec<String>,
     /// Run the whole lifecycle again, with the tasks that have ended
@@ -37,10 +38,10 @@ pub(in crate::commands) struct Restart {
     /// How long to rest between batches
     #[arg(long, default_value = "0s")]
     batch_wait: Period,
-    /// An error always ends the command
+    /// What an error does: it always ends the command
     #[arg(long = "on-error", value_name = "ACTION", value_parser = ["fail"])]
     _on_error: Option<String>,
-    /// Take a prefix of the job's id for the job
+    /// Restart a job that is named by the start of its id
     #[arg(long)]
     yes: bool,
     /// Show whole ids
@@ -76,15 +77,15 @@ impl BatchSize {
 }
 
 impl Restart {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
-        let (api, path) = api.job(&self.job).await?;
-        let job: Job = api.get(&path).read().await?;
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
+        let (api, id) = api.find_job(&self.job).await?;
+        let job: Job = api.get(&format!("job/{id}")).read().await?;
         confirm(&self.job, &job.id, self.yes)?;
         ensure!(
-            !self.reschedule || job.kind != "sysbatch",
+            !self.reschedule || job.kind != JobType::SysBatch,
             "the allocations of a sysbatch job are not replaced"
         );
-        let chosen = self.choose(&job, api.get(&format!("{path}/allocations")).read().await?)?;
+        let chosen = self.choose(&job, api.job_allocations(&id).await?)?;
         let format = Format { verbose: self.verbose, ..Format::default() };
         for (number, batch) in chosen.chunks(self.batch_size.of(chosen.len())).enumerate() {
             if number > 0 {
@@ -92,14 +93,10 @@ impl Restart {
             }
             let verb = if self.reschedule { "Replacing" } else { "Restarting" };
             for alloc in batch {
-                say!(
-                    "{verb} allocation {:?} of group {:?}",
-                    format.id(&alloc.id),
-                    alloc.task_group
-                );
+                say!("{verb} allocation {:?} of group {:?}", format.id(&alloc.id), alloc.group);
             }
             if self.reschedule {
-                self.replace(&api, &path, batch).await?;
+                self.replace(&api, &id, batch).await?;
             } else {
                 try_join_all(batch.iter().map(|alloc| self.restart(&api, alloc))).await?;
             }
@@ -107,16 +104,16 @@ impl Restart {
         done(format_args!("Job restarted successfully!"))
     }
 
-    fn choose(&self, job: &Job, mut allocs: Vec<Alloc>) -> Result<Vec<Alloc>> {
+    fn choose(&self, job: &Job, mut allocs: Vec<Allocation>) -> Result<Vec<Allocation>> {
         if let Some(unknown) =
             self.group.iter().find(|name| !job.task_groups.iter().any(|group| group.name == **name))
         {
             bail!("job {:?} has no group {unknown:?}", job.id);
         }
         allocs.retain(|alloc| {
-            alloc.desired_status == "run"
-                && alloc.client_status == "running"
-                && (self.group.is_empty() || self.group.contains(&alloc.task_group))
+            alloc.desired_status == DesiredStatus::Run
+                && alloc.client_status == ClientStatus::Running
+                && (self.group.is_empty() || self.group.contains(&alloc.group))
         });
         if let Some(unknown) = self
             .task
@@ -134,7 +131,7 @@ impl Restart {
         Ok(allocs)
     }
 
-    async fn restart(&self, api: &Api, alloc: &Alloc) -> Result<()> {
+    async fn restart(&self, api: &Client, alloc: &Allocation) -> Result<()> {
         let named = self.task.iter().filter(|name| alloc.task_states.contains_key(*name)).map(Some);
         for task in named.chain(self.task.is_empty().then_some(None)) {
             let request = api.put(
@@ -149,20 +146,22 @@ impl Restart {
         Ok(())
     }
 
-    async fn replace(&self, api: &Api, job: &str, batch: &[Alloc]) -> Result<()> {
-        let list = format!("{job}/allocations");
-        let earlier: BTreeSet<String> =
-            api.get(&list).read::<Vec<Alloc>>().await?.into_iter().map(|alloc| alloc.id).collect();
+    async fn replace(&self, api: &Client, job: &str, batch: &[Allocation]) -> Result<()> {
+        let list = format!("job/{job}/allocations");
+        let earlier: BTreeSet<AllocId> =
+            api.job_allocations(job).await?.into_iter().map(|alloc| alloc.id).collect();
         for alloc in batch {
             self.stop(api, alloc).await?;
         }
         let mut index = 0;
         loop {
-            let mut new: Vec<Alloc> = api.get(&list).watch(&mut index).await?;
-            new.retain(|alloc| !earlier.contains(&alloc.id) && alloc.client_status != "pending");
-            if let Some(failed) =
-                new.iter().find(|alloc| matches!(alloc.client_status.as_str(), "failed" | "lost"))
-            {
+            let mut new: Vec<Allocation> = api.get(&list).watch(&mut index).await?;
+            new.retain(|alloc| {
+                !earlier.contains(&alloc.id) && alloc.client_status != ClientStatus::Pending
+            });
+            if let Some(failed) = new.iter().find(|alloc| {
+                matches!(alloc.client_status, ClientStatus::Failed | ClientStatus::Lost)
+            }) {
                 bail!("the replacement {} is {}", failed.id, failed.client_status);
             } else if new.len() >= batch.len() {
                 return Ok(());
@@ -171,22 +170,18 @@ impl Restart {
     }
 
     /// Fails if there is no room for the replacement, so that no more are stopped.
-    async fn stop(&self, api: &Api, alloc: &Alloc) -> Result<()> {
+    async fn stop(&self, api: &Client, alloc: &Allocation) -> Result<()> {
         let request = api.put(&format!("allocation/{}/stop", alloc.id), Value::Null);
         let written: Written =
             request.with("no_shutdown_delay", self.no_shutdown_delay).read().await?;
-        let (path, mut index) = (format!("evaluation/{}", written.eval_id), 0);
-        loop {
-            let eval: Eval = api.get(&path).watch(&mut index).await?;
-            if eval.status != "pending" {
-                records::failures(&eval.failures, "");
-                ensure!(
-                    eval.failures.is_empty(),
-                    "allocation {} is stopped, and its replacement waits for room",
-                    alloc.id
-                );
-                return Ok(());
-            }
-        }
+        let eval = written.eval_id.context("the agent has named no evaluation")?;
+        let failures = api.wait_for_evaluation(eval).await?.failures;
+        records::failures(&failures, "");
+        ensure!(
+            failures.is_empty(),
+            "allocation {} is stopped, and its replacement waits for room",
+            alloc.id
+        );
+        Ok(())
     }
 }

@@ -3,11 +3,10 @@
 use anyhow::Result;
 use clap::Args;
 use drover_jobspec::{JobSpec, Parser, Validated};
-use drover_model::{Diagnostic, Job, Lint};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use drover_model::{Diagnostic, Index, Job, Lint};
+use serde_json::json;
 
-use crate::api::{self, Api, Refused, Unreachable, Validation, Written};
+use crate::api::{Client, Error, Registration, Validation};
 use crate::commands::done;
 use crate::job_file::JobFile;
 use crate::monitor::Monitor;
@@ -65,25 +64,26 @@ impl Lint for Found {
 
 /// A job file that is right as far as can be told here, and a client of where it belongs.
 struct Checked {
-    api: Api,
+    api: Client,
     spec: JobSpec,
     valid: Validated,
 }
 
 impl Checked {
     /// As on Nomad, what the file says wins over flags and variables.
-    fn new(api: &Api, file: &JobFile, parser: Parser) -> Result<Self> {
+    fn new(api: &Client, file: &JobFile, parser: Parser) -> Result<Self> {
         let (spec, valid) = file.check(parser)?;
         let is_written =
             spec.json()["Namespace"].is_string() || valid.job.namespace.as_str() != "default";
         let namespace = api
-            .target
-            .namespace()
+            .namespace
+            .clone()
             .filter(|_| !is_written)
             .unwrap_or_else(|| valid.job.namespace.to_string());
         let region = Some(valid.job.region.as_str())
             .filter(|region| *region != "global" && valid.job.multiregion.is_none());
-        Ok(Self { api: api.within(&namespace, region), spec, valid })
+        let api = region.into_iter().fold(api.clone().namespace(namespace), Client::region);
+        Ok(Self { api, spec, valid })
     }
 
     fn is_new(&self, message: &str) -> bool {
@@ -103,15 +103,12 @@ impl Checked {
         Ok(())
     }
 
-    async fn submit<T: DeserializeOwned>(&self, path: &str, mut body: Value) -> Result<T> {
-        body["Job"] = self.spec.json().clone();
-        let answer = self.api.put(path, body).read().await;
-        if answer.as_ref().is_err_and(|error| {
-            error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == 400)
-        }) {
+    /// The servers' `answer`. If they have refused the job, their reasons are shown at their lines.
+    async fn explained<T>(&self, answer: Result<T, Error>) -> Result<T> {
+        if answer.as_ref().is_err_and(|error| error.status() == Some(400)) {
             self.validate().await?;
         }
-        answer
+        Ok(answer?)
     }
 
     fn warn(&self, warnings: &str) {
@@ -124,20 +121,21 @@ impl Checked {
 }
 
 impl Run {
-    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, parser: Parser) -> Result<u8> {
         if self.output {
             return done(format_args!("{:#}", json!({ "Job": self.file.parse()?.json() })));
         }
         let job = Checked::new(api, &self.file, parser)?;
-        let body = json!({
-            "Submission": job.spec.submission(), "EnforceIndex": self.check_index.is_some(),
-            "JobModifyIndex": self.check_index,
-            "EvalPriority": self.eval_priority, "PreserveCounts": self.preserve_counts,
-            "PreserveResources": self.preserve_resources,
-        });
-        let written: Written = job.submit("jobs", body).await?;
+        let registration = Registration {
+            expected_index: self.check_index.map(Index),
+            eval_priority: self.eval_priority,
+            preserve_counts: self.preserve_counts,
+            preserve_resources: self.preserve_resources,
+            ..Registration::from(&job.spec)
+        };
+        let written = job.explained(job.api.register(registration).await).await?;
         job.warn(&written.warnings);
-        if self.monitor.detach || written.eval_id.is_empty() {
+        if self.monitor.detach || written.eval_id.is_none() {
             say!("Job registration successful");
         }
         self.monitor.follow(&job.api, &written).await
@@ -145,9 +143,9 @@ impl Run {
 }
 
 impl Validate {
-    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, parser: Parser) -> Result<u8> {
         match Checked::new(api, &self.file, parser)?.validate().await {
-            Err(error) if error.downcast_ref::<Unreachable>().is_some() => {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Unreachable { .. })) => {
                 say!(
                     "Not checked, as there is no agent to ask ({error}): that the namespace and the node pool exist and allow the job, that the cluster can do all that the job asks for, and the servers' own rules."
                 );
@@ -159,11 +157,9 @@ impl Validate {
 }
 
 impl Plan {
-    pub(super) async fn run(self, api: &Api, parser: Parser) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, parser: Parser) -> Result<u8> {
         let job = Checked::new(api, &self.file, parser)?;
-        let plan: api::Plan = job
-            .submit(&format!("job/{}/plan", job.valid.job.id), json!({ "Diff": self.diff }))
-            .await?;
+        let plan = job.explained(job.api.plan(job.spec.json()).await).await?;
         job.warn(&plan.warnings);
         if self.diff {
             show::diff::job(&plan.diff, self.verbose);

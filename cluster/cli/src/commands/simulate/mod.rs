@@ -11,9 +11,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use crate::api::Api;
 use crate::job_file::pair;
 use crate::show::say;
+use crate::target::Target;
 use node::Simulated;
 
 /// Enough to share the servers' syncs, and too few to fill their queue.
@@ -61,11 +61,11 @@ pub(super) struct Nodes {
 }
 
 impl Simulate {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, target: &Target) -> Result<u8> {
         let Self::Nodes(nodes) = self;
         let (dialer, region) = (
-            Dialer::new().tls(api.target.rpc_tls()?),
-            api.target.region().unwrap_or_else(|| "global".into()),
+            Dialer::new().tls(target.rpc_tls()?),
+            target.client().region.unwrap_or_else(|| "global".into()),
         );
         let connect =
             |_| Peer::new(ServerList::new(dialer.clone(), &region, nodes.servers.clone()));

@@ -9,21 +9,20 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::conflict;
-use crate::api::{Api, Refused};
+use crate::api::{Client, Error};
 
 #[derive(Args)]
 pub(crate) struct Lock {
     /// How long the lock outlasts this process
     #[arg(long, default_value = "15s")]
     ttl: Period,
-    /// How long after that nobody can have it
+    /// How long nobody can have the lock once it has lapsed
     #[arg(long, default_value = "15s")]
     delay: Period,
     /// Fail if somebody else has it, and do not wait
     #[arg(long)]
     early_return: bool,
-    /// Give the command to a shell
+    /// Whether to give the command to a shell
     #[arg(long, default_value = "true", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     shell: Option<bool>,
     /// The variable's path
@@ -34,7 +33,7 @@ pub(crate) struct Lock {
 }
 
 impl Lock {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let path = format!("var/{}", self.path.trim_matches('/'));
         let (held, since) = self.acquire(api, &path).await?;
         let outcome = self.accompany(api, &path, &held, since).await;
@@ -46,16 +45,10 @@ impl Lock {
             .context("cannot release the lock")
     }
 
-    async fn acquire(&self, api: &Api, path: &str) -> Result<(Value, Instant)> {
+    async fn acquire(&self, api: &Client, path: &str) -> Result<(Value, Instant)> {
         loop {
             let current = match api.get(path).json().await {
-                Err(error)
-                    if error
-                        .downcast_ref::<Refused>()
-                        .is_some_and(|refused| refused.status == 404) =>
-                {
-                    Value::Null
-                }
+                Err(error) if error.status() == Some(404) => Value::Null,
                 read => read?,
             };
             let (wish, index, asked) = (
@@ -69,14 +62,20 @@ impl Lock {
                 Ok(variable) => {
                     return Ok((json!({ "Lock": { "ID": variable["Lock"]["ID"] } }), asked));
                 }
-                Err(error) if conflict(&error).is_none() => return Err(error),
+                Err(error) if !matches!(error, Error::Conflict { .. }) => return Err(error.into()),
                 Err(_) if self.early_return => bail!("somebody else holds the lock"),
                 Err(_) => drop(api.get(path).with("index", index).send().await),
             }
         }
     }
 
-    async fn accompany(&self, api: &Api, path: &str, held: &Value, since: Instant) -> Result<u8> {
+    async fn accompany(
+        &self,
+        api: &Client,
+        path: &str,
+        held: &Value,
+        since: Instant,
+    ) -> Result<u8> {
         let words = if self.shell == Some(false) {
             self.command.clone()
         } else {
@@ -101,7 +100,13 @@ impl Lock {
     }
 
     /// Renews the lock until it is lost.
-    async fn keep(&self, api: &Api, path: &str, held: &Value, mut since: Instant) -> anyhow::Error {
+    async fn keep(
+        &self,
+        api: &Client,
+        path: &str,
+        held: &Value,
+        mut since: Instant,
+    ) -> anyhow::Error {
         loop {
             sleep(self.ttl.as_duration() / 4).await;
             let asked = Instant::now();
@@ -113,7 +118,8 @@ impl Lock {
             {
                 Ok(Ok(_)) => since = asked,
                 Ok(Err(error))
-                    if conflict(&error).is_none() && asked < since + self.ttl.as_duration() => {}
+                    if !matches!(error, Error::Conflict { .. })
+                        && asked < since + self.ttl.as_duration() => {}
                 _ => return anyhow!("the lock is lost, so the command was stopped"),
             }
         }

@@ -6,11 +6,10 @@ mod put;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Subcommand;
-use http::StatusCode;
-use serde_json::Value;
+use drover_model::Index;
 
 use super::done;
-use crate::api::{Api, Refused};
+use crate::api::{Client, Error};
 use crate::show::{self, cell};
 use output::Output;
 
@@ -65,35 +64,24 @@ pub(super) enum Var {
     },
 }
 
-/// The variable as it is, if that is why a change was refused.
-fn conflict(error: &anyhow::Error) -> Option<Value> {
-    serde_json::from_str(
-        &error
-            .downcast_ref::<Refused>()
-            .filter(|refused| refused.status == StatusCode::CONFLICT)?
-            .message,
-    )
-    .ok()
-}
-
-/// In place of the answer, which holds the variable's values.
-fn explain(error: anyhow::Error, expected: Option<u64>) -> anyhow::Error {
-    match conflict(&error).map(|current| current["ModifyIndex"].as_u64().unwrap_or(0)) {
-        None => error,
-        Some(index) if expected.is_none_or(|expected| expected == index) => {
+/// Says which of the two a conflict is, and what to do about it.
+fn explain(error: Error, expected: Option<u64>) -> anyhow::Error {
+    let Error::Conflict { modify_index: Index(index) } = error else { return error.into() };
+    match index {
+        _ if expected.is_none_or(|expected| expected == index) => {
             anyhow!("the variable is locked")
         }
-        Some(0) => anyhow!("Check-and-Set conflict: the variable does not exist"),
-        Some(index) => anyhow!(
+        0 => anyhow!("Check-and-Set conflict: the variable does not exist"),
+        _ => anyhow!(
             "Check-and-Set conflict: the variable exists, and has modify index {index}. To replace it, give -check-index={index} or -force"
         ),
     }
 }
 
 impl Var {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, namespace_flag: Option<&str>) -> Result<u8> {
         match self {
-            Self::Put(command) => command.run(api).await,
+            Self::Put(command) => command.run(api, namespace_flag).await,
             Self::Lock(command) => command.run(api).await,
             Self::Get { item, output, path } => {
                 let variable = api.get(&format!("var/{}", path.trim_matches('/'))).json().await?;
@@ -120,15 +108,10 @@ impl Var {
                 if let Some(token) = response.headers().get("x-nomad-nexttoken") {
                     show::complain(format_args!("There are more: -page-token={token:?}"));
                 }
-                output.list(
-                    &crate::api::json_of(response).await?,
-                    api.target.namespace().as_deref() == Some("*"),
-                )
+                output.list(&api.json_of(response).await?, api.namespace.as_deref() == Some("*"))
             }
             Self::Purge { check_index, path } => {
-                api.delete(&format!("var/{}", path.trim_matches('/')))
-                    .maybe("cas", check_index)
-                    .send()
+                api.delete_variable(&path, check_index.map(Index))
                     .await
                     .map_err(|error| explain(error, check_index))?;
                 done(format_args!("Successfully purged variable {path:?}!"))

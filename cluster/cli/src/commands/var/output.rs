@@ -11,10 +11,10 @@ use crate::show::{self, Format, cell, row, say};
 
 #[derive(Args)]
 pub(crate) struct Output {
-    /// The form; by default a table on a terminal, and JSON elsewhere
+    /// The form of the output; by default a table on a terminal, and JSON elsewhere
     #[arg(long)]
     out: Option<Form>,
-    /// The Go template, for that form
+    /// The Go template, for -out=go-template
     #[arg(long)]
     template: Option<String>,
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::explain;
 use super::output::Output;
-use crate::api::Api;
+use crate::api::Client;
 use crate::job_file;
 use crate::show::{self, cell};
 
@@ -36,7 +36,7 @@ fn file(argument: &str) -> Option<&std::path::Path> {
 }
 
 impl Put {
-    pub(super) async fn run(self, api: &Api) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, namespace_flag: Option<&str>) -> Result<u8> {
         let mut arguments = self.arguments.iter().map(String::as_str).peekable();
         let path = arguments.next_if(|first| file(first).is_none());
         let written = match arguments.next_if(|next| file(next).is_some()).and_then(file) {
@@ -84,10 +84,8 @@ impl Put {
         let request = api
             .put(&format!("var/{}", path.trim_matches('/')), json!({ "Items": items }))
             .maybe("cas", expected);
-        let request = request.maybe(
-            "namespace",
-            written["Namespace"].as_str().filter(|_| api.target.namespace.is_none()),
-        );
+        let request = request
+            .maybe("namespace", written["Namespace"].as_str().filter(|_| namespace_flag.is_none()));
         self.output.written(&request.json().await.map_err(|error| explain(error, expected))?)
     }
 }

@@ -1,0 +1,31 @@
+//! Finding a record by the start of its id.
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::api::{Client, Listed};
+
+impl Client {
+    /// The one record of the list at `path` whose id is `prefix` or begins with it.
+    pub(crate) async fn find(&self, what: &str, path: &str, prefix: &str) -> Result<Listed> {
+        let mut request = self.get(path).with("prefix", prefix).with("per_page", 21);
+        if what != "job" && self.namespace.is_none() {
+            request = request.with("namespace", "*");
+        }
+        let mut found: Vec<Listed> = request.read().await?;
+        if found.iter().any(|one| one.id == prefix) {
+            found.retain(|one| one.id == prefix);
+        }
+        if found.len() > 1 {
+            let lines: Vec<String> =
+                found.iter().map(|one| format!("  {} {}", one.id, one.namespace)).collect();
+            bail!("the prefix {prefix:?} matches more than one {what}:\n{}", lines.join("\n"));
+        }
+        found.pop().ok_or_else(|| anyhow!("no {what} with prefix or ID {prefix:?} found"))
+    }
+
+    /// The job with this id or prefix: a client of its namespace, and its whole id.
+    pub(crate) async fn find_job(&self, prefix: &str) -> Result<(Self, String)> {
+        let job = self.find("job", "jobs", prefix).await?;
+        Ok((self.clone().namespace(job.namespace), job.id))
+    }
+}

@@ -1,0 +1,81 @@
+//! The flags that say which agent a command talks to.
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use crate::api::Client;
+
+#[derive(Args)]
+#[command(next_help_heading = "The agent to talk to")]
+pub(crate) struct Target {
+    /// The agent's address [NOMAD_ADDR; default: http://127.0.0.1:4646]
+    #[arg(long, global = true)]
+    address: Option<String>,
+    /// The region [NOMAD_REGION]
+    #[arg(long, global = true)]
+    pub(crate) region: Option<String>,
+    /// The namespace, or * for all [NOMAD_NAMESPACE]
+    #[arg(long, global = true)]
+    pub(crate) namespace: Option<String>,
+    /// The token [NOMAD_TOKEN]
+    #[arg(long, global = true)]
+    token: Option<String>,
+    /// Your Vault token, for a job that names an entity alias [VAULT_TOKEN]
+    #[arg(long, global = true)]
+    vault_token: Option<String>,
+    /// The authority that signed its certificate [NOMAD_CACERT]
+    #[arg(long, global = true, value_name = "FILE")]
+    ca_cert: Option<String>,
+    /// A folder of such authorities [NOMAD_CAPATH]
+    #[arg(long, global = true, value_name = "DIR")]
+    ca_path: Option<String>,
+    /// The certificate to show it [NOMAD_CLIENT_CERT]
+    #[arg(long, global = true, value_name = "FILE")]
+    client_cert: Option<String>,
+    /// That certificate's key [NOMAD_CLIENT_KEY]
+    #[arg(long, global = true, value_name = "FILE")]
+    client_key: Option<String>,
+    /// The name that its certificate must have [NOMAD_TLS_SERVER_NAME]
+    #[arg(long, global = true, value_name = "NAME")]
+    tls_server_name: Option<String>,
+    /// Trust any certificate [NOMAD_SKIP_VERIFY]
+    #[arg(long, global = true)]
+    tls_skip_verify: bool,
+}
+
+impl Target {
+    /// The value of the flag that stands for `variable`, or else that of the variable.
+    fn setting(&self, variable: &str) -> Option<String> {
+        let flag = match variable {
+            "NOMAD_ADDR" => &self.address,
+            "NOMAD_REGION" => &self.region,
+            "NOMAD_NAMESPACE" => &self.namespace,
+            "NOMAD_TOKEN" => &self.token,
+            "VAULT_TOKEN" => &self.vault_token,
+            "NOMAD_CACERT" => &self.ca_cert,
+            "NOMAD_CAPATH" => &self.ca_path,
+            "NOMAD_CLIENT_CERT" => &self.client_cert,
+            "NOMAD_CLIENT_KEY" => &self.client_key,
+            "NOMAD_TLS_SERVER_NAME" => &self.tls_server_name,
+            "NOMAD_SKIP_VERIFY" => &self.tls_skip_verify.then(|| "true".to_owned()),
+            _ => &None,
+        };
+        flag.clone().or_else(|| std::env::var(variable).ok()).filter(|value| !value.is_empty())
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        Client::from_variables(&|variable| self.setting(variable))
+    }
+
+    /// What the same certificates come to on the RPC port, which takes all three or none.
+    pub(crate) fn rpc_tls(&self) -> Result<Option<drover_rpc::Tls>> {
+        let mut tls = drover_rpc::TlsSettings::default();
+        let files = ["NOMAD_CACERT", "NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY"];
+        (tls.ca_file, tls.cert_file, tls.key_file) = match files.map(|name| self.setting(name)) {
+            [None, None, None] => return Ok(None),
+            [Some(ca), Some(cert), Some(key)] => (ca.into(), cert.into(), key.into()),
+            _ => bail!("TLS on the RPC port needs -ca-cert, -client-cert and -client-key"),
+        };
+        Ok(Some(drover_rpc::Tls::load(&tls)?))
+    }
+}
