@@ -1,15 +1,16 @@
 //! The API's answers: the parts that every program may count on, and those that only commands read.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use drover_jobspec::Diff;
 use drover_model::job::{JobType, Labels};
 use drover_model::{
     AllocId, Children, ClientStatus, DeploymentId, DeploymentStatus, DesiredStatus, Diagnostic,
     Eligibility, EvalId, EvalStatus, GroupSummary, Index, JobHealth, JobId, JobStatus, Namespace,
-    NodeId, NodeStatus, PastRun, Secret, TaskPhase, Timestamp, VersionTag,
+    NodeId, NodeStatus, ParseIdError, PastRun, Secret, TaskPhase, Timestamp, VersionTag,
 };
-use serde::de::IntoDeserializer;
+
 use serde::{Deserialize, Deserializer};
 
 /// A field's name in JSON is its own in Pascal case, unless one is given.
@@ -36,11 +37,13 @@ macro_rules! records {
 }
 
 /// The API writes an empty text for no id.
-fn id_if_any<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    from: D,
-) -> Result<Option<T>, D::Error> {
+fn id_if_any<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err = ParseIdError>,
+{
     let text = Some(String::deserialize(from)?).filter(|text| !text.is_empty());
-    text.map(|text| T::deserialize(text.into_deserializer())).transpose()
+    text.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose()
 }
 
 records! {
