@@ -134,10 +134,8 @@ fn as_hcl(block: &Value, with_labels: bool) -> String {
 /// Some of the settings of `block`, and of the blocks in it.
 fn some_of(block: &Value, kept: &mut impl Iterator<Item = bool>) -> Value {
     let Some(fields) = block.as_object() else { return block.clone() };
-    fields
-        .iter()
-        .filter_map(|(key, value)| kept.next()?.then(|| (key.clone(), some_of(value, kept))))
-        .collect()
+    let fields: Vec<_> = fields.iter().filter(|_| kept.next() == Some(true)).collect();
+    fields.into_iter().map(|(key, value)| (key.clone(), some_of(value, kept))).collect()
 }
 
 /// A part of `all` in JSON, and in HCL1 with and without labels.

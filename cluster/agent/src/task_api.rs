@@ -4,16 +4,16 @@ use std::fs::Permissions;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use drover_alloc_runner::{Companion, HookError, TaskContext, TaskHook};
 use tokio::net::UnixListener;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use crate::agent::Parts;
-use crate::http::{self, Door};
+use crate::http::{self, Door, Place};
 
 const CONNECTIONS: usize = 100;
 
@@ -66,7 +66,7 @@ fn listen(task: &TaskContext) -> io::Result<UnixListener> {
 }
 
 async fn serve(mut parts: watch::Receiver<Weak<Parts>>, listener: UnixListener) {
-    let mut connections = JoinSet::new();
+    let (mut connections, places) = (JoinSet::new(), Arc::new(Semaphore::new(CONNECTIONS)));
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             tokio::time::sleep(http::ACCEPT_PAUSE).await;
@@ -81,8 +81,8 @@ async fn serve(mut parts: watch::Receiver<Weak<Parts>>, listener: UnixListener) 
             return;
         };
         while connections.try_join_next().is_some() {}
-        if connections.len() < CONNECTIONS {
-            connections.spawn(http::converse(parts, Door::Task, socket));
+        if let Ok(place) = Arc::clone(&places).try_acquire_owned() {
+            connections.spawn(http::converse(parts, Door::Task, Place::new(place), socket));
         }
     }
 }

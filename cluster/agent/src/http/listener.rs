@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use drover_rpc::{PerAddress, Tls};
 use hyper::server::conn::http1;
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -21,6 +22,18 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(300);
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const TOO_MANY: &str =
     "this address has more connections than `limits.http_max_conns_per_client` allows";
+
+/// What counts a connection towards its limit. A WebSocket takes it over.
+#[derive(Clone)]
+pub(crate) struct Place {
+    _held: Arc<dyn Send + Sync>,
+}
+
+impl Place {
+    pub(crate) fn new(held: impl Send + Sync + 'static) -> Self {
+        Self { _held: Arc::new(held) }
+    }
+}
 
 pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<Tls>) {
     let (mut connections, mut open) =
@@ -41,10 +54,10 @@ pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<
         };
         let (parts, tls, door) = (Arc::clone(&parts), tls.clone(), Door::Network(from.ip()));
         connections.spawn(async move {
-            let (_counted, _best_effort) = (counted, socket.set_nodelay(true));
-            let Some(tls) = tls else { return converse(parts, door, socket).await };
+            let (place, _best_effort) = (Place::new(counted), socket.set_nodelay(true));
+            let Some(tls) = tls else { return converse(parts, door, place, socket).await };
             match tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept_https(socket)).await {
-                Ok(Ok(secured)) => converse(parts, door, secured).await,
+                Ok(Ok(secured)) => converse(parts, door, place, secured).await,
                 Ok(Err(error)) => {
                     tracing::warn!("the TLS handshake with {from} has failed: {error}")
                 }
@@ -66,9 +79,13 @@ async fn turn_away(mut socket: TcpStream) {
 pub(crate) async fn converse(
     parts: Arc<Parts>,
     door: Door,
+    place: Place,
     socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
 ) {
-    let service = hyper::service::service_fn(move |request| {
+    let service = hyper::service::service_fn(move |mut request: http::Request<_>| {
+        if request.extensions().get::<OnUpgrade>().is_some() {
+            request.extensions_mut().insert(place.clone());
+        }
         let parts = Arc::clone(&parts);
         async move { Ok::<_, Infallible>(router::answer(parts, door, request).await) }
     });

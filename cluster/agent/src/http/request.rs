@@ -11,6 +11,7 @@ use drover_rpc::{Credential, Options, Via};
 use http::{Method, StatusCode, request};
 use hyper::body::Incoming;
 
+use super::Place;
 use super::body::Body;
 use super::reply::Refusal;
 use crate::agent::Parts;
@@ -53,7 +54,7 @@ pub(super) struct Api {
     headers: Vec<(&'static str, String)>,
     body: Mutex<Option<Incoming>>,
     /// Set if the caller asks for a WebSocket, with the key that it gave.
-    pub(super) upgrade: Option<(hyper::upgrade::OnUpgrade, String)>,
+    pub(super) upgrade: Option<(hyper::upgrade::OnUpgrade, String, Place)>,
 }
 
 impl Api {
@@ -97,9 +98,9 @@ impl Api {
             body: Mutex::new(Some(body)),
             upgrade: None,
         };
-        api.upgrade = api
-            .header("sec-websocket-key")
-            .and_then(|key| Some((head.extensions.get().cloned()?, key.to_owned())));
+        api.upgrade = api.header("sec-websocket-key").and_then(|key| {
+            Some((head.extensions.get().cloned()?, key.to_owned(), head.extensions.get().cloned()?))
+        });
 
         let bearer = || api.header("authorization")?.strip_prefix("Bearer ");
         let token = api.header("x-nomad-token").or_else(bearer).filter(|token| !token.is_empty());

@@ -19,7 +19,7 @@ impl PerAddress {
     }
 
     /// What a new connection is to hold while it is open, unless `address` has too many.
-    pub fn admit(&mut self, address: IpAddr) -> Option<impl Send + use<>> {
+    pub fn admit(&mut self, address: IpAddr) -> Option<impl Send + Sync + use<>> {
         if self.tokens.len() == self.tokens.capacity() && !self.tokens.contains_key(&address) {
             self.tokens.retain(|_, token| Arc::strong_count(token) > 1);
         }

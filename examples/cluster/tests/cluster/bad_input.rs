@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpStream, UdpSocket};
 
-use crate::harness::{Agent, IDLE, SERVER, free_port, http, job, said};
+use crate::harness::{Agent, CLIENT, IDLE, SERVER, free_port, http, job, said};
 
 #[test]
 fn a_wrong_configuration_and_a_folder_in_use_are_refused() {
@@ -115,4 +115,24 @@ fn garbage_on_the_rpc_and_gossip_ports_closes_only_that_connection() {
     }
     agent.run(&job("still", IDLE, "", "count = 0"));
     assert_eq!(agent.get("agent/members")["Members"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_websocket_still_counts_as_a_connection_of_its_address() {
+    let agent = Agent::start(&[SERVER, CLIENT, "limits { http_max_conns_per_client = 10 }"]);
+    agent.run(&job("idle", IDLE, "", ""));
+    let alloc = agent.wait_allocs("idle", 1, "running");
+    let request = format!(
+        "GET /v1/client/allocation/{alloc}/exec?task=main&command=[%22cat%22] HTTP/1.1\r\n\
+         Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: key\r\n\r\n"
+    );
+    let open = |_| {
+        let (mut socket, mut start) = (TcpStream::connect(&agent.http).unwrap(), [0; 12]);
+        socket.write_all(request.as_bytes()).and_then(|()| socket.read_exact(&mut start)).ok()?;
+        start.ends_with(b"101").then_some(socket)
+    };
+
+    let sockets: Vec<TcpStream> = (0..12).filter_map(open).collect();
+
+    assert!((1..=10).contains(&sockets.len()), "{} are open", sockets.len());
 }

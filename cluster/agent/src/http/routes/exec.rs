@@ -45,7 +45,7 @@ async fn exec(api: &Api, alloc: AllocId) -> Answered {
     let mut prepare = PrepareExec::new(alloc, task.clone());
     prepare.action = api.text("action").map(str::to_owned);
     let terms = api.call(prepare).await?;
-    let (upgrade, key) =
+    let (upgrade, key, place) =
         api.upgrade.clone().filter(|_| api.text("ws_handshake") != Some("true")).ok_or_else(
             || Refusal::invalid("this route needs a WebSocket, with the token in a header"),
         )?;
@@ -66,6 +66,7 @@ async fn exec(api: &Api, alloc: AllocId) -> Answered {
         return Err(CallError::internal("the node sent no stream").into());
     };
     tokio::spawn(async move {
+        let _place = place;
         if let Ok(socket) = upgrade.await {
             let config = WebSocketConfig::default()
                 .max_message_size(Some(LARGEST_MESSAGE))
