@@ -6,7 +6,8 @@ use drover_jobspec::{Change, Limits, MemoryFiles, Parser, diff, format};
 use drover_model::Job;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::{Value, json};
 
 use crate::{SHOP, grammar};
@@ -130,4 +131,14 @@ proptest! {
     fn job_files(file in files()) {
         check(&file);
     }
+}
+
+/// Else the fuzzing would end at the first error, and never see a job.
+#[test]
+fn the_grammar_gives_sound_syntax_and_many_valid_jobs() {
+    let mut runner = TestRunner::deterministic();
+    let files = [(); 200].map(|()| grammar::files().new_tree(&mut runner).unwrap().current());
+    let sound = files.iter().filter(|file| format("j", file).is_ok()).count();
+    let valid = files.iter().filter(|file| parser().check("j", file).is_ok()).count();
+    assert!(sound >= 180 && valid >= 40, "{sound} sound, {valid} valid");
 }
