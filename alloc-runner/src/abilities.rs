@@ -111,6 +111,7 @@ impl Abilities {
 
 impl Abilities {
     /// An error for each [`Feature`] that the job uses and nodes lack. Such a job must not run.
+    #[doc(hidden)] // For the agent, which treats the two kinds apart.
     pub fn lacking(&self, job: &Job) -> Vec<Diagnostic> {
         let (root, mut uses) = (FieldPath::root(), Uses::default());
         for (group, at) in each(&job.groups, &root, "TaskGroups") {
@@ -124,6 +125,7 @@ impl Abilities {
     }
 
     /// An error for each wrong `config`, and a warning for each driver that is not known here.
+    #[doc(hidden)] // For the agent, which treats the two kinds apart.
     pub fn driver_problems(&self, job: &Job) -> Vec<Diagnostic> {
         let groups = each(&job.groups, &FieldPath::root(), "TaskGroups");
         let tasks = groups.flat_map(|(group, at)| each(&group.tasks, &at, "Tasks"));

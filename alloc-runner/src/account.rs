@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 
 /// A user's ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Account {
     /// The user.
     pub uid: u32,

@@ -16,6 +16,7 @@ use crate::{AllocDirs, DriverError, Environment, OwnNetwork, Runtime, TaskContex
 
 /// Whether an allocation is new to its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Origin {
     /// It is.
     Fresh,

@@ -5,7 +5,7 @@ use drover_model::{Allocation, CheckStatus, Period, TaskPhase, TaskState, Timest
 
 /// The judgement of one allocation, from the moment that it began.
 #[derive(Clone, Debug)]
-pub struct Trial {
+pub(crate) struct Trial {
     counts_checks: bool,
     min_healthy_time: Period,
     healthy_deadline: Period,
@@ -15,7 +15,7 @@ pub struct Trial {
 
 /// What one check shows, and what the deployment asks of it.
 #[derive(Clone, Debug)]
-pub struct CheckReading {
+pub(crate) struct CheckReading {
     /// The check's name.
     pub name: String,
     /// What it shows.
@@ -26,7 +26,7 @@ pub struct CheckReading {
 
 /// Where a trial stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub(crate) enum Verdict {
     /// The allocation has been sound for `min_healthy_time`.
     Healthy,
     /// It never will be, for this reason.
@@ -38,7 +38,7 @@ pub enum Verdict {
 impl Trial {
     /// The trial that `alloc` faces: by its `update` block in a deployment, and by its `migrate`
     /// block if it replaces another outside one. `None` if there is none, or an operator judges.
-    pub fn begin(alloc: &Allocation, now: Timestamp) -> Option<Self> {
+    pub(crate) fn begin(alloc: &Allocation, now: Timestamp) -> Option<Self> {
         let group = alloc.group();
         let (kind, min_healthy_time, healthy_deadline) = if alloc.deployment_id.is_some() {
             let rules = group.update.as_ref()?;
@@ -57,12 +57,12 @@ impl Trial {
     }
 
     /// Whether checks matter to it.
-    pub fn counts_checks(&self) -> bool {
+    pub(crate) fn counts_checks(&self) -> bool {
         self.counts_checks
     }
 
     /// Takes in how things stand at `now`.
-    pub fn observe(
+    pub(crate) fn observe(
         &mut self,
         group: &Group,
         tasks: &[TaskState],
@@ -114,5 +114,35 @@ impl CheckReading {
                 | (CheckStatus::Warning, OnUpdate::IgnoreWarnings)
                 | (_, OnUpdate::Ignore)
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::{AllocId, DeploymentId, testing};
+
+    use super::*;
+
+    #[test]
+    fn a_failing_check_starts_the_wait_again_and_is_named_at_the_deadline() {
+        let at = |seconds| Timestamp::default() + Period::from_secs(seconds);
+        let job = testing::service_job("job")
+            .group(|group| group.update.as_mut().unwrap().min_healthy_time = Period::from_secs(10));
+        let mut alloc = job.alloc(AllocId::from_u128(1));
+        alloc.deployment_id = Some(DeploymentId::from_u128(1));
+        let mut task = TaskState::new("main");
+        (task.phase, task.started_at) = (TaskPhase::Running, Some(at(0)));
+        let mut trial = Trial::begin(&alloc, at(0)).unwrap();
+        let mut observe = |status, now| {
+            let check =
+                CheckReading { name: "up".into(), status, on_update: OnUpdate::RequireHealthy };
+            trial.observe(alloc.group(), &[task.clone()], &[check], at(now))
+        };
+        assert_eq!(observe(CheckStatus::Passing, 1), Verdict::Undecided(at(11)));
+        assert_eq!(observe(CheckStatus::Critical, 5), Verdict::Undecided(at(300)));
+        assert_eq!(observe(CheckStatus::Passing, 7), Verdict::Undecided(at(17)));
+        assert_eq!(observe(CheckStatus::Passing, 17), Verdict::Healthy);
+        let late = observe(CheckStatus::Critical, 300);
+        assert!(matches!(late, Verdict::Unhealthy(why) if why.contains("check \"up\"")));
     }
 }

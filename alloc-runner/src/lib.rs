@@ -1,18 +1,18 @@
-//! Runs allocations on one machine: their folders, hooks, tasks, restarts, services and health.
-//! Tasks outlive the program that started them, and its next start adopts them.
+//! Runs allocations on one machine, as tasks that outlive their agent and that its next start adopts.
 //!
-//! ```no_run
+//! ```standalone_crate
 //! use drover_alloc_runner::{RawExec, Runtime, supervisor};
-//! use drover_model::{AllocId, testing};
+//! use drover_model::{AllocId, ClientStatus, testing};
 //!
 //! fn main() -> std::io::Result<()> {
 //!     supervisor::run_if_requested();
+//!     let data = tempfile::tempdir()?;
 //!     tokio::runtime::Runtime::new()?.block_on(async {
-//!         let runtime = Runtime::builder(testing::node(1), "data/allocs")
-//!             .driver("raw_exec", RawExec::new("data/runs"))
+//!         let runtime = Runtime::builder(testing::node(1), data.path().join("allocs"))
+//!             .driver("raw_exec", RawExec::new(data.path().join("runs")))
 //!             .build()?;
 //!         let alloc = testing::batch_job("sum").script("expr 40 + 2").alloc(AllocId::from_u128(1));
-//!         println!("{}", runtime.run(alloc).wait().await.status);
+//!         assert_eq!(runtime.run(alloc).wait().await.status, ClientStatus::Complete);
 //!         Ok(())
 //!     })
 //! }
@@ -20,8 +20,8 @@
 //!
 //! Start at [`Runtime`], which gives an [`AllocRunner`] for each allocation. Add a way to run tasks
 //! with a [`Driver`], a step around them with an [`AllocHook`] or a [`TaskHook`], and a place for
-//! the runners' records with a [`RunnerStore`]. The decisions, in [`restart`] and [`health`], are
-//! pure functions. [`Abilities`] refuses a job that asks for what no node can do.
+//! the runners' records with a [`RunnerStore`]. [`Abilities`] refuses a job that asks for what no
+//! node can do. The node and the job above are from `drover-model`'s feature `testing`.
 
 mod abilities;
 mod account;
@@ -33,12 +33,12 @@ mod dirs;
 mod driver;
 mod env;
 mod files;
-pub mod health;
+mod health;
 mod hooks;
 #[cfg(any(feature = "artifacts", feature = "docker"))]
 mod http;
 mod network;
-pub mod restart;
+mod restart;
 mod runner;
 mod runtime;
 mod signal;
@@ -66,10 +66,16 @@ pub use env::Environment;
 pub use files::{
     AllocFiles, FileError, FileInfo, LogChunk, LogReader, LogStart, Ownership, Place, Stream,
 };
-pub use hooks::{AllocHook, Companion, HookError, TaskHook, TaskRestart, workloads};
+#[doc(hidden)] // For the node's Consul hooks.
+pub use hooks::workloads;
+pub use hooks::{AllocHook, Companion, HookError, TaskHook, TaskRestart};
 pub use network::{NetworkSettings, Networks, OwnNetwork};
 pub use runner::AllocRunner;
 pub use runtime::{Restored, Runtime, RuntimeBuilder};
 pub use signal::{Signal, UnknownSignal};
 pub use store::{FileStore, MemoryStore, RunnerStore, StoreError};
 pub use task_context::TaskContext;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

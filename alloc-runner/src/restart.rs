@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 /// The restarts that a task has used in its current interval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Attempts {
+pub(crate) struct Attempts {
     since: Timestamp,
     used: u32,
 }
 
 /// What a policy says about one more restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub(crate) enum Verdict {
     /// An attempt is left. Start the task after this delay.
     Restart(Period),
     /// None is left. Start the task after this delay, in the next interval.
@@ -24,13 +24,13 @@ pub enum Verdict {
 
 impl Attempts {
     /// An interval that begins at `now`.
-    pub fn new(now: Timestamp) -> Self {
+    pub(crate) fn new(now: Timestamp) -> Self {
         Self { since: now, used: 0 }
     }
 
     /// Asks for a restart at `now`. `jitter` is any random number, and adds up to a quarter to the
     /// policy's delay.
-    pub fn next(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: u64) -> Verdict {
+    pub(crate) fn next(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: u64) -> Verdict {
         if now >= self.since + policy.interval {
             *self = Self::new(now);
         }
@@ -42,6 +42,51 @@ impl Attempts {
         match policy.mode {
             RestartMode::Delay => Verdict::WaitOutInterval(self.since + policy.interval - now),
             _ => Verdict::GiveUp,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn each_interval_allows_exactly_its_attempts(
+            (attempts, interval, delay, waits) in (0..5_u32, 5..100_u64, 0..20_u64, any::<bool>()),
+            exits in prop::collection::vec((0..40_u64, any::<u64>()), 0..50),
+        ) {
+            let (interval, delay) = (Period::from_secs(interval), Period::from_secs(delay));
+            let mut policy = RestartPolicy::default();
+            (policy.attempts, policy.interval, policy.delay) = (attempts, interval, delay);
+            policy.mode = if waits { RestartMode::Delay } else { RestartMode::Fail };
+            let mut now = Timestamp::default();
+            let (mut tracker, mut end, mut granted) = (Attempts::new(now), now + interval, 0);
+            for (lifetime, jitter) in exits {
+                now = now + Period::from_secs(lifetime);
+                if now >= end {
+                    (end, granted) = (now + interval, 0);
+                }
+                match tracker.next(&policy, now, jitter) {
+                    Verdict::Restart(wait) => {
+                        granted += 1;
+                        prop_assert!(granted <= attempts);
+                        prop_assert!(delay <= wait);
+                        prop_assert!(wait.saturating_mul(4) <= delay.saturating_mul(5));
+                        now = now + wait;
+                    }
+                    Verdict::WaitOutInterval(wait) => {
+                        now = now + wait;
+                        prop_assert_eq!((waits, granted, now), (true, attempts, end));
+                    }
+                    Verdict::GiveUp => prop_assert_eq!((waits, granted), (false, attempts)),
+                }
+            }
         }
     }
 }

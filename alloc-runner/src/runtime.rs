@@ -84,11 +84,8 @@ impl Runtime {
 
     /// Asks each driver whether it can run tasks.
     pub async fn fingerprint(&self) -> BTreeMap<String, DriverStatus> {
-        let mut statuses = BTreeMap::new();
-        for (name, driver) in &self.0.drivers {
-            statuses.insert(name.clone(), driver.fingerprint().await);
-        }
-        statuses
+        let asking = self.0.drivers.values().map(|driver| driver.fingerprint());
+        self.0.drivers.keys().cloned().zip(futures_util::future::join_all(asking).await).collect()
     }
 
     /// Changes the node that `${attr.*}`, `${meta.*}` and `${node.*}` resolve against from now on.

@@ -37,13 +37,13 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut interrupt = std::pin::pin!(tokio::signal::ctrl_c());
     loop {
         known = tokio::select! {
-                   results = sync.check_results("demo", Some(&known)) => results,
-                   Ok((socket, _)) = listener.accept() => {
-        tokio::spawn(greet(socket));
-        continue;
-        }
-                   _ = &mut interrupt => break,
-               };
+            results = sync.check_results("demo", Some(&known)) => results,
+            Ok((socket, _)) = listener.accept() => {
+                tokio::spawn(greet(socket));
+                continue;
+            }
+            _ = &mut interrupt => break,
+        };
         println!("{}: {}", known[0].status, known[0].output);
     }
     sync.deregister("demo").await?;

@@ -13,7 +13,9 @@ pub type Checks = BTreeMap<String, CheckState>;
 
 /// A check's definition, which serialises as Consul takes it.
 ///
-/// Consul does not list definitions, so a check is known by its id alone.
+/// Consul does not list definitions, so a check is known by its id alone. A script check becomes
+/// one with a time to live, which [`report_check`](drover_model::ServiceRegistry::report_check)
+/// keeps up.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Check(CheckInstance, Option<String>);
 
@@ -32,9 +34,8 @@ pub struct CheckState {
 }
 
 impl Check {
-    /// Fails, with the reason, if Consul cannot take `instance`. A script check becomes one with a time to live, which
-    /// [`report_check`](drover_model::ServiceRegistry::report_check) keeps up.
-    pub fn new(instance: CheckInstance) -> Result<Self, String> {
+    /// Fails, with the reason, if Consul cannot take `instance`.
+    pub(crate) fn new(instance: CheckInstance) -> Result<Self, String> {
         let name = &instance.check.name;
         match instance.check.kind {
             Some(CheckType::Http | CheckType::Tcp | CheckType::Grpc) if instance.port == 0 => {

@@ -30,6 +30,7 @@ pub struct Wanted {
 
 /// What an agent holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Found {
     /// Its services.
     pub services: Services,
@@ -44,12 +45,16 @@ pub struct Found {
 pub enum Op {
     /// Adds or replaces a service, and adds `checks` in the same step, so that a new service is
     /// never seen without them.
+    #[non_exhaustive]
     Register { service: Box<Service>, checks: Vec<Check> },
     /// Removes a service and its checks.
+    #[non_exhaustive]
     Deregister { service_id: String },
     /// Adds a check to a service.
+    #[non_exhaustive]
     RegisterCheck { service_id: String, check: Box<Check> },
     /// Removes a check.
+    #[non_exhaustive]
     DeregisterCheck { service_id: String, check_id: String },
 }
 
@@ -60,6 +65,7 @@ pub enum Reason {
     /// The agent does not have it.
     Missing,
     /// The agent has it otherwise.
+    #[non_exhaustive]
     Changed {
         /// The first field that differs, by Consul's name.
         field: &'static str,
@@ -86,7 +92,7 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
         found.checks.iter().map(|(id, state)| (id.as_str(), state)).collect();
     for (id, Registration { service, checks }) in &wanted.services {
         let Some(present) = other_services.remove(id.as_str()) else {
-            let op = Op::Register { service: service.clone().into(), checks: checks.clone() };
+            let op = Op::register(service.clone(), checks.clone());
             ops.push((op, Reason::Missing));
             continue;
         };
@@ -103,10 +109,7 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
             .or(is_reset.then_some(Reason::Reset))
         {
             ops.push((Op::Deregister { service_id: id.clone() }, reason.clone()));
-            ops.push((
-                Op::Register { service: service.clone().into(), checks: checks.clone() },
-                reason,
-            ));
+            ops.push((Op::register(service.clone(), checks.clone()), reason));
             continue;
         }
         let tags_are_theirs = service.enable_tag_override && !wanted.retagged.contains(id);
@@ -185,7 +188,29 @@ fn first_difference(wanted: &Service, tags: &[String], found: &Service) -> Optio
         })
 }
 
+impl Found {
+    /// What an agent has listed.
+    pub fn new(services: Services, checks: Checks) -> Self {
+        Self { services, checks }
+    }
+}
+
 impl Op {
+    /// [`Op::Register`].
+    pub fn register(service: Service, checks: Vec<Check>) -> Self {
+        Self::Register { service: service.into(), checks }
+    }
+
+    /// [`Op::Deregister`].
+    pub fn deregister(service_id: impl Into<String>) -> Self {
+        Self::Deregister { service_id: service_id.into() }
+    }
+
+    /// [`Op::RegisterCheck`].
+    pub fn register_check(service_id: impl Into<String>, check: Check) -> Self {
+        Self::RegisterCheck { service_id: service_id.into(), check: check.into() }
+    }
+
     /// The service that it concerns.
     pub fn service_id(&self) -> &str {
         match self {

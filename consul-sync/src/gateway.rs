@@ -15,7 +15,7 @@ pub fn gateway_kind(gateway: &Gateway) -> &'static str {
     }
 }
 
-/// What says how an ingress or a terminating gateway routes, for [`HttpConsul::write_entry`](crate::HttpConsul::write_entry).
+/// What says how an ingress or a terminating gateway routes.
 pub fn config_entry(service: &Service) -> Option<Value> {
     let gateway = service.connect.as_ref()?.gateway.as_ref()?;
     // The blocks have Consul's own names for their fields.

@@ -34,14 +34,21 @@ mod ledger;
 mod owner;
 mod service;
 mod sync;
+#[doc(hidden)] // The Vault client and the node's own checks connect in the same way.
+pub mod transport;
 
 pub use agent::{AgentInfo, ConsulAgent, ConsulError, HttpConsul, InvalidAddress, MemoryConsul};
 pub use check::{Check, CheckState, Checks};
 pub use diff::{Found, Op, Reason, Registration, Wanted, diff};
+#[doc(hidden)] // For the servers' admission of gateways.
 pub use gateway::{config_entry, gateway_kind};
 pub use owner::Owner;
 pub use service::{Endpoint, Native, Service, Services, Weights};
 pub use sync::{ConsulSync, ConsulSyncBuilder};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 /// Consul writes an empty list or map as `null` or leaves it out.
 fn or_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>

@@ -14,6 +14,11 @@ pub type Services = BTreeMap<String, Service>;
 /// The tagged addresses that Consul derives from a service's own.
 const DERIVED: [&str; 4] = ["lan_ipv4", "wan_ipv4", "lan_ipv6", "wan_ipv6"];
 
+/// Consul takes any number for a port, and one such service of a stranger's must not hide the rest.
+fn or_zero<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u16, D::Error> {
+    i64::deserialize(deserializer).map(|port| port.try_into().unwrap_or(0))
+}
+
 /// One instance of a service. It is written as Consul takes it and read as Consul lists it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
@@ -31,6 +36,7 @@ pub struct Service {
     /// Its address; empty for the agent's.
     pub address: String,
     /// Its port; 0 for none.
+    #[serde(deserialize_with = "or_zero")]
     pub port: u16,
     /// Its tags.
     #[serde(deserialize_with = "or_empty")]
@@ -72,16 +78,19 @@ pub struct Native {
 /// An address and a port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
+#[non_exhaustive]
 pub struct Endpoint {
     /// The address.
     pub address: String,
     /// The port.
+    #[serde(deserialize_with = "or_zero")]
     pub port: u16,
 }
 
 /// A service's weights in DNS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
+#[non_exhaustive]
 pub struct Weights {
     /// While its checks pass.
     pub passing: u32,

@@ -74,6 +74,7 @@ impl ConsulSync {
     }
 
     /// Whether it has been told of any service of `workload`.
+    #[doc(hidden)] // For a node that restores its allocations.
     pub fn knows(&self, workload: &str) -> bool {
         self.shared.ledger().knows(workload)
     }

@@ -9,6 +9,7 @@ use crate::{AllocContext, Place};
 
 impl AllocContext {
     /// Writes a tar of `alloc/data` and each task's `local`. Its tasks must have ended. This blocks.
+    #[doc(hidden)] // For the node's migration of disks.
     pub fn export_disk(&self, writer: impl Write) -> io::Result<()> {
         let (mut archive, root, alloc) =
             (tar::Builder::new(writer), &self.dirs().root, self.alloc());
@@ -37,6 +38,7 @@ impl AllocContext {
     }
 
     /// Takes in what [`export_disk`](Self::export_disk) wrote, before any task starts. This blocks.
+    #[doc(hidden)] // For the node's migration of disks.
     pub fn import_disk(&self, reader: impl Read) -> io::Result<()> {
         let limits = ArtifactLimits {
             unpacked_bytes: u64::MAX,

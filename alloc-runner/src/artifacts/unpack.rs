@@ -1,5 +1,6 @@
 //! Putting archives and files in their place, within limits and through no link.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
@@ -67,6 +68,22 @@ pub(super) struct Unpacker {
     pub(super) is_verbatim: bool,
     files: u64,
     bytes: u64,
+}
+
+/// A tar's long names and extended headers are read into memory, however large they say they are.
+const MOST_HEADER_BYTES: u64 = 4 << 20;
+
+/// Fails once more has been read than there is room for.
+struct Rationed<'a, R>(R, &'a Cell<u64>);
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1.set(self.1.get().checked_sub(length as u64).ok_or_else(|| {
+            io::Error::other(format!("an entry's header is larger than {MOST_HEADER_BYTES} bytes"))
+        })?);
+        Ok(length)
+    }
 }
 
 enum Content<'a> {
@@ -199,8 +216,12 @@ impl Unpacker {
     }
 
     pub(super) fn tar(&mut self, reader: impl Read) -> io::Result<()> {
-        for entry in tar::Archive::new(reader).entries()? {
+        let room = Cell::new(MOST_HEADER_BYTES);
+        for entry in tar::Archive::new(Rationed(reader, &room)).entries()? {
             let mut entry = entry?;
+            let is_sparse = entry.header().entry_type().is_gnu_sparse();
+            let stored = if is_sparse { entry.header().entry_size()? } else { entry.size() };
+            room.set(stored.saturating_add(MOST_HEADER_BYTES));
             let (path, target, header) = (
                 entry.path()?.into_owned(),
                 entry.link_name()?.unwrap_or_default().into_owned(),

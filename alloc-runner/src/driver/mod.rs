@@ -33,6 +33,8 @@ pub use spec::TaskSpec;
 
 use crate::{AllocContext, OwnNetwork, Signal};
 
+const KILL_AGAIN: Duration = Duration::from_secs(2);
+
 /// Starts tasks, and finds them again after the agent has restarted.
 ///
 /// The runner stores nothing for a driver and may be killed at any moment. So a driver files what
@@ -110,8 +112,12 @@ pub trait TaskHandle: Send + Sync {
         {
             return exit;
         }
-        if let Err(error) = self.signal(Signal::KILL).await {
-            tracing::warn!(%error, "cannot kill a task");
+        // A task can outlast an outage of what runs it, and must not be left running then.
+        while let Err(error) = self.signal(Signal::KILL).await {
+            tracing::warn!(%error, "cannot kill a task; trying again");
+            if let Ok(exit) = tokio::time::timeout(KILL_AGAIN, self.wait()).await {
+                return exit;
+            }
         }
         self.wait().await
     }
@@ -124,6 +130,7 @@ pub trait TaskHandle: Send + Sync {
 
 /// Identifies one run of one task, the same across restarts of the agent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub struct RunId {
     /// The allocation.
     pub alloc: AllocId,
@@ -131,6 +138,13 @@ pub struct RunId {
     pub task: String,
     /// Rises with each attempt to start the task.
     pub number: u32,
+}
+
+impl RunId {
+    /// The run `number` of a task.
+    pub fn new(alloc: AllocId, task: impl Into<String>, number: u32) -> Self {
+        Self { alloc, task: task.into(), number }
+    }
 }
 
 /// How a task ended. The default is success.

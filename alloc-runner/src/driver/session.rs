@@ -11,6 +11,7 @@ const KEPT_OUTPUT: usize = 4 << 10;
 
 /// What is sent to a command.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ExecInput {
     /// Bytes for its standard input.
     Data(Vec<u8>),
@@ -27,6 +28,7 @@ pub enum ExecInput {
 
 /// What comes from a command.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ExecOutput {
     /// Bytes of its standard output, or of its terminal.
     Stdout(Vec<u8>),

@@ -17,6 +17,7 @@ const FALLBACK_POLL: Duration = Duration::from_millis(200);
 
 /// One of a task's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Stream {
     /// Standard output.
     Stdout,
@@ -26,6 +27,7 @@ pub enum Stream {
 
 /// Where reading begins, in bytes of the output that is still kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LogStart {
     /// This far after its start.
     FromStart(u64),

@@ -59,6 +59,7 @@ pub enum FileError {
     UnknownTask(String),
     /// The system refused, or there is no such file.
     #[error("cannot read {path:?}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// The path as it was asked for.
         path: String,

@@ -13,6 +13,22 @@ use tokio::io::AsyncWriteExt;
 
 const INTERFACE: &str = "eth0";
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// Their order as text is their order in time. Version 1.1 adds calls that are not made here.
+const VERSIONS: [&str; 6] = ["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0"];
+const TRY_AGAIN_LATER: u64 = 11;
+const MOST_TRIES: u32 = 3;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+struct Failure {
+    message: String,
+    is_passing: bool,
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { message, is_passing: false }
+    }
+}
 
 /// An allocation's place in a network. It is stored before it is made, so that it can always be undone.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,22 +48,47 @@ impl Attachment {
         self.list["plugins"].as_array().map_or(&[], Vec::as_slice)
     }
 
+    /// The newest version that the network offers and that asks for no more than is done here.
+    fn version(&self) -> Option<&str> {
+        let offered = self.list["cniVersions"].as_array().into_iter().flatten();
+        let offered = offered.chain([&self.list["cniVersion"]]).filter_map(Value::as_str);
+        let best = offered.clone().filter(|version| VERSIONS.contains(version)).max();
+        best.or(offered.min())
+    }
+
     pub(super) async fn add(&self, path: &[PathBuf]) -> Result<Value, String> {
+        let mut tries = 1;
+        loop {
+            match self.add_once(path).await {
+                Err(failure) if failure.is_passing && tries < MOST_TRIES => tries += 1,
+                outcome => return outcome.map_err(|failure| failure.message),
+            }
+            // No plugin may get two ADDs without a DEL between them.
+            self.delete(path).await?;
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn add_once(&self, path: &[PathBuf]) -> Result<Value, Failure> {
         let mut result = None;
         for plugin in self.plugins() {
-            result = Some(self.call("ADD", plugin, result.as_ref(), path).await?);
+            let answer = self.call("ADD", plugin, result.as_ref(), path).await?;
+            if !answer.is_object() {
+                return Err(format!("the CNI plugin {} has given no result", plugin["type"]).into());
+            }
+            result = Some(answer);
         }
         Ok(result.unwrap_or_default())
     }
 
     /// Every plugin gets its turn, whatever the others say.
     pub(super) async fn delete(&self, path: &[PathBuf]) -> Result<(), String> {
+        let result = self.result.as_ref().filter(|_| self.version() >= Some("0.4.0"));
         let mut outcome = Ok(());
         for plugin in self.plugins().iter().rev() {
-            outcome =
-                outcome.and(self.call("DEL", plugin, self.result.as_ref(), path).await.map(drop));
+            outcome = outcome.and(self.call("DEL", plugin, result, path).await.map(drop));
         }
-        outcome
+        outcome.map_err(|failure| failure.message)
     }
 
     async fn call(
@@ -56,18 +97,17 @@ impl Attachment {
         plugin: &Value,
         previous: Option<&Value>,
         path: &[PathBuf],
-    ) -> Result<Value, String> {
-        let (kind, mut config) = (
-            plugin["type"].as_str().ok_or("a plugin of the network has no `type`")?,
-            plugin.clone(),
-        );
+    ) -> Result<Value, Failure> {
+        let kind = plugin["type"].as_str().filter(|kind| !kind.contains('/'));
+        let kind =
+            kind.ok_or("a plugin's `type` must be the name of a file in `cni_path`".to_owned())?;
+        let mut config = plugin.clone();
         let program = path
             .iter()
             .map(|dir| dir.join(kind))
             .find(|file| file.is_file())
             .ok_or_else(|| format!("the CNI plugin {kind:?} is not in `cni_path`"))?;
-        (config["name"], config["cniVersion"]) =
-            (self.list["name"].clone(), self.list["cniVersion"].clone());
+        (config["name"], config["cniVersion"]) = (self.list["name"].clone(), self.version().into());
         previous.into_iter().for_each(|result| config["prevResult"] = result.clone());
         if plugin["capabilities"]["portMappings"] == true {
             config["runtimeConfig"] = json!({ "portMappings": self.ports });
@@ -111,22 +151,26 @@ impl Attachment {
             answer["details"].as_str(),
             str::from_utf8(&output.stderr).ok(),
         ];
-        Err(format!(
-            "the CNI plugin {kind:?} has failed: {}",
-            said.map(Option::unwrap_or_default).join(" ").trim()
-        ))
+        let said = said.map(Option::unwrap_or_default).join(" ");
+        let said = if said.trim().is_empty() { output.status.to_string() } else { said };
+        Err(Failure {
+            message: format!("the CNI plugin {kind:?} has failed: {}", said.trim()),
+            is_passing: answer["code"] == TRY_AGAIN_LATER,
+        })
     }
 }
 
 /// Prefers an interface that is said to be in the sandbox, and takes any other that has an address.
 pub(super) fn status(result: &Value) -> NetworkStatus {
-    let entries = result["ips"].as_array().into_iter().flatten().filter_map(|entry| {
-        let address: IpAddr = entry["address"].as_str()?.split('/').next()?.parse().ok()?;
-        Some((
-            address,
-            &result["interfaces"]
-                [entry["interface"].as_u64().map_or(usize::MAX, |position| position as usize)],
-        ))
+    let interface = |entry: &Value| {
+        &result["interfaces"][entry["interface"].as_u64().map_or(usize::MAX, |at| at as usize)]
+    };
+    let listed = result["ips"].as_array().into_iter().flatten();
+    let listed = listed.map(|entry| (&entry["address"], interface(entry)));
+    // Before version 0.3 there was a field for each family, and no interface.
+    let single = ["ip4", "ip6"].map(|family| (&result[family]["ip"], &Value::Null));
+    let entries = listed.chain(single).filter_map(|(address, interface)| {
+        Some((address.as_str()?.split('/').next()?.parse::<IpAddr>().ok()?, interface))
     });
     let mut entries: Vec<(IpAddr, &Value)> =
         entries.filter(|(address, _)| !address.is_loopback()).collect();
@@ -146,4 +190,70 @@ pub(super) fn status(result: &Value) -> NetworkStatus {
         .map(|key| serde_json::from_value(result["dns"][key].clone()).unwrap_or_default());
     status.dns = Some(dns).filter(|dns| *dns != Dns::default());
     status
+}
+
+/// The plugin is a script, as no real one gives these answers at will.
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    /// Writes the plugin `odd`, which notes its calls and its last input, and then runs `script`.
+    fn network(dir: &Path, mut list: Value, script: &str) -> Attachment {
+        let plugin =
+            format!("#!/bin/sh\ncd {dir:?}\ncat > input\necho $CNI_COMMAND >> calls\n{script}");
+        // A file that this process had written could still be open in another test's fork.
+        let mut writing = std::process::Command::new("sh");
+        writing.args(["-c", "printf %s \"$0\" > odd; chmod +x odd", &plugin]).current_dir(dir);
+        assert!(writing.status().unwrap().success());
+        (list["name"], list["plugins"]) = ("odd".into(), json!([{ "type": "odd" }]));
+        let (container, namespace, args) = ("c".into(), PathBuf::new(), String::new());
+        Attachment { container, namespace, list, args, ports: json!([]), result: None }
+    }
+
+    fn input(dir: &Path) -> Value {
+        serde_json::from_slice(&std::fs::read(dir.join("input")).unwrap()).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_version_is_chosen_and_decides_the_result_and_what_del_gets() {
+        let old = r#"echo '{"ip4": {"ip": "10.0.0.2/8"}}'"#;
+        let new = r#"echo '{"ips": [{"address": "10.0.0.2/8"}]}'"#;
+        for (list, script, version) in [
+            (json!({ "cniVersion": "0.2.0" }), old, "0.2.0"),
+            (json!({ "cniVersions": ["0.4.0", "1.0.0", "1.1.0"] }), new, "1.0.0"),
+            (json!({ "cniVersion": "1.1.0" }), new, "1.1.0"),
+        ] {
+            let dir = tempfile::tempdir().unwrap();
+            let (mut network, path) = (network(dir.path(), list, script), [dir.path().into()]);
+            let result = network.add(&path).await.unwrap();
+            assert_eq!(status(&result).address, Some([10, 0, 0, 2].into()));
+            network.result = Some(result);
+            network.delete(&path).await.unwrap();
+            assert_eq!(input(dir.path())["cniVersion"], version);
+            assert_eq!(input(dir.path())["prevResult"].is_object(), version != "0.2.0");
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_plugin_that_asks_for_it_is_tried_again() {
+        let failing = |code| {
+            format!(
+                r#"[ $CNI_COMMAND = DEL ] && exit; echo '{{"code": {code}, "msg": "busy"}}'; false"#
+            )
+        };
+        for (script, cause, calls) in [
+            (failing(11), "has failed: busy", "ADD\nDEL\nADD\nDEL\nADD\n"),
+            (failing(7), "has failed: busy", "ADD\n"),
+            ("exit 3".into(), "exit status: 3", "ADD\n"),
+            ("echo done".into(), "has given no result", "ADD\n"),
+        ] {
+            let dir = tempfile::tempdir().unwrap();
+            let network = network(dir.path(), json!({ "cniVersion": "1.0.0" }), &script);
+            let error = network.add(&[dir.path().into()]).await.unwrap_err();
+            assert!(error.contains(cause), "{error}");
+            assert_eq!(std::fs::read_to_string(dir.path().join("calls")).unwrap(), calls);
+        }
+    }
 }

@@ -98,10 +98,16 @@ impl Networks {
             ("NOMAD_REGION", &job.region),
         ]
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let given = wanted.cni.as_ref().map(|cni| env.interpolate_labels(&cni.args));
+        let fits =
+            |name: &str, value: &str| !name.contains([';', '=']) && !value.contains([';', '=']);
+        if let Some((name, _)) = given.iter().flatten().find(|(name, value)| !fits(name, value)) {
+            return Err(format!("the CNI argument {name:?} cannot hold `;` or `=`"));
+        }
         let args = own
             .into_iter()
-            .chain(wanted.cni.iter().flat_map(|cni| env.interpolate_labels(&cni.args)))
-            .filter(|(name, value)| !name.contains([';', '=']) && !value.contains([';', '=']));
+            .filter(|(name, value)| fits(name, value))
+            .chain(given.into_iter().flatten());
         let args =
             args.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(";");
         let mut attachment = Attachment {

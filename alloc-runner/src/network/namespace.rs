@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use rustix::mount::{UnmountFlags, mount_bind, unmount};
@@ -56,20 +56,5 @@ pub(super) fn release(file: &Path) -> io::Result<()> {
         Ok(unmount(file, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?)
     } else {
         Ok(())
-    }
-}
-
-impl super::OwnNetwork {
-    /// Runs `work` inside it, such as to open a socket there.
-    pub async fn inside<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> io::Result<T> + Send + 'static,
-    ) -> io::Result<T> {
-        let file = File::open(&self.namespace)?;
-        apart(move || {
-            rustix::thread::move_into_link_name_space(file.as_fd(), None)?;
-            work()
-        })
-        .await
     }
 }

@@ -47,6 +47,7 @@ impl Default for NetworkSettings {
 
 impl NetworkSettings {
     /// `network.MODE` is `true` for each mode that the node has, and else says why not.
+    #[doc(hidden)] // For the node's fingerprint.
     pub fn attributes(&self) -> Labels {
         let lacks_root = (!rustix::process::geteuid().is_root())
             .then(|| "unavailable: the agent does not run as root".to_owned());
@@ -113,9 +114,15 @@ impl NetworkSettings {
                 Some((json!([{ "subnet": subnet? }]), json!({ "dst": all })))
             })
             .unzip();
+        let ipam = json!({
+            "type": "host-local", "ranges": ranges, "routes": routes, "dataDir": "/var/run/cni",
+        });
         json!({ "cniVersion": "0.4.0", "name": self.bridge_name, "plugins": [
             { "type": "loopback" },
-            { "type": "bridge", "bridge": self.bridge_name, "ipMasq": true, "isGateway": true, "forceAddress": true, "hairpinMode": self.hairpin, "ipam": { "type": "host-local", "ranges": ranges, "routes": routes, "dataDir": "/var/run/cni" } },
+            {
+                "type": "bridge", "bridge": self.bridge_name, "ipMasq": true, "isGateway": true,
+                "forceAddress": true, "hairpinMode": self.hairpin, "ipam": ipam,
+            },
             { "type": "firewall", "backend": "iptables", "iptablesAdminChainName": ADMIN_CHAIN },
             { "type": "portmap", "capabilities": { "portMappings": true }, "snat": true },
         ] })

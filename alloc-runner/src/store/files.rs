@@ -90,8 +90,5 @@ impl RunnerStore for FileStore {
 }
 
 fn failure(folder: &Path) -> impl FnOnce(io::Error) -> StoreError {
-    move |error| StoreError::Storage {
-        place: folder.display().to_string(),
-        cause: error.to_string(),
-    }
+    move |error| StoreError::storage(folder.display(), error)
 }

@@ -33,6 +33,7 @@ pub trait RunnerStore: Send + Sync {
 pub enum StoreError {
     /// The storage has failed.
     #[error("cannot use the allocation records in {place}: {cause}")]
+    #[non_exhaustive]
     Storage {
         /// Where the records are.
         place: String,
@@ -45,12 +46,20 @@ pub enum StoreError {
          run the release that wrote it",
         format::VERSION
     )]
+    #[non_exhaustive]
     NewerFormat {
         /// The allocation.
         alloc: AllocId,
         /// The record's format.
         found: u8,
     },
+}
+
+impl StoreError {
+    /// The storage at `place` has failed.
+    pub fn storage(place: impl ToString, cause: impl ToString) -> Self {
+        Self::Storage { place: place.to_string(), cause: cause.to_string() }
+    }
 }
 
 /// Keeps records for as long as it or a clone of it lives.

@@ -28,6 +28,7 @@ pub enum SupervisorError {
     )]
     NotEmbedded,
     #[error("cannot start the supervisor {}: {cause}", .program.display())]
+    #[non_exhaustive]
     Spawn { program: PathBuf, cause: io::Error },
     #[error("{0}")]
     NotStarted(String),
@@ -35,8 +36,10 @@ pub enum SupervisorError {
         "the run in {} uses supervisor protocol {found} and this release {VERSION}; \
          stop the task with the release that started it", .dir.display()
     )]
+    #[non_exhaustive]
     Version { dir: PathBuf, found: String },
     #[error("cannot use the supervisor's folder {}: {cause}", .dir.display())]
+    #[non_exhaustive]
     Folder { dir: PathBuf, cause: io::Error },
 }
 
@@ -133,7 +136,7 @@ impl Supervised {
         unblock(move || tree::usage(Record::read(&path).ok()?.process?)).await
     }
 
-    /// Runs another command beside the task. With a sandbox in `launch` it joins the task's own.
+    /// Runs another command beside the task.
     pub async fn visit(&self, launch: Launch, terminal: bool) -> io::Result<crate::ExecSession> {
         let first = Record::read(&self.dir.join(RECORD))?.process.filter(|&first| {
             tree::Process::read(first.pid).is_some_and(|found| found.identity == first)

@@ -30,15 +30,14 @@ pub struct Launch {
     /// The folders of the cgroups that it joins.
     pub cgroups: Vec<PathBuf>,
     /// What shuts it off from the node. This takes root.
-    pub sandbox: Option<Sandbox>,
+    pub(crate) sandbox: Option<Sandbox>,
     /// How many files it may open; by default as many as the agent was started with.
     pub open_files: Option<u64>,
 }
 
 /// A root folder, mounts and namespaces of a task's own.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Sandbox {
+pub(crate) struct Sandbox {
     /// The folder that becomes `/`. It also gets a `/dev`, a `/proc` and a `/sys`.
     pub root: PathBuf,
     /// What is mounted there, in order.
@@ -66,7 +65,7 @@ pub struct Mount {
     /// Whether what the node mounts below it later shows in the task.
     pub follows_node: bool,
     /// Whether what the task's folder holds at `target` still shows, over it. It is then read-only.
-    pub is_underlay: bool,
+    pub(crate) is_underlay: bool,
 }
 
 impl Mount {
@@ -78,6 +77,7 @@ impl Mount {
 
 /// The rotating files `TASK.stdout.N` and `TASK.stderr.N`.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct LogFiles {
     /// The folder that holds them.
     pub dir: PathBuf,

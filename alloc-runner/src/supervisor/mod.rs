@@ -25,7 +25,8 @@ use std::ffi::OsStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use handle::{Supervised, Supervisor, SupervisorError};
-pub use launch::{Launch, LogFiles, Mount, Sandbox};
+pub(crate) use launch::Sandbox;
+pub use launch::{Launch, LogFiles, Mount};
 pub use open_files::raise_open_files_limit;
 pub use record::Ending;
 pub use rotation::RotatingLog;

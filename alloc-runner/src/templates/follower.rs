@@ -9,7 +9,7 @@ use futures_util::future::select_all;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::program::Program;
-use super::scope::bytes_from;
+use super::scope::{bytes_from, text_from};
 use super::source::Query;
 use super::watches::{Share, Watches};
 use crate::blocking::unblock;
@@ -43,10 +43,7 @@ impl Follower {
             let read = async { task.place(&path)?.read(watches.limits.bytes as u64).await }
                 .await
                 .map_err(|error| format!("cannot read {path:?}: {error}"))?;
-            text = String::from_utf8_lossy(
-                &read.ok_or(format!("its source {path:?} does not exist"))?,
-            )
-            .into();
+            text = text_from(&read.ok_or(format!("its source {path:?} does not exist"))?);
         }
         let program =
             Arc::new(Program::parse(&text, &block).map_err(|mistake| mistake.to_string())?);

@@ -14,8 +14,7 @@ mod lint;
 mod program;
 mod rewrite;
 mod scope;
-// The agent reads the same expressions in its configuration.
-#[doc(hidden)]
+#[doc(hidden)] // The agent reads the same expressions in its configuration.
 pub mod sockaddr;
 mod source;
 mod syntax;
@@ -23,4 +22,5 @@ mod watches;
 
 pub use hook::Templates;
 pub use lint::TemplateLint;
+pub use scope::text_from;
 pub use source::{Query, Reading, SourceError, TemplateSource};

@@ -89,6 +89,8 @@ impl Rewriter {
             pipe.commands.push(CommandNode { pos, args });
             pipe.commands.extend(grows.then(|| call(pos, "_bounded", [])));
         }
+        // A variable is how a value could be wrapped over and over.
+        pipe.commands.extend((!pipe.decl.is_empty()).then(|| call(pipe.pos, "_bounded", [])));
         Ok(pipe.pos)
     }
 

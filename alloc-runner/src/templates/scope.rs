@@ -86,7 +86,8 @@ impl Scope {
 /// is not stands as one of the last 256 code points, which are for private use.
 const RAW_BYTES: u32 = 0x10_FF00;
 
-pub(super) fn text_from(bytes: &[u8]) -> String {
+/// `bytes` as a template holds them, so that its result has them unchanged.
+pub fn text_from(bytes: &[u8]) -> String {
     let raw = |byte: &u8| char::from_u32(RAW_BYTES + u32::from(*byte));
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {

@@ -86,6 +86,6 @@ impl TemplateSource for OwnFiles {
     ) -> Result<Reading, SourceError> {
         tokio::time::sleep(Duration::from_secs(if last.is_some() { 2 } else { 0 })).await;
         let bytes = task.place(query.subject())?.read(self.0 as u64).await?;
-        Ok(Reading::new(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into()), 0))
+        Ok(Reading::new(bytes.map(|bytes| super::text_from(&bytes).into()), 0))
     }
 }

@@ -118,6 +118,11 @@ async fn what_escapes_or_is_too_much_fails_the_task_with_the_cause() {
             "more than 100 files",
         ),
         ("head -c 2M /dev/zero | gzip > a.gz", "SITE/a.gz", "more than 1048576 bytes"),
+        (
+            "touch f; tar -czf a.tgz --format=gnu $(yes -- --transform=s,.*,\\&\\&, | head -23) f",
+            "SITE/a.tgz",
+            "header is larger than",
+        ),
         ("true", "SITE/absent?key=hidden", "/absent: the server answered 404"),
         ("true", "git::file:///nonexistent", "only HTTP, HTTPS and git"),
     ] {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use drover_alloc_runner::supervisor::Supervisor;
-use drover_alloc_runner::{Docker, Driver, DriverSetup, Exec, RawExec, conformance};
+use drover_alloc_runner::{Docker, Driver, DriverSetup, Exec, RawExec, Stream, conformance};
 use drover_model::{AllocId, TaskEventKind};
 use serde_json::{Value, json};
 
@@ -83,6 +83,37 @@ async fn exec_reports_a_kill_for_memory_and_leaves_no_cgroup() {
             .stdout,
         b""
     );
+}
+
+#[tokio::test]
+async fn java_runs_a_class_with_its_options_path_and_arguments() {
+    let (machine, wrong) = (Machine::new(), Exec::validate_java(&Default::default()));
+    assert!(wrong.unwrap_err().to_string().contains("`jar_path` or `class`"));
+    let java = Exec::java(DriverSetup::new(machine.0.path().join("java"))).unwrap();
+    let java = java.supervisor(Supervisor::at(SUPERVISOR));
+    let status = java.fingerprint().await;
+    if !status.healthy {
+        return eprintln!("skipped, as {}: java_runs_a_class", status.description);
+    }
+    assert!(status.attributes.contains_key("driver.java.version"), "{status:?}");
+    // Every runtime has this class, so no compiler is needed.
+    let config = json!({
+        "class": "sun.security.tools.keytool.Main", "class_path": "${NOMAD_TASK_DIR}/lib",
+        "jvm_options": ["-XshowSettings:properties", "-Dword=sesame"], "args": ["-list", "-help"],
+    });
+    let job = batch("").task(|task| {
+        (task.driver, task.config) =
+            ("java".into(), serde_json::from_value(config.clone()).unwrap())
+    });
+    let runtime = machine.builder().driver("java", java).build().unwrap();
+    let runner = runtime.run(job.alloc(AllocId::from_u128(fastrand::u128(..))));
+    let report = soon(runner.wait()).await;
+    let said = output(&runner, Stream::Stderr, usize::MAX).await;
+    runner.destroy().await.unwrap();
+    assert_eq!(exit_codes(&report), [0], "{said}{}", story(&report));
+    for wanted in ["java.class.path = /local/lib", "word = sesame", "keytool -list"] {
+        assert!(said.contains(wanted), "{said}");
+    }
 }
 
 /// An engine with a network, a `/run` and a process table of its own, all of which end with it.

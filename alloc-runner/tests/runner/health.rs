@@ -1,9 +1,5 @@
-use drover_alloc_runner::health::{CheckReading, Trial, Verdict};
-use drover_model::job::OnUpdate;
 use drover_model::testing::JobBuilder;
-use drover_model::{
-    Allocation, CheckStatus, DeploymentId, Period, TaskPhase, TaskState, Timestamp,
-};
+use drover_model::{Allocation, DeploymentId, Period};
 
 use crate::machine::*;
 
@@ -12,25 +8,6 @@ fn deployed(job: JobBuilder, min_healthy_time: Period, deployment: u128) -> Allo
     let mut alloc = job.alloc(ID);
     alloc.deployment_id = Some(DeploymentId::from_u128(deployment));
     alloc
-}
-
-#[test]
-fn a_failing_check_starts_the_wait_again_and_is_named_at_the_deadline() {
-    let at = |seconds| Timestamp::default() + Period::from_secs(seconds);
-    let alloc = deployed(service(""), Period::from_secs(10), 1);
-    let mut task = TaskState::new("main");
-    (task.phase, task.started_at) = (TaskPhase::Running, Some(at(0)));
-    let mut trial = Trial::begin(&alloc, at(0)).unwrap();
-    let mut observe = |status, now| {
-        let check = CheckReading { name: "up".into(), status, on_update: OnUpdate::RequireHealthy };
-        trial.observe(alloc.group(), &[task.clone()], &[check], at(now))
-    };
-    assert_eq!(observe(CheckStatus::Passing, 1), Verdict::Undecided(at(11)));
-    assert_eq!(observe(CheckStatus::Critical, 5), Verdict::Undecided(at(300)));
-    assert_eq!(observe(CheckStatus::Passing, 7), Verdict::Undecided(at(17)));
-    assert_eq!(observe(CheckStatus::Passing, 17), Verdict::Healthy);
-    let late = observe(CheckStatus::Critical, 300);
-    assert!(matches!(late, Verdict::Unhealthy(why) if why.contains("check \"up\"")));
 }
 
 #[tokio::test]

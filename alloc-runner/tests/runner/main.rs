@@ -2,6 +2,7 @@
 
 mod abilities;
 mod artifacts;
+mod docker_api;
 mod drivers;
 mod files;
 mod fuzz;

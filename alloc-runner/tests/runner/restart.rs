@@ -1,8 +1,4 @@
-use drover_alloc_runner::restart::{Attempts, Verdict};
-use drover_model::job::{RestartMode, RestartPolicy};
-use drover_model::{ClientStatus, Period, Timestamp};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use drover_model::{ClientStatus, Period};
 
 use crate::machine::*;
 
@@ -55,40 +51,4 @@ async fn a_policy_updated_in_place_takes_effect() {
     runner.signal(None, "KILL".parse().unwrap()).await.unwrap();
     assert_eq!(exit_codes(&running(&runner, 1).await), [137]);
     runner.destroy().await.unwrap();
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-    #[test]
-    fn each_interval_allows_exactly_its_attempts(
-        (attempts, interval, delay, waits) in (0..5_u32, 5..100_u64, 0..20_u64, any::<bool>()),
-        exits in prop::collection::vec((0..40_u64, any::<u64>()), 0..50),
-    ) {
-        let (interval, delay) = (Period::from_secs(interval), Period::from_secs(delay));
-        let mut policy = RestartPolicy::default();
-        (policy.attempts, policy.interval, policy.delay) = (attempts, interval, delay);
-        policy.mode = if waits { RestartMode::Delay } else { RestartMode::Fail };
-        let mut now = Timestamp::default();
-        let (mut tracker, mut end, mut granted) = (Attempts::new(now), now + interval, 0);
-        for (lifetime, jitter) in exits {
-            now = now + Period::from_secs(lifetime);
-            if now >= end {
-                (end, granted) = (now + interval, 0);
-            }
-            match tracker.next(&policy, now, jitter) {
-                Verdict::Restart(wait) => {
-                    granted += 1;
-                    prop_assert!(granted <= attempts);
-                    prop_assert!(delay <= wait && wait.saturating_mul(4) <= delay.saturating_mul(5));
-                    now = now + wait;
-                }
-                Verdict::WaitOutInterval(wait) => {
-                    now = now + wait;
-                    prop_assert_eq!((waits, granted, now), (true, attempts, end));
-                }
-                Verdict::GiveUp => prop_assert_eq!((waits, granted), (false, attempts)),
-            }
-        }
-    }
 }

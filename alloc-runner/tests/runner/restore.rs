@@ -140,7 +140,7 @@ async fn a_record_of_a_newer_release_is_refused() {
     let (machine, store) = (Machine::new(), MemoryStore::default());
     store.put(ID, [&[9][..], &crc32fast::hash(&[9]).to_le_bytes()].concat()).await.unwrap();
     let refusal = machine.builder().store(store).build().unwrap().restore().await.err();
-    assert_eq!(refusal, Some(StoreError::NewerFormat { alloc: ID, found: 9 }));
+    assert!(matches!(refusal, Some(StoreError::NewerFormat { alloc: ID, found: 9, .. })));
 }
 
 #[tokio::test]

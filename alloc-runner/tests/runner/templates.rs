@@ -104,6 +104,7 @@ async fn functions_and_methods_work_on_what_a_source_gives() {
             r#"{{ scratch.MapSet "m" "k" 1 }}{{ scratch.SetX "m" 2 }}{{ scratch.Get "m" | toJSON }}"#,
             r#"{"k":1}"#,
         ),
+        (r#"{{ base64Decode "AP+A" | base64Encode }}"#, "AP+A"),
         (r#"{{ define "t" }}<{{ . }}>{{ end }}{{ executeTemplate "t" "a" | toUpper }}"#, "<A>"),
         (
             r#"{{ "a.b c" | regexReplaceAll "(\\w)\\." "${1}-" | split " " | join "+" | toTitle }}"#,

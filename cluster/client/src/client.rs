@@ -23,7 +23,7 @@ use crate::migration::Migration;
 use crate::outbox::Outbox;
 use crate::runners::Runners;
 use crate::sources;
-use crate::vault::VaultHook;
+use crate::vault::{Replacements, VaultHook};
 use crate::workload_identity::{Identities, IdentityHook};
 use crate::{
     ClientConfig, ClientError, collector, endpoints, fence, fingerprint, runners, session,
@@ -142,13 +142,14 @@ impl ClientBuilder {
         let consul = config.consul.clone().map(|agent| ConsulSync::builder(agent, owner).start());
         let servers = servers.with_credential(Credential::Node(id, secret));
         let identities = Identities { node: id, servers: servers.clone() };
+        let replacements = Replacements::default();
         let (templates, networks, limits) = (
-            sources::templates(&config, &identities),
+            sources::templates(&config, &identities, replacements.clone()),
             Networks::new(config.own_networks.clone()),
             config.artifact_limits,
         );
         let (logins, migration) =
-            (VaultHook::new(&config, identities.clone()), Migration(servers.clone()));
+            (VaultHook::new(&config, identities.clone(), replacements), Migration(servers.clone()));
         let for_consul = identities.clone();
         let mut runtime = Runtime::builder(node.clone(), &config.alloc_dir)
             .task_hook(move || IdentityHook::new(identities.clone()))
@@ -234,26 +235,31 @@ impl Client {
     }
 
     /// Whether its servers control access or keep an audit log, as far as it has heard.
+    #[doc(hidden)] // For the agent's HTTP API.
     pub fn is_guarded(&self) -> bool {
         self.core.is_guarded.load(Ordering::Relaxed)
     }
 
     /// What its machine has, has given out and uses. Measuring takes a tenth of a second.
+    #[doc(hidden)] // For the agent's HTTP API.
     pub async fn node_metrics(&self) -> Vec<Metric> {
         crate::metrics::of_node(&self.core).await
     }
 
     /// What each of its running tasks uses. Measuring takes a tenth of a second.
+    #[doc(hidden)] // For the agent's HTTP API.
     pub async fn task_metrics(&self) -> Vec<Metric> {
         crate::metrics::of_tasks(&self.core).await
     }
 
     /// Answers the calls about this node's allocations, with no server in between and no check of rights.
+    #[doc(hidden)] // For the agent's HTTP API.
     pub fn peer(&self) -> Peer {
         endpoints::peer(&self.core)
     }
 
     /// Whether it has a runner for this allocation.
+    #[doc(hidden)] // For the agent's HTTP API.
     pub fn has(&self, alloc: drover_model::AllocId) -> bool {
         self.core.runners.get(alloc).is_some()
     }

@@ -73,9 +73,27 @@ pub struct NetworkChoice {
     /// The interface. With neither this nor `cidr`, it is the one with the default route.
     pub interface: Option<String>,
     /// The range that the addresses are in.
-    pub cidr: Option<IpNet>,
+    pub cidr: Option<AddressRange>,
     /// Ports that no allocation may have.
     pub reserved_ports: PortRanges,
+}
+
+/// A range of addresses. It parses from `10.0.0.0/8` or `fd00::/8`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AddressRange(pub(crate) IpNet);
+
+/// Text that is not an [`AddressRange`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("write a range of addresses such as 10.0.0.0/8")]
+#[non_exhaustive]
+pub struct InvalidRange;
+
+impl std::str::FromStr for AddressRange {
+    type Err = InvalidRange;
+
+    fn from_str(text: &str) -> Result<Self, InvalidRange> {
+        text.parse().map(Self).map_err(|_| InvalidRange)
+    }
 }
 
 impl ClientConfig {

@@ -11,6 +11,7 @@ use crate::{ClientConfig, ClientError, NetworkChoice};
 const NOMAD_VERSION: &str = "1.11.0";
 /// For machines that do not tell, as many ARM ones do not.
 const ASSUMED_CORE_MHZ: u64 = 1000;
+const VAULT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// Keeps the `wanted` processors, and their share of the node's time, from allocations.
 fn reserve_cores(node: &mut Node, wanted: &[u16], processors: &[u16]) -> Result<(), ClientError> {
@@ -113,7 +114,7 @@ fn networks(choices: &[NetworkChoice]) -> Result<Vec<HostNetwork>, ClientError> 
         let (name, before) = (choice.interface.clone().or_else(routed), networks.len());
         for found in interfaces.iter().filter(|found| {
             name.as_ref().is_none_or(|name| *name == found.name)
-                && choice.cidr.is_none_or(|cidr| cidr.contains(&found.ip()))
+                && choice.cidr.is_none_or(|cidr| cidr.0.contains(&found.ip()))
         }) {
             let mut network = HostNetwork::default();
             (network.name, network.device, network.address) =
@@ -148,7 +149,13 @@ pub(crate) async fn refresh(
     runtime: &Runtime,
     consul: Option<&ConsulSync>,
 ) -> Node {
-    let before = std::mem::replace(&mut node.drivers, runtime.fingerprint().await);
+    let vault = async {
+        tokio::time::timeout(VAULT_PATIENCE, config.vault.as_ref()?.health()).await.ok()?.ok()
+    };
+    // Side by side, since a node that starts waits for all that do not answer.
+    let (drivers, health, agent) =
+        tokio::join!(runtime.fingerprint(), vault, async { consul?.describe().await.ok() });
+    let before = std::mem::replace(&mut node.drivers, drivers);
     node.attributes.retain(|name, _| !name.starts_with("driver.") && !name.starts_with("network."));
     node.attributes.extend(config.own_networks.attributes());
     for (name, status) in &mut node.drivers {
@@ -160,10 +167,7 @@ pub(crate) async fn refresh(
             before.get(name).filter(is_alike).map_or(status.update_time, |known| known.update_time);
         node.attributes.extend(status.attributes.clone());
     }
-    if let Some(vault) = &config.vault
-        && let Ok(Ok(health)) =
-            tokio::time::timeout(std::time::Duration::from_secs(2), vault.health()).await
-    {
+    if let Some(health) = health {
         node.attributes.insert("vault.accessible".into(), "true".into());
         for name in ["version", "cluster_id", "cluster_name"] {
             node.attributes.insert(
@@ -173,9 +177,7 @@ pub(crate) async fn refresh(
         }
     }
     // An agent that is away keeps its attributes, or a restart of it would move system jobs.
-    if let Some(consul) = consul
-        && let Ok(agent) = consul.describe().await
-    {
+    if let Some(agent) = agent {
         let found = [
             ("consul.version", agent.version),
             ("consul.revision", agent.revision),

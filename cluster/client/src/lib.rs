@@ -1,17 +1,25 @@
 //! The Drover client: a node that runs the allocations placed on it.
 //!
-//! ```no_run
-//! use drover_alloc_runner::RawExec;
+//! ```
+//! use drover_alloc_runner::MemoryDriver;
 //! use drover_client::{Client, ClientConfig};
-//! use drover_rpc::{Dialer, Peer, ServerList};
+//! use drover_rpc::{Peer, Router};
 //!
-//! # async fn start() -> Result<(), drover_client::ClientError> {
-//! let servers = ServerList::new(Dialer::new(), "global", vec!["127.0.0.1:4647".into()]);
-//! let builder = Client::builder().driver("raw_exec", RawExec::configured);
-//! let client = builder.start(ClientConfig::new("data"), Peer::new(servers)).await?;
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let data = tempfile::tempdir()?;
+//! // These answer nothing. A `drover_rpc::ServerList` reaches real ones.
+//! let servers = Peer::new(Router::new());
+//! let builder = Client::builder().driver("memory", |_setup| Ok(MemoryDriver::default()));
+//! let client = builder.start(ClientConfig::new(data.path()), servers).await?;
+//! assert!(client.node().drivers["memory"].healthy && !client.is_registered());
+//! client.shutdown().await;
 //! # Ok(()) }
 //! ```
+//!
+//! `drover-agent` adds configuration files and the HTTP API.
 
+mod backoff;
 mod client;
 mod collector;
 mod config;
@@ -36,5 +44,5 @@ mod vault;
 mod workload_identity;
 
 pub use client::{Client, ClientBuilder};
-pub use config::{ClientConfig, NetworkChoice};
+pub use config::{AddressRange, ClientConfig, InvalidRange, NetworkChoice};
 pub use error::ClientError;

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use crate::session::Backoff;
+use crate::backoff::Backoff;
 
 const PIECE: usize = 64 << 10;
 /// How long the other node may be out of reach.

@@ -8,8 +8,8 @@ use drover_rpc::Peer;
 use drover_rpc::calls::ReportAllocs;
 use tokio::sync::Notify;
 
+use crate::backoff::Backoff;
 use crate::client::{Core, lock};
-use crate::session::Backoff;
 
 /// Keeps a log entry small.
 const ALLOCS_IN_A_CALL: usize = 512;

@@ -8,9 +8,9 @@ use drover_model::{AllocId, Allocation, Index};
 use drover_rpc::calls::{NodeWork, Work};
 use drover_rpc::{Options, Peer};
 
+use crate::backoff::Backoff;
 use crate::client::{Core, lock};
 use crate::collector;
-use crate::session::Backoff;
 
 pub(crate) struct Runners(Mutex<Set>);
 

@@ -1,6 +1,5 @@
 //! Keeping the servers told that the node is there, and what it is like.
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -8,35 +7,12 @@ use std::time::Duration;
 use drover_rpc::calls::{Heartbeat, RegisterNode};
 use drover_rpc::{ErrorKind, Peer};
 
+use crate::backoff::Backoff;
 use crate::client::Core;
 use crate::fingerprint;
 
 /// Drivers and Consul cannot announce a change, so they are asked.
 const DESCRIBE_EVERY: Duration = Duration::from_secs(15);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-
-/// Pauses that grow while calls fail. Each new cause is logged once.
-#[derive(Default)]
-pub(crate) struct Backoff {
-    pause: Duration,
-    said: String,
-}
-
-impl Backoff {
-    pub(crate) fn is_news(&self, error: &dyn Display) -> bool {
-        self.said != error.to_string()
-    }
-
-    pub(crate) async fn after(&mut self, what: &str, error: &(dyn Display + Sync)) {
-        if self.is_news(error) {
-            self.said = error.to_string();
-            tracing::warn!("cannot {what}: {error}");
-        }
-        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        tokio::time::sleep(self.pause.mul_f64(rand::random_range(0.5..1.0))).await;
-    }
-}
 
 pub(crate) async fn keep_registered(core: Arc<Core>, servers: Peer) {
     let (mut node, mut backoff) = (core.node.subscribe(), Backoff::default());
@@ -55,7 +31,7 @@ pub(crate) async fn keep_registered(core: Arc<Core>, servers: Peer) {
                     tracing::info!("node {} is registered", core.id);
                     core.registrations.send_modify(|count| *count += 1);
                 }
-                if !backoff.pause.is_zero() {
+                if backoff.has_paused() {
                     core.reconnected.notify_one();
                 }
                 core.lease_end.send_replace(tokio::time::Instant::now() + lease.ttl.as_duration());

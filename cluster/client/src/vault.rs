@@ -1,15 +1,18 @@
 //! A task's Vault token, from its login to its revocation.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use async_trait::async_trait;
 use drover_alloc_runner::{Companion, HookError, Ownership, Place, TaskContext, TaskHook};
 use drover_model::Secret;
 use drover_rpc::ErrorKind;
 use drover_rpc::calls::DeriveVaultToken;
 use drover_vault::Vault;
+use tokio::sync::watch;
 
 use crate::ClientConfig;
+use crate::backoff::wait_for;
 use crate::secret_file::give;
-use crate::session::Backoff;
 use crate::workload_identity::Identities;
 
 /// The agent's own copy, which outlasts it and which the task cannot change.
@@ -29,11 +32,30 @@ pub(crate) async fn of_task(vault: &Vault, task: &TaskContext) -> Option<Vault> 
     Some(vault.within(&task.task().vault?.namespace).with_token(kept(task).await?))
 }
 
+/// Tells that some task of the node has had its token replaced.
+#[derive(Clone, Default)]
+pub(crate) struct Replacements(watch::Sender<()>);
+
+/// Tells one of a task's tokens from another.
+pub(crate) async fn token_mark(task: &TaskContext) -> u64 {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    hasher.hash_one(kept(task).await.as_ref().map(Secret::expose))
+}
+
+impl Replacements {
+    /// Waits until the task's token is not the one with this [`token_mark`].
+    pub(crate) async fn of(&self, task: &TaskContext, mark: u64) {
+        let mut replacements = self.0.subscribe();
+        while token_mark(task).await == mark && replacements.changed().await.is_ok() {}
+    }
+}
+
 #[derive(Clone)]
 struct Logins {
     vault: Vault,
     path: String,
     identities: Identities,
+    replacements: Replacements,
 }
 
 impl Logins {
@@ -61,8 +83,11 @@ impl Logins {
                 return Ok(token);
             }
         }
-        let identity =
-            self.identities.valid(task, "vault_default").await.map_err(HookError::fatal)?;
+        let identity = self
+            .identities
+            .valid(task, drover_model::job::Identity::VAULT)
+            .await
+            .map_err(HookError::fatal)?;
         self.vault
             .within(&wish.namespace)
             .login(&self.path, &wish.role, &identity.token)
@@ -72,26 +97,22 @@ impl Logins {
 
     /// Waits out an outage. What to do about a refusal is the restart policy's to say.
     async fn obtain(&self, task: &TaskContext) -> Result<(), HookError> {
-        let mut backoff = Backoff::default();
-        loop {
-            match self.ask(task).await {
-                Ok(token) => {
-                    return record(task)
-                        .write(token.expose(), Ownership::mode(0o600))
-                        .await
-                        .map_err(HookError::fatal);
-                }
-                Err(error) if !error.passing => {
-                    return Err(HookError::passing(format!("cannot get a Vault token: {error}")));
-                }
-                Err(error) => {
-                    if backoff.is_news(&error) {
-                        task.say("Vault", format!("Waiting for a Vault token: {error}"));
-                    }
-                    backoff.after("get a Vault token", &error).await;
-                }
-            }
+        let say = |message| task.say("Vault", message);
+        let token =
+            wait_for("a Vault token", say, |error: &HookError| error.passing, || self.ask(task))
+                .await
+                .map_err(|error| {
+                    HookError::passing(format!("cannot get a Vault token: {error}"))
+                })?;
+        let had_one = kept(task).await.is_some();
+        record(task)
+            .write(token.expose(), Ownership::mode(0o600))
+            .await
+            .map_err(HookError::fatal)?;
+        if had_one {
+            self.replacements.0.send_replace(());
         }
+        Ok(())
     }
 
     async fn show(&self, task: &TaskContext) -> Result<(), HookError> {
@@ -140,12 +161,17 @@ pub(crate) struct VaultHook {
 }
 
 impl VaultHook {
-    pub(crate) fn new(config: &ClientConfig, identities: Identities) -> Self {
+    pub(crate) fn new(
+        config: &ClientConfig,
+        identities: Identities,
+        replacements: Replacements,
+    ) -> Self {
         Self {
             logins: config.vault.clone().map(|vault| Logins {
                 vault,
                 path: config.vault_login_path.clone(),
                 identities,
+                replacements,
             }),
             renewal: None,
         }

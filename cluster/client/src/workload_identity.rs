@@ -7,7 +7,7 @@ use drover_model::{NodeId, Period, Timestamp};
 use drover_rpc::calls::{SignIdentity, SignedIdentity};
 use drover_rpc::{CallError, ErrorKind, Peer};
 
-use crate::session::Backoff;
+use crate::backoff::wait_for;
 
 const LARGEST_RECORD: u64 = 1 << 20;
 
@@ -54,26 +54,15 @@ impl Identities {
         task: &TaskContext,
         name: &str,
     ) -> Result<SignedIdentity, CallError> {
-        let (call, mut backoff) = (
-            SignIdentity::new(
-                self.node,
-                task.alloc_context().alloc().id,
-                task.name().to_owned(),
-                name.to_owned(),
-            ),
-            Backoff::default(),
-        );
-        let signed = loop {
-            match self.servers.call(call.clone()).await {
-                Err(error) if error.is_passing() || error.kind() == ErrorKind::Internal => {
-                    if backoff.is_news(&error) {
-                        task.say("Identity", format!("Waiting for identity {name:?}: {error}"));
-                    }
-                    backoff.after("get an identity", &error).await;
-                }
-                answer => break answer?,
-            }
-        };
+        let alloc = task.alloc_context().alloc().id;
+        let call = SignIdentity::new(self.node, alloc, task.name().to_owned(), name.to_owned());
+        let signed = wait_for(
+            &format!("identity {name:?}"),
+            |message| task.say("Identity", message),
+            |error: &CallError| error.is_passing() || error.kind() == ErrorKind::Internal,
+            || self.servers.call(call.clone()),
+        )
+        .await?;
         let record = serde_json::to_vec(&signed).map_err(CallError::internal)?;
         task.private_place(&format!("identity-{name}"))
             .write(record, Ownership::mode(0o600))

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use crate::transport;
+use drover_consul_sync::transport;
 use drover_model::{ClientTls, Secret, root_cause};
-use reqwest::{Method, Url};
+use reqwest::redirect::{Action, Attempt, Policy};
+use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const LARGEST_ANSWER: usize = 32 << 20;
+const MOST_REDIRECTS: usize = 3;
 
 /// A client of one Vault. Its clones share their connections.
 #[derive(Clone, Debug)]
@@ -27,8 +29,10 @@ pub enum VaultError {
     #[error("cannot use Vault's settings: {0}")]
     Settings(String),
     #[error("cannot reach Vault at {address}: {cause}")]
+    #[non_exhaustive]
     Unreachable { address: String, cause: String },
     #[error("Vault refused {path} (status {status}): {answer}")]
+    #[non_exhaustive]
     Refused { path: String, status: u16, answer: String },
 }
 
@@ -36,6 +40,18 @@ impl VaultError {
     /// Whether it may pass by itself, as when Vault is away or sealed.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Refused { status: 412 | 429 | 500.., .. })
+    }
+}
+
+/// A standby names the active server so. The token goes along, so it must not lose its encryption.
+fn redirect(attempt: Attempt<'_>) -> Action {
+    let is_secure = |url: &Url| url.scheme() == "https";
+    if attempt.previous().iter().any(is_secure) && !is_secure(attempt.url()) {
+        attempt.error("it redirects from https to http; check its `api_addr`")
+    } else if attempt.previous().len() > MOST_REDIRECTS {
+        attempt.error("it redirects in a circle; check its `api_addr`")
+    } else {
+        attempt.follow()
     }
 }
 
@@ -55,6 +71,8 @@ impl Vault {
         };
         let client = builder
             .timeout(TIMEOUT)
+            .redirect(Policy::custom(redirect))
+            .referer(false)
             .build()
             .map_err(|error| VaultError::Settings(root_cause(&error)))?;
         Ok(Self {
@@ -86,6 +104,7 @@ impl Vault {
     }
 
     /// Its `version`, `cluster_name` and `cluster_id`, among others.
+    #[doc(hidden)] // For the node's fingerprint.
     pub async fn health(&self) -> Result<Value, VaultError> {
         Self { namespace: String::new(), ..self.clone() }
             .get("sys/health?standbyok=true&perfstandbyok=true")
@@ -111,10 +130,12 @@ impl Vault {
         let headers = [
             ("X-Vault-Token", self.token.as_ref().map_or("", Secret::expose)),
             ("X-Vault-Namespace", &self.namespace),
+            // Its agent and its proxy can be set to serve nothing without this.
+            ("X-Vault-Request", "true"),
         ];
-        let request = self
-            .client
-            .request(method, format!("{}/v1/{}", self.address, path.trim_start_matches('/')));
+        // A path may hold a query, but a `#` in it is a part of a name.
+        let route = path.trim_start_matches('/').replace('#', "%23");
+        let request = self.client.request(method, format!("{}/v1/{route}", self.address));
         let request = headers
             .into_iter()
             .filter(|(_, value)| !value.is_empty())
@@ -131,7 +152,10 @@ impl Vault {
         );
         let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         if status.is_success() {
-            return Ok(answer);
+            let is_vaults = answer.is_object() || status == StatusCode::NO_CONTENT;
+            return is_vaults
+                .then_some(answer)
+                .ok_or_else(|| unreachable(format!("the answer for {path} is not Vault's JSON")));
         }
         let errors = answer["errors"]
             .as_array()

@@ -1,16 +1,21 @@
-//! A client of HashiCorp Vault: logins, tokens and secrets.
+//! The client of HashiCorp Vault that Drover's server and client are given in their settings.
 //!
-//! ```no_run
-//! # async fn read() -> Result<(), drover_vault::VaultError> {
-//! let vault = drover_vault::Vault::new("https://vault.example:8200", &Default::default())?;
-//! let secret = vault.with_token(drover_model::Secret::new("...")).secret("secret/data/db", &[]).await?;
-//! # Ok(()) }
 //! ```
+//! use drover_model::{ClientTls, Secret};
+//! use drover_vault::Vault;
+//!
+//! let vault = Vault::new("http://127.0.0.1:8200", &ClientTls::default())?;
+//! let for_servers = vault.within("team").with_token(Secret::new("hvs.example"));
+//! assert_eq!(for_servers.namespace(), "team");
+//! # Ok::<(), drover_vault::VaultError>(())
+//! ```
+//!
+//! Its calls cover only what those two need, and are not for other programs.
 
 mod client;
 mod secrets;
 mod tokens;
-mod transport;
 
 pub use client::{Vault, VaultError};
+#[doc(hidden)] // Only hidden calls give it.
 pub use tokens::TokenInfo;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_model::Timestamp;
+use drover_model::{Secret, Timestamp};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -14,14 +14,16 @@ const LOOK_AGAIN: Duration = Duration::from_secs(300);
 
 fn if_found(answer: Result<Value, VaultError>) -> Result<Option<Value>, VaultError> {
     match answer {
-        Err(VaultError::Refused { status: 404, .. }) => Ok(None),
+        // One that comes with words is about the path, such as a mount that is not there.
+        Err(VaultError::Refused { status: 404, answer, .. }) if answer.is_empty() => Ok(None),
         answer => answer.map(Some),
     }
 }
 
+#[doc(hidden)] // For templates.
 impl Vault {
-    /// In a versioned key-value store, a path may leave out the `data/` or `metadata/` after its mount.
-    async fn full_path(&self, path: &str, part: &str) -> Result<String, VaultError> {
+    /// The mount of the versioned key-value store that `path` is in, and the rest of `path`.
+    async fn versioned<'a>(&self, path: &'a str) -> Result<Option<(String, &'a str)>, VaultError> {
         let path = path.trim_start_matches('/');
         let mount = match self.get(&format!("sys/internal/ui/mounts/{path}")).await {
             Err(error) if error.is_outage() => return Err(error),
@@ -29,17 +31,22 @@ impl Vault {
         };
         let start =
             mount["data"]["path"].as_str().filter(|_| mount["data"]["options"]["version"] == "2");
-        let short = start.and_then(|start| {
-            Some((
-                start,
-                path.strip_prefix(start).or((path == start.trim_end_matches('/')).then_some(""))?,
-            ))
-        });
-        Ok(short
-            .filter(|(_, rest)| {
-                !["data/", "metadata/", "subkeys/"].iter().any(|known| rest.starts_with(known))
-            })
-            .map_or(path.to_owned(), |(start, rest)| format!("{start}{part}/{rest}")))
+        Ok(start.and_then(|start| {
+            let is_whole = path == start.trim_end_matches('/');
+            Some((start.to_owned(), path.strip_prefix(start).or(is_whole.then_some(""))?))
+        }))
+    }
+
+    /// In such a store, a path may leave out the `part` after its mount. It also tells whether
+    /// the path is then below that part.
+    async fn full_path(&self, path: &str, part: &str) -> Result<(String, bool), VaultError> {
+        let has_part =
+            |rest: &str| ["data/", "metadata/", "subkeys/"].iter().any(|one| rest.starts_with(one));
+        Ok(match self.versioned(path).await? {
+            Some((_, rest)) if has_part(rest) => (path.to_owned(), rest.starts_with(part)),
+            Some((mount, rest)) => (format!("{mount}{part}{rest}"), true),
+            None => (path.to_owned(), false),
+        })
     }
 
     /// Vault's answer for `path`, if there is a secret. With `fields` it is a write, such as issuing a certificate.
@@ -48,23 +55,31 @@ impl Vault {
         path: &str,
         fields: &[(&str, &str)],
     ) -> Result<Option<Value>, VaultError> {
-        let full = self.full_path(path, "data").await?;
+        let (full, is_versioned) = self.full_path(path, "data/").await?;
+        let body: Value = fields.iter().copied().collect();
         if_found(match fields {
             [] => self.get(&full).await,
-            _ => self.put(&full, fields.iter().copied().collect()).await,
+            _ if is_versioned => self.put(&full, json!({ "data": body })).await,
+            _ => self.put(&full, body).await,
         })
     }
 
     /// The names below `path`.
     pub async fn list(&self, path: &str) -> Result<Value, VaultError> {
-        let found = if_found(
-            self.get(&format!("{}?list=true", self.full_path(path, "metadata").await?)).await,
-        )?;
+        let (full, _) = self.full_path(path, "metadata/").await?;
+        let found = if_found(self.get(&format!("{full}?list=true")).await)?;
         Ok(found.map_or(json!([]), |answer| answer["data"]["keys"].clone()))
     }
 
     /// Keeps up the lease of an answer that has just been read. It returns when it is time to read again.
     pub async fn hold(&self, answer: &Value) {
+        if let Some(token) = answer["auth"]["client_token"].as_str() {
+            // One that may not even look itself up is still good for its first life.
+            let least = (seconds(&answer["auth"]["lease_duration"]) / 2).max(RETRY_PAUSE);
+            let own = self.with_token(Secret::new(token));
+            tokio::join!(own.keep_alive(), sleep(least));
+            return;
+        }
         let (data, mut life) = (&answer["data"], seconds(&answer["lease_duration"]));
         let Some(lease) =
             answer["lease_id"].as_str().filter(|id| !id.is_empty() && !life.is_zero())

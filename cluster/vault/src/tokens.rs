@@ -30,6 +30,7 @@ pub(crate) fn seconds(value: &Value) -> Duration {
     Duration::from_secs(value.as_u64().unwrap_or(0).min(u32::MAX.into()))
 }
 
+#[doc(hidden)] // For Drover's server and client.
 impl Vault {
     async fn issue(&self, path: String, body: Value) -> Result<Secret, VaultError> {
         let answer = self.put(&path, body).await?;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::ConsulError;
-use super::transport;
+use crate::transport;
 
 pub(super) const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const IN_PATH: &AsciiSet = &ESCAPED.remove(b'/').remove(b'.');
@@ -26,6 +26,12 @@ pub struct HttpConsul {
     timeout: Duration,
     client: Arc<OnceLock<Client>>,
     pub(super) namespaces: Arc<super::namespaces::Namespaces>,
+}
+
+struct Answer {
+    status: u16,
+    index: Option<u64>,
+    body: Vec<u8>,
 }
 
 /// Text that is not the address of an agent.
@@ -83,26 +89,36 @@ impl HttpConsul {
         self.tls.as_ref()
     }
 
-    /// Reads `/v1/<path>`, which is `None` if there is no such thing, and its index. With an index `after`
-    /// above 0, Consul holds the answer back for up to five minutes, until that has changed.
+    /// Reads `/v1/<path>`, which is `None` if there is no such thing, and its index, which is 0 if
+    /// the route has none. With an index `after` above 0, Consul holds the answer back for up to
+    /// five minutes, until that has changed.
+    #[doc(hidden)] // For templates, and for finding servers.
     pub async fn read(
         &self,
         path: &str,
         parameters: &[(&str, &str)],
         after: u64,
     ) -> Result<(Option<Value>, u64), ConsulError> {
-        let (route, index) = (utf8_percent_encode(path, IN_PATH).to_string(), after.to_string());
-        let (mut parameters, mut time) = (parameters.to_vec(), self.timeout);
+        let route = utf8_percent_encode(path, IN_PATH).to_string();
+        let mut answer = None;
         if after > 0 {
-            parameters.extend([("index", index.as_str()), ("wait", "270s")]);
-            time += LONGEST_WAIT;
+            let (index, time) = (after.to_string(), self.timeout.saturating_add(LONGEST_WAIT));
+            let waiting = [parameters, &[("index", &index), ("wait", "270s")]].concat();
+            // An index that has fallen, as after a restore, is not to be built on.
+            answer = Some(self.exchange(Method::GET, &route, &waiting, None, time).await?)
+                .filter(|answer| answer.index.is_none_or(|index| index >= after));
         }
-        match self.exchange(Method::GET, &route, &parameters, None, time).await? {
-            (404, index, _) => Ok((None, index)),
-            (status, index, body) => Ok((
-                Some(self.decode(&accepted(&format!("read /v1/{path}"), status, body)?)?),
-                index,
-            )),
+        let Answer { status, index, body } = match answer {
+            Some(answer) => answer,
+            None => self.exchange(Method::GET, &route, parameters, None, self.timeout).await?,
+        };
+        match (status, index) {
+            // Without an index it is the route that is missing, or a proxy that speaks.
+            (404, Some(index)) => Ok((None, index)),
+            _ => {
+                let body = accepted(&format!("read /v1/{path}"), status, body)?;
+                Ok((Some(self.decode(&body)?), index.unwrap_or(0)))
+            }
         }
     }
 
@@ -131,9 +147,8 @@ impl HttpConsul {
         parameters: &[(&str, &str)],
         body: Option<&Value>,
     ) -> Result<Vec<u8>, ConsulError> {
-        let (status, _, answer) =
-            self.exchange(method, route, parameters, body, self.timeout).await?;
-        accepted(purpose, status, answer)
+        let answer = self.exchange(method, route, parameters, body, self.timeout).await?;
+        accepted(purpose, answer.status, answer.body)
     }
 
     fn client(&self) -> Result<&Client, String> {
@@ -159,7 +174,7 @@ impl HttpConsul {
         parameters: &[(&str, &str)],
         body: Option<&Value>,
         time: Duration,
-    ) -> Result<(u16, u64, Vec<u8>), ConsulError> {
+    ) -> Result<Answer, ConsulError> {
         let exchange = async {
             let (scheme, host) = (
                 if self.tls.is_some() { "https" } else { "http" },
@@ -185,11 +200,12 @@ impl HttpConsul {
                 .headers()
                 .get("X-Consul-Index")
                 .and_then(|index| index.to_str().ok()?.parse().ok());
-            Ok((
-                response.status().as_u16(),
-                index.unwrap_or(0),
-                transport::body(response, MAX_ANSWER_BYTES).await?,
-            ))
+            Ok(Answer {
+                status: response.status().as_u16(),
+                // Nothing waits on an index of 0.
+                index: index.map(|index: u64| index.max(1)),
+                body: transport::body(response, MAX_ANSWER_BYTES).await?,
+            })
         };
         tokio::time::timeout(time, exchange)
             .await
@@ -202,7 +218,7 @@ impl HttpConsul {
     }
 
     fn unreachable(&self, cause: String) -> ConsulError {
-        ConsulError::Unreachable { address: self.address.clone(), cause }
+        ConsulError::unreachable(&self.address, cause)
     }
 }
 

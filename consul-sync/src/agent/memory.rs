@@ -53,8 +53,7 @@ impl MemoryConsul {
         let mut state = self.state();
         state.calls += 1;
         if state.away {
-            let (address, cause) = ("memory".into(), "it is away".into());
-            return Err(ConsulError::Unreachable { address, cause });
+            return Err(ConsulError::unreachable("memory", "it is away"));
         }
         Ok(state)
     }
@@ -77,10 +76,12 @@ impl ConsulAgent for MemoryConsul {
 
     async fn report(&self, result: &drover_model::CheckResult) -> Result<(), ConsulError> {
         let mut state = self.reach()?;
-        let unknown = || ConsulError::Refused {
-            request: format!("update check {}", result.id),
-            status: 500,
-            answer: "there is no such check".into(),
+        let unknown = || {
+            ConsulError::refused(
+                format!("update check {}", result.id),
+                500,
+                "there is no such check",
+            )
         };
         let check = state.held.checks.get_mut(&result.id).ok_or_else(unknown)?;
         (check.status, check.output) =
@@ -91,9 +92,7 @@ impl ConsulAgent for MemoryConsul {
     async fn apply(&self, op: &Op) -> Result<(), ConsulError> {
         let mut state = self.reach()?;
         let Found { services, checks } = &mut state.held;
-        let refuse = |status, answer: &str| {
-            Err(ConsulError::Refused { request: op.to_string(), status, answer: answer.into() })
-        };
+        let refuse = |status, answer: &str| Err(ConsulError::refused(op, status, answer));
         let entry = |check: &Check| {
             let (service_id, status) = (op.service_id().into(), check.first_status().into());
             (check.id().to_owned(), CheckState { service_id, status, output: String::new() })

@@ -4,7 +4,6 @@ mod http;
 mod memory;
 mod namespaces;
 mod routes;
-mod transport;
 
 use async_trait::async_trait;
 
@@ -61,10 +60,13 @@ pub struct AgentInfo {
 #[allow(missing_docs)] // Each message says it.
 pub enum ConsulError {
     #[error("cannot reach Consul at {address}: {cause}")]
+    #[non_exhaustive]
     Unreachable { address: String, cause: String },
     #[error("Consul refused to {request} (status {status}): {answer}")]
+    #[non_exhaustive]
     Refused { request: String, status: u16, answer: String },
     #[error("service {id} belongs to {owner}; give it another id")]
+    #[non_exhaustive]
     Taken { id: String, owner: String },
     #[error(
         "cannot use the namespace {0:?}: this Consul has none, which takes an Enterprise licence"
@@ -74,9 +76,35 @@ pub enum ConsulError {
     Closed,
 }
 
+/// How an agent says, with the status 500, that it has no servers to ask for now.
+const WITHOUT_SERVERS: [&str; 6] = [
+    "No known Consul servers",
+    "No cluster leader",
+    "Not ready to serve consistent reads",
+    "leadership lost",
+    "error getting client",
+    "RPC rate limit exceeded",
+];
+
 impl ConsulError {
-    /// Whether other calls would fail too.
+    /// The agent at `address` has not answered.
+    pub fn unreachable(address: impl Into<String>, cause: impl ToString) -> Self {
+        Self::Unreachable { address: address.into(), cause: cause.to_string() }
+    }
+
+    /// The agent has answered `request`, such as "register web", with an HTTP status of failure.
+    pub fn refused(request: impl ToString, status: u16, answer: impl Into<String>) -> Self {
+        Self::Refused { request: request.to_string(), status, answer: answer.into() }
+    }
+
+    /// Whether other calls would fail too, and may succeed later.
     pub fn is_outage(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Refused { status: 429 | 502..=504, .. })
+        match self {
+            Self::Refused { status: 500, answer, .. } => {
+                WITHOUT_SERVERS.iter().any(|words| answer.contains(words))
+            }
+            Self::Unreachable { .. } | Self::Refused { status: 429 | 502..=504, .. } => true,
+            _ => false,
+        }
     }
 }

@@ -14,7 +14,8 @@ use super::{AgentInfo, ConsulAgent, ConsulError, HttpConsul};
 use crate::{Checks, Op, Services};
 
 impl HttpConsul {
-    /// Writes a configuration entry, such as a [`config_entry`](crate::config_entry).
+    /// Writes a configuration entry, such as that of a gateway.
+    #[doc(hidden)] // For the servers' admission of gateways.
     pub async fn write_entry(&self, entry: &Value, namespace: &str) -> Result<(), ConsulError> {
         let purpose = format!(
             "write the {} entry {}",
@@ -33,6 +34,7 @@ impl HttpConsul {
     }
 
     /// Trades a workload's identity for a token. `None` if the agent controls no access.
+    #[doc(hidden)] // For the node's hooks.
     pub async fn login(
         &self,
         method: &str,
@@ -60,6 +62,7 @@ impl HttpConsul {
     }
 
     /// Ends a token that [`login`](Self::login) gave.
+    #[doc(hidden)] // For the node's hooks.
     pub async fn logout(&self, token: Secret) -> Result<(), ConsulError> {
         self.clone()
             .token(token)
@@ -188,7 +191,12 @@ impl ConsulAgent for HttpConsul {
             )
             .await
         {
-            Err(ConsulError::Refused { status: 404, .. }) if body.is_none() => Ok(()),
+            // Older agents that control access answer 500 for what they do not have.
+            Err(ConsulError::Refused { status, answer, .. })
+                if body.is_none() && (status == 404 || answer.starts_with("Unknown ")) =>
+            {
+                Ok(())
+            }
             answer => answer.map(drop),
         }
     }

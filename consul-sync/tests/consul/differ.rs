@@ -37,8 +37,11 @@ async fn what_others_have_registered_is_spared_and_a_stray_is_not() {
     plant(&consul, &service("mine"), Some(owner())).await;
     let mut operators = idle_check("", 1);
     operators.id = "_service_maintenance:t-mine".into();
-    let check = Box::new(drover_consul_sync::Check::new(operators).unwrap());
-    consul.apply(&Op::RegisterCheck { service_id: "t-mine".into(), check }).await.unwrap();
+    let mut holder = service("mine");
+    holder.checks = vec![operators];
+    let check =
+        Owner::new("operator", "").registrations(&holder).unwrap().remove(0).checks.remove(0);
+    consul.apply(&Op::register_check("t-mine", check)).await.unwrap();
 
     let writes = sync_once(&consul, &wanted(&[service("mine"), service("r")])).await;
     assert_eq!(writes, ["deregister t-stray: it is not wanted"]);

@@ -2,7 +2,7 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use drover_consul_sync::{ConsulAgent, ConsulError, ConsulSync, HttpConsul, MemoryConsul};
+use drover_consul_sync::{ConsulAgent, ConsulError, ConsulSync, HttpConsul, MemoryConsul, Op};
 use drover_model::job::CheckType;
 use drover_model::{CheckResult, CheckStatus, Secret, ServiceRegistry};
 use proptest::strategy::{Strategy, ValueTree};
@@ -167,6 +167,29 @@ async fn a_token_opens_an_agent_on_a_unix_socket() {
     assert!(matches!(outcome(&anonymous).await, Err(ConsulError::Refused { status: 403, .. })));
     assert_eq!(outcome(&trusted).await, Ok(()));
     assert_eq!(ids(&trusted).await, ["t-web"]);
+    assert_eq!(trusted.apply(&Op::deregister("t-absent")).await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_strangers_service_with_an_impossible_port_does_not_stop_the_sync() {
+    let consul = Consul::start("services { name = \"odd\" port = 70000 }");
+    let sync = ConsulSync::builder(consul.client().await, owner()).start();
+    sync.register(workload([service("web")])).await.unwrap();
+    assert_eq!(sync.flush().await, Ok(()));
+    assert_eq!(ids(&consul.client().await).await, ["odd", "t-web"]);
+}
+
+#[tokio::test]
+async fn a_login_waits_for_an_agent_without_servers() {
+    let acl = "primary_datacenter = \"dc1\"\nacl { enabled = true }";
+    let (dir, hasty) =
+        (tempfile::tempdir().unwrap(), "performance { rpc_hold_timeout = \"10ms\" }");
+    let consul =
+        Consul::start(&format!("server = false\ndata_dir = {:?}\n{hasty}\n{acl}", dir.path()));
+    let client = HttpConsul::new(&format!("127.0.0.1:{}", consul.port)).unwrap();
+    let login = async || client.login("method", &Secret::new("jwt"), "").await.unwrap_err();
+    eventually(async || matches!(login().await, ConsulError::Refused { .. })).await;
+    assert!(login().await.is_outage(), "{}", login().await);
 }
 
 #[tokio::test]

@@ -50,7 +50,7 @@ pub(crate) fn wanted(services: &[ServiceInstance]) -> Wanted {
 }
 
 pub(crate) async fn found(agent: &impl ConsulAgent) -> Found {
-    Found { services: agent.services().await.unwrap(), checks: agent.checks().await.unwrap() }
+    Found::new(agent.services().await.unwrap(), agent.checks().await.unwrap())
 }
 
 pub(crate) async fn ids(agent: &impl ConsulAgent) -> Vec<String> {
@@ -71,7 +71,7 @@ pub(crate) async fn sync_once(agent: &impl ConsulAgent, wanted: &Wanted) -> Vec<
 pub(crate) async fn plant(agent: &impl ConsulAgent, one: &ServiceInstance, owner: Option<Owner>) {
     let marked = owner.map(|owner| owner.registrations(one).unwrap().remove(0));
     let (service, checks) = marked.map_or((one.into(), vec![]), |one| (one.service, one.checks));
-    agent.apply(&Op::Register { service: Box::new(service), checks }).await.unwrap();
+    agent.apply(&Op::register(service, checks)).await.unwrap();
 }
 
 /// Few values, so that two draws often share some. Checks test `port`, and move between services.

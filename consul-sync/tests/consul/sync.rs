@@ -46,7 +46,7 @@ async fn drift_is_repaired() {
     sync.flush().await.unwrap();
     let before = found(&consul).await;
     sleep(MOMENT).await;
-    consul.apply(&Op::Deregister { service_id: "t-web".into() }).await.unwrap();
+    consul.apply(&Op::deregister("t-web")).await.unwrap();
     plant(&consul, &service("db"), None).await;
     sleep(REPAIR).await;
     assert_eq!(found(&consul).await, before);

@@ -1,15 +1,26 @@
 //! The Docker engine's HTTP API.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 
 use crate::DriverError;
+
+/// The API's version 1.N that requests are written for. Later ones drop fields that they use.
+const WRITTEN_FOR: u32 = 44;
+/// For a call that the engine answers promptly, if it is well.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug)]
 pub(super) struct Engine {
     client: Client,
     base: String,
     endpoint: String,
+    /// The N of the version that was agreed on; 0 if none is.
+    version: Arc<AtomicU32>,
 }
 
 /// Why a call has failed. With no status, the engine did not answer.
@@ -28,9 +39,8 @@ impl Refusal {
     /// What the engine has found wrong with a request it would find wrong again.
     pub(super) fn while_trying(self, what: &str) -> DriverError {
         let message = format!("cannot {what}: {self}");
-        if self
-            .status
-            .is_some_and(|status| status.is_client_error() && status != StatusCode::CONFLICT)
+        // A registry's rate limit comes through as the engine's own.
+        if matches!(self.status.map(|status| status.as_u16()), Some(code @ 400..500) if ![408, 409, 429].contains(&code))
         {
             DriverError::Fatal(message)
         } else {
@@ -47,15 +57,35 @@ impl Engine {
             Some(("tcp" | "http", address)) => (builder, format!("http://{address}")),
             _ => return Err("must begin with unix:// or tcp://".into()),
         };
-        Ok(Self { client: builder.build().map_err(|error| error.to_string())?, base, endpoint })
+        Ok(Self {
+            client: builder.build().map_err(|error| error.to_string())?,
+            base,
+            endpoint,
+            version: Arc::default(),
+        })
     }
 
-    /// Paths name no version, so each engine answers in its own. Only fields that all have are used.
+    /// What the engine says of itself. It also agrees on a version of the API.
+    pub(super) async fn describe(&self) -> Result<Value, Refusal> {
+        let request = self.request(Method::GET, "version").timeout(Duration::from_secs(5));
+        let response = self.checked(request.send().await).await?;
+        let found: Value = response.json().await.map_err(|error| self.lost(&error))?;
+        let [oldest, newest] = ["MinAPIVersion", "ApiVersion"]
+            .map(|key| found[key].as_str()?.strip_prefix("1.")?.parse::<u32>().ok());
+        let version =
+            WRITTEN_FOR.min(newest.unwrap_or(WRITTEN_FOR)).max(oldest.unwrap_or(0)).max(1);
+        self.version.store(version, Ordering::Relaxed);
+        Ok(found)
+    }
+
+    /// [`send`](Self::send) puts the version before its path.
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("{}/{path}", self.base))
     }
 
     pub(super) fn lost(&self, error: &dyn std::error::Error) -> Refusal {
+        // It may come back as another release.
+        self.version.store(0, Ordering::Relaxed);
         Refusal {
             status: None,
             message: format!(
@@ -67,7 +97,20 @@ impl Engine {
     }
 
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, Refusal> {
-        let response = request.send().await.map_err(|error| self.lost(&error))?;
+        let version = loop {
+            match self.version.load(Ordering::Relaxed) {
+                0 => drop(self.describe().await?),
+                version => break version,
+            }
+        };
+        let mut request = request.build().map_err(|error| self.lost(&error))?;
+        let path = format!("/v1.{version}{}", request.url().path());
+        request.url_mut().set_path(&path);
+        self.checked(self.client.execute(request).await).await
+    }
+
+    async fn checked(&self, sent: reqwest::Result<Response>) -> Result<Response, Refusal> {
+        let response = sent.map_err(|error| self.lost(&error))?;
         match response.status() {
             status if status.as_u16() < 400 => Ok(response),
             status => {
@@ -95,8 +138,17 @@ impl Engine {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Value, Refusal> {
-        let request = self.request(method, path).timeout(std::time::Duration::from_secs(300));
+        let request = self.request(method, path).timeout(PATIENCE);
         self.json(body.into_iter().fold(request, RequestBuilder::json)).await
+    }
+
+    /// The ids of the containers, running or not, that have all `labels`.
+    pub(super) async fn labelled(&self, labels: &[String]) -> Result<Vec<String>, Refusal> {
+        let filters = serde_json::json!({ "label": labels }).to_string();
+        let request = self.request(Method::GET, "containers/json").timeout(PATIENCE);
+        let found = self.json(request.query(&[("all", "true"), ("filters", &filters)])).await?;
+        let ids = found.as_array().into_iter().flatten().filter_map(|one| one["Id"].as_str());
+        Ok(ids.map(str::to_owned).collect())
     }
 
     pub(super) async fn inspect(&self, container: &str) -> Result<Option<Value>, Refusal> {
@@ -108,10 +160,15 @@ impl Engine {
 
     /// Kills it if need be. One that is gone is no error.
     pub(super) async fn remove(&self, container: &str) -> Result<(), Refusal> {
-        match self
-            .call(Method::DELETE, &format!("containers/{container}?force=true&v=true"), None)
-            .await
-        {
+        let path = format!("containers/{container}");
+        let mut removed =
+            self.call(Method::DELETE, &format!("{path}?force=true&v=true"), None).await;
+        // Someone else is removing it, such as the agent before a restart.
+        if removed.as_ref().is_err_and(|refusal| refusal.status == Some(StatusCode::CONFLICT)) {
+            removed =
+                self.call(Method::POST, &format!("{path}/wait?condition=removed"), None).await;
+        }
+        match removed {
             Err(refusal) if !refusal.is_not_found() => Err(refusal),
             _ => Ok(()),
         }

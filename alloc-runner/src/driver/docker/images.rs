@@ -1,23 +1,21 @@
 //! Pulling and loading images, and removing pulled ones that nothing has used for a while.
 
 use std::collections::HashMap;
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use base64::Engine as _;
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
+use base64::prelude::BASE64_URL_SAFE;
 use drover_model::TaskEventKind;
 use reqwest::{Method, RequestBuilder};
-use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
+use serde_json::Value;
 
 use super::config::{Image, Policy};
 use super::engine::Engine;
+use super::logins;
 use crate::{DriverError, TaskContext};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(15);
-const HUB: &str = "https://index.docker.io/v1/";
 
 #[derive(Clone, Debug)]
 pub(super) struct Images {
@@ -50,6 +48,12 @@ impl Images {
         task: &TaskContext,
     ) -> Result<(), DriverError> {
         let name = image.name.as_str();
+        // It becomes a part of paths in the engine's API.
+        let is_odd =
+            |letter: char| !letter.is_ascii_alphanumeric() && !"._-/:@+[]".contains(letter);
+        if name.contains(is_odd) || name.contains("..") {
+            return Err(DriverError::Config(format!("docker: {name:?} cannot name an image")));
+        }
         self.touch(name);
         let is_there =
             match self.engine.call(Method::GET, &format!("images/{name}/json"), None).await {
@@ -91,7 +95,7 @@ impl Images {
         let ((repository, tag), what) = (split(&image.name), format!("pull image {}", image.name));
         let auth = match image.auth.clone().filter(|auth| auth["username"].is_string()) {
             Some(given) => Some(given),
-            None => self.stored_auth(repository).await.or_else(|cause| {
+            None => logins::stored(&self.policy, repository).await.or_else(|cause| {
                 if image.auth_soft_fail {
                     Ok(None)
                 } else {
@@ -124,10 +128,13 @@ impl Images {
         let mut response =
             self.engine.send(request).await.map_err(|refusal| refusal.while_trying(what))?;
         let (mut pending, mut layers, mut told) = (Vec::new(), HashMap::new(), Instant::now());
-        while let Some(bytes) =
-            response.chunk().await.map_err(|error| self.engine.lost(&error).while_trying(what))?
-        {
-            pending.extend(bytes);
+        let mut is_open = true;
+        while is_open {
+            let bytes = response.chunk().await;
+            let bytes = bytes.map_err(|error| self.engine.lost(&error).while_trying(what))?;
+            is_open = bytes.is_some();
+            // The last line need not be ended.
+            pending.extend(bytes.as_deref().unwrap_or(b"\n"));
             let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
             for line in serde_json::Deserializer::from_slice(pending.drain(..whole).as_slice())
                 .into_iter::<Value>()
@@ -155,64 +162,6 @@ impl Images {
             }
         }
         Ok(())
-    }
-
-    /// From the operator's Docker configuration file or credential helper.
-    async fn stored_auth(&self, repository: &str) -> Result<Option<Value>, String> {
-        let registry = repository
-            .split_once('/')
-            .map(|(first, _)| first)
-            .filter(|first| {
-                (first.contains(['.', ':']) || *first == "localhost") && *first != "docker.io"
-            })
-            .unwrap_or(HUB);
-        let read = |path: &std::path::PathBuf| {
-            std::fs::read(path)
-                .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
-                .map_err(|error| format!("{}: {error}", path.display()))
-        };
-        let file: Value = self.policy.auth_file.as_ref().map(read).transpose()?.unwrap_or_default();
-        let entries = [registry.to_owned(), format!("https://{registry}")]
-            .map(|key| file["auths"][key]["auth"].as_str());
-        if let Some(login) = entries
-            .into_iter()
-            .flatten()
-            .find_map(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok())
-        {
-            return Ok(login.split_once(':').map(|(user, password)| {
-                json!({
-                    "username": user, "password": password, "serveraddress": registry,
-                })
-            }));
-        }
-        let Some(helper) = file["credHelpers"][registry]
-            .as_str()
-            .or(file["credsStore"].as_str())
-            .or(self.policy.auth_helper.as_deref())
-        else {
-            return Ok(None);
-        };
-        let asking = async {
-            let mut child = tokio::process::Command::new(format!("docker-credential-{helper}"))
-                .arg("get")
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(Stdio::null())
-                .kill_on_drop(true)
-                .spawn()?;
-            if let Some(mut input) = child.stdin.take() {
-                input.write_all(registry.as_bytes()).await?;
-            }
-            child.wait_with_output().await
-        };
-        let answer =
-            asking.await.map_err(|error| format!("docker-credential-{helper}: {error}"))?;
-        let login: Value = serde_json::from_slice(&answer.stdout)
-            .map_err(|_| format!("docker-credential-{helper} has none for {registry}"))?;
-        Ok(Some(json!({
-            "username": login["Username"], "password": login["Secret"],
-            "serveraddress": registry,
-        })))
     }
 
     /// The engine itself refuses to remove one that a container has.

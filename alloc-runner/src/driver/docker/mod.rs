@@ -4,7 +4,11 @@ mod config;
 mod container;
 mod engine;
 mod images;
+mod logins;
+mod output;
+mod record;
 mod request;
+mod visit;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,9 +21,10 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use self::config::{Config, Image, Policy};
-use self::container::{Container, Record};
+use self::container::Container;
 use self::engine::{Engine, Refusal};
 use self::images::Images;
+use self::record::Record;
 use super::{
     Driver, DriverError, DriverSetup, ExecSession, RunId, Settings, TaskHandle, TaskSpec, status,
     supervised,
@@ -90,7 +95,8 @@ impl Docker {
         })?;
         (body["Labels"][ALLOC_LABEL], body["Labels"][NODE_LABEL]) =
             (json!(alloc), json!(self.node));
-        request::prune(&mut body);
+        // The engine takes null for a value in places, so what is unset is left out.
+        drover_model::drop_nulls(&mut body);
         let creating = async {
             // An agent may have died between creating one and writing it down.
             if self
@@ -105,10 +111,12 @@ impl Docker {
                 .call(Method::POST, &format!("containers/create?name={name}"), Some(&body))
                 .await
         };
-        Ok(creating.await.map_err(|refusal| refusal.while_trying("create the container"))?["Id"]
-            .as_str()
-            .unwrap_or_default()
-            .to_owned())
+        let created = creating.await.map_err(|refusal| match refusal.is_not_found() {
+            // Its image has been removed since it was looked for, and the next try gets it again.
+            true => DriverError::Passing(format!("cannot create the container: {refusal}")),
+            false => refusal.while_trying("create the container"),
+        })?;
+        Ok(created["Id"].as_str().unwrap_or_default().to_owned())
     }
 
     async fn launch(&self, id: &str) -> Result<Value, DriverError> {
@@ -141,10 +149,7 @@ impl Docker {
 #[async_trait]
 impl Driver for Docker {
     async fn fingerprint(&self) -> DriverStatus {
-        let found = self
-            .engine
-            .json(self.engine.request(Method::GET, "version").timeout(Duration::from_secs(5)))
-            .await;
+        let found = self.engine.describe().await;
         let attributes = found.map_err(|refusal| refusal.message).map(|version| {
             let switches = [
                 ("privileged.enabled", self.policy.allows_privileged),
@@ -217,7 +222,7 @@ impl Driver for Docker {
     ) -> Result<ExecSession, DriverError> {
         let record = Record::read(&self.file(&spec.run))?
             .ok_or_else(|| DriverError::Passing("the task has ended".into()))?;
-        container::exec(self.engine.clone(), &record.id, words, terminal)
+        visit::start(self.engine.clone(), &record.id, words, terminal)
             .await
             .map_err(|refusal| refusal.while_trying("run the command"))
     }
@@ -241,25 +246,13 @@ impl Driver for Docker {
         let holder = match known.filter(|found| found["State"]["Running"] == true) {
             Some(running) => running,
             None => {
-                self.images
-                    .ensure(
-                        &image,
-                        &context.task(alloc.group().tasks.first().map_or("", |task| &task.name)),
-                    )
-                    .await?;
-                self.launch(
-                    &self
-                        .create(
-                            alloc.id,
-                            &name,
-                            json!({
-                                "Image": image.name, "Hostname": context.hostname(),
-                                "HostConfig": { "NetworkMode": "none" },
-                            }),
-                        )
-                        .await?,
-                )
-                .await?
+                let task = context.task(alloc.group().tasks.first().map_or("", |task| &task.name));
+                self.images.ensure(&image, &task).await?;
+                let body = json!({
+                    "Image": image.name, "Hostname": context.hostname(),
+                    "HostConfig": { "NetworkMode": "none" },
+                });
+                self.launch(&self.create(alloc.id, &name, body).await?).await?
             }
         };
         Ok(Some(OwnNetwork::new(
@@ -283,22 +276,10 @@ impl Driver for Docker {
         if !self.of_alloc(alloc).exists() {
             return Ok(());
         }
-        let filters = json!({
-            "label": [format!("{ALLOC_LABEL}={alloc}"), format!("{NODE_LABEL}={}", self.node)],
-        })
-        .to_string();
+        let labels = [format!("{ALLOC_LABEL}={alloc}"), format!("{NODE_LABEL}={}", self.node)];
         let removing = async {
-            let left = self
-                .engine
-                .json(
-                    self.engine
-                        .request(Method::GET, "containers/json")
-                        .query(&[("all", "true"), ("filters", &filters)]),
-                )
-                .await?;
-            for id in left.as_array().into_iter().flatten().filter_map(|found| found["Id"].as_str())
-            {
-                self.engine.remove(id).await?;
+            for id in self.engine.labelled(&labels).await? {
+                self.engine.remove(&id).await?;
             }
             Ok::<(), Refusal>(())
         };

@@ -17,18 +17,6 @@ fn forbidden(what: &str, setting: &str) -> DriverError {
     ))
 }
 
-/// The engine takes null for a value in places, so what is unset is left out.
-pub(super) fn prune(value: &mut Value) {
-    match value {
-        Value::Object(fields) => fields.retain(|_, field| {
-            prune(field);
-            !field.is_null()
-        }),
-        Value::Array(items) => items.iter_mut().for_each(prune),
-        _ => {}
-    }
-}
-
 fn set_unless_given(object: &mut Value, field: &str, value: Value) {
     if object[field].is_null() {
         object[field] = value;
@@ -109,7 +97,7 @@ pub(super) async fn build(
                 .then(|| (format!("NOMAD_PORT_{}", label.replace('-', "_")), inner)),
         );
     }
-    prune(&mut config.endpoint);
+    drover_model::drop_nulls(&mut config.endpoint);
     if config.endpoint != json!({ "IPAMConfig": {} }) {
         body["NetworkingConfig"]["EndpointsConfig"]
             [host["NetworkMode"].as_str().unwrap_or("bridge")] = config.endpoint.take();

@@ -13,10 +13,10 @@ use super::{Call, DEEPEST, Entry, Outcome, list, record};
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("base64Decode", |call| decode(call, &BASE64_STANDARD)),
-    ("base64Encode", |call| Ok(BASE64_STANDARD.encode(call.text(0)?).into())),
+    ("base64Encode", |call| Ok(BASE64_STANDARD.encode(call.bytes(0)?).into())),
     ("base64URLDecode", |call| decode(call, &BASE64_URL_SAFE)),
-    ("base64URLEncode", |call| Ok(BASE64_URL_SAFE.encode(call.text(0)?).into())),
-    ("md5sum", |call| Ok(hex::encode(md5::Md5::digest(call.text(0)?)).into())),
+    ("base64URLEncode", |call| Ok(BASE64_URL_SAFE.encode(call.bytes(0)?).into())),
+    ("md5sum", |call| Ok(hex::encode(md5::Md5::digest(call.bytes(0)?)).into())),
     ("sha256Hex", sha256),
     ("parseJSON", parse_json),
     ("parseYAML", parse_yaml),
@@ -40,7 +40,7 @@ pub(super) fn decode(call: &Call<'_>, alphabet: &GeneralPurpose) -> Outcome {
 }
 
 pub(super) fn sha256(call: &Call<'_>) -> Outcome {
-    Ok(hex::encode(sha2::Sha256::digest(call.text(0)?)).into())
+    Ok(hex::encode(sha2::Sha256::digest(call.bytes(0)?)).into())
 }
 
 pub(super) fn from_json(json: &Json) -> Value {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use gotmpl::Value;
 
 use super::limits::{DEEPEST, Limits, VALUE_BYTES};
-use super::scope::{Map, Scope};
+use super::scope::{Map, Scope, bytes_from};
 
 type Outcome = Result<Value, String>;
 type Entry = (&'static str, fn(&Call<'_>) -> Outcome);
@@ -77,6 +77,10 @@ impl Call<'_> {
             .as_str()
             .or(matches!(value, Value::Nil).then_some(""))
             .ok_or_else(|| self.wrong(position, "a string"))
+    }
+
+    fn bytes(&self, position: usize) -> Result<Vec<u8>, String> {
+        self.text(position).map(bytes_from)
     }
 
     fn texts(&self) -> Result<Vec<String>, String> {

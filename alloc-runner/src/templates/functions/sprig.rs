@@ -11,7 +11,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("sprig_append", |call| Ok(list(call.list(0)?.iter().chain([call.any(1)?]).cloned()))),
     ("sprig_atoi", |call| Ok(Value::Int(whole(call.any(0)?)))),
     ("sprig_b64dec", |call| encoding::decode(call, &BASE64_STANDARD)),
-    ("sprig_b64enc", |call| Ok(BASE64_STANDARD.encode(call.text(0)?).into())),
+    ("sprig_b64enc", |call| Ok(BASE64_STANDARD.encode(call.bytes(0)?).into())),
     ("sprig_cat", |call| each(call, text_of)),
     ("sprig_coalesce", |call| {
         Ok(call.args.iter().find(|value| value.is_truthy()).cloned().unwrap_or(Value::Nil))

@@ -12,10 +12,10 @@ use drover_model::{
 };
 
 use super::Link;
+use crate::backoff::wait_for;
 use crate::client::lock;
-use crate::session::Backoff;
 
-const TASK_IDENTITY: &str = "consul_default";
+const TASK_IDENTITY: &str = drover_model::job::Identity::CONSUL;
 
 /// By `TASK/IDENTITY`. `None` where Consul controls no access.
 type Held = BTreeMap<String, Option<Secret>>;
@@ -73,39 +73,28 @@ impl Logins {
         task: &str,
         name: &str,
     ) -> Result<Option<Secret>, HookError> {
-        let (Link { agent, config, identities, .. }, alloc, mut backoff) =
-            (&*self.0, context.alloc(), Backoff::default());
+        let (Link { agent, config, identities, .. }, alloc) = (&*self.0, context.alloc());
         let method = if name == TASK_IDENTITY {
             &config.consul_task_method
         } else {
             &config.consul_service_method
         };
-        loop {
+        let namespace = alloc.job().consul_namespace_of(alloc.group(), Some(task));
+        let attempt = || async {
             let identity =
                 identities.valid(&context.task(task), name).await.map_err(HookError::fatal)?;
-            match agent
-                .login(
-                    method,
-                    &identity.token,
-                    alloc.job().consul_namespace_of(alloc.group(), Some(task)),
-                )
-                .await
-            {
-                Err(error) if error.is_outage() => {
-                    if backoff.is_news(&error) {
-                        context.emit(&TaskEventKind::Other {
-                            title: "Consul".into(),
-                            message: format!("Waiting for a Consul token: {error}").into(),
-                        });
-                    }
-                    backoff.after("log in to Consul", &error).await;
+            agent.login(method, &identity.token, namespace).await.map_err(|error| {
+                if error.is_outage() {
+                    HookError::passing(error)
+                } else {
+                    HookError::fatal(format!("identity {name:?}: {error}"))
                 }
-                answer => {
-                    return answer
-                        .map_err(|error| HookError::fatal(format!("identity {name:?}: {error}")));
-                }
-            }
-        }
+            })
+        };
+        let say = |message: String| {
+            context.emit(&TaskEventKind::Other { title: "Consul".into(), message: message.into() })
+        };
+        wait_for("a Consul token", say, |error: &HookError| error.passing, attempt).await
     }
 }
 

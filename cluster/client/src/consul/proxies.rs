@@ -12,8 +12,8 @@ use drover_model::{Secret, ServiceInstance};
 use tokio::process::Command;
 
 use super::{Link, sockets, task_token};
+use crate::backoff::Backoff;
 use crate::secret_file::give;
-use crate::session::Backoff;
 
 /// For an agent that is too old to say what it supports.
 const OLDEST_ENVOY: &str = "1.11.2";
@@ -169,10 +169,8 @@ impl MeshTasks {
                     return Ok(earlier);
                 }
                 problem = String::from_utf8_lossy(&output.stderr).trim().to_owned();
-                if backoff.is_news(&problem) {
-                    task.say("Consul", format!("Waiting for Envoy's bootstrap file: {problem}"));
-                }
-                backoff.after("get Envoy's bootstrap file", &problem).await;
+                let say = |message| task.say("Consul", message);
+                backoff.waiting_for("Envoy's bootstrap file", &problem, say).await;
             }
         };
         let outcome = tokio::time::timeout(PATIENCE, trying).await;

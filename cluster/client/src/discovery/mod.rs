@@ -129,12 +129,11 @@ impl ServiceRegistry for NativeRegistry {
     async fn register(&self, workload: Workload) -> Result<(), RegistryError> {
         let can_run = |check: &CheckInstance| {
             matches!(check.check.kind, Some(CheckType::Tcp | CheckType::Http))
-                && check.check.protocol != "https"
         };
         if let Some((instance, _)) = checks(&workload).find(|(_, check)| !can_run(check)) {
             return Err(RegistryError::Unsupported {
                 service: instance.service.name.clone(),
-                reason: "native checks are tcp or plain http".into(),
+                reason: "native checks are tcp or http".into(),
             });
         }
         let mut workloads = lock(&self.workloads);
@@ -184,5 +183,30 @@ impl ServiceRegistry for NativeRegistry {
                 return results;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::Period;
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_https_check_is_taken_and_speaks_tls() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut check = CheckInstance::default();
+        (check.address, check.port) = ("127.0.0.1".into(), listener.local_addr().unwrap().port());
+        (check.check.kind, check.check.protocol) = (Some(CheckType::Http), "https".into());
+        (check.check.tls_skip_verify, check.check.timeout) = (true, Period::from_secs(60));
+        let (mut workload, mut service) = (Workload::default(), ServiceInstance::default());
+        service.checks.push(check);
+        workload.services.push(service);
+
+        let registry = NativeRegistry::new(Arc::default());
+        registry.register(workload).await.unwrap();
+        const HANDSHAKE: u8 = 22;
+        assert_eq!(listener.accept().await.unwrap().0.read_u8().await.unwrap(), HANDSHAKE);
     }
 }

@@ -1,9 +1,10 @@
 //! One run of a TCP or an HTTP check.
 
-use drover_model::job::CheckType;
-use drover_model::root_cause;
-use drover_model::{CheckInstance, CheckResult, CheckStatus, Timestamp};
 use std::sync::OnceLock;
+
+use drover_consul_sync::transport;
+use drover_model::job::CheckType;
+use drover_model::{CheckInstance, CheckResult, CheckStatus, ClientTls, Timestamp, root_cause};
 use tokio::net::TcpStream;
 
 /// How much of a failing answer is kept.
@@ -71,10 +72,9 @@ fn client(is_secure: bool, skip_verify: bool) -> Result<&'static reqwest::Client
     if let Some(client) = slot.get() {
         return Ok(client);
     }
-    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
-    let _may_have_one = rustls::crypto::ring::default_provider().install_default();
-    let builder = reqwest::Client::builder().tls_danger_accept_invalid_certs(skip_verify);
-    let client = if is_secure { builder } else { builder.tls_certs_only([]) }
+    let mut tls = ClientTls::default();
+    tls.skip_verify = skip_verify;
+    let client = transport::client(is_secure.then_some(&tls))?
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
         .pool_max_idle_per_host(0)

@@ -81,10 +81,13 @@ async fn run(
         let _may_have_ended = input.send(ExecInput::End).await;
     });
     Ok(stream::unfold((session, typing), |(mut session, typing)| async move {
-        let output = match session.next().await? {
-            ExecOutput::Stdout(bytes) => CommandOutput::Stdout(bytes),
-            ExecOutput::Stderr(bytes) => CommandOutput::Stderr(bytes),
-            ExecOutput::Exited(code) => CommandOutput::Exited(code),
+        let output = loop {
+            break match session.next().await? {
+                ExecOutput::Stdout(bytes) => CommandOutput::Stdout(bytes),
+                ExecOutput::Stderr(bytes) => CommandOutput::Stderr(bytes),
+                ExecOutput::Exited(code) => CommandOutput::Exited(code),
+                _ => continue,
+            };
         };
         Some((Ok(output), (session, typing)))
     }))

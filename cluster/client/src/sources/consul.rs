@@ -1,69 +1,14 @@
 //! Consul's keys, services and nodes, for templates.
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use drover_alloc_runner::TaskContext;
 use drover_alloc_runner::templates::{Query, Reading, SourceError, TemplateSource};
 use drover_consul_sync::{ConsulAgent, HttpConsul};
-use serde_json::{Value, json};
 
+use super::consul_shapes::shape;
 use super::{located, tagged};
 
 pub(super) struct Catalogue(pub(super) HttpConsul);
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn sorted(list: &Value) -> Value {
-    let mut texts: Vec<&str> = items(list).filter_map(Value::as_str).collect();
-    texts.sort_unstable();
-    texts.into()
-}
-
-/// Consul writes an empty map as `null`.
-fn map(value: &Value) -> Value {
-    if value.is_null() { json!({}) } else { value.clone() }
-}
-
-fn content(pair: &Value) -> Value {
-    String::from_utf8_lossy(
-        &BASE64_STANDARD.decode(pair["Value"].as_str().unwrap_or_default()).unwrap_or_default(),
-    )
-    .into()
-}
-
-fn node(node: &Value) -> Value {
-    json!({
-        "ID": node["ID"], "Node": node["Node"], "Address": node["Address"],
-        "Datacenter": node["Datacenter"], "TaggedAddresses": map(&node["TaggedAddresses"]),
-        "Meta": map(&node["Meta"]),
-    })
-}
-
-fn instances(entries: &Value, statuses: &str) -> Value {
-    let mut all: Vec<Value> = items(entries).map(|entry| {
-        let (node, service) = (&entry["Node"], &entry["Service"]);
-        let is_shown = |status: &&str| items(&entry["Checks"]).any(|check| check["Status"] == *status || (*status == "maintenance" && check["CheckID"].as_str().is_some_and(|id| id.starts_with("_node_maintenance") || id.starts_with("_service_maintenance:"))));
-        let checks: Value = items(&entry["Checks"]).map(|check| json!({
-            "CheckID": check["CheckID"], "Name": check["Name"], "Status": check["Status"],
-            "Notes": check["Notes"], "Output": check["Output"],
-        })).collect();
-        json!({
-            "Node": node["Node"], "NodeID": node["ID"], "NodeAddress": node["Address"],
-            "NodeTaggedAddresses": map(&node["TaggedAddresses"]), "NodeMeta": map(&node["Meta"]),
-            "ID": service["ID"], "Name": service["Service"],
-            "Address": if service["Address"] == "" { &node["Address"] } else { &service["Address"] },
-            "Port": service["Port"], "Tags": sorted(&service["Tags"]),
-            "ServiceMeta": map(&service["Meta"]),
-            "ServiceTaggedAddresses": map(&service["TaggedAddresses"]),
-            "Weights": service["Weights"], "Checks": checks,
-            "Status": (["maintenance", "critical", "warning"].into_iter().find(is_shown).unwrap_or("passing")),
-        })
-    }).filter(|one| statuses.split(',').any(|status| status.trim() == "any" || one["Status"] == status.trim())).collect();
-    all.sort_by_cached_key(|one| (one["Node"].to_string(), one["ID"].to_string()));
-    all.into()
-}
 
 #[async_trait]
 impl TemplateSource for Catalogue {
@@ -130,7 +75,9 @@ impl TemplateSource for Catalogue {
         if subject.split('/').any(|part| part == "..") {
             return Err("a name cannot hold `..`".into());
         }
-        let subject = subject.trim_start_matches('/');
+        // Consul would answer a doubled slash with a redirect.
+        let parts = subject.split_inclusive('/').filter(|part| *part != "/");
+        let subject = &parts.collect::<String>();
         let path = match function {
             "key" | "tree" => {
                 parameters.extend((function == "tree").then_some(("recurse", "true")));
@@ -154,27 +101,12 @@ impl TemplateSource for Catalogue {
             tokio::time::sleep(std::time::Duration::from_secs(15)).await;
         }
         let (answer, index) = agent.read(&path, &parameters, after).await?;
-        let value = answer.map(|answer| match function {
-            "key" => content(&answer[0]),
-            "tree" => items(&answer).map(|pair| json!({
-                "Path": pair["Key"],
-                "Key": pair["Key"].as_str().and_then(|key| key.strip_prefix(subject)).unwrap_or_default().trim_start_matches('/'),
-                "Value": content(pair), "Flags": pair["Flags"],
-            })).collect(),
-            "service" | "connect" => instances(&answer, &Some(query.args.iter().skip(1).map(String::as_str).chain([statuses]).collect::<Vec<_>>().join(",")).filter(|all| !all.is_empty()).unwrap_or("passing".into())),
-            "services" => answer.as_object().into_iter().flatten().map(|(name, tags)| json!({ "Name": name, "Tags": sorted(tags) })).collect(),
-            "nodes" => items(&answer).map(node).collect(),
-            "node" if !answer.is_null() => json!({
-                "Node": node(&answer["Node"]),
-                "Services": answer["Services"].as_object().into_iter().flatten().map(|(_, service)| service).collect::<Vec<_>>(),
-            }),
-            "datacenters" => sorted(&answer),
-            "caRoots" => items(&answer["Roots"]).map(|root| json!({
-                "ID": root["ID"], "Name": root["Name"], "Active": root["Active"],
-                "RootCertPEM": root["RootCert"],
-            })).collect(),
-            _ => answer,
-        });
-        Ok(Reading::new(value, index))
+        let named = query.args.iter().skip(1).map(String::as_str).chain([statuses]);
+        let statuses: Vec<&str> = named
+            .flat_map(|list| list.split(','))
+            .map(str::trim)
+            .filter(|one| !one.is_empty())
+            .collect();
+        Ok(Reading::new(answer.map(|answer| shape(function, subject, &statuses, answer)), index))
     }
 }

@@ -98,7 +98,8 @@ impl TemplateSource for Native {
                 let ((tag, name), mut call) = (tagged(subject), ListServices::new(Some(namespace)));
                 call.name = Some(name.to_owned());
                 let answer = servers.ask(call, options).await?;
-                let instances = answer.reply.iter().filter(|one| tag.is_empty() || one.tags.iter().any(|known| known == tag)).map(|one| {
+                let has_tag = |tags: &[String]| tag.is_empty() || tags.iter().any(|one| one == tag);
+                let instances = answer.reply.iter().filter(|one| has_tag(&one.tags)).map(|one| {
                     json!({
                         "ID": one.id, "Name": one.name, "Node": one.node_id, "Address": one.address,
                         "Port": one.port, "Datacenter": one.datacenter, "Tags": one.tags,

@@ -6,18 +6,57 @@ use async_trait::async_trait;
 use drover_alloc_runner::TaskContext;
 use drover_alloc_runner::templates::{Query, Reading, SourceError, TemplateSource};
 use drover_vault::Vault;
-use serde_json::json;
+use serde_json::Value;
+
+use crate::vault::{Replacements, of_task, token_mark};
+
+type Names = [(&'static str, &'static str)];
 
 /// Each field as a template and as Vault name it.
-const FIELDS: [(&str, &str); 5] = [
+const FIELDS: &Names = &[
     ("Data", "data"),
     ("LeaseID", "lease_id"),
     ("LeaseDuration", "lease_duration"),
     ("Renewable", "renewable"),
     ("Warnings", "warnings"),
 ];
+const AUTH_FIELDS: &Names = &[
+    ("ClientToken", "client_token"),
+    ("Accessor", "accessor"),
+    ("Policies", "policies"),
+    ("LeaseDuration", "lease_duration"),
+    ("Renewable", "renewable"),
+];
 
-pub(super) struct Secrets(pub(super) Vault);
+fn for_template(answer: &Value, names: &Names) -> Value {
+    names.iter().map(|(ours, theirs)| (*ours, answer[theirs].clone())).collect()
+}
+
+fn for_vault(secret: &Value, names: &Names) -> Value {
+    names.iter().map(|(ours, theirs)| (*theirs, secret[ours].clone())).collect()
+}
+
+pub(super) struct Secrets(pub(super) Vault, pub(super) Replacements);
+
+impl Secrets {
+    async fn client(&self, task: &TaskContext) -> Result<Vault, &'static str> {
+        of_task(&self.0, task).await.ok_or("the task has no Vault token; it needs a `vault` block")
+    }
+
+    /// Keeps `secret`, which was read with the token that has this `mark`, until it is to be read again.
+    async fn hold(&self, task: &TaskContext, secret: &Value, mark: u64) -> Result<(), SourceError> {
+        let (client, mut answer) = (self.client(task).await?, for_vault(secret, FIELDS));
+        answer["auth"] = for_vault(&secret["Auth"], AUTH_FIELDS);
+        // Vault ends a token's leases and children with it, however long they had to live.
+        let ends_with_token = answer["auth"]["client_token"].is_string()
+            || answer["lease_id"].as_str().is_some_and(|id| !id.is_empty());
+        tokio::select! {
+            () = client.hold(&answer) => {}
+            () = self.1.of(task, mark), if ends_with_token => {}
+        }
+        Ok(())
+    }
+}
 
 #[async_trait]
 impl TemplateSource for Secrets {
@@ -32,28 +71,14 @@ impl TemplateSource for Secrets {
         query: &Query,
         last: Option<&Reading>,
     ) -> Result<Reading, SourceError> {
-        let own = async || {
-            crate::vault::of_task(&self.0, task)
-                .await
-                .ok_or("the task has no Vault token; it needs a `vault` block")
-        };
-        match last.map(|last| &last.value) {
-            Some(Some(held)) => {
-                own()
-                    .await?
-                    .hold(
-                        &FIELDS
-                            .iter()
-                            .map(|(ours, theirs)| (*theirs, held[ours].clone()))
-                            .collect(),
-                    )
-                    .await
-            }
-            Some(None) => tokio::time::sleep(Duration::from_secs(2)).await,
+        match last.map(|last| (&last.value, last.index)) {
+            Some((Some(secret), mark)) => self.hold(task, secret, mark).await?,
+            Some((None, _)) => tokio::time::sleep(Duration::from_secs(2)).await,
             None => {}
         }
+        let (mark, client) = (token_mark(task).await, self.client(task).await?);
         if query.function == "secrets" {
-            return Ok(Reading::new(Some(own().await?.list(query.subject()).await?), 0));
+            return Ok(Reading::new(Some(client.list(query.subject()).await?), mark));
         }
         let fields = query
             .args
@@ -61,15 +86,11 @@ impl TemplateSource for Secrets {
             .skip(1)
             .map(|field| field.split_once('=').ok_or("an argument is not KEY=VALUE"))
             .collect::<Result<Vec<_>, _>>()?;
-        let secret = own().await?.secret(query.subject(), &fields).await?.map(|answer| {
-            let mut secret: serde_json::Value =
-                FIELDS.iter().map(|(ours, theirs)| (*ours, answer[theirs].clone())).collect();
-            secret["Auth"] = json!({
-                "ClientToken": answer["auth"]["client_token"],
-                "Accessor": answer["auth"]["accessor"], "Policies": answer["auth"]["policies"],
-            });
+        let secret = client.secret(query.subject(), &fields).await?.map(|answer| {
+            let mut secret = for_template(&answer, FIELDS);
+            secret["Auth"] = for_template(&answer["auth"], AUTH_FIELDS);
             secret
         });
-        Ok(Reading::new(secret, 0))
+        Ok(Reading::new(secret, mark))
     }
 }

@@ -159,3 +159,17 @@ fn a_gateway_and_a_template_log_in_with_their_identities_and_log_out_at_the_end(
     until(logins, |count| *count == 0);
     assert_eq!(ask(&address, "GET", "agent/services", Value::Null), json!({}));
 }
+
+#[test]
+fn a_template_gets_a_keys_very_bytes_however_many_slashes_it_writes() {
+    let (_consul, address, settings) = consul("");
+    let write = json!([{ "KV": { "Verb": "set", "Key": "app/store", "Value": "AP+A" } }]);
+    until(|| ask(&address, "PUT", "txn", write.clone()), |answer| answer["Results"].is_array());
+    let agent = Agent::start(&[SERVER, CLIENT, &settings]);
+    let text =
+        r#"{{ key "/app//store" | base64Encode }} {{ range ls "app//" }}{{ .Key }}{{ end }}"#;
+    let template = format!("template {{\ndata = {text:?}\ndestination = \"local/out\"\n}}");
+    agent.run(&job_with("web", IDLE, "", &template));
+    let alloc = agent.wait_allocs("web", 1, "running");
+    assert_eq!(agent.file(&alloc, "main/local/out"), "AP+A store");
+}

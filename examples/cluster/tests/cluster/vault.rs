@@ -178,3 +178,26 @@ fn without_a_role_policies_give_a_warning_and_an_alias_is_refused() {
             .contains("servers with `create_from_role`")
     );
 }
+
+#[test]
+fn a_leased_secret_is_issued_anew_when_the_token_that_holds_it_is_replaced() {
+    let vault = Vault::start();
+    let policy = r#"path "pki/issue/*" { capabilities = ["update"] }"#;
+    for (path, body) in [
+        ("sys/policies/acl/app", json!({ "policy": policy })),
+        ("auth/token/roles/servers", json!({ "token_explicit_max_ttl": "10s" })),
+        ("sys/mounts/pki", json!({ "type": "pki" })),
+        ("pki/root/generate/internal", json!({ "common_name": "root", "key_type": "ec" })),
+        ("pki/roles/web", json!({ "key_type": "ec", "generate_lease": true, "ttl": "1h" })),
+    ] {
+        assert!(vault.ask("root", "PUT", path, body)["errors"].is_null(), "{path}");
+    }
+    let agent = vault.agent("create_from_role = \"servers\"");
+    let text = r#"{{ (secret "pki/issue/web" "common_name=localhost").LeaseID }}"#;
+    let template = format!("template {{\ndata = {text:?}\ndestination = \"local/lease\"\n}}");
+    agent.run(&job_with("web", IDLE, "", &format!("vault {{ policies = [\"app\"] }}\n{template}")));
+    let alloc = agent.wait_allocs("web", 1, "running");
+    let first = agent.file(&alloc, "main/local/lease");
+    assert!(first.starts_with("pki/issue/web/"), "{first}");
+    until(|| agent.file(&alloc, "main/local/lease"), |lease| *lease != first);
+}

@@ -1,10 +1,10 @@
-//! Connections to Vault, and their answers.
+//! HTTP clients with an operator's certificates, and answers of bounded size.
 
 use drover_model::{ClientTls, root_cause};
 use reqwest::{Certificate, ClientBuilder, Identity, Response};
 
 /// With no `tls` it is for plain HTTP, which spares reading the system's authorities.
-pub(crate) fn client(tls: Option<&ClientTls>) -> Result<ClientBuilder, String> {
+pub fn client(tls: Option<&ClientTls>) -> Result<ClientBuilder, String> {
     #[allow(deprecated, reason = "ring builds with a C compiler alone")]
     let _may_have_one = rustls::crypto::ring::default_provider().install_default();
     let mut builder = ClientBuilder::new();
@@ -21,7 +21,8 @@ pub(crate) fn client(tls: Option<&ClientTls>) -> Result<ClientBuilder, String> {
     Ok(builder.tls_danger_accept_invalid_certs(tls.skip_verify))
 }
 
-pub(crate) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
+/// The body, unless it has more than `limit` bytes.
+pub async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     while let Some(piece) = response.chunk().await.map_err(|error| root_cause(&error))? {
         if bytes.len() + piece.len() > limit {
