@@ -23,6 +23,9 @@ mod alloc;
 mod alloc_report;
 mod block;
 mod capacity;
+#[cfg(feature = "cbor")]
+#[doc(hidden)] // For the crates that store and send records.
+pub mod cbor;
 mod change;
 mod client_tls;
 mod deployment;

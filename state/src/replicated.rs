@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use drover_model::Index;
+use drover_model::{Index, cbor};
 
 use crate::raft::{Machine, MachineError, Position, View};
 use crate::snapshot::{FORMAT_VERSION, encode, read_version};
@@ -19,7 +19,7 @@ impl Request {
 
     fn from_entry(mut entry: &[u8]) -> Result<Self, FormatError> {
         read_version(&mut entry)?;
-        minicbor_serde::from_slice(entry).map_err(FormatError::damaged)
+        cbor::decode_own(entry).map_err(FormatError::damaged)
     }
 }
 

@@ -14,7 +14,7 @@ use std::thread;
 use drover_model::acl::{Policy, Role, Ticket, Token};
 use drover_model::{
     Allocation, Deployment, Evaluation, Index, JobRecord, JobVersion, NamespaceRecord, Node,
-    NodePool, RequestId, RootKey, SchedulerConfig, Secret, ServiceRegistration, Variable,
+    NodePool, RequestId, RootKey, SchedulerConfig, Secret, ServiceRegistration, Variable, cbor,
 };
 use serde::{Deserialize, Serialize};
 
@@ -85,25 +85,8 @@ enum Record<'a> {
     End,
 }
 
-/// minicbor's own writer for a `Vec` is a call for each byte or two, which takes a quarter of the time.
-struct Inlined<'a>(&'a mut Vec<u8>);
-
-impl minicbor::encode::Write for Inlined<'_> {
-    type Error = std::convert::Infallible;
-
-    #[inline(always)]
-    fn write_all(&mut self, bytes: &[u8]) -> Result<(), Self::Error> {
-        self.0.extend_from_slice(bytes);
-        Ok(())
-    }
-}
-
 pub(crate) fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), FormatError> {
-    // Or a JSON null in a driver's `config` would come back as an empty list.
-    value
-        .serialize(minicbor_serde::Serializer::new(Inlined(bytes)).serialize_unit_as_null(true))
-        .map(drop)
-        .map_err(FormatError::unwritten)
+    cbor::encode(value, bytes).map_err(FormatError::unwritten)
 }
 
 fn write_record(
@@ -132,7 +115,12 @@ fn read_record(
         .take(u32::from_be_bytes(length).into())
         .read_to_end(buffer)
         .map_err(FormatError::damaged)?;
-    minicbor_serde::from_slice(buffer).map_err(FormatError::damaged)
+    // Nearly all records are allocations, which hold nothing that nests as deep as its input says.
+    match buffer.starts_with(b"\xa1\x61A") {
+        true => cbor::decode_own(buffer),
+        false => cbor::decode(buffer),
+    }
+    .map_err(FormatError::damaged)
 }
 
 /// Sends the records up to the end mark, or until nobody takes them.

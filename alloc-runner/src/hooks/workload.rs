@@ -109,7 +109,9 @@ impl Resolver<'_> {
             instance.address.clone_from(&of.address);
         }
         // The compact form leaves out empty fields, so that ids outlast the addition of one.
-        let settings = minicbor_serde::to_vec((id, &check)).map_err(|error| error.to_string())?;
+        let mut settings = Vec::new();
+        drover_model::cbor::encode(&(id, &check), &mut settings)
+            .map_err(|error| error.to_string())?;
         instance.id = format!("_nomad-check-{:032x}", fnv1a(&settings));
         instance.check = check;
         Ok(instance)

@@ -1,7 +1,6 @@
 //! A record's bytes: a version, CBOR with field names, and a checksum of both.
 
-use drover_model::Allocation;
-use serde::Serialize;
+use drover_model::{Allocation, cbor};
 
 use crate::runner::Progress;
 
@@ -12,14 +11,9 @@ pub(crate) enum Unreadable {
     Damaged(String),
 }
 
-pub(crate) fn encode(
-    alloc: &Allocation,
-    progress: &Progress,
-) -> Result<Vec<u8>, minicbor_serde::error::EncodeError<std::convert::Infallible>> {
+pub(crate) fn encode(alloc: &Allocation, progress: &Progress) -> std::io::Result<Vec<u8>> {
     let mut bytes = vec![VERSION];
-    // Or a JSON null in a driver's `config` would come back as an empty list.
-    (alloc, progress)
-        .serialize(minicbor_serde::Serializer::new(&mut bytes).serialize_unit_as_null(true))?;
+    cbor::encode(&(alloc, progress), &mut bytes).map_err(std::io::Error::other)?;
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     Ok(bytes)
 }
@@ -31,7 +25,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<(Allocation, Progress), Unreadable>
         None => Err(Unreadable::Damaged("its checksum is wrong".into())),
         Some((&version, _)) if version > VERSION => Err(Unreadable::Newer(version)),
         Some((_, body)) => {
-            minicbor_serde::from_slice(body).map_err(|error| Unreadable::Damaged(error.to_string()))
+            cbor::decode(body).map_err(|error| Unreadable::Damaged(error.to_string()))
         }
     }
 }

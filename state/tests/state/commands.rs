@@ -171,6 +171,14 @@ fn a_snapshot_whose_index_leaves_no_room_for_writes_is_refused() {
 }
 
 #[test]
+fn a_snapshot_that_nests_without_end_is_refused() {
+    let record = [&b"\xa1\x63Job"[..], &[0x81; 100_000]].concat();
+    let snapshot = [&[1], &(record.len() as u32).to_be_bytes()[..], &record].concat();
+    let refusal = State::read_snapshot(&snapshot[..]).unwrap_err();
+    assert!(refusal.to_string().contains("nested too deeply"), "{refusal}");
+}
+
+#[test]
 fn a_newer_or_cut_snapshot_is_refused() {
     let mut bytes = Tables::new().snapshot();
     assert!(matches!(

@@ -91,8 +91,14 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) fn new(address: SocketAddr, card: &ServerCard) -> Self {
-        let card = minicbor_serde::to_vec(card).unwrap_or_default();
-        Self { address, generation: Timestamp::now().as_nanos(), standing: Standing::Staying, card }
+        let mut bytes = Vec::new();
+        let _a_card_always_encodes = crate::codec::encode(card, &mut bytes);
+        Self {
+            address,
+            generation: Timestamp::now().as_nanos(),
+            standing: Standing::Staying,
+            card: bytes,
+        }
     }
 
     pub(crate) fn successor(&self, standing: Standing) -> Self {

@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod api_page;
 mod bad_input;
 mod boundaries;
 mod browsers;
@@ -13,6 +14,7 @@ mod every_route;
 mod harness;
 mod identity;
 mod jobs;
+mod manual;
 mod mesh;
 mod networks;
 mod operating;
@@ -23,6 +25,7 @@ mod simulation;
 mod stored_data;
 mod tls;
 mod trouble;
+mod typed_client;
 mod up;
 mod variables;
 mod vault;

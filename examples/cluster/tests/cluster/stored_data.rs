@@ -12,8 +12,10 @@ use serde_json::{Value, json};
 use crate::harness::{ACL, Agent, CLIENT, IDLE, SERVER, job, job_with, text, until};
 
 /// So that nothing changes by the clock, however much later it is opened.
-const TIMELESS: &str =
-    "server { root_key_rotation_threshold = \"876000h\", job_gc_interval = \"876000h\" }";
+const TIMELESS: &str = r#"server {
+    root_key_rotation_threshold = "876000h", root_key_gc_threshold = "876000h"
+    acl_token_gc_threshold = "876000h", job_gc_interval = "876000h"
+}"#;
 const TOKEN: &str = "5b1f6c1e-7a39-4d0b-9c58-0e4f3a2d8b17";
 
 fn stored() -> PathBuf {

@@ -1,0 +1,73 @@
+//! CBOR with named fields, in which Drover stores and sends its records, so that they can gain fields.
+
+use std::convert::Infallible;
+
+use minicbor::Decoder;
+use minicbor::data::Type;
+use minicbor::decode::Error;
+use minicbor_serde::error::{DecodeError, EncodeError};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Room for a job at its own limit of nesting, and too little to exhaust a stack.
+const MAX_DEPTH: usize = 96;
+
+/// minicbor's own writer for a `Vec` is a call for each byte or two, which takes a quarter of the time.
+struct Inlined<'a>(&'a mut Vec<u8>);
+
+impl minicbor::encode::Write for Inlined<'_> {
+    type Error = Infallible;
+
+    #[inline(always)]
+    fn write_all(&mut self, bytes: &[u8]) -> Result<(), Infallible> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
+/// Adds `value` to `bytes`.
+pub fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), EncodeError<Infallible>> {
+    let mut serializer = minicbor_serde::Serializer::new(Inlined(bytes));
+    // To serde a JSON null is a unit, which would otherwise come back as an empty list.
+    value.serialize(serializer.serialize_unit_as_null(true)).map(drop)
+}
+
+/// Reads bytes from anywhere.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    check_depth(bytes)?;
+    decode_own(bytes)
+}
+
+/// Saves a pass, for what Drover has encoded itself or what has no recursive type.
+pub fn decode_own<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    minicbor_serde::from_slice(bytes)
+}
+
+/// Decoding recurses as deep as its input says, so that is looked at first.
+fn check_depth(bytes: &[u8]) -> Result<(), Error> {
+    // How many items each open list or map has left; `None` if a mark ends it.
+    let (mut decoder, mut open) = (Decoder::new(bytes), vec![Some(1_u64)]);
+    while let Some(left) = open.last_mut() {
+        if *left == Some(0) {
+            open.pop();
+            continue;
+        }
+        *left = left.map(|left| left - 1);
+        match decoder.datatype()? {
+            Type::Break if left.is_none() => {
+                decoder.set_position(decoder.position() + 1);
+                open.pop();
+            }
+            Type::Array | Type::ArrayIndef => open.push(decoder.array()?),
+            Type::Map | Type::MapIndef => {
+                open.push(decoder.map()?.map(|entries| entries.saturating_mul(2)))
+            }
+            unused @ (Type::Tag | Type::Break) => return Err(Error::type_mismatch(unused)),
+            _ => decoder.skip()?,
+        }
+        if open.len() > MAX_DEPTH {
+            return Err(Error::message("it is nested too deeply"));
+        }
+    }
+    Ok(())
+}
