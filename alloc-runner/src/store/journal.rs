@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -17,13 +18,18 @@ const REMOVAL: u32 = u32::MAX;
 /// Outdated records are borne up to this size, besides as much again as the current ones take.
 const SLACK_BYTES: u64 = 1 << 20;
 
+type Places = BTreeMap<AllocId, Range<u64>>;
+
 pub(super) struct Journal {
     folder: PathBuf,
     file: File,
     /// Where the last entry that was synced ends.
     end: u64,
-    /// What the current records took when they were last counted.
-    current_bytes: u64,
+    /// Where the current records are, so that only they are read again. Buffers of the file's size
+    /// would linger in the allocator, one for each thread that has ever held one.
+    places: Places,
+    /// The size past which the file is written anew.
+    compact_at: u64,
     /// Whether the last write has failed, and may have left something behind.
     is_unsure: bool,
 }
@@ -68,9 +74,9 @@ fn mended_head(entry: &[u8], known: impl Iterator<Item = AllocId>) -> Option<(Al
     })
 }
 
-/// The last record of each allocation, and where the last whole entry ends.
-fn read(bytes: &[u8]) -> (BTreeMap<AllocId, &[u8]>, usize) {
-    let (mut records, mut end) = (BTreeMap::new(), 0);
+/// Notes the records in `bytes`, which lie at `start`, and returns where the last whole entry ends.
+fn read(bytes: &[u8], start: u64, places: &mut Places) -> u64 {
+    let mut end = 0;
     while end < bytes.len() {
         let next = (end..bytes.len()).find(|&at| head(&bytes[at..]).is_some());
         let found = head(&bytes[end..]).or_else(|| {
@@ -78,7 +84,7 @@ fn read(bytes: &[u8]) -> (BTreeMap<AllocId, &[u8]>, usize) {
             if next.is_some() || damaged.len() >= HEAD_BYTES {
                 tracing::error!("the allocation records are damaged at byte {end}");
             }
-            mended_head(damaged, records.keys().copied())
+            mended_head(damaged, places.keys().copied())
         });
         let Some((alloc, length)) = found else {
             // Damage costs the entries that it is in, and no others.
@@ -88,44 +94,44 @@ fn read(bytes: &[u8]) -> (BTreeMap<AllocId, &[u8]>, usize) {
         };
         let body = end + HEAD_BYTES;
         match (length, bytes[body..].get(..length as usize)) {
-            (REMOVAL, _) => (_, end) = (records.remove(&alloc), body),
-            (_, Some(record)) => (_, end) = (records.insert(alloc, record), body + record.len()),
+            (REMOVAL, _) => (_, end) = (places.remove(&alloc), body),
+            (_, Some(record)) => {
+                end = body + record.len();
+                places.insert(alloc, start + body as u64..start + end as u64);
+            }
             (_, None) => break,
         }
     }
-    (records, end)
+    start + end as u64
 }
 
 fn create(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 impl Journal {
     pub(super) fn open(folder: &Path) -> io::Result<Self> {
         let file = create(&folder.join(NAME))?;
-        let bytes = fs::read(folder.join(NAME))?;
-        let (records, end) = read(&bytes);
-        let current_bytes = records.values().map(|record| record.len() as u64).sum();
-        Ok(Self {
-            folder: folder.to_owned(),
-            file,
-            end: end as u64,
-            current_bytes,
-            is_unsure: true,
-        })
+        let mut places = Places::new();
+        let end = read(&fs::read(folder.join(NAME))?, 0, &mut places);
+        let current_bytes: u64 = places.values().map(|place| place.end - place.start).sum();
+        let compact_at = 2 * current_bytes + SLACK_BYTES;
+        Ok(Self { folder: folder.to_owned(), file, end, places, compact_at, is_unsure: true })
     }
 
     pub(super) fn load(&self) -> io::Result<Vec<(AllocId, Vec<u8>)>> {
-        let bytes = fs::read(self.folder.join(NAME))?;
-        let synced = &bytes[..bytes.len().min(self.end as usize)];
-        Ok(read(synced).0.into_iter().map(|(alloc, record)| (alloc, record.to_vec())).collect())
+        let load = |(alloc, place): (&AllocId, &Range<u64>)| {
+            let mut record = vec![0; (place.end - place.start) as usize];
+            self.file.read_exact_at(&mut record, place.start).map(|()| (*alloc, record))
+        };
+        self.places.iter().map(load).collect()
     }
 
     /// A failure leaves the earlier records, and a later call can succeed.
     pub(super) fn append(&mut self, entries: &[u8]) -> io::Result<()> {
         // A full disk leaves no room for that, so it is put off.
-        if self.end > 2 * self.current_bytes + SLACK_BYTES && self.compact().is_err() {
-            self.current_bytes = self.end / 2;
+        if self.end > self.compact_at && self.compact().is_err() {
+            self.compact_at = self.end + SLACK_BYTES;
         }
         if std::mem::replace(&mut self.is_unsure, true) {
             self.file.set_len(self.end)?;
@@ -133,7 +139,7 @@ impl Journal {
         }
         self.file.write_all_at(entries, self.end)?;
         self.file.sync_data()?;
-        (self.end, self.is_unsure) = (self.end + entries.len() as u64, false);
+        (self.end, self.is_unsure) = (read(entries, self.end, &mut self.places), false);
         Ok(())
     }
 
@@ -149,9 +155,9 @@ impl Journal {
             fs::rename(&draft, self.folder.join(NAME)).map(|()| file)
         });
         self.file = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        self.end = read(&entries, 0, &mut self.places);
         // The next append syncs the folder, and with it the new name.
-        (self.end, self.current_bytes, self.is_unsure) =
-            (entries.len() as u64, entries.len() as u64, true);
+        (self.compact_at, self.is_unsure) = (2 * self.end + SLACK_BYTES, true);
         Ok(())
     }
 }

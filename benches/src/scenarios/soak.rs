@@ -21,7 +21,9 @@ const SETTINGS: &str = r#"server {
 }"#;
 /// Fast enough to fill the bounded table of recent requests within the first half.
 const JOB_EVERY: Duration = Duration::from_millis(20);
-const SIZES: [(&str, &str); 3] = [("memory", "MB"), ("descriptors", ""), ("disk", "MB")];
+/// Each with its unit, and by how much it may seem to grow besides a twentieth.
+const SIZES: [(&str, &str, f64); 3] =
+    [("memory", "MB", 0.0), ("descriptors", "", 1.0), ("disk", "MB", 1.0)];
 
 fn disk_bytes(path: &Path) -> u64 {
     let inside: u64 = path
@@ -103,7 +105,7 @@ async fn soak(trial: &mut Trial<'_>) -> Result<()> {
     // The first half is for what is bounded to reach its bound.
     let (third, fourth) = samples[samples.len() / 2..].split_at(samples.len() / 4);
     for (agent, (who, ..)) in agents.iter().enumerate() {
-        for (size, (what, unit)) in SIZES.into_iter().enumerate() {
+        for (size, (what, unit, noise)) in SIZES.into_iter().enumerate() {
             let [earlier, later] = [third, fourth].map(|part| {
                 part.iter().map(|(_, all)| all[agent][size]).sum::<f64>() / part.len().max(1) as f64
             });
@@ -118,7 +120,7 @@ async fn soak(trial: &mut Trial<'_>) -> Result<()> {
                 )
             });
             ensure!(
-                seconds < 1800 || later <= earlier * 1.05 + 1.0,
+                seconds < 1800 || later <= earlier * 1.05 + noise,
                 "{who}'s {what} has grown from {earlier:.1} to {later:.1}"
             );
         }
