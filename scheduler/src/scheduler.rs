@@ -15,6 +15,7 @@ use crate::place::{Placed, Placer};
 use crate::policy::Policy;
 use crate::rank::Rankings;
 use crate::reconcile::{GroupChanges, Reconciler};
+use crate::snapshot::Records;
 use crate::{SchedulerBuilder, Snapshot};
 
 /// Plans evaluations against an index of the nodes that it keeps between them.
@@ -187,16 +188,16 @@ impl Scheduler {
 
     fn draft(
         &mut self,
-        snapshot: &impl Snapshot,
+        snapshot: &dyn Records,
         spec: Option<&Arc<JobVersion>>,
         eval: &Evaluation,
         slice: usize,
         now: Timestamp,
-        rng: &mut impl Rng,
+        rng: &mut dyn Rng,
     ) -> (Placed, BTreeMap<String, GroupChanges>) {
         let Self { policy, config, index, in_flight, rankings, .. } = self;
-        let index = index.get_or_insert_with(|| NodeIndex::build(snapshot));
-        let reconciler = Reconciler { index, rankings, policy, config, eval, now, rng };
+        let index = index.get_or_insert_with(|| snapshot.index());
+        let reconciler = Reconciler { index, rankings, policy, config, eval, slice, now, rng };
         let mut wanted = reconciler.reconcile(snapshot, spec);
         let mut groups = std::mem::take(&mut wanted.groups);
         let placed = Placer { snapshot, index, in_flight, policy, config, rng }

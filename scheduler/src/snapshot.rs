@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use drover_model::{AllocId, Allocation, Deployment, JobKey, JobVersion, Node};
 
+use crate::index::NodeIndex;
+
 /// A cluster's state at one moment. [`MemoryState`](crate::MemoryState) is one.
 ///
 /// It must hold exactly the changes that [`Scheduler::observe`](crate::Scheduler::observe) has
@@ -26,4 +28,33 @@ pub trait Snapshot {
 
     /// The newest deployment of a job.
     fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>>;
+}
+
+/// The same as an object, so that planning is not generic.
+///
+/// Generic code is compiled in its caller's crate, once for each snapshot and generator, and with
+/// that crate's settings, which may be for size and not for speed.
+pub(crate) trait Records {
+    fn index(&self) -> NodeIndex;
+    fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>>;
+    fn job_allocs(&self, key: &JobKey) -> Vec<&Arc<Allocation>>;
+    fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>>;
+}
+
+impl<S: Snapshot> Records for S {
+    fn index(&self) -> NodeIndex {
+        NodeIndex::build(self)
+    }
+
+    fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>> {
+        Snapshot::alloc(self, id)
+    }
+
+    fn job_allocs(&self, key: &JobKey) -> Vec<&Arc<Allocation>> {
+        Snapshot::job_allocs(self, key).collect()
+    }
+
+    fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>> {
+        Snapshot::latest_deployment(self, key)
+    }
 }

@@ -15,12 +15,13 @@ use rand::Rng;
 
 use census::Census;
 
+use crate::Ask;
 use crate::blocked::Waiting;
 use crate::index::{Holding, InFlight, NodeIndex, Slot};
 use crate::policy::{Company, Policy};
 use crate::rank::Rankings;
 use crate::reconcile::{Need, Wanted};
-use crate::{Ask, Snapshot};
+use crate::snapshot::Records;
 
 pub(crate) struct Placed {
     pub(crate) plan: Plan,
@@ -29,16 +30,16 @@ pub(crate) struct Placed {
     pub(crate) is_cut_short: bool,
 }
 
-pub(crate) struct Placer<'a, S, R> {
-    pub(crate) snapshot: &'a S,
+pub(crate) struct Placer<'a> {
+    pub(crate) snapshot: &'a dyn Records,
     pub(crate) index: &'a mut NodeIndex,
     pub(crate) in_flight: &'a mut InFlight,
     pub(crate) policy: &'a Policy,
     pub(crate) config: &'a SchedulerConfig,
-    pub(crate) rng: &'a mut R,
+    pub(crate) rng: &'a mut dyn Rng,
 }
 
-impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
+impl Placer<'_> {
     pub(crate) fn carry_out(
         mut self,
         rankings: &mut Rankings,

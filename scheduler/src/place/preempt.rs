@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use drover_model::{AllocId, EvalId, Evaluation, Job, NodeId, Plan, Stop, StopReason, Trigger};
-use rand::Rng;
 use rustc_hash::FxHashMap;
 
 use super::Placer;
@@ -12,12 +11,13 @@ use super::run::Run;
 use crate::index::{Cursor, Load, NodeIndex, Slot};
 use crate::policy::Verdict;
 use crate::reconcile::Need;
-use crate::{Candidate, Resident, Snapshot};
+use crate::snapshot::Records;
+use crate::{Candidate, Resident};
 
 /// By how much a job's priority must exceed another's to evict it.
 const PRIORITY_GAP: u16 = 10;
 
-impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
+impl Placer<'_> {
     /// Evicts less urgent allocations for the new allocation `id`, if that is allowed and helps.
     pub(super) fn make_room(
         &mut self,
@@ -73,7 +73,7 @@ impl Evictions {
     /// The node, of all or `only` one, whose victims are the least urgent and then the fewest.
     fn cheapest(
         &mut self,
-        snapshot: &impl Snapshot,
+        snapshot: &dyn Records,
         index: &NodeIndex,
         run: &Run<'_>,
         only: Option<Slot>,
@@ -129,7 +129,7 @@ fn is_outranked(priority: u16, by: &Job) -> bool {
 }
 
 fn victims(
-    snapshot: &impl Snapshot,
+    snapshot: &dyn Records,
     run: &Run<'_>,
     candidate: Candidate<'_>,
 ) -> Option<Vec<Resident>> {

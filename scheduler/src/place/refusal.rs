@@ -15,7 +15,7 @@ const NAMED_VALUES: usize = 5;
 /// How many of the nodes that nearly fit are named.
 const NAMED_NODES: usize = 3;
 
-impl<S, R> Placer<'_, S, R> {
+impl Placer<'_> {
     /// Says why nothing was found for `unplaced`, each of which is for one node or for any.
     pub(super) fn explain(&self, run: &mut Run<'_>, unplaced: &[Option<Slot>], plan: &mut Plan) {
         let (ask, now) = (run.ranker.ask, self.index.changes.now());

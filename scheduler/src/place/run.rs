@@ -1,17 +1,16 @@
 //! Placing like allocations one after another, off one ranking.
 
 use drover_model::Plan;
-use rand::Rng;
 
 use super::Placer;
 use super::census::Census;
 use super::preempt::Evictions;
 use super::tallies::Tallies;
+use crate::Ask;
 use crate::index::{NodeIndex, Slot};
 use crate::policy::Company;
 use crate::rank::{Ranker, Rankings};
 use crate::reconcile::Need;
-use crate::{Ask, Snapshot};
 
 /// The placing of like allocations, which share one ranking.
 pub(super) struct Run<'a> {
@@ -40,7 +39,7 @@ impl Run<'_> {
     }
 }
 
-impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
+impl Placer<'_> {
     /// Returns how many of `needs` were placed, or `None` if the slice ended first.
     pub(super) fn place_alike(
         &mut self,

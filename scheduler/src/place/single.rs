@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use drover_model::{AllocId, Allocation, Capacity, Plan, ReservedCores, Scores, Stop};
-use rand::Rng;
+use drover_model::{AllocId, Allocation, Capacity, Plan, ReservedCores, Stop};
 
 use super::Placer;
 use super::run::Run;
 use super::tallies::Podium;
-use crate::Snapshot;
 use crate::index::Slot;
 use crate::policy::Company;
 use crate::rank::Ranked;
@@ -18,7 +16,7 @@ use crate::rules::assign_ports;
 /// How many of the failures that led to an allocation are remembered at least.
 const KEPT_RESCHEDULES: usize = 5;
 
-impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
+impl Placer<'_> {
     pub(super) fn place(&mut self, run: &mut Run<'_>, need: &Need<'_>, plan: &mut Plan) -> bool {
         let displaced =
             need.previous.filter(|_| need.displaces.is_some()).and_then(|old| self.take_off(old));
@@ -38,15 +36,13 @@ impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
             evicted = self.make_room(run, need, id, plan)?;
             self.choose(run, need)
         });
-        let made = best.and_then(|best| {
-            Some((best[0].slot(), self.allocate(run, need, id, &best, &failed_on)?))
-        });
+        let made = best.as_ref().and_then(|best| self.allocate(run, need, id, best, &failed_on));
         // Through the journal, since no other job may see this one's penalty.
         for &slot in &failed_on {
             run.rescore(self.index, slot, false);
             self.index.changes.note(slot);
         }
-        let Some((slot, mut alloc)) = made else {
+        let (Some(best), Some(mut alloc)) = (best, made) else {
             if let Some((slot, holding)) = displaced {
                 self.index.load_mut(slot).put_back(holding);
                 run.count(self.index, slot, 1);
@@ -65,6 +61,7 @@ impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
         }
         let demand = run.ranker.ask.demand()
             + Capacity::new(alloc.cores.as_ref().map_or(0, |cores| cores.cpu_mhz), 0, 0);
+        let slot = best[0].slot();
         self.index.load_mut(slot).add(&alloc, demand);
         run.count(self.index, slot, 1);
         plan.placements.push(alloc);
@@ -118,12 +115,12 @@ impl<S: Snapshot, R: Rng> Placer<'_, S, R> {
             .policy
             .scores(&candidate)
             .chain(run.tallies.parts(&run.ranker.ranking.partition, slot));
-        alloc.scores = Scores::default();
-        alloc.scores.parts = parts.map(|(name, score)| (name.clone(), score)).collect();
+        parts.for_each(|(name, score)| alloc.scores.parts.push((name.clone(), score)));
         (alloc.scores.total, alloc.scores.nodes_evaluated) =
             (best[0].score, run.ranker.ranking.len() as u32);
-        alloc.scores.runners_up =
-            best[1..].iter().map(|next| (self.index.id(next.slot()), next.score)).collect();
+        for next in &best[1..] {
+            alloc.scores.runners_up.push((self.index.id(next.slot()), next.score));
+        }
         if let Some(old) = need.previous {
             let history = alloc.history_mut();
             history.previous = Some(old.id);

@@ -30,13 +30,19 @@ impl Podium {
         Self { nodes: [winner; 3], len: 1 }
     }
 
-    fn offer(&mut self, ranked: Ranked) {
-        let place = self.iter().position(|&held| ranked.beats(held)).unwrap_or(self.len);
-        if place < self.nodes.len() {
-            self.nodes[place..].rotate_right(1);
-            self.nodes[place] = ranked;
-            self.len = self.nodes.len().min(self.len + 1);
+    fn offer(&mut self, mut ranked: Ranked) {
+        for held in &mut self.nodes[..self.len] {
+            if ranked.beats(*held) {
+                std::mem::swap(held, &mut ranked);
+            }
         }
+        if let Some(free) = self.nodes.get_mut(self.len) {
+            (*free, self.len) = (ranked, self.len + 1);
+        }
+    }
+
+    fn would_take(&self, ranked: Ranked) -> bool {
+        self.get(2).is_none_or(|&third| ranked.beats(third))
     }
 }
 
@@ -150,12 +156,16 @@ impl Tallies {
         let mut podium: Option<Podium> = None;
         for bucket in 0..ranking.partition.buckets.len() {
             let Some(bonus) = self.bonus(&ranking.partition, bucket) else { continue };
-            for ranked in ranking.bucket(bucket).iter().take(7).map(|ranked| ranked.plus(bonus)) {
-                match &mut podium {
-                    Some(podium) => podium.offer(ranked),
-                    None => podium = Some(Podium::of(ranked)),
+            let Some((top, rest)) = ranking.bucket(bucket).split_first() else { continue };
+            let podium = match &mut podium {
+                None => podium.insert(Podium::of(top.plus(bonus))),
+                Some(podium) if podium.would_take(top.plus(bonus)) => {
+                    podium.offer(top.plus(bonus));
+                    podium
                 }
-            }
+                Some(_) => continue,
+            };
+            rest.iter().take(6).for_each(|ranked| podium.offer(ranked.plus(bonus)));
         }
         podium
     }

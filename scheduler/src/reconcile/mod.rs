@@ -18,10 +18,10 @@ use rand::Rng;
 
 use rollout::Rollout;
 
-use crate::Snapshot;
 use crate::index::{NodeIndex, Slot};
 use crate::policy::Policy;
 use crate::rank::Rankings;
+use crate::snapshot::Records;
 
 /// How many of a group's allocations a plan sets out to change, in each way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -97,32 +97,53 @@ struct Subject<'s, 'a> {
     allocs: &'a [&'s Arc<Allocation>],
 }
 
-pub(crate) struct Reconciler<'a, R> {
+pub(crate) struct Reconciler<'a> {
     pub(crate) index: &'a NodeIndex,
     pub(crate) rankings: &'a mut Rankings,
     pub(crate) policy: &'a Policy,
     pub(crate) config: &'a SchedulerConfig,
     pub(crate) eval: &'a Evaluation,
+    /// How many allocations the plan may change in each way.
+    pub(crate) slice: usize,
     pub(crate) now: Timestamp,
-    pub(crate) rng: &'a mut R,
+    pub(crate) rng: &'a mut dyn Rng,
 }
 
-impl<R: Rng> Reconciler<'_, R> {
+/// Each group's allocations, by index and then by age.
+///
+/// It looks at each only once, since those of a large job are far more than a processor's cache holds.
+fn by_group<'s>(
+    allocs: &[&'s Arc<Allocation>],
+    spec: Option<&Arc<JobVersion>>,
+) -> BTreeMap<&'s str, Vec<&'s Arc<Allocation>>> {
+    let mut groups: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    for &alloc in allocs {
+        // What a purged job of the same name has done does not count for this one.
+        let is_own = spec.is_some_and(|spec| alloc.spec.create_index == spec.create_index);
+        if is_own || !alloc.status.is_terminal() {
+            let order = (alloc.index, alloc.create_index, alloc.id);
+            groups.entry(&alloc.group().name).or_default().push((order, alloc));
+        }
+    }
+    let in_order = |(name, mut members): (_, Vec<_>)| {
+        members.sort_unstable_by_key(|&(order, _)| order);
+        (name, members.into_iter().map(|(_, alloc)| alloc).collect())
+    };
+    groups.into_iter().map(in_order).collect()
+}
+
+impl Reconciler<'_> {
     pub(crate) fn reconcile<'s>(
         mut self,
-        snapshot: &'s impl Snapshot,
+        snapshot: &'s dyn Records,
         spec: Option<&'s Arc<JobVersion>>,
     ) -> Wanted<'s> {
         let mut plan =
             Plan::new(self.eval.clone(), spec.map_or(Index(0), |spec| spec.index), self.now);
         (plan.eval.failures, plan.eval.queued) = Default::default();
         let spec = spec.filter(|spec| !spec.job.stop && !spec.job.is_template());
-        let mut allocs: Vec<_> = snapshot.job_allocs(&self.eval.job).collect();
-        allocs.sort_by_cached_key(|alloc| (alloc.index, alloc.create_index, alloc.id));
-        let mut by_group: BTreeMap<&str, Vec<&Arc<Allocation>>> = BTreeMap::new();
-        for &alloc in &allocs {
-            by_group.entry(&alloc.group().name).or_default().push(alloc);
-        }
+        let allocs = snapshot.job_allocs(&self.eval.job);
+        let mut by_group = by_group(&allocs, spec);
 
         let latest = snapshot.latest_deployment(&self.eval.job);
         let mut rollout = Rollout::begin(latest, spec, &mut plan, DeploymentId::random(self.rng));
@@ -136,11 +157,7 @@ impl<R: Rng> Reconciler<'_, R> {
         };
         if let Some(spec) = spec {
             for (group, position) in spec.job.groups.iter().zip(0..) {
-                let mut allocs = by_group.remove(group.name.as_str()).unwrap_or_default();
-                // What a purged job of the same name has done does not count for this one.
-                allocs.retain(|alloc| {
-                    alloc.spec.create_index == spec.create_index || !alloc.status.is_terminal()
-                });
+                let allocs = by_group.remove(group.name.as_str()).unwrap_or_default();
                 let subject = Subject { spec, position, group, allocs: &allocs };
                 let stops_before = wanted.plan.stops.len();
                 let mut changes = if spec.job.kind.is_system() {

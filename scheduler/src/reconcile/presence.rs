@@ -4,7 +4,6 @@ use drover_model::job::Reconcile;
 use drover_model::{
     Allocation, ClientStatus, Delay, EvalId, NodeStatus, Plan, Stop, StopReason, Trigger,
 };
-use rand::Rng;
 
 use super::Reconciler;
 
@@ -21,7 +20,7 @@ pub(super) enum Presence {
     Back,
 }
 
-impl<R: Rng> Reconciler<'_, R> {
+impl Reconciler<'_> {
     /// Also notes in `plan` that the allocation is lost, or has just fallen out of touch.
     pub(super) fn presence(&mut self, alloc: &Allocation, plan: &mut Plan) -> Presence {
         let is_in_touch =

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use drover_model::{
     Allocation, ClientStatus, Delay, DesiredStatus, Plan, Stop, StopReason, Trigger,
 };
-use rand::Rng;
 use rustc_hash::FxHashSet;
 
 use super::presence::{Presence, outlives};
@@ -28,7 +27,19 @@ struct Seats<'s> {
     canaries: BTreeMap<u32, Alloc<'s>>,
 }
 
-impl<R: Rng> Reconciler<'_, R> {
+/// What the newest version means for those that hold a seat.
+#[derive(Default)]
+struct Holders<'s> {
+    /// The outdated ones that can take it on as they run.
+    kept: Vec<Alloc<'s>>,
+    /// The outdated ones that cannot.
+    replaced: Vec<Alloc<'s>>,
+    failed: Vec<Alloc<'s>>,
+    /// How many have it already, or are out of touch.
+    settled: u32,
+}
+
+impl Reconciler<'_> {
     pub(super) fn reconcile_replicated<'s>(
         &mut self,
         subject: &Subject<'s, '_>,
@@ -45,31 +56,15 @@ impl<R: Rng> Reconciler<'_, R> {
         }
 
         let is_current = |alloc: &Allocation| alloc.spec.index == spec.index;
-        let runs = |alloc: &Allocation| {
-            matches!(alloc.status, ClientStatus::Pending | ClientStatus::Running)
-        };
-        let cut_off: FxHashSet<_> = plan.disconnects.iter().map(|delay| delay.id).collect();
-        let mut known = Compatible::default();
-        let outdated = seats
-            .held
-            .values()
-            .copied()
-            .filter(|alloc| !is_current(alloc) && runs(alloc) && !cut_off.contains(&alloc.id));
-        let (kept, replaced): (Vec<Alloc<'s>>, Vec<Alloc<'s>>) =
-            outdated.partition(|alloc| self.updates_in_place(subject, alloc, &mut known));
+        let Holders { kept, replaced, failed, settled } = self.sort_out(subject, &seats, plan);
         let canaries = match rollout.group(&group.name) {
             Some(state) if state.awaits_promotion() => state.desired_canaries,
             None if !replaced.is_empty() => group.rollout().map_or(0, |update| update.canary),
             _ => 0,
         };
-        let settled = seats
-            .held
-            .values()
-            .filter(|alloc| is_current(alloc) || alloc.status == ClientStatus::Unknown)
-            .count();
         let deployment_id = rollout.join(
             subject,
-            group.count - settled as u32,
+            group.count - settled,
             canaries,
             !kept.is_empty() || !replaced.is_empty(),
         );
@@ -85,12 +80,9 @@ impl<R: Rng> Reconciler<'_, R> {
             }
         };
 
-        for &alloc in seats
-            .held
-            .values()
-            .chain(seats.canaries.values())
-            .filter(|alloc| alloc.status == ClientStatus::Failed)
-        {
+        let canaries_failed =
+            seats.canaries.values().copied().filter(|alloc| alloc.status == ClientStatus::Failed);
+        for alloc in failed.into_iter().chain(canaries_failed) {
             let need = Need {
                 displaces: Some(StopReason::Rescheduled),
                 canary: alloc.canary,
@@ -112,7 +104,8 @@ impl<R: Rng> Reconciler<'_, R> {
                 Due::At(_) | Due::Never => {}
             }
         }
-        for index in (0..group.count).filter(|index| !seats.held.contains_key(index)) {
+        let mut taken = seats.held.keys().peekable();
+        for index in (0..group.count).filter(|index| taken.next_if_eq(&index).is_none()) {
             match seats.left.get(&index) {
                 Some(alloc) if self.may_still_run(alloc, plan) => {}
                 Some(alloc) => needs.push(successor(alloc)),
@@ -125,10 +118,11 @@ impl<R: Rng> Reconciler<'_, R> {
 
         if !is_waiting {
             changes.in_place = kept.len() as u32;
-            plan.updates
-                .extend(kept.into_iter().map(|alloc| in_place(subject, alloc, deployment_id)));
+            // One more than the slice tells that there is more to do.
+            let kept = kept.into_iter().take(self.slice.saturating_add(1));
+            plan.updates.extend(kept.map(|alloc| in_place(subject, alloc, deployment_id)));
         }
-        if is_open {
+        if is_open && !replaced.is_empty() {
             let room = rollout
                 .room(group.rollout(), seats.held.values().map(|alloc| &***alloc))
                 .saturating_sub(new);
@@ -138,7 +132,7 @@ impl<R: Rng> Reconciler<'_, R> {
             };
             needs.extend(replaced.into_iter().take(room).map(replace));
             changes.destructive = (needs.len() - first_need - new) as u32;
-        } else if !rollout.is_held() {
+        } else if canaries > 0 && !rollout.is_held() {
             // Each takes the index of one that it will replace, as far as there are such.
             let indexes = replaced.iter().map(|alloc| alloc.index).chain(group.count..);
             let free = indexes.filter(|index| !seats.canaries.contains_key(index));
@@ -151,6 +145,33 @@ impl<R: Rng> Reconciler<'_, R> {
         changes.ignore = ((seats.held.len() + seats.canaries.len()) as u32)
             .saturating_sub(changes.in_place + changes.destructive);
         changes
+    }
+
+    fn sort_out<'s>(
+        &self,
+        subject: &Subject<'s, '_>,
+        seats: &Seats<'s>,
+        plan: &Plan,
+    ) -> Holders<'s> {
+        let cut_off: FxHashSet<_> = plan.disconnects.iter().map(|delay| delay.id).collect();
+        let (mut holders, mut known) = (Holders::default(), Compatible::default());
+        for &alloc in seats.held.values() {
+            let is_current = alloc.spec.index == subject.spec.index;
+            holders.settled += u32::from(is_current || alloc.status == ClientStatus::Unknown);
+            match alloc.status {
+                ClientStatus::Failed => holders.failed.push(alloc),
+                _ if is_current || cut_off.contains(&alloc.id) => {}
+                ClientStatus::Pending | ClientStatus::Running => {
+                    if self.updates_in_place(subject, alloc, &mut known) {
+                        holders.kept.push(alloc);
+                    } else {
+                        holders.replaced.push(alloc);
+                    }
+                }
+                _ => {}
+            }
+        }
+        holders
     }
 
     /// Sorts the allocations into their seats, and stops those that have none.

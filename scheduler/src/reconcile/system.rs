@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use drover_model::job::JobType;
 use drover_model::{Allocation, DesiredStatus, NodeId, Plan, Stop, StopReason, Trigger};
-use rand::Rng;
 
 use super::presence::Presence;
 use super::rollout::Rollout;
@@ -16,7 +15,7 @@ use crate::index::Slot;
 
 type Alloc<'s> = &'s Arc<Allocation>;
 
-impl<R: Rng> Reconciler<'_, R> {
+impl Reconciler<'_> {
     pub(super) fn reconcile_system<'s>(
         &mut self,
         subject: &Subject<'s, '_>,

@@ -2,7 +2,6 @@
 
 use drover_model::job::UpdateKind;
 use drover_model::{Allocation, DeploymentId, InPlaceUpdate, Index, NodeId};
-use rand::Rng;
 use rustc_hash::FxHashMap;
 
 use super::{Reconciler, Subject};
@@ -17,7 +16,7 @@ pub(super) struct Compatible {
     nodes: FxHashMap<NodeId, bool>,
 }
 
-impl<R: Rng> Reconciler<'_, R> {
+impl Reconciler<'_> {
     pub(super) fn updates_in_place(
         &self,
         subject: &Subject<'_, '_>,

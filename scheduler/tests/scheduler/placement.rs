@@ -164,3 +164,19 @@ fn a_malformed_pattern_or_range_is_named_and_not_left_to_match_nothing() {
         assert_eq!(said(operator, value), "");
     }
 }
+
+#[test]
+fn large_job_is_updated_in_place_in_slices() {
+    let mut world = World::of(3);
+    world.run(service_job("wide").count(8));
+
+    let eval =
+        world.state.register(service_job("wide").count(8).with(|job| job.priority += 1).build());
+    let slices = [(); 2].map(|()| {
+        world.catch_up();
+        let plan = world.scheduler.plan_at_most(&world.state, &eval, 4, world.now, &mut world.rng);
+        (plan.updates.len(), world.state.apply(plan).status)
+    });
+    assert_eq!(slices, [(4, EvalStatus::Pending), (4, EvalStatus::Complete)]);
+    assert_eq!(world.versions("wide"), [1; 8]);
+}
