@@ -78,8 +78,9 @@ fn mended_head(entry: &[u8], known: impl Iterator<Item = AllocId>) -> Option<(Al
 fn read(bytes: &[u8], start: u64, places: &mut Places) -> u64 {
     let mut end = 0;
     while end < bytes.len() {
-        let next = (end..bytes.len()).find(|&at| head(&bytes[at..]).is_some());
+        let mut next = None;
         let found = head(&bytes[end..]).or_else(|| {
+            next = (end + 1..bytes.len()).find(|&at| head(&bytes[at..]).is_some());
             let damaged = &bytes[end..next.unwrap_or(bytes.len())];
             if next.is_some() || damaged.len() >= HEAD_BYTES {
                 tracing::error!("the allocation records are damaged at byte {end}");
@@ -105,6 +106,12 @@ fn read(bytes: &[u8], start: u64, places: &mut Places) -> u64 {
     start + end as u64
 }
 
+/// The size past which a file whose current records are at `places` is written anew.
+fn compact_at(places: &Places) -> u64 {
+    let entries = places.values().map(|place| HEAD_BYTES as u64 + place.end - place.start);
+    2 * entries.sum::<u64>() + SLACK_BYTES
+}
+
 fn create(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
@@ -114,8 +121,7 @@ impl Journal {
         let file = create(&folder.join(NAME))?;
         let mut places = Places::new();
         let end = read(&fs::read(folder.join(NAME))?, 0, &mut places);
-        let current_bytes: u64 = places.values().map(|place| place.end - place.start).sum();
-        let compact_at = 2 * current_bytes + SLACK_BYTES;
+        let compact_at = compact_at(&places);
         Ok(Self { folder: folder.to_owned(), file, end, places, compact_at, is_unsure: true })
     }
 
@@ -157,7 +163,7 @@ impl Journal {
         self.file = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         self.end = read(&entries, 0, &mut self.places);
         // The next append syncs the folder, and with it the new name.
-        (self.compact_at, self.is_unsure) = (2 * self.end + SLACK_BYTES, true);
+        (self.compact_at, self.is_unsure) = (compact_at(&self.places), true);
         Ok(())
     }
 }
