@@ -74,11 +74,11 @@ fn run(machine: &Machine, image: &str, logins: Value, answers: Answers) -> (Allo
 }
 
 #[tokio::test]
-async fn a_rate_limit_an_error_in_the_pull_and_a_vanished_image_are_each_tried_again() {
+async fn a_rate_limit_an_error_in_the_pull_and_a_pruned_image_or_container_are_each_tried_again() {
     fn is_first(line: &str, heard: &[String], part: &str) -> bool {
         line.contains(part) && count(heard, part) == 1
     }
-    let cases: [(Answers, &str); 3] = [
+    let cases: [(Answers, &str); 4] = [
         (
             |line, heard| {
                 is_first(line, heard, "images/create")
@@ -100,6 +100,12 @@ async fn a_rate_limit_an_error_in_the_pull_and_a_vanished_image_are_each_tried_a
                     .then_some((404, r#"{"message": "gone"}"#))
             },
             "gone",
+        ),
+        (
+            |line, heard| {
+                is_first(line, heard, "c/start").then_some((404, r#"{"message": "pruned"}"#))
+            },
+            "pruned",
         ),
     ];
     for (answers, cause) in cases {
@@ -138,9 +144,21 @@ async fn a_stored_identity_token_goes_to_its_registry() {
 }
 
 #[tokio::test]
-async fn an_images_name_cannot_lead_to_another_route() {
+async fn an_images_name_cannot_lead_to_another_route_or_to_all_its_tags() {
+    for name in ["../info?", "app:"] {
+        let machine = Machine::new();
+        let (runner, heard) = run(&machine, name, json!({}), |_, _| None);
+        assert!(story(&soon(runner.wait()).await).contains("cannot name an image"), "{name}");
+        assert_eq!(count(&heard.lock().unwrap(), " /v1."), 0);
+    }
+}
+
+#[tokio::test]
+async fn the_engines_own_complaint_is_not_taken_for_the_tasks_output() {
+    const LOG: &str = "\x03\0\0\0\0\0\0\x09bad log!\n\x01\0\0\0\0\0\0\x182001-01-01T00:00:00Z hi\n";
     let machine = Machine::new();
-    let (runner, heard) = run(&machine, "../info?", json!({}), |_, _| None);
-    assert!(story(&soon(runner.wait()).await).contains("cannot name an image"));
-    assert_eq!(count(&heard.lock().unwrap(), "info"), 0);
+    let (runner, _) =
+        run(&machine, "app:1", json!({}), |line, _| line.contains("c/logs").then_some((200, LOG)));
+    soon(runner.wait()).await;
+    assert_eq!(stdout(&runner).await, "hi\n");
 }

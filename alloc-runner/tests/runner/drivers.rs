@@ -179,8 +179,22 @@ async fn docker_conforms() {
     };
     conformance::check_driver(dir.path(), || Docker::configured(setup.clone()).unwrap(), config)
         .await;
-    assert_eq!(
-        Command::new("docker").args(["-H", &endpoint, "ps", "-aq"]).output().unwrap().stdout,
-        b""
-    );
+
+    // With a terminal the log has no frames, though a long line is still cut.
+    let mut config = config("printf '%40000s\\n' long; printf unended");
+    config["tty"] = true.into();
+    let job = batch("").task(|task| {
+        (task.driver, task.config) =
+            ("docker".into(), serde_json::from_value(config.clone()).unwrap())
+    });
+    let machine = Machine::new();
+    let builder = machine.builder().driver("docker", Docker::configured(setup).unwrap());
+    let runner = builder.build().unwrap().run(job.alloc(ID));
+    soon(runner.wait()).await;
+    let said = stdout(&runner).await;
+    runner.destroy().await.unwrap();
+    assert_eq!((said.len(), said.trim_start()), (40_009, "long\r\nunended"));
+
+    let left = Command::new("docker").args(["-H", &endpoint, "ps", "-aq"]).output().unwrap();
+    assert!(left.status.success() && left.stdout.is_empty(), "{left:?}");
 }

@@ -47,6 +47,16 @@ impl Refusal {
             DriverError::Passing(message)
         }
     }
+
+    /// The same, where an image or a container may have been pruned since the step before.
+    /// The next try makes it again.
+    pub(super) fn while_starting(self, what: &str) -> DriverError {
+        if self.is_not_found() {
+            DriverError::Passing(format!("cannot {what}: {self}"))
+        } else {
+            self.while_trying(what)
+        }
+    }
 }
 
 impl Engine {
@@ -187,7 +197,8 @@ impl Frames {
         while let Some((&[stream, _, _, _, length @ ..], tail)) = rest.split_first_chunk::<8>()
             && let Some((frame, tail)) = tail.split_at_checked(u32::from_be_bytes(length) as usize)
         {
-            frames.push((stream == 2, frame.to_vec()));
+            // A higher number is the engine's own complaint, and no output of the container.
+            frames.extend((stream <= 2).then(|| (stream == 2, frame.to_vec())));
             rest = tail;
         }
         self.0 = rest.to_vec();

@@ -51,7 +51,8 @@ impl Images {
         // It becomes a part of paths in the engine's API.
         let is_odd =
             |letter: char| !letter.is_ascii_alphanumeric() && !"._-/:@+[]".contains(letter);
-        if name.contains(is_odd) || name.contains("..") {
+        // An empty tag would pull all that the repository has.
+        if name.contains(is_odd) || name.contains("..") || split(name).1.is_empty() {
             return Err(DriverError::Config(format!("docker: {name:?} cannot name an image")));
         }
         self.touch(name);

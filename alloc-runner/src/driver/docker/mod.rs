@@ -111,11 +111,8 @@ impl Docker {
                 .call(Method::POST, &format!("containers/create?name={name}"), Some(&body))
                 .await
         };
-        let created = creating.await.map_err(|refusal| match refusal.is_not_found() {
-            // Its image has been removed since it was looked for, and the next try gets it again.
-            true => DriverError::Passing(format!("cannot create the container: {refusal}")),
-            false => refusal.while_trying("create the container"),
-        })?;
+        let created =
+            creating.await.map_err(|refusal| refusal.while_starting("create the container"))?;
         Ok(created["Id"].as_str().unwrap_or_default().to_owned())
     }
 
@@ -128,7 +125,7 @@ impl Docker {
             Ok(inspected) => Ok(inspected.unwrap_or_default()),
             Err(refusal) => {
                 let _is_tried_again_later = self.engine.remove(id).await;
-                Err(refusal.while_trying("start the container"))
+                Err(refusal.while_starting("start the container"))
             }
         }
     }

@@ -8,6 +8,9 @@ use super::engine::{Engine, Frames, Refusal};
 use super::record::Record;
 use crate::supervisor::{LogFiles, RotatingLog};
 
+/// The engine cuts lines at 16 KiB.
+const LONGEST_ENTRY: usize = 1 << 20;
+
 pub(super) struct Copier {
     pub(super) engine: Engine,
     pub(super) record: Record,
@@ -30,12 +33,20 @@ impl Copier {
         );
         let mut response = self.engine.send(self.engine.request(Method::GET, &path)).await?;
         let (mut frames, mut lines, mut seen) = (Frames::default(), Vec::new(), [(0, 0); 2]);
-        while let Some(bytes) = response.chunk().await.map_err(|error| self.engine.lost(&error))? {
+        let mut is_open = true;
+        while is_open {
+            let bytes = response.chunk().await.map_err(|error| self.engine.lost(&error))?;
+            is_open = bytes.is_some();
+            let bytes = bytes.unwrap_or_default();
             let entries = if self.record.has_terminal {
-                whole_lines(&mut lines, &bytes)
+                lines.extend(bytes);
+                terminal_entries(&mut lines, is_open)
             } else {
                 frames.feed(&bytes)
             };
+            if entries.is_empty() {
+                continue;
+            }
             for (is_stderr, entry) in entries {
                 let (stream, (time, text)) = (usize::from(is_stderr), stamped(&entry));
                 seen[stream] = (time, if seen[stream].0 == time { seen[stream].1 + 1 } else { 1 });
@@ -51,19 +62,22 @@ impl Copier {
     }
 }
 
-/// A terminal's log has no frames.
-fn whole_lines(pending: &mut Vec<u8>, bytes: &[u8]) -> Vec<(bool, Vec<u8>)> {
-    pending.extend(bytes);
-    let whole = pending
-        .iter()
-        .rposition(|&byte| byte == b'\n')
-        .map_or(if pending.len() > 1 << 20 { pending.len() } else { 0 }, |end| end + 1);
-    pending
-        .drain(..whole)
-        .as_slice()
-        .split_inclusive(|&byte| byte == b'\n')
-        .map(|line| (false, line.to_vec()))
-        .collect()
+/// Takes the whole entries off a terminal's log, which has no frames. One ends with its line, with
+/// the log, or where the engine has cut a long line and repeats its time.
+fn terminal_entries(pending: &mut Vec<u8>, is_open: bool) -> Vec<(bool, Vec<u8>)> {
+    let (mut entries, mut rest) = (Vec::new(), pending.as_slice());
+    while !rest.is_empty() {
+        let stamp = &rest[..rest.len() - stamped(rest).1.len()];
+        let is_end = |&at: &usize| {
+            rest[at - 1] == b'\n' || !stamp.is_empty() && rest[at..].starts_with(stamp)
+        };
+        let whole = (!is_open || rest.len() > LONGEST_ENTRY).then_some(rest.len());
+        let Some(end) = (1..=rest.len()).find(is_end).or(whole) else { break };
+        entries.push((false, rest[..end].to_vec()));
+        rest = &rest[end..];
+    }
+    *pending = rest.to_vec();
+    entries
 }
 
 fn stamped(entry: &[u8]) -> (i64, &[u8]) {
