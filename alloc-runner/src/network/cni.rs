@@ -15,18 +15,20 @@ const INTERFACE: &str = "eth0";
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// Their order as text is their order in time. Version 1.1 adds calls that are not made here.
 const VERSIONS: [&str; 6] = ["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0"];
+const UNKNOWN_CONTAINER: u64 = 3;
 const TRY_AGAIN_LATER: u64 = 11;
 const MOST_TRIES: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 struct Failure {
     message: String,
-    is_passing: bool,
+    /// The number that the plugin has given it.
+    code: Option<u64>,
 }
 
 impl From<String> for Failure {
     fn from(message: String) -> Self {
-        Self { message, is_passing: false }
+        Self { message, code: None }
     }
 }
 
@@ -60,7 +62,9 @@ impl Attachment {
         let mut tries = 1;
         loop {
             match self.add_once(path).await {
-                Err(failure) if failure.is_passing && tries < MOST_TRIES => tries += 1,
+                Err(Failure { code: Some(TRY_AGAIN_LATER), .. }) if tries < MOST_TRIES => {
+                    tries += 1
+                }
                 outcome => return outcome.map_err(|failure| failure.message),
             }
             // No plugin may get two ADDs without a DEL between them.
@@ -78,17 +82,31 @@ impl Attachment {
             }
             result = Some(answer);
         }
-        Ok(result.unwrap_or_default())
+        result.ok_or_else(|| format!("the CNI network {} has no plugins", self.list["name"]).into())
     }
 
     /// Every plugin gets its turn, whatever the others say.
     pub(super) async fn delete(&self, path: &[PathBuf]) -> Result<(), String> {
-        let result = self.result.as_ref().filter(|_| self.version() >= Some("0.4.0"));
         let mut outcome = Ok(());
         for plugin in self.plugins().iter().rev() {
-            outcome = outcome.and(self.call("DEL", plugin, result, path).await.map(drop));
+            outcome = outcome.and(self.delete_from(plugin, path).await);
         }
-        outcome.map_err(|failure| failure.message)
+        outcome
+    }
+
+    async fn delete_from(&self, plugin: &Value, path: &[PathBuf]) -> Result<(), String> {
+        let result = self.result.as_ref().filter(|_| self.version() >= Some("0.4.0"));
+        let mut tries = 1;
+        loop {
+            match self.call("DEL", plugin, result, path).await {
+                Ok(_) | Err(Failure { code: Some(UNKNOWN_CONTAINER), .. }) => return Ok(()),
+                Err(Failure { code: Some(TRY_AGAIN_LATER), .. }) if tries < MOST_TRIES => {
+                    tries += 1
+                }
+                Err(failure) => return Err(failure.message),
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
     }
 
     async fn call(
@@ -111,6 +129,10 @@ impl Attachment {
         previous.into_iter().for_each(|result| config["prevResult"] = result.clone());
         if plugin["capabilities"]["portMappings"] == true {
             config["runtimeConfig"] = json!({ "portMappings": self.ports });
+        }
+        // Since 1.0 they are for the runtime alone.
+        if let Some(fields) = config.as_object_mut().filter(|_| self.version() >= Some("1.0.0")) {
+            fields.remove("capabilities");
         }
         let namespace = if super::namespace::is_alive(&self.namespace) {
             self.namespace.clone()
@@ -155,7 +177,7 @@ impl Attachment {
         let said = if said.trim().is_empty() { output.status.to_string() } else { said };
         Err(Failure {
             message: format!("the CNI plugin {kind:?} has failed: {}", said.trim()),
-            is_passing: answer["code"] == TRY_AGAIN_LATER,
+            code: answer["code"].as_u64(),
         })
     }
 }
@@ -233,6 +255,34 @@ mod tests {
             network.delete(&path).await.unwrap();
             assert_eq!(input(dir.path())["cniVersion"], version);
             assert_eq!(input(dir.path())["prevResult"].is_object(), version != "0.2.0");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_capability_becomes_runtime_config_and_a_network_needs_a_plugin() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut network = network(dir.path(), json!({ "cniVersion": "1.0.0" }), "echo {}");
+        network.list["plugins"][0]["capabilities"] = json!({ "portMappings": true });
+        network.add(&[dir.path().into()]).await.unwrap();
+        let wanted = json!({
+            "cniVersion": "1.0.0", "name": "odd", "type": "odd",
+            "runtimeConfig": { "portMappings": [] },
+        });
+        assert_eq!(input(dir.path()), wanted);
+        network.list["plugins"] = json!([]);
+        assert!(network.add(&[]).await.unwrap_err().contains("has no plugins"));
+    }
+
+    #[tokio::test]
+    async fn del_is_done_for_an_unknown_container_and_repeated_on_request() {
+        for (code, is_done, calls) in [(3, true, 1), (11, true, 2), (7, false, 1)] {
+            let dir = tempfile::tempdir().unwrap();
+            let once =
+                format!(r#"[ -e seen ] && exit; : > seen; echo '{{"code": {code}}}'; false"#);
+            let network = network(dir.path(), json!({ "cniVersion": "1.0.0" }), &once);
+            assert_eq!(network.delete(&[dir.path().into()]).await.is_ok(), is_done, "{code}");
+            let heard = std::fs::read_to_string(dir.path().join("calls")).unwrap();
+            assert_eq!(heard, "DEL\n".repeat(calls));
         }
     }
 
