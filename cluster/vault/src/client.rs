@@ -151,11 +151,15 @@ impl Vault {
             transport::body(response, LARGEST_ANSWER).await.map_err(unreachable)?,
         );
         let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        // A proxy's own page would pass for an empty secret, or with 404 for an absent one.
+        let is_telling = status.is_success() || status == StatusCode::NOT_FOUND;
+        if is_telling && !answer.is_object() && status != StatusCode::NO_CONTENT {
+            let status = status.as_u16();
+            let cause = format!("the answer for {path} (status {status}) is not Vault's JSON");
+            return Err(unreachable(cause));
+        }
         if status.is_success() {
-            let is_vaults = answer.is_object() || status == StatusCode::NO_CONTENT;
-            return is_vaults
-                .then_some(answer)
-                .ok_or_else(|| unreachable(format!("the answer for {path} is not Vault's JSON")));
+            return Ok(answer);
         }
         let errors = answer["errors"]
             .as_array()

@@ -70,10 +70,12 @@ impl Vault {
     /// Describes its own token.
     pub async fn look_up(&self) -> Result<TokenInfo, VaultError> {
         let data = &self.get("auth/token/lookup-self").await?["data"];
+        // In its last moment a token has a `ttl` of 0 too.
+        let least = Duration::from_secs(data["expire_time"].is_string().into());
         Ok(TokenInfo {
             role: data["role"].as_str().unwrap_or_default().into(),
             policies: texts(&data["policies"]).chain(texts(&data["identity_policies"])).collect(),
-            ttl: seconds(&data["ttl"]),
+            ttl: seconds(&data["ttl"]).max(least),
         })
     }
 

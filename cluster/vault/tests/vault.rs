@@ -126,8 +126,25 @@ async fn a_standby_is_followed_with_the_token_but_not_in_a_circle() {
 }
 
 #[tokio::test]
-async fn a_page_from_something_else_is_not_taken_for_an_empty_secret() {
-    let portal = in_front("200 -\r\n\r\n<p>Down for maintenance".into()).await;
-    let error = portal.secret("secret/db", &[]).await.unwrap_err();
-    assert!(error.is_outage() && error.to_string().contains("not Vault's JSON"), "{error}");
+async fn a_page_from_something_else_is_not_taken_for_an_empty_or_absent_secret() {
+    for status in [200, 404] {
+        let portal = in_front(format!("{status} -\r\n\r\n<p>Down for maintenance")).await;
+        let error = portal.secret("secret/db", &[]).await.unwrap_err();
+        assert!(error.is_outage() && error.to_string().contains("not Vault's JSON"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_token_in_its_last_moment_is_not_taken_for_one_without_end() {
+    for (end, is_endless) in [(json!("2001-01-01T00:00:00Z"), false), (Value::Null, true)] {
+        let answer = json!({ "data": { "ttl": 0, "expire_time": end } });
+        let token = in_front(format!("200 -\r\n\r\n{answer}")).await.look_up().await.unwrap();
+        assert_eq!(token.ttl.is_zero(), is_endless);
+    }
+}
+
+#[tokio::test]
+async fn a_root_token_has_no_end() {
+    let server = start().await;
+    assert_eq!(server.root.look_up().await.unwrap().ttl, Duration::ZERO);
 }
