@@ -36,6 +36,7 @@ impl Templates {
     }
 
     /// The same, where a result and each value on the way to it may have `bytes`, and not 64 MiB.
+    /// The values that a rendering holds at once may have four times that.
     pub fn with_max_size(sources: Vec<Arc<dyn TemplateSource>>, bytes: u64) -> Self {
         // A sum of two sizes must not overflow.
         let bytes = bytes.min(usize::MAX as u64 / 4) as usize;

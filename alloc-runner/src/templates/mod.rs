@@ -8,6 +8,7 @@ mod follower;
 mod functions;
 #[cfg(test)]
 mod fuzz;
+mod held;
 mod hook;
 mod limits;
 mod lint;

@@ -104,15 +104,7 @@ impl Program {
             |engine, &(name, function)| {
                 let scope = Arc::clone(&scope);
                 engine.func(name, move |args| {
-                    let result = function(&Call { args, scope: &scope });
-                    if name.starts_with('_') {
-                        result
-                    } else {
-                        result
-                            .and_then(|value| limits.bounded(value))
-                            .map_err(|problem| format!("{name}: {problem}"))
-                    }
-                    .map_err(TemplateError::Exec)
+                    Call { args, scope: &scope }.run(name, function).map_err(TemplateError::Exec)
                 })
             },
         );

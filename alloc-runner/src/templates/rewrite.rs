@@ -22,8 +22,26 @@ fn pipe(command: CommandNode) -> PipeNode {
     PipeNode { pos: command.pos, decl: Vec::new(), commands: vec![command], is_assign: false }
 }
 
-/// The engine's own functions whose result can be larger than their arguments.
-const GROWING: [&str; 6] = ["html", "js", "print", "printf", "println", "urlquery"];
+/// A `print` has no bound of its own, so its arguments are looked at first:
+/// `print a b` becomes `_operands "print" a b | print (_operand 0)`.
+fn checked(command: CommandNode, is_piped: bool) -> Vec<CommandNode> {
+    let (pos, count) = (command.pos, command.args.len() + usize::from(is_piped));
+    match &command.args[..] {
+        [Expr::Identifier(_, name), written @ ..]
+            if matches!(name.as_str(), "print" | "printf" | "println") && count > 1 =>
+        {
+            let all = [Expr::String(pos, name.as_str().into())].into_iter().chain(written.to_vec());
+            let kept = (0..count as i64 - 2).map(|at| {
+                Expr::Pipe(pos, pipe(call(pos, "_operand", [Expr::Number(pos, Number::Int(at))])))
+            });
+            vec![call(pos, "_operands", all), call(pos, name, kept)]
+        }
+        _ => vec![command],
+    }
+}
+
+/// The engine's own functions that make a new value, which is then measured.
+const MAKING: [&str; 7] = ["html", "js", "print", "printf", "println", "slice", "urlquery"];
 /// The most that the engine renders.
 const MOST_BRANCHES: usize = 200;
 
@@ -76,9 +94,9 @@ impl Rewriter {
     /// `depth` counts the parentheses and the fields around it.
     fn pipe(&mut self, pipe: &mut PipeNode, depth: usize) -> Result<Pos, Mistake> {
         for CommandNode { pos, args } in std::mem::take(&mut pipe.commands) {
-            let grows = matches!(
+            let makes = matches!(
                 args.first(),
-                Some(Expr::Identifier(_, name)) if GROWING.contains(&name.as_str())
+                Some(Expr::Identifier(_, name)) if MAKING.contains(&name.as_str())
             );
             let mut written = args.into_iter();
             // The first may be a method, to which the others then go.
@@ -86,8 +104,9 @@ impl Rewriter {
             for arg in written {
                 args.push(self.value(arg, depth)?);
             }
-            pipe.commands.push(CommandNode { pos, args });
-            pipe.commands.extend(grows.then(|| call(pos, "_bounded", [])));
+            let (command, is_piped) = (CommandNode { pos, args }, !pipe.commands.is_empty());
+            pipe.commands.extend(checked(command, is_piped));
+            pipe.commands.extend(makes.then(|| call(pos, "_bounded", [])));
         }
         // A variable is how a value could be wrapped over and over.
         pipe.commands.extend((!pipe.decl.is_empty()).then(|| call(pipe.pos, "_bounded", [])));

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use gotmpl::Value;
 
+use super::held::Held;
 use super::limits::Limits;
 use super::source::Query;
 use crate::Environment;
@@ -30,6 +31,9 @@ pub(super) struct State {
     pub(super) depth: u8,
     pub(super) scratch: Map,
     pub(super) scratch_bytes: usize,
+    pub(super) held: Held,
+    /// The arguments of a `print`, between their check and its call.
+    pub(super) operands: Vec<Value>,
     pub(super) engine: Weak<gotmpl::Template>,
     /// Values that would have a type of their own in Go, by address, each with its further fields.
     /// Holding the value keeps the address from being used again.

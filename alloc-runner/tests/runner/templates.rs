@@ -105,6 +105,10 @@ async fn functions_and_methods_work_on_what_a_source_gives() {
             r#"{"k":1}"#,
         ),
         (r#"{{ base64Decode "AP+A" | base64Encode }}"#, "AP+A"),
+        (
+            r#"{{ 3 | printf "%s|%3v|%d" (print "a" (print 1 2)) (loop 1 | len) }} {{ 4 | print }}{{ print }}"#,
+            "a1 2|  1|3 4",
+        ),
         (r#"{{ define "t" }}<{{ . }}>{{ end }}{{ executeTemplate "t" "a" | toUpper }}"#, "<A>"),
         (
             r#"{{ "a.b c" | regexReplaceAll "(\\w)\\." "${1}-" | split " " | join "+" | toTitle }}"#,
@@ -237,9 +241,47 @@ async fn a_result_past_the_size_that_is_set_fails_the_task_and_names_it() {
         (&doubling, "a value is larger than 1000 bytes"),
         ("{{ range 99 }}{{ scratch.Set (print .) 1 }}{{ end }}", "larger than 1000 bytes"),
     ] {
-        let (machine, templates) = (Machine::new(), Templates::with_max_size(Vec::new(), 1000));
-        let runtime = machine.builder().task_hook(move || templates.hook()).build().unwrap();
-        let report = soon(runtime.run(with(batch("true"), text, false).alloc(ID)).wait()).await;
-        assert!(story(&report).contains(cause), "{}", story(&report));
+        let events = within_1000_bytes(text).await;
+        assert!(events.contains(cause), "{events}");
+    }
+}
+
+/// The events of a task whose values may have 1000 bytes, and whose `$a` has 800.
+async fn within_1000_bytes(text: &str) -> String {
+    let (machine, templates) = (Machine::new(), Templates::with_max_size(Vec::new(), 1000));
+    let runtime = machine.builder().task_hook(move || templates.hook()).build().unwrap();
+    let text = format!(r#"{{{{ $a := sprig_repeat 800 "x" }}}}{text}"#);
+    story(&soon(runtime.run(with(batch("true"), &text, false).alloc(ID)).wait()).await)
+}
+
+#[tokio::test]
+async fn values_are_limited_together_while_they_are_held() {
+    let nine = |value| String::from_iter((0..9).map(|n| format!("{{{{ $v{n} := {value} }}}}")));
+    for text in [
+        nine("toUpper $a"),
+        nine("slice $a 1"),
+        format!("{{{{ eq {} }}}}", "(toUpper $a) ".repeat(9)),
+        r#"{{ define "t" }}{{ template "t" toUpper . }}{{ end }}{{ template "t" $a }}"#.into(),
+    ] {
+        let events = within_1000_bytes(&text).await;
+        assert!(events.contains("its values together exceed 4 times 1000 bytes"), "{events}");
+    }
+    for text in [&nine("$a"), "{{ range 99 }}{{ $b := sprig_list (toUpper $a) }}{{ end }}"] {
+        let events = within_1000_bytes(text).await;
+        assert!(events.contains("Exit Code: 0"), "{events}");
+    }
+}
+
+/// Each result would be small, so a refusal shows that the call was not made.
+#[tokio::test]
+async fn a_call_that_could_repeat_or_pad_a_value_past_the_limit_is_not_made() {
+    for call in [
+        r#"printf "%.0s%.0s" $a $a"#,
+        r#"$a | printf "%.0[1]s%.0[1]s""#,
+        r#"printf "%.999s%.*s" "a" 999 "b""#,
+        "sprig_dict $a 1 $a 2 $a 3",
+    ] {
+        let events = within_1000_bytes(&format!("{{{{ {call} | len }}}}")).await;
+        assert!(events.contains("a value is larger than 1000 bytes"), "{call}: {events}");
     }
 }

@@ -1,15 +1,17 @@
 //! Fields, methods, the scratch pad and calls of other templates.
 
-use std::slice;
 use std::sync::Arc;
+use std::{mem, slice};
 
 use gotmpl::Value;
 
 use super::super::program::run;
 use super::super::scope::{Map, State};
-use super::{Call, Entry, Outcome, list, record};
+use super::{Call, Entry, Limits, Outcome, VALUE_BYTES, list, record};
 
 const DEEPEST_CALLS: u8 = 8;
+/// The most that the engine pads a value to.
+const WIDEST: u64 = 65_535;
 
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("_step", |call| {
@@ -20,6 +22,11 @@ pub(super) const FUNCTIONS: &[Entry] = &[
             .ok_or_else(|| format!("the template takes more than {most} steps"))
     }),
     ("_bounded", |call| call.limits().bounded(call.any(0)?.clone())),
+    ("_operands", operands),
+    ("_operand", |call| {
+        let (at, mut state) = (call.count(0)?, call.scope.state());
+        Ok(state.operands.get_mut(at).map_or(Value::Nil, |kept| mem::replace(kept, Value::Nil)))
+    }),
     ("_field", field),
     ("index", |call| {
         call.args.iter().skip(1).try_fold(call.any(0)?.clone(), |value, key| match key.as_str() {
@@ -43,6 +50,41 @@ pub(super) const FUNCTIONS: &[Entry] = &[
         _ => Ok(Value::Nil),
     }),
 ];
+
+/// Takes the name and the arguments of a `print` of the engine's, and fails if its result could be
+/// far too large. It gives the last argument, and keeps the others for `_operand`.
+fn operands(call: &Call<'_>) -> Outcome {
+    let (limits, args) = (call.limits(), call.args.get(1..).unwrap_or_default());
+    limits.measure(args)?;
+    if let ("printf", [Value::String(format), values @ ..]) = (call.text(0)?, args) {
+        room_for_format(limits, format, values)?;
+    }
+    let (last, others) = args.split_last().ok_or("it has no arguments")?;
+    call.scope.state().operands = others.to_vec();
+    Ok(last.clone())
+}
+
+/// A width may pad each item of a list, and an index may name any argument again.
+fn room_for_format(limits: Limits, format: &str, values: &[Value]) -> Result<(), String> {
+    let (mut largest, mut items, mut starred) = (0, 1, 0);
+    for value in values {
+        let size = limits.measure(slice::from_ref(value))?;
+        largest = largest.max(size);
+        items = items.max(if value.as_str().is_some() { 1 } else { size / VALUE_BYTES });
+        starred = starred.max(value.as_int().map_or(0, i64::unsigned_abs));
+    }
+    let (mut padding, mut repeats) = (0_usize, 0);
+    for verb in format.split('%').skip(1) {
+        let flags = verb.split(char::is_alphabetic).next().unwrap_or_default();
+        let numbers = flags.split(|letter: char| !letter.is_ascii_digit());
+        let written = numbers.filter(|digits| !digits.is_empty());
+        let widths = written.map(|digits| digits.parse().unwrap_or(WIDEST));
+        let width = widths.chain(flags.contains('*').then_some(starred)).max().unwrap_or(0);
+        padding = padding.saturating_add(width.min(WIDEST) as usize);
+        repeats += usize::from(flags.contains('['));
+    }
+    limits.room_for(padding, items).and(limits.room_for(repeats, largest))
+}
 
 fn absent(call: &Call<'_>, map: &Value) -> Value {
     call.scope.fields_of(map).map_or(Value::Nil, |_| "".into())

@@ -15,6 +15,8 @@ use gotmpl::Value;
 use super::limits::{DEEPEST, Limits, VALUE_BYTES};
 use super::scope::{Map, Scope, bytes_from};
 
+const FEW_ARGUMENTS: usize = 4;
+
 type Outcome = Result<Value, String>;
 type Entry = (&'static str, fn(&Call<'_>) -> Outcome);
 
@@ -55,6 +57,22 @@ pub(super) struct Call<'a> {
 }
 
 impl Call<'_> {
+    /// Calls `function` within the limits.
+    pub(super) fn run(&self, name: &str, function: fn(&Call<'_>) -> Outcome) -> Outcome {
+        let bounded = || {
+            // One large value, given over and over, could be copied as often.
+            if self.args.len() > FEW_ARGUMENTS {
+                self.limits().measure(self.args)?;
+            }
+            self.limits().bounded(function(self)?)
+        };
+        let value = match name.starts_with('_') {
+            true => function(self)?,
+            false => bounded().map_err(|problem| format!("{name}: {problem}"))?,
+        };
+        self.scope.state().held.add(&value, self.limits()).map(|()| value)
+    }
+
     fn limits(&self) -> Limits {
         self.scope.limits
     }
