@@ -128,6 +128,7 @@ impl AllocContext {
     }
 
     /// Whether it has been asked to stop, as opposed to ending by itself.
+    #[doc(hidden)] // For the node's own hooks.
     pub fn is_told_to_stop(&self) -> bool {
         self.0.progress.borrow().told_to_stop
     }

@@ -173,6 +173,7 @@ impl TaskContext {
     }
 
     /// Does what a `change_mode` of `restart` or `signal` asks for, if the task runs.
+    #[doc(hidden)] // For the node's tokens and identities.
     pub async fn tell_of_change(&self, mode: ChangeMode, signal: &str, reason: &str) {
         let told = match (mode, signal.parse::<Signal>()) {
             (ChangeMode::Restart, _) => self.restart(reason),

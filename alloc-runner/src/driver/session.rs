@@ -18,12 +18,20 @@ pub enum ExecInput {
     /// The end of that.
     End,
     /// The size of its terminal.
+    #[non_exhaustive]
     Resize {
         /// Its height.
         rows: u16,
         /// Its width.
         columns: u16,
     },
+}
+
+impl ExecInput {
+    /// A new size of the terminal.
+    pub fn resize(rows: u16, columns: u16) -> Self {
+        Self::Resize { rows, columns }
+    }
 }
 
 /// What comes from a command.

@@ -84,6 +84,7 @@ impl TaskContext {
     }
 
     /// Files that only the task's user may read, if that is known here. Else its folder guards them.
+    #[doc(hidden)] // For the node's tokens and identities.
     pub async fn secret_ownership(&self) -> Ownership {
         let user = self.environment().interpolate(&self.task().user);
         let is_other = !user.is_empty() && rustix::process::geteuid().is_root();

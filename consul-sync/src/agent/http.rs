@@ -85,6 +85,7 @@ impl HttpConsul {
     }
 
     /// Its certificates, if it speaks HTTPS.
+    #[doc(hidden)] // For the node's proxies and the agent's settings.
     pub fn tls_settings(&self) -> Option<&ClientTls> {
         self.tls.as_ref()
     }

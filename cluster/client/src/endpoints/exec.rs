@@ -74,7 +74,7 @@ async fn run(
                 .send(match typed {
                     CommandInput::Data(bytes) => ExecInput::Data(bytes),
                     CommandInput::End => ExecInput::End,
-                    CommandInput::Resize(rows, columns) => ExecInput::Resize { rows, columns },
+                    CommandInput::Resize(rows, columns) => ExecInput::resize(rows, columns),
                 })
                 .await;
         }
