@@ -8,7 +8,8 @@ async fn a_failing_task_is_restarted_as_often_as_allowed_and_then_fails() {
     let runner = machine.run(restarts(batch("echo try; exit 3"), 2));
     let report = soon(runner.wait()).await;
     assert_eq!((report.status, report.tasks[0].restarts), (ClientStatus::Failed, 2));
-    assert!(report.tasks[0].failed && exit_codes(&report).iter().all(|&code| code == 3));
+    assert!(report.tasks[0].failed);
+    assert_eq!(exit_codes(&report), [3; 3]);
     assert_eq!(stdout(&runner).await, "try\n".repeat(3));
 }
 

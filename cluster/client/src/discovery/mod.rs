@@ -207,6 +207,8 @@ mod tests {
         let registry = NativeRegistry::new(Arc::default());
         registry.register(workload).await.unwrap();
         const HANDSHAKE: u8 = 22;
-        assert_eq!(listener.accept().await.unwrap().0.read_u8().await.unwrap(), HANDSHAKE);
+        let accepted = tokio::time::timeout(std::time::Duration::from_secs(60), listener.accept());
+        let (mut socket, _) = accepted.await.expect("it never happened").unwrap();
+        assert_eq!(socket.read_u8().await.unwrap(), HANDSHAKE);
     }
 }
