@@ -19,6 +19,7 @@
 //! Records may gain fields, so start from `Default` or a constructor and set the ones you need.
 
 pub mod acl;
+mod address;
 mod alloc;
 mod alloc_report;
 mod block;
@@ -55,6 +56,8 @@ pub mod testing;
 mod time;
 mod variable;
 
+#[doc(hidden)] // For those that pick one of a machine's addresses.
+pub use address::is_private;
 pub use alloc::{Allocation, ClientStatus, DesiredStatus, ReservedCores};
 pub use alloc_report::{AllocReport, Health, NetworkStatus};
 pub use capacity::{Capacity, Dimension};

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use drover_model::is_private;
 use regex::Regex;
 
 /// The address that `expression` names, if the machine has one. IPv4 comes first.
@@ -21,13 +22,4 @@ pub fn find(expression: &str) -> Result<Option<IpAddr>, String> {
         _ => return Err("only GetPrivateIP, GetPublicIP and GetInterfaceIP are supported".into()),
     };
     Ok(found.map(if_addrs::Interface::ip))
-}
-
-/// Whether `address` is one for networks that the internet does not reach.
-pub fn is_private(address: IpAddr) -> bool {
-    match address {
-        // The second is 100.64.0.0/10, which carriers and overlay networks use.
-        IpAddr::V4(address) => address.is_private() || address.to_bits() >> 22 == 0x191,
-        IpAddr::V6(address) => address.is_unique_local(),
-    }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use drover_alloc_runner::templates::sockaddr::is_private;
+use drover_model::is_private;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
 
 use crate::{AgentError, Listen};
