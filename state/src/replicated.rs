@@ -11,9 +11,11 @@ use crate::{Applied, ApplyError, FormatError, Request, State, Writer};
 impl Request {
     /// The log entry to propose to a [`Replica`](crate::raft::Replica) whose machine is a [`Writer`].
     pub fn to_entry(&self) -> Result<Vec<u8>, FormatError> {
-        let mut entry = Vec::with_capacity(1024);
+        let mut entry = Vec::with_capacity(4096);
         entry.push(FORMAT_VERSION);
         encode(self, &mut entry)?;
+        // It stays in memory until the next snapshot.
+        entry.shrink_to_fit();
         Ok(entry)
     }
 

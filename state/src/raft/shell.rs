@@ -127,9 +127,9 @@ impl<O: Send + 'static> Shell<O> {
             publish(status, self.node.status());
             actions.into_iter().try_for_each(|action| self.act(action))?;
 
-            let first = match self.node.needs_ticks() {
-                true => inbox.recv_timeout(next_tick.duration_since(Instant::now())).ok(),
-                false => inbox.recv().ok(),
+            let first = match self.node.leads_nobody() {
+                true => inbox.recv().ok(),
+                false => inbox.recv_timeout(next_tick.duration_since(Instant::now())).ok(),
             };
             for event in first.into_iter().chain(inbox.try_iter().take(BATCH)) {
                 match event {
@@ -162,6 +162,10 @@ impl<O: Send + 'static> Shell<O> {
                 self.transport.send(to, bytes);
             }
             Action::SendSnapshot(to, offer) => self.send_snapshot(to, offer)?,
+            // With no peer to answer meanwhile, waiting here spares a wake-up for each proposal.
+            Action::Save(record) if self.node.leads_nobody() => {
+                save(&*self.store, record, &self.events)?;
+            }
             Action::Save(record) => _ = self.disk.send(record),
             Action::RemoveSnapshotsBefore(index) => {
                 _ = self.chores.send(Chore::RemoveSnapshotsBefore(index));
@@ -205,10 +209,12 @@ fn write<O>(
     records: &Receiver<Record>,
     events: &Sender<Event<O>>,
 ) -> Result<(), Failure> {
-    for record in records {
-        record.save(store).map_err(Failure::store("append to the Raft log"))?;
-        let _ = events.send(Event::Saved);
-    }
+    records.iter().try_for_each(|record| save(store, record, events))
+}
+
+fn save<O>(store: &dyn LogStore, record: Record, events: &Sender<Event<O>>) -> Result<(), Failure> {
+    record.save(store).map_err(Failure::store("append to the Raft log"))?;
+    let _ = events.send(Event::Saved);
     Ok(())
 }
 

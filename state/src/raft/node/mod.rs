@@ -139,9 +139,9 @@ impl<P, R> Node<P, R> {
         Status { role, leader: self.leader(), term: raft.term, ready, members, failure: None }
     }
 
-    /// A leader with nobody to lead has no use for time.
-    pub(super) fn needs_ticks(&self) -> bool {
-        !self.leads() || self.members.len() > 1
+    /// Such a leader has no use for time, and sends no heartbeats that could be late.
+    pub(super) fn leads_nobody(&self) -> bool {
+        self.leads() && self.members.len() <= 1
     }
 
     pub(super) fn tick(&mut self, random: u64) {
