@@ -34,13 +34,24 @@ pub fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), EncodeE
 
 /// Reads bytes from anywhere.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
-    check_depth(bytes)?;
+    if !is_plainly_shallow(bytes) {
+        check_depth(bytes)?;
+    }
     decode_own(bytes)
 }
 
-/// Saves a pass, for what Drover has encoded itself or what has no recursive type.
+/// Saves a pass, for what Drover has encoded itself and kept under a checksum.
 pub fn decode_own<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     minicbor_serde::from_slice(bytes)
+}
+
+/// Whether too few of the bytes could open a list, a map or a tag for them to nest too deeply.
+///
+/// That settles it for most records, in a fraction of the time that walking them takes.
+fn is_plainly_shallow(bytes: &[u8]) -> bool {
+    const WORTH_COUNTING: usize = 1024;
+    let openers = || bytes.iter().map(|byte| u16::from(matches!(byte, 0x80..=0xdb))).sum::<u16>();
+    bytes.len() <= WORTH_COUNTING && usize::from(openers()) < MAX_DEPTH
 }
 
 /// Decoding recurses as deep as its input says, so that is looked at first.

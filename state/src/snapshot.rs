@@ -115,12 +115,7 @@ fn read_record(
         .take(u32::from_be_bytes(length).into())
         .read_to_end(buffer)
         .map_err(FormatError::damaged)?;
-    // Nearly all records are allocations, which hold nothing that nests as deep as its input says.
-    match buffer.starts_with(b"\xa1\x61A") {
-        true => cbor::decode_own(buffer),
-        false => cbor::decode(buffer),
-    }
-    .map_err(FormatError::damaged)
+    cbor::decode(buffer).map_err(FormatError::damaged)
 }
 
 /// Sends the records up to the end mark, or until nobody takes them.
