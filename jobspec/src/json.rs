@@ -54,7 +54,7 @@ pub(crate) fn span_at(text: &str, path: &[Step]) -> Span {
 /// The same for a path within a job, which may have `{"Job": ...}` around it.
 pub(crate) fn span_in_job(text: &str, path: &[Step]) -> Span {
     let root = skip(text, 0);
-    span_below(text, child(text, root, &Step::Field("Job".to_owned())).unwrap_or(root), path)
+    span_below(text, child(text, root, &Step::Field("Job".into())).unwrap_or(root), path)
 }
 
 fn span_below(text: &str, mut at: usize, path: &[Step]) -> Span {
@@ -88,7 +88,7 @@ fn child(text: &str, parent: usize, step: &Step) -> Option<usize> {
             loop {
                 let key: String = serde_json::from_str(&text[at..end_of_value(text, at)?]).ok()?;
                 at = next(at)?;
-                if key.eq_ignore_ascii_case(name) {
+                if key.eq_ignore_ascii_case(name.as_str()) {
                     return Some(at);
                 }
                 at = next(at)?;

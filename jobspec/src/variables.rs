@@ -221,7 +221,7 @@ impl<'a> Variables<'a> {
                 {
                     problems.push(problem.at(json::span_at(
                         &source.text,
-                        &[drover_model::Step::Field(name.to_string())],
+                        &[drover_model::Step::Field(name.to_string().into())],
                     )));
                 }
             }

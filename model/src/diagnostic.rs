@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::FieldName;
+
 /// Whether a problem stops a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -22,7 +24,7 @@ pub enum Step {
     /// A position in a list.
     Item(usize),
     /// A key of an object.
-    Field(String),
+    Field(FieldName),
 }
 
 /// A place in a job's JSON form, such as `TaskGroups[0].Tasks[1].Driver`.
@@ -40,7 +42,7 @@ impl FieldPath {
     /// The path of the field `name` below this one.
     #[must_use]
     pub fn field(&self, name: &str) -> Self {
-        self.with(Step::Field(name.to_owned()))
+        self.with(Step::Field(name.into()))
     }
 
     /// The path of item `position` of this list.
@@ -70,7 +72,7 @@ impl fmt::Display for FieldPath {
         for (position, step) in self.0.iter().enumerate() {
             match step {
                 Step::Item(item) => write!(f, "[{item}]")?,
-                Step::Field(name) if position == 0 => f.write_str(name)?,
+                Step::Field(name) if position == 0 => f.write_str(name.as_str())?,
                 Step::Field(name) => write!(f, ".{name}")?,
             }
         }

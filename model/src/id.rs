@@ -158,6 +158,8 @@ names! {
     JobId = "",
     /// Names a namespace. The default is `default`.
     Namespace = "default",
+    /// Names a field in a [`FieldPath`](crate::FieldPath).
+    FieldName = "",
 }
 
 /// Identifies a job within a region.

@@ -74,7 +74,7 @@ pub use eval::{EvalStatus, Evaluation, Trigger};
 pub use explanation::{Explanation, NearMiss, PlacementFailure, Scores, Shortfall};
 pub use history::{History, Reschedule};
 pub use id::{
-    AccessorId, AllocId, DeploymentId, EvalId, Index, JobId, JobKey, KeyId, Namespace, NodeId,
+    AccessorId, AllocId, DeploymentId, EvalId, FieldName, Index, JobId, JobKey, KeyId, Namespace, NodeId,
     ParseIdError, RequestId, RoleId,
 };
 pub use job::{Job, Lint};

@@ -23,7 +23,7 @@ impl Place {
         let below = match path.first() {
             Some(Step::Item(position)) => self.items.get(*position),
             Some(Step::Field(name)) => {
-                self.fields.iter().rfind(|(key, _)| key == name).map(|(_, place)| place)
+                self.fields.iter().rfind(|(key, _)| key == name.as_str()).map(|(_, place)| place)
             }
             None => None,
         };
