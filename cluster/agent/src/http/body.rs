@@ -1,5 +1,7 @@
 //! A request's JSON, whose keys match in any case, as they do on Nomad.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use drover_model::Period;
 use http::StatusCode;
@@ -11,12 +13,18 @@ use serde_json::Value;
 use super::reply::Refusal;
 
 const MAX_DEPTH: usize = 64;
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub(super) struct Body(pub(super) Value);
 
-/// All of a body, unless it has more than `limit` bytes.
+/// All of a body, unless it has more than `limit` bytes or takes too long.
 pub(super) async fn collect(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
-    let bytes = Limited::new(body, limit).collect().await.map_err(|error| {
+    let too_slow = |_| {
+        let why = format!("a request's body must arrive within {} s", TIMEOUT.as_secs());
+        Refusal(StatusCode::REQUEST_TIMEOUT, why)
+    };
+    let collected = tokio::time::timeout(TIMEOUT, Limited::new(body, limit).collect()).await;
+    let bytes = collected.map_err(too_slow)?.map_err(|error| {
         match error.is::<LengthLimitError>() {
             true => Refusal(
                 StatusCode::PAYLOAD_TOO_LARGE,

@@ -44,6 +44,24 @@ fn template(meta: Value) -> Value {
 }
 
 #[tokio::test]
+async fn a_body_that_does_not_come_is_given_up() {
+    let agent = start("").await;
+    let mut socket = connect(&agent).await;
+    let head = "PUT /v1/jobs HTTP/1.1\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n";
+    socket.write_all(head.as_bytes()).await.unwrap();
+    // The agent says this once it waits for the body.
+    socket.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
+
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(301)).await;
+    tokio::time::resume();
+
+    let mut answer = String::new();
+    socket.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.starts_with("HTTP/1.1 408") && answer.ends_with("within 300 s"), "{answer}");
+}
+
+#[tokio::test]
 async fn a_body_is_limited_to_8_mib() {
     let agent = start("").await;
     let body = |bytes: usize| format!("{{\"Unread\": \"{}\"}}", "x".repeat(bytes - 14));
