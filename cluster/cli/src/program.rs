@@ -32,6 +32,7 @@ pub fn run(agent: AgentBuilder) -> ExitCode {
         };
     let on_error = program.error_code();
     let mut runtime = if program.is_agent() {
+        grow_heaps_in_large_steps();
         tokio::runtime::Builder::new_multi_thread()
     } else {
         tokio::runtime::Builder::new_current_thread()
@@ -51,4 +52,15 @@ pub fn run(agent: AgentBuilder) -> ExitCode {
         }
         on_error
     }))
+}
+
+/// By itself glibc grows a thread's heap with one `mprotect` for each page, which stalls the other
+/// threads. This takes addresses, not memory. It is less than a heap's 64 MiB, so that empty heaps
+/// are still given back.
+fn grow_heaps_in_large_steps() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes two numbers, and locks what it changes.
+    unsafe {
+        libc::mallopt(libc::M_TOP_PAD, 48 << 20);
+    }
 }
