@@ -44,6 +44,11 @@ impl Blocked {
         self.is_all_woken = true;
     }
 
+    /// The nodes have new slots, so any of them may be one that has gained room.
+    pub(crate) fn forget_slots(&mut self) {
+        self.is_all_woken |= !std::mem::take(&mut self.changed).is_empty();
+    }
+
     pub(crate) fn take_woken(
         &mut self,
         index: &NodeIndex,

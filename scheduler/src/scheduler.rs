@@ -81,7 +81,14 @@ impl Scheduler {
             (Change::SchedulerConfig(delta), _) => {
                 self.set_config(SchedulerConfig::clone(delta.latest()))
             }
-            (Change::Node(delta), Some(index)) => self.blocked.note_room(index.follow_node(delta)),
+            (Change::Node(delta), Some(index)) => {
+                if index.is_mostly_purged() {
+                    index.compact(&mut self.in_flight);
+                    self.rankings = Rankings::default();
+                    self.blocked.forget_slots();
+                }
+                self.blocked.note_room(index.follow_node(delta));
+            }
             (Change::Alloc(delta), Some(index)) => {
                 if let Some(slot) = index.follow_alloc(delta, &mut self.in_flight) {
                     self.blocked.note_room(slot);
@@ -209,5 +216,42 @@ impl Scheduler {
                 alloc.history().preempted.len() as u32;
         }
         (placed, groups)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::{Delta, testing};
+
+    use super::*;
+    use crate::MemoryState;
+
+    #[test]
+    fn nodes_that_come_and_go_leave_the_index_small_and_plans_in_flight_whole() {
+        let (mut state, mut scheduler) = (MemoryState::new(), Scheduler::new());
+        let (now, rng) = (Timestamp::default(), &mut rand::rng());
+        let [first, second] = ["first", "second"]
+            .map(|name| state.register(testing::service_job(name).resources(100, 6000).build()));
+        let churn = |scheduler: &mut Scheduler, numbers: std::ops::Range<u32>| {
+            for node in numbers.map(|number| Arc::new(testing::node(number))) {
+                scheduler.observe(&Change::Node(Delta::Added(Arc::clone(&node))));
+                scheduler.observe(&Change::Node(Delta::Removed(node)));
+            }
+        };
+        assert!(scheduler.plan(&state, &first, now, rng).placements.is_empty());
+        // The node that stays comes after these, so its slot changes.
+        churn(&mut scheduler, 10..20);
+        state.put_node(testing::node(1));
+        state.take_changes().iter().for_each(|change| scheduler.observe(change));
+        assert_eq!(scheduler.plan(&state, &first, now, rng).placements.len(), 1);
+
+        churn(&mut scheduler, 20..2000);
+
+        assert!(scheduler.index.as_ref().unwrap().len() < 100);
+        assert!(scheduler.plan(&state, &second, now, rng).placements.is_empty());
+        scheduler.roll_back(first.id);
+        assert_eq!(scheduler.unblocked(), std::slice::from_ref(&second.job));
+        let plan = scheduler.plan(&state, &second, now, rng);
+        assert_eq!(plan.placements[0].node_id, testing::node(1).id);
     }
 }

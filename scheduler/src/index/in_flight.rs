@@ -51,6 +51,11 @@ impl InFlight {
         self.stopping.get_mut(&id).map(|(.., holding)| &mut holding.resident)
     }
 
+    pub(super) fn slots_mut(&mut self) -> impl Iterator<Item = &mut Slot> {
+        let placed = self.placed.values_mut().flatten().map(|(slot, _)| slot);
+        placed.chain(self.stopping.values_mut().map(|(_, slot, _)| slot))
+    }
+
     /// Undoes the plan of `eval`, and returns the nodes that this gives room back to.
     pub(crate) fn roll_back(&mut self, eval: EvalId, index: &mut NodeIndex) -> Vec<Slot> {
         let placed = self.placed.remove(&eval).unwrap_or_default();

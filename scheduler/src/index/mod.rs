@@ -7,7 +7,7 @@ mod load;
 use std::sync::Arc;
 
 use drover_model::{Allocation, Capacity, Delta, Node, NodeId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use in_flight::InFlight;
 pub(crate) use journal::{Cursor, Journal};
@@ -17,8 +17,11 @@ pub(crate) use load::{Holding, Load};
 use crate::policy::Company;
 use crate::{Ask, Candidate, Snapshot};
 
-/// A node's position in the index. It keeps it until the index is rebuilt.
+/// A node's position in the index. It keeps it until the index is compacted.
 pub(crate) type Slot = usize;
+
+/// So many purged nodes are not worth the rankings that compacting costs.
+const FEW_PURGES: usize = 64;
 
 #[derive(Default)]
 struct Entry {
@@ -57,6 +60,8 @@ pub(crate) struct NodeIndex {
     pub(crate) records: Journal,
     /// The nodes of which anything has changed.
     pub(crate) changes: Journal,
+    /// How many nodes have been purged since it was built or compacted.
+    purges: usize,
 }
 
 impl NodeIndex {
@@ -70,6 +75,26 @@ impl NodeIndex {
             index.load_mut(slot).add(alloc, alloc.demand());
         }
         index
+    }
+
+    pub(crate) fn is_mostly_purged(&self) -> bool {
+        self.purges > FEW_PURGES.max(self.len() / 2)
+    }
+
+    /// Forgets the purged nodes that nothing is on. All slots and cursors outside `in_flight` are void.
+    pub(crate) fn compact(&mut self, in_flight: &mut InFlight) {
+        let Self { entries, ids, .. } = std::mem::take(self);
+        let planned_on: FxHashSet<Slot> = in_flight.slots_mut().map(|slot| *slot).collect();
+        for (old, entry) in entries.into_iter().enumerate() {
+            let is_in_use = !entry.load.residents().is_empty() || planned_on.contains(&old);
+            if entry.node.is_some() || is_in_use {
+                let slot = self.slot_or_new(ids[old]);
+                self.entries[slot] = entry;
+                self.records.note(slot);
+                self.changes.note(slot);
+            }
+        }
+        in_flight.slots_mut().for_each(|slot| *slot = self.slot_or_new(ids[*slot]));
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -134,6 +159,7 @@ impl NodeIndex {
 
     pub(crate) fn follow_node(&mut self, delta: &Delta<Node>) -> Slot {
         let slot = self.slot_or_new(delta.latest().id);
+        self.purges += usize::from(delta.after().is_none());
         self.entries[slot].node = delta.after().cloned();
         self.entries[slot].room = Room::of(delta.latest());
         self.records.note(slot);
