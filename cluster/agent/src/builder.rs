@@ -9,6 +9,7 @@ use drover_jobspec::Parser;
 use drover_jobspec::lints::{PortLabels, PortVariables};
 use drover_model::job::Opaque;
 use drover_rpc::{Dialer, Peer, ServerList, Tls};
+use drover_scheduler::ConstraintLint;
 use drover_server::{ScheduleLint, Server, ServerBuilder, ServerConfig};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -63,6 +64,7 @@ impl AgentBuilder {
         Parser::new()
             .lint(DriverConfigs(self.abilities.clone()))
             .lint(ScheduleLint)
+            .lint(ConstraintLint)
             .lint(TemplateLint)
     }
 

@@ -76,3 +76,16 @@ fn a_variable_that_fails_its_validation_gives_its_own_message() {
         .unwrap_err();
     insta::assert_snapshot!(errors);
 }
+
+#[test]
+fn a_wrong_value_is_named_as_the_file_names_it() {
+    for (lines, start) in [
+        ("constraint {\nattribute = \"a\"\noperator = \"~\"\n}", "`operator` must be one of"),
+        ("affinity {\nattribute = \"a\"\noperator = \"~\"\n}", "`operator` must be one of"),
+        ("artifact {\nsource = \"a\"\nmode = \"fiel\"\n}", "`mode` must be one of"),
+        ("resources {\nnetwork {\nport \"a\" { static = 70000 }\n}\n}", "`static` must be from"),
+    ] {
+        let text = said("j.hcl", &with_task(lines));
+        assert!(text.contains(start), "{text}");
+    }
+}

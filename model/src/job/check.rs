@@ -41,6 +41,11 @@ impl Trail<'_> {
         match self {
             Self::Root => "the job".to_owned(),
             Self::Item(outer, _) => format!("an item of {}", outer.subject()),
+            Self::Field(Self::Item(Self::Field(_, list), _), name)
+                if let Some(written) = written_name(list, name) =>
+            {
+                format!("`{written}`")
+            }
             Self::Field(_, name) => {
                 // A job file leaves the unit out of the name.
                 let name = name.trim_end_matches("MB");
@@ -56,6 +61,16 @@ impl Trail<'_> {
                 format!("`{words}`")
             }
         }
+    }
+}
+
+/// What a job file calls a field of an item of `list`, if that is another word altogether.
+fn written_name(list: &str, field: &str) -> Option<&'static str> {
+    match (list, field) {
+        ("Constraints" | "Affinities", "Operand") => Some("operator"),
+        ("Artifacts", "GetterMode") => Some("mode"),
+        ("ReservedPorts" | "DynamicPorts", "Value") => Some("static"),
+        _ => None,
     }
 }
 

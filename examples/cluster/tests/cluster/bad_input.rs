@@ -83,6 +83,10 @@ fn validating_works_without_an_agent_and_says_what_it_left_out() {
             job("a", IDLE, "type = \"batch\"\nperiodic { crons = [\"61 * * * *\"] }", ""),
             "not a cron expression",
         ),
+        (
+            job("a", IDLE, "constraint {\nattribute = \"${meta.a}\"\nregexp = \"(a\"\n}", ""),
+            "not a regular expression",
+        ),
     ] {
         let bad = agent.with_job("job validate", &file);
         assert!(bad.status.code() == Some(1) && said(&bad).contains(cause), "{}", said(&bad));
