@@ -134,6 +134,7 @@ block! {
 
 impl CheckResult {
     /// Whether two sets of results are for the same checks, in the same order and statuses.
+    #[doc(hidden)] // For the two registries.
     pub fn same_statuses(these: &[Self], those: &[Self]) -> bool {
         let key = |result: &Self| (result.id.clone(), result.status);
         these.iter().map(key).eq(those.iter().map(key))
