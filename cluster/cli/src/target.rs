@@ -41,6 +41,9 @@ pub(crate) struct Target {
     /// Trust any certificate [NOMAD_SKIP_VERIFY]
     #[arg(long, global = true)]
     tls_skip_verify: bool,
+    /// Show mistakes in a file without colours [NOMAD_CLI_NO_COLOR]
+    #[arg(long, global = true)]
+    pub(crate) no_color: bool,
 }
 
 impl Target {

@@ -12,6 +12,10 @@ use super::{Allocation, Deployment, Error, Evaluation, Node};
 /// Making one does no I/O, so a wrong address or certificate shows at the first call. Each call
 /// opens a connection of its own, needs a tokio runtime, and takes as long as the agent does: put
 /// `tokio::time::timeout` around it for a deadline. Nothing is tried again.
+///
+/// A field that it does not know is passed over. A status or a job type that it does not know, as a
+/// later server may send, fails the call with [`Error::Unexpected`], and a list with one such record
+/// fails whole, since no known word could stand for it truthfully. [`Client::call`] reads any answer.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Client {

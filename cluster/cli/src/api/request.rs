@@ -15,7 +15,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 
 #[must_use]
 pub(crate) struct Request<'a> {
-    client: &'a Client,
+    pub(crate) client: &'a Client,
     method: Method,
     path: String,
     query: Vec<(String, String)>,

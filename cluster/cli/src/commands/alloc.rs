@@ -17,6 +17,9 @@ use crate::show::{self, Format, row, say};
 pub(super) enum Alloc {
     /// Show an allocation, with its tasks' events
     Status {
+        /// Show only each task's state and last event
+        #[arg(long)]
+        short: bool,
         #[command(flatten)]
         format: Format,
         /// Its id, or the start of it; without one, -json lists all
@@ -93,18 +96,23 @@ impl Alloc {
             Ok(0)
         };
         match self {
-            Self::Status { format, alloc: None } if format.is_raw() => {
+            Self::Status { format, alloc: None, .. } if format.is_raw() => {
                 format.print_raw(&api.get("allocations").json().await?).map(|()| 0)
             }
             Self::Status { alloc: None, .. } => {
                 Err(anyhow!("name an allocation; `job status JOB` lists them"))
             }
-            Self::Status { format, alloc: Some(prefix) } => {
+            Self::Status { short, format, alloc: Some(prefix) } => {
                 format
                     .print(
                         api.get(&format!("allocation/{}", find(api, &prefix).await?)),
                         async |alloc| {
-                            status(api, &alloc, &format).await;
+                            fields(&alloc, &format);
+                            if short {
+                                last_events(&alloc)
+                            } else {
+                                tasks(api, &alloc).await
+                            }
                             Ok(())
                         },
                     )
@@ -159,7 +167,7 @@ impl Alloc {
     }
 }
 
-async fn status(api: &Client, alloc: &api::Allocation, format: &Format) {
+fn fields(alloc: &api::Allocation, format: &Format) {
     let health = alloc
         .deployment_status
         .healthy
@@ -183,6 +191,19 @@ async fn status(api: &Client, alloc: &api::Allocation, format: &Format) {
         ("Canary", &alloc.deployment_status.canary),
         ("Replacement Alloc ID", &format.id(&alloc.next_allocation)),
     ]);
+}
+
+fn last_events(alloc: &api::Allocation) {
+    say!("\nTasks");
+    let rows = alloc.task_states.iter().map(|(name, task)| {
+        let last = task.events.last().map(|event| (event.kind.as_str(), show::time(event.time)));
+        let (kind, time) = last.unwrap_or_default();
+        row![name, task.state, kind, time]
+    });
+    show::table("Name|State|Last Event|Time", rows);
+}
+
+async fn tasks(api: &Client, alloc: &api::Allocation) {
     let resources = &alloc.allocated_resources;
     if !resources.shared.ports.is_empty() {
         say!("\nAllocation Addresses:");

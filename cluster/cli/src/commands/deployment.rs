@@ -7,13 +7,18 @@ use serde_json::{Value, json};
 use super::done;
 use crate::api::{Client, Written};
 use crate::monitor::Monitor;
-use crate::show::{Format, records, say};
+use crate::show::{Format, Page, records, say};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Deployment {
     /// List deployments, newest first
-    List(Format),
+    List {
+        #[command(flatten)]
+        page: Page,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Show a deployment
     Status {
         /// Follow it to its end
@@ -56,10 +61,10 @@ impl Deployment {
             api.find("deployment", "deployments", prefix).await.map(|found| found.id)
         };
         let (step, action, outcome, body) = match self {
-            Self::List(format) => {
+            Self::List { page, format } => {
                 return format
                     .list(
-                        api.get("deployments").with("reverse", true),
+                        page.of(api.get("deployments").with("reverse", true)),
                         "deployments",
                         records::DEPLOYMENT_TITLES,
                         |found| records::deployment_row(found, &format),

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::api::{self, Client};
-use crate::show::{self, Format, records, say};
+use crate::api::{self, Client, Written};
+use crate::monitor::Monitor;
+use crate::show::{self, Format, Page, records, say};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -17,17 +18,16 @@ pub(super) enum Eval {
         /// Only those with this status
         #[arg(long)]
         status: Option<String>,
-        /// Only those that pass this filter
-        #[arg(long)]
-        filter: Option<String>,
-        /// At most this many
-        #[arg(long)]
-        per_page: Option<u32>,
+        #[command(flatten)]
+        page: Page,
         #[command(flatten)]
         format: Format,
     },
     /// Show an evaluation
     Status {
+        /// Follow it, and any deployment of it, and exit as `job run` does
+        #[arg(long, conflicts_with_all = ["json", "template"])]
+        monitor: bool,
         #[command(flatten)]
         format: Format,
         /// Its id, or the start of it
@@ -38,22 +38,25 @@ pub(super) enum Eval {
 impl Eval {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
-            Self::List { job, status, filter, per_page, format } => {
+            Self::List { job, status, page, format } => {
                 let request = api
                     .get("evaluations")
                     .with("reverse", true)
                     .maybe("job", job)
-                    .maybe("status", status)
-                    .maybe("filter", filter)
-                    .maybe("per_page", per_page);
+                    .maybe("status", status);
                 format
-                    .list(request, "evals", records::EVAL_TITLES, |eval| {
+                    .list(page.of(request), "evals", records::EVAL_TITLES, |eval| {
                         records::eval_row(eval, &format)
                     })
                     .await
             }
-            Self::Status { format, eval } => {
+            Self::Status { monitor, format, eval } => {
                 let id = api.find("evaluation", "evaluations", &eval).await?.id;
+                if monitor {
+                    let written = Written { eval_id: Some(id.parse()?), ..Written::default() };
+                    let monitor = Monitor { detach: false, verbose: format.verbose };
+                    return monitor.follow(api, &written).await;
+                }
                 format
                     .print(api.get(&format!("evaluation/{id}")), async |eval| {
                         status(&eval, &format);

@@ -28,11 +28,13 @@ mod ui;
 mod up;
 mod var;
 
+use std::sync::atomic::Ordering;
+
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use drover_agent::AgentBuilder;
 
-use crate::show::say;
+use crate::show::{self, say};
 use crate::target::Target;
 
 /// Drover runs Nomad's job files. To try it: cluster up
@@ -143,6 +145,7 @@ impl Program {
 
     pub(crate) async fn run(self, parts: AgentBuilder) -> Result<u8> {
         let (api, flags) = (&self.target.client(), &self.target);
+        show::NO_COLOR.store(flags.no_color, Ordering::Relaxed);
         match self.command {
             Command::Up(command) => command.run(parts).await,
             Command::Agent(command) => command.run(parts, flags.region.as_deref()).await,
@@ -180,7 +183,7 @@ impl Program {
                     called.rsplit('/').next().unwrap_or_default(),
                     &mut script,
                 );
-                crate::show::bytes(&script);
+                show::bytes(&script);
                 Ok(0)
             }
             Command::Version => done(format_args!("Drover v{}", env!("CARGO_PKG_VERSION"))),

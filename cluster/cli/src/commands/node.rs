@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::done;
 use super::node_meta::Meta;
 use super::node_pool::Pool;
-use crate::api::{self, Allocation, Client};
+use crate::api::{self, Allocation, Client, Listed, decode};
 use crate::job_file::pair;
-use crate::show::{self, Format, records, row, say};
+use crate::show::{self, Format, Page, records, row, say};
 
 pub(super) const TITLES: &str = "ID|Node Pool|DC|Name|Class|Drain|Eligibility|Status";
 
@@ -18,15 +18,7 @@ pub(super) const TITLES: &str = "ID|Node Pool|DC|Name|Class|Drain|Eligibility|St
 #[command(defer = true)]
 pub(super) enum Node {
     /// List the nodes, or show one
-    Status {
-        /// List only those that pass this filter
-        #[arg(long)]
-        filter: Option<String>,
-        #[command(flatten)]
-        format: Format,
-        #[command(flatten)]
-        which: Which,
-    },
+    Status(Status),
     /// Let a node take new allocations, or stop it from doing so
     Eligibility {
         #[command(flatten)]
@@ -44,7 +36,23 @@ pub(super) enum Node {
     Pool(Pool),
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
+pub(super) struct Status {
+    /// List only their whole ids
+    #[arg(long, conflicts_with_all = ["json", "template", "verbose", "own", "node"])]
+    quiet: bool,
+    /// Leave out the node's events and resources
+    #[arg(long)]
+    short: bool,
+    #[command(flatten)]
+    page: Page,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    which: Which,
+}
+
+#[derive(Args, Default)]
 pub(super) struct Which {
     /// The node of the agent that is talked to
     #[arg(long = "self", conflicts_with = "node")]
@@ -56,19 +64,27 @@ pub(super) struct Which {
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub(super) struct Switch {
-    /// Make the node eligible, or start its drain
+    /// Make the node eligible
     #[arg(long)]
     enable: bool,
-    /// Make the node ineligible, or call off its drain
+    /// Make the node ineligible
     #[arg(long)]
     disable: bool,
 }
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("limit").args(["deadline", "force", "no_deadline"]))]
+#[command(group = ArgGroup::new("action").args(["enable", "disable", "monitor"]).required(true))]
 pub(super) struct Drain {
-    #[command(flatten)]
-    switch: Switch,
+    /// Start the drain
+    #[arg(long)]
+    enable: bool,
+    /// Call it off
+    #[arg(long)]
+    disable: bool,
+    /// Only wait for the end of one that is under way
+    #[arg(long, conflicts_with_all = ["limit", "detach"])]
+    monitor: bool,
     /// When to stop whatever is left [default: 1h]
     #[arg(long)]
     deadline: Option<Period>,
@@ -87,6 +103,9 @@ pub(super) struct Drain {
     /// A note to keep with the drain; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     meta: Vec<(String, String)>,
+    /// A note under the key `message`, or with -disable `cancel_message`
+    #[arg(short = 'm')]
+    message: Option<String>,
     /// Return at once, and do not wait for the drain to end
     #[arg(long)]
     detach: bool,
@@ -98,10 +117,6 @@ pub(super) struct Drain {
 }
 
 impl Which {
-    pub(super) fn named(node: String) -> Self {
-        Self { own: false, node: Some(node) }
-    }
-
     async fn id(&self, api: &Client) -> Result<String> {
         match &self.node {
             Some(prefix) => Ok(api.find("node", "nodes", prefix).await?.id),
@@ -130,20 +145,7 @@ pub(super) fn node_row(node: &api::Node, format: &Format) -> Vec<String> {
 impl Node {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
-            Self::Status { filter, format, which: Which { own: false, node: None } } => {
-                format
-                    .list(api.get("nodes").maybe("filter", filter), "nodes", TITLES, |node| {
-                        node_row(node, &format)
-                    })
-                    .await
-            }
-            Self::Status { format, which, .. } => {
-                format
-                    .print(api.get(&format!("node/{}", which.id(api).await?)), async |node| {
-                        status(api, &node, &format).await
-                    })
-                    .await
-            }
+            Self::Status(command) => command.run(api).await,
             Self::Eligibility { switch, which } => {
                 let (id, eligibility) =
                     (which.id(api).await?, if switch.enable { "eligible" } else { "ineligible" });
@@ -161,12 +163,45 @@ impl Node {
     }
 }
 
+impl Status {
+    pub(super) fn of(node: String, short: bool, format: Format) -> Self {
+        Self { short, format, which: Which { own: false, node: Some(node) }, ..Self::default() }
+    }
+
+    pub(super) async fn run(self, api: &Client) -> Result<u8> {
+        let Self { quiet, short, page, format, which } = self;
+        if which.own || which.node.is_some() {
+            let request = api.get(&format!("node/{}", which.id(api).await?));
+            return format
+                .print(request, async |node| status(api, &node, short, &format).await)
+                .await;
+        }
+        let nodes = page.of(api.get("nodes"));
+        if quiet {
+            decode::<Vec<Listed>>(nodes.page().await?)?.iter().for_each(|node| say!("{}", node.id));
+            return Ok(0);
+        }
+        format.list(nodes, "nodes", TITLES, |node| node_row(node, &format)).await
+    }
+}
+
 impl Drain {
     async fn run(self, api: &Client) -> Result<u8> {
-        let (id, nanos) = (
-            self.which.id(api).await?,
-            self.deadline.unwrap_or(Period::from_secs(3600)).as_nanos() as i64,
-        );
+        let id = self.which.id(api).await?;
+        if !self.monitor {
+            api.put(&format!("node/{id}/drain"), self.body()).send().await?;
+            say!("Node {id:?} drain strategy {}", if self.enable { "set" } else { "unset" });
+        }
+        if self.detach || self.disable {
+            return Ok(0);
+        }
+        let mut index = 0;
+        while api.get(&format!("node/{id}")).watch::<api::Node>(&mut index).await?.drain {}
+        done(format_args!("Drain complete for node {id}"))
+    }
+
+    fn body(&self) -> Value {
+        let nanos = self.deadline.unwrap_or(Period::from_secs(3600)).as_nanos() as i64;
         let deadline = if self.no_deadline {
             0
         } else if self.force || nanos == 0 {
@@ -174,24 +209,19 @@ impl Drain {
         } else {
             nanos
         };
-        let spec = (!self.switch.disable)
+        let spec = self
+            .enable
             .then(|| json!({ "Deadline": deadline, "IgnoreSystemJobs": self.ignore_system }));
-        let body = json!({
+        let key = if self.enable { "message" } else { "cancel_message" };
+        let message = self.message.clone().map(|message| (key.to_owned(), message));
+        json!({
             "MarkEligible": spec.is_none() && !self.keep_ineligible, "DrainSpec": spec,
-            "Meta": self.meta.into_iter().collect::<Value>(),
-        });
-        api.put(&format!("node/{id}/drain"), body).send().await?;
-        say!("Node {id:?} drain strategy {}", if self.switch.enable { "set" } else { "unset" });
-        if self.detach || self.switch.disable {
-            return Ok(0);
-        }
-        let mut index = 0;
-        while api.get(&format!("node/{id}")).watch::<api::Node>(&mut index).await?.drain {}
-        done(format_args!("Drain complete for node {id}"))
+            "Meta": self.meta.iter().cloned().chain(message).collect::<Value>(),
+        })
     }
 }
 
-async fn status(api: &Client, node: &api::Node, format: &Format) -> Result<()> {
+async fn status(api: &Client, node: &api::Node, short: bool, format: &Format) -> Result<()> {
     let drivers: Vec<String> = node
         .drivers
         .iter()
@@ -214,6 +244,24 @@ async fn status(api: &Client, node: &api::Node, format: &Format) -> Result<()> {
         ("Status", &node.status),
         ("Driver Status", &drivers.join(",")),
     ]);
+    let allocs: Vec<Allocation> = api.get(&format!("node/{}/allocations", node.id)).read().await?;
+    if !short {
+        events(node);
+        resources(node, &allocs);
+    }
+    say!("\nAllocations");
+    records::allocs(allocs, format);
+    for (title, labels) in [("Attributes", &node.attributes), ("Meta", &node.meta)]
+        .into_iter()
+        .filter(|_| format.verbose)
+    {
+        say!("\n{title}");
+        show::labels(labels);
+    }
+    Ok(())
+}
+
+fn events(node: &api::Node) {
     say!("\nNode Events");
     show::table(
         "Time|Subsystem|Message",
@@ -222,8 +270,9 @@ async fn status(api: &Client, node: &api::Node, format: &Format) -> Result<()> {
             .rev()
             .map(|event| row![show::date(Some(&event.timestamp)), event.subsystem, event.message]),
     );
+}
 
-    let allocs: Vec<Allocation> = api.get(&format!("node/{}/allocations", node.id)).read().await?;
+fn resources(node: &api::Node, allocs: &[Allocation]) {
     let live = || {
         allocs
             .iter()
@@ -259,14 +308,4 @@ async fn status(api: &Client, node: &api::Node, format: &Format) -> Result<()> {
             ),
         ]],
     );
-    say!("\nAllocations");
-    records::allocs(allocs, format);
-    for (title, labels) in [("Attributes", &node.attributes), ("Meta", &node.meta)]
-        .into_iter()
-        .filter(|_| format.verbose)
-    {
-        say!("\n{title}");
-        show::labels(labels);
-    }
-    Ok(())
 }

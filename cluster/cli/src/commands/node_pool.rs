@@ -8,13 +8,18 @@ use clap::{Args, Subcommand};
 use super::{done, job, node};
 use crate::api::{Client, Scope};
 use crate::job_file;
-use crate::show::{self, Format, row, say};
+use crate::show::{self, Format, Page, row, say};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub(super) enum Pool {
     /// List the pools
-    List(Format),
+    List {
+        #[command(flatten)]
+        page: Page,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Add or replace a pool, from a file that holds `node_pool "NAME" { description = "..." }`
     Apply {
         /// The file is JSON, which is also recognised without this
@@ -26,9 +31,9 @@ pub(super) enum Pool {
     /// Show a pool
     Info(OfPool),
     /// List a pool's nodes
-    Nodes(OfPool),
+    Nodes(Members),
     /// List a pool's jobs
-    Jobs(OfPool),
+    Jobs(Members),
     /// Remove a pool that has no nodes and no live jobs
     Delete {
         /// The pool
@@ -44,13 +49,21 @@ pub(super) struct OfPool {
     name: String,
 }
 
+#[derive(Args)]
+pub(super) struct Members {
+    #[command(flatten)]
+    page: Page,
+    #[command(flatten)]
+    of: OfPool,
+}
+
 impl Pool {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
-            Self::List(format) => {
+            Self::List { page, format } => {
                 format
                     .list(
-                        api.get("node/pools"),
+                        page.of(api.get("node/pools")),
                         "node pools",
                         "Name|Description",
                         |pool: &Scope| row![pool.name, pool.description],
@@ -75,18 +88,18 @@ impl Pool {
                     })
                     .await
             }
-            Self::Nodes(OfPool { format, name }) => {
+            Self::Nodes(Members { page, of: OfPool { format, name } }) => {
                 format
                     .list(
-                        api.get(&format!("node/pool/{name}/nodes")),
+                        page.of(api.get(&format!("node/pool/{name}/nodes"))),
                         "nodes",
                         node::TITLES,
                         |found| node::node_row(found, &format),
                     )
                     .await
             }
-            Self::Jobs(OfPool { format, name }) => {
-                job::list(api, &format!("node/pool/{name}/jobs"), &format).await
+            Self::Jobs(Members { page, of: OfPool { format, name } }) => {
+                job::list(page.of(api.get(&format!("node/pool/{name}/jobs"))), &format).await
             }
             Self::Delete { name } => {
                 api.delete(&format!("node/pool/{name}")).send().await?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::api::{self, Catalogue, Client};
-use crate::show::{self, Format, row};
+use crate::show::{self, Format, Page, row};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -13,6 +13,8 @@ pub(super) enum Service {
     List(Format),
     /// List a service's instances
     Info {
+        #[command(flatten)]
+        page: Page,
         #[command(flatten)]
         format: Format,
         /// The service
@@ -42,7 +44,7 @@ impl Service {
                     })
                     .await
             }
-            Self::Info { format, name } => {
+            Self::Info { page, format, name } => {
                 let row = |it: &api::Service| {
                     row![
                         it.job_id,
@@ -54,7 +56,7 @@ impl Service {
                 };
                 format
                     .list(
-                        api.get(&format!("service/{name}")),
+                        page.of(api.get(&format!("service/{name}"))),
                         "service registrations",
                         "Job ID|Address|Tags|Node ID|Alloc ID",
                         row,

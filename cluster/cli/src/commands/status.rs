@@ -7,7 +7,7 @@ use super::alloc::Alloc;
 use super::deployment::Deployment;
 use super::eval::Eval;
 use super::job::Status;
-use super::node::{Node, Which};
+use super::node;
 use crate::api::{Client, Matches};
 
 const KINDS: [&str; 5] = ["jobs", "allocs", "nodes", "evals", "deployment"];
@@ -16,11 +16,11 @@ pub(super) async fn run(command: Status, api: &Client) -> Result<u8> {
     let Some(prefix) = &command.id else { return command.run(api).await };
     let format = command.format.clone();
     match find(api, prefix, &KINDS).await? {
-        ("allocs", id) => Alloc::Status { format, alloc: Some(id) }.run(api).await,
-        ("nodes", id) => {
-            Node::Status { filter: None, format, which: Which::named(id) }.run(api).await
+        ("allocs", id) => {
+            Alloc::Status { short: command.short, format, alloc: Some(id) }.run(api).await
         }
-        ("evals", eval) => Eval::Status { format, eval }.run(api).await,
+        ("nodes", id) => node::Status::of(id, command.short, format).run(api).await,
+        ("evals", eval) => Eval::Status { monitor: false, format, eval }.run(api).await,
         ("deployment", deployment) => {
             Deployment::Status { monitor: false, format, deployment }.run(api).await
         }

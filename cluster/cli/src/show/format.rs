@@ -50,7 +50,7 @@ impl Format {
         request: Request<'_>,
         show: impl AsyncFnOnce(T) -> Result<()>,
     ) -> Result<u8> {
-        let json = request.json().await?;
+        let json = request.page().await?;
         if self.is_raw() { self.print_raw(&json) } else { show(decode(json)?).await }.map(|()| 0)
     }
 

@@ -2,21 +2,27 @@
 
 pub(crate) mod diff;
 mod format;
+mod page;
 mod prefixed;
 pub(crate) mod records;
 mod time;
 
 use std::fmt::{Arguments, Display};
 use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use drover_jobspec::Diagnostics;
 
 pub(crate) use format::Format;
+pub(crate) use page::Page;
 pub(crate) use prefixed::Prefixed;
 pub(crate) use time::{ago, date, time};
 
 /// A longer cell does not widen its column, or one huge value would pad every line.
 const WIDEST_COLUMN: usize = 1000;
+
+/// Whether `-no-color` was given.
+pub(crate) static NO_COLOR: AtomicBool = AtomicBool::new(false);
 
 macro_rules! say {
     ($($format:tt)*) => { $crate::show::line(format_args!($($format)*)) };
@@ -47,8 +53,10 @@ pub(crate) fn complain(text: Arguments<'_>) {
 }
 
 pub(crate) fn diagnostics(found: &Diagnostics) {
+    let is_unset = |name| std::env::var_os(name).is_none_or(|value| value.is_empty());
     let is_coloured = std::io::stderr().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        && !NO_COLOR.load(Ordering::Relaxed)
+        && ["NO_COLOR", "NOMAD_CLI_NO_COLOR"].into_iter().all(is_unset);
     if !found.is_empty() {
         complain(format_args!("{}", if is_coloured { found.colored() } else { found.to_string() }));
     }

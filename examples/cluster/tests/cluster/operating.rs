@@ -133,3 +133,38 @@ fn applied_metadata_moves_a_system_job_and_survives_a_restart() {
     client.cli("node meta apply -unset rack");
     server.wait_allocs("racked", 1, "complete");
 }
+
+#[test]
+fn the_flags_that_scripts_use_narrow_page_and_wait() {
+    let agent = Agent::alone();
+    let file = job("web", IDLE, "", "update { min_healthy_time = \"10ms\" }");
+    agent.run(&file);
+    let (alloc, node) = (agent.wait_allocs("web", 1, "running"), &agent.column("nodes", "ID")[0]);
+    let eval = &agent.column("job/web/allocations", "EvalID")[0];
+    assert!(agent.cli(&format!("eval status -monitor {eval}")).contains("successful"));
+    assert_eq!(agent.cli("node status -no-color -quiet"), format!("{node}\n"));
+    assert_eq!(agent.cli("node status -quiet -filter Status==down"), "");
+    let short = agent.cli("node status -short -self");
+    assert!(short.contains("\nAllocations") && !short.contains("Node Events"), "{short}");
+    let short = agent.cli(&format!("alloc status -short {alloc}"));
+    assert!(short.contains("main  running") && !short.contains("Recent Events"), "{short}");
+    assert_eq!(agent.cli("job inspect -hcl web"), file);
+    assert_eq!(agent.cli("job deployments -latest -t {{.Status}} web"), "successful\n");
+    assert!(refusal(&agent, "job scale -check-index 1 web 2").contains("index"));
+
+    let first = agent.cli("node pool list -per-page 1");
+    let token = first.split('"').nth(1).unwrap();
+    let second = agent.cli(&format!("node pool list -per-page 1 -page-token {token}"));
+    assert!(first.contains("\nall ") && !first.contains("\ndefault "), "{first}");
+    assert!(second.contains("\ndefault ") && !second.contains("There are more"), "{second}");
+
+    agent.cli("job stop -purge web");
+    agent.run(&file);
+    let lists_the_old = |flags| agent.cli(&format!("job allocs {flags} web")).contains(&alloc);
+    assert_eq!(["-verbose", "-verbose -all"].map(lists_the_old), [false, true]);
+
+    agent.cli("node drain -enable -force -detach -m kernel -self");
+    agent.cli("node drain -monitor -self");
+    let drained = agent.get(&format!("node/{node}"));
+    assert!(drained["Drain"] == false && drained["LastDrain"]["Meta"]["message"] == "kernel");
+}

@@ -44,6 +44,9 @@ pub(in crate::commands) enum More {
     },
     /// Change a group's count
     Scale {
+        /// Only if the job has this modify index
+        #[arg(long, value_name = "INDEX")]
+        check_index: Option<u64>,
         #[command(flatten)]
         on: OnJob,
         /// The group, unless the job has only one, and the count
@@ -138,7 +141,7 @@ impl More {
                     .ok_or_else(|| anyhow!("the job has no version or tag {version:?}"))?;
                 put("revert", json!({ "JobVersion": found.version }))
             }
-            Self::Scale { to, .. } => {
+            Self::Scale { to, check_index, .. } => {
                 let (group, count) =
                     match (&to[..], &api.get(&path).read::<Job>().await?.task_groups[..]) {
                         ([group, count], _) => (group.clone(), count),
@@ -150,7 +153,7 @@ impl More {
                     "scale",
                     json!({
                         "Target": { "Group": group }, "Count": count,
-                        "Message": "submitted using the command line",
+                        "Message": "submitted using the command line", "JobModifyIndex": check_index,
                     }),
                 )
             }

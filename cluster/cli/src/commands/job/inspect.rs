@@ -13,6 +13,9 @@ pub(in crate::commands) struct Inspect {
     /// Print this version, and not the newest
     #[arg(long)]
     version: Option<u64>,
+    /// Print the file that it was submitted as
+    #[arg(long, conflicts_with_all = ["json", "template"])]
+    hcl: bool,
     #[command(flatten)]
     of: OfJob,
 }
@@ -31,9 +34,24 @@ pub(in crate::commands) enum More {
     /// Say why a job's allocations wait, and why the others are where they are
     Explain(OfJob),
     /// List a job's allocations
-    Allocs(OfJob),
+    Allocs {
+        /// Also those of purged jobs of the same id
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        of: OfJob,
+    },
     /// List a job's deployments
-    Deployments(OfJob),
+    Deployments {
+        /// Also those of purged jobs of the same id
+        #[arg(long)]
+        all: bool,
+        /// Show only the newest, in full
+        #[arg(long)]
+        latest: bool,
+        #[command(flatten)]
+        of: OfJob,
+    },
     /// List a job's versions
     History {
         /// Show how each differs from the one before
@@ -47,6 +65,11 @@ pub(in crate::commands) enum More {
 impl Inspect {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let (api, job) = api.find_job(&self.of.job).await?;
+        if self.hcl {
+            let request = api.get(&format!("job/{job}/submission")).maybe("version", self.version);
+            show::bytes(show::cell(&request.json().await?["Source"]).as_bytes());
+            return Ok(0);
+        }
         let versions = api.get(&format!("job/{job}/versions")).json().await?;
         let job = versions["Versions"]
             .as_array()
@@ -66,8 +89,8 @@ impl Inspect {
 impl More {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let (Self::Explain(of)
-        | Self::Allocs(of)
-        | Self::Deployments(of)
+        | Self::Allocs { of, .. }
+        | Self::Deployments { of, .. }
         | Self::History { of, .. }) = &self;
         let ((api, job), format) = (api.find_job(&of.job).await?, &of.format);
         let part = |name: &str| api.get(&format!("job/{job}/{name}"));
@@ -80,19 +103,32 @@ impl More {
                     })
                     .await
             }
-            Self::Allocs(_) => {
+            Self::Allocs { all, .. } => {
                 format
-                    .print(part("allocations"), async |allocs: Vec<Allocation>| {
+                    .print(part("allocations").with("all", all), async |allocs: Vec<Allocation>| {
                         records::allocs(allocs, format);
                         Ok(())
                     })
                     .await
             }
-            Self::Deployments(_) => {
+            Self::Deployments { all, latest: true, .. } => {
+                let show = async |found| {
+                    match found {
+                        Some(deployment) => records::deployment(&deployment, format),
+                        None => say!("No deployment found"),
+                    }
+                    Ok(())
+                };
+                format.print(part("deployment").with("all", all), show).await
+            }
+            Self::Deployments { all, .. } => {
                 format
-                    .list(part("deployments"), "deployments", records::DEPLOYMENT_TITLES, |found| {
-                        records::deployment_row(found, format)
-                    })
+                    .list(
+                        part("deployments").with("all", all),
+                        "deployments",
+                        records::DEPLOYMENT_TITLES,
+                        |found| records::deployment_row(found, format),
+                    )
                     .await
             }
             Self::History { differences, .. } => {

@@ -7,14 +7,16 @@ use clap::Args;
 use drover_model::{EvalStatus, PastRun, Timestamp};
 use serde_json::json;
 
-use crate::api::{Allocation, Client, Deployment, Evaluation, Job, Standing, Summary, decode};
+use crate::api::{
+    Allocation, Client, Deployment, Evaluation, Job, Request, Standing, Summary, decode,
+};
 use crate::show::{self, Format, records, row, say};
 
 #[derive(Args)]
 pub(in crate::commands) struct Status {
-    /// Show only the job's own fields
+    /// Show less: of a job, only its own fields
     #[arg(long)]
-    short: bool,
+    pub(in crate::commands) short: bool,
     /// Also show its evaluations
     #[arg(long)]
     evals: bool,
@@ -51,17 +53,17 @@ fn job_row(job: &Job, with_namespace: bool) -> Vec<String> {
 }
 
 /// Prints the list of jobs at `path`.
-pub(in crate::commands) async fn list(api: &Client, path: &str, format: &Format) -> Result<u8> {
-    let is_wide = api.namespace.as_deref() == Some("*");
+pub(in crate::commands) async fn list(jobs: Request<'_>, format: &Format) -> Result<u8> {
+    let is_wide = jobs.client.namespace.as_deref() == Some("*");
     let titles =
         format!("ID|{}Type|Priority|Status|Submit Date", if is_wide { "Namespace|" } else { "" });
-    format.list(api.get(path), "running jobs", &titles, |job| job_row(job, is_wide)).await
+    format.list(jobs, "running jobs", &titles, |job| job_row(job, is_wide)).await
 }
 
 impl Status {
     pub(in crate::commands) async fn run(self, api: &Client) -> Result<u8> {
         let Some(prefix) = &self.id else {
-            return list(api, "jobs", &self.format).await;
+            return list(api.get("jobs"), &self.format).await;
         };
         let (api, id) = api.find_job(prefix).await?;
         let path = format!("job/{id}");

@@ -10,7 +10,7 @@ use drover_model::Index;
 
 use super::done;
 use crate::api::{Client, Error};
-use crate::show::{self, cell};
+use crate::show::{self, Page, cell};
 use output::Output;
 
 const EXAMPLE: &str = "# Store this with: cluster var put @FILE\npath = \"nomad/jobs/example\"\n\nitems {\n  user     = \"app\"\n  password = \"change me\"\n}\n";
@@ -34,15 +34,8 @@ pub(super) enum Var {
     List {
         #[command(flatten)]
         output: Output,
-        /// Only those for which this expression holds
-        #[arg(long)]
-        filter: Option<String>,
-        /// At most this many
-        #[arg(long)]
-        per_page: Option<u32>,
-        /// From where an earlier page ended
-        #[arg(long)]
-        page_token: Option<String>,
+        #[command(flatten)]
+        page: Page,
         /// What their paths begin with
         prefix: Option<String>,
     },
@@ -96,19 +89,9 @@ impl Var {
                 );
                 Ok(0)
             }
-            Self::List { output, filter, per_page, page_token, prefix } => {
-                let response = api
-                    .get("vars")
-                    .maybe("prefix", prefix)
-                    .maybe("filter", filter)
-                    .maybe("per_page", per_page)
-                    .maybe("next_token", page_token)
-                    .send()
-                    .await?;
-                if let Some(token) = response.headers().get("x-nomad-nexttoken") {
-                    show::complain(format_args!("There are more: -page-token={token:?}"));
-                }
-                output.list(&api.json_of(response).await?, api.namespace.as_deref() == Some("*"))
+            Self::List { output, page, prefix } => {
+                let found = page.of(api.get("vars").maybe("prefix", prefix)).page().await?;
+                output.list(&found, api.namespace.as_deref() == Some("*"))
             }
             Self::Purge { check_index, path } => {
                 api.delete_variable(&path, check_index.map(Index))
