@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::scenarios::Scenario;
 use crate::trial::quantile;
 
+const TMPFS: rustix::fs::FsWord = 0x0102_1994;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
     version: String,
@@ -55,9 +57,13 @@ impl Report {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let processor = crate::process::field("/proc/cpuinfo", "model name").unwrap_or_default();
         let build = if cfg!(debug_assertions) { ", not optimised" } else { "" };
+        // The logs go there, and a sync to memory costs nothing.
+        let is_in_memory =
+            rustix::fs::statfs(std::env::temp_dir()).is_ok_and(|found| found.f_type == TMPFS);
+        let disk = if is_in_memory { " with NO DISK under TMPDIR" } else { "" };
         Self {
             version: format!("{}{build}", env!("CARGO_PKG_VERSION")),
-            machine: format!("{cores} cores of {processor}"),
+            machine: format!("{cores} cores of {processor}{disk}"),
             seed,
             scale,
             scenarios: BTreeMap::new(),

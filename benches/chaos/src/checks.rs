@@ -36,6 +36,7 @@ pub(crate) fn all(
         .map(|job| (text(&job["ID"]), job["JobModifyIndex"].as_u64().unwrap_or(0)))
         .collect();
     let lost: Vec<_> = jobs.iter().filter(|(id, index)| stored.get(*id) < Some(index)).collect();
+    ensure!(!jobs.is_empty(), "no change of a job was acknowledged, so there is nothing to check");
     ensure!(lost.is_empty(), "acknowledged writes are lost: {lost:?}");
     println!("ok: all {} acknowledged jobs are there", jobs.len());
 
@@ -161,7 +162,7 @@ fn services_are_up() -> Result<usize> {
 
 /// A job whose node was lost may run again elsewhere. Nothing else may.
 fn batch_jobs_ran_once(runs: &Path) -> Result<usize> {
-    let allocs = eventually(|| {
+    let (jobs, allocs) = eventually(|| {
         let (jobs, allocs) =
             (list(api(0), "jobs?prefix=batch-")?, list(api(0), "allocations?task_states=false")?);
         let complete: BTreeSet<String> = allocs
@@ -175,7 +176,7 @@ fn batch_jobs_ran_once(runs: &Path) -> Result<usize> {
             .map(|job| format!("{} {}", job["ID"], job["JobSummary"]["Summary"]))
             .collect();
         ensure!(waiting.is_empty(), "these are not complete: {waiting:#?}");
-        Ok(allocs)
+        Ok((jobs.len(), allocs))
     })?;
     let mut complete = BTreeSet::new();
     // They come in the order in which they were placed.
@@ -195,7 +196,8 @@ fn batch_jobs_ran_once(runs: &Path) -> Result<usize> {
             complete.insert(job);
         }
     }
-    Ok(complete.len())
+    ensure!(complete.len() == jobs, "only {} of {jobs} batch jobs were checked", complete.len());
+    Ok(jobs)
 }
 
 fn replicas_agree() -> Result<()> {

@@ -80,11 +80,9 @@ impl Fault {
     }
 
     fn signal(&self, lab: &mut Lab, name: &str) -> Result<()> {
-        // A server with a full disk may end at any moment.
+        // One that ends just now still takes a signal, since nobody else waits for it.
         lab.process_id(self.agent)
-            .into_iter()
-            .for_each(|process| drop(command(&format!("kill -{name} {process}"))));
-        Ok(())
+            .map_or(Ok(()), |process| command(&format!("kill -{name} {process}")))
     }
 
     fn begin(&self, lab: &mut Lab) -> Result<()> {

@@ -180,10 +180,11 @@ impl Lab {
     }
 
     pub(crate) fn leader(&self) -> Option<usize> {
-        let leader = SERVERS.into_iter().find_map(|server| {
-            http::ask(api(server), "GET", "status/leader?stale", &Value::Null).ok()
-        })?;
-        SERVERS.into_iter().find(|&server| leader == format!("{}:4647", ip(server)))
+        // One that is cut off knows of none.
+        SERVERS.into_iter().find_map(|asked| {
+            let leader = http::ask(api(asked), "GET", "status/leader?stale", &Value::Null).ok()?;
+            SERVERS.into_iter().find(|&server| leader == format!("{}:4647", ip(server)))
+        })
     }
 
     pub(crate) fn await_nodes(&self) -> Result<()> {

@@ -10,7 +10,7 @@ use drover_rpc::calls::{GetJob, ListDeployments, Listing, NodeAllocs, RegisterJo
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::probes;
-use super::rig::Rig;
+use super::rig::{Rig, block_on};
 use crate::process::{megabytes, processor_time};
 use crate::report::Aim;
 use crate::trial::{Trial, millis, quantile};
@@ -56,10 +56,6 @@ pub(super) struct Filled {
     urgent: Vec<(f64, f64)>,
     /// At each of some seconds: how many run, and the leader's megabytes.
     samples: Vec<[f64; 3]>,
-}
-
-pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 pub(super) async fn fill(trial: &mut Trial<'_>, rig: &Rig, size: Size) -> Result<Filled> {

@@ -11,9 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use super::challenge::block_on;
 use super::probes;
-use super::rig::Rig;
+use super::rig::{Rig, block_on};
 use crate::process::megabytes;
 use crate::trial::{Trial, millis, quantile};
 
@@ -53,12 +52,14 @@ async fn crowd(trial: &mut Trial<'_>) -> Result<()> {
         silent.push(TcpStream::connect(address).await?);
     }
     for number in 0..trial.size(1000, 4) {
-        let (address, woken, mut seen) = (address.clone(), Arc::clone(&woken), 1);
+        let (address, woken) = (address.clone(), Arc::clone(&woken));
+        let path = format!("job/job-{}/summary", number % jobs);
+        let mut seen = fetch(&address, &path).await?;
         callers.spawn(async move {
             loop {
-                seen = fetch(&address, &format!("job/job-{}/summary?index={seen}", number % jobs))
-                    .await?;
-                woken.fetch_add(1, Ordering::Relaxed);
+                let index = fetch(&address, &format!("{path}?index={}", seen.max(1))).await?;
+                woken.fetch_add((index > seen).into(), Ordering::Relaxed);
+                seen = index;
             }
         });
     }
@@ -67,10 +68,13 @@ async fn crowd(trial: &mut Trial<'_>) -> Result<()> {
         let (mut stream, streamed, mut buffer) =
             (request(address, "event/stream").await?, Arc::clone(&streamed), vec![0; 64 << 10]);
         callers.spawn(async move {
+            // The answer's head and the heartbeats come even if no event does.
+            let mut has_event = false;
             loop {
                 let length = stream.read(&mut buffer).await?;
                 ensure!(length > 0, "a stream that was being read has ended");
-                streamed.fetch_add(length as u64, Ordering::Relaxed);
+                has_event = has_event || buffer[..length].windows(7).any(|it| it == b"\"Topic\"");
+                streamed.fetch_add(if has_event { length as u64 } else { 0 }, Ordering::Relaxed);
             }
         });
     }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::challenge::{self, Size, block_on};
+use super::challenge::{self, Size};
 use super::probes;
-use super::rig::Rig;
+use super::rig::{Rig, block_on};
 use crate::report::{Aim, number};
 use crate::trial::Trial;
 

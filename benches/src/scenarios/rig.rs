@@ -55,6 +55,10 @@ impl Server {
     }
 }
 
+pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
 /// Below the kernel's own range, so that no outgoing connection takes one while a server is down.
 fn free_ports() -> impl Iterator<Item = u16> {
     (rand::random_range(10_000..19_000)..20_000).filter(|&port| {

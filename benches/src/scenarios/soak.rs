@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use drover_model::testing;
-use drover_rpc::calls::{ListJobs, ListNodes, Listing, StopJob};
+use drover_rpc::calls::{GetJob, ListJobs, ListNodes, Listing, StopJob};
 use tokio::time::MissedTickBehavior;
 
-use super::challenge::block_on;
 use super::probes;
-use super::rig::Rig;
+use super::rig::{Rig, block_on};
 use crate::process::megabytes;
 use crate::trial::Trial;
 
@@ -69,6 +68,12 @@ async fn soak(trial: &mut Trial<'_>) -> Result<()> {
             .with(|job| job.datacenters = vec!["dc*".into()])
             .build()
     };
+    let batch = |number: u32| {
+        testing::batch_job(&format!("batch-{number}"))
+            .script("echo done")
+            .with(|job| job.datacenters = vec!["real".into()])
+            .build()
+    };
 
     let (started, mut samples, mut jobs, mut turns) =
         (Instant::now(), Vec::new(), 0, tokio::time::interval(JOB_EVERY));
@@ -80,10 +85,7 @@ async fn soak(trial: &mut Trial<'_>) -> Result<()> {
             servers.call(StopJob::new(service(old).key())).await?;
         }
         if jobs % 25 == 0 {
-            let real = testing::batch_job(&format!("batch-{jobs}"))
-                .script("echo done")
-                .with(|job| job.datacenters = vec!["real".into()]);
-            probes::place(&servers, real.build()).await?;
+            probes::place(&servers, batch(jobs)).await?;
         }
         jobs += 1;
         if started.elapsed().as_secs_f64() * 360.0 >= samples.len() as f64 * f64::from(seconds) {
@@ -94,6 +96,13 @@ async fn soak(trial: &mut Trial<'_>) -> Result<()> {
             trial.progress("second", started.elapsed().as_secs() as u32, seconds);
         }
     }
+    // A client that runs nothing would stay the same size too.
+    probes::place(&servers, batch(jobs)).await?;
+    rig.until("a task that the client has run to its end", async || {
+        let record = servers.call(GetJob::new(batch(jobs).key())).await?;
+        Ok(record.filter(|record| record.summary.iter().any(|of| of.complete > 0)))
+    })
+    .await?;
     rig.check_nodes().await?;
     trial.figure("Jobs that came and went", jobs.into(), "");
     trial.figure(
