@@ -74,8 +74,8 @@ pub use eval::{EvalStatus, Evaluation, Trigger};
 pub use explanation::{Explanation, NearMiss, PlacementFailure, Scores, Shortfall};
 pub use history::{History, Reschedule};
 pub use id::{
-    AccessorId, AllocId, DeploymentId, EvalId, FieldName, Index, JobId, JobKey, KeyId, Namespace, NodeId,
-    ParseIdError, RequestId, RoleId,
+    AccessorId, AllocId, DeploymentId, EvalId, FieldName, Index, JobId, JobKey, KeyId, Namespace,
+    NodeId, ParseIdError, RequestId, RoleId,
 };
 pub use job::{Job, Lint};
 pub use job_health::{JobHealth, Verdict};

@@ -24,8 +24,8 @@ pub(super) async fn collect(body: Incoming, limit: usize) -> Result<Bytes, Refus
         Refusal(StatusCode::REQUEST_TIMEOUT, why)
     };
     let collected = tokio::time::timeout(TIMEOUT, Limited::new(body, limit).collect()).await;
-    let bytes = collected.map_err(too_slow)?.map_err(|error| {
-        match error.is::<LengthLimitError>() {
+    let bytes =
+        collected.map_err(too_slow)?.map_err(|error| match error.is::<LengthLimitError>() {
             true => Refusal(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format!(
@@ -33,8 +33,7 @@ pub(super) async fn collect(body: Incoming, limit: usize) -> Result<Bytes, Refus
                 ),
             ),
             false => Refusal::invalid(format!("cannot read the request's body: {error}")),
-        }
-    });
+        });
     Ok(bytes?.to_bytes())
 }
 
