@@ -4,21 +4,44 @@ use std::io;
 
 use serde::Serialize;
 
+/// Most answers, and most entries of a list, are shorter.
+pub(super) const USUAL_BYTES: usize = 4096;
+
 /// `value` as JSON.
 pub(super) fn to_vec(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-    let mut text = Text { room: vec![0; 4096], length: 0 };
-    serde_json::to_writer(&mut text, value)?;
-    text.room.truncate(text.length);
-    Ok(text.room)
+    let mut text = Text::with_room(USUAL_BYTES);
+    serde_json::to_writer(&mut text, value).map(|()| text.into_bytes())
 }
 
 /// Most writes are one sign. Inlined here it is one store, where a `Vec` calls `memmove` for it.
-struct Text {
+pub(super) struct Text {
     room: Vec<u8>,
     length: usize,
 }
 
 impl Text {
+    pub(super) fn with_room(bytes: usize) -> Self {
+        Self { room: vec![0; bytes], length: 0 }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        match self.room.get_mut(self.length..self.length + bytes.len()) {
+            Some(room) => room.copy_from_slice(bytes),
+            None => self.grow_with(bytes),
+        }
+        self.length += bytes.len();
+    }
+
+    pub(super) fn into_bytes(mut self) -> Vec<u8> {
+        self.room.truncate(self.length);
+        self.room
+    }
+
     #[cold]
     fn grow_with(&mut self, bytes: &[u8]) {
         self.room.truncate(self.length);
@@ -30,11 +53,7 @@ impl Text {
 impl io::Write for Text {
     #[inline(always)]
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
-        match self.room.get_mut(self.length..self.length + bytes.len()) {
-            Some(room) => room.copy_from_slice(bytes),
-            None => self.grow_with(bytes),
-        }
-        self.length += bytes.len();
+        self.push(bytes);
         Ok(())
     }
 

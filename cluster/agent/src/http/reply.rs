@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use serde::Serialize;
 
-use super::json::{self, Indenter};
+use super::json::{self, Indenter, Text, USUAL_BYTES};
 
 /// A long list is sent in pieces of about this size, so that it is never in memory as a whole.
 const PIECE_BYTES: usize = 64 << 10;
@@ -96,21 +96,22 @@ impl Reply {
     /// A JSON list of what `write` makes of each record.
     pub(super) fn list<T: Send + 'static>(
         records: Vec<T>,
-        write: impl Fn(&T, &mut Vec<u8>) -> serde_json::Result<()> + Send + 'static,
+        write: impl Fn(&T, &mut Text) -> serde_json::Result<()> + Send + 'static,
     ) -> Self {
         let (mut records, mut is_first, mut is_over) = (records.into_iter(), true, false);
         let mut next_piece = move || {
-            let mut piece = Vec::from_iter(is_first.then_some(b'['));
+            let mut piece = Text::with_room(USUAL_BYTES + if is_first { 0 } else { PIECE_BYTES });
             while piece.len() < PIECE_BYTES && !is_over {
-                match records.next() {
-                    Some(record) => {
-                        piece.extend((!std::mem::take(&mut is_first)).then_some(b','));
-                        write(&record, &mut piece).map_err(CallError::internal)?;
-                    }
-                    None => (is_first, is_over, ()) = (false, true, piece.push(b']')),
+                let is_opening = std::mem::take(&mut is_first);
+                if let Some(record) = records.next() {
+                    piece.push(if is_opening { b"[" } else { b"," });
+                    write(&record, &mut piece).map_err(CallError::internal)?;
+                } else {
+                    piece.push(if is_opening { b"[]" } else { b"]" });
+                    is_over = true;
                 }
             }
-            Ok((Bytes::from(piece), is_over))
+            Ok((Bytes::from(piece.into_bytes()), is_over))
         };
         match next_piece() {
             Ok((all, true)) => Self::bytes(JSON, all),

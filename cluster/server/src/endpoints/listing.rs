@@ -1,10 +1,10 @@
 //! Cutting a list to the part that was asked for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use drover_model::acl::Capability;
-use drover_model::{Allocation, JobRecord, Namespace};
+use drover_model::{Allocation, JobRecord, Namespace, NodeId};
 use drover_rpc::CallError;
 use drover_rpc::calls::{Allocs, Listed, Listing, Position};
 use drover_state::State;
@@ -100,9 +100,10 @@ pub(super) fn with_nodes(
 ) -> Allocs {
     let mut reply = Allocs::default();
     reply.set = allocs.into_iter().collect();
-    for node in reply.set.0.iter().filter_map(|alloc| state.node(alloc.node_id)) {
-        reply.node_names.entry(node.id).or_insert_with(|| node.name.clone());
-    }
+    // Apart, so that the processor can fetch many allocations at once.
+    let ids: Vec<NodeId> = reply.set.0.iter().map(|alloc| alloc.node_id).collect();
+    let nodes = HashSet::<NodeId>::from_iter(ids).into_iter().filter_map(|id| state.node(id));
+    reply.node_names = nodes.map(|node| (node.id, node.name.clone())).collect();
     reply
 }
 
