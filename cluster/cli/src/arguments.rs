@@ -65,6 +65,20 @@ pub(crate) fn with_two_dashes(
     rewritten
 }
 
+/// `command` without the subcommands that `arguments`, from [`with_two_dashes`], do not name.
+///
+/// Clap copies the shared flags into every subcommand, which takes a fifth of a short command's time.
+pub(crate) fn only_named(command: &Command, arguments: &[OsString]) -> Command {
+    let is_word = |argument: &OsString| !argument.as_encoded_bytes().starts_with(b"-");
+    let word = arguments.iter().enumerate().skip(1).find(|(_, argument)| is_word(argument));
+    match word.and_then(|(at, word)| Some((at, command.find_subcommand(word)?))) {
+        Some((at, inner)) => Command::new(&*command.get_name().to_owned().leak())
+            .args(command.get_arguments())
+            .subcommand(only_named(inner, &arguments[at..])),
+        None => command.clone(),
+    }
+}
+
 /// A command gets its flags only when it is built, since building them all would take 2 ms.
 fn with_flags(command: &Command) -> Cow<'_, Command> {
     if command.has_subcommands() {

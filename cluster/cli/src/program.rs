@@ -21,15 +21,16 @@ pub fn run(agent: AgentBuilder) -> ExitCode {
     let parse = |grammar: clap::Command| {
         Program::from_arg_matches(&grammar.try_get_matches_from(&arguments)?)
     };
-    // Only help shows the examples, and help comes as an error.
-    let program =
-        match parse(grammar).or_else(|_| parse(help::with_examples(Program::command(), ""))) {
-            Ok(program) => program,
-            Err(error) => {
-                let _nobody_to_tell = error.print();
-                return ExitCode::from(u8::from(error.use_stderr()));
-            }
-        };
+    // Help and mistakes come as errors, and only they need the other commands and the examples.
+    let program = match parse(arguments::only_named(&grammar, &arguments))
+        .or_else(|_| parse(help::with_examples(Program::command(), "")))
+    {
+        Ok(program) => program,
+        Err(error) => {
+            let _nobody_to_tell = error.print();
+            return ExitCode::from(u8::from(error.use_stderr()));
+        }
+    };
     let on_error = program.error_code();
     let mut runtime = if program.is_agent() {
         grow_heaps_in_large_steps();
