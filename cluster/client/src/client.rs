@@ -22,11 +22,10 @@ use crate::meta::AppliedMeta;
 use crate::migration::Migration;
 use crate::outbox::Outbox;
 use crate::runners::Runners;
-use crate::sources;
-use crate::vault::{Replacements, VaultHook};
 use crate::workload_identity::{Identities, IdentityHook};
 use crate::{
-    ClientConfig, ClientError, collector, endpoints, fence, fingerprint, runners, session,
+    ClientConfig, ClientError, collector, endpoints, fence, fingerprint, runners, session, sources,
+    vault,
 };
 
 /// How long a client that has just started counts as in touch, before it has reached a server.
@@ -142,18 +141,17 @@ impl ClientBuilder {
         let consul = config.consul.clone().map(|agent| ConsulSync::builder(agent, owner).start());
         let servers = servers.with_credential(Credential::Node(id, secret));
         let identities = Identities { node: id, servers: servers.clone() };
-        let replacements = Replacements::default();
+        let (vault_hook, secrets) = vault::for_tasks(&config, &identities);
         let (templates, networks, limits) = (
-            sources::templates(&config, &identities, replacements.clone()),
+            sources::templates(&config, &identities, secrets),
             Networks::new(config.own_networks.clone()),
             config.artifact_limits,
         );
-        let (logins, migration) =
-            (VaultHook::new(&config, identities.clone(), replacements), Migration(servers.clone()));
+        let migration = Migration(servers.clone());
         let for_consul = identities.clone();
         let mut runtime = Runtime::builder(node.clone(), &config.alloc_dir)
             .task_hook(move || IdentityHook::new(identities.clone()))
-            .task_hook(move || logins.fresh())
+            .task_hook(vault_hook)
             .task_hook(move || Artifacts::new(limits))
             .task_hook(move || templates.hook())
             .alloc_hook(move || migration.clone())

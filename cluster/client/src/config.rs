@@ -7,6 +7,7 @@ use drover_alloc_runner::{ArtifactLimits, NetworkSettings};
 use drover_consul_sync::HttpConsul;
 use drover_model::job::Opaque;
 use drover_model::{Node, Period, PortRanges};
+#[cfg(feature = "vault")]
 use drover_vault::Vault;
 use ipnet::IpNet;
 
@@ -39,8 +40,10 @@ pub struct ClientConfig {
     /// The one that tasks log in with.
     pub consul_task_method: String,
     /// The Vault that tasks get their tokens and secrets from.
+    #[cfg(feature = "vault")]
     pub vault: Option<Vault>,
     /// Where Vault's JWT method is mounted.
+    #[cfg(feature = "vault")]
     pub vault_login_path: String,
     /// The settings of each driver.
     pub driver_settings: BTreeMap<String, Opaque>,
@@ -113,7 +116,9 @@ impl ClientConfig {
             consul_grpc_ca_file: None,
             consul_service_method: "nomad-workloads".into(),
             consul_task_method: "nomad-tasks".into(),
+            #[cfg(feature = "vault")]
             vault: None,
+            #[cfg(feature = "vault")]
             vault_login_path: "jwt-nomad".into(),
             driver_settings: BTreeMap::new(),
             own_networks: NetworkSettings::default(),

@@ -11,7 +11,6 @@ use crate::{ClientConfig, ClientError, NetworkChoice};
 const NOMAD_VERSION: &str = "1.11.0";
 /// For machines that do not tell, as many ARM ones do not.
 const ASSUMED_CORE_MHZ: u64 = 1000;
-const VAULT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// Keeps the `wanted` processors, and their share of the node's time, from allocations.
 fn reserve_cores(node: &mut Node, wanted: &[u16], processors: &[u16]) -> Result<(), ClientError> {
@@ -149,11 +148,9 @@ pub(crate) async fn refresh(
     runtime: &Runtime,
     consul: Option<&ConsulSync>,
 ) -> Node {
-    let vault = async {
-        tokio::time::timeout(VAULT_PATIENCE, config.vault.as_ref()?.health()).await.ok()?.ok()
-    };
+    let vault = crate::vault::attributes(config);
     // Side by side, since a node that starts waits for all that do not answer.
-    let (drivers, health, agent) =
+    let (drivers, vault, agent) =
         tokio::join!(runtime.fingerprint(), vault, async { consul?.describe().await.ok() });
     let before = std::mem::replace(&mut node.drivers, drivers);
     node.attributes.retain(|name, _| !name.starts_with("driver.") && !name.starts_with("network."));
@@ -167,15 +164,7 @@ pub(crate) async fn refresh(
             before.get(name).filter(is_alike).map_or(status.update_time, |known| known.update_time);
         node.attributes.extend(status.attributes.clone());
     }
-    if let Some(health) = health {
-        node.attributes.insert("vault.accessible".into(), "true".into());
-        for name in ["version", "cluster_id", "cluster_name"] {
-            node.attributes.insert(
-                format!("vault.{name}"),
-                health[name].as_str().unwrap_or_default().trim_start_matches("Vault ").into(),
-            );
-        }
-    }
+    node.attributes.extend(vault.into_iter().flatten());
     // An agent that is away keeps its attributes, or a restart of it would move system jobs.
     if let Some(agent) = agent {
         let found = [

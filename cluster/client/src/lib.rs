@@ -40,6 +40,7 @@ mod secret_file;
 mod session;
 mod sources;
 mod state_file;
+#[cfg_attr(not(feature = "vault"), path = "vault/absent.rs")]
 mod vault;
 mod workload_identity;
 

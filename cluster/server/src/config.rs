@@ -85,6 +85,7 @@ pub struct ServerConfig {
     /// Its settings for Consul.
     pub consul: crate::ConsulConfig,
     /// The Vault that tasks get their tokens from.
+    #[cfg(feature = "vault")]
     pub vault: Option<crate::VaultConfig>,
 }
 
@@ -197,6 +198,7 @@ impl Default for ServerConfig {
             max_job_count: None,
             labels_callers: true,
             consul: crate::ConsulConfig::default(),
+            #[cfg(feature = "vault")]
             vault: None,
         }
     }

@@ -37,6 +37,7 @@ mod metrics;
 mod pipeline;
 mod schedule;
 mod server;
+#[cfg_attr(not(feature = "vault"), path = "vault/absent.rs")]
 mod vault;
 
 pub use admission::Admission;
@@ -49,6 +50,7 @@ pub use consul::ConsulConfig;
 pub use error::ServerError;
 pub use schedule::ScheduleLint;
 pub use server::{Server, ServerBuilder};
+#[cfg(feature = "vault")]
 pub use vault::VaultConfig;
 
 #[cfg(doctest)]

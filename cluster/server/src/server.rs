@@ -155,6 +155,7 @@ impl ServerBuilder {
         tasks.spawn(cluster::remember_members(Arc::clone(&core)));
         tasks.spawn(cluster::found(Arc::clone(&core)));
         tasks.spawn(keyring::keep_wrapping_keys(Arc::clone(&core)));
+        #[cfg(feature = "vault")]
         tasks.spawn(crate::vault::keep_own_token(Arc::clone(&core)));
         tasks.spawn(leader::lead_when_elected(Arc::clone(&core)));
         Ok(Server { core, tasks: Mutex::new(tasks) })

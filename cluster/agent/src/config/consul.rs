@@ -4,7 +4,7 @@ use drover_consul_sync::HttpConsul;
 use drover_model::{Period, Secret};
 
 use super::AgentConfig;
-use super::vault::{client_tls, identity};
+use super::outside::{client_tls, identity};
 use crate::Presence;
 use crate::hcl1::Section;
 

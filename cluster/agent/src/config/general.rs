@@ -69,7 +69,10 @@ pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
     let has_consul = root.has("consul");
     root.block("consul", |section| super::consul::read(section, has_consul, &mut config));
 
+    #[cfg(feature = "vault")]
     root.block("vault", |section| super::vault::read(section, &mut config));
+    #[cfg(not(feature = "vault"))]
+    root.refuse_unless_off("vault", "needs a program that was built with the feature `vault`");
     if config.server.is_none() && config.client.is_none() {
         root.refuse(
             "server",

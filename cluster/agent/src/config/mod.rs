@@ -4,10 +4,12 @@ mod client;
 mod consul;
 mod general;
 mod loader;
+mod outside;
 mod security;
 mod server;
 mod telemetry;
 mod ui;
+#[cfg(feature = "vault")]
 mod vault;
 mod workloads;
 

@@ -1,44 +1,12 @@
-//! The `vault` block, and what it shares with the `consul` block.
+//! The `vault` block.
 
-use std::path::PathBuf;
-
-use drover_model::job::Identity;
-use drover_model::{ClientTls, Secret};
+use drover_model::Secret;
 use drover_server::VaultConfig;
 use drover_vault::Vault;
 
 use super::AgentConfig;
+use super::outside::{client_tls, identity};
 use crate::hcl1::Section;
-
-pub(super) fn client_tls(section: &mut Section<'_>) -> ClientTls {
-    let mut tls = ClientTls::default();
-    let folder = section.with("ca_path", |folder| {
-        std::fs::read_dir(folder)?
-            .map(|entry| Ok(entry?.path()))
-            .collect::<std::io::Result<Vec<PathBuf>>>()
-    });
-    tls.ca_files = section.get("ca_file").into_iter().chain(folder.into_iter().flatten()).collect();
-    tls.identity = section.get("cert_file").zip(section.get("key_file"));
-    if section.has("cert_file") != section.has("key_file") {
-        section.refuse("cert_file", "and `key_file` go together");
-    }
-    tls
-}
-
-/// The identity that the servers give to the tasks or services which have none for this purpose.
-pub(super) fn identity(section: &mut Section<'_>, key: &'static str) -> Option<Identity> {
-    let is_given = section.has(key);
-    section.block(key, |block| {
-        let mut identity = Identity::default();
-        identity.audience = block.list("aud", str::parse);
-        block.set("ttl", &mut identity.ttl);
-        block.set("env", &mut identity.env);
-        block.set("file", &mut identity.file);
-        block.set("filepath", &mut identity.filepath);
-        block.unsupported(&["extra_claims"]);
-        is_given.then_some(identity)
-    })
-}
 
 fn connect(section: &mut Section<'_>) -> Option<Vault> {
     let (mut tls, address, namespace) =

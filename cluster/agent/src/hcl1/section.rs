@@ -261,6 +261,12 @@ impl<'a> Section<'a> {
 
     /// Refuses settings that Drover cannot honour, unless they are switched off.
     pub(crate) fn unsupported(&mut self, keys: &[&'static str]) {
+        for &key in keys {
+            self.refuse_unless_off(key, "is not supported");
+        }
+    }
+
+    pub(crate) fn refuse_unless_off(&mut self, key: &'static str, problem: &str) {
         fn is_off(value: &Value) -> bool {
             match value {
                 Value::Null => true,
@@ -272,10 +278,8 @@ impl<'a> Section<'a> {
                     .map_or(entries.is_empty(), |switch| is_off(&switch.value)),
             }
         }
-        for &key in keys {
-            if let Some(entry) = self.all(key).pop().filter(|entry| !is_off(&entry.value)) {
-                self.complain(entry, "is not supported");
-            }
+        if let Some(entry) = self.all(key).pop().filter(|entry| !is_off(&entry.value)) {
+            self.complain(entry, problem);
         }
     }
 }

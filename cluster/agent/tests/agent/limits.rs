@@ -2,38 +2,11 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use drover_agent::{Agent, AgentConfig, AgentError, ConfigLoader};
+use drover_agent::{Agent, AgentError};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
-fn config(settings: &str) -> AgentConfig {
-    let only_a_server = "client { enabled = false } ports { http = 0, rpc = 0, serf = 0 }";
-    ConfigLoader::dev().text("base", only_a_server).text("test", settings).load().unwrap()
-}
-
-async fn start(settings: &str) -> Agent {
-    Agent::builder().start(config(settings)).await.unwrap()
-}
-
-async fn connect(agent: &Agent) -> TcpStream {
-    TcpStream::connect(agent.url().trim_start_matches("http://")).await.unwrap()
-}
-
-/// The status and the body. HTTP/1.0 keeps the answer in one piece.
-async fn ask(agent: &Agent, method: &str, path: &str, body: impl ToString) -> (u16, String) {
-    let (mut socket, body, mut answer) = (connect(agent).await, body.to_string(), String::new());
-    let request =
-        format!("{method} /v1/{path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    socket.write_all(request.as_bytes()).await.unwrap();
-    socket.read_to_string(&mut answer).await.unwrap();
-    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
-}
-
-#[track_caller]
-fn assert_answer((status, body): (u16, String), wanted: u16, part: &str) {
-    assert!(status == wanted && body.contains(part), "{status} {body}");
-}
+use crate::harness::{ask, assert_answer, config, connect, start};
 
 fn template(meta: Value) -> Value {
     let group = json!({ "Name": "work", "Tasks": [{ "Name": "main", "Driver": "any" }] });
@@ -43,11 +16,12 @@ fn template(meta: Value) -> Value {
     json!({ "Job": job })
 }
 
-#[tokio::test]
-async fn a_body_that_does_not_come_is_given_up() {
+/// The answer, five minutes later, to a request whose body never comes.
+async fn stalled(path: &str) -> String {
     let agent = start("").await;
     let mut socket = connect(&agent).await;
-    let head = "PUT /v1/jobs HTTP/1.1\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n";
+    let head =
+        format!("PUT /v1/{path} HTTP/1.1\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n");
     socket.write_all(head.as_bytes()).await.unwrap();
     // The agent says this once it waits for the body.
     socket.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
@@ -58,7 +32,19 @@ async fn a_body_that_does_not_come_is_given_up() {
 
     let mut answer = String::new();
     socket.read_to_string(&mut answer).await.unwrap();
+    answer
+}
+
+#[tokio::test]
+async fn a_body_that_does_not_come_is_given_up() {
+    let answer = stalled("jobs").await;
     assert!(answer.starts_with("HTTP/1.1 408") && answer.ends_with("within 300 s"), "{answer}");
+}
+
+#[tokio::test]
+async fn a_snapshot_that_stops_coming_is_given_up() {
+    let answer = stalled("operator/snapshot").await;
+    assert!(answer.starts_with("HTTP/1.1 400") && answer.ends_with("for 300 s"), "{answer}");
 }
 
 #[tokio::test]

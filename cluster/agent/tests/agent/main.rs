@@ -1,4 +1,7 @@
 //! The agent within this process. Most of its HTTP API is tested through the `cluster` program.
 
 mod configuration;
+mod harness;
 mod limits;
+#[cfg(not(feature = "vault"))]
+mod without_vault;

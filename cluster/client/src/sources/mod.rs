@@ -3,27 +3,23 @@
 mod consul;
 mod consul_shapes;
 mod native;
-mod vault;
 
 use std::sync::Arc;
 
 use drover_alloc_runner::templates::{TemplateSource, Templates};
 
 use crate::ClientConfig;
-use crate::vault::Replacements;
 use crate::workload_identity::Identities;
 
 pub(crate) fn templates(
     config: &ClientConfig,
     identities: &Identities,
-    replacements: Replacements,
+    vault: Option<Arc<dyn TemplateSource>>,
 ) -> Templates {
     let mut sources: Vec<Arc<dyn TemplateSource>> =
         vec![Arc::new(native::Native(identities.clone()))];
     sources.extend(config.consul.clone().map(|agent| Arc::new(consul::Catalogue(agent)) as _));
-    sources.extend(
-        config.vault.clone().map(|client| Arc::new(vault::Secrets(client, replacements)) as _),
-    );
+    sources.extend(vault);
     Templates::with_max_size(sources, config.max_template_size)
 }
 

@@ -51,7 +51,7 @@ impl Admissions {
         let mut found = connect::admit(job);
         found.extend(self.0.iter().flat_map(|step| step.admit(job, state)));
         consul::admit(&config.consul, job);
-        found.extend(vault::admit(config.vault.as_ref(), job));
+        found.extend(vault::admit(config, job));
         built_in::network_modes(job);
         job.fill_defaults();
         found.extend(job.validate());

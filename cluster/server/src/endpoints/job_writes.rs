@@ -21,6 +21,7 @@ use crate::server::Core;
 use crate::{consul, vault};
 
 pub(super) fn add(endpoints: &mut Endpoints) {
+    #[cfg(feature = "vault")]
     endpoints.on(vault::derive);
     endpoints.on(register);
     endpoints.on(plan);
@@ -52,12 +53,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         })?;
         if let Some(earlier) = earlier {
             only_warnings(
-                vault::vouch(
-                    core.config.vault.as_ref(),
-                    &earlier.spec.job,
-                    options.vault_token.as_ref(),
-                )
-                .await,
+                vault::vouch(&core.config, &earlier.spec.job, options.vault_token.as_ref()).await,
             )?;
             let current = state.job(&call.job).map(|record| record.current.spec.version);
             if call.expected_version.is_none_or(|expected| Some(expected) == current) {
@@ -92,9 +88,7 @@ pub(super) fn only_warnings(found: Vec<Diagnostic>) -> Result<Vec<Diagnostic>, C
 async fn examine(core: &Core, job: &mut Job, options: &Options) -> Vec<Diagnostic> {
     let mut found = core.admissions.run(&core.config, job, &core.store.snapshot());
     if !found.iter().any(Diagnostic::is_error) {
-        found.extend(
-            vault::vouch(core.config.vault.as_ref(), job, options.vault_token.as_ref()).await,
-        );
+        found.extend(vault::vouch(&core.config, job, options.vault_token.as_ref()).await);
     }
     found
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use drover_model::{Index, RequestId, Timestamp};
 use drover_rpc::calls::{Chunk, RestoreSnapshot, SaveSnapshot};
@@ -9,6 +10,7 @@ use drover_rpc::{CallError, Response};
 use drover_state::command::RestorePiece;
 use futures_util::{TryStreamExt, stream};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use crate::archive::{self, SnapshotInfo};
 use crate::pipeline::{Asked, Endpoints};
@@ -16,6 +18,8 @@ use crate::server::Core;
 
 /// A restore holds the whole file in memory.
 const LARGEST_FILE: usize = 4 << 30;
+/// So that a sender that has vanished does not keep that memory.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.raw(save);
@@ -64,7 +68,11 @@ async fn restore(core: Arc<Core>, _: RestoreSnapshot, context: Asked) -> Result<
         context.upload.ok_or_else(|| CallError::invalid("no snapshot follows the call"))?,
         Vec::new(),
     );
-    while let Some(piece) = upload.try_next().await? {
+    let stalled = |_| {
+        let seconds = LONGEST_PAUSE.as_secs();
+        CallError::invalid(format!("no more of the snapshot has arrived for {seconds} s"))
+    };
+    while let Some(piece) = timeout(LONGEST_PAUSE, upload.try_next()).await.map_err(stalled)?? {
         file.extend(piece);
         if file.len() > LARGEST_FILE {
             return Err(CallError::invalid("a snapshot file is limited to 4 GiB"));

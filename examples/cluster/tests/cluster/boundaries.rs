@@ -81,3 +81,17 @@ fn no_crate_has_a_forbidden_dependency() {
         assert!(!needs(&metadata, name).contains(other), "{name} depends on {other}");
     }
 }
+
+#[test]
+fn an_agent_can_be_built_without_the_heavy_parts() {
+    let built = |flags: &[&str]| {
+        let tree = ["tree", "--locked", "--edges=normal", "--format={p} {f}", "-p=drover-agent"];
+        let output = Command::new(env!("CARGO")).args(tree).args(flags).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let text = String::from_utf8(output.stdout).unwrap();
+        let words: BTreeSet<&str> = text.split([' ', ',', '\n']).collect();
+        ["askama", "drover-vault", "docker", "sled"].map(|part| words.contains(part))
+    };
+    assert_eq!(built(&[]), [true, true, false, false]);
+    assert_eq!(built(&["--no-default-features"]), [false; 4]);
+}

@@ -28,23 +28,23 @@ async fn kept(task: &TaskContext) -> Option<Secret> {
 }
 
 /// `vault` as the task calls it, once it has a token.
-pub(crate) async fn of_task(vault: &Vault, task: &TaskContext) -> Option<Vault> {
+pub(super) async fn of_task(vault: &Vault, task: &TaskContext) -> Option<Vault> {
     Some(vault.within(&task.task().vault?.namespace).with_token(kept(task).await?))
 }
 
 /// Tells that some task of the node has had its token replaced.
 #[derive(Clone, Default)]
-pub(crate) struct Replacements(watch::Sender<()>);
+pub(super) struct Replacements(watch::Sender<()>);
 
 /// Tells one of a task's tokens from another.
-pub(crate) async fn token_mark(task: &TaskContext) -> u64 {
+pub(super) async fn token_mark(task: &TaskContext) -> u64 {
     let hasher = BuildHasherDefault::<DefaultHasher>::default();
     hasher.hash_one(kept(task).await.as_ref().map(Secret::expose))
 }
 
 impl Replacements {
     /// Waits until the task's token is not the one with this [`token_mark`].
-    pub(crate) async fn of(&self, task: &TaskContext, mark: u64) {
+    pub(super) async fn of(&self, task: &TaskContext, mark: u64) {
         let mut replacements = self.0.subscribe();
         while token_mark(task).await == mark && replacements.changed().await.is_ok() {}
     }
@@ -161,7 +161,7 @@ pub(crate) struct VaultHook {
 }
 
 impl VaultHook {
-    pub(crate) fn new(
+    pub(super) fn new(
         config: &ClientConfig,
         identities: Identities,
         replacements: Replacements,
@@ -177,7 +177,7 @@ impl VaultHook {
         }
     }
 
-    pub(crate) fn fresh(&self) -> Self {
+    pub(super) fn fresh(&self) -> Self {
         Self { logins: self.logins.clone(), renewal: None }
     }
 }

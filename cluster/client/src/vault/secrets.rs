@@ -8,7 +8,7 @@ use drover_alloc_runner::templates::{Query, Reading, SourceError, TemplateSource
 use drover_vault::Vault;
 use serde_json::Value;
 
-use crate::vault::{Replacements, of_task, token_mark};
+use super::token::{Replacements, of_task, token_mark};
 
 type Names = [(&'static str, &'static str)];
 

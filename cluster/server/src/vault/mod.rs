@@ -10,6 +10,7 @@ use drover_rpc::calls::DeriveVaultToken;
 use drover_vault::{Vault, VaultError};
 use serde_json::json;
 
+use crate::ServerConfig;
 use crate::admission::{require, tasks};
 use crate::pipeline::Asked;
 use crate::server::Core;
@@ -52,7 +53,8 @@ impl VaultConfig {
 }
 
 /// Gives the tasks that use Vault their identity and constraint.
-pub(crate) fn admit(config: Option<&VaultConfig>, job: &mut Job) -> Vec<Diagnostic> {
+pub(crate) fn admit(server: &ServerConfig, job: &mut Job) -> Vec<Diagnostic> {
+    let config = server.vault.as_ref();
     for group in
         job.groups.iter_mut().filter(|group| group.tasks.iter().any(|task| task.vault.is_some()))
     {
@@ -105,7 +107,7 @@ fn problem(config: Option<&VaultConfig>, task: &Task) -> Option<Diagnostic> {
 
 /// Asks Vault whether the job may have the aliases and policies that it names.
 pub(crate) async fn vouch(
-    config: Option<&VaultConfig>,
+    server: &ServerConfig,
     job: &Job,
     submitter: Option<&Secret>,
 ) -> Vec<Diagnostic> {
@@ -114,7 +116,7 @@ pub(crate) async fn vouch(
         tasks(job).filter_map(|(at, task)| Some((at, task.vault.as_ref()?))).collect::<Vec<_>>()
     {
         if let Some((config, role)) =
-            config.and_then(|config| Some((config, config.role_for(wish)?)))
+            server.vault.as_ref().and_then(|config| Some((config, config.role_for(wish)?)))
             && asked.insert((&wish.namespace, &wish.entity_alias, &wish.policies))
         {
             let objection = objection(config, role, wish, submitter)
