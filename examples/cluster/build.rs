@@ -8,6 +8,7 @@ use std::process::Command;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=hot-code.txt");
+    println!("cargo::rerun-if-env-changed=DROVER_LINK_MAP");
     if var("CARGO_CFG_TARGET_ENV")? != "gnu" {
         return Ok(());
     }
@@ -20,7 +21,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         let out = var("OUT_DIR")?;
         let script = format!("{out}/hot-code.ld");
         std::fs::write(&script, linker_script(&std::fs::read_to_string("hot-code.txt")?))?;
-        for argument in [format!("-T{script}"), "-Wl,--icf=all".into()] {
+        // `scripts/order-code` asks for a map, and must tell functions apart that would be folded into one.
+        let folding =
+            var("DROVER_LINK_MAP").map_or("-Wl,--icf=all".into(), |map| format!("-Wl,-Map={map}"));
+        for argument in [format!("-T{script}"), folding] {
             if linker_takes(&argument, Path::new(&out))? {
                 println!("cargo::rustc-link-arg-bins={argument}");
             }
