@@ -44,7 +44,6 @@ features! {
     Schedules = "`schedule`",
     ScriptChecks = "a script check",
     Secrets = "`secret`",
-    SecretsSize = "a size for `secrets`",
     Templates = "`template`",
     TransparentProxies = "`transparent_proxy`",
     Vault = "`vault`",
@@ -127,9 +126,18 @@ impl Abilities {
     /// An error for each wrong `config`, and a warning for each driver that is not known here.
     #[doc(hidden)] // For the agent, which treats the two kinds apart.
     pub fn driver_problems(&self, job: &Job) -> Vec<Diagnostic> {
-        let groups = each(&job.groups, &FieldPath::root(), "TaskGroups");
-        let tasks = groups.flat_map(|(group, at)| each(&group.tasks, &at, "Tasks"));
-        tasks.filter_map(|(task, at)| self.check_driver(task, &at)).collect()
+        let mut found = Vec::new();
+        for (group, at) in each(&job.groups, &FieldPath::root(), "TaskGroups") {
+            for (task, at) in each(&group.tasks, &at, "Tasks") {
+                found.extend(self.check_driver(task, &at));
+                if task.driver == "raw_exec"
+                    && let Err(error) = RawExec::check_dns(group, task)
+                {
+                    found.push(Diagnostic::error(error.to_string()).at(at.field("Driver")));
+                }
+            }
+        }
+        found
     }
 }
 
@@ -197,7 +205,6 @@ impl Uses {
         let pinned = resources.numa.as_ref().is_some_and(|numa| numa.affinity != "none");
         self.note(pinned, Feature::Numa, &at, "NUMA");
         self.note(!resources.devices.is_empty(), Feature::Devices, &at, "Devices");
-        self.note(resources.secrets_mb > 0, Feature::SecretsSize, &at, "SecretsMB");
         for (network, at) in each(&resources.networks, &at, "Networks") {
             self.note(!network.is_host(), Feature::OwnNetworks, &at, "Mode");
         }

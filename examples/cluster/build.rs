@@ -12,11 +12,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     if var("CARGO_CFG_TARGET_ENV")? != "gnu" {
         return Ok(());
     }
-    // Each task's supervisor is this program again. At a random address every one of them would hold
-    // its own 700 KB of relocated tables. Libraries, heap and stack stay randomised.
-    if !var("CARGO_CFG_TARGET_FEATURE").is_ok_and(|all| all.contains("crt-static")) {
-        println!("cargo::rustc-link-arg-bins=-no-pie");
-    }
     if var("PROFILE")? == "release" {
         let out = var("OUT_DIR")?;
         let script = format!("{out}/hot-code.ld");

@@ -7,6 +7,7 @@ use rustix::thread::CapabilitySet;
 use super::{DriverError, Settings};
 
 /// Docker's usual ones, but for raw sockets.
+#[cfg(feature = "docker")]
 const USUAL: &str = "audit_write chown dac_override fowner fsetid kill mknod net_bind_service setfcap setgid setpcap setuid sys_chroot";
 
 fn named(name: &str) -> Option<CapabilitySet> {
@@ -16,6 +17,7 @@ fn named(name: &str) -> Option<CapabilitySet> {
     }
 }
 
+#[cfg(feature = "docker")]
 pub(super) fn usual() -> CapabilitySet {
     USUAL.split(' ').filter_map(named).collect()
 }
@@ -46,16 +48,20 @@ impl Wishes {
         Self { added, dropped }
     }
 
-    pub(super) fn over(
-        self,
-        base: CapabilitySet,
-        allowed: CapabilitySet,
-    ) -> Result<CapabilitySet, DriverError> {
-        match Vec::from_iter(names(self.added - allowed)).join(", ").to_lowercase() {
-            refused if refused.is_empty() => Ok(((base & allowed) - self.dropped) | self.added),
-            refused => Err(DriverError::Fatal(format!(
-                "this node's `allow_caps` does not allow {refused}"
-            ))),
+    /// Refuses what is added and not `allowed`.
+    pub(super) fn check(self, driver: &str, allowed: CapabilitySet) -> Result<(), DriverError> {
+        let refused = Vec::from_iter(names(self.added - allowed)).join(", ").to_lowercase();
+        if refused.is_empty() {
+            return Ok(());
         }
+        Err(DriverError::Fatal(format!(
+            "`cap_add` of {refused} is not allowed on this node; its operator can add to \
+             `allow_caps` for the {driver} plugin"
+        )))
+    }
+
+    /// What the task gets where its driver gives `base`.
+    pub(super) fn over(self, base: CapabilitySet, allowed: CapabilitySet) -> CapabilitySet {
+        ((base - self.dropped) | self.added) & allowed
     }
 }

@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_model::job::{Labels, Opaque};
-use drover_model::{AllocId, DriverStatus, NodeId};
+use drover_model::{AllocId, DriverStatus};
 use rustix::thread::CapabilitySet;
 
 use super::capabilities::{self, Wishes};
-use super::cgroups::{Cgroups, Hierarchy};
+use super::cgroups::{Controller, Device, Limit};
+use super::modes::{AllowedModes, Mode};
 use super::raw_exec::{Program, make_runnable};
 use super::supervised::{self, Runs};
 use super::{
-    Driver, DriverError, DriverSetup, ExecSession, Exit, RunId, Settings, TaskHandle, TaskSpec,
-    Usage, java, status,
+    Driver, DriverError, DriverSetup, ExecSession, RunId, Settings, TaskHandle, TaskSpec, java,
+    status,
 };
-use crate::blocking::unblock;
-use crate::supervisor::{Launch, Mount, Sandbox, Supervised, Supervisor};
-use crate::{Ownership, Signal};
+use crate::supervisor::{Launch, Mount, Sandbox, Supervisor};
+use crate::{Account, Ownership};
 
 const USUAL_ROOT: [&str; 9] = [
     "/bin",
@@ -32,21 +32,29 @@ const USUAL_ROOT: [&str; 9] = [
     "/usr",
 ];
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const NOTE: &str = "cgroups";
+/// Threads count too. It is well below the 32,768 ids that a node may have in all.
+const USUAL_PIDS_LIMIT: u64 = 4096;
+/// The most that the kernel takes.
+const MAX_PIDS_LIMIT: u64 = 1 << 22;
+const USUAL_USER: &str = "nobody";
 
 /// The `exec` driver, or as [`Exec::java`] the `java` one. It takes root.
 ///
 /// A task's folder is its root, with the node's programs mounted read-only. It runs as `nobody`
-/// unless it names another user, and never as root.
+/// unless it names another user, and never as root. It has a seccomp filter, a limit on its
+/// processes, only harmless devices, and no capability but `net_bind_service`.
 #[derive(Clone, Debug)]
 pub struct Exec {
     flavour: Flavour,
     runs: Runs,
-    node: NodeId,
     root: Labels,
-    cgroup_parent: Option<String>,
-    allowed: CapabilitySet,
+    allowed_caps: CapabilitySet,
+    allowed_modes: AllowedModes,
+    /// For each of [`NAMESPACES`].
     usual_modes: [&'static str; 2],
+    pids_limit: Option<u64>,
+    devices: Vec<PathBuf>,
+    skips_seccomp: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +66,10 @@ struct Flavour {
 const EXEC: Flavour = Flavour { name: "exec", program: Program::read };
 const JAVA: Flavour = Flavour { name: "java", program: java::program };
 const MODES: [&str; 2] = ["private", "host"];
+const NAMESPACES: [Mode; 2] = [
+    Mode { key: "pid_mode", list: "pid", safe: &["private"], loose: &["host"] },
+    Mode { key: "ipc_mode", list: "ipc", safe: &["private"], loose: &["host"] },
+];
 
 struct Config {
     program: Program,
@@ -69,14 +81,33 @@ impl Flavour {
     fn read(self, settings: &mut Settings<'_>) -> Config {
         Config {
             program: (self.program)(settings),
-            modes: ["pid_mode", "ipc_mode"].map(|key| settings.choice(key, &MODES)),
+            modes: NAMESPACES.map(|mode| settings.choice(mode.key, &MODES)),
             capabilities: Wishes::read(settings),
         }
     }
 }
 
+/// Zero stands for none.
+fn pids_limit(settings: &mut Settings<'_>) -> Option<u64> {
+    let limit = settings.parsed("pids_limit", "a whole number, or 0 for no limit");
+    if limit > Some(MAX_PIDS_LIMIT) {
+        settings.refuse("pids_limit", &format!("must be at most {MAX_PIDS_LIMIT}"));
+    }
+    Some(limit.unwrap_or(USUAL_PIDS_LIMIT)).filter(|&limit| limit > 0)
+}
+
+fn allowed_devices(settings: &mut Settings<'_>) -> Vec<PathBuf> {
+    let paths = settings.texts("allow_devices").unwrap_or_default();
+    if let Some(other) = paths.iter().find(|path| !path.starts_with("/dev/") || path.contains(".."))
+    {
+        settings.refuse("allow_devices", &format!("holds {other:?}, which is not in /dev"));
+    }
+    paths.into_iter().map(PathBuf::from).collect()
+}
+
 impl Exec {
-    /// The settings are `chroot_env`, `cgroup_parent`, `allow_caps`, `default_pid_mode` and `default_ipc_mode`.
+    /// The settings are `chroot_env`, `cgroup_parent`, `allow_caps`, `allowed_modes`, `allow_devices`,
+    /// `default_pid_mode`, `default_ipc_mode`, `pids_limit` and `disable_seccomp`.
     pub fn configured(setup: DriverSetup) -> Result<Self, DriverError> {
         Self::of(EXEC, setup)
     }
@@ -92,15 +123,23 @@ impl Exec {
     ) -> Result<Self, DriverError> {
         Settings::read(flavour.name, &config, |settings| Self {
             flavour,
-            runs: Runs { dir, supervisor: Supervisor::default() },
-            node,
+            runs: Runs {
+                dir,
+                supervisor: Supervisor::default(),
+                node,
+                cgroup_parent: settings.text("cgroup_parent"),
+            },
             root: Some(settings.labels("chroot_env"))
                 .filter(|given| !given.is_empty())
                 .unwrap_or_else(|| USUAL_ROOT.map(|path| (path.into(), path.into())).into()),
-            cgroup_parent: settings.text("cgroup_parent"),
-            allowed: capabilities::read(settings, "allow_caps").unwrap_or_else(capabilities::usual),
+            allowed_caps: capabilities::read(settings, "allow_caps")
+                .unwrap_or(CapabilitySet::NET_BIND_SERVICE),
+            allowed_modes: AllowedModes::read(settings, &NAMESPACES),
             usual_modes: ["default_pid_mode", "default_ipc_mode"]
                 .map(|key| settings.choice(key, &MODES).unwrap_or(MODES[0])),
+            pids_limit: pids_limit(settings),
+            devices: allowed_devices(settings),
+            skips_seccomp: settings.flag("disable_seccomp") == Some(true),
         })
     }
 
@@ -121,31 +160,60 @@ impl Exec {
         Settings::check(JAVA.name, config, |settings| JAVA.read(settings))
     }
 
-    fn note(&self, run: &RunId) -> PathBuf {
-        self.runs.of(run).with_added_extension(NOTE)
-    }
-
-    fn hierarchy(&self) -> Result<Hierarchy, String> {
+    /// Says what this node lacks.
+    fn check_node(&self) -> Result<(), String> {
         if !rustix::process::geteuid().is_root() {
             return Err(format!(
                 "the {} driver needs an agent that runs as root",
                 self.flavour.name
             ));
         }
-        Hierarchy::find(self.cgroup_parent.as_deref())
+        let mut needed = vec![Controller::Memory, Controller::Cpu, Controller::Devices];
+        needed.extend(self.pids_limit.map(|_| Controller::Pids));
+        self.runs.hierarchy().require(&needed)
     }
 
-    async fn launch(&self, spec: &TaskSpec) -> Result<Launch, DriverError> {
-        let Config { program, modes, capabilities } =
-            Settings::read(self.flavour.name, spec.config(), |settings| {
-                self.flavour.read(settings)
-            })?;
-        let account =
-            supervised::account(if spec.task.user.is_empty() { "nobody" } else { &spec.task.user })
-                .await?;
-        let account = account.ok_or_else(|| {
+    fn config(&self, spec: &TaskSpec) -> Result<Config, DriverError> {
+        Settings::read(self.flavour.name, spec.config(), |settings| self.flavour.read(settings))
+    }
+
+    /// Refuses what the operator has not allowed. A mode that is the node's default is allowed.
+    fn permit(&self, config: &Config) -> Result<(), DriverError> {
+        for ((mode, wanted), usual) in
+            NAMESPACES.into_iter().zip(config.modes).zip(self.usual_modes)
+        {
+            if let Some(wanted) = wanted.filter(|&wanted| wanted != usual) {
+                self.allowed_modes.check(self.flavour.name, mode, wanted)?;
+            }
+        }
+        config.capabilities.check(self.flavour.name, self.allowed_caps)
+    }
+
+    fn limits(&self, spec: &TaskSpec) -> Result<Vec<Limit>, DriverError> {
+        let mut devices = Vec::from(Device::USUAL);
+        for path in &self.devices {
+            devices.push(Device::at(path).map_err(|error| {
+                let path = path.display();
+                DriverError::Passing(format!("cannot use {path} of `allow_devices`: {error}"))
+            })?);
+        }
+        let mut limits = Limit::of_resources(spec);
+        limits.extend(self.pids_limit.map(Limit::Processes));
+        limits.push(Limit::Devices(devices));
+        Ok(limits)
+    }
+
+    async fn account(&self, spec: &TaskSpec) -> Result<Account, DriverError> {
+        let user = if spec.task.user.is_empty() { USUAL_USER } else { &spec.task.user };
+        let account = supervised::account(user).await?.ok_or_else(|| {
             DriverError::Fatal(format!("the {} driver runs nothing as root", self.flavour.name))
         })?;
+        Ok(if user == USUAL_USER { account.with_own_group(spec.run.alloc) } else { account })
+    }
+
+    async fn launch(&self, spec: &TaskSpec, config: Config) -> Result<Launch, DriverError> {
+        let Config { program, modes, capabilities } = config;
+        let account = self.account(spec).await?;
         let [shares_pids, shares_ipc] =
             [0, 1].map(|kind| modes[kind].unwrap_or(self.usual_modes[kind]) == "host");
         let system = self.root.iter().filter_map(|(source, target)| {
@@ -186,7 +254,8 @@ impl Exec {
             program.args.into_iter().map(Into::into).collect(),
             program.work_dir.unwrap_or_else(|| "/".into()),
         );
-        let capabilities = capabilities.over(CapabilitySet::NET_BIND_SERVICE, self.allowed)?.bits();
+        let capabilities =
+            capabilities.over(CapabilitySet::NET_BIND_SERVICE, self.allowed_caps).bits();
         launch.sandbox = Some(Sandbox {
             root: spec.dirs.root.clone(),
             mounts,
@@ -194,15 +263,16 @@ impl Exec {
             shares_ipc,
             hostname: spec.context.alloc_context().hostname(),
             capabilities,
+            devices: self.devices.clone(),
+            skips_seccomp: self.skips_seccomp,
         });
         Ok(launch)
     }
 
     /// Gives the task its folders, and its own name resolution if its network has one.
     async fn furnish(spec: &TaskSpec, launch: &Launch) -> std::io::Result<()> {
-        let (uid, gid) = launch.account.as_ref().map(|account| (account.uid, account.gid)).unzip();
-        for (folder, mode) in [(".", 0o755), ("local", 0o755), ("secrets", 0o700)] {
-            Ownership { mode, uid, gid }.apply(&spec.context.place(folder)?.folder()?)?;
+        if let Some(account) = &launch.account {
+            spec.context.give_folders_to(account)?;
         }
         match spec.context.alloc_context().dns() {
             Some(dns) => {
@@ -219,7 +289,7 @@ impl Exec {
 #[async_trait]
 impl Driver for Exec {
     async fn fingerprint(&self) -> DriverStatus {
-        let found = self.hierarchy().and_then(|_| {
+        let found = self.check_node().and_then(|()| {
             if self.flavour.name == JAVA.name { java::attributes() } else { Ok(Vec::new()) }
         });
         status(
@@ -230,35 +300,18 @@ impl Driver for Exec {
     }
 
     async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError> {
-        let (hierarchy, mut launch, note) = (
-            self.hierarchy().map_err(DriverError::Fatal)?,
-            self.launch(spec).await?,
-            self.note(&spec.run),
-        );
-        let RunId { alloc, task, number } = &spec.run;
-        let cgroups =
-            hierarchy.folders(&format!("drover-{}.{alloc}.{task}.{number}", self.node.short()));
-        let prepared = async {
-            Self::furnish(spec, &launch).await?;
-            cgroups.note(&note)?;
-            hierarchy.create(&cgroups, spec)
-        };
-        prepared
-            .await
-            .map_err(|error| DriverError::Passing(format!("cannot prepare the task: {error}")))?;
-        launch.cgroups.clone_from(&cgroups.0);
-        Ok(Arc::new(Limited(
-            self.runs.supervisor.start(&self.runs.of(&spec.run), launch).await?,
-            cgroups,
-        )))
+        self.check_node().map_err(DriverError::Fatal)?;
+        let config = self.config(spec)?;
+        self.permit(&config)?;
+        let mut launch = self.launch(spec, config).await?;
+        let failed = |error| DriverError::Passing(format!("cannot prepare the task: {error}"));
+        Self::furnish(spec, &launch).await.map_err(failed)?;
+        launch.cgroups = self.runs.limit(&spec.run, self.limits(spec)?).await.map_err(failed)?;
+        self.runs.start(&spec.run, launch).await
     }
 
     async fn adopt(&self, run: &RunId) -> Result<Option<Arc<dyn TaskHandle>>, DriverError> {
-        Ok(self
-            .runs
-            .adopt(run)
-            .await?
-            .map(|found| Arc::new(Limited(found, Cgroups::noted(&self.note(run)))) as _))
+        self.runs.adopt(run).await
     }
 
     async fn exec(
@@ -267,68 +320,24 @@ impl Driver for Exec {
         words: &[String],
         terminal: bool,
     ) -> Result<ExecSession, DriverError> {
-        let launch =
-            Launch { cgroups: Cgroups::noted(&self.note(&spec.run)).0, ..self.launch(spec).await? };
+        // Not refused, so that the checks of a task go on after its node's settings have tightened.
+        let launch = self.launch(spec, self.config(spec)?).await?;
         self.runs.visit(&spec.run, launch, words, terminal).await
     }
 
     async fn destroy(&self, run: &RunId) -> Result<(), DriverError> {
-        release(vec![self.note(run)]).await?;
-        supervised::remove(self.runs.of(run)).await
+        self.runs.destroy(run).await
     }
 
     async fn sweep(&self, alloc: AllocId) -> Result<(), DriverError> {
-        self.runs.kill_all(alloc).await?;
-        let files = self
-            .runs
-            .of_alloc(alloc)
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        release(
-            files.filter(|path| path.extension().is_some_and(|ending| ending == NOTE)).collect(),
-        )
-        .await?;
-        supervised::remove(self.runs.of_alloc(alloc)).await
+        self.runs.sweep(alloc).await
+    }
+
+    fn supervisor_program(&self) -> Option<&Path> {
+        self.runs.supervisor.separate_program()
     }
 
     fn isolates_files(&self) -> bool {
         true
-    }
-}
-
-async fn release(notes: Vec<PathBuf>) -> Result<(), DriverError> {
-    let removing = move || {
-        notes.iter().filter(|note| note.exists()).try_for_each(|note| {
-            Cgroups::noted(note).remove().and_then(|()| std::fs::remove_file(note))
-        })
-    };
-    unblock(removing)
-        .await
-        .map_err(|error| DriverError::Passing(format!("cannot remove a cgroup: {error}")))
-}
-
-struct Limited(Supervised, Cgroups);
-
-#[async_trait]
-impl TaskHandle for Limited {
-    async fn wait(&self) -> Exit {
-        let exit = TaskHandle::wait(&self.0).await;
-        // One that has survived the kill of a child has not run out.
-        if !exit.is_success() && self.1.has_run_out_of_memory() {
-            exit.out_of_memory()
-        } else {
-            exit
-        }
-    }
-
-    async fn signal(&self, signal: Signal) -> Result<(), DriverError> {
-        TaskHandle::signal(&self.0, signal).await
-    }
-
-    async fn usage(&self) -> Option<Usage> {
-        self.0.usage().await
     }
 }

@@ -9,6 +9,7 @@ mod docker;
 mod exec;
 mod java;
 mod memory;
+mod modes;
 mod raw_exec;
 mod session;
 mod settings;
@@ -16,6 +17,7 @@ mod spec;
 mod supervised;
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,6 +85,12 @@ pub trait Driver: Send + Sync {
     /// `/local` and `/secrets`, and inherit none of the agent's variables.
     fn isolates_files(&self) -> bool {
         false
+    }
+
+    /// The program that supervises its tasks, if that is not this one. It also fetches artifacts for
+    /// a program that does not call [`run_if_requested`](crate::supervisor::run_if_requested).
+    fn supervisor_program(&self) -> Option<&Path> {
+        None
     }
 
     /// The signal that stops a task which names no `kill_signal`.

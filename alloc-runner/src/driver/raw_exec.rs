@@ -4,44 +4,86 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use drover_model::job::Opaque;
-use drover_model::{AllocId, DriverStatus};
+use drover_model::job::{Dns, Group, Opaque, Task};
+use drover_model::{AllocId, DriverStatus, NodeId};
 
+use super::cgroups::Limit;
 use super::supervised::{self, Runs};
 use super::{
     Driver, DriverError, DriverSetup, ExecSession, RunId, Settings, TaskHandle, TaskSpec, status,
 };
 use crate::supervisor::{Launch, Supervisor};
 
-/// The `raw_exec` driver: no isolation and no limits, with or without root.
+/// The `raw_exec` driver: no isolation, with or without root.
 ///
-/// Its `config` has `command`, `args` and `work_dir`.
+/// Its `config` has `command`, `args` and `work_dir`. With root and cgroups that can be written, a
+/// task keeps to its `resources`.
 #[derive(Clone, Debug)]
-pub struct RawExec(Runs);
+pub struct RawExec {
+    runs: Runs,
+    uses_cgroups: bool,
+}
 
 impl RawExec {
     /// Keeps what it knows of its tasks in `dir`, which is its alone.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self(Runs { dir: dir.into(), supervisor: Supervisor::default() })
+        let runs = Runs {
+            dir: dir.into(),
+            supervisor: Supervisor::default(),
+            node: NodeId::default(),
+            cgroup_parent: None,
+        };
+        Self { runs, uses_cgroups: true }
     }
 
-    /// The same for a node. It has no settings.
-    pub fn configured(setup: DriverSetup) -> Result<Self, DriverError> {
-        Settings::read("raw_exec", &setup.config, |settings| {
-            settings.without_effect(&["no_cgroups"])
+    /// The same for a node. The settings are `no_cgroups` and `cgroup_parent`.
+    pub fn configured(DriverSetup { dir, config, node }: DriverSetup) -> Result<Self, DriverError> {
+        Settings::read("raw_exec", &config, |settings| Self {
+            runs: Runs {
+                dir,
+                supervisor: Supervisor::default(),
+                node,
+                cgroup_parent: settings.text("cgroup_parent"),
+            },
+            uses_cgroups: settings.flag("no_cgroups") != Some(true),
         })
-        .map(|()| Self::new(setup.dir))
     }
 
     /// Uses another supervisor than this binary.
     #[must_use]
-    pub fn supervisor(self, supervisor: Supervisor) -> Self {
-        Self(Runs { supervisor, ..self.0 })
+    pub fn supervisor(mut self, supervisor: Supervisor) -> Self {
+        self.runs.supervisor = supervisor;
+        self
     }
 
     /// Says what is wrong with a task's `config`, before any node has to.
     pub fn validate(config: &Opaque) -> Result<(), DriverError> {
         Settings::check("raw_exec", config, Program::read)
+    }
+
+    /// Refuses a `dns` block, since the task reads the node's own `/etc/resolv.conf`.
+    pub(crate) fn check_dns(group: &Group, task: &Task) -> Result<(), DriverError> {
+        let networks = group.networks.iter().chain(&task.resources.networks);
+        if networks.filter_map(|network| network.dns.as_ref()).all(|dns| *dns == Dns::default()) {
+            return Ok(());
+        }
+        Err(DriverError::Config(
+            "raw_exec cannot honour the network's `dns`, since its tasks use the node's resolver; \
+             remove the block, or use the exec driver"
+                .into(),
+        ))
+    }
+
+    /// The folders of the task's cgroups; none where it has to go without.
+    async fn limit(&self, spec: &TaskSpec) -> Vec<PathBuf> {
+        if !self.uses_cgroups || !rustix::process::geteuid().is_root() {
+            return Vec::new();
+        }
+        self.runs.limit(&spec.run, Limit::of_resources(spec)).await.unwrap_or_else(|error| {
+            let RunId { alloc, task, .. } = &spec.run;
+            tracing::warn!(%alloc, %task, %error, "a raw_exec task runs without limits");
+            Vec::new()
+        })
     }
 
     async fn launch(spec: &TaskSpec) -> Result<Launch, DriverError> {
@@ -72,7 +114,7 @@ impl RawExec {
 #[async_trait]
 impl Driver for RawExec {
     async fn fingerprint(&self) -> DriverStatus {
-        status("raw_exec", true, self.0.problem().map_or(Ok(Vec::new()), Err))
+        status("raw_exec", true, self.runs.problem().map_or(Ok(Vec::new()), Err))
     }
 
     async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError> {
@@ -82,13 +124,14 @@ impl Driver for RawExec {
                     .into(),
             ));
         }
-        Ok(Arc::new(
-            self.0.supervisor.start(&self.0.of(&spec.run), Self::launch(spec).await?).await?,
-        ))
+        Self::check_dns(spec.alloc.group(), &spec.task)?;
+        let mut launch = Self::launch(spec).await?;
+        launch.cgroups = self.limit(spec).await;
+        self.runs.start(&spec.run, launch).await
     }
 
     async fn adopt(&self, run: &RunId) -> Result<Option<Arc<dyn TaskHandle>>, DriverError> {
-        Ok(self.0.adopt(run).await?.map(|found| Arc::new(found) as _))
+        self.runs.adopt(run).await
     }
 
     async fn exec(
@@ -97,16 +140,19 @@ impl Driver for RawExec {
         words: &[String],
         terminal: bool,
     ) -> Result<ExecSession, DriverError> {
-        self.0.visit(&spec.run, Self::launch(spec).await?, words, terminal).await
+        self.runs.visit(&spec.run, Self::launch(spec).await?, words, terminal).await
     }
 
     async fn destroy(&self, run: &RunId) -> Result<(), DriverError> {
-        supervised::remove(self.0.of(run)).await
+        self.runs.destroy(run).await
     }
 
     async fn sweep(&self, alloc: AllocId) -> Result<(), DriverError> {
-        self.0.kill_all(alloc).await?;
-        supervised::remove(self.0.of_alloc(alloc)).await
+        self.runs.sweep(alloc).await
+    }
+
+    fn supervisor_program(&self) -> Option<&Path> {
+        self.runs.supervisor.separate_program()
     }
 }
 

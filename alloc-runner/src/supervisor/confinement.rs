@@ -8,10 +8,12 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::process::{Gid, Uid};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{DumpableBehavior, Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, CpuSet};
 
 use super::Launch;
+use super::seccomp::Filter;
 
 pub(super) struct Confinement {
     cgroups: Vec<File>,
@@ -19,6 +21,7 @@ pub(super) struct Confinement {
     processors: CpuSet,
     account: Option<(Uid, Gid, Vec<Gid>)>,
     capabilities: Option<CapabilitySet>,
+    filter: Option<Filter>,
 }
 
 pub(super) fn failed(step: &str, path: &Path, cause: impl Into<io::Error>) -> io::Error {
@@ -26,15 +29,32 @@ pub(super) fn failed(step: &str, path: &Path, cause: impl Into<io::Error>) -> io
     io::Error::new(cause.kind(), format!("cannot {step} {}: {cause}", path.display()))
 }
 
+/// The file by which a process with one thread joins `cgroup`.
+fn open_members(cgroup: &Path) -> io::Result<File> {
+    let open = |name| File::options().write(true).open(cgroup.join(name));
+    // Version 1 can move just the caller's thread, and then does not wait for a lock on all
+    // processes, which takes many milliseconds.
+    open("tasks")
+        .or_else(|_| open("cgroup.procs"))
+        .map_err(|error| failed("join the cgroup", cgroup, error))
+}
+
+/// An agent is often shielded from the kernel's killer, and a task that inherited that could not be
+/// killed for its memory. Set by root, the score is also the lowest that the task can choose.
+fn reset_oom_score() -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+    let score = rustix::fs::open(c"/proc/self/oom_score_adj", flags, Mode::empty());
+    match score.and_then(|score| rustix::io::write(score, b"0")) {
+        // The agent's is higher, and it may not lower it.
+        Ok(_) | Err(rustix::io::Errno::ACCESS) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
 impl Confinement {
     /// It will also join `namespaces`, after the launch's network.
     pub(super) fn prepare(launch: &Launch, namespaces: Vec<File>) -> io::Result<Self> {
-        let cgroups = launch.cgroups.iter().map(|path| {
-            File::options()
-                .write(true)
-                .open(path.join("cgroup.procs"))
-                .map_err(|error| failed("join the cgroup", path, error))
-        });
+        let cgroups = launch.cgroups.iter().map(|path| open_members(path));
         let network = launch
             .network
             .iter()
@@ -45,6 +65,10 @@ impl Confinement {
             .iter()
             .filter(|&&number| number < CpuSet::MAX_CPU)
             .for_each(|&number| processors.set(number));
+        let sandbox = launch.sandbox.as_ref();
+        let capabilities =
+            sandbox.map(|sandbox| CapabilitySet::from_bits_retain(sandbox.capabilities));
+        let is_filtered = sandbox.is_some_and(|sandbox| !sandbox.skips_seccomp);
         Ok(Self {
             cgroups: cgroups.collect::<io::Result<_>>()?,
             namespaces: network.chain(namespaces.into_iter().map(Ok)).collect::<io::Result<_>>()?,
@@ -56,16 +80,15 @@ impl Confinement {
                     account.groups.iter().map(|&gid| Gid::from_raw(gid)).collect(),
                 )
             }),
-            capabilities: launch
-                .sandbox
-                .as_ref()
-                .map(|sandbox| CapabilitySet::from_bits_retain(sandbox.capabilities)),
+            capabilities,
+            filter: capabilities.filter(|_| is_filtered).map(Filter::for_task_with).transpose()?,
         })
     }
 
     /// The part that still needs the agent's rights afterwards.
     pub(super) fn join(&self) -> io::Result<()> {
         rustix::process::setsid()?;
+        reset_oom_score()?;
         self.cgroups.iter().try_for_each(|mut members| members.write_all(b"0"))?;
         self.namespaces
             .iter()
@@ -94,6 +117,8 @@ impl Confinement {
             thread::set_thread_groups(groups)?;
             thread::set_thread_gid(*gid)?;
             thread::set_thread_uid(*uid)?;
+            // Until it runs its program it may hold the agent's memory, which that user must not read.
+            rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         }
         if let Some(kept) = self.capabilities {
             let kept = kept & thread::capabilities(None)?.permitted;
@@ -115,6 +140,6 @@ impl Confinement {
             libc::sigemptyset(none.as_mut_ptr());
             libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());
         }
-        Ok(())
+        self.filter.as_ref().map_or(Ok(()), Filter::apply)
     }
 }

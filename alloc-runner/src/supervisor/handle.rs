@@ -2,17 +2,19 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
 
 use rustix::fs::MemfdFlags;
 use rustix::net::SendFlags;
 
+use super::fork_server::{ForkServer, RunFiles};
 use super::record::{Ending, Record};
-use super::{EMBEDDED, Launch, PROGRAM_NAME, VERSION, tree};
+use super::{EMBEDDED, Launch, VERSION, tree};
 use crate::blocking::unblock;
 
 const RECORD: &str = "record";
@@ -44,9 +46,18 @@ pub enum SupervisorError {
 }
 
 /// Starts supervisors and adopts those of an earlier agent. By default they are this binary again.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Supervisor {
     program: Option<PathBuf>,
+    fork_server: Arc<ForkServer>,
+}
+
+impl Default for Supervisor {
+    fn default() -> Self {
+        /// One serves every driver.
+        static OF_THIS_BINARY: LazyLock<Arc<ForkServer>> = LazyLock::new(Arc::default);
+        Self { program: None, fork_server: Arc::clone(&OF_THIS_BINARY) }
+    }
 }
 
 /// One run of a task. Dropping it leaves the task running.
@@ -60,7 +71,12 @@ pub struct Supervised {
 impl Supervisor {
     /// Uses `program`, which calls [`run_if_requested`](super::run_if_requested).
     pub fn at(program: impl Into<PathBuf>) -> Self {
-        Self { program: Some(program.into()) }
+        Self { program: Some(program.into()), fork_server: Arc::default() }
+    }
+
+    /// The program that was given to [`at`](Self::at).
+    pub(crate) fn separate_program(&self) -> Option<&Path> {
+        self.program.as_deref()
     }
 
     /// Returns the program that supervises, or why there is none.
@@ -76,7 +92,8 @@ impl Supervisor {
     /// Starts a task and returns once it runs. `dir` stands for this run, and must not exist.
     pub async fn start(&self, dir: &Path, launch: Launch) -> Result<Supervised, SupervisorError> {
         let (program, dir) = (self.program()?.to_owned(), dir.to_owned());
-        let run = unblock(move || spawn(program, dir, launch)).await?;
+        let fork_server = Arc::clone(&self.fork_server);
+        let run = unblock(move || spawn(&fork_server, program, dir, launch)).await?;
         if run.receive().await {
             return Ok(run);
         }
@@ -162,25 +179,25 @@ impl Supervised {
     }
 }
 
-fn spawn(program: PathBuf, dir: PathBuf, launch: Launch) -> Result<Supervised, SupervisorError> {
-    let mut command = tokio::process::Command::new(&program);
-    command.arg0(PROGRAM_NAME).arg(VERSION).env_clear();
-    let connection = match prepare(&dir, launch, &mut command) {
-        Ok(connection) => connection,
+fn spawn(
+    fork_server: &ForkServer,
+    program: PathBuf,
+    dir: PathBuf,
+    launch: Launch,
+) -> Result<Supervised, SupervisorError> {
+    let (files, connection) = match prepare(&dir, launch) {
+        Ok(prepared) => prepared,
         Err(cause) => return Err(SupervisorError::Folder { dir, cause }),
     };
-    let mut child = command.spawn().map_err(|cause| SupervisorError::Spawn { program, cause })?;
-    tokio::spawn(async move { child.wait().await });
+    fork_server
+        .fork(&program, &files)
+        .map_err(|cause| SupervisorError::Spawn { program, cause })?;
     Ok(Supervised { dir, connection: Some(connection) })
 }
 
 /// Makes the socket and the locked record before the supervisor exists, so that there is no moment
 /// in which it runs and cannot be found.
-fn prepare(
-    dir: &Path,
-    mut launch: Launch,
-    command: &mut tokio::process::Command,
-) -> io::Result<tokio::net::UnixStream> {
+fn prepare(dir: &Path, mut launch: Launch) -> io::Result<(RunFiles, tokio::net::UnixStream)> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     let record = File::options().append(true).create_new(true).open(dir.join(RECORD))?;
     record.lock()?;
@@ -189,8 +206,7 @@ fn prepare(
     let mut request = File::from(rustix::fs::memfd_create(c"launch", MemfdFlags::CLOEXEC)?);
     request.write_all(&launch.encode()?)?;
     let listener = with_socket_path(dir, UnixListener::bind)?;
-    command.stdin(OwnedFd::from(listener)).stdout(record).stderr(request);
-    connect(dir)
+    Ok((RunFiles { listener, record, request }, connect(dir)?))
 }
 
 fn find(dir: PathBuf) -> Result<Option<Supervised>, SupervisorError> {

@@ -50,6 +50,10 @@ pub(crate) struct Sandbox {
     pub hostname: String,
     /// The only capabilities that it has or can get, a bit for each.
     pub capabilities: u64,
+    /// The node's devices that it finds in `/dev`, beside the usual ones.
+    pub devices: Vec<PathBuf>,
+    /// Whether it goes without the seccomp filter.
+    pub skips_seccomp: bool,
 }
 
 /// A path of the node that a task sees.
@@ -147,9 +151,12 @@ impl Launch {
         }
         if let Some(sandbox) = &self.sandbox {
             put(b'R', &sandbox.root)?;
-            put(b'S', &switches([sandbox.shares_pids, sandbox.shares_ipc]))?;
+            put(b'S', &switches([sandbox.shares_pids, sandbox.shares_ipc, sandbox.skips_seccomp]))?;
             put(b'H', &sandbox.hostname)?;
             put(b'K', &sandbox.capabilities.to_string())?;
+            for device in &sandbox.devices {
+                put(b'D', device)?;
+            }
             for mount in &sandbox.mounts {
                 put(b'M', &mount.source)?;
                 put(b'T', &mount.target)?;
@@ -184,10 +191,12 @@ impl Launch {
                 b'R' => launch.sandbox.get_or_insert_default().root = value.into(),
                 b'S' => {
                     let sandbox = launch.sandbox.as_mut()?;
-                    [sandbox.shares_pids, sandbox.shares_ipc] = read_switches(value)?;
+                    [sandbox.shares_pids, sandbox.shares_ipc, sandbox.skips_seccomp] =
+                        read_switches(value)?;
                 }
                 b'H' => launch.sandbox.as_mut()?.hostname = value.to_str()?.into(),
                 b'K' => launch.sandbox.as_mut()?.capabilities = number(value)?,
+                b'D' => launch.sandbox.as_mut()?.devices.push(value.into()),
                 b'M' => launch.sandbox.as_mut()?.mounts.push(Mount::new(value, "", false)),
                 b'T' => launch.sandbox.as_mut()?.mounts.last_mut()?.target = value.into(),
                 b'O' => {

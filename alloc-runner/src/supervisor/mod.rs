@@ -1,9 +1,10 @@
 //! The small process that stands beside each task, so that tasks outlive their agent.
 //!
 //! A supervisor holds its task's output, rotates the logs, passes signals on, ends what the task
-//! leaves behind and records its exit. Drivers use it through [`Supervisor`].
+//! leaves behind and records its exit. Drivers use it through [`Supervisor`]. All are forked from
+//! one small process, which lives as long as the agent.
 //!
-//! # Protocol, version 1
+//! # A run's folder, version 1
 //!
 //! Each run has a folder with a `record` and a `socket`. The agent writes the record's first line,
 //! locks it and hands the lock to the supervisor, so the lock is held exactly as long as one lives.
@@ -11,12 +12,15 @@
 //! started and hangs up once the record is complete; each byte sent to it is a signal for the task.
 
 mod confinement;
+mod fork_server;
 mod handle;
 mod launch;
 mod open_files;
 mod record;
 mod rotation;
 mod sandbox;
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), path = "no_seccomp.rs")]
+mod seccomp;
 mod serve;
 mod tree;
 mod visit;
@@ -38,14 +42,15 @@ const VERSION: &str = "1";
 /// agent for each task.
 static EMBEDDED: AtomicBool = AtomicBool::new(false);
 
-/// Supervises a task and exits if this process was started for that; otherwise returns at once.
+/// Supervises tasks and exits if this process was started for that; otherwise returns at once.
 ///
-/// Call it first in `main`, before any thread or runtime exists. Every supervisor pays in memory
-/// for the relocations of the binary, so link a large one with `-no-pie`.
+/// Call it first in `main`, before any thread or runtime exists.
 pub fn run_if_requested() {
+    #[cfg(feature = "artifacts")]
+    crate::artifacts::worker::run_if_requested();
     let mut arguments = std::env::args_os();
     if arguments.next().as_deref() == Some(OsStr::new(PROGRAM_NAME)) {
-        std::process::exit(serve::main(&arguments.next().unwrap_or_default()));
+        std::process::exit(fork_server::main(&arguments.next().unwrap_or_default()));
     }
     EMBEDDED.store(true, Ordering::Relaxed);
 }

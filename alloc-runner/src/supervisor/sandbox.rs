@@ -10,6 +10,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags, StatVfsMountFlags};
 use rustix::mount::{
     MountFlags, MountPropagationFlags as Propagation, UnmountFlags, mount, mount_bind,
     mount_bind_recursive, mount_change, mount_remount, unmount,
@@ -29,14 +30,14 @@ pub(super) fn unshare(flags: UnshareFlags) -> io::Result<()> {
 /// Runs in the task's first process, which has one thread.
 pub(super) fn enter(sandbox: &Sandbox) -> io::Result<()> {
     let (root, hidden) = (sandbox.root.as_path(), format!(".node-{:x}", fastrand::u128(..)));
-    let mut own = UnshareFlags::NEWNS;
+    let mut own = UnshareFlags::NEWNS | UnshareFlags::NEWUTS;
     own.set(UnshareFlags::NEWIPC, !sandbox.shares_ipc);
-    own.set(UnshareFlags::NEWUTS, !sandbox.hostname.is_empty());
     let change_root = || {
         unshare(own)?;
         mount_change("/", Propagation::DOWNSTREAM | Propagation::REC)?;
-        mount_bind(root, root)?;
-        mount_remount(root, MountFlags::BIND | HARMLESS, "")?;
+        // With the tmpfs of `secrets`.
+        mount_bind_recursive(root, root)?;
+        restrict(root, HARMLESS)?;
         fs::create_dir(root.join(&hidden))?;
         rustix::process::pivot_root(root, root.join(&hidden))?;
         std::env::set_current_dir("/")
@@ -54,7 +55,7 @@ pub(super) fn enter(sandbox: &Sandbox) -> io::Result<()> {
         make_target(&on_node(&wanted.source), &wanted.target)
             .map_err(|error| failed("make", &wanted.target, error))?;
     }
-    devices(&node).map_err(|error| failed("fill", Path::new("/dev"), error))?;
+    devices(&sandbox.devices, on_node).map_err(|error| failed("fill", Path::new("/dev"), error))?;
     for wanted in mounts() {
         bind(&on_node(&wanted.source), wanted).map_err(|error| {
             failed(&format!("mount {} at", wanted.source.display()), &wanted.target, error)
@@ -97,29 +98,40 @@ fn bind(source: &Path, wanted: &Mount) -> io::Result<()> {
     if !wanted.follows_node {
         mount_change(target, Propagation::PRIVATE | Propagation::REC)?;
     }
-    if wanted.read_only { freeze(target) } else { Ok(()) }
+    restrict(target, if wanted.read_only { HARMLESS | MountFlags::RDONLY } else { HARMLESS })
 }
 
-/// With the mounts below it, where the kernel can do that.
-fn freeze(target: &Path) -> io::Result<()> {
-    const READ_ONLY: [u64; 4] = [1, 0, 0, 0];
-    let place = rustix::fs::open(target, rustix::fs::OFlags::PATH, rustix::fs::Mode::empty())?;
-    // SAFETY: the path is an empty C string, and `READ_ONLY` has the layout of `struct mount_attr`.
-    let failed = unsafe {
+/// Adds any of `RDONLY`, `NOSUID` and `NODEV` to a mount, and from Linux 5.12 on to those below it.
+fn restrict(target: &Path, flags: MountFlags) -> io::Result<()> {
+    // These three have the same bits as attributes.
+    let attributes: [u64; 4] = [flags.bits().into(), 0, 0, 0];
+    let place = rustix::fs::open(target, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    // SAFETY: the path is an empty C string, and `attributes` has the layout of `struct mount_attr`.
+    let result = unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
             place.as_raw_fd(),
             c"".as_ptr(),
             libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
-            READ_ONLY.as_ptr(),
-            size_of_val(&READ_ONLY),
+            attributes.as_ptr(),
+            size_of_val(&attributes),
         )
-    } != 0;
-    if failed {
-        Ok(mount_remount(target, MountFlags::BIND | MountFlags::RDONLY, "")?)
-    } else {
-        Ok(())
+    };
+    if result == 0 {
+        return Ok(());
     }
+    // Mounting it again would clear what is not named.
+    let present = rustix::fs::statvfs(target)?.f_flag;
+    let mut flags = flags | MountFlags::BIND;
+    for (found, kept) in [
+        (StatVfsMountFlags::RDONLY, MountFlags::RDONLY),
+        (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
+    ] {
+        if present.contains(found) {
+            flags |= kept;
+        }
+    }
+    Ok(mount_remount(target, flags, "")?)
 }
 
 fn fresh(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
@@ -127,14 +139,17 @@ fn fresh(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Res
     Ok(mount(kind, target, kind, flags, options)?)
 }
 
-fn devices(node: &Path) -> io::Result<()> {
-    fresh("tmpfs", "/dev", MountFlags::NOSUID, c"mode=755,size=64k")?;
+/// Each device is a mount of its own, so that no folder needs to allow devices.
+fn devices(more: &[PathBuf], on_node: impl Fn(&Path) -> PathBuf) -> io::Result<()> {
+    fresh("tmpfs", "/dev", HARMLESS, c"mode=755,size=64k")?;
     fresh("devpts", "/dev/pts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666,mode=0620")?;
     fresh("tmpfs", "/dev/shm", HARMLESS, c"mode=1777,size=64m")?;
-    for name in ["null", "zero", "full", "random", "urandom", "tty"] {
-        let target = PathBuf::from("/dev").join(name);
-        File::create(&target)?;
-        mount_bind(node.join("dev").join(name), target)?;
+    let usual = ["null", "zero", "full", "random", "urandom", "tty"];
+    for device in usual.map(|name| Path::new("/dev").join(name)).iter().chain(more) {
+        let source = on_node(device);
+        make_target(&source, device)?;
+        mount_bind(source, device)?;
+        restrict(device, MountFlags::NOSUID)?;
     }
     let links = [
         ("fd", "/proc/self/fd"),

@@ -1,6 +1,5 @@
 //! The supervisor process: one thread, asleep in `poll`.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek};
 use std::mem::MaybeUninit;
@@ -16,22 +15,19 @@ use rustix::process::WaitOptions;
 use rustix::thread::UnshareFlags;
 
 use super::confinement::{Confinement, failed};
+use super::fork_server::RunFiles;
 use super::record::{Ending, Record};
 use super::rotation::RotatingLog;
 use super::tree::{self, Process};
-use super::{Launch, VERSION, sandbox};
+use super::{Launch, sandbox};
 
 /// The capacity of a pipe, so that one read empties it.
 const BUFFER_BYTES: usize = 64 * 1024;
 /// Bounds the last reads of a pipe, which a process out of our reach could fill forever.
 const LAST_READS: usize = 64;
 
-pub(super) fn main(version: &OsStr) -> i32 {
-    // SAFETY: the agent passes these three as the standard streams, which the standard library
-    // keeps open, and nothing else in this process uses or closes them.
-    let (listener, record, request) =
-        unsafe { (UnixListener::from_raw_fd(0), File::from_raw_fd(1), File::from_raw_fd(2)) };
-    let (ending, _agents) = match Task::start(version, &record, &request) {
+pub(super) fn main(RunFiles { listener, record, request }: RunFiles) -> i32 {
+    let (ending, _agents) = match Task::start(&record, &request) {
         Ok(task) => task.watch(&listener),
         Err(error) => (Ending::NotStarted(error.to_string()), Vec::new()),
     };
@@ -51,13 +47,7 @@ struct Output {
 }
 
 impl Task {
-    fn start(version: &OsStr, record: &File, mut request: &File) -> io::Result<Self> {
-        if version != VERSION {
-            return Err(io::Error::other(format!(
-                "the supervisor speaks protocol {VERSION} and the agent {}; use one release for both",
-                version.display()
-            )));
-        }
+    fn start(record: &File, mut request: &File) -> io::Result<Self> {
         let child_signals = stand_alone()?;
         let mut bytes = Vec::new();
         request.rewind()?;
@@ -175,11 +165,10 @@ impl Output {
     }
 }
 
-/// Leaves the agent's session and folder, becomes a subreaper and blocks all signals, so that one
+/// Takes a session of its own, becomes a subreaper and blocks all signals, so that one
 /// meant for the agent does no harm. Returns a file that is readable when a child has ended.
 fn stand_alone() -> io::Result<File> {
     rustix::process::setsid()?;
-    rustix::process::chdir(c"/")?;
     rustix::thread::set_name(c"drover-task")?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let mut set = MaybeUninit::uninit();

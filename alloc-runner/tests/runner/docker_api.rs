@@ -52,7 +52,19 @@ async fn serve(socket: UnixStream, heard: Heard, answers: Answers) -> std::io::R
 
 /// Runs a task that may be restarted once.
 fn run(machine: &Machine, image: &str, logins: Value, answers: Answers) -> (AllocRunner, Heard) {
-    let (socket, file) = (machine.0.path().join("engine"), machine.0.path().join("logins"));
+    let file = machine.0.path().join("logins");
+    std::fs::write(&file, json!({ "auths": logins }).to_string()).unwrap();
+    run_with(machine, json!({ "auth": { "config": file } }), json!({ "image": image }), answers)
+}
+
+/// The same with the plugin's `settings` and the task's `config`.
+fn run_with(
+    machine: &Machine,
+    mut settings: Value,
+    config: Value,
+    answers: Answers,
+) -> (AllocRunner, Heard) {
+    let socket = machine.0.path().join("engine");
     let (listener, heard) = (UnixListener::bind(&socket).unwrap(), Heard::default());
     let shared = Arc::clone(&heard);
     tokio::spawn(async move {
@@ -60,17 +72,78 @@ fn run(machine: &Machine, image: &str, logins: Value, answers: Answers) -> (Allo
             tokio::spawn(serve(socket, Arc::clone(&shared), answers));
         }
     });
-    std::fs::write(&file, json!({ "auths": logins }).to_string()).unwrap();
-    let (mut setup, endpoint) =
-        (DriverSetup::new(machine.0.path().join("docker")), format!("unix://{}", socket.display()));
-    setup.config =
-        serde_json::from_value(json!({ "endpoint": endpoint, "auth": { "config": file } }))
-            .unwrap();
+    let mut setup = DriverSetup::new(machine.0.path().join("docker"));
+    settings["endpoint"] = format!("unix://{}", socket.display()).into();
+    setup.config = serde_json::from_value(settings).unwrap();
     let job = restarts(batch(""), 1).task(|task| {
-        (task.driver, task.config) = ("docker".into(), [("image".into(), image.into())].into())
+        task.driver = "docker".into();
+        task.config = serde_json::from_value(config.clone()).unwrap();
     });
     let builder = machine.builder().driver("docker", Docker::configured(setup).unwrap());
     (builder.build().unwrap().run(job.alloc(ID)), heard)
+}
+
+/// Why a task with `key` set to `value` got no container, if it got none.
+async fn refusal(settings: &Value, key: &str, value: &Value) -> Option<String> {
+    let (machine, config) = (Machine::new(), json!({ "image": "app:1", key: value }));
+    let (runner, heard) = run_with(&machine, settings.clone(), config, |_, _| None);
+    let report = soon(runner.wait()).await;
+    (count(&heard.lock().unwrap(), "containers/create") == 0).then(|| story(&report))
+}
+
+#[tokio::test]
+async fn giving_up_isolation_is_refused_by_key_and_setting_until_that_setting_allows_it() {
+    let mode = |list: &str, entry: &str| ("allowed_modes", json!({ list: [entry] }));
+    let volumes = || ("volumes", json!({ "enabled": true }));
+    let binding = json!({ "name": "local", "options": { "o": "bind", "device": "/outside" } });
+    for (key, value, (setting, permission)) in [
+        ("pid_mode", json!("host"), mode("pid", "host")),
+        ("pid_mode", json!("container:other"), mode("pid", "container")),
+        ("ipc_mode", json!("host"), mode("ipc", "*")),
+        ("ipc_mode", json!("container:other"), mode("ipc", "container*")),
+        ("uts_mode", json!("host"), mode("uts", "host")),
+        ("userns_mode", json!("host"), mode("userns", "host")),
+        ("cgroupns", json!("host"), mode("cgroupns", "host")),
+        ("network_mode", json!("container:other"), mode("network", "container:o*h*r")),
+        ("security_opt", json!(["seccomp=unconfined"]), mode("security_opt", "seccomp=*")),
+        ("security_opt", json!(["no-new-privileges", "label:disable"]), mode("security_opt", "*")),
+        ("cap_add", json!(["sys_admin"]), ("allow_caps", json!(["sys_admin"]))),
+        ("oom_score_adj", json!(-1000), ("allow_privileged", json!(true))),
+        ("devices", json!({ "host_path": "/dev/other" }), volumes()),
+        ("volume_driver", json!("other"), volumes()),
+        (
+            "mount",
+            json!({ "target": "/x", "volume_options": { "driver_config": binding } }),
+            volumes(),
+        ),
+    ] {
+        let said = refusal(&json!({}), key, &value).await.unwrap_or_default();
+        assert!(said.contains(key) && said.contains(setting), "{key} = {value}: {said}");
+        assert_eq!(refusal(&json!({ setting: permission }), key, &value).await, None, "{key}");
+    }
+}
+
+#[tokio::test]
+async fn a_permission_covers_only_its_own_mode_and_what_is_safe_needs_none() {
+    let settings =
+        json!({ "allowed_modes": { "pid": ["container*"], "security_opt": ["a*=own"] } });
+    for (key, value) in [
+        ("pid_mode", json!("host")),
+        ("ipc_mode", json!("container:other")),
+        ("security_opt", json!(["apparmor=unconfined"])),
+    ] {
+        assert!(refusal(&settings, key, &value).await.is_some(), "{key}");
+    }
+    for (key, value) in [
+        ("network_mode", json!("host")),
+        ("network_mode", json!("container:sidecar-${NOMAD_ALLOC_ID}")),
+        ("ipc_mode", json!("private")),
+        ("security_opt", json!(["no-new-privileges"])),
+    ] {
+        assert_eq!(refusal(&json!({}), key, &value).await, None, "{key}");
+    }
+    let privileged = json!({ "allow_privileged": true });
+    assert_eq!(refusal(&privileged, "pid_mode", &json!("host")).await, None);
 }
 
 #[tokio::test]

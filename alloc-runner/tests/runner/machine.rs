@@ -30,6 +30,12 @@ impl Machine {
     }
 }
 
+impl Drop for Machine {
+    fn drop(&mut self) {
+        let _may_have_failed = drover_alloc_runner::unmount_secrets(&self.0.path().join("allocs"));
+    }
+}
+
 pub(crate) fn builder(dir: &Path, supervisor: &Path) -> RuntimeBuilder {
     let driver = RawExec::new(dir.join("runs")).supervisor(Supervisor::at(supervisor));
     Runtime::builder(testing::node(1), dir.join("allocs")).driver("raw_exec", driver)
@@ -129,4 +135,23 @@ pub(crate) fn story(report: &AllocReport) -> String {
 
 pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// Says so under the test's name, which is that of its thread.
+pub(crate) fn skipped_without_root() -> bool {
+    if !is_root() {
+        eprintln!("skipped without root: {}", std::thread::current().name().unwrap_or_default());
+    }
+    !is_root()
+}
+
+/// That file of the process's cgroup, under either version.
+pub(crate) fn cgroup_file(pid: i32, controller: &str, name: &str) -> Option<String> {
+    let membership = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    membership.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let is_it = controllers.is_empty() || controllers.split(',').any(|one| one == controller);
+        let file = is_it.then(|| format!("/sys/fs/cgroup/{controllers}{path}/{name}"))?;
+        Some(std::fs::read_to_string(file).ok()?.trim().to_owned())
+    })
 }

@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use drover_alloc_runner::{ControlError, RawExec, Runtime, Stream};
-use drover_model::{AssignedPort, ClientStatus, Period, testing};
+use drover_alloc_runner::{Abilities, ControlError, Feature, RawExec, Runtime, Stream};
+use drover_model::job::Dns;
+use drover_model::{AssignedPort, ClientStatus, Lint, Period, testing};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::machine::*;
@@ -176,4 +177,20 @@ async fn root_runs_a_task_as_its_user() {
     let runner =
         machine.run(batch("touch local/mine && id -un").task(|t| t.user = "nobody".into()));
     assert_eq!(stdout(&runner).await, "nobody\n");
+}
+
+#[tokio::test]
+async fn dns_is_refused_on_submission_and_on_the_node() {
+    let mut dns = Dns::default();
+    dns.servers.push("127.0.0.77".into());
+    let job = batch("true").dynamic_port("http");
+    let job = job.group(|group| group.networks[0].dns = Some(dns.clone()));
+    let problems =
+        Abilities::default().feature(Feature::NetworkSettings).check(&job.clone().build());
+    assert!(matches!(&problems[..], [one] if one.to_string().contains("`dns`")), "{problems:?}");
+
+    let machine = Machine::new();
+    let report = soon(machine.run(job).wait()).await;
+    assert_eq!(report.status, ClientStatus::Failed);
+    assert!(story(&report).contains("cannot honour the network's `dns`"), "{}", story(&report));
 }

@@ -17,6 +17,9 @@ const SURVIVOR: &str = "trap 'echo $$' USR1; echo $$; for i in $(seq 999); do sl
 #[ignore = "a process for other tests"]
 async fn agent() {
     let Some(dir) = std::env::var_os("AGENT_DIR").map(PathBuf::from) else { return };
+    // Its task must not inherit this.
+    let _may_lack_root = fs::write("/proc/self/oom_score_adj", "-500")
+        .or_else(|_| fs::write("/proc/self/oom_score_adj", "500"));
     let store = FileStore::open(dir.join("records")).unwrap();
     let runtime = builder(&dir, &dir.join("supervisor")).store(store).build().unwrap();
     let mut restored = runtime.restore().await.unwrap();
@@ -42,6 +45,11 @@ fn start_agent(dir: &Path, user: Option<u32>) -> Child {
     command.env("AGENT_DIR", dir).current_dir(dir).stdout(Stdio::null()).spawn().unwrap()
 }
 
+fn parent_of(pid: i32) -> i32 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("PPid:\t")).unwrap().parse().unwrap()
+}
+
 async fn a_task_survives_its_agent(user: Option<u32>) {
     let machine = Machine::new();
     let dir = machine.0.path();
@@ -58,10 +66,15 @@ async fn a_task_survives_its_agent(user: Option<u32>) {
 
     let mut agent = start_agent(dir, user);
     eventually(|| logged().ends_with('\n')).await;
+    let pid = logged().trim().parse().unwrap();
+    let fork_server = parent_of(parent_of(pid));
     agent.kill().unwrap();
     agent.wait().unwrap();
-    let pid = logged().trim().parse().unwrap();
+    eventually(|| !alive(fork_server)).await;
     assert!(alive(pid));
+    if is_root() && user.is_none() {
+        assert_eq!(fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).unwrap(), "0\n");
+    }
 
     assert!(start_agent(dir, user).wait().unwrap().success());
     assert_eq!(logged(), format!("{pid}\n{pid}\n"));

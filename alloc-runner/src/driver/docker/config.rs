@@ -7,8 +7,10 @@ use drover_model::job::Labels;
 use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
 
+use super::isolation;
 use crate::Settings;
 use crate::driver::capabilities::{self, Wishes};
+use crate::driver::modes::AllowedModes;
 
 const PULL_TIMEOUT: Period = Period::from_secs(300);
 
@@ -18,6 +20,7 @@ pub(super) struct Policy {
     pub(super) allows_privileged: bool,
     pub(super) allows_volumes: bool,
     pub(super) allowed_caps: CapabilitySet,
+    pub(super) allowed_modes: AllowedModes,
     pub(super) allowed_runtimes: Vec<String>,
     pub(super) extra_labels: Vec<String>,
     pub(super) infra_image: String,
@@ -62,6 +65,7 @@ impl Policy {
                 .unwrap_or(false),
             allowed_caps: capabilities::read(settings, "allow_caps")
                 .unwrap_or_else(capabilities::usual),
+            allowed_modes: AllowedModes::read(settings, &isolation::MODES),
             allowed_runtimes: settings
                 .texts("allow_runtimes")
                 .unwrap_or_else(|| vec!["runc".into(), "nvidia".into()]),

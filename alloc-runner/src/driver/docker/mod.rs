@@ -4,6 +4,7 @@ mod config;
 mod container;
 mod engine;
 mod images;
+mod isolation;
 mod logins;
 mod output;
 mod record;
@@ -36,7 +37,7 @@ const NODE_LABEL: &str = "drover.node";
 /// How often a restarted agent asks an engine that may itself be starting, a second apart.
 const ADOPTION_TRIES: u32 = 60;
 
-/// The `docker` driver. Privileged containers and the node's paths are off until its settings allow them.
+/// The `docker` driver. Privileged containers and the node's paths and namespaces are off until its settings allow them.
 #[derive(Clone, Debug)]
 pub struct Docker {
     dir: PathBuf,
@@ -168,9 +169,10 @@ impl Driver for Docker {
     }
 
     async fn prepare(&self, spec: &TaskSpec) -> Result<(), DriverError> {
-        self.images
-            .ensure(&Settings::read("docker", spec.config(), Config::read)?.image, &spec.context)
-            .await
+        let config = Settings::read("docker", spec.config(), Config::read)?;
+        // The start would refuse it too, but only after the pull.
+        isolation::check(&config.host, spec.run.alloc, &self.policy)?;
+        self.images.ensure(&config.image, &spec.context).await
     }
 
     async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError> {

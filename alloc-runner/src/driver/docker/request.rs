@@ -7,15 +7,10 @@ use drover_model::job::Dns;
 use serde_json::{Value, json};
 
 use super::config::{Config, Policy};
+use super::isolation::{self, forbidden};
 use crate::driver::capabilities;
 use crate::network::resolver_file;
 use crate::{DriverError, Ownership, TaskSpec};
-
-fn forbidden(what: &str, setting: &str) -> DriverError {
-    DriverError::Fatal(format!(
-        "{what} is not allowed on this node; its operator can set `{setting}` for the docker plugin"
-    ))
-}
 
 fn set_unless_given(object: &mut Value, field: &str, value: Value) {
     if object[field].is_null() {
@@ -30,17 +25,9 @@ pub(super) async fn build(
 ) -> Result<Value, DriverError> {
     let (mut body, mut host, mut env) =
         (config.container.take(), config.host.take(), spec.env.clone());
-    if host["Privileged"] == true && !policy.allows_privileged {
-        return Err(forbidden("`privileged`", "allow_privileged"));
-    } else if host["Devices"] != json!([]) && !policy.allows_volumes && !policy.allows_privileged {
-        return Err(forbidden("a device of the host", "volumes.enabled"));
-    } else if let Some(runtime) = host["Runtime"]
-        .as_str()
-        .filter(|name| !policy.allowed_runtimes.iter().any(|allowed| allowed == name))
-    {
-        return Err(forbidden(&format!("the runtime {runtime:?}"), "allow_runtimes"));
-    }
-    let kept = config.capabilities.over(capabilities::usual(), policy.allowed_caps)?;
+    isolation::check(&host, spec.run.alloc, policy)?;
+    config.capabilities.check("docker", policy.allowed_caps)?;
+    let kept = config.capabilities.over(capabilities::usual(), policy.allowed_caps);
     (host["CapDrop"], host["CapAdd"]) = (json!(["ALL"]), json!(capabilities::names(kept)));
     set_unless_given(&mut host, "LogConfig", policy.logging.clone());
     limit(spec, &config, policy, &mut host);
@@ -173,8 +160,12 @@ fn source(spec: &TaskSpec, policy: &Policy, written: &str) -> Result<PathBuf, Dr
         .ok()
         .filter(|_| path.starts_with(&spec.alloc_dirs.root));
     let safe = place.filter(|place| place.parent().is_ok() && !place.path().is_symlink());
-    safe.map(|place| place.path())
-        .ok_or_else(|| forbidden(&format!("the host path {written:?}"), "volumes.enabled"))
+    safe.map(|place| place.path()).ok_or_else(|| {
+        forbidden(
+            &format!("the host path {written:?} in `volumes` or a `mount`"),
+            "volumes.enabled",
+        )
+    })
 }
 
 fn storage(
@@ -191,10 +182,11 @@ fn storage(
         let (outside, rest) = volume.split_once(':').ok_or_else(|| {
             DriverError::Config(format!("docker: write the volume {volume:?} as SOURCE:TARGET"))
         })?;
-        binds.push(match host["VolumeDriver"].is_string() && !Path::new(outside).is_absolute() {
-            true if policy.allows_volumes => volume.clone(),
-            true => return Err(forbidden("a named volume", "volumes.enabled")),
-            false => format!("{}:{rest}", source(spec, policy, outside)?.display()),
+        let is_named = host["VolumeDriver"].is_string() && !Path::new(outside).is_absolute();
+        binds.push(if is_named {
+            volume.clone()
+        } else {
+            format!("{}:{rest}", source(spec, policy, outside)?.display())
         });
     }
     for mount in &mut config.mounts {
@@ -202,7 +194,7 @@ fn storage(
             mount["Source"] =
                 json!(source(spec, policy, mount["Source"].as_str().unwrap_or_default())?);
         } else if mount["Type"] == "volume" && !policy.allows_volumes {
-            return Err(forbidden("a named volume", "volumes.enabled"));
+            return Err(forbidden("a named volume in a `mount`", "volumes.enabled"));
         }
     }
     for (volume, wanted) in spec.volumes()?.iter().zip(&spec.task.volume_mounts) {
