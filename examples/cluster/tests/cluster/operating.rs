@@ -13,8 +13,8 @@ fn refusal(agent: &Agent, arguments: &str) -> String {
 fn the_example_job_runs_and_status_finds_each_of_its_records() {
     let agent = Agent::alone();
     agent.cli("job init");
-    assert!(refusal(&agent, "init -short").contains("exists"));
-    agent.cli("init -short short.hcl");
+    assert!(refusal(&agent, "job init -short").contains("exists"));
+    agent.cli("job init -short short.hcl");
     assert!(!std::fs::read_to_string(agent.path("short.hcl")).unwrap().contains('#'));
     assert_eq!(agent.cli("run -output short.hcl"), agent.cli("run -output example.nomad.hcl"));
     agent.cli("fmt -check example.nomad.hcl");

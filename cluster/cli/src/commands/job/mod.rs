@@ -28,8 +28,6 @@ pub(super) enum Short {
     Plan(submit::Plan),
     /// Check a job file, with or without an agent
     Validate(submit::Validate),
-    /// Write an example job file
-    Init(init::Init),
     /// Print a job as JSON
     Inspect(inspect::Inspect),
     /// Stop jobs
@@ -41,6 +39,8 @@ pub(super) enum Short {
 pub(super) enum Job {
     #[command(flatten)]
     Short(Short),
+    /// Write an example job file
+    Init(init::Init),
     /// Run one of a job's actions
     Action(super::exec::Action),
     /// List the jobs, or show one
@@ -64,7 +64,6 @@ impl Short {
             Self::Run(command) => command.run(api, parser).await,
             Self::Plan(command) => command.run(api, parser).await,
             Self::Validate(command) => command.run(api, parser).await,
-            Self::Init(command) => command.run(),
             Self::Inspect(command) => command.run(api).await,
             Self::Stop(command) => command.run(api).await,
         }
@@ -75,6 +74,7 @@ impl Job {
     pub(super) async fn run(self, api: &Client, parser: Parser) -> Result<u8> {
         match self {
             Self::Short(command) => command.run(api, parser).await,
+            Self::Init(command) => command.run(),
             Self::Action(command) => command.run(api).await,
             Self::Inspect(command) => command.run(api).await,
             Self::Status(command) => command.run(api).await,
