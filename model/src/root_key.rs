@@ -34,7 +34,7 @@ words! {
 }
 
 block! {
-    /// A root key. Its secret parts are sealed with a wrapping key, which is in no log or snapshot.
+    /// A root key. Its secret parts are sealed with a wrapping key, which is never in the log.
     pub struct RootKey {
         /// Identifies it.
         id "KeyID": KeyId,

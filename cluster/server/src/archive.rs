@@ -1,14 +1,17 @@
 //! The file that `operator snapshot save` writes.
 //!
 //! It is a line `drover-backup 1`, a line of JSON about it, the state, and the SHA-256 of all that.
+//! The line of JSON also has the wrapping keys, unless they were left out.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use drover_model::{Index, Timestamp};
+use drover_model::{Index, KeyId, Secret, Timestamp};
 use drover_state::State;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+use crate::keyring::needed_wrapping_keys;
 
 const MAGIC: &str = "drover-backup ";
 const FORMAT_VERSION: u32 = 1;
@@ -30,6 +33,21 @@ pub struct SnapshotInfo {
     /// How many records of each kind it holds.
     #[serde(skip)]
     pub records: BTreeMap<&'static str, usize>,
+    /// The wrapping keys that are in it. Whoever has the file can read its variables with them.
+    #[serde(skip)]
+    pub included_keys: Vec<KeyId>,
+    /// The wrapping keys that its variables and identities need, and that are not in it.
+    #[serde(skip)]
+    pub missing_keys: Vec<KeyId>,
+}
+
+/// A file's line of JSON.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Header {
+    #[serde(flatten)]
+    pub(crate) info: SnapshotInfo,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) wrapping_keys: Vec<(KeyId, Secret)>,
 }
 
 /// Why a snapshot file cannot be used.
@@ -49,11 +67,11 @@ pub enum ArchiveError {
 
 /// Checks a whole snapshot file, and says what it holds.
 pub fn inspect_snapshot(file: &[u8]) -> Result<SnapshotInfo, ArchiveError> {
-    open(file).map(|(info, _)| info)
+    open(file).map(|(header, _)| header.info)
 }
 
 /// The same, with the part that is the state.
-pub(crate) fn open(file: &[u8]) -> Result<(SnapshotInfo, &[u8]), ArchiveError> {
+pub(crate) fn open(file: &[u8]) -> Result<(Header, &[u8]), ArchiveError> {
     let damaged = |cause: &dyn ToString| ArchiveError::Damaged(cause.to_string());
     let (content, checksum) = file.split_at(file.len().saturating_sub(CHECKSUM_BYTES));
     let mut parts = content.splitn(3, |&byte| byte == b'\n');
@@ -67,8 +85,9 @@ pub(crate) fn open(file: &[u8]) -> Result<(SnapshotInfo, &[u8]), ArchiveError> {
         }
         _ => {}
     }
-    let mut info: SnapshotInfo = serde_json::from_slice(parts.next().unwrap_or_default())
-        .map_err(|error| damaged(&error))?;
+    let Header { mut info, wrapping_keys } =
+        serde_json::from_slice(parts.next().unwrap_or_default())
+            .map_err(|error| damaged(&error))?;
     let body = parts.next().unwrap_or_default();
     let state = State::read_snapshot(body).map_err(|error| damaged(&error))?;
     info.records = BTreeMap::from([
@@ -86,12 +105,15 @@ pub(crate) fn open(file: &[u8]) -> Result<(SnapshotInfo, &[u8]), ArchiveError> {
         ("Root Keys", state.root_keys().count()),
         ("Node Pools", state.node_pools().count()),
     ]);
-    Ok((info, body))
+    info.included_keys = wrapping_keys.iter().map(|(id, _)| *id).collect();
+    let needed = needed_wrapping_keys(&state).into_iter();
+    info.missing_keys = needed.filter(|id| !info.included_keys.contains(id)).collect();
+    Ok((Header { info, wrapping_keys }, body))
 }
 
-pub(crate) fn write(state: &State, info: &SnapshotInfo, out: impl Write) -> io::Result<()> {
+pub(crate) fn write(state: &State, header: &Header, out: impl Write) -> io::Result<()> {
     let mut summed = io::BufWriter::with_capacity(256 << 10, Summed(out, Sha256::new()));
-    writeln!(summed, "{MAGIC}{FORMAT_VERSION}\n{}", serde_json::to_string(info)?)?;
+    writeln!(summed, "{MAGIC}{FORMAT_VERSION}\n{}", serde_json::to_string(header)?)?;
     state.write_snapshot(&mut summed).map_err(io::Error::other)?;
     let Summed(mut out, sum) = summed.into_inner().map_err(io::IntoInnerError::into_error)?;
     out.write_all(&sum.finalize())

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use drover_server::{SnapshotInfo, inspect_snapshot};
 use http::Method;
@@ -22,6 +22,9 @@ pub(super) enum Snapshot {
         /// Take any server's copy, as when there is no leader
         #[arg(long)]
         stale: bool,
+        /// Leave out the key to the variables, which must then be backed up apart
+        #[arg(long)]
+        redact: bool,
         /// The file
         file: PathBuf,
     },
@@ -32,6 +35,9 @@ pub(super) enum Snapshot {
     },
     /// Replace the region's state with a snapshot
     Restore {
+        /// Go ahead without the key, although the variables cannot be read without it
+        #[arg(long)]
+        allow_missing_key: bool,
         /// The file
         file: PathBuf,
     },
@@ -40,9 +46,20 @@ pub(super) enum Snapshot {
 impl Snapshot {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
-            Self::Save { stale, file } => {
-                let bytes = api.get("operator/snapshot").with("stale", stale).bytes().await?;
+            Self::Save { stale, redact, file } => {
+                let request = api.get("operator/snapshot").with("stale", stale);
+                let bytes = request.with("redact", redact).bytes().await?;
                 let info = inspect_snapshot(&bytes)?;
+                ensure!(
+                    !redact || info.included_keys.is_empty(),
+                    "the agent is too old for -redact, so nothing was written; ask a newer one"
+                );
+                if !redact && !info.missing_keys.is_empty() {
+                    show::complain(format_args!(
+                        "warning: the snapshot lacks the key to its variables, so restoring it in a new cluster will need {}. Only a management token gets the key, and only from servers that have it and are of version 0.2.0 or later",
+                        missing_files(&info)
+                    ));
+                }
                 replace(&file, &bytes)
                     .with_context(|| format!("cannot write {}", file.display()))?;
                 done(format_args!(
@@ -59,6 +76,7 @@ impl Snapshot {
                     ("Created", &show::time(info.time)),
                     ("Version", &info.version),
                     ("Size", &bytes.len()),
+                    ("Wrapping Key", &key_status(&info)),
                 ]);
                 say!("");
                 show::table(
@@ -67,12 +85,35 @@ impl Snapshot {
                 );
                 Ok(0)
             }
-            Self::Restore { file } => {
-                api.request(Method::PUT, "operator/snapshot").body(open(&file)?.0).send().await?;
+            Self::Restore { allow_missing_key, file } => {
+                let (bytes, info) = open(&file)?;
+                let request = api.request(Method::PUT, "operator/snapshot").body(bytes);
+                request.with("allow_missing_key", allow_missing_key).send().await?;
+                if allow_missing_key && !info.missing_keys.is_empty() {
+                    show::complain(format_args!(
+                        "warning: no variable can be read and no identity signed until a server has the key {}. If it is lost, `operator root keyring rotate -now` makes a key for new ones",
+                        missing_files(&info)
+                    ));
+                }
                 done(format_args!("Snapshot Restored"))
             }
         }
     }
+}
+
+fn key_status(info: &SnapshotInfo) -> String {
+    if !info.missing_keys.is_empty() {
+        format!("not included; a new cluster needs {}", missing_files(info))
+    } else if info.included_keys.is_empty() {
+        "none is needed".to_owned()
+    } else {
+        "included".to_owned()
+    }
+}
+
+fn missing_files(info: &SnapshotInfo) -> String {
+    let files = info.missing_keys.iter().map(|id| format!("server/keystore/{id}.key"));
+    files.collect::<Vec<_>>().join(" and ")
 }
 
 fn open(file: &Path) -> Result<(Vec<u8>, SnapshotInfo)> {
@@ -83,8 +124,9 @@ fn open(file: &Path) -> Result<(Vec<u8>, SnapshotInfo)> {
 /// An earlier backup stays until the new one is whole. It holds secrets, so it is its owner's alone.
 fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     let draft = path.with_added_extension("tmp");
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    // One that is left over would keep its own mode, or could be a link.
+    let _usually_absent = fs::remove_file(&draft);
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(draft, path)

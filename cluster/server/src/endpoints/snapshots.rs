@@ -4,15 +4,17 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::{Index, RequestId, Timestamp};
+use drover_model::{Index, KeyId, RequestId, Secret, Timestamp};
 use drover_rpc::calls::{Chunk, RestoreSnapshot, SaveSnapshot};
 use drover_rpc::{CallError, Response};
+use drover_state::State;
 use drover_state::command::RestorePiece;
 use futures_util::{TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::archive::{self, SnapshotInfo};
+use crate::archive::{self, Header, SnapshotInfo};
+use crate::keyring;
 use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
@@ -43,8 +45,23 @@ impl Write for Chunks {
     }
 }
 
-async fn save(core: Arc<Core>, _: SaveSnapshot, _: Asked) -> Result<Response, CallError> {
+async fn save(
+    core: Arc<Core>,
+    call: SaveSnapshot,
+    Asked { caller, .. }: Asked,
+) -> Result<Response, CallError> {
     let (state, config) = (core.store.snapshot(), &core.config);
+    // The key opens every variable and signs any identity, which `snapshot-save` does not allow.
+    let wrapping_keys = if call.redact {
+        Vec::new()
+    } else if caller.rights.is_management() {
+        keys_of(&core, &state).await
+    } else {
+        tracing::warn!(
+            "a snapshot is saved without the wrapping key, which takes a management token"
+        );
+        Vec::new()
+    };
     let info = SnapshotInfo {
         region: config.region.clone(),
         index: state.index(),
@@ -55,15 +72,32 @@ async fn save(core: Arc<Core>, _: SaveSnapshot, _: Asked) -> Result<Response, Ca
     let (chunks, mut written) = mpsc::channel(4);
     let mut response = Response::many(stream::poll_fn(move |context| written.poll_recv(context)));
     response.meta.index = info.index;
+    let header = Header { info, wrapping_keys };
     tokio::task::spawn_blocking(move || {
-        if let Err(error) = archive::write(&state, &info, Chunks(chunks.clone())) {
+        if let Err(error) = archive::write(&state, &header, Chunks(chunks.clone())) {
             let _reader_may_be_gone = chunks.blocking_send(Err(CallError::internal(error)));
         }
     });
     Ok(response)
 }
 
-async fn restore(core: Arc<Core>, _: RestoreSnapshot, context: Asked) -> Result<Index, CallError> {
+/// A key that is lost must not keep all else from being saved.
+async fn keys_of(core: &Core, state: &State) -> Vec<(KeyId, Secret)> {
+    let mut keys = Vec::new();
+    for id in keyring::wrapping_keys(state) {
+        match keyring::find(core, id).await {
+            Ok(key) => keys.push((id, key)),
+            Err(error) => tracing::warn!("a snapshot is saved without wrapping key {id}: {error}"),
+        }
+    }
+    keys
+}
+
+async fn restore(
+    core: Arc<Core>,
+    call: RestoreSnapshot,
+    context: Asked,
+) -> Result<Index, CallError> {
     let (mut upload, mut file) = (
         context.upload.ok_or_else(|| CallError::invalid("no snapshot follows the call"))?,
         Vec::new(),
@@ -79,13 +113,43 @@ async fn restore(core: Arc<Core>, _: RestoreSnapshot, context: Asked) -> Result<
         }
     }
     let restore = RequestId::random(&mut rand::rng());
-    let pieces = tokio::task::spawn_blocking(move || {
-        archive::open(&file).map(|(_, state)| RestorePiece::of(restore, state).collect::<Vec<_>>())
+    let opening = tokio::task::spawn_blocking(move || {
+        archive::open(&file)
+            .map(|(header, state)| (header, RestorePiece::of(restore, state).collect::<Vec<_>>()))
     });
+    let (header, pieces) =
+        opening.await.map_err(CallError::internal)?.map_err(CallError::invalid)?;
+    install_keys(&core, header, call.allow_missing_key).await?;
     let mut index = Index(0);
-    for piece in pieces.await.map_err(CallError::internal)?.map_err(CallError::invalid)? {
+    for piece in pieces {
         index = core.log.write(None, piece).await?.index;
     }
     tracing::warn!("the state has been restored from a snapshot, at index {index}");
     Ok(index)
+}
+
+/// Gives a quorum the keys first, so that no failure leaves a restored state without them.
+async fn install_keys(core: &Core, header: Header, allow_missing: bool) -> Result<(), CallError> {
+    let Header { info, wrapping_keys: mut keys } = header;
+    let mut missing = Vec::new();
+    for id in info.missing_keys {
+        match keyring::find(core, id).await {
+            Ok(key) => keys.push((id, key)),
+            Err(_) => missing.push(format!("{id}.key")),
+        }
+    }
+    if !missing.is_empty() && !allow_missing {
+        return Err(CallError::invalid(format!(
+            "the snapshot was not restored: its variables and identities need a wrapping key that \
+             neither it nor a server has. Copy {} from `server/keystore` in the data folder of a \
+             server of the old cluster to the same place on any server here, and restore again. If \
+             the key is lost, restore with -allow-missing-key (`allow_missing_key` in the API), \
+             which gives up the variables",
+            missing.join(" and ")
+        )));
+    }
+    for (id, key) in &keys {
+        keyring::replicate(core, *id, key).await?;
+    }
+    Ok(())
 }

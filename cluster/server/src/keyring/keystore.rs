@@ -2,7 +2,7 @@
 //!
 //! The file is one line: `drover-wrapping-key 1` and 32 bytes in Base64.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -18,7 +18,7 @@ use drover_state::raft::ServerId;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::Cipher;
+use super::{Cipher, wrapping_keys};
 use crate::cluster::replace_file;
 use crate::log::no_leader;
 use crate::pipeline::Asked;
@@ -117,7 +117,8 @@ pub(super) async fn obtain(core: &Core, id: KeyId) -> Result<Cipher, CallError> 
     cipher(id, &find(core, id).await?)
 }
 
-async fn find(core: &Core, id: KeyId) -> Result<Secret, CallError> {
+/// The same, as it is stored.
+pub(crate) async fn find(core: &Core, id: KeyId) -> Result<Secret, CallError> {
     let own = core.keystore.get(id);
     if let Ok(Some(key)) = own {
         return Ok(key);
@@ -154,6 +155,12 @@ pub(super) async fn spread(core: &Core, current: Option<KeyId>) -> Result<Cipher
     let (id, key) = found.unwrap_or_else(|| {
         (KeyId::random(&mut rand::rng()), Secret::new(BASE64_STANDARD.encode(Cipher::random_key())))
     });
+    replicate(core, id, &key).await?;
+    cipher(id, &key)
+}
+
+/// Returns once this server and a quorum have `key` on disk. The rest fetch it when the state names it.
+pub(crate) async fn replicate(core: &Core, id: KeyId, key: &Secret) -> Result<(), CallError> {
     let (call, members) =
         (HoldWrappingKey::new(cluster(core).await?, id, key.clone()), core.log.members());
     let others: Vec<ServerId> = members
@@ -174,8 +181,7 @@ pub(super) async fn spread(core: &Core, current: Option<KeyId>) -> Result<Cipher
             Err(error) => cause = error.to_string(),
         }
     }
-    core.keystore.put(id, &key)?;
-    cipher(id, &key)
+    core.keystore.put(id, key)
 }
 
 async fn admit(core: &Core, theirs: RequestId, role: &Role) -> Result<(), CallError> {
@@ -210,10 +216,8 @@ pub(crate) async fn keep_wrapping_keys(core: Arc<Core>) {
     let mut said = String::new();
     loop {
         let state = core.store.snapshot();
-        let (seen, needed) = (
-            state.index_of(&Topic::Keyring),
-            state.root_keys().map(|key| key.cipher.key).collect::<BTreeSet<_>>(),
-        );
+        let seen = state.index_of(&Topic::Keyring);
+        let needed = wrapping_keys(&state);
         drop(state);
         let mut problem = None;
         for id in needed {

@@ -4,6 +4,7 @@ mod cipher;
 pub(crate) mod identity;
 mod keystore;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drover_model::{KeyId, KeyState, RequestId, RootKey, Signer, Timestamp};
@@ -15,12 +16,25 @@ use rsa::pkcs1::EncodeRsaPrivateKey;
 use rsa::traits::PublicKeyParts;
 
 pub(crate) use cipher::Cipher;
-pub(crate) use keystore::{Keystore, fetch, hold, keep_wrapping_keys};
+pub(crate) use keystore::{Keystore, fetch, find, hold, keep_wrapping_keys, replicate};
 
 use crate::log::derived;
 use crate::server::Core;
 
 const RSA_BITS: usize = 2048;
+
+/// The wrapping keys that the root keys of `state` are sealed with.
+pub(crate) fn wrapping_keys(state: &State) -> BTreeSet<KeyId> {
+    state.root_keys().map(|key| key.cipher.key).collect()
+}
+
+/// Those of them without which a variable cannot be read or written, or an identity signed.
+pub(crate) fn needed_wrapping_keys(state: &State) -> BTreeSet<KeyId> {
+    let in_use: BTreeSet<KeyId> = state.variables().map(|variable| variable.items.key).collect();
+    let needed =
+        state.root_keys().filter(|key| key.state != KeyState::Inactive || in_use.contains(&key.id));
+    needed.map(|key| key.cipher.key).collect()
+}
 
 /// The cipher of the root key `id`.
 pub(crate) async fn open(core: &Core, state: &State, id: KeyId) -> Result<Cipher, CallError> {

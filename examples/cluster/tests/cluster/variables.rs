@@ -19,16 +19,19 @@ fn key_files(agent: &Agent) -> Vec<PathBuf> {
 }
 
 #[test]
-fn a_snapshot_and_the_wrapping_key_restore_variables_in_a_fresh_cluster() {
+fn a_wrapping_key_that_is_copied_in_after_a_restore_is_used_at_once() {
     let (old, new) = (Agent::start(&[SERVER]), Agent::start(&[SERVER]));
     old.cli("var put app/db password=before");
     old.cli("operator root keyring rotate -now");
-    old.cli("operator snapshot save backup.snap");
+    old.cli("operator snapshot save -redact backup.snap");
     let [key] = &key_files(&old)[..] else { panic!("one wrapping key lasts through rotations") };
     assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
     new.cli("var put app/own key=value");
-    new.cli(&format!("operator snapshot restore {}", old.path("backup.snap").display()));
+    new.cli(&format!(
+        "operator snapshot restore -allow-missing-key {}",
+        old.path("backup.snap").display()
+    ));
     let name = key.file_name().unwrap().to_str().unwrap();
     assert!(
         said(&new.try_cli("var get app/db")).contains(&format!("copy {name} from your backup"))

@@ -59,12 +59,10 @@ pub(super) fn add(router: &mut Router) {
     router.on(Put, "/v1/operator/snapshot", |api| async move {
         let pieces =
             api.take_body()?.into_data_stream().map_ok(Vec::from).map_err(CallError::invalid);
-        Ok(Reply::empty().index(
-            api.send(calls::RestoreSnapshot::new(), Some(pieces.boxed()))
-                .await?
-                .into_answer::<calls::RestoreSnapshot>()?
-                .reply,
-        ))
+        let mut call = calls::RestoreSnapshot::new();
+        call.allow_missing_key = api.flag("allow_missing_key")?;
+        let response = api.send(call, Some(pieces.boxed())).await?;
+        Ok(Reply::empty().index(response.into_answer::<calls::RestoreSnapshot>()?.reply))
     });
     router.on(Put, "/v1/system/gc", |api| async move {
         api.call(calls::CollectGarbage::new()).await.map(|()| Reply::empty())
@@ -143,7 +141,9 @@ async fn configure(api: Arc<Api>) -> Answered {
 
 /// Nomad's clients want the checksum ahead of the file, so it is gathered first.
 async fn save(api: Arc<Api>) -> Answered {
-    let response = api.send(calls::SaveSnapshot::new(), None).await?;
+    let mut call = calls::SaveSnapshot::new();
+    call.redact = api.flag("redact")?;
+    let response = api.send(call, None).await?;
     let Body::Many(chunks) = response.body else {
         return Err(CallError::internal("the snapshot did not come as a stream").into());
     };
