@@ -192,6 +192,59 @@ impl JobRecord {
     pub fn tagged(&self, name: &str) -> Option<&VersionRecord> {
         self.versions().find(|version| version.tag.as_ref().is_some_and(|tag| tag.name == name))
     }
+
+    /// Its latest timed launch, if admission refused that and the job has not changed since.
+    pub fn refused_launch(&self) -> Option<&PastRun> {
+        self.past_runs.iter().find(|run| {
+            run.job.as_str().is_empty()
+                && Some(run.start) == self.last_launch
+                && run.launch_index > self.current.spec.index
+        })
+    }
+
+    /// Only what a list of jobs shows, for a caller that may list the job and not read it.
+    #[must_use]
+    pub fn to_stub(&self) -> Self {
+        let JobVersion { job, index, create_index, submit_time, version: _ } = &*self.current.spec;
+        let job = Job {
+            id: job.id.clone(),
+            name: job.name.clone(),
+            namespace: job.namespace.clone(),
+            kind: job.kind,
+            priority: job.priority,
+            datacenters: job.datacenters.clone(),
+            node_pool: job.node_pool.clone(),
+            multiregion: job.multiregion.clone(),
+            periodic: job.periodic.as_ref().map(|_| Default::default()),
+            parameterized: job.parameterized.as_ref().map(|_| Default::default()),
+            parent_id: job.parent_id.clone(),
+            dispatched: job.dispatched,
+            stop: job.stop,
+            meta: job.meta.clone(),
+            ..Job::default()
+        };
+        let spec = JobVersion {
+            job,
+            version: 0,
+            index: *index,
+            create_index: *create_index,
+            submit_time: *submit_time,
+        };
+        Self {
+            current: VersionRecord { spec: Arc::new(spec), ..VersionRecord::default() },
+            status: self.status,
+            modify_index: self.modify_index,
+            summary: self.summary.clone(),
+            children: self.children.clone(),
+            summary_index: self.summary_index,
+            ..Self::default()
+        }
+    }
+
+    /// Whether [`Self::to_stub`] made it. A job that is stored has at least one group.
+    pub fn is_stub(&self) -> bool {
+        self.job().groups.is_empty()
+    }
 }
 
 impl GroupSummary {

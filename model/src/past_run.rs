@@ -20,7 +20,7 @@ words! {
 block! {
     /// One run of a periodic job. Its parent keeps this after the run itself is collected.
     pub struct PastRun {
-        /// The job that was launched for it.
+        /// The job that was launched for it; empty if admission refused the launch.
         job "ID": JobId,
         /// The write that launched it.
         launch_index "CreateIndex": Index,

@@ -9,6 +9,7 @@ use drover_state::{Applied, ApplyError, Command, Request};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
+use crate::admission::Admitted;
 use crate::metrics::Stopwatch;
 
 /// An entry that no message can carry to the followers would hold up all that come after it.
@@ -78,10 +79,27 @@ impl Log {
         self.propose(request(None, command.into()).fenced(term)).await?.map_err(refusal)
     }
 
+    /// Takes no command that can add a version of a job, so that none can forget admission.
     pub(crate) async fn propose(
         &self,
         request: Request,
     ) -> Result<Result<Applied, ApplyError>, CallError> {
+        if request.command.needs_admission() {
+            return Err(CallError::internal(
+                "a new version of a job has not been through admission",
+            ));
+        }
+        self.append(request).await
+    }
+
+    pub(crate) async fn propose_admitted(
+        &self,
+        admitted: Admitted,
+    ) -> Result<Result<Applied, ApplyError>, CallError> {
+        self.append(admitted.into_request()).await
+    }
+
+    async fn append(&self, request: Request) -> Result<Result<Applied, ApplyError>, CallError> {
         let entry = request.to_entry().map_err(CallError::internal)?;
         drop(request);
         if entry.len() > MAX_ENTRY_BYTES {

@@ -2,11 +2,13 @@
 
 use drover_model::{
     AllocId, Deployment, DeploymentId, DeploymentStatus, GroupRollout, Health, Index, Trigger,
+    VersionRecord,
 };
 use serde::{Deserialize, Serialize};
 
 use super::version::{add_version, change_version};
 use super::{Applied, ApplyError};
+use crate::State;
 use crate::txn::Txn;
 
 /// What is done to a deployment.
@@ -31,6 +33,33 @@ pub enum DeploymentStep {
     Block,
     /// Says what it waits for, and changes nothing else.
     Describe(String),
+    /// Like `Fail`, but goes back to no other version than the one that was admitted.
+    ///
+    /// A replica before version 0.2.0 cannot apply it.
+    FailTo {
+        /// Why it has failed.
+        reason: String,
+        /// The index of that version; with `None` the job stays as it is.
+        admitted: Option<Index>,
+    },
+}
+
+impl DeploymentStep {
+    /// Whether it can take the job back to an earlier version.
+    pub fn may_revert(&self) -> bool {
+        match self {
+            Self::Fail(_) => true,
+            Self::FailTo { admitted, .. } => admitted.is_some(),
+            Self::Succeed
+            | Self::Pause
+            | Self::Resume
+            | Self::Promote(_)
+            | Self::Judge(_)
+            | Self::Start
+            | Self::Block
+            | Self::Describe(_) => false,
+        }
+    }
 }
 
 /// Takes a step of a deployment that has not ended, and evaluates its job.
@@ -72,12 +101,9 @@ impl StepDeployment {
                 DeploymentStatus::Successful,
                 "Deployment completed successfully",
             ),
-            DeploymentStep::Fail(mut reason) => {
-                if let Some((version, index)) = revert(txn, &before) {
-                    reason = format!("{reason} - rolling back to job version {version}");
-                    applied.job_index = index;
-                }
-                set_status(txn, id, DeploymentStatus::Failed, &reason);
+            DeploymentStep::Fail(reason) => fail(txn, &before, reason, |_| true, applied),
+            DeploymentStep::FailTo { reason, admitted } => {
+                fail(txn, &before, reason, |stable| Some(stable) == admitted, applied)
             }
             DeploymentStep::Pause => {
                 set_status(txn, id, DeploymentStatus::Paused, "Deployment is paused")
@@ -135,20 +161,32 @@ pub(super) fn set_status(
     }
 }
 
-/// Registers the last stable version again, if that is wanted, and returns its number and new index.
-fn revert(txn: &mut Txn<'_>, failed: &Deployment) -> Option<(u64, Index)> {
-    let record = txn.state.job(&failed.job).cloned()?;
-    let is_wanted = failed.groups.iter().any(|rollout| rollout.auto_revert);
-    let stable = record.earlier.iter().find(|version| version.stable)?;
-    // Going back to the very specification that has just failed would never end.
-    if !is_wanted
-        || record.current.spec.index != failed.job_index
-        || stable.spec.job == *record.job()
-    {
-        return None;
+/// Also registers the last stable version again, if that is wanted and its index `is_admitted`.
+fn fail(
+    txn: &mut Txn<'_>,
+    failed: &Deployment,
+    mut reason: String,
+    is_admitted: impl Fn(Index) -> bool,
+    applied: &mut Applied,
+) {
+    let stable = txn.state.revert_target(failed).filter(|stable| is_admitted(stable.spec.index));
+    if let Some(VersionRecord { spec, submission, .. }) = stable.cloned() {
+        applied.job_index = add_version(txn, spec.job.clone(), submission).index;
+        reason = format!("{reason} - rolling back to job version {}", spec.version);
     }
-    let spec = add_version(txn, stable.spec.job.clone(), stable.submission.clone());
-    Some((stable.spec.version, spec.index))
+    set_status(txn, failed.id, DeploymentStatus::Failed, &reason);
+}
+
+impl State {
+    /// The version that its job would go back to if `deployment` failed now.
+    pub fn revert_target(&self, deployment: &Deployment) -> Option<&VersionRecord> {
+        let record = self.job(&deployment.job)?;
+        let is_wanted = deployment.groups.iter().any(|rollout| rollout.auto_revert)
+            && record.current.spec.index == deployment.job_index;
+        let stable = record.earlier.iter().find(|version| version.stable)?;
+        // Going back to the very specification that has just failed would never end.
+        (is_wanted && stable.spec.job != *record.job()).then_some(stable)
+    }
 }
 
 fn extend_deadlines(txn: &mut Txn<'_>, id: DeploymentId) {
@@ -208,9 +246,8 @@ fn judge(
     verdicts: &[(AllocId, bool)],
 ) -> Result<(), ApplyError> {
     for &(alloc, _) in verdicts {
-        if txn.state.alloc(alloc).ok_or(ApplyError::NoSuchAlloc(alloc))?.deployment_id
-            != Some(deployment)
-        {
+        // One error for both, or it would tell whether another namespace has the allocation.
+        if txn.state.alloc(alloc).is_none_or(|found| found.deployment_id != Some(deployment)) {
             return Err(ApplyError::NotInDeployment { alloc, deployment });
         }
     }

@@ -1,7 +1,7 @@
 //! Launching a child of a periodic or a parameterized job.
 
 use drover_model::job::{Labels, Parameterized, PayloadRule};
-use drover_model::{Job, JobId, JobKey, Timestamp, Trigger};
+use drover_model::{Job, JobId, JobKey, PastRun, RunOutcome, Timestamp, Trigger};
 use serde::{Deserialize, Serialize};
 
 use super::job::{evaluate, find};
@@ -28,17 +28,34 @@ fn launch(txn: &mut Txn<'_>, child: Job, trigger: Trigger, applied: &mut Applied
 pub struct LaunchPeriodic {
     job: JobKey,
     due: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    refusal: Option<String>,
 }
 
 impl LaunchPeriodic {
     /// The run that is `due`. It is passed over if the job prohibits overlap and another is live.
     pub fn due(job: JobKey, due: Timestamp) -> Self {
-        Self { job, due: Some(due) }
+        Self { job, due: Some(due), refusal: None }
     }
 
     /// An extra run now, whatever else runs.
     pub fn forced(job: JobKey) -> Self {
-        Self { job, due: None }
+        Self { job, due: None, refusal: None }
+    }
+
+    /// Passes over the run that is `due`, and records it as failed for this `cause`.
+    ///
+    /// A replica before version 0.2.0 would launch it.
+    pub fn refused(job: JobKey, due: Timestamp, cause: String) -> Self {
+        Self { job, due: Some(due), refusal: Some(cause) }
+    }
+
+    pub(super) fn may_launch(&self) -> bool {
+        self.refusal.is_none()
+    }
+
+    pub(super) fn force(&mut self) {
+        self.due = None;
     }
 
     pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
@@ -54,12 +71,23 @@ impl LaunchPeriodic {
             });
         };
         if let Some(due) = self.due {
+            let index = txn.index();
             let Some(parent) =
                 txn.touch_job(&self.job).filter(|parent| parent.last_launch < Some(due))
             else {
                 return Ok(());
             };
             parent.last_launch = Some(due);
+            if let Some(cause) = self.refusal {
+                let mut run = PastRun::default();
+                run.launch_index = index;
+                run.outcome = RunOutcome::Failed;
+                run.start = due;
+                run.cause = cause;
+                parent.past_runs.insert(0, run);
+                parent.past_runs.truncate(PastRun::KEPT);
+                return Ok(());
+            }
             if periodic.prohibit_overlap && parent.children.pending + parent.children.running > 0 {
                 return Ok(());
             }

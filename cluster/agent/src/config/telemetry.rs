@@ -12,6 +12,8 @@ pub struct Telemetry {
     pub of_node: bool,
     /// Whether it has what each task uses.
     pub of_tasks: bool,
+    /// Whether it names jobs, namespaces, tasks and callers to anyone, even under access control.
+    pub names_are_public: bool,
     /// The label `host` of every series.
     pub host: Option<String>,
     /// Starts of names, each shown (`true`) or hidden. The longest that matches decides.
@@ -30,6 +32,7 @@ pub(super) fn read(section: &mut Section<'_>, node_name: &str) -> (Telemetry, bo
         prometheus: is_on("prometheus_metrics"),
         of_node: is_on("publish_node_metrics"),
         of_tasks: is_on("publish_allocation_metrics"),
+        names_are_public: is_on("public_job_and_token_names"),
         host: Some(host).filter(|_| !is_on("disable_hostname")),
         prefixes: Vec::new(),
     };

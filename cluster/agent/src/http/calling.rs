@@ -15,7 +15,7 @@ use crate::agent::Parts;
 
 impl Api {
     /// Whether what this agent answers by itself needs a server's consent.
-    fn is_guarded(&self) -> bool {
+    pub(super) fn is_guarded(&self) -> bool {
         let Parts { config, client, .. } = &*self.parts;
         config.acl
             || config.server.as_ref().is_some_and(|server| server.audit_log.is_some())

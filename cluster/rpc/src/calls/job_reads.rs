@@ -12,7 +12,7 @@ use crate::Route::Read;
 use crate::call::{calls, records};
 
 calls! {
-    /// Lists jobs.
+    /// Lists jobs. Those that the caller may not read come as [`JobRecord::to_stub`] makes them.
     ListJobs "job.list" {
         /// Which.
         listing: Listing;

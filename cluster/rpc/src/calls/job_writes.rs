@@ -42,6 +42,8 @@ calls! {
     } -> Vec<Diagnostic>, |call| (Leader, Permission::on_job(&call.job.key(), ReadJob));
 
     /// Tells what registering a job would do, and does none of it.
+    ///
+    /// For a caller without `read-job` the job is planned as a new one.
     PlanJob "job.plan" {
         /// The job.
         job: Arc<Job>,
@@ -161,8 +163,10 @@ records! {
     JobPlan {
         /// The job as it would be stored.
         job: Arc<Job>,
-        /// The job that it would replace.
+        /// The job that it would replace, if the caller may read that.
         before: Option<Arc<JobRecord>>,
+        /// The index of that job's newest version, if the caller may read, list or register it.
+        job_index: Index,
         /// What would happen to each group's allocations.
         groups: BTreeMap<String, GroupPlan>,
         /// What could not be placed, by group.

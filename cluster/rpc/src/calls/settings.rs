@@ -6,8 +6,8 @@ use drover_model::{Index, Namespace, NamespaceRecord, NodePool, SchedulerConfig}
 
 use super::Written;
 use crate::Permission::{self, Anyone, Management};
-use crate::Route::{Global, Read, Write};
-use crate::call::calls;
+use crate::Route::{AnyServer, Global, Read, Write};
+use crate::call::{calls, records};
 use drover_model::acl::{Capability, Scope};
 
 calls! {
@@ -16,6 +16,9 @@ calls! {
         /// Only this one.
         name: Option<Namespace>,
     } -> Vec<Arc<NamespaceRecord>>, |call| (Read, call.name.clone().map_or(Anyone, Permission::Within));
+
+    /// Asks whose names the caller may see. An agent asks this before it gives its metrics.
+    GetVisibility "namespace.visibility" {} -> Visibility, |_| (AnyServer, Anyone);
 
     /// Adds or changes a namespace.
     PutNamespace "namespace.put" {
@@ -63,4 +66,14 @@ calls! {
 
     /// Counts every job's allocations anew.
     ReconcileSummaries "system.reconcile-summaries" {} -> Written, |_| (Write, Management);
+}
+
+records! {
+    /// Whose names a caller may see.
+    Visibility {
+        /// Whether it may see all, those of tokens included.
+        is_management: bool,
+        /// The namespaces whose jobs it may read.
+        namespaces: Vec<Namespace>,
+    }
 }

@@ -19,7 +19,7 @@ calls! {
         job: JobKey,
     } -> Option<Standing>, |call| (Read, Permission::OfJob(call.job.clone(), Capability::ReadJob));
 
-    /// Lists jobs with how each fares. One that may be listed and not read has only its record.
+    /// Lists jobs with how each fares. One that may be listed and not read has only its stub.
     ListStandings "job.standing.list" {
         /// Which.
         listing: Listing;

@@ -1,5 +1,6 @@
 //! The checks of a job that need the cluster's state.
 
+use drover_model::acl::{Capability, Rights, Scope};
 use drover_model::job::{Constraint, Task};
 use drover_model::{Diagnostic, FieldPath, Job};
 use drover_state::State;
@@ -14,19 +15,22 @@ pub(crate) fn tasks(job: &Job) -> impl Iterator<Item = (FieldPath, &Task)> {
 }
 
 /// That its namespace and pool exist, and that the namespace allows what it uses.
-pub(super) fn scope(job: &Job, state: &State) -> Vec<Diagnostic> {
+pub(super) fn scope(job: &Job, state: &State, rights: &Rights) -> Vec<Diagnostic> {
     let (mut found, root) = (Vec::new(), FieldPath::root());
     if state.node_pool(&job.node_pool).is_none() {
         let error = Diagnostic::error(format!("node pool {:?} not found", job.node_pool))
             .at(root.field("NodePool"));
-        found
-            .push(error.suggest(&job.node_pool, state.node_pools().map(|pool| pool.name.as_str())));
+        let visible = state
+            .node_pools()
+            .filter(|pool| rights.allows(&Scope::NodePool(pool.name.clone()), Capability::Read));
+        found.push(error.suggest(&job.node_pool, visible.map(|pool| pool.name.as_str())));
     }
     let name = job.namespace.as_str();
     let Some(namespace) = state.namespace(&job.namespace) else {
         let error =
             Diagnostic::error(format!("namespace {name:?} not found")).at(root.field("Namespace"));
-        found.push(error.suggest(name, state.namespaces().map(|known| known.name.as_str())));
+        let visible = state.namespaces().filter(|known| rights.sees_namespace(&known.name));
+        found.push(error.suggest(name, visible.map(|known| known.name.as_str())));
         return found;
     };
     let Some(allowed) = &namespace.capabilities else { return found };
@@ -58,11 +62,28 @@ pub(super) fn scope(job: &Job, state: &State) -> Vec<Diagnostic> {
 }
 
 /// The error for a job that asks for `count` allocations, if the operator allows fewer.
-pub(crate) fn too_many(config: &ServerConfig, count: u64) -> Option<Diagnostic> {
+pub(super) fn too_many(config: &ServerConfig, count: u64) -> Option<Diagnostic> {
     let limit = config.max_job_count.filter(|&limit| count > limit)?;
     Some(Diagnostic::error(format!(
         "the job's `count`s ask for {count} allocations; the limit is {limit} (`server.job_max_count`)"
     )))
+}
+
+/// The errors for where a rule has lowered a count or the priority of `job`, and made `capped` of it.
+pub(super) fn over_caps(job: &Job, capped: &Job) -> Vec<Diagnostic> {
+    let mut found = Vec::new();
+    if capped.priority < job.priority {
+        let message = format!("the servers allow a priority of at most {}", capped.priority);
+        found.push(Diagnostic::error(message).at(FieldPath::root().field("Priority")));
+    }
+    for (position, group) in job.groups.iter().enumerate() {
+        if let Some(allowed) = capped.group(&group.name).filter(|other| other.count < group.count) {
+            let message = format!("the servers allow a count of at most {}", allowed.count);
+            let path = FieldPath::root().field("TaskGroups").item(position).field("Count");
+            found.push(Diagnostic::error(message).at(path));
+        }
+    }
+    found
 }
 
 pub(super) fn memory_max(job: &Job, state: &State) -> Vec<Diagnostic> {

@@ -1,15 +1,26 @@
 //! What a job goes through on its way in.
+//!
+//! A job that is submitted is changed and checked. Any other new version, and any child, is made of
+//! one that has been through that, so it is only checked. The log takes neither without [`Admitted`].
 
+mod auto_revert;
 mod built_in;
+mod commit;
 mod connect;
 
 use std::sync::Arc;
 
+use drover_model::acl::Rights;
 use drover_model::{Diagnostic, Job, Lint, Severity};
+use drover_rpc::CallError;
 use drover_scheduler::ConstraintLint;
 use drover_state::State;
 
-pub(crate) use self::built_in::{require, tasks, too_many};
+pub(crate) use self::auto_revert::step_deployment;
+pub(crate) use self::built_in::{require, tasks};
+pub(crate) use self::commit::{
+    Admitted, Author, CommitError, RECORDED_REFUSALS, check_open, commit, examine, register,
+};
 pub(crate) use self::connect::plain;
 use crate::{ScheduleLint, ServerConfig, consul, vault};
 
@@ -30,6 +41,19 @@ use crate::{ScheduleLint, ServerConfig, consul, vault};
 pub trait Admission: Send + Sync {
     /// An error refuses the job; a warning goes back with the answer.
     fn admit(&self, job: &mut Job, state: &State) -> Vec<Diagnostic>;
+
+    /// Judges a job that is made of a stored one: by a revert, by scaling up, by a dispatch or by a
+    /// periodic launch. An error refuses it.
+    ///
+    /// That job has been changed once already, so by default [`Self::admit`] runs on a copy, which
+    /// is dropped. Its errors count, and so does a count or a priority that it would lower. Give
+    /// your own if `admit` refuses what it has itself added, or must enforce another change.
+    fn review(&self, job: &Job, state: &State) -> Vec<Diagnostic> {
+        let mut copy = job.clone();
+        let mut found = self.admit(&mut copy, state);
+        found.extend(built_in::over_caps(job, &copy));
+        found
+    }
 }
 
 #[derive(Clone, Default)]
@@ -41,27 +65,54 @@ impl Admissions {
     }
 
     /// The embedder's steps see the proxies of the mesh, and the checks see the job as it will be stored.
-    pub(crate) fn run(
+    fn admit(
         &self,
         config: &ServerConfig,
         job: &mut Job,
         state: &State,
+        rights: &Rights,
     ) -> Vec<Diagnostic> {
         job.fill_defaults();
         let mut found = connect::admit(job);
         found.extend(self.0.iter().flat_map(|step| step.admit(job, state)));
         consul::admit(&config.consul, job);
-        found.extend(vault::admit(config, job));
+        vault::admit(config, job);
         built_in::network_modes(job);
         job.fill_defaults();
-        found.extend(job.validate());
-        found.extend(ScheduleLint.check(job));
-        found.extend(ConstraintLint.check(job));
-        found.extend(too_many(config, job.count()));
-        found.extend(built_in::scope(job, state));
-        found.extend(built_in::memory_max(job, state));
+        found.extend(check(config, job, state, rights));
         found
     }
+
+    /// The same verdict on a job that must not be changed again.
+    fn review(
+        &self,
+        config: &ServerConfig,
+        job: &Job,
+        state: &State,
+        rights: &Rights,
+    ) -> Vec<Diagnostic> {
+        let of_steps = self.0.iter().flat_map(|step| step.review(job, state));
+        of_steps.chain(check(config, job, state, rights)).collect()
+    }
+}
+
+/// All built-in checks. They suggest only names that `rights` let their reader see.
+fn check(config: &ServerConfig, job: &Job, state: &State, rights: &Rights) -> Vec<Diagnostic> {
+    let mut found = vault::check(config, job);
+    found.extend(job.validate());
+    found.extend(ScheduleLint.check(job));
+    found.extend(ConstraintLint.check(job));
+    found.extend(built_in::too_many(config, job.count()));
+    found.extend(built_in::scope(job, state, rights));
+    found.extend(built_in::memory_max(job, state));
+    found
+}
+
+/// The warnings among `found`, or a refusal that gives all its errors.
+pub(crate) fn only_warnings(found: Vec<Diagnostic>) -> Result<Vec<Diagnostic>, CallError> {
+    let errors: Vec<String> =
+        found.iter().filter(|found| found.is_error()).map(Diagnostic::to_string).collect();
+    if errors.is_empty() { Ok(found) } else { Err(CallError::invalid(errors.join("\n"))) }
 }
 
 /// A lint whose errors count as warnings.
@@ -72,5 +123,9 @@ impl<L: Lint> Admission for Warn<L> {
         let mut found = self.0.check(job);
         found.iter_mut().for_each(|diagnostic| diagnostic.severity = Severity::Warning);
         found
+    }
+
+    fn review(&self, _: &Job, _: &State) -> Vec<Diagnostic> {
+        Vec::new()
     }
 }

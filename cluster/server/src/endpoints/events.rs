@@ -9,6 +9,7 @@ use drover_rpc::{Call, CallError, ErrorKind, Response};
 use drover_state::State;
 use futures_util::{TryStreamExt, stream};
 
+use super::redaction;
 use crate::events::Write;
 use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
@@ -92,6 +93,7 @@ fn replies(call: &FollowEvents, write: &Write, state: &State, rights: &Rights) -
                     .node_names
                     .extend(state.node(alloc.node_id).map(|node| (node.id, node.name.clone()))),
                 Subject::Job(record) => keep_only_current(Arc::make_mut(record)),
+                Subject::Eval(eval) => redaction::eval(state, rights, eval),
                 _ => {}
             }
         }

@@ -6,6 +6,7 @@ use drover_rpc::calls::{GetJob, JobAllocs, JobDeployments, JobEvals, ListJobs};
 use drover_state::{State, Topic};
 
 use super::listing::{Visible, page, part_of};
+use super::redaction;
 use crate::pipeline::Endpoints;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
@@ -14,12 +15,15 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |state, ListJobs { listing, pool, .. }, caller| {
             let jobs = Visible::to(state, listing.namespace.as_ref(), caller, Capability::ListJobs)
                 .jobs(state, &listing.prefix);
-            page(
+            let jobs = page(
                 &listing,
                 jobs.filter(|record| {
                     pool.as_ref().is_none_or(|pool| *pool == record.job().node_pool)
                 }),
-            )
+            )?;
+            let readable =
+                Visible::to(state, listing.namespace.as_ref(), caller, Capability::ReadJob);
+            Ok(jobs.into_iter().map(|record| readable.whole_or_stub(record)).collect())
         },
     );
     endpoints.read(
@@ -41,9 +45,12 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             part_of(state, allocs, call.page.as_ref())
         },
     );
-    endpoints.read(
+    endpoints.watch(
         |call: &JobEvals| Topic::JobEvals(call.job.clone()),
-        |state, call| Ok(state.job_evals(&call.job).cloned().collect()),
+        |state, call, caller| {
+            let evals = state.job_evals(&call.job).cloned().collect();
+            Ok(redaction::evals(state, &caller.rights, evals))
+        },
     );
     endpoints.read(
         |call: &JobDeployments| Topic::JobDeployments(call.job.clone()),

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use drover_model::{RootKey, Variable};
+use drover_model::{KeyState, RootKey, Variable};
 use drover_rpc::CallError;
-use drover_rpc::calls::{self, KeyInfo, PublicKeys};
+use drover_rpc::calls::{self, KeyInfo, PublicKeys, Written};
 use drover_state::Topic;
 use drover_state::command::{ChangeKeyring, ResealVariables};
 
+use super::redaction;
 use super::variables::place;
 use crate::keyring;
+use crate::log::request;
 use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
@@ -20,7 +22,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(keyring::hold);
     endpoints.on(keyring::fetch);
     endpoints.on(rotate);
-    endpoints.write(|call: calls::DeleteRootKey| ChangeKeyring::Remove(call.id, call.force));
+    endpoints.on(delete);
     endpoints.read(
         |_| Topic::Keyring,
         |state, _: calls::ListRootKeys| {
@@ -54,6 +56,20 @@ fn info(key: &RootKey) -> KeyInfo {
     (info.create_time, info.publish_time, info.create_index, info.modify_index) =
         (key.create_time, key.publish_time, key.create_index, key.modify_index);
     info
+}
+
+async fn delete(
+    core: Arc<Core>,
+    call: calls::DeleteRootKey,
+    Asked { options, caller, .. }: Asked,
+) -> Result<Written, CallError> {
+    let command = ChangeKeyring::Remove(call.id, call.force);
+    let applied = core.log.propose(request(options.request, command.into())).await?;
+    let user = || match core.store.snapshot().root_key(call.id).map(|key| key.state) {
+        Some(KeyState::Active) => "the cluster, as its active key,".to_owned(),
+        _ => "a variable or an identity".to_owned(),
+    };
+    applied.map(Endpoints::written).map_err(|error| redaction::in_use(error, &caller.rights, user))
 }
 
 async fn rotate(

@@ -45,6 +45,11 @@ impl Visible {
         self.0.as_ref().is_none_or(|visible| visible.contains(namespace))
     }
 
+    /// `record` if it is in them, and otherwise only what a list shows of it.
+    pub(super) fn whole_or_stub(&self, record: Arc<JobRecord>) -> Arc<JobRecord> {
+        if self.has(&record.job().namespace) { record } else { Arc::new(record.to_stub()) }
+    }
+
     /// The jobs in them whose ids begin with `prefix`.
     pub(super) fn jobs<'a>(
         self,

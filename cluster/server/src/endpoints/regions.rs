@@ -8,7 +8,7 @@ use drover_rpc::calls::{Progress, RegisterJob, RolloutProgress, StopJob, Validat
 use drover_rpc::{CallError, Options};
 use drover_state::Topic;
 
-use super::job_writes::only_warnings;
+use crate::admission::only_warnings;
 use crate::pipeline::{Endpoints, Pipeline};
 use crate::server::Core;
 

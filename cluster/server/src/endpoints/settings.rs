@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use drover_model::NodePool;
 use drover_model::acl::{Capability, Scope};
-use drover_rpc::calls;
+use drover_model::{JobStatus, NodePool};
+use drover_rpc::calls::{self, Visibility};
 use drover_state::{ApplyError, State, Topic, command};
 
+use super::listing::Visible;
+use super::redaction;
 use crate::leader::collect_now;
 use crate::log::{refusal, request};
-use crate::pipeline::{Caller, Endpoints};
+use crate::pipeline::{Asked, Caller, Endpoints};
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.watch(
@@ -25,6 +27,15 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                 .collect())
         },
     );
+    endpoints.on(|core, _: calls::GetVisibility, Asked { caller, .. }| async move {
+        let state = core.store.snapshot();
+        let names = state.namespaces().map(|found| &found.name);
+        let readable = names.filter(|name| caller.rights.in_namespace(name, Capability::ReadJob));
+        let mut visibility = Visibility::default();
+        visibility.is_management = caller.rights.is_management();
+        visibility.namespaces = readable.cloned().collect();
+        Ok(visibility)
+    });
     endpoints.write(|call: calls::PutNamespace| command::PutNamespace::new(call.namespace));
     endpoints.write(|call: calls::DeleteNamespace| command::DeleteNamespace::new(call.name));
     endpoints.watch(
@@ -37,7 +48,14 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         },
     );
     endpoints.write(|call: calls::PutNodePool| command::PutNodePool::new(call.pool));
-    endpoints.write(|call: calls::DeleteNodePool| command::DeleteNodePool::new(call.name));
+    endpoints.on(|core, call: calls::DeleteNodePool, Asked { options, caller, .. }| async move {
+        let command = command::DeleteNodePool::new(call.name.clone());
+        let applied = core.log.propose(request(options.request, command.into())).await?;
+        let user = || user_of_pool(&core.store.snapshot(), &call.name, &caller);
+        applied
+            .map(Endpoints::written)
+            .map_err(|error| redaction::in_use(error, &caller.rights, user))
+    });
     endpoints.read(
         |_| Topic::SchedulerConfig,
         |state, _: calls::GetSchedulerConfig| Ok(Arc::clone(state.scheduler_config())),
@@ -51,6 +69,21 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     });
     endpoints.on(|core, _: calls::CollectGarbage, _| async move { collect_now(&core).await });
     endpoints.write(|_: calls::ReconcileSummaries| command::ReconcileSummaries::default());
+}
+
+/// Names a node or a live job in `pool`, if `caller` may see one.
+fn user_of_pool(state: &State, pool: &str, caller: &Caller) -> String {
+    let reads_nodes = caller.rights.allows(&Scope::Nodes, Capability::Read);
+    if let Some(node) = state.nodes(..).find(|node| reads_nodes && node.pool == pool) {
+        return format!("node {:?}", node.name);
+    }
+    Visible::to(state, None, caller, Capability::ListJobs)
+        .jobs(state, "")
+        .find(|record| record.status != JobStatus::Dead && record.job().node_pool == pool)
+        .map_or_else(
+            || "a node or a job".to_owned(),
+            |record| format!("job {}", record.job().key()),
+        )
 }
 
 pub(super) fn visible_pools<'a>(

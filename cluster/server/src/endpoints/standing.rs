@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_model::acl::Capability;
+use drover_model::acl::{Capability, Rights};
 use drover_model::{
     Allocation, EvalStatus, Evaluation, Explanation, JobHealth, JobRecord, Timestamp,
 };
@@ -10,13 +10,16 @@ use drover_rpc::calls::{GetStanding, ListStandings, Standing};
 use drover_state::{State, Topic};
 
 use super::listing::{Visible, holds, page};
+use super::redaction;
 use crate::pipeline::Endpoints;
 use crate::schedule::Schedule;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
-    endpoints.read(
+    endpoints.watch(
         |call: &GetStanding| Topic::JobSummary(call.job.clone()),
-        |state, call| Ok(state.job(&call.job).map(|record| standing(state, record))),
+        |state, call, caller| {
+            Ok(state.job(&call.job).map(|record| standing(state, record, &caller.rights)))
+        },
     );
     endpoints.watch(
         |_| Topic::Jobs,
@@ -30,10 +33,10 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             let readable = Visible::to(state, None, caller, Capability::ReadJob);
             let of = |record: Arc<JobRecord>| {
                 if readable.has(&record.job().namespace) {
-                    return standing(state, &record);
+                    return standing(state, &record, &caller.rights);
                 }
                 let mut standing = Standing::default();
-                standing.record = record;
+                standing.record = Arc::new(record.to_stub());
                 standing
             };
             Ok(page(&listing, jobs)?.into_iter().map(of).collect())
@@ -41,7 +44,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     );
 }
 
-fn standing(state: &State, record: &Arc<JobRecord>) -> Standing {
+fn standing(state: &State, record: &Arc<JobRecord>, rights: &Rights) -> Standing {
     let (mut standing, job, born) =
         (Standing::default(), record.job(), record.current.spec.create_index);
     let key = job.key();
@@ -55,6 +58,7 @@ fn standing(state: &State, record: &Arc<JobRecord>) -> Standing {
     standing.health = JobHealth::of(job, &allocs, &evals);
     if let Some(blocked) = evals.iter().find(|eval| eval.status == EvalStatus::Blocked) {
         standing.waiting = Explanation::new(blocked.failures.clone());
+        redaction::failures(state, rights, &mut standing.waiting.groups);
     }
     standing.deployment =
         state.job_deployments(&key).find(|found| found.job_create_index == born).cloned();

@@ -164,7 +164,9 @@ async fn change(
             applied.index
         }
         Err(ApplyError::VariableConflict(_)) => {
-            if let Some(current) = current {
+            // `destroy` alone does not include a look at the variable.
+            if let Some(current) = current.filter(|_| may(&state, &caller, &key, Capability::List))
+            {
                 *variable = opened(&core, &state, current, &caller).await?;
             }
             outcome.is_conflict = true;

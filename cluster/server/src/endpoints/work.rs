@@ -13,6 +13,8 @@ use drover_state::command::{DeploymentStep, ReplaceAlloc, StepDeployment};
 use drover_state::{State, Topic};
 
 use super::listing::{Visible, page, with_nodes};
+use super::redaction;
+use crate::admission::step_deployment;
 use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
@@ -67,19 +69,18 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                     && job.as_ref().is_none_or(|job| job == eval.job.id.as_str())
                     && status.is_none_or(|status| status == eval.status)
             };
-            page(
-                &listing,
-                state
-                    .evals(EvalId::starting_with(&listing.prefix).map_err(CallError::invalid)?)
-                    .filter(is_wanted),
-            )
+            let ids = EvalId::starting_with(&listing.prefix).map_err(CallError::invalid)?;
+            let evals = page(&listing, state.evals(ids).filter(is_wanted))?;
+            Ok(redaction::evals(state, &caller.rights, evals))
         },
     );
-    endpoints.read(
+    endpoints.watch(
         |call: &calls::GetEval| Topic::Eval(call.eval),
-        |state, call| {
+        |state, call, caller| {
             let Some(eval) = state.eval(call.eval) else { return Ok(Vec::new()) };
-            Ok(if call.related { with_relatives(state, eval) } else { vec![Arc::clone(eval)] })
+            let evals =
+                if call.related { with_relatives(state, eval) } else { vec![Arc::clone(eval)] };
+            Ok(redaction::evals(state, &caller.rights, evals))
         },
     );
     endpoints.read(
@@ -181,7 +182,8 @@ async fn steer(
         _ => return Err(CallError::invalid("this server does not know that action")),
     };
     let mut written = Endpoints::written(
-        core.log.write(context.options.request, StepDeployment::new(id, step)).await?,
+        step_deployment(&core, StepDeployment::new(id, step), context.options.request, None)
+            .await?,
     );
     let record = before
         .deployment(id)

@@ -2,12 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::{Change, Deployment, DeploymentId, DeploymentStatus, GroupRollout, Timestamp};
+use drover_model::{
+    Change, Deployment, DeploymentId, DeploymentStatus, GroupRollout, Period, Timestamp,
+};
+use drover_rpc::ErrorKind;
 use drover_state::State;
 use drover_state::command::{DeploymentStep, StepDeployment};
 
 use super::agenda::{Revisit, tend};
 use super::{Term, multiregion};
+use crate::admission::step_deployment;
+
+/// How often a deployment that cannot fail until the servers are upgraded is looked at.
+const UPGRADE_CHECK: Period = Period::from_secs(10);
 
 pub(super) enum Next {
     Take(DeploymentStep),
@@ -42,11 +49,30 @@ async fn step(term: &Term, id: DeploymentId) -> Revisit {
     }
     match next {
         Next::Wait(until) => Ok(until),
-        Next::Take(step) => {
-            let mut command = StepDeployment::new(id, step);
-            command.seen = Some(deployment.modify_index);
-            term.decide(command).await.map(|_| None)
+        Next::Take(step) => take(term, &deployment, step).await,
+    }
+}
+
+async fn take(term: &Term, deployment: &Deployment, step: DeploymentStep) -> Revisit {
+    let decide = |step| {
+        let mut command = StepDeployment::new(deployment.id, step);
+        command.seen = Some(deployment.modify_index);
+        step_deployment(&term.core, command, None, Some(term.number))
+    };
+    match decide(step).await {
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            let description = error.to_string();
+            if description != deployment.description {
+                tracing::warn!(
+                    "deployment {} of job {}: {error}",
+                    deployment.id.short(),
+                    deployment.job
+                );
+                decide(DeploymentStep::Describe(description)).await?;
+            }
+            Ok(Some(Timestamp::now() + UPGRADE_CHECK))
         }
+        outcome => outcome.map(|_| None),
     }
 }
 

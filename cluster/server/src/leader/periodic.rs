@@ -8,6 +8,8 @@ use drover_state::command::LaunchPeriodic;
 
 use super::Term;
 use super::agenda::{Revisit, tend};
+use crate::admission::{Author, CommitError, RECORDED_REFUSALS, commit};
+use crate::log::request;
 use crate::schedule::Schedule;
 
 pub(super) async fn watch(term: Term) {
@@ -40,12 +42,20 @@ async fn launch(term: &Term, job: JobKey) -> Revisit {
         record.current.spec.submit_time.max(record.last_launch.unwrap_or_default()),
         Timestamp::now(),
     );
-    match schedule.next_after(since) {
+    let due = match schedule.next_after(since) {
         // Of the runs that were missed while nobody led, only the last is made up for.
-        Some(next) if next <= now => term
-            .decide(LaunchPeriodic::due(job, schedule.latest_until(now).unwrap_or(next).max(next)))
-            .await
-            .map(|_| None),
-        next => Ok(next),
+        Some(next) if next <= now => schedule.latest_until(now).unwrap_or(next).max(next),
+        next => return Ok(next),
+    };
+    let launch = request(None, LaunchPeriodic::due(job.clone(), due).into()).fenced(term.number);
+    let why = match commit(&term.core, Author::Leader, launch).await {
+        Ok(_) => return Ok(None),
+        Err(CommitError::Failed(error)) => return Err(error),
+        Err(CommitError::Refused(why)) => CommitError::summary(&why),
+    };
+    tracing::warn!("job {job} is not launched: {why}");
+    if RECORDED_REFUSALS.check(&term.core).is_ok() {
+        term.decide(LaunchPeriodic::refused(job, due, format!("not launched: {why}"))).await?;
     }
+    Ok(schedule.next_after(now))
 }

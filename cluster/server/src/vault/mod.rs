@@ -53,7 +53,7 @@ impl VaultConfig {
 }
 
 /// Gives the tasks that use Vault their identity and constraint.
-pub(crate) fn admit(server: &ServerConfig, job: &mut Job) -> Vec<Diagnostic> {
+pub(crate) fn admit(server: &ServerConfig, job: &mut Job) {
     let config = server.vault.as_ref();
     for group in
         job.groups.iter_mut().filter(|group| group.tasks.iter().any(|task| task.vault.is_some()))
@@ -74,6 +74,11 @@ pub(crate) fn admit(server: &ServerConfig, job: &mut Job) -> Vec<Diagnostic> {
             }));
         }
     }
+}
+
+/// What stands in the way of its tasks' getting their tokens.
+pub(crate) fn check(server: &ServerConfig, job: &Job) -> Vec<Diagnostic> {
+    let config = server.vault.as_ref();
     tasks(job).filter_map(|(at, task)| Some(problem(config, task)?.at(at.field("Vault")))).collect()
 }
 

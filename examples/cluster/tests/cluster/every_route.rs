@@ -132,7 +132,13 @@ fn every_route_refuses_or_shows_nothing_to_a_caller_without_the_right() {
                 && [200, 404].contains(&status)
                 && !answer.contains("hidden")
                 && !answer.contains(&text(&alloc["ID"]));
-            if status != 403 && !shows_nothing {
+            // To a reader of another namespace, a record with an id is as good as not there.
+            let is_not_found = caller == "neighbour"
+                && status == 404
+                && ["alloc", "eval", "deployment"]
+                    .iter()
+                    .any(|kind| answer.contains(&format!("{kind} not found")));
+            if status != 403 && !shows_nothing && !is_not_found {
                 wrong.push(format!("{name}, {caller}: {status} {answer}"));
             }
         }

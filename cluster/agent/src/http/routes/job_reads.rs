@@ -89,7 +89,16 @@ async fn list(api: &Api, pool: Option<&str>) -> Answered {
     let mut call = ListJobs::new(paging.listing.clone());
     call.pool = pool.map(str::to_owned);
     let Answer { mut reply, meta, .. } = api.ask(call).await?;
-    let next = paging.cut(&mut reply, job::full)?;
+    let has_stubs = reply.iter().any(|record| record.is_stub());
+    let view = |record: &JobRecord| {
+        if record.is_stub() { job::stub(record, true) } else { job::full(record) }
+    };
+    let next = paging.cut(&mut reply, view).map_err(|Refusal(status, mut why)| {
+        if has_stubs {
+            why += " (without read-job, a filter sees only the fields that the list shows)";
+        }
+        Refusal(status, why)
+    })?;
     Ok(next
         .on(Reply::list(reply, move |record, out| {
             serde_json::to_writer(out, &job::stub(record, with_meta))

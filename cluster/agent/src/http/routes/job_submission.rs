@@ -190,7 +190,7 @@ async fn plan(api: &Api, id: &str) -> Answered {
         .groups
         .iter()
         .map(|(name, group)| (name, map(fates(group).map(|(field, _, count)| (field, count)))));
-    let index = plan.before.as_ref().map_or(Index(0), |before| before.current.spec.index);
+    let index = planned_index(&plan);
     Ok(Reply::json(&json!({
         "JobModifyIndex": index, "Index": index, "Diff": diff,
         "FailedTGAllocs": view::eval::failures(&plan.failures),
@@ -203,6 +203,11 @@ async fn plan(api: &Api, id: &str) -> Answered {
         "Warnings": problems("warning", &plan.warnings),
     }))
     .index(index))
+}
+
+/// The index for a registration that is to go ahead only if the job has not changed since `plan`.
+pub(in crate::http) fn planned_index(plan: &JobPlan) -> Index {
+    plan.before.as_ref().map_or(plan.job_index, |before| before.current.spec.index)
 }
 
 /// What a plan changes in its job, with what that does to each group's allocations.

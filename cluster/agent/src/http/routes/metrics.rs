@@ -1,9 +1,13 @@
 //! This agent's metrics, as JSON or for Prometheus.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
-use drover_rpc::{Metric, Reading};
+use drover_model::Namespace;
+use drover_rpc::calls::{GetVisibility, Visibility};
+use drover_rpc::{CallError, Metric, Reading};
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -13,25 +17,85 @@ use crate::http::request::{Api, Verb::Get};
 use crate::http::router::Router;
 use crate::http::view::{map, with};
 
+/// How long a scrape waits for a server to say what it may see.
+const PATIENCE: Duration = Duration::from_secs(3);
+
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/metrics", serve).public();
 }
 
 async fn serve(api: Arc<Api>) -> Answered {
-    match api.text("format") {
-        None | Some("json") => Ok(Reply::json(&as_json(&gather(&api.parts).await))),
-        Some("prometheus") if api.parts.config.telemetry.prometheus => Ok(Reply::bytes(
-            "text/plain; version=0.0.4; charset=utf-8",
-            for_prometheus(&gather(&api.parts).await),
-        )),
-        Some("prometheus") => Err(Refusal(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "Prometheus is not enabled: set `telemetry.prometheus_metrics`".into(),
-        )),
+    let settings = &api.parts.config.telemetry;
+    let format: fn(&[Metric]) -> Reply = match api.text("format") {
+        None | Some("json") => |all| Reply::json(&as_json(all)),
+        Some("prometheus") if settings.prometheus => {
+            |all| Reply::bytes("text/plain; version=0.0.4; charset=utf-8", for_prometheus(all))
+        }
+        Some("prometheus") => {
+            return Err(Refusal(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "Prometheus is not enabled: set `telemetry.prometheus_metrics`".into(),
+            ));
+        }
         Some(other) => {
-            Err(Refusal::invalid(format!("`format` cannot be {other:?}: use json or prometheus")))
+            let message = format!("`format` cannot be {other:?}: use json or prometheus");
+            return Err(Refusal::invalid(message));
+        }
+    };
+    let mut all = gather(&api.parts).await;
+    let mut doubt = None;
+    if api.is_guarded() && !settings.names_are_public {
+        // The rest is most wanted when no server answers, so a scrape does not fail for that.
+        let visibility = visibility(&api).await.unwrap_or_else(|error| {
+            doubt = Some(format!("series that name jobs or callers are left out: {error}"));
+            Visibility::default()
+        });
+        all = visible(all, &visibility);
+    }
+    for metric in &mut all {
+        metric.labels.extend(settings.host.clone().map(|host| ("host", host)));
+    }
+    all.sort_by(|this, that| (&this.name, &this.labels).cmp(&(&that.name, &that.labels)));
+    Ok(doubt.into_iter().fold(format(&all), |reply, text| reply.header("x-drover-warning", text)))
+}
+
+async fn visibility(api: &Api) -> Result<Visibility, CallError> {
+    // This agent is of its own region, whichever the request names.
+    let mut options = api.options.clone();
+    options.region = None;
+    let asking = api.parts.servers.ask(GetVisibility::new(), options);
+    let answer = tokio::time::timeout(PATIENCE, asking).await;
+    Ok(answer.map_err(|_| CallError::unreachable("no server answers"))??.reply)
+}
+
+/// Drops the series of namespaces that the reader may not read, and adds up those of callers.
+fn visible(all: Vec<Metric>, visibility: &Visibility) -> Vec<Metric> {
+    if visibility.is_management {
+        return all;
+    }
+    let readable: HashSet<&str> = visibility.namespaces.iter().map(Namespace::as_str).collect();
+    let mut shown = Vec::new();
+    let mut totals = BTreeMap::<_, u64>::new();
+    for mut metric in all {
+        let is_hidden = |(label, value): &(&str, String)| {
+            *label == "namespace" && !readable.contains(value.as_str())
+        };
+        if metric.labels.iter().any(is_hidden) {
+            continue;
+        }
+        metric.labels.retain(|(label, _)| *label != "identity");
+        match metric.reading {
+            Reading::Counter(count) => {
+                *totals.entry((metric.name, metric.labels)).or_default() += count
+            }
+            _ => shown.push(metric),
         }
     }
+    let counter = |((name, labels), count): ((String, Vec<_>), u64)| {
+        Metric::new(name, &labels, Reading::Counter(count))
+    };
+    shown.extend(totals.into_iter().map(counter));
+    shown
 }
 
 async fn gather(Parts { config, server, client, .. }: &Parts) -> Vec<Metric> {
@@ -62,9 +126,6 @@ async fn gather(Parts { config, server, client, .. }: &Parts) -> Vec<Metric> {
             .max_by_key(|(prefix, _)| prefix.len())
             .is_none_or(|(_, is_shown)| *is_shown)
     });
-    all.iter_mut()
-        .for_each(|metric| metric.labels.extend(settings.host.clone().map(|host| ("host", host))));
-    all.sort_by(|this, that| (&this.name, &this.labels).cmp(&(&that.name, &that.labels)));
     all
 }
 

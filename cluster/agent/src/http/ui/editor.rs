@@ -18,7 +18,7 @@ use crate::http::reply::{Answered, Refusal, Reply};
 use crate::http::request::Api;
 use crate::http::request::Verb::{Get, Put};
 use crate::http::router::Router;
-use crate::http::routes::job_submission::{aside, plan_diff, valid_job};
+use crate::http::routes::job_submission::{aside, plan_diff, planned_index, valid_job};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/ui/run", open);
@@ -141,10 +141,7 @@ impl Editor {
                 self.plan = Some(Planned {
                     diff: DiffView::of(&plan_diff(&plan)),
                     preempted: plan.preempted.set.0.len(),
-                    index: plan
-                        .before
-                        .as_ref()
-                        .map_or(Index(0), |before| before.current.spec.index),
+                    index: planned_index(&plan),
                     waiting: Explanation::new(plan.failures),
                 });
             }

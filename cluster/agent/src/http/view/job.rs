@@ -45,15 +45,23 @@ pub(in crate::http) fn spec(spec: &JobVersion) -> Version<'_> {
     }
 }
 
-pub(in crate::http) fn version<'a>(record: &JobRecord, version: &'a VersionRecord) -> Version<'a> {
+pub(in crate::http) fn version<'a>(
+    record: &'a JobRecord,
+    version: &'a VersionRecord,
+) -> Version<'a> {
     let is_current = version.spec.index == record.current.spec.index;
     Version {
         status: record.status,
+        status_description: if is_current { status_description(record) } else { "" },
         stable: version.stable,
         version_tag: version.tag.as_deref(),
         modify_index: if is_current { record.modify_index } else { version.spec.index },
         ..spec(&version.spec)
     }
+}
+
+fn status_description(record: &JobRecord) -> &str {
+    record.refused_launch().map_or("", |run| &run.cause)
 }
 
 pub(in crate::http) fn full(record: &JobRecord) -> Value {
@@ -68,7 +76,7 @@ pub(in crate::http) fn stub(record: &JobRecord, with_meta: bool) -> Value {
         "Multiregion": job.multiregion, "Type": job.kind, "Priority": job.priority,
         "Periodic": job.periodic.is_some(),
         "ParameterizedJob": job.parameterized.is_some() && !job.dispatched, "Stop": job.stop,
-        "Status": record.status, "StatusDescription": "",
+        "Status": record.status, "StatusDescription": status_description(record),
         "JobSummary": summary(record), "CreateIndex": spec.create_index,
         "ModifyIndex": record.modify_index, "JobModifyIndex": spec.index,
         "SubmitTime": spec.submit_time,

@@ -1,0 +1,78 @@
+//! Cutting records down to what their reader could also read directly.
+//!
+//! The server does this, so that no filter, page or stream further on has more to give away.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use drover_model::acl::{Capability, Rights, Scope};
+use drover_model::{Evaluation, NearMiss, PlacementFailure, Shortfall};
+use drover_rpc::CallError;
+use drover_state::{ApplyError, State};
+
+use crate::log::refusal;
+
+/// Leaves out what failed placements say of nodes and of other jobs, unless `rights` cover those.
+pub(super) fn failures(
+    state: &State,
+    rights: &Rights,
+    failures: &mut BTreeMap<String, PlacementFailure>,
+) {
+    if rights.is_management() {
+        return;
+    }
+    let reads_nodes = rights.allows(&Scope::Nodes, Capability::Read);
+    for failure in failures.values_mut() {
+        if !reads_nodes {
+            failure.found.clear();
+            failure.nearest.clear();
+            failure.class_filtered.clear();
+            failure.class_exhausted.clear();
+        }
+        failure.nearest.iter_mut().for_each(|miss| port_holders(state, rights, miss));
+    }
+}
+
+fn port_holders(state: &State, rights: &Rights, miss: &mut NearMiss) {
+    for shortfall in &mut miss.shortfalls {
+        let Shortfall::Port { holder: Some(name), .. } = shortfall else { continue };
+        // The name has no namespace, so every allocation that it could mean must be readable.
+        let mut meant = state.node_allocs(miss.node_id).filter(|it| it.name() == *name).peekable();
+        let is_readable = meant.peek().is_some()
+            && meant.all(|alloc| rights.in_namespace(&alloc.job().namespace, Capability::ReadJob));
+        drop(meant);
+        if !is_readable {
+            *name = "another allocation".to_owned();
+        }
+    }
+}
+
+/// The same for the failures of each evaluation.
+pub(super) fn evals(
+    state: &State,
+    rights: &Rights,
+    mut evals: Vec<Arc<Evaluation>>,
+) -> Vec<Arc<Evaluation>> {
+    evals.iter_mut().for_each(|found| eval(state, rights, found));
+    evals
+}
+
+pub(super) fn eval(state: &State, rights: &Rights, eval: &mut Arc<Evaluation>) {
+    if !eval.failures.is_empty() && !rights.is_management() {
+        failures(state, rights, &mut Arc::make_mut(eval).failures);
+    }
+}
+
+/// The refusal of a deletion. Only a management token is told whatever `error` names as the user.
+pub(super) fn in_use(
+    mut error: ApplyError,
+    rights: &Rights,
+    visible_user: impl FnOnce() -> String,
+) -> CallError {
+    if let ApplyError::InUse { user, .. } = &mut error
+        && !rights.is_management()
+    {
+        *user = visible_user();
+    }
+    refusal(error)
+}
