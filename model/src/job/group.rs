@@ -69,6 +69,13 @@ block! {
     }
 }
 
+impl EphemeralDisk {
+    /// Whether a replacement takes over the data, at least on the same node.
+    pub fn is_handed_on(&self) -> bool {
+        self.sticky || self.migrate
+    }
+}
+
 words! {
     /// Which of two allocations goes on when a node comes back.
     pub enum Reconcile {

@@ -1,6 +1,9 @@
 //! Removing what has ended.
 
-use drover_model::{AllocId, DeploymentId, EvalId, JobKey, JobStatus, NodeId, NodeStatus};
+use drover_model::{
+    AllocId, Allocation, ClientStatus, DeploymentId, DesiredStatus, EvalId, JobKey, JobStatus,
+    NodeId, NodeStatus, StopReason,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, ApplyError};
@@ -83,12 +86,63 @@ impl crate::State {
     ///
     /// The last allocation of a job's slot is the only record that the work was done, or that it
     /// failed too often to be tried again. It stays for as long as its version is the newest.
-    pub fn is_collectable(&self, alloc: &drover_model::Allocation) -> bool {
+    pub fn is_collectable(&self, alloc: &Allocation) -> bool {
         let is_current = self.job(&alloc.job().key()).is_some_and(|record| {
             record.current.spec.create_index == alloc.spec.create_index && !record.job().stop
         });
         let is_superseded = alloc.history().next.is_some()
-            || (alloc.desired != drover_model::DesiredStatus::Run && !alloc.job().kind.is_batch());
+            || (alloc.desired != DesiredStatus::Run && !alloc.job().kind.is_batch());
         alloc.status.is_terminal() && (!is_current || is_superseded)
+    }
+
+    /// Whether `alloc` has sticky or migrating data that a replacement may still take over: one that
+    /// is placed and has yet to start, or one that is delayed, blocked or waits for a new version.
+    pub fn is_disk_wanted(&self, alloc: &Allocation) -> bool {
+        if !alloc.group().ephemeral_disk.is_handed_on() {
+            return false;
+        }
+        let Some(next) = alloc.history().next else { return self.may_be_replaced(alloc) };
+        self.alloc(next).is_some_and(|next| {
+            let disk = &next.group().ephemeral_disk;
+            let takes_it = disk.migrate || (disk.sticky && next.node_id == alloc.node_id);
+            let has_started = next.tasks.iter().any(|task| task.started_at.is_some());
+            takes_it && !next.is_terminal() && !has_started
+        })
+    }
+
+    /// Whether the scheduler may yet place an allocation that follows `alloc` and keeps its disk.
+    fn may_be_replaced(&self, alloc: &Allocation) -> bool {
+        let key = alloc.job().key();
+        let Some(record) = self.job(&key) else { return false };
+        let job = record.job();
+        let Some(group) = job.groups.iter().find(|group| group.name == alloc.group().name) else {
+            return false;
+        };
+        let is_same_job = record.current.spec.create_index == alloc.spec.create_index;
+        let is_finished = job.kind.is_batch()
+            && (record.status == JobStatus::Dead
+                || (alloc.desired == DesiredStatus::Run && alloc.status == ClientStatus::Complete));
+        if job.stop || !is_same_job || is_finished || !group.ephemeral_disk.is_handed_on() {
+            return false;
+        }
+        let is_per_node = job.kind.is_system();
+        let was_displaced = matches!(
+            alloc.history().stop_reason,
+            Some(StopReason::Lost | StopReason::Migrated | StopReason::Preempted(_))
+        );
+        let has_slot =
+            alloc.index < group.count && (alloc.desired == DesiredStatus::Run || was_displaced);
+        let has_taken_slot = |other: &std::sync::Arc<Allocation>| {
+            other.create_index > alloc.create_index
+                && other.group().name == group.name
+                && !other.canary
+                && !other.is_terminal()
+                && if is_per_node {
+                    other.node_id == alloc.node_id
+                } else {
+                    other.index == alloc.index
+                }
+        };
+        (is_per_node || has_slot) && !self.job_allocs(&key).any(has_taken_slot)
     }
 }

@@ -45,6 +45,14 @@ calls! {
         services: BTreeMap<AllocId, Vec<ServiceRegistration>>,
     } -> (), |call| (Route::Write, Permission::OwnNode(call.node));
 
+    /// Asks which of a node's allocations have data that a replacement may still take over.
+    WantedDisks "node.wanted-disks" {
+        /// The node.
+        node: NodeId,
+        /// The allocations, which have ended.
+        allocs: Vec<AllocId>,
+    } -> Vec<AllocId>, |call| (Route::Read, Permission::OwnNode(call.node));
+
     /// Asks for a signed identity of one of a node's tasks, or of a service.
     SignIdentity "node.sign-identity" {
         /// The node.

@@ -57,6 +57,14 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             Ok(work)
         },
     );
+    endpoints.read(
+        |call: &calls::WantedDisks| Topic::NodeAllocs(call.node),
+        |state, call| {
+            let asked = call.allocs.iter().filter_map(|&id| state.alloc(id));
+            let own = asked.filter(|alloc| alloc.node_id == call.node);
+            Ok(own.filter(|alloc| state.is_disk_wanted(alloc)).map(|alloc| alloc.id).collect())
+        },
+    );
     endpoints.on(|core, call: calls::ReportAllocs, context| async move {
         let _turn = core.reports.turn(call.reports.len()).await;
         let mut command = command::ReportAllocs::new(call.node, call.reports);

@@ -40,7 +40,10 @@ async fn collect(core: &Core, retention: Option<Retention>) -> Result<(), CallEr
             age.of_work(alloc.modify_time, alloc.job().kind.is_batch())
                 || state.job(&alloc.job().key()).is_none()
         });
-        old.filter(|alloc| state.is_collectable(alloc)).map(|alloc| alloc.id).collect()
+        // A node removes the files of an allocation that is no longer listed.
+        old.filter(|alloc| state.is_collectable(alloc) && !state.is_disk_wanted(alloc))
+            .map(|alloc| alloc.id)
+            .collect()
     };
     remove(core, age, allocs, |collect| &mut collect.allocs).await?;
     remove(core, age, closed_evals, |collect| &mut collect.evals).await?;
