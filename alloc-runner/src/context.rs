@@ -53,6 +53,8 @@ pub(crate) struct Shared {
     pub alloc: watch::Sender<Arc<Allocation>>,
     /// Everything that the runner's parts tell each other goes through here.
     pub progress: watch::Sender<Progress>,
+    /// Whether its folders have had their last change. It is held during each.
+    pub folders_closed: Mutex<bool>,
     live: Mutex<Live>,
 }
 
@@ -74,6 +76,7 @@ impl AllocContext {
             origin: if known { Origin::Restored } else { Origin::Fresh },
             progress: watch::Sender::new(stored.unwrap_or_else(|| Progress::new(&alloc))),
             alloc: watch::Sender::new(Arc::new(alloc)),
+            folders_closed: Mutex::new(false),
             live: Mutex::default(),
             runtime,
             dirs,

@@ -1,6 +1,7 @@
 //! A task's environment variables, and the `${...}` references that resolve against them.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,10 +10,16 @@ use drover_model::job::{Labels, Task};
 use drover_model::{Allocation, AssignedPort, NetworkStatus, Node};
 use serde_json::Value;
 
+/// The agent's variables that only describe its account and its machine.
+const PUBLIC: [&str; 9] =
+    ["HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
+
 /// The variables of a task or of its group, and the node that they run on.
 #[derive(Clone)]
 pub struct Environment {
     variables: Labels,
+    /// The names of those that are the agent's.
+    inherited: BTreeSet<String>,
     node: Arc<Node>,
     region: String,
 }
@@ -26,7 +33,12 @@ impl Environment {
         inherited: Labels,
     ) -> Self {
         let (job, group) = (alloc.job(), alloc.group());
-        let mut env = Self { variables: inherited, node, region: job.region.clone() };
+        let mut env = Self {
+            inherited: inherited.keys().cloned().collect(),
+            variables: inherited,
+            node,
+            region: job.region.clone(),
+        };
         env.set("NOMAD_ALLOC_ID", alloc.id);
         env.set("NOMAD_SHORT_ALLOC_ID", alloc.id.short());
         env.set("NOMAD_ALLOC_NAME", alloc.name());
@@ -132,11 +144,21 @@ impl Environment {
     /// Adds an `env` block, whose values may refer to what is set so far.
     pub(crate) fn declare(&mut self, declared: &Labels) {
         let resolved = self.interpolate_labels(declared);
-        self.variables.extend(resolved);
+        resolved.into_iter().for_each(|(name, value)| self.set(name, value));
     }
 
     pub(crate) fn set(&mut self, name: impl Into<String>, value: impl ToString) {
-        self.variables.insert(name.into(), value.to_string());
+        let name = name.into();
+        self.inherited.remove(&name);
+        self.variables.insert(name, value.to_string());
+    }
+
+    /// Without what the task has only inherited from the agent, for what others get to see.
+    pub(crate) fn without_inherited(mut self) -> Self {
+        let inherited = std::mem::take(&mut self.inherited);
+        self.variables
+            .retain(|name, _| !inherited.contains(name) || PUBLIC.contains(&name.as_str()));
+        self
     }
 
     /// The variables for a process. What a shell could not take in a name becomes `_`.

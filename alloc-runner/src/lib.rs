@@ -51,9 +51,9 @@ pub mod templates;
 pub use abilities::{Abilities, Feature};
 pub use account::Account;
 #[cfg(feature = "artifacts")]
-pub use artifacts::{ArtifactLimits, Artifacts};
+pub use artifacts::{ArtifactLimits, ArtifactSandbox, Artifacts};
 pub use context::{AllocContext, ControlError, Origin};
-pub use dirs::{AllocDirs, TaskDirs};
+pub use dirs::{AllocDirs, TaskDirs, unmount_secrets};
 #[cfg(feature = "docker")]
 pub use driver::Docker;
 #[cfg(feature = "conformance")]

@@ -20,9 +20,11 @@ const WITHHELD: &[&str] = &[
     "AWS_ACCESS_KEY_ID",
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
+    "CONSUL_HTTP_AUTH",
     "CONSUL_HTTP_TOKEN",
     "CONSUL_HTTP_TOKEN_FILE",
     "CONSUL_TOKEN",
+    "DROVER_JOIN_SECRET",
     "GOOGLE_APPLICATION_CREDENTIALS",
     "NOMAD_LICENSE",
     "NOMAD_TOKEN",
@@ -136,7 +138,13 @@ impl Runtime {
             unclaimed.remove(&alloc.id);
             AllocRunner::start(self.clone(), alloc, Some(progress), async {})
         });
-        Ok(Restored { runners: runners.collect(), unclaimed: unclaimed.into_iter().collect() })
+        let runners = runners.collect();
+        for &alloc in &unclaimed {
+            if let Err(error) = self.dirs(alloc).close_if_open() {
+                tracing::warn!(%alloc, %error, "cannot close an allocation's folder to other users");
+            }
+        }
+        Ok(Restored { runners, unclaimed: unclaimed.into_iter().collect() })
     }
 
     /// Removes all that is left of an allocation without a live runner: tasks, folders and record.
@@ -219,7 +227,7 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Makes the allocations' folder and the runtime.
+    /// Makes the runtime and the allocations' folder, which other users can no longer list.
     pub fn build(self) -> io::Result<Runtime> {
         use crate::hooks::{
             CheckRestarts, GroupServices, HealthHook, PayloadFile, ScriptChecks, StickyDisk,
@@ -234,7 +242,7 @@ impl RuntimeBuilder {
         parts.alloc_hooks.insert(0, Box::new(|| Box::new(HealthHook::default())));
         parts.alloc_hooks.insert(1, Box::new(|| Box::new(StickyDisk)));
         parts.task_hooks.insert(0, Box::new(|| Box::new(PayloadFile)));
-        let dir = std::fs::create_dir_all(&parts.dir).and_then(|()| parts.dir.canonicalize());
+        let dir = crate::dirs::prepare_parent(&parts.dir);
         parts.dir = dir.map_err(|error| in_folder(&parts.dir, &error))?;
         Ok(Runtime(Arc::new(parts)))
     }

@@ -53,8 +53,11 @@ impl TaskContext {
     pub(crate) fn environment_with(&self, rendered: &Labels) -> Environment {
         let alloc = self.alloc.alloc();
         let (task, isolated) = (alloc.group().task(&self.name), self.is_isolated());
-        let inherited =
-            if isolated { Labels::new() } else { self.alloc.0.runtime.0.host_env.clone() };
+        let inherited = if self.runs_on_node() {
+            self.alloc.0.runtime.0.host_env.clone()
+        } else {
+            Labels::new()
+        };
         let mut env = Environment::new(&alloc, task, self.alloc.node(), inherited);
         if isolated {
             env.set_dirs("/alloc".as_ref(), "/local".as_ref(), "/secrets".as_ref());
@@ -93,6 +96,11 @@ impl TaskContext {
     /// Whether its driver gives it a root folder of its own.
     pub fn is_isolated(&self) -> bool {
         self.driver().is_some_and(|driver| driver.isolates_files())
+    }
+
+    /// Whether it has a driver, and that leaves it among the node's files.
+    pub(crate) fn runs_on_node(&self) -> bool {
+        self.driver().is_some_and(|driver| !driver.isolates_files())
     }
 
     /// Sets a variable for the task's next starts.

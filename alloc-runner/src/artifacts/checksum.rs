@@ -27,7 +27,8 @@ impl Checksum {
             ("sha512" | "", 128) => Hasher::Sha512(Digest::new()),
             _ => {
                 return Err(io::Error::other(format!(
-                    "the checksum {written:?} is not an md5, a sha1, a sha256 or a sha512"
+                    "the checksum {:?} is not an md5, a sha1, a sha256 or a sha512",
+                    super::source::without_secrets(written)
                 )));
             }
         };

@@ -40,12 +40,8 @@ impl AllocContext {
     /// Takes in what [`export_disk`](Self::export_disk) wrote, before any task starts. This blocks.
     #[doc(hidden)] // For the node's migration of disks.
     pub fn import_disk(&self, reader: impl Read) -> io::Result<()> {
-        let limits = ArtifactLimits {
-            unpacked_bytes: u64::MAX,
-            files: u64::MAX,
-            ..ArtifactLimits::default()
-        };
-        let mut unpacker = Unpacker::new(Place::whole(self), limits, None);
+        let whole = Place::at(&self.dirs().root);
+        let mut unpacker = Unpacker::new(whole, ArtifactLimits::unlimited(), None);
         unpacker.is_verbatim = true;
         unpacker.tar(reader)
     }

@@ -1,25 +1,37 @@
-//! Downloading a task's artifacts.
+//! Fetching a task's artifacts.
+//!
+//! A worker process downloads and unpacks each in a scratch folder, without the agent's rights.
+//! The agent only moves the resulting files to their place.
 
 mod checksum;
+mod confinement;
 mod disk;
 mod git;
+mod sandbox;
 mod source;
 mod unpack;
 mod web;
+pub(crate) mod worker;
 
 use std::io;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use drover_model::job::{Artifact, ArtifactMode};
+use serde::{Deserialize, Serialize};
 
+pub use self::sandbox::ArtifactSandbox;
 use self::source::Source;
-use self::unpack::{Format, Unpacker};
+use self::unpack::Unpacker;
+use self::worker::Request;
 use crate::blocking::unblock;
+use crate::dirs::remove_tree;
 use crate::{Account, HookError, Ownership, Place, TaskContext, TaskHook};
 
+const LONGEST_MARK: u64 = 64;
+
 /// What one artifact may take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ArtifactLimits {
     /// The bytes of a download.
@@ -47,68 +59,90 @@ impl Default for ArtifactLimits {
     }
 }
 
+impl ArtifactLimits {
+    /// For files that are on a node's disk already.
+    fn unlimited() -> Self {
+        Self { unpacked_bytes: u64::MAX, files: u64::MAX, ..Self::default() }
+    }
+}
+
 /// The [`TaskHook`] for `artifact` blocks. Each is fetched once, however often its task restarts.
+///
+/// It fetches in a process of its own: this program again, if that calls
+/// [`run_if_requested`](crate::supervisor::run_if_requested), or else a driver's supervisor.
 #[derive(Clone, Debug, Default)]
-pub struct Artifacts(ArtifactLimits);
+pub struct Artifacts {
+    limits: ArtifactLimits,
+    sandbox: ArtifactSandbox,
+}
 
 impl Artifacts {
     /// With other limits than the default.
     pub fn new(limits: ArtifactLimits) -> Self {
-        Self(limits)
+        Self { limits, sandbox: ArtifactSandbox::default() }
     }
 
-    async fn fetch(
-        &self,
-        task: &TaskContext,
-        artifact: &Artifact,
-        scratch: Place,
-    ) -> io::Result<()> {
+    /// Gives the fetching process more of the node than by default.
+    #[must_use]
+    pub fn sandbox(self, sandbox: ArtifactSandbox) -> Self {
+        Self { sandbox, ..self }
+    }
+
+    async fn fetch(&self, task: &TaskContext, artifact: &Artifact) -> io::Result<()> {
         let env = task.environment();
-        let source = Source::parse(
-            &env.interpolate(&artifact.source),
-            env.interpolate_labels(&artifact.options),
-        )?;
+        let source = env.interpolate(&artifact.source);
+        let options = env.interpolate_labels(&artifact.options);
+        let is_git = Source::parse(&source, options.clone())?.is_git;
         let destination = task.place(&env.interpolate(&artifact.destination))?;
-        let (user, folder) = (env.interpolate(&task.task().user), scratch.path());
+        let user = env.interpolate(&task.task().user);
         let chown = artifact.chown && rustix::process::geteuid().is_root();
-        let owner = unblock(move || {
-            let _may_be_absent = std::fs::remove_dir_all(scratch.path());
-            scratch.folder()?;
-            let name = if user.is_empty() { "nobody" } else { &user };
-            chown
-                .then(|| {
-                    Account::named(name).ok_or_else(|| {
-                        io::Error::other(format!("`chown`: there is no user {name:?}"))
-                    })
-                })
-                .transpose()
-        });
-        let mut unpacker = Unpacker::new(destination, self.0, owner.await?);
-        let late = |_| io::Error::other("it took too long");
-        if source.is_git {
-            let tree = tokio::time::timeout(self.0.git_timeout, git::clone(&source, &folder))
-                .await
-                .map_err(late)??;
-            return unblock(move || unpacker.within(&source.subfolder).tree(&tree)).await;
-        }
-        let (file, headers) = (folder.join("download"), env.interpolate_labels(&artifact.headers));
-        tokio::time::timeout(
-            self.0.http_timeout,
-            web::download(&source, &headers, artifact.insecure, self.0.download_bytes, &file),
-        )
-        .await
-        .map_err(late)??;
-        let (format, name) = Format::of(&source.file_name(), source.option("archive"))?;
-        let name = if artifact.mode == ArtifactMode::File {
-            String::new()
-        } else {
-            source.option("filename").map_or(name, str::to_owned)
+        let owner = if chown { Some(unblock(move || owner(&user)).await?) } else { None };
+
+        let sandbox = self.sandbox.clone();
+        let for_task = task.clone();
+        let (scratch, confinement) = unblock(move || sandbox.prepare(&for_task)).await?;
+        let request = Request {
+            source,
+            options,
+            headers: env.interpolate_labels(&artifact.headers),
+            insecure: artifact.insecure,
+            is_file: artifact.mode == ArtifactMode::File,
+            limits: self.limits,
+            confinement,
         };
+        // The worker times a download itself, so that unpacking does not count.
+        let time = if is_git { self.limits.git_timeout } else { Duration::MAX };
+        let fetched = tokio::time::timeout(time, self.sandbox.run(task, &request))
+            .await
+            .unwrap_or_else(|_| Err(io::Error::other("it took too long")));
         unblock(move || {
-            unpacker.within(&source.subfolder).file(std::fs::File::open(file)?, format, &name)
+            let installed = fetched.and_then(|()| {
+                let output = Place::at(&scratch.path).join(worker::OUTPUT)?;
+                Unpacker::new(destination, ArtifactLimits::unlimited(), owner).tree(&output)
+            });
+            let _goes_with_the_allocation = remove_tree(&scratch.path);
+            installed
         })
         .await
     }
+}
+
+/// What the record of a fetched artifact holds. A reboot empties `secrets`, so the record of one
+/// that is kept there names the boot that it holds for.
+fn mark_of(task: &TaskContext, artifact: &Artifact) -> Vec<u8> {
+    let destination = task.place(&task.environment().interpolate(&artifact.destination));
+    if destination.is_ok_and(|place| place.path().starts_with(task.dirs().secrets)) {
+        std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+    } else {
+        Vec::new()
+    }
+}
+
+/// Whom `chown` gives the files to. This blocks.
+fn owner(user: &str) -> io::Result<Account> {
+    let name = if user.is_empty() { "nobody" } else { user };
+    Account::named(name)
+        .ok_or_else(|| io::Error::other(format!("`chown`: there is no user {name:?}")))
 }
 
 #[async_trait]
@@ -118,28 +152,28 @@ impl TaskHook for Artifacts {
         for (position, artifact) in
             task.task().artifacts.iter().enumerate().filter(|_| !task.is_running())
         {
-            let (done, scratch) = (
-                task.private_place(&format!("artifact-{position}")),
-                task.private_place("download"),
-            );
-            if done.read(0).await.is_ok_and(|found| found.is_some()) {
+            let done = task.private_place(&format!("artifact-{position}"));
+            let mark = mark_of(task, artifact);
+            if done
+                .read(LONGEST_MARK)
+                .await
+                .ok()
+                .flatten()
+                .is_some_and(|found| found.is_empty() || found == mark)
+            {
                 continue;
             }
             if std::mem::take(&mut is_first) {
                 task.say("Downloading Artifacts", "Client is downloading artifacts");
             }
-            let fetched = async {
-                self.fetch(task, artifact, scratch.clone()).await?;
-                done.write([], Ownership::mode(0o600)).await
-            }
-            .await;
-            let _may_be_absent = tokio::fs::remove_dir_all(scratch.path()).await;
-            fetched.map_err(|error| {
-                HookError::passing(format!(
-                    "cannot fetch {}: {error}",
-                    source::without_secrets(&artifact.source)
-                ))
-                .titled("Failed Artifact Download")
+            let fetching = async {
+                self.fetch(task, artifact).await?;
+                done.write(mark, Ownership::mode(0o600)).await
+            };
+            fetching.await.map_err(|error| {
+                let source = source::without_secrets(&artifact.source);
+                HookError::passing(format!("cannot fetch {source}: {error}"))
+                    .titled("Failed Artifact Download")
             })?;
         }
         Ok(())

@@ -8,6 +8,8 @@ use reqwest::Url;
 /// Those that are for the agent. Any other becomes a part of the URL's query.
 const OWN_OPTIONS: [&str; 6] = ["archive", "checksum", "depth", "filename", "ref", "sshkey"];
 
+const HIDDEN: &str = "***";
+
 pub(super) struct Source {
     pub(super) url: Url,
     pub(super) is_git: bool,
@@ -16,15 +18,29 @@ pub(super) struct Source {
     options: Labels,
 }
 
-/// A source as it may be shown: with no password and no query.
+/// What a URL of HTTP has before its host.
+pub(super) struct Login {
+    pub(super) user: String,
+    pub(super) password: String,
+}
+
+/// A source as it may be shown: with no user, password or query, however it is miswritten.
 pub(super) fn without_secrets(source: &str) -> String {
-    let bare = source.split('?').next().unwrap_or_default();
-    match bare.split_once("://").and_then(|(scheme, rest)| {
-        Some((scheme, rest.split_once('@').filter(|(user, _)| !user.contains('/'))?.1))
-    }) {
-        Some((scheme, rest)) => format!("{scheme}://{rest}"),
-        None => bare.to_owned(),
+    let is_scheme = |text: &str| !text.contains(['/', '?', '@']);
+    let start = source.find("://").filter(|&at| is_scheme(&source[..at])).map_or(0, |at| at + 3);
+    let (scheme, rest) = source.split_at(start);
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    // A password with a `/` or a `?` that is not escaped makes a port that is no number.
+    let has_odd_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    if has_odd_port && path.contains('@') {
+        return format!("{scheme}{HIDDEN}");
     }
+    format!("{scheme}{host}{}", path.split(['?', '#']).next().unwrap_or_default())
+}
+
+fn decoded(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into()
 }
 
 impl Source {
@@ -84,6 +100,44 @@ impl Source {
 
     pub(super) fn file_name(&self) -> String {
         let last = self.url.path().rsplit('/').find(|name| !name.is_empty()).unwrap_or("download");
-        percent_encoding::percent_decode_str(last).decode_utf8_lossy().into()
+        decoded(last)
+    }
+
+    /// The URL without its credentials, and those. ssh keeps its user, and takes no password.
+    pub(super) fn url_and_login(&self) -> (Url, Option<Login>) {
+        let mut url = self.url.clone();
+        let login = Login {
+            user: decoded(url.username()),
+            password: decoded(url.password().unwrap_or_default()),
+        };
+        let _may_have_no_host = url.set_password(None);
+        if !url.scheme().starts_with("http") {
+            return (url, None);
+        }
+        let _has_a_host = url.set_username("");
+        let is_given = url != self.url;
+        (url, is_given.then_some(login))
+    }
+
+    /// What another program has said, without this source's secrets or those of any other URL.
+    pub(super) fn redact(&self, said: &str) -> String {
+        /// A shorter value, such as the `1` of `dl=1`, is no secret, and would garble the text.
+        const SHORTEST_SECRET: usize = 4;
+        let is_gap = |letter: char| letter.is_whitespace() || letter == '\'';
+        let mut text = String::new();
+        for piece in said.split_inclusive(is_gap) {
+            let word = piece.trim_end_matches(is_gap);
+            text += &if word.contains("://") { without_secrets(word) } else { word.to_owned() };
+            text += &piece[word.len()..];
+        }
+        let query = self.url.query().unwrap_or_default().split('&');
+        let values = query.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+        let user = self.url.scheme().starts_with("http").then_some(self.url.username());
+        values
+            .chain(self.url.password())
+            .chain(user)
+            .flat_map(|secret| [secret.to_owned(), decoded(secret)])
+            .filter(|secret| secret.len() >= SHORTEST_SECRET)
+            .fold(text, |text, secret| text.replace(&secret, HIDDEN))
     }
 }

@@ -1,12 +1,16 @@
 //! Putting archives and files in their place, within limits and through no link.
 
 use std::cell::Cell;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, symlinkat, unlinkat};
+use rustix::fs::{AtFlags, Dir, FileType, readlinkat, renameat, statat, symlinkat, unlinkat};
+use rustix::io::Errno;
+use rustix::process::{getegid, geteuid};
 use tar::EntryType;
 
 use super::ArtifactLimits;
@@ -89,6 +93,8 @@ impl<R: Read> Read for Rationed<'_, R> {
 enum Content<'a> {
     Folder,
     File(&'a mut dyn Read),
+    /// A file that is moved.
+    Moved(&'a Place),
     Link(&'a Path),
 }
 
@@ -135,8 +141,6 @@ impl Unpacker {
                 self.limits.files
             )));
         }
-        // Nothing comes with a set-user-id bit.
-        ownership.mode &= 0o1777;
         self.owner
             .iter()
             .for_each(|owner| (ownership.uid, ownership.gid) = (Some(owner.uid), Some(owner.gid)));
@@ -146,21 +150,48 @@ impl Unpacker {
             Content::Folder => {
                 Ownership { mode: ownership.mode | 0o700, ..ownership }.apply(&place.folder()?)
             }
-            Content::File(reader) => place.replace_with(ownership, |file| {
-                self.bytes += io::copy(
-                    &mut reader.take((self.limits.unpacked_bytes - self.bytes).saturating_add(1)),
-                    file,
-                )?;
-                (self.bytes <= self.limits.unpacked_bytes).then_some(()).ok_or_else(|| {
-                    io::Error::other(format!(
-                        "the whole is more than {} bytes",
-                        self.limits.unpacked_bytes
-                    ))
-                })
-            }),
+            Content::File(reader) => self.write(&place, ownership, reader),
+            Content::Moved(from) => self.take(&place, ownership, from),
             Content::Link(target) => self.link(&place, path, target),
         };
-        put.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))
+        put.map_err(|error| match path.as_os_str().is_empty() {
+            true => error,
+            false => io::Error::other(format!("{}: {error}", path.display())),
+        })
+    }
+
+    fn count(&mut self, bytes: u64) -> io::Result<()> {
+        self.bytes = self.bytes.saturating_add(bytes);
+        let most = self.limits.unpacked_bytes;
+        (self.bytes <= most)
+            .then_some(())
+            .ok_or_else(|| io::Error::other(format!("the whole is more than {most} bytes")))
+    }
+
+    fn write(&mut self, to: &Place, ownership: Ownership, from: &mut dyn Read) -> io::Result<()> {
+        let room = (self.limits.unpacked_bytes - self.bytes).saturating_add(1);
+        // An agent without root must be able to open it, to move it.
+        let ownership = Ownership { mode: ownership.mode | 0o400, ..ownership };
+        to.replace_with(ownership, |file| self.count(io::copy(&mut from.take(room), file)?))
+    }
+
+    fn take(&mut self, to: &Place, ownership: Ownership, from: &Place) -> io::Result<()> {
+        let mut file = from.open()?;
+        let found = file.metadata()?;
+        // One with a second name may be somebody else's.
+        if found.nlink() == 1 {
+            let (old_folder, old_name) = from.parent()?;
+            let (new_folder, new_name) = to.parent()?;
+            let uid = ownership.uid.unwrap_or(geteuid().as_raw());
+            let gid = ownership.gid.unwrap_or(getegid().as_raw());
+            Ownership { uid: Some(uid), gid: Some(gid), ..ownership }.apply(&file)?;
+            return match renameat(old_folder, old_name, new_folder, new_name) {
+                Err(Errno::XDEV) => self.write(to, ownership, &mut file),
+                Err(error) => Err(error.into()),
+                Ok(()) => self.count(found.len()),
+            };
+        }
+        Err(io::Error::other("it has a second name"))
     }
 
     fn link(&self, place: &Place, path: &Path, target: &Path) -> io::Result<()> {
@@ -277,24 +308,43 @@ impl Unpacker {
         self.finish()
     }
 
-    /// Copies a folder that only the agent can change.
-    pub(super) fn tree(&mut self, root: &Path) -> io::Result<()> {
-        let mut folders = vec![PathBuf::new()];
-        while let Some(folder) = folders.pop() {
-            for entry in root.join(&folder).read_dir()? {
-                let entry = entry?;
-                let (path, found) = (folder.join(entry.file_name()), entry.metadata()?);
-                let ownership = Ownership::mode(found.mode());
-                if found.is_dir() {
+    /// Moves the file or the folder at `root`, if there is one. Whoever made it may still change it.
+    pub(super) fn tree(&mut self, root: &Place) -> io::Result<()> {
+        let mut pending = vec![PathBuf::new()];
+        while let Some(path) = pending.pop() {
+            let from = root.join(&path)?;
+            let (folder, name) = from.parent()?;
+            let found = match statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+                Err(Errno::NOENT) => continue,
+                found => found?,
+            };
+            let ownership = Ownership::mode(found.st_mode);
+            match FileType::from_raw_mode(found.st_mode) {
+                FileType::Directory => {
+                    let ownership = self.existing_folder(&path).unwrap_or(ownership);
                     self.put(&path, ownership, Content::Folder)?;
-                    folders.push(path);
-                } else if found.is_symlink() {
-                    self.put(&path, ownership, Content::Link(&entry.path().read_link()?))?;
-                } else {
-                    self.put(&path, ownership, Content::File(&mut File::open(entry.path())?))?;
+                    for entry in Dir::new(from.open_folder()?)? {
+                        let entry = entry?;
+                        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+                        pending.extend((name != "." && name != "..").then(|| path.join(name)));
+                    }
                 }
+                FileType::RegularFile => self.put(&path, ownership, Content::Moved(&from))?,
+                FileType::Symlink => {
+                    let target = readlinkat(&folder, name, Vec::new())?;
+                    let target = Path::new(OsStr::from_bytes(target.as_bytes()));
+                    self.put(&path, ownership, Content::Link(target))?;
+                }
+                // Devices, pipes and sockets are left out.
+                _ => {}
             }
         }
         self.finish()
+    }
+
+    /// The permissions of the folder that is in an entry's place already, such as `secrets`.
+    fn existing_folder(&self, path: &Path) -> Option<Ownership> {
+        let folder = self.place(path).ok()??.open_folder().ok()?;
+        Some(Ownership::mode(folder.metadata().ok()?.mode()))
     }
 }

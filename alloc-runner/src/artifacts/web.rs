@@ -1,10 +1,12 @@
-//! Artifacts over HTTP.
+//! Artifacts over HTTP. This runs in the worker.
 
 use std::io;
 use std::path::Path;
 
 use drover_model::job::Labels;
-use reqwest::{Client, Response};
+use reqwest::header::LOCATION;
+use reqwest::redirect::Policy;
+use reqwest::{Client, Response, Url};
 use tokio::io::AsyncWriteExt;
 
 use super::checksum::Checksum;
@@ -13,19 +15,42 @@ use crate::http::client;
 use drover_model::root_cause;
 
 const LARGEST_CHECKSUM_FILE: usize = 1 << 20;
+const MOST_REDIRECTS: usize = 10;
 
 fn failure(error: reqwest::Error) -> io::Error {
     io::Error::other(root_cause(&error.without_url()))
 }
 
-async fn get(client: &Client, url: &str, headers: &Labels) -> io::Result<Response> {
-    let request =
-        headers.iter().fold(client.get(url), |request, (name, value)| request.header(name, value));
-    let response = request.send().await.map_err(failure)?;
-    if !response.status().is_success() {
-        return Err(io::Error::other(format!("the server answered {}", response.status())));
+/// Follows redirects. The job's headers and the source's credentials are for the source's origin,
+/// and are not sent once another has had a say in the address.
+async fn get(
+    client: &Client,
+    source: &Source,
+    headers: &Labels,
+    mut url: Url,
+) -> io::Result<Response> {
+    let (home, login) = source.url_and_login();
+    let mut is_home = true;
+    for _ in 0..=MOST_REDIRECTS {
+        is_home &= url.origin() == home.origin();
+        let mut request = client.get(url.clone());
+        if let Some(login) = login.as_ref().filter(|_| is_home && url.username().is_empty()) {
+            request = request.basic_auth(&login.user, Some(&login.password));
+        }
+        for (name, value) in headers.iter().filter(|_| is_home) {
+            request = request.header(name, value);
+        }
+        let response = request.send().await.map_err(failure)?;
+        let status = response.status();
+        let location = response.headers().get(LOCATION).filter(|_| status.is_redirection());
+        match location.map(|to| url.join(&String::from_utf8_lossy(to.as_bytes()))) {
+            Some(Ok(next)) if matches!(next.scheme(), "http" | "https") => url = next,
+            Some(_) => return Err(io::Error::other("the server redirects to no URL of HTTP")),
+            None if status.is_success() => return Ok(response),
+            None => return Err(io::Error::other(format!("the server answered {status}"))),
+        }
     }
-    Ok(response)
+    Err(io::Error::other(format!("the server redirects more than {MOST_REDIRECTS} times")))
 }
 
 async fn checksum(
@@ -35,11 +60,10 @@ async fn checksum(
     written: &str,
 ) -> io::Result<Checksum> {
     let Some(url) = written.strip_prefix("file:") else { return Checksum::parse(written) };
-    // The headers may hold a secret, which is for the artifact's own server.
-    let is_same_server =
-        reqwest::Url::parse(url).is_ok_and(|url| url.origin() == source.url.origin());
-    let response =
-        get(client, url, if is_same_server { headers } else { const { &Labels::new() } }).await;
+    let response = match Url::parse(url) {
+        Ok(url) => get(client, source, headers, url).await,
+        Err(error) => Err(io::Error::other(error)),
+    };
     let (mut response, mut list) = (
         response.map_err(|error| io::Error::other(format!("the checksum file: {error}")))?,
         Vec::new(),
@@ -59,6 +83,7 @@ pub(super) async fn download(
     limit: u64,
     file: &Path,
 ) -> io::Result<()> {
+    let client = || client().redirect(Policy::none());
     // Plain HTTP must work on a machine that has no list of authorities.
     let client = client()
         .tls_danger_accept_invalid_certs(insecure)
@@ -70,7 +95,7 @@ pub(super) async fn download(
         None => None,
     };
     let (mut response, mut file, mut room) = (
-        get(&client, source.url.as_str(), headers).await?,
+        get(&client, source, headers, source.url_and_login().0).await?,
         tokio::fs::File::create(file).await?,
         limit,
     );

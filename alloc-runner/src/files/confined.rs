@@ -3,14 +3,16 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::net::UnixListener;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, Gid, Mode, OFlags, Uid, fchmod, fchown, mkdirat, openat, renameat, unlinkat,
+    AtFlags, FileType, Mode, OFlags, chmod, fchmod, mkdirat, openat, renameat, statat, unlinkat,
 };
 use rustix::io::Errno;
 
+use super::path_of;
 use crate::blocking::unblock;
 use crate::dirs::PRIVATE;
 use crate::{Account, AllocContext, AllocFiles, TaskContext};
@@ -26,7 +28,7 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Ownership {
-    /// The permissions.
+    /// The permissions. The set-user-id and set-group-id bits are never applied.
     pub mode: u32,
     /// The user.
     pub uid: Option<u32>,
@@ -42,9 +44,9 @@ impl Ownership {
 
     pub(crate) fn apply(self, file: &File) -> io::Result<()> {
         if self.uid.is_some() || self.gid.is_some() {
-            fchown(file, self.uid.map(Uid::from_raw), self.gid.map(Gid::from_raw))?;
+            std::os::unix::fs::fchown(file, self.uid, self.gid)?;
         }
-        Ok(fchmod(file, Mode::from_raw_mode(self.mode))?)
+        Ok(fchmod(file, Mode::from_raw_mode(self.mode & 0o1777))?)
     }
 }
 
@@ -99,8 +101,8 @@ impl TaskContext {
 
 impl Place {
     #[cfg(feature = "artifacts")]
-    pub(crate) fn whole(alloc: &AllocContext) -> Self {
-        Self { root: alloc.dirs().root.clone(), names: Vec::new() }
+    pub(crate) fn at(root: &Path) -> Self {
+        Self { root: root.to_owned(), names: Vec::new() }
     }
 
     /// Follows `path`, but not above the first `floor` names.
@@ -157,6 +159,11 @@ impl Place {
         self.descend(&self.names, true)
     }
 
+    /// Opens the folder that is there. This blocks.
+    pub(crate) fn open_folder(&self) -> io::Result<File> {
+        self.descend(&self.names, false)
+    }
+
     /// The folder that it is in, made if need be, and its name there. This blocks.
     pub fn parent(&self) -> io::Result<(File, &OsStr)> {
         let (name, above) =
@@ -183,16 +190,38 @@ impl Place {
         written.inspect_err(|_| unlinkat(&folder, &draft, AtFlags::empty()).unwrap_or_default())
     }
 
+    /// Opens the regular file that is there. Merely opening a device or a pipe can have effects.
     pub(crate) fn open(&self) -> io::Result<File> {
         let (name, above) =
             self.names.split_last().ok_or_else(|| io::Error::other("it names no file"))?;
-        Ok(openat(
-            self.descend(above, false)?,
-            name,
-            OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?
-        .into())
+        let folder = self.descend(above, false)?;
+        let found = statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if FileType::from_raw_mode(found.st_mode) == FileType::RegularFile {
+            let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+            let file = File::from(openat(&folder, name, flags, Mode::empty())?);
+            if file.metadata()?.is_file() {
+                return Ok(file);
+            }
+        }
+        Err(io::Error::other("it is not a regular file"))
+    }
+
+    /// Puts a socket there, for whoever can reach its folder. This blocks.
+    pub fn listen(&self) -> io::Result<UnixListener> {
+        let (folder, name) = self.parent()?;
+        let draft = format!(".draft-{:x}", fastrand::u64(..));
+        // By its folder's descriptor, since a socket's path holds only 108 bytes.
+        let listener = UnixListener::bind(path_of(&folder).join(&draft))?;
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let socket = File::from(openat(&folder, &draft, flags, Mode::empty())?);
+        let found = socket.metadata()?;
+        if !found.file_type().is_socket() || found.nlink() != 1 {
+            return Err(io::Error::other("a task has put something else in the socket's place"));
+        }
+        chmod(path_of(&socket), Mode::from_raw_mode(0o666))?;
+        renameat(&folder, &draft, &folder, name)?;
+        listener.set_nonblocking(true)?;
+        Ok(listener)
     }
 
     /// Lets whoever may read the regular file that is there run it. This blocks.
@@ -215,7 +244,7 @@ impl Place {
         let place = self.clone();
         let read = unblock(move || {
             let file = place.open()?;
-            if file.metadata().is_ok_and(|found| !found.is_file() || found.len() > limit) {
+            if file.metadata().is_ok_and(|found| found.len() > limit) {
                 return Err(io::Error::other(format!(
                     "it is not a regular file of at most {limit} bytes"
                 )));

@@ -73,8 +73,13 @@ struct Pinned(OwnedFd);
 
 impl Pinned {
     fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+        path_of(&self.0)
     }
+}
+
+/// A path that leads to an open file, wherever that is by now.
+pub(crate) fn path_of(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 impl AllocFiles {

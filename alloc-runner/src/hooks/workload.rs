@@ -18,6 +18,7 @@ pub fn workloads(
         return Ok(workloads);
     }
     let env = task.map_or_else(|| context.environment(), |task| context.task(task).environment());
+    let env = env.without_inherited();
     let resolver = Resolver { context, alloc: &alloc, task, env };
     for service in services {
         let workload = workloads.entry(service.provider).or_insert_with(|| {

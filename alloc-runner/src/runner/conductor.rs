@@ -8,8 +8,7 @@ use super::Stage;
 use super::keeper::Keeper;
 use super::lifecycle::{Lineup, Role};
 use super::task::TaskRunner;
-use crate::blocking::unblock;
-use crate::{AllocContext, AllocHook, HookError, TaskContext, TaskRestart};
+use crate::{AllocContext, AllocHook, HookError, Origin, TaskContext, TaskRestart};
 
 pub(super) struct Conductor {
     pub context: AllocContext,
@@ -22,7 +21,10 @@ impl Conductor {
     pub(super) async fn run(context: AllocContext, turn: impl Future<Output = ()>) {
         let parts = context.0.runtime.0.clone();
         if context.0.progress.borrow().stage == Stage::Ended {
+            log_failure(&context, context.close_folders().await);
             return (parts.on_report)(context.report());
+        } else if context.origin() == Origin::Restored {
+            log_failure(&context, context.restore_folders().await);
         }
         let hooks = Mutex::new(parts.alloc_hooks.iter().map(|make| make()).collect());
         let conductor = Self { keeper: Keeper::new(context.clone()), context, hooks };
@@ -64,12 +66,15 @@ impl Conductor {
         {
             self.note(context.0.runtime.sweep(context.alloc().id).await.map_err(HookError::fatal));
         }
+        let closed = context.close_folders().await;
+        self.note(
+            closed.map_err(|error| HookError::fatal(format!("cannot empty `secrets`: {error}"))),
+        );
         context.change(|progress| progress.stage = Stage::Ended);
         self.keeper.stored().await;
     }
 
     async fn prepare(&self) -> Result<(), HookError> {
-        let (alloc, dirs) = (self.context.alloc(), self.context.dirs().clone());
         self.context.change(|progress| {
             for task in &mut progress.tasks {
                 if task.state.events.last().is_some_and(|last| last.kind == TaskEventKind::Received)
@@ -78,10 +83,14 @@ impl Conductor {
                 }
             }
         });
-        unblock(move || dirs.create(alloc.group())).await.map_err(|error| {
+        let created = self.context.create_folders().await;
+        // Tasks that are to be adopted have folders already, and must not end over them.
+        if self.context.0.progress.borrow().any(TaskPhase::Running) {
+            log_failure(&self.context, created);
+        } else if let Err(error) = created {
             let root = self.context.dirs().root.display();
-            HookError::fatal(format!("cannot make the folders in {root}: {error}"))
-        })?;
+            return Err(HookError::fatal(format!("cannot make the folders in {root}: {error}")));
+        }
         for hook in self.hooks.lock().await.iter_mut() {
             hook.prerun(&self.context).await?;
         }
@@ -158,6 +167,12 @@ impl Conductor {
         if let Err(error) = outcome {
             self.context.emit(&hook_failure(error));
         }
+    }
+}
+
+fn log_failure(context: &AllocContext, outcome: std::io::Result<()>) {
+    if let Err(error) = outcome {
+        tracing::error!(alloc = %context.alloc().id, %error, "cannot secure an allocation's folders");
     }
 }
 

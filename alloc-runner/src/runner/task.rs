@@ -104,6 +104,13 @@ impl<'a> TaskRunner<'a> {
             prestart(hooks, context).await?;
             let spec = TaskSpec::new(context, run.clone());
             kill_signal(&spec.task.kill_signal, driver)?;
+            if !spec.task.user.is_empty() && !driver.isolates_files() {
+                context.alloc_context().admit_task_users().await.map_err(|error| {
+                    DriverError::Fatal(format!(
+                        "cannot open the task's folders to its user: {error}"
+                    ))
+                })?;
+            }
             driver.prepare(&spec).await?;
             Ok::<_, Outcome>(spec)
         };

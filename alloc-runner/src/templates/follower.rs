@@ -31,19 +31,34 @@ pub(super) fn destination(task: &TaskContext, block: &Template) -> Result<Place,
         .map_err(|error| error.to_string())
 }
 
+fn permissions(block: &Template) -> u32 {
+    u32::from_str_radix(&block.perms, 8).unwrap_or(0o644)
+}
+
+/// Such a file would run with the rights of its owner, whom the job chooses.
+pub(super) fn check_permissions(block: &Template) -> Result<(), String> {
+    (permissions(block) & 0o6000 == 0).then_some(()).ok_or_else(|| {
+        format!("`perms` is {:?}, and may set neither the user id nor the group id", block.perms)
+    })
+}
+
 impl Follower {
     pub(super) async fn new(
         task: TaskContext,
         block: Template,
         watches: Arc<Watches>,
     ) -> Result<Self, String> {
+        // A task that runs already is not ended for it. Its file is written without those bits.
+        if !task.is_running() {
+            check_permissions(&block)?;
+        }
         let mut text = block.data.clone();
         if text.is_empty() {
             let path = task.environment().interpolate(&block.source);
             let read = async { task.place(&path)?.read(watches.limits.bytes as u64).await }
                 .await
-                .map_err(|error| format!("cannot read {path:?}: {error}"))?;
-            text = text_from(&read.ok_or(format!("its source {path:?} does not exist"))?);
+                .map_err(|error| format!("cannot read {:?}: {error}", block.source))?;
+            text = text_from(&read.ok_or(format!("its source {:?} does not exist", block.source))?);
         }
         let program =
             Arc::new(Program::parse(&text, &block).map_err(|mistake| mistake.to_string())?);
@@ -89,10 +104,11 @@ impl Follower {
         {
             return Ok(false);
         }
-        let mut ownership =
-            Ownership::mode(u32::from_str_radix(&self.block.perms, 8).unwrap_or(0o644));
-        [ownership.uid, ownership.gid] =
-            [self.block.uid, self.block.gid].map(|id| id?.try_into().ok());
+        let ownership = Ownership {
+            mode: permissions(&self.block),
+            uid: self.block.uid.and_then(|id| id.try_into().ok()),
+            gid: self.block.gid.and_then(|id| id.try_into().ok()),
+        };
         place
             .write(bytes, ownership)
             .await
@@ -112,6 +128,7 @@ impl Follower {
                 .collect();
             let (program, env) =
                 (Arc::clone(&self.program), self.task.environment_with(&BTreeMap::new()));
+            let env = env.without_inherited();
             let limits = self.watches.limits;
             let rendering = unblock(move || program.render(env, answers, limits)).await;
             let is_whole = rendering.lacking.is_empty();
@@ -121,18 +138,24 @@ impl Follower {
                 return rendering.text.map_err(|mistake| mistake.to_string());
             }
             let mut missing = Vec::new();
-            for query in rendering.lacking {
+            for (query, name) in rendering.lacking {
                 let Some(share) = self.shares.get(&query) else {
-                    let mut share = self.watches.join(&self.task, &query)?;
+                    let mut share = self
+                        .watches
+                        .join(&self.task, &query)
+                        .ok_or_else(|| format!("this node has no source for {name}"))?;
                     share.known.mark_changed();
                     self.shares.insert(query, share);
                     continue;
                 };
                 let known = share.known.borrow();
                 match &known.trouble {
-                    Some(trouble) => missing.push(format!("{query}: {trouble}")),
-                    None => missing
-                        .extend((is_late || known.answer == Some(None)).then(|| query.to_string())),
+                    Some(trouble) if name == query.to_string() => {
+                        missing.push(format!("{name}: {trouble}"))
+                    }
+                    // A source's error may quote what was asked for.
+                    Some(_) => missing.push(format!("{name}: it cannot be read")),
+                    None => missing.extend((is_late || known.answer == Some(None)).then_some(name)),
                 }
             }
             if !missing.is_empty() && std::mem::replace(&mut said, missing.join(", ")) != said {

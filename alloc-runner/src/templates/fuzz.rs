@@ -106,7 +106,7 @@ fn render(text: &str) -> Result<String, String> {
     });
     let program = Program::parse(text, &Template::default()).map_err(|mistake| mistake.message)?;
     let mut answers = Answers::new();
-    for query in program.render(ENV.clone(), Answers::new(), LIMITS).lacking {
+    for query in program.render(ENV.clone(), Answers::new(), LIMITS).lacking.into_keys() {
         let answer = match query.function {
             "key" | "file" => json!("a/b é"),
             "tree" => json!([{ "Key": "a", "Value": "1" }, { "Key": "b/c", "Value": "" }]),

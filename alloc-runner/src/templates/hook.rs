@@ -211,10 +211,11 @@ async fn react(task: &TaskContext, changed: Vec<&Template>) -> Result<(), String
             let problem = match task.run_script(&command, &args, script.timeout.as_duration()).await
             {
                 Ok((0, _)) => {
-                    task.say("Template", format!("{REASON}, and {command} has run"));
+                    task.say("Template", format!("{REASON}, and {} has run", script.command));
                     continue;
                 }
-                Ok((code, output)) => format!("{command} exited with {code}: {}", output.trim()),
+                // Its output may quote the file, and events are for anyone who may read the job.
+                Ok((code, _)) => format!("{} exited with {code}", script.command),
                 Err(error) => error.to_string(),
             };
             if script.fail_on_error {

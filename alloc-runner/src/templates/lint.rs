@@ -2,9 +2,11 @@
 
 use drover_model::{Diagnostic, FieldPath, Job, Lint};
 
+use super::follower::check_permissions;
 use super::program::Program;
 
-/// A [`Lint`] that refuses a template which does not parse or names an unknown function.
+/// A [`Lint`] that refuses a template which does not parse, names an unknown function, or asks for
+/// a set-user-id or set-group-id file.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TemplateLint;
 
@@ -14,7 +16,6 @@ impl Lint for TemplateLint {
         for (group_at, group) in job.groups.iter().enumerate() {
             for (task_at, task) in group.tasks.iter().enumerate() {
                 for (position, template) in task.templates.iter().enumerate() {
-                    let Err(mistake) = Program::parse(&template.data, template) else { continue };
                     let at = FieldPath::root()
                         .field("TaskGroups")
                         .item(group_at)
@@ -22,6 +23,12 @@ impl Lint for TemplateLint {
                         .item(task_at)
                         .field("Templates")
                         .item(position);
+                    if let Err(problem) = check_permissions(template) {
+                        let message =
+                            format!("the template for {:?}: {problem}", template.destination);
+                        found.push(Diagnostic::error(message).at(at.clone().field("Perms")));
+                    }
+                    let Err(mistake) = Program::parse(&template.data, template) else { continue };
                     let mut problem = Diagnostic::error(format!(
                         "the template for {:?}, {mistake}",
                         template.destination

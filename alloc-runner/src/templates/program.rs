@@ -26,6 +26,7 @@ const STACK: usize = 64 << 20;
 pub(super) const ENGINE_FAILURE: &str = "the template engine has failed";
 
 pub(super) struct Program {
+    text: Arc<str>,
     trees: BTreeMap<String, ListNode>,
     is_strict: bool,
 }
@@ -34,7 +35,8 @@ pub(super) struct Rendering {
     /// It means nothing while something is `lacking`.
     pub(super) text: Result<String, Mistake>,
     pub(super) used: BTreeSet<Query>,
-    pub(super) lacking: BTreeSet<Query>,
+    /// Each with the name that it may be shown by.
+    pub(super) lacking: BTreeMap<Query, String>,
 }
 
 /// A text, and the most bytes that it may have.
@@ -56,9 +58,29 @@ pub(super) fn run(
     engine.execute_template_fmt(&mut text, name, data).map(|()| text.0).map_err(|error| match error
     {
         TemplateError::Write => format!("the result is larger than {}", limits.size()),
+        other => explain(other),
+    })
+}
+
+/// The engine's error without the values that it quotes, which may be secrets.
+pub(super) fn explain(error: TemplateError) -> String {
+    let without_numbers = |message: &str| {
+        let mut letters: Vec<char> =
+            message.chars().map(|it| if it.is_ascii_digit() { 'N' } else { it }).collect();
+        letters.dedup_by(|one, other| (*one, *other) == ('N', 'N'));
+        String::from_iter(letters)
+    };
+    match error {
+        TemplateError::IndexOutOfRange { .. } => "index out of range".into(),
+        TemplateError::FuncPanic { name, .. } => format!("{name}: {ENGINE_FAILURE}"),
+        TemplateError::Exec(message)
+            if message.starts_with("slice: ") || message.starts_with("can't use ") =>
+        {
+            without_numbers(&message)
+        }
         TemplateError::Exec(message) => message,
         other => other.to_string(),
-    })
+    }
 }
 
 fn on_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, Mistake> {
@@ -93,12 +115,13 @@ impl Program {
                 message: format!("function {:?} is not defined{hint}", name.as_str()),
             });
         }
-        Ok(Self { trees, is_strict: block.error_on_missing_key })
+        Ok(Self { text: text.into(), trees, is_strict: block.error_on_missing_key })
     }
 
     /// This blocks.
     pub(super) fn render(&self, env: Environment, answers: Answers, limits: Limits) -> Rendering {
-        let scope = Arc::new(Scope::new(env, answers, self.is_strict, limits));
+        let scope =
+            Arc::new(Scope::new(Arc::clone(&self.text), env, answers, self.is_strict, limits));
         let engine = functions::all().fold(
             gotmpl::Template::new("").max_range_iters(limits.steps),
             |engine, &(name, function)| {

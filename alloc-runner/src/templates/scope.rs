@@ -13,11 +13,16 @@ use crate::Environment;
 pub(super) type Answers = BTreeMap<Query, Option<Arc<serde_json::Value>>>;
 pub(super) type Map = BTreeMap<Arc<str>, Value>;
 
+/// The queries whose answers may hold secrets.
+const SECRET_SOURCES: [&str; 6] = ["caLeaf", "file", "key", "nomadVar", "secret", "tree"];
+
 pub(super) struct Scope {
     pub(super) env: Environment,
     /// Whether a key that a map lacks is an error.
     pub(super) is_strict: bool,
     pub(super) limits: Limits,
+    /// The template's own text.
+    text: Arc<str>,
     answers: Answers,
     state: Mutex<State>,
 }
@@ -25,7 +30,10 @@ pub(super) struct Scope {
 #[derive(Default)]
 pub(super) struct State {
     pub(super) used: BTreeSet<Query>,
-    pub(super) lacking: BTreeSet<Query>,
+    /// Each with the name that it may be shown by.
+    pub(super) lacking: BTreeMap<Query, String>,
+    /// Whether any value from now on may be made of a secret.
+    pub(super) has_read_secret: bool,
     pub(super) line: usize,
     pub(super) steps: u64,
     pub(super) depth: u8,
@@ -49,8 +57,21 @@ fn address(value: &Value) -> Option<usize> {
 }
 
 impl Scope {
-    pub(super) fn new(env: Environment, answers: Answers, is_strict: bool, limits: Limits) -> Self {
-        Self { env, is_strict, limits, answers, state: Mutex::default() }
+    pub(super) fn new(
+        text: Arc<str>,
+        env: Environment,
+        answers: Answers,
+        is_strict: bool,
+        limits: Limits,
+    ) -> Self {
+        Self { env, is_strict, limits, text, answers, state: Mutex::default() }
+    }
+
+    /// `value` for a message, which more people may read than a secret. Since functions can change a
+    /// secret beyond recognition, only what the job itself says is shown once one has been read.
+    pub(super) fn shown<'a>(&self, value: &'a str) -> &'a str {
+        let is_safe = !self.state().has_read_secret || self.text.contains(&format!("\"{value}\""));
+        if is_safe { value } else { "<hidden>" }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -64,11 +85,15 @@ impl Scope {
         args: Vec<String>,
         may_be_absent: bool,
     ) -> Option<Arc<serde_json::Value>> {
-        let (query, mut state) = (Query { function, args }, self.state());
+        let query = Query { function, args };
         let answer = self.answers.get(&query);
         if answer.is_none_or(|value| value.is_none() && !may_be_absent) {
-            state.lacking.insert(query.clone());
+            let name = format!("{function}({})", self.shown(query.subject()));
+            self.state().lacking.entry(query.clone()).or_insert(name);
         }
+        let mut state = self.state();
+        state.has_read_secret |=
+            SECRET_SOURCES.contains(&function) && answer.is_some_and(Option::is_some);
         state.used.insert(query);
         answer?.clone()
     }

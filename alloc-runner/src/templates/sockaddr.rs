@@ -15,7 +15,7 @@ pub fn find(expression: &str) -> Result<Option<IpAddr>, String> {
         ["GetPublicIP"] => all.iter().find(|found| !is_private(found.ip()) && !found.is_loopback()),
         ["GetInterfaceIP", name] => {
             let name = name.trim_matches(['"', '`']);
-            let pattern = Regex::new(name).map_err(|error| error.to_string())?;
+            let pattern = Regex::new(name).map_err(|_| "the interface is no valid pattern")?;
             let exact = all.iter().find(|found| found.name == name);
             exact.or_else(|| all.iter().find(|found| pattern.is_match(&found.name)))
         }

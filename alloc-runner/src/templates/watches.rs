@@ -48,11 +48,10 @@ impl Watches {
         Self { limits, sources, live: Mutex::default() }
     }
 
-    pub(super) fn join(&self, task: &TaskContext, query: &Query) -> Result<Share, String> {
-        let found =
-            self.sources.iter().find_map(|source| Some((source, source.audience(task, query)?)));
+    /// `None` if no source answers `query`.
+    pub(super) fn join(&self, task: &TaskContext, query: &Query) -> Option<Share> {
         let (source, audience) =
-            found.ok_or_else(|| format!("this node has no source for {query}"))?;
+            self.sources.iter().find_map(|source| Some((source, source.audience(task, query)?)))?;
         let (mut live, key, reader) = (
             self.live.lock().unwrap_or_else(PoisonError::into_inner),
             (query.clone(), audience),
@@ -79,7 +78,7 @@ impl Watches {
         });
         watch.readers.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&reader));
         live.insert(key, Arc::downgrade(&watch));
-        Ok(Share { known: watch.known.clone(), _held: (watch, reader) })
+        Some(Share { known: watch.known.clone(), _held: (watch, reader) })
     }
 }
 

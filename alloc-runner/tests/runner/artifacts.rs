@@ -130,3 +130,37 @@ async fn what_escapes_or_is_too_much_fails_the_task_with_the_cause() {
         assert!(events.contains(cause) && !events.contains("hidden"), "{events}");
     }
 }
+
+#[tokio::test]
+async fn nothing_arrives_that_runs_as_its_owner_or_is_a_pipe() {
+    let prepare =
+        "mkdir -p d/e; touch d/f; chmod 6755 d/f; chmod 2775 d/e; mkfifo d/p; tar -cf a.tar -C d .";
+    let listing = fetch(prepare, "SITE/a.tar", "stat -c '%n %a %u' *").await.unwrap();
+    let agent = rustix::process::geteuid().as_raw();
+    assert_eq!(listing, format!("e 775 {agent}\nf 755 {agent}\n"));
+}
+
+#[tokio::test]
+async fn no_error_shows_a_password_or_a_query() {
+    for source in [
+        "git::SITE/absent.git?token=hidden",
+        "git::http://hidden:hidden@127.0.0.1:1/absent.git",
+        "http://ann:hidden/hidden@127.0.0.1:1/f",
+        "http://ann:hidden@hidden@127.0.0.1:1/f#hidden",
+        "SITE/f?checksum=SITE/sums?key=hidden",
+    ] {
+        let events = fetch("true", source, "true").await.unwrap_err();
+        assert!(events.contains("cannot fetch") && !events.contains("hidden"), "{events}");
+    }
+}
+
+#[tokio::test]
+async fn a_submodule_cannot_be_a_repository_of_the_node() {
+    let git = "git -c user.name=t -c user.email=t@example.com -c protocol.file.allow=always";
+    let prepare = format!(
+        "git init -q own; {git} -C own commit -qm a --allow-empty; git init -q r; cd r; \
+         {git} submodule -q add $PWD/../own; {git} commit -qm a; git update-server-info"
+    );
+    let events = fetch(&prepare, "git::SITE/r/.git", "true").await.unwrap_err();
+    assert!(events.contains("git submodule"), "{events}");
+}

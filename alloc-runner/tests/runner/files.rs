@@ -51,11 +51,11 @@ async fn disabled_logs_are_not_written() {
 async fn no_path_leads_outside_the_allocation_or_into_secrets() {
     let machine = Machine::new();
     std::fs::write(machine.0.path().join("outside"), "private").unwrap();
-    let runner = machine.run(batch(
+    let runner = machine.run(service(
         "echo hello > local/open; echo x > secrets/key; mkfifo local/pipe; \
-         ln -s ../secrets/key local/key; ln -s ../../../../outside local/out",
+         ln -s ../secrets/key local/key; ln -s ../../../../outside local/out; echo up; exec sleep 60",
     ));
-    soon(runner.wait()).await;
+    output(&runner, Stream::Stdout, 1).await;
     let files = runner.files();
     let read = async |path| files.read(path, 1, 3).await;
 
@@ -68,4 +68,5 @@ async fn no_path_leads_outside_the_allocation_or_into_secrets() {
     }
     assert!(matches!(read("main/local/pipe").await, Err(FileError::NotAFile(_))));
     assert!(read("main/local/none").await.unwrap_err().is_not_found());
+    runner.destroy().await.unwrap();
 }

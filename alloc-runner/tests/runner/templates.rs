@@ -285,3 +285,51 @@ async fn a_call_that_could_repeat_or_pad_a_value_past_the_limit_is_not_made() {
         assert!(events.contains("a value is larger than 1000 bytes"), "{call}: {events}");
     }
 }
+
+#[tokio::test]
+async fn a_failure_shows_nothing_that_is_made_of_a_secret() {
+    for (call, cause) in [
+        (r#"mustEnv $s"#, "<hidden> is not set"),
+        (r#"mustEnv "ABSENT""#, "ABSENT is not set"),
+        (r#"sprig_fail $s"#, "sprig_fail: <hidden>"),
+        (r#"sprig_fail "it is wrong""#, "it is wrong"),
+        (r#"regexMatch (print "(" $s) "a""#, "unclosed group"),
+        (r#"executeTemplate $s"#, "undefined template: <hidden>"),
+        (r#"secret $s"#, "no source for secret(<hidden>)"),
+        (r#"splitToMap "," $s "a""#, "lacks the separator"),
+        (r#"parseYAML (print "a: *" $s)"#, "not YAML at line 1"),
+        (r#"index (loop 1) $n"#, "index out of range"),
+        (r#"slice "a" $n"#, "index out of range"),
+    ] {
+        let text = format!(
+            r#"{{{{ $s := key "target" | toUpper }}}}{{{{ $n := len $s | add 4706 }}}}{{{{ {call} }}}}"#
+        );
+        let events = run(with(batch("true"), &text, false)).await.unwrap_err();
+        assert!(events.contains(cause), "{call}: {events}");
+        assert!(!events.contains("FOUND") && !events.contains("4711"), "{call}: {events}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_would_run_as_its_owner_is_refused() {
+    for perms in ["4755", "2755"] {
+        let job =
+            with(batch("true"), "text", false).task(|task| task.templates[0].perms = perms.into());
+        assert!(TemplateLint.check(&job.clone().build())[0].message.contains("`perms`"));
+        assert!(run(job).await.unwrap_err().contains("neither the user id nor the group id"));
+    }
+}
+
+#[tokio::test]
+async fn a_template_sees_of_the_agents_variables_only_those_that_the_job_names() {
+    let (machine, templates) = (Machine::new(), Templates::new(Vec::new()));
+    let inherited = [("PATH", "/bin:/usr/bin"), ("PASSWORD", "sesame"), ("REGION", "north")];
+    let builder = machine
+        .builder()
+        .host_env(inherited.map(|(name, value)| (name.into(), value.into())).into());
+    let text = r#"{{ env "PATH" }} [{{ env "PASSWORD" }}] {{ env "REGION" }}"#;
+    let job = with(batch("cat local/out"), text, false)
+        .task(|task| task.env = [("REGION".into(), "${REGION}".into())].into());
+    let runner = builder.task_hook(move || templates.hook()).build().unwrap().run(job.alloc(ID));
+    assert_eq!(stdout(&runner).await, "/bin:/usr/bin [] north");
+}

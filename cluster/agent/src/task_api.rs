@@ -1,9 +1,6 @@
 //! The API on a Unix socket in each task's `secrets` folder, for callers with a token or an identity.
 
-use std::fs::Permissions;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
@@ -52,17 +49,8 @@ impl TaskHook for TaskApi {
     }
 }
 
-/// It is made where the task cannot swap it for a link, and moved once it has its permissions.
 fn listen(task: &TaskContext) -> io::Result<UnixListener> {
-    let (private, secrets) =
-        (task.private_place("api").parent()?.0, task.place("secrets")?.folder()?);
-    // By its folder's descriptor, since a socket's path holds only 108 bytes.
-    let name = format!("{:x}.sock", rand::random::<u64>());
-    let draft = format!("/proc/self/fd/{}/{name}", private.as_raw_fd());
-    let listener = UnixListener::bind(&draft)?;
-    std::fs::set_permissions(&draft, Permissions::from_mode(0o666))?;
-    rustix::fs::renameat(&private, name, &secrets, "api.sock")?;
-    Ok(listener)
+    UnixListener::from_std(task.place("secrets/api.sock")?.listen()?)
 }
 
 async fn serve(mut parts: watch::Receiver<Weak<Parts>>, listener: UnixListener) {

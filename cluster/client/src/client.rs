@@ -1,11 +1,11 @@
 //! Starting and stopping a client, and what its parts share.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_alloc_runner::{
-    Artifacts, Driver, DriverError, DriverSetup, FileStore, Networks, Runtime, RuntimeBuilder,
+    AllocRunner, Artifacts, Driver, DriverError, DriverSetup, FileStore, Networks, Runtime,
+    RuntimeBuilder,
 };
 use drover_consul_sync::{ConsulSync, Owner};
 use drover_model::job::Provider;
@@ -17,15 +17,17 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::discovery::NativeRegistry;
+use crate::guard::Guard;
 use crate::identity::Identity;
 use crate::meta::AppliedMeta;
 use crate::migration::Migration;
 use crate::outbox::Outbox;
 use crate::runners::Runners;
+use crate::secret_file::ForgetCredentials;
 use crate::workload_identity::{Identities, IdentityHook};
 use crate::{
     ClientConfig, ClientError, collector, endpoints, fence, fingerprint, runners, session, sources,
-    vault,
+    state_dir, vault,
 };
 
 /// How long a client that has just started counts as in touch, before it has reached a server.
@@ -40,6 +42,7 @@ type Step = Arc<
 /// A running client. Dropping it leaves its tasks running.
 pub struct Client {
     core: Arc<Core>,
+    credential: Credential,
     loops: Mutex<JoinSet<()>>,
 }
 
@@ -64,7 +67,8 @@ pub(crate) struct Core {
     pub(crate) lease_end: watch::Sender<Instant>,
     /// Rung when they are reached again, perhaps through another of them.
     pub(crate) reconnected: Notify,
-    pub(crate) is_guarded: AtomicBool,
+    pub(crate) guard: Guard,
+    pub(crate) servers: Peer,
 }
 
 impl Core {
@@ -96,7 +100,7 @@ impl ClientBuilder {
     ) -> Self {
         let name = name.to_owned();
         self.0.push(Arc::new(move |runtime, config, node| {
-            let mut setup = DriverSetup::new(config.state_dir.join("drivers").join(&name));
+            let mut setup = DriverSetup::new(config.state_dir.join(state_dir::DRIVERS).join(&name));
             (setup.node, setup.config) =
                 (node, config.driver_settings.get(&name).cloned().unwrap_or_default());
             Ok(if config.allows_driver(&name) {
@@ -126,12 +130,11 @@ impl ClientBuilder {
         crate::consul::add_default_meta(&mut config.node.meta);
         let in_folder =
             |folder: &Path, error: &dyn ToString| ClientError::data(folder, error.to_string());
-        let Identity { id, secret, .. } = Identity::open(&config.state_dir)?;
-        std::fs::create_dir_all(&config.alloc_dir)
-            .map_err(|error| in_folder(&config.alloc_dir, &error))?;
+        state_dir::prepare(&config)?;
+        let Identity { id, secret } = Identity::open(&config.state_dir)?;
         let (mut node, meta) = (fingerprint::machine(&config, id)?, AppliedMeta::open(&config)?);
         node.meta = meta.over(&config.node.meta);
-        let records = config.state_dir.join("allocs");
+        let records = config.state_dir.join(state_dir::RECORDS);
         let store = FileStore::open(&records).map_err(|error| in_folder(&records, &error))?;
 
         let outbox = Arc::new(Outbox::default());
@@ -139,21 +142,22 @@ impl ClientBuilder {
             (Arc::new(NativeRegistry::new(Arc::clone(&outbox))), Arc::clone(&outbox));
         let owner = Owner::new(id.to_string(), "_nomad-").source("nomad");
         let consul = config.consul.clone().map(|agent| ConsulSync::builder(agent, owner).start());
-        let servers = servers.with_credential(Credential::Node(id, secret));
+        let credential = Credential::Node(id, secret);
+        let servers = servers.with_credential(credential.clone());
         let identities = Identities { node: id, servers: servers.clone() };
         let (vault_hook, secrets) = vault::for_tasks(&config, &identities);
-        let (templates, networks, limits) = (
-            sources::templates(&config, &identities, secrets),
-            Networks::new(config.own_networks.clone()),
-            config.artifact_limits,
-        );
+        let templates = sources::templates(&config, &identities, secrets);
+        let networks = Networks::new(config.own_networks.clone());
+        let artifacts =
+            Artifacts::new(config.artifact_limits).sandbox(config.artifact_sandbox.clone());
         let migration = Migration(servers.clone());
         let for_consul = identities.clone();
         let mut runtime = Runtime::builder(node.clone(), &config.alloc_dir)
             .task_hook(move || IdentityHook::new(identities.clone()))
             .task_hook(vault_hook)
-            .task_hook(move || Artifacts::new(limits))
+            .task_hook(move || artifacts.clone())
             .task_hook(move || templates.hook())
+            .alloc_hook(|| ForgetCredentials)
             .alloc_hook(move || migration.clone())
             .alloc_hook(move || networks.clone())
             .store(store)
@@ -185,6 +189,8 @@ impl ClientBuilder {
 
         let (node, registrations) = (watch::Sender::new(node), watch::Sender::new(0));
         let core = Arc::new(Core {
+            guard: Guard::open(&config.state_dir),
+            servers: servers.clone(),
             config,
             id,
             node,
@@ -197,7 +203,6 @@ impl ClientBuilder {
             registrations,
             lease_end: watch::Sender::new(Instant::now() + FIRST_LEASE),
             reconnected: Notify::new(),
-            is_guarded: AtomicBool::new(false),
         });
         let servers = servers.with_callback(&endpoints::peer(&core));
         let mut loops = JoinSet::new();
@@ -207,7 +212,7 @@ impl ClientBuilder {
         loops.spawn(Outbox::deliver(Arc::clone(&core), servers));
         loops.spawn(fence::stop_when_cut_off(Arc::clone(&core)));
         loops.spawn(collector::keep_tidy(Arc::clone(&core)));
-        Ok(Client { core, loops: Mutex::new(loops) })
+        Ok(Client { core, credential, loops: Mutex::new(loops) })
     }
 }
 
@@ -222,6 +227,11 @@ impl Client {
         self.core.id
     }
 
+    /// The node's id and the secret that proves it to the servers.
+    pub fn credential(&self) -> Credential {
+        self.credential.clone()
+    }
+
     /// The node as it describes itself.
     pub fn node(&self) -> Node {
         self.core.node.borrow().clone()
@@ -232,10 +242,10 @@ impl Client {
         *self.core.registrations.borrow() > 0
     }
 
-    /// Whether its servers control access or keep an audit log, as far as it has heard.
+    /// Whether its servers control access or keep an audit log, unless it has last heard otherwise.
     #[doc(hidden)] // For the agent's HTTP API.
     pub fn is_guarded(&self) -> bool {
-        self.core.is_guarded.load(Ordering::Relaxed)
+        self.core.guard.is_on()
     }
 
     /// What its machine has, has given out and uses. Measuring takes a tenth of a second.
@@ -275,6 +285,23 @@ impl Client {
             self.core.runners.all().iter().map(|runner| collector::remove(&self.core, runner)),
         )
         .await;
+        self.flush_consul().await;
+    }
+
+    /// For a node that has been purged: stops every task, withdraws their services, and forgets the
+    /// node's identity, so that the next client in this folder is a new node.
+    ///
+    /// The allocations' folders stay, with their `secrets` emptied, until that node has registered.
+    pub async fn retire(&self) -> Result<(), ClientError> {
+        self.end_loops().await;
+        let runners = self.core.runners.all();
+        runners.iter().for_each(AllocRunner::stop);
+        join_all(runners.iter().map(AllocRunner::wait)).await;
+        self.flush_consul().await;
+        Identity::delete(&self.core.config.state_dir)
+    }
+
+    async fn flush_consul(&self) {
         if let Some(consul) = self
             .core
             .consul

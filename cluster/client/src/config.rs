@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use drover_alloc_runner::{ArtifactLimits, NetworkSettings};
+use drover_alloc_runner::{ArtifactLimits, ArtifactSandbox, NetworkSettings};
 use drover_consul_sync::HttpConsul;
 use drover_model::job::Opaque;
 use drover_model::{Node, Period, PortRanges};
@@ -15,7 +15,7 @@ use ipnet::IpNet;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ClientConfig {
-    /// Holds the node's identity and the records of its allocations.
+    /// Holds the node's identity and the records of its allocations. It is closed to other users.
     pub state_dir: PathBuf,
     /// Holds a folder for each allocation.
     pub alloc_dir: PathBuf,
@@ -51,6 +51,10 @@ pub struct ClientConfig {
     pub own_networks: NetworkSettings,
     /// What an artifact may take.
     pub artifact_limits: ArtifactLimits,
+    /// What the process that fetches one gets of the node.
+    pub artifact_sandbox: ArtifactSandbox,
+    /// Whether the templates of a task with no Consul token of its own read with the agent's.
+    pub use_client_consul_token: bool,
     /// The most bytes of a rendered template.
     pub max_template_size: u64,
     /// Whether commands may be run in tasks through the API.
@@ -123,6 +127,8 @@ impl ClientConfig {
             driver_settings: BTreeMap::new(),
             own_networks: NetworkSettings::default(),
             artifact_limits: ArtifactLimits::default(),
+            artifact_sandbox: ArtifactSandbox::default(),
+            use_client_consul_token: false,
             max_template_size: 64 << 20,
             allows_exec: true,
             max_kill_timeout: Period::from_secs(30),

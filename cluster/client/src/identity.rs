@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ClientError, state_file};
 
+const FILE: &str = "identity.json";
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) id: NodeId,
@@ -16,9 +18,18 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) fn open(folder: &Path) -> Result<Self, ClientError> {
-        let path = folder.join("identity.json");
+        let path = folder.join(FILE);
         let opened = state_file::read(&path).transpose().unwrap_or_else(|| Self::create(&path));
         opened.map_err(|error| ClientError::data(&path, error))
+    }
+
+    /// Makes the next client in `folder` a new node.
+    pub(crate) fn delete(folder: &Path) -> Result<(), ClientError> {
+        let path = folder.join(FILE);
+        match std::fs::remove_file(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.map_err(|error| ClientError::data(&path, error)),
+        }
     }
 
     fn create(path: &Path) -> io::Result<Self> {

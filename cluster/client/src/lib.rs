@@ -29,6 +29,7 @@ mod endpoints;
 mod error;
 mod fence;
 mod fingerprint;
+mod guard;
 mod identity;
 mod machine;
 mod meta;
@@ -39,6 +40,7 @@ mod runners;
 mod secret_file;
 mod session;
 mod sources;
+mod state_dir;
 mod state_file;
 #[cfg_attr(not(feature = "vault"), path = "vault/absent.rs")]
 mod vault;

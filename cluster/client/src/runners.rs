@@ -20,6 +20,8 @@ struct Set {
     collected: HashSet<AllocId>,
     /// Those with a folder and no record, until the servers have said what they are.
     unclaimed: HashSet<AllocId>,
+    /// Those of them with sticky data, which stay for as long as the servers list them.
+    spared: HashSet<AllocId>,
 }
 
 impl Runners {
@@ -29,6 +31,7 @@ impl Runners {
             live,
             collected: HashSet::new(),
             unclaimed: restored.unclaimed.into_iter().collect(),
+            spared: HashSet::new(),
         }))
     }
 
@@ -85,7 +88,11 @@ fn take_on(core: &Arc<Core>, Work { all, changed, .. }: Work) {
                 }
                 runner.update(alloc);
             }
-            None if alloc.status.is_terminal() || set.collected.contains(&alloc.id) => {}
+            None if alloc.status.is_terminal() || set.collected.contains(&alloc.id) => {
+                if alloc.group().ephemeral_disk.is_handed_on() && set.unclaimed.remove(&alloc.id) {
+                    set.spared.insert(alloc.id);
+                }
+            }
             None => new.push(alloc),
         }
     }
@@ -112,7 +119,8 @@ fn take_on(core: &Arc<Core>, Work { all, changed, .. }: Work) {
         let core = Arc::clone(core);
         tokio::spawn(async move { collector::remove(&core, &runner).await });
     }
-    for id in set.unclaimed.drain() {
+    let Set { unclaimed, spared, .. } = &mut *set;
+    for id in unclaimed.drain().chain(spared.extract_if(|id| !all.contains(id))) {
         let runtime = core.runtime.clone();
         tokio::spawn(async move {
             runtime

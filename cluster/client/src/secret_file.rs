@@ -1,6 +1,7 @@
 //! Files that hold a task's credentials.
 
-use drover_alloc_runner::{HookError, TaskContext};
+use async_trait::async_trait;
+use drover_alloc_runner::{AllocContext, AllocHook, HookError, TaskContext};
 
 /// Writes at `path` in the task's folder, for the task's user.
 pub(crate) async fn write(
@@ -21,4 +22,30 @@ pub(crate) async fn give(
     write(task, &path, content)
         .await
         .map_err(|error| HookError::fatal(format!("cannot write {path}: {error}")))
+}
+
+/// Deletes the agent's own copies of an allocation's credentials once it has ended. It must be the
+/// first hook to be added, since the others use them to log out.
+pub(crate) struct ForgetCredentials;
+
+/// Whether the private file `name` is one of those copies.
+fn is_credential(name: &str) -> bool {
+    name == "consul-tokens"
+        || name.contains(".identity-")
+        || name.ends_with(".vault-token")
+        || name.ends_with(".envoy-bootstrap")
+}
+
+#[async_trait]
+impl AllocHook for ForgetCredentials {
+    async fn postrun(&mut self, context: &AllocContext) -> Result<(), HookError> {
+        let folder = context.private_place("any").path().with_file_name("");
+        let Ok(mut entries) = tokio::fs::read_dir(folder).await else { return Ok(()) };
+        while let Some(entry) = entries.next_entry().await.map_err(HookError::fatal)? {
+            if entry.file_name().to_str().is_some_and(is_credential) {
+                tokio::fs::remove_file(entry.path()).await.map_err(HookError::fatal)?;
+            }
+        }
+        Ok(())
+    }
 }

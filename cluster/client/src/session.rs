@@ -1,7 +1,6 @@
 //! Keeping the servers told that the node is there, and what it is like.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use drover_rpc::calls::{Heartbeat, RegisterNode};
@@ -26,7 +25,7 @@ pub(crate) async fn keep_registered(core: Arc<Core>, servers: Peer) {
         };
         match lease {
             Ok(lease) => {
-                core.is_guarded.store(lease.is_guarded, Ordering::Relaxed);
+                core.guard.set(lease.is_guarded);
                 if !is_known {
                     tracing::info!("node {} is registered", core.id);
                     core.registrations.send_modify(|count| *count += 1);

@@ -67,6 +67,12 @@ impl HttpConsul {
         Self { token: Some(token), ..self }
     }
 
+    /// Sends no ACL token, so that Consul gives it the rights of its anonymous or default token.
+    #[must_use]
+    pub fn without_token(self) -> Self {
+        Self { token: None, ..self }
+    }
+
     /// Speaks HTTPS, with these certificates.
     #[must_use]
     pub fn tls(self, tls: ClientTls) -> Self {

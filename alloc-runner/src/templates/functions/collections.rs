@@ -87,7 +87,7 @@ fn by_key(call: &Call<'_>) -> Outcome {
 fn within<'a>(map: &'a mut Map, name: &str) -> Result<&'a mut Map, String> {
     match map.entry(name.into()).or_insert_with(|| Map::new().into()) {
         Value::Map(inner) => Ok(Arc::make_mut(inner)),
-        _ => Err(format!("{name:?} is both a key and a folder")),
+        _ => Err("a name is both a key and a folder".into()),
     }
 }
 

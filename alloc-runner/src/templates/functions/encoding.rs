@@ -89,6 +89,12 @@ pub(super) fn parse_json(call: &Call<'_>) -> Outcome {
     serde_json::from_str(text).map(|json| from_json(&json)).map_err(|error| error.to_string())
 }
 
+/// The parser's own message may quote the text.
+fn not_yaml(error: yaml_rust2::ScanError) -> String {
+    let at = error.marker();
+    format!("the text is not YAML at line {} column {}", at.line(), at.col() + 1)
+}
+
 fn parse_yaml(call: &Call<'_>) -> Outcome {
     fn convert(yaml: &Yaml) -> Value {
         match yaml {
@@ -109,7 +115,7 @@ fn parse_yaml(call: &Call<'_>) -> Outcome {
     let (text, mut depth, mut aliases) = (call.text(0)?, 0, 0);
     let mut events = Parser::new_from_str(text);
     loop {
-        match events.next_token().map_err(|error| error.to_string())?.0 {
+        match events.next_token().map_err(not_yaml)?.0 {
             Event::StreamEnd => break,
             Event::Alias(_) => aliases += 1,
             Event::SequenceStart(..) | Event::MappingStart(..) => depth += 1,
@@ -120,10 +126,7 @@ fn parse_yaml(call: &Call<'_>) -> Outcome {
             format!("there are more than 16 aliases, or {}", call.limits().too_large())
         })?;
     }
-    Ok(YamlLoader::load_from_str(text)
-        .map_err(|error| error.to_string())?
-        .first()
-        .map_or(record([]), convert))
+    Ok(YamlLoader::load_from_str(text).map_err(not_yaml)?.first().map_or(record([]), convert))
 }
 
 fn yaml_lines(json: &Json) -> Vec<String> {

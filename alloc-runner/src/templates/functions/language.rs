@@ -5,7 +5,7 @@ use std::{mem, slice};
 
 use gotmpl::Value;
 
-use super::super::program::run;
+use super::super::program::{explain, run};
 use super::super::scope::{Map, State};
 use super::{Call, Entry, Limits, Outcome, VALUE_BYTES, list, record};
 
@@ -33,7 +33,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
             Some(name) if matches!(value, Value::Map(_) | Value::Nil) => {
                 Ok(value.field(name).cloned().unwrap_or_else(|| absent(call, &value)))
             }
-            _ => value.index(key).map_err(|error| error.to_string()),
+            _ => value.index(key).map_err(explain),
         })
     }),
     ("executeTemplate", execute),
@@ -127,7 +127,11 @@ fn execute(call: &Call<'_>) -> Outcome {
             .filter(|_| state.depth <= DEEPEST_CALLS)
             .ok_or(format!("it is nested more than {DEEPEST_CALLS} times"))?
     };
-    let text = run(&engine, call.limits(), call.text(0)?, call.args.get(1).unwrap_or(&Value::Nil));
+    let name = call.text(0)?;
+    let text = match engine.lookup(name) {
+        Some(_) => run(&engine, call.limits(), name, call.args.get(1).unwrap_or(&Value::Nil)),
+        None => Err(format!("undefined template: {}", call.scope.shown(name))),
+    };
     call.scope.state().depth -= 1;
     text.map(Value::from)
 }

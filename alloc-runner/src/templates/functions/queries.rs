@@ -15,7 +15,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
         env(call)?
             .filter(|value| !value.is_empty())
             .map(Value::from)
-            .ok_or(format!("{} is not set", call.text(0)?))
+            .ok_or(format!("{} is not set", call.scope.shown(call.text(0)?)))
     }),
     ("file", |call| Ok(text_of(&ask(call, "file")?).into())),
     ("key", |call| Ok(one(call, "key", false)?.unwrap_or("".into()))),
@@ -71,7 +71,10 @@ pub(super) const FUNCTIONS: &[Entry] = &[
 ];
 
 fn env(call: &Call<'_>) -> Result<Option<String>, String> {
-    Ok(call.scope.env.lookup(call.text(0)?).map(String::from))
+    let name = call.text(0)?;
+    // The task's identities, and its tokens for Consul and Vault.
+    call.scope.state().has_read_secret |= name.contains("_TOKEN");
+    Ok(call.scope.env.lookup(name).map(String::from))
 }
 
 /// Marks the maps of strings, such as a service's `Meta`.
@@ -207,5 +210,5 @@ fn timestamp(call: &Call<'_>) -> Outcome {
     }
     jiff::fmt::strtime::format(&format, jiff::Timestamp::now())
         .map(Value::from)
-        .map_err(|error| error.to_string())
+        .map_err(|_| "the layout is not valid".into())
 }

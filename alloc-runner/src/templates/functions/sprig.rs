@@ -41,7 +41,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     }),
     ("sprig_div", |call| fold(call, i64::checked_div)),
     ("sprig_empty", |call| Ok(Value::Bool(!call.any(0)?.is_truthy()))),
-    ("sprig_fail", |call| Err(call.text(0)?.into())),
+    ("sprig_fail", |call| Err(call.scope.shown(call.text(0)?).into())),
     ("sprig_first", |call| Ok(call.list(0)?.first().cloned().unwrap_or(Value::Nil))),
     ("sprig_fromJson", encoding::parse_json),
     ("sprig_get", |call| Ok(call.map(0)?.get(call.text(1)?).cloned().unwrap_or("".into()))),

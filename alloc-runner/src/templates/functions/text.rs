@@ -40,7 +40,7 @@ pub(super) const FUNCTIONS: &[Entry] = &[
         pairs
             .collect::<Option<Vec<_>>>()
             .map(super::record)
-            .ok_or(format!("a part has no {between:?}"))
+            .ok_or("a part lacks the separator of key and value".into())
     }),
     ("toLower", |call| Ok(call.text(0)?.to_lowercase().into())),
     ("toTitle", title),
@@ -64,7 +64,12 @@ pub(super) fn pieces<'a>(
 }
 
 pub(super) fn pattern(text: &str) -> Result<Regex, String> {
-    Regex::new(text).map_err(|error| error.to_string())
+    // The error quotes the pattern, which may be made of a secret. Its last line is the cause alone.
+    Regex::new(text).map_err(|error| {
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("the pattern is not valid: {cause}")
+    })
 }
 
 pub(super) fn is_match(call: &Call<'_>) -> Outcome {

@@ -1,5 +1,8 @@
 //! The `client` block's settings for what tasks get: networks, root folders, artifacts and templates.
 
+use std::path::{Component, PathBuf};
+
+use drover_alloc_runner::ArtifactSandbox;
 use drover_client::ClientConfig;
 use drover_model::Period;
 
@@ -21,6 +24,38 @@ fn size(text: &str) -> Result<u64, &'static str> {
         .ok_or("write a size such as \"100GB\"")
 }
 
+/// Gives each of `drivers` a setting of the `client` block.
+fn share(config: &mut ClientConfig, drivers: &[&str], key: &str, value: serde_json::Value) {
+    for &driver in drivers {
+        config.driver_settings.entry(driver.into()).or_default().insert(key.into(), value.clone());
+    }
+}
+
+/// Such as `d:r:/opt/certificates`. Gives the path, and whether it may be changed.
+fn extra_path(text: &str) -> Result<(PathBuf, bool), &'static str> {
+    const FORM: &str =
+        "write `d` or `f`, the rights of `rwcx` and an absolute path, as in \"d:r:/opt/ca\"";
+    let ["d" | "f", rights, path] = text.splitn(3, ':').collect::<Vec<_>>()[..] else {
+        return Err(FORM);
+    };
+    let path = PathBuf::from(path);
+    let is_plain = path.is_absolute() && path.components().all(|part| part != Component::ParentDir);
+    if !is_plain || rights.is_empty() || !rights.chars().all(|right| "rwcx".contains(right)) {
+        return Err(FORM);
+    }
+    Ok((path, rights.contains(['w', 'c'])))
+}
+
+fn sandbox(artifact: &mut Section<'_>, sandbox: &mut ArtifactSandbox) {
+    let names = artifact.get::<String>("set_environment_variables").unwrap_or_default();
+    let names = names.split(',').map(str::trim).filter(|name| !name.is_empty());
+    sandbox.variables = names.map(str::to_owned).collect();
+    artifact.set("disable_filesystem_isolation", &mut sandbox.disable_filesystem_isolation);
+    for (path, is_writable) in artifact.list("filesystem_isolation_extra_paths", extra_path) {
+        if is_writable { sandbox.writable.push(path) } else { sandbox.readable.push(path) }
+    }
+}
+
 pub(super) fn read(section: &mut Section<'_>, config: &mut ClientConfig) {
     let networks = &mut config.own_networks;
     if let Some(folders) = section.get::<String>("cni_path") {
@@ -37,19 +72,12 @@ pub(super) fn read(section: &mut Section<'_>, config: &mut ClientConfig) {
             && !section.has("host_network");
     config.allows_exec = section.get("disable_remote_exec") != Some(true);
 
-    let (root, parent) = (section.labels("chroot_env"), section.get::<String>("cgroup_parent"));
-    let shared = (!root.is_empty())
-        .then(|| ("chroot_env", root.into_iter().collect()))
-        .into_iter()
-        .chain(parent.map(|name| ("cgroup_parent", name.into())));
-    for (key, value) in shared.collect::<Vec<(&str, serde_json::Value)>>() {
-        for driver in ["exec", "java"] {
-            config
-                .driver_settings
-                .entry(driver.into())
-                .or_default()
-                .insert(key.into(), value.clone());
-        }
+    let root = section.labels("chroot_env");
+    if !root.is_empty() {
+        share(config, &["exec", "java"], "chroot_env", root.into_iter().collect());
+    }
+    if let Some(parent) = section.get::<String>("cgroup_parent") {
+        share(config, &["exec", "java", "raw_exec"], "cgroup_parent", parent.into());
     }
     section.block("artifact", |artifact| {
         let limits = &mut config.artifact_limits;
@@ -68,19 +96,18 @@ pub(super) fn read(section: &mut Section<'_>, config: &mut ClientConfig) {
                 if time.is_zero() { std::time::Duration::MAX } else { time.as_duration() }
             });
         }
+        sandbox(artifact, &mut config.artifact_sandbox);
         artifact.without_effect(&[
             "disable_artifact_inspection",
-            "disable_filesystem_isolation",
-            "filesystem_isolation_extra_paths",
             "gcs_timeout",
             "hg_timeout",
             "s3_timeout",
-            "set_environment_variables",
         ]);
     });
     section.block("template", |template| {
         config.max_template_size =
             template.with("max_size", size).unwrap_or(config.max_template_size);
+        template.set("use_client_consul_token", &mut config.use_client_consul_token);
         template.unsupported(&[
             "disable_file_sandbox",
             "function_denylist",
@@ -93,7 +120,6 @@ pub(super) fn read(section: &mut Section<'_>, config: &mut ClientConfig) {
             "consul_retry",
             "max_stale",
             "nomad_retry",
-            "use_client_consul_token",
             "vault_retry",
         ]);
     });

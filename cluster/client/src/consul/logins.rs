@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use drover_alloc_runner::{AllocContext, AllocHook, HookError, Ownership, Place, TaskContext};
+use drover_alloc_runner::{
+    AllocContext, AllocHook, HookError, Origin, Ownership, Place, TaskContext,
+};
 use drover_model::job::Service;
 use drover_model::{
     AllocId, CheckResult, RegistryError, Secret, ServiceRegistry, TaskEventKind, Workload,
@@ -56,6 +58,17 @@ pub(crate) fn logs_in(task: &TaskContext) -> bool {
     task.task().identities.iter().any(|identity| identity.name == TASK_IDENTITY)
 }
 
+/// Marks an allocation whose templates have never had the agent's token without being lent it.
+fn own_rights_mark(context: &AllocContext) -> Place {
+    context.private_place("consul-own-rights")
+}
+
+/// Whether it was started by a release in which every template read with the agent's token.
+pub(crate) fn began_with_agent_token(task: &TaskContext) -> bool {
+    let context = task.alloc_context();
+    context.origin() == Origin::Restored && !own_rights_mark(context).path().exists()
+}
+
 pub(crate) async fn task_token(task: &TaskContext) -> Option<Secret> {
     if !logs_in(task) {
         return None;
@@ -102,6 +115,11 @@ impl Logins {
 impl AllocHook for Logins {
     async fn prerun(&mut self, context: &AllocContext) -> Result<(), HookError> {
         let (alloc, mut wanted) = (context.alloc(), Vec::new());
+        let has_templates = alloc.group().tasks.iter().any(|task| !task.templates.is_empty());
+        if has_templates && context.origin() == Origin::Fresh {
+            let mark = own_rights_mark(context);
+            mark.write([], Ownership::mode(0o600)).await.map_err(HookError::fatal)?;
+        }
         wanted.extend(
             alloc
                 .group()

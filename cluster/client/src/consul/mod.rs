@@ -11,7 +11,7 @@ use drover_consul_sync::{ConsulError, ConsulSync, HttpConsul};
 use drover_model::TaskPhase;
 use drover_model::job::{Labels, Provider};
 
-pub(crate) use self::logins::{logs_in, task_token};
+pub(crate) use self::logins::{began_with_agent_token, logs_in, task_token};
 use crate::ClientConfig;
 use crate::workload_identity::Identities;
 

@@ -1,8 +1,6 @@
 //! Consul's ports as sockets in `alloc/tmp`, for an allocation whose network cannot reach the node's loopback.
 
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,17 +27,8 @@ impl Sockets {
     }
 }
 
-/// It is made where no task can put a link in its way, and then moved.
 fn listen(context: &AllocContext, name: &str) -> io::Result<UnixListener> {
-    let (draft, place) = (context.private_place("socket"), context.task("alloc").place(name)?);
-    let ((private, draft), (shared, name)) = (draft.parent()?, place.parent()?);
-    // A socket's own path holds only 108 bytes.
-    let path = format!("/proc/self/fd/{}/{}", private.as_raw_fd(), draft.display());
-    let _may_be_absent = std::fs::remove_file(&path);
-    let listener = UnixListener::bind(&path)?;
-    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o777))?;
-    rustix::fs::renameat(&private, draft, &shared, name)?;
-    Ok(listener)
+    UnixListener::from_std(context.task("alloc").place(name)?.listen()?)
 }
 
 async fn pass_on(link: Arc<Link>, name: &str, mut inner: UnixStream) -> io::Result<(u64, u64)> {

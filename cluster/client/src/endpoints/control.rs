@@ -25,9 +25,15 @@ pub(super) fn add(endpoints: Endpoints) -> Endpoints {
         })
         .on(|core, call: CollectAlloc| async move {
             let runner = runner(&core, call.alloc)?;
-            if !runner.report().status.is_terminal() || core.outbox.holds(call.alloc) {
+            if !collector::has_ended(&core, &runner) {
                 return Err(CallError::invalid(format!(
                     "allocation {} has not ended, so it cannot be collected",
+                    call.alloc
+                )));
+            }
+            if collector::wanted(&core, std::slice::from_ref(&runner)).await.contains(&call.alloc) {
+                return Err(CallError::invalid(format!(
+                    "allocation {} has data that a replacement may still want; stop its job first",
                     call.alloc
                 )));
             }
@@ -35,7 +41,7 @@ pub(super) fn add(endpoints: Endpoints) -> Endpoints {
             Ok(())
         })
         .on(|core, _: CollectOnNode| async move {
-            for runner in collector::ended(&core) {
+            for runner in collector::removable(&core).await {
                 collector::remove(&core, &runner).await;
             }
             Ok(())

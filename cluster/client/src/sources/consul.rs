@@ -3,12 +3,19 @@
 use async_trait::async_trait;
 use drover_alloc_runner::TaskContext;
 use drover_alloc_runner::templates::{Query, Reading, SourceError, TemplateSource};
-use drover_consul_sync::{ConsulAgent, HttpConsul};
+use drover_consul_sync::{ConsulAgent, ConsulError, HttpConsul};
 
 use super::consul_shapes::shape;
 use super::{located, tagged};
 
-pub(super) struct Catalogue(pub(super) HttpConsul);
+pub(super) struct Catalogue {
+    pub(super) agent: HttpConsul,
+    /// Whether a task that has no token reads with the agent's.
+    pub(super) lends_token: bool,
+}
+
+const NO_TOKEN: &str = "the task has no Consul token: give it a Consul identity, or set \
+    `client { template { use_client_consul_token = true } }`";
 
 #[async_trait]
 impl TemplateSource for Catalogue {
@@ -28,7 +35,7 @@ impl TemplateSource for Catalogue {
                 | "caRoots"
         )
         .then(|| {
-            if crate::consul::logs_in(task) {
+            if crate::consul::logs_in(task) || crate::consul::began_with_agent_token(task) {
                 format!("{}/{}", alloc.id, task.name())
             } else {
                 alloc.job().consul_namespace_of(alloc.group(), Some(task.name())).to_owned()
@@ -42,13 +49,14 @@ impl TemplateSource for Catalogue {
         query: &Query,
         last: Option<&Reading>,
     ) -> Result<Reading, SourceError> {
-        let (agent, alloc) = (
-            crate::consul::task_token(task)
-                .await
-                .into_iter()
-                .fold(self.0.clone(), HttpConsul::token),
-            task.alloc_context().alloc(),
-        );
+        let token = crate::consul::task_token(task).await;
+        let is_anonymous = token.is_none() && !self.lends_token;
+        let agent = match token {
+            Some(token) => self.agent.clone().token(token),
+            None if is_anonymous => self.agent.clone().without_token(),
+            None => self.agent.clone(),
+        };
+        let alloc = task.alloc_context().alloc();
         let (function, is_key) = (query.function, matches!(query.function, "key" | "tree"));
         // The whole form is `TAG.NAME?ns=NAMESPACE@DATACENTER~NEAR|STATUSES`.
         let cut = |text, mark| {
@@ -88,7 +96,7 @@ impl TemplateSource for Catalogue {
                 format!("health/{function}/{}", tagged(subject).1)
             }
             "node" if subject.is_empty() => {
-                format!("catalog/node/{}", agent.describe().await?.node_name)
+                format!("catalog/node/{}", self.agent.describe().await?.node_name)
             }
             "node" => format!("catalog/node/{subject}"),
             "caLeaf" => format!("agent/connect/ca/leaf/{subject}"),
@@ -100,7 +108,20 @@ impl TemplateSource for Catalogue {
             // The route has no index to wait on.
             tokio::time::sleep(std::time::Duration::from_secs(15)).await;
         }
-        let (answer, index) = agent.read(&path, &parameters, after).await?;
+        let (answer, index) = match agent.read(&path, &parameters, after).await {
+            Err(error @ ConsulError::Refused { status: 403, .. }) if is_anonymous => {
+                return Err(format!("{NO_TOKEN}; {error}").into());
+            }
+            read => read?,
+        };
+        // Consul leaves out of a list what a caller may not see. A task that has been reading with
+        // the agent's token is better off with the file that it has than with an empty list.
+        if is_anonymous
+            && crate::consul::began_with_agent_token(task)
+            && self.agent.read(&path, &parameters, 0).await?.0 != answer
+        {
+            return Err(NO_TOKEN.into());
+        }
         let named = query.args.iter().skip(1).map(String::as_str).chain([statuses]);
         let statuses: Vec<&str> = named
             .flat_map(|list| list.split(','))

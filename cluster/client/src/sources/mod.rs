@@ -18,7 +18,9 @@ pub(crate) fn templates(
 ) -> Templates {
     let mut sources: Vec<Arc<dyn TemplateSource>> =
         vec![Arc::new(native::Native(identities.clone()))];
-    sources.extend(config.consul.clone().map(|agent| Arc::new(consul::Catalogue(agent)) as _));
+    let lends_token = config.use_client_consul_token;
+    let catalogue = config.consul.clone().map(|agent| consul::Catalogue { agent, lends_token });
+    sources.extend(catalogue.map(|catalogue| Arc::new(catalogue) as _));
     sources.extend(vault);
     Templates::with_max_size(sources, config.max_template_size)
 }

@@ -173,3 +173,39 @@ fn a_template_gets_a_keys_very_bytes_however_many_slashes_it_writes() {
     let alloc = agent.wait_allocs("web", 1, "running");
     assert_eq!(agent.file(&alloc, "main/local/out"), "AP+A store");
 }
+
+#[test]
+fn a_template_reads_with_the_agents_token_only_if_that_is_lent() {
+    let (_consul, address, settings) = consul(
+        "primary_datacenter = \"dc1\"\nacl { enabled = true default_policy = \"deny\" tokens { master = \"root\" } }",
+    );
+    until(|| ask(&address, "PUT", "kv/ops/password", json!(4711)), |answer| *answer == true);
+    let reading = |name: &str, text: &str| {
+        let template = format!("template {{\ndata = {text:?}\ndestination = \"local/out\"\n}}");
+        job_with(name, IDLE, "", &template)
+    };
+    let says = |agent: &Agent, alloc: &str| {
+        let status = || agent.cli(&format!("alloc status {alloc}"));
+        until(status, |text| text.contains("use_client_consul_token"));
+    };
+    let lent = "client { template { use_client_consul_token = true } }";
+    let mut agent = Agent::start(&[SERVER, CLIENT, &settings, lent]);
+    agent.run(&reading("old", r#"[{{ range tree "ops" }}{{ .Value }}{{ end }}]"#));
+    let old = agent.wait_allocs("old", 1, "running");
+    assert_eq!(agent.file(&old, "main/local/out"), "[4711]");
+
+    // As after an upgrade from the release that always lent it.
+    agent.kill();
+    let config = std::fs::read_to_string(agent.path("agent.hcl")).unwrap();
+    std::fs::write(agent.path("agent.hcl"), config.replace(lent, "")).unwrap();
+    std::fs::remove_file(agent.path(&format!("data/alloc/{old}/.private/consul-own-rights")))
+        .unwrap();
+    agent.restart();
+    says(&agent, &old);
+    assert_eq!(agent.file(&old, "main/local/out"), "[4711]");
+
+    agent.run(&reading("list", r#"[{{ range tree "ops" }}{{ .Value }}{{ end }}]"#));
+    assert_eq!(agent.file(&agent.wait_allocs("list", 1, "running"), "main/local/out"), "[]");
+    agent.run(&reading("key", r#"{{ key "ops/password" }}"#));
+    says(&agent, &agent.wait_allocs("key", 1, "pending"));
+}

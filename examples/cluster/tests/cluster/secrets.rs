@@ -59,7 +59,7 @@ fn no_secret_reaches_a_log_an_event_a_metric_or_the_disk() {
     let identity = agent.file(&agent.wait_allocs("web", 1, "running"), "main/secrets/nomad_token");
     assert!(agent.ask(&identity, "GET", "var/nomad/jobs/web", &Value::Null).1.contains(value));
     agent.cli("operator root keyring rotate -now -full");
-    agent.cli("operator snapshot save backup.snap");
+    agent.cli("operator snapshot save -redact backup.snap");
     agent.put("node/pool/last", json!({}));
 
     let mut socket = std::net::TcpStream::connect(&agent.http).unwrap();

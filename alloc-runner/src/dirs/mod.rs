@@ -1,13 +1,20 @@
 //! The folders of an allocation.
 
+mod access;
+mod lifecycle;
+mod secrets;
+
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use drover_model::job::Group;
+use rustix::fs::{Mode, OFlags, fchmod};
 
-use crate::Account;
+#[cfg(feature = "artifacts")]
+pub(crate) use self::secrets::may_mount;
+pub use self::secrets::unmount_secrets;
 
 /// The folder, beside those of the tasks, for what the agent keeps about them.
 pub(crate) const PRIVATE: &str = ".private";
@@ -47,60 +54,79 @@ impl AllocDirs {
         TaskDirs { local: root.join("local"), secrets: root.join("secrets"), root }
     }
 
-    /// Makes the folders that are missing.
-    pub(crate) fn create(&self, group: &Group) -> io::Result<()> {
-        make(&self.root, 0o755, None)?;
+    /// Makes the folders that are missing below the root, which keeps the node's users out of them.
+    fn create(&self, group: &Group) -> io::Result<()> {
         // Tasks of different users share it; the sticky bit keeps them from replacing `logs`.
-        make(&self.shared, 0o1777, None)?;
-        make(&self.logs, 0o755, None)?;
-        make(&self.shared.join("data"), 0o777, None)?;
-        make(&self.shared.join("tmp"), 0o1777, None)?;
+        make(&self.shared, 0o1777)?;
+        make(&self.logs, 0o755)?;
+        make(&self.shared.join("data"), 0o777)?;
+        make(&self.shared.join("tmp"), 0o1777)?;
         for task in &group.tasks {
             if task.name.contains('/')
                 || matches!(task.name.as_str(), "" | "." | ".." | "alloc" | PRIVATE)
             {
                 return Err(io::Error::other(format!("{:?} cannot name a task", task.name)));
             }
-            // A user that is unknown here may exist in an image, so that is the driver's to judge.
-            let changes_user = !task.user.is_empty() && rustix::process::geteuid().is_root();
-            let owner = changes_user.then(|| Account::named(&task.user)).flatten();
             let dirs = self.task(&task.name);
-            make(&dirs.root, 0o755, owner.as_ref())?;
-            make(&dirs.local, 0o755, owner.as_ref())?;
-            make(&dirs.secrets, 0o700, owner.as_ref())?;
-            make(&dirs.root.join("tmp"), 0o1777, owner.as_ref())?;
+            make(&dirs.root, 0o755)?;
+            make(&dirs.local, 0o755)?;
+            make(&dirs.secrets, 0o700)?;
+            make(&dirs.root.join("tmp"), 0o1777)?;
         }
         Ok(())
     }
 
-    pub(crate) fn remove(&self) -> io::Result<()> {
-        match remove_tree(&self.root) {
-            // Without root, a folder that a task made read-only stands in the way.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                make_writable(&self.root)?;
-                remove_tree(&self.root)
-            }
-            removed => removed,
-        }
+    /// For one that has no runner to say whom it needs: closes it if it is open to everyone.
+    pub(crate) fn close_if_open(&self) -> io::Result<()> {
+        let is_open = self.root.metadata().is_ok_and(|found| found.permissions().mode() & 0o7 != 0);
+        if is_open { close(&self.root) } else { Ok(()) }
     }
+
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        self.unmount_secrets()?;
+        remove_tree(&self.root)
+    }
+}
+
+/// Makes the folder for all allocations, or tightens it. Other users may pass through it, as tasks
+/// may run as them, and cannot list it.
+pub(crate) fn prepare_parent(dir: &Path) -> io::Result<PathBuf> {
+    let mode = if rustix::process::geteuid().is_root() { 0o711 } else { 0o700 };
+    fs::DirBuilder::new().recursive(true).mode(0o711).create(dir)?;
+    match fs::set_permissions(dir, Permissions::from_mode(mode)) {
+        // It is another user's. Each allocation's own folder is closed all the same.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+        changed => changed?,
+    }
+    dir.canonicalize()
 }
 
 /// Removes a folder with all that it holds, if it exists.
 pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        // Without root, a folder that a task made read-only stands in the way.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            make_writable(path)?;
+            fs::remove_dir_all(path)
+        }
         removed => removed,
     }
 }
 
 /// Leaves alone whatever exists, since a task may have put a link there.
-fn make(path: &Path, mode: u32, owner: Option<&Account>) -> io::Result<()> {
-    match fs::create_dir(path) {
+fn make(path: &Path, mode: u32) -> io::Result<()> {
+    match fs::DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
         created => created?,
     }
-    fs::set_permissions(path, Permissions::from_mode(mode))?;
-    owner.map_or(Ok(()), |owner| lchown(path, Some(owner.uid), Some(owner.gid)))
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(fchmod(rustix::fs::open(path, flags, Mode::empty())?, Mode::from_raw_mode(mode))?)
+}
+
+/// Leaves a folder to its owner. This also voids the entries of its ACL.
+fn close(folder: &Path) -> io::Result<()> {
+    fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
 fn make_writable(root: &Path) -> io::Result<()> {
