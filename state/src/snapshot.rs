@@ -14,7 +14,8 @@ use std::thread;
 use drover_model::acl::{Policy, Role, Ticket, Token};
 use drover_model::{
     Allocation, Deployment, Evaluation, Index, JobRecord, JobVersion, NamespaceRecord, Node,
-    NodePool, RequestId, RootKey, SchedulerConfig, Secret, ServiceRegistration, Variable, cbor,
+    NodeId, NodePool, RequestId, RootKey, SchedulerConfig, Secret, ServiceRegistration, Timestamp,
+    Variable, cbor,
 };
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +69,7 @@ enum Record<'a> {
     /// A version that only allocations still refer to.
     Version(Arc<JobVersion>),
     Node(Arc<Node>, Cow<'a, Secret>),
+    RevokedNode(NodeId, Timestamp),
     #[serde(rename = "A")]
     Alloc(Allocation<Index>),
     Eval(Arc<Evaluation>),
@@ -171,6 +173,9 @@ impl State {
                 .map(|node| put(Record::Node(Arc::clone(node), Cow::Borrowed(secret))))
                 .transpose()?;
         }
+        self.revoked_nodes
+            .iter()
+            .try_for_each(|(id, until)| put(Record::RevokedNode(*id, *until)))?;
         for alloc in self.allocs() {
             if versions.insert(alloc.spec.index) {
                 put(Record::Version(Arc::clone(&alloc.spec)))?;
@@ -249,6 +254,7 @@ impl State {
                     state.node_secrets.insert(node.id, secret.into_owned());
                     state.put_node(node);
                 }
+                Record::RevokedNode(id, until) => drop(state.revoked_nodes.insert(id, until)),
                 Record::Alloc(alloc) => {
                     let missing = || {
                         FormatError::Damaged(format!(

@@ -4,18 +4,22 @@ use std::sync::Arc;
 
 use drover_client::Client;
 use drover_consul_sync::ConsulSync;
-use drover_rpc::{Peer, ServerList, Tls};
+use drover_rpc::{Peer, ServerList};
 use drover_server::Server;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::certificates::Certificates;
 use crate::data_dir::DataDir;
 use crate::{AgentBuilder, AgentConfig, AgentError};
 
 /// A running agent. Dropping it stops it as a crash would.
 pub struct Agent {
     pub(crate) parts: Arc<Parts>,
-    pub(crate) tls: Option<Tls>,
-    pub(crate) http: JoinSet<()>,
+    /// The HTTP API, and the loops that keep the agent joined.
+    pub(crate) tasks: JoinSet<()>,
+    /// Why its node is no longer part of the cluster, once it is not.
+    pub(crate) removal: watch::Receiver<Option<String>>,
     pub(crate) advertised: Option<ConsulSync>,
     pub(crate) data_dir: DataDir,
 }
@@ -23,6 +27,7 @@ pub struct Agent {
 /// What the HTTP API needs of the agent.
 pub(crate) struct Parts {
     pub(crate) config: AgentConfig,
+    pub(crate) certificates: Certificates,
     pub(crate) http_address: String,
     pub(crate) gossip_address: Option<String>,
     pub(crate) server: Option<Server>,
@@ -69,18 +74,22 @@ impl Agent {
 
     /// Reads the certificates that `config` names, for the connections that follow.
     pub fn reload(&self, config: &AgentConfig) -> Result<(), AgentError> {
-        Ok(self
-            .tls
-            .as_ref()
-            .zip(config.tls.as_ref())
-            .map_or(Ok(()), |(tls, settings)| tls.reload(settings))?)
+        self.parts.certificates.reload(config)
     }
 
     /// Returns once the agent can no longer do its work, with the cause.
     pub async fn failed(&self) -> AgentError {
         match &self.parts.server {
             Some(server) => server.failed().await.into(),
-            None => std::future::pending().await,
+            None => {
+                let mut removal = self.removal.clone();
+                let reason =
+                    removal.wait_for(Option::is_some).await.ok().and_then(|said| said.clone());
+                match reason {
+                    Some(reason) => AgentError::Removed(reason),
+                    None => std::future::pending().await,
+                }
+            }
         }
     }
 
@@ -98,7 +107,7 @@ impl Agent {
         if let Some(sync) = &self.advertised {
             crate::presence::withdraw(sync).await;
         }
-        self.http.shutdown().await;
+        self.tasks.shutdown().await;
         match &self.parts.client {
             Some(client) if self.data_dir.is_temporary() => client.destroy().await,
             Some(client) => client.shutdown().await,

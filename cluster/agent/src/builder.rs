@@ -8,17 +8,18 @@ use drover_client::{Client, ClientBuilder, ClientConfig};
 use drover_jobspec::Parser;
 use drover_jobspec::lints::{PortLabels, PortVariables};
 use drover_model::job::Opaque;
-use drover_rpc::{Dialer, Peer, ServerList, Tls};
+use drover_rpc::{Dialer, Enrolment, Peer, ServerList};
 use drover_scheduler::ConstraintLint;
 use drover_server::{ScheduleLint, Server, ServerBuilder, ServerConfig};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::agent::Parts;
+use crate::certificates::{self, Certificates};
 use crate::checks::{DriverConfigs, Runnable};
 use crate::data_dir::DataDir;
 use crate::task_api::TaskApi;
-use crate::{Agent, AgentConfig, AgentError, http, sockets};
+use crate::{Agent, AgentConfig, AgentError, http, joining, sockets};
 
 /// Chooses an agent's parts.
 #[derive(Clone, Default)]
@@ -70,9 +71,7 @@ impl AgentBuilder {
 
     /// Starts an agent, and returns once its API listens.
     pub async fn start(self, mut config: AgentConfig) -> Result<Agent, AgentError> {
-        if config.tls.is_none() && (config.https || config.secure_rpc) {
-            return Err(AgentError::Settings("`https` and `secure_rpc` need `tls`".into()));
-        }
+        config.secure()?.iter().for_each(|note| tracing::warn!("{note}"));
         if let Some(server) = &mut config.server {
             server.acl = server.acl.take().or(config.acl.then(Default::default));
             config.acl = server.acl.is_some();
@@ -85,14 +84,17 @@ impl AgentBuilder {
             path: config.data_dir.clone().unwrap_or_else(std::env::temp_dir),
             cause,
         })?;
-        let tls = config.tls.as_ref().map(Tls::load).transpose()?;
-        let (http_tls, rpc_tls) =
-            (tls.clone().filter(|_| config.https), tls.clone().filter(|_| config.secure_rpc));
+        let handed = match config.uses_join_secret() {
+            true => joining::handed_secret(&data_dir.path)?,
+            false => None,
+        };
+        config.join_secret = handed.clone().or(config.join_secret);
+        let certificates = Certificates::open(&config)?;
         let (listener, http_address) = sockets::tcp("HTTP", &config.http).await?;
 
         let (mut server, mut gossip_address) = (None, None);
         if let Some(mut settings) = config.server.clone() {
-            settings.tls.clone_from(&rpc_tls);
+            settings.tls = certificates.for_rpc(&config);
             let builder = self
                 .server
                 .admission(Runnable::new(self.abilities))
@@ -101,9 +103,20 @@ impl AgentBuilder {
                 .lint(TemplateLint);
             let (started, address) = start_server(builder, settings, &config, &data_dir).await?;
             (server, gossip_address) = (Some(started), Some(address));
+            if handed.is_some() {
+                joining::forget_handed_secret(&data_dir.path);
+            }
         }
-        let list =
-            ServerList::new(Dialer::new().tls(rpc_tls), &config.region, config.servers.clone());
+        let enrolled = certificates.issued.clone().filter(|_| server.is_none());
+        let enrolment = enrolled.map(|tls| Enrolment::new(config.join_secret.as_ref(), tls));
+        let enrolment =
+            enrolment.transpose().map_err(|error| AgentError::Settings(error.to_string()))?;
+        let dialer = match &enrolment {
+            Some(enrolment) => Dialer::new().enrolment(enrolment.clone()),
+            None => Dialer::new().tls(certificates.for_rpc(&config)),
+        };
+        let dialer = dialer.allow_plain(config.rpc_upgrade_mode);
+        let list = ServerList::new(dialer, &config.region, config.servers.clone());
         let (servers, server_list) = match &server {
             Some(server) => (server.peer(), None),
             None => (Peer::new(list.clone()), Some(list)),
@@ -118,11 +131,13 @@ impl AgentBuilder {
             });
             client = Some(start_client(builder, settings, &config, &data_dir, &servers).await?);
         }
-        if let Some(warning) = config.exposure() {
-            tracing::warn!("{warning}");
+        if let (Some(client), Some(list), Some(enrolment)) = (&client, &server_list, &enrolment) {
+            joining::resume(&data_dir.path, client, &config.servers, list, enrolment)?;
         }
+        let https = certificates.for_https(&config);
         let parts = Arc::new(Parts {
             config,
+            certificates,
             http_address,
             gossip_address,
             server,
@@ -131,14 +146,15 @@ impl AgentBuilder {
             servers,
         });
         announce.send_replace(Arc::downgrade(&parts));
-        let mut http = JoinSet::new();
-        http.spawn(http::serve(Arc::clone(&parts), listener, http_tls));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(http::serve(Arc::clone(&parts), listener, https));
+        let removal = joining::spawn(&mut tasks, &parts, &data_dir.path, handed.is_some());
         let mut advertised = None;
         if let Some(presence) = parts.config.presence.clone() {
             advertised = presence.advertise(&parts).await;
-            http.spawn(presence.keep_joined(Arc::clone(&parts)));
+            tasks.spawn(presence.keep_joined(Arc::clone(&parts)));
         }
-        Ok(Agent { parts, tls, http, advertised, data_dir })
+        Ok(Agent { parts, tasks, removal, advertised, data_dir })
     }
 }
 
@@ -158,8 +174,10 @@ async fn start_server(
     settings.advertise_rpc = Some(rpc_address);
     (settings.name, settings.region, settings.datacenter) =
         (config.name.clone(), config.region.clone(), config.datacenter.clone());
-    settings.data_dir = (!data_dir.is_temporary())
-        .then(|| data_dir.path.join(settings.data_dir.unwrap_or_default()).join("server"));
+    settings.data_dir = config.server_folder(&data_dir.path).filter(|_| !data_dir.is_temporary());
+    settings.join_secret = config.join_secret.clone().or(settings.join_secret);
+    settings.certificate_hosts.extend(certificates::server_hosts(config));
+    settings.rpc_upgrade_mode |= config.rpc_upgrade_mode;
     settings.audit_log = settings.audit_log.map(|file| data_dir.path.join(file));
     Ok((builder.start(settings, rpc, gossip).await?, gossip_address))
 }

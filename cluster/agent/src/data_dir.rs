@@ -1,7 +1,8 @@
 //! The agent's folder, which one agent holds at a time.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -16,8 +17,9 @@ pub(crate) struct DataDir {
 impl DataDir {
     /// With `None`, a temporary folder that goes when this is dropped.
     pub(crate) fn hold(path: Option<&Path>) -> io::Result<Self> {
-        // Tasks of other users must be able to pass through it.
-        let passable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+        // Tasks of other users must be able to pass through it. One that exists keeps its mode, since
+        // it may be shared; all that the agent puts into it has a mode of its own.
+        let passable = Permissions::from_mode(0o711);
         let temporary = path
             .is_none()
             .then(|| tempfile::Builder::new().prefix("drover-").permissions(passable).tempdir())
@@ -25,7 +27,8 @@ impl DataDir {
         let path = std::path::absolute(
             path.or(temporary.as_ref().map(TempDir::path)).unwrap_or(Path::new(".")),
         )?;
-        fs::create_dir_all(&path)?;
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        DirBuilder::new().recursive(true).mode(0o711).create(&path)?;
         if ["server/raft/raft.db", "client/state.db"].iter().any(|file| path.join(file).exists()) {
             return Err(io::Error::other(
                 "it holds Nomad's data, which Drover cannot read; give Drover a folder of its own",
@@ -43,6 +46,8 @@ impl DataDir {
             }
             locked => locked?,
         }
+        // Whoever can open it can hold it, and so keep the agent from starting.
+        lock.set_permissions(Permissions::from_mode(0o600))?;
         lock.set_len(0)?;
         writeln!(lock, "{}", std::process::id())?;
         Ok(Self { path, _lock: lock, temporary })
@@ -50,5 +55,14 @@ impl DataDir {
 
     pub(crate) fn is_temporary(&self) -> bool {
         self.temporary.is_some()
+    }
+}
+
+impl Drop for DataDir {
+    /// Tasks that still run have their secrets mounted, which would keep a temporary folder from going.
+    fn drop(&mut self) {
+        if self.is_temporary() {
+            let _nobody_to_tell = drover_alloc_runner::unmount_secrets(&self.path.join("alloc"));
+        }
     }
 }

@@ -14,6 +14,21 @@ pub enum AgentError {
     /// Its settings do not go together.
     #[error("the agent's settings cannot be used: {0}")]
     Settings(String),
+    /// It would let anybody on the network change the cluster.
+    #[error(
+        "this agent does not start, because {exposure}. {}, or set `insecure = true` to accept that. With `bind_addr = \"127.0.0.1\"` it serves only this machine",
+        if *is_upgrading { "Take `tls.rpc_upgrade_mode` out" } else { "Switch access control on with `acl { enabled = true }`, which also has agents authenticate each other (`cluster init` does it all)" }
+    )]
+    #[non_exhaustive]
+    Exposed {
+        /// Who could do what.
+        exposure: String,
+        /// Whether `rpc_upgrade_mode` is set.
+        is_upgrading: bool,
+    },
+    /// An operator has purged its node, so it has stopped its tasks.
+    #[error("{0}. Its tasks have been stopped; with a join secret it can join as a new node")]
+    Removed(String),
     /// Its folder cannot be used.
     #[error("cannot use the data folder {}: {cause}", path.display())]
     #[non_exhaustive]

@@ -20,6 +20,7 @@
 
 mod agent;
 mod builder;
+mod certificates;
 mod checks;
 mod config;
 mod data_dir;
@@ -29,6 +30,7 @@ mod filter;
 mod fuzz;
 mod hcl1;
 mod http;
+mod joining;
 mod policy;
 mod presence;
 mod sockets;
@@ -36,11 +38,15 @@ mod task_api;
 
 pub use agent::Agent;
 pub use builder::AgentBuilder;
-pub use config::{AgentConfig, ConfigError, ConfigLoader, Listen, Telemetry, UiSettings};
+pub use config::{
+    AgentConfig, ConfigError, ConfigLoader, JOIN_SECRET_VARIABLE, Listen, Telemetry, UiSettings,
+};
 pub use error::AgentError;
 #[doc(hidden)] // For the tests that go through every route.
 pub use http::{RouteInfo, routes};
+pub use joining::{AUTHORITY_FILE, JOIN_SECRET_FILE};
 pub use presence::Presence;
+pub use sockets::with_port;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -54,17 +54,27 @@ async fn bind<S, F: Future<Output = io::Result<S>>>(
     Ok((socket, advertised))
 }
 
-/// The best address beyond loopback: private IPv4 first.
+/// The best address beyond loopback: private IPv4 first, but not that of a bridge for containers.
 fn own_address() -> Option<IpAddr> {
+    let is_for_guests = |name: &str| {
+        ["docker", "nomad", "br-", "virbr", "cni"].iter().any(|start| name.starts_with(start))
+    };
     let interfaces =
         if_addrs::get_if_addrs().ok()?.into_iter().filter(|found| !found.is_link_local());
     interfaces
-        .min_by_key(|found| (found.is_loopback(), !is_private(found.ip()), found.ip().is_ipv6()))
+        .min_by_key(|found| {
+            (
+                found.is_loopback(),
+                is_for_guests(&found.name),
+                !is_private(found.ip()),
+                found.ip().is_ipv6(),
+            )
+        })
         .map(|found| found.ip())
 }
 
 /// `address`, with `port` unless it has one.
-pub(crate) fn with_port(address: &str, port: u16) -> String {
+pub fn with_port(address: &str, port: u16) -> String {
     match address.trim_matches(['[', ']']).parse::<IpAddr>() {
         Ok(ip) => SocketAddr::new(ip, port).to_string(),
         Err(_) if address.contains(':') => address.to_owned(),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ffi::OsString;
+use std::path::Path;
 
 use clap::Command;
 
@@ -11,6 +12,11 @@ pub(crate) fn with_two_dashes(
     mut given: impl Iterator<Item = OsString>,
 ) -> Vec<OsString> {
     let (mut command, mut rewritten) = (Cow::Borrowed(root), Vec::from_iter(given.next()));
+    let mut given = given.peekable();
+    // To Nomad's users, and so under a link of that name, `init` is short for `job init`.
+    let is_nomad = rewritten.first().is_some_and(|name| Path::new(name).ends_with("nomad"));
+    let job = (is_nomad && given.peek().is_some_and(|word| word == "init")).then(|| "job".into());
+    let mut given = job.into_iter().chain(given);
     let mut words = 0;
     while let Some(argument) = given.next() {
         let text = argument.to_str().unwrap_or_default();

@@ -36,6 +36,8 @@ mod lookup;
 #[cfg(feature = "commands")]
 mod monitor;
 #[cfg(feature = "commands")]
+mod profile;
+#[cfg(feature = "commands")]
 mod program;
 #[cfg(feature = "commands")]
 mod show;

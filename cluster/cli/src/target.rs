@@ -2,13 +2,17 @@
 
 use anyhow::{Result, bail};
 use clap::Args;
+use drover_agent::JOIN_SECRET_VARIABLE;
+use drover_model::Secret;
+use drover_rpc::{Dialer, JoinSecret};
 
 use crate::api::Client;
+use crate::profile::{Profile, Slot};
 
 #[derive(Args)]
 #[command(next_help_heading = "The agent to talk to")]
 pub(crate) struct Target {
-    /// The agent's address [NOMAD_ADDR; default: http://127.0.0.1:4646]
+    /// The agent's address [NOMAD_ADDR; default: the one that `init` or `join` has set up, or http://127.0.0.1:4646]
     #[arg(long, global = true)]
     address: Option<String>,
     /// The region [NOMAD_REGION]
@@ -66,12 +70,42 @@ impl Target {
         flag.clone().or_else(|| std::env::var(variable).ok()).filter(|value| !value.is_empty())
     }
 
-    pub(crate) fn client(&self) -> Client {
-        Client::from_variables(&|variable| self.setting(variable))
+    pub(crate) fn given_token(&self) -> Option<Secret> {
+        self.setting("NOMAD_TOKEN").map(Secret::new)
+    }
+
+    /// What no flag or variable says comes from the user's profile, if that is about the same agent.
+    pub(crate) fn client(&self) -> Result<Client> {
+        let address = self.setting("NOMAD_ADDR").or_else(|| self.setting("NOMAD_UNIX_ADDR"));
+        let profile = match &address {
+            None => Profile::read(Slot::Current)?,
+            Some(address) => (Profile::read(Slot::Current).ok().flatten())
+                .filter(|profile| profile.address == address.trim_end_matches('/')),
+        };
+        let saved = |variable: &str| match variable {
+            "NOMAD_CACERT" if self.setting("NOMAD_CAPATH").is_some() => None,
+            _ => profile.as_ref()?.setting(variable),
+        };
+        Ok(Client::from_variables(&|variable| self.setting(variable).or_else(|| saved(variable))))
+    }
+
+    /// The way to the RPC port of the servers of `region`.
+    pub(crate) fn dialer(&self, region: &str) -> Result<Dialer> {
+        match self
+            .setting(JOIN_SECRET_VARIABLE)
+            .map(|text| text.parse::<JoinSecret>())
+            .transpose()?
+        {
+            Some(secret) if secret.admits_servers() => {
+                Ok(Dialer::with_join_secret(&secret, region)?)
+            }
+            Some(_) => bail!("many nodes on one connection need the servers' join secret"),
+            None => Ok(Dialer::new().tls(self.rpc_tls()?)),
+        }
     }
 
     /// What the same certificates come to on the RPC port, which takes all three or none.
-    pub(crate) fn rpc_tls(&self) -> Result<Option<drover_rpc::Tls>> {
+    fn rpc_tls(&self) -> Result<Option<drover_rpc::Tls>> {
         let mut tls = drover_rpc::TlsSettings::default();
         let files = ["NOMAD_CACERT", "NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY"];
         (tls.ca_file, tls.cert_file, tls.key_file) = match files.map(|name| self.setting(name)) {

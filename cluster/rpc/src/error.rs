@@ -30,6 +30,8 @@ pub enum ErrorKind {
     NoLeader,
     /// The agent that answers it cannot be reached. A write may have taken effect.
     Unreachable,
+    /// The caller's certificate is that of a node which an operator has removed.
+    Removed,
     /// The other agent has a problem of its own.
     #[serde(other)]
     Internal,

@@ -228,9 +228,9 @@ fn address(number: u8) -> SocketAddr {
 fn gossip(victim: Pick, is_inside: bool, edits: &[Edit]) {
     let server = |number: u8| {
         let card = ServerCard { id: number.into(), name: number.to_string(), ..Default::default() };
-        Swim::new(Identity::new(address(number), &card), Envelope::new(None))
+        Swim::new(Identity::new(address(number), &card), Envelope::new(&[], false))
     };
-    let (mut servers, plain) = ([0, 1, 2].map(server), Envelope::new(None));
+    let (mut servers, plain) = ([0, 1, 2].map(server), Envelope::new(&[], false));
     let (victim, mut sent) = (victim.index(24), 0);
     for (swim, _) in &mut servers[1..] {
         swim.greet(address(0), tokio::sync::oneshot::channel().0);
@@ -245,16 +245,16 @@ fn gossip(victim: Pick, is_inside: bool, edits: &[Edit]) {
             }
             swim.carry_out();
             for (mut datagram, to) in std::mem::take(&mut swim.outbox) {
-                datagram = match plain.open(&mut datagram.clone()).unwrap() {
+                datagram = match plain.open(&datagram).unwrap() {
                     _ if sent != victim => datagram,
                     Packet::Swim(bytes) if is_inside => {
-                        plain.seal(&Packet::Swim(damaged(&bytes, edits))).unwrap()
+                        plain.seal(&Packet::Swim(damaged(&bytes, edits))).remove(0)
                     }
                     _ => damaged(&datagram, edits),
                 };
                 sent += 1;
                 if let Some((swim, _)) = servers.get_mut(usize::from(to.port())) {
-                    let _may_be_passed_over = swim.receive(&mut datagram, address(number));
+                    let _may_be_passed_over = swim.receive(&datagram, address(number));
                     swim.carry_out();
                 }
             }
@@ -265,10 +265,10 @@ fn gossip(victim: Pick, is_inside: bool, edits: &[Edit]) {
         assert_eq!(members.borrow().iter().filter(|member| is_itself(member)).count(), 1);
     }
 
-    let sealed = Envelope::new(Some(b"key"));
-    let datagram = sealed.seal(&Packet::Who { ticket: 1 }).unwrap();
-    let mut forged = damaged(&datagram, edits);
-    assert_eq!(forged == datagram, sealed.open(&mut forged).is_ok());
+    let sealed = Envelope::new(&[drover_model::Secret::new("key")], false);
+    let datagram = sealed.seal(&Packet::Who { ticket: 1 }).remove(0);
+    let forged = damaged(&datagram, edits);
+    assert_eq!(forged == datagram, sealed.open(&forged).is_ok());
 }
 
 #[test]

@@ -25,6 +25,7 @@ mod error;
 #[cfg(test)]
 mod fuzz;
 mod gossip;
+mod join;
 mod log_tap;
 mod message;
 mod metric;
@@ -36,6 +37,10 @@ mod router;
 pub use call::Call;
 pub use error::{CallError, ErrorKind};
 pub use gossip::{Member, MemberStatus, ServerCard};
+pub use join::{
+    Application, Authority, Credentials, Enrolment, Grant, JoinError, JoinSecret,
+    MAX_CERTIFICATE_TTL, Registrar,
+};
 pub use log_tap::LogTap;
 pub use message::{Context, Credential, Meta, Options};
 pub use metric::{Metric, Reading};

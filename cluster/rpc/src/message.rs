@@ -52,6 +52,10 @@ pub struct Options {
     /// Set by a server that asks another to hand a call to a node, only if that node is linked to it.
     #[doc(hidden)] // For the agents themselves.
     pub direct: bool,
+    /// The node whose certificate it came in with, which the first server tells those after it.
+    #[doc(hidden)] // For the agents themselves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certified: Option<NodeId>,
     /// The user's request that it is made for.
     #[doc(hidden)] // For the agents themselves.
     pub via: Option<Arc<Via>>,
@@ -69,6 +73,9 @@ pub struct Via {
     pub address: Option<std::net::IpAddr>,
     /// Its method and path.
     pub request: String,
+    /// Whether the agent has let it in only because it takes access control to be on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub relies_on_acl: bool,
 }
 
 impl Options {
@@ -101,6 +108,8 @@ pub struct Origin {
     pub callback: Option<Peer>,
     /// What its certificate shows it to be.
     pub role: Role,
+    /// The node that its certificate is for, if the cluster has issued that to a client.
+    pub node: Option<NodeId>,
 }
 
 /// What the other end of a connection is.

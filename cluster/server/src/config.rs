@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use drover_model::{Period, SchedulerConfig, Secret, Variable};
-use drover_rpc::Tls;
+use drover_rpc::{JoinSecret, Tls};
 
 /// A server's settings. The default is a cluster of one that keeps its state in memory.
 #[derive(Clone)]
@@ -33,10 +33,18 @@ pub struct ServerConfig {
     pub join_interval: Period,
     /// After how many failed attempts the server gives up and stops; 0 for never.
     pub join_attempts: u32,
-    /// What gossip is encrypted with.
+    /// What gossip is encrypted with, if not with a key that follows from the join secret.
     pub gossip_key: Option<Secret>,
-    /// Its certificates.
+    /// Its certificates. With none, and `acl` or a `join_secret`, the cluster issues its own.
     pub tls: Option<Tls>,
+    /// What admits agents where the cluster issues the certificates. By default it makes its own.
+    pub join_secret: Option<JoinSecret>,
+    /// How long the certificates that it issues are valid. They are renewed after a third of that.
+    pub certificate_ttl: Period,
+    /// The further DNS names and IP addresses in the certificate that it issues to itself.
+    pub certificate_hosts: Vec<String>,
+    /// Whether it also talks to agents that use no TLS, and so to anybody, while a cluster takes TLS up.
+    pub rpc_upgrade_mode: bool,
     /// How many RPC connections one address may have.
     pub max_connections_per_address: Option<usize>,
     /// The shortest time between a node's heartbeats.
@@ -175,6 +183,10 @@ impl Default for ServerConfig {
             join_attempts: 0,
             gossip_key: None,
             tls: None,
+            join_secret: None,
+            certificate_ttl: Period::from_secs(90 * 24 * 3600),
+            certificate_hosts: Vec::new(),
+            rpc_upgrade_mode: false,
             max_connections_per_address: Some(100),
             min_heartbeat_ttl: Period::from_secs(10),
             max_heartbeats_per_second: 50,

@@ -19,6 +19,9 @@ pub enum ServerError {
         /// What is wrong with it.
         cause: String,
     },
+    /// Its settings do not go together, or do not suit its cluster.
+    #[error("{0}")]
+    Settings(String),
     /// Its log has failed, so it acknowledges no more writes.
     #[error("the log has stopped: {0}")]
     Log(Arc<Failure>),
@@ -33,6 +36,10 @@ pub enum ServerError {
 impl ServerError {
     pub(crate) fn data(path: &Path, cause: impl ToString) -> Self {
         Self::Data { path: path.to_owned(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn settings(cause: impl ToString) -> Self {
+        Self::Settings(cause.to_string())
     }
 
     pub(crate) fn socket(cause: io::Error) -> Self {

@@ -44,7 +44,7 @@ pub use admission::Admission;
 pub use archive::{ArchiveError, SnapshotInfo, inspect_snapshot};
 #[doc(hidden)] // For tests, until a release has a feature to hold back.
 pub use cluster::Feature;
-pub use cluster::recover_alone;
+pub use cluster::{founders_addresses, recover_alone};
 pub use config::{AclConfig, RateLimit, Retention, ServerConfig};
 pub use consul::ConsulConfig;
 pub use error::ServerError;

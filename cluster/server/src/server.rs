@@ -1,9 +1,11 @@
 //! Starting and stopping a server, and what its parts share.
 
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_model::{AllocId, Allocation, Lint, NodeId};
-use drover_rpc::{CallError, Dialer, Listener, Member, Metric, Peer};
+use drover_rpc::{CallError, Listener, Member, Metric, Peer, Registrar};
 use drover_scheduler::SchedulerBuilder;
 use drover_state::{Store, Writer};
 use tokio::net::{TcpListener, UdpSocket};
@@ -11,7 +13,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::admission::{Admissions, Warn};
-use crate::cluster::{self, Directory, Feature, Forming, Identity};
+use crate::cluster::{self, Certificates, Directory, Feature, Forming, Identity, Issuer};
 use crate::endpoints::ReportGate;
 use crate::events::History;
 use crate::keyring::{self, Keystore};
@@ -42,6 +44,8 @@ pub(crate) struct Core {
     pub(crate) log: Log,
     pub(crate) directory: Arc<Directory>,
     pub(crate) forming: Forming,
+    /// Set if the cluster issues its own.
+    pub(crate) certificates: Option<Certificates>,
     pub(crate) node_links: NodeLinks,
     pub(crate) keystore: Keystore,
     pub(crate) meters: Meters,
@@ -100,27 +104,33 @@ impl ServerBuilder {
     /// Starts a server on these sockets. Calls wait briefly until its region has a leader.
     pub async fn start(
         self,
-        config: ServerConfig,
+        mut config: ServerConfig,
         rpc: TcpListener,
         gossip: UdpSocket,
     ) -> Result<Server, ServerError> {
         let identity = Identity::open(config.data_dir.as_deref(), &config.region)?;
+        let certificates = Certificates::open(&mut config)?;
+        if let Some(folder) = &config.data_dir {
+            let closed = fs::set_permissions(folder, Permissions::from_mode(0o700));
+            closed.map_err(|error| ServerError::data(folder, error))?;
+        }
         let address = config
             .advertise_rpc
             .clone()
             .map_or_else(|| rpc.local_addr().map(|bound| bound.to_string()), Ok);
-        let dialer = Dialer::new().tls(config.tls.clone());
         let directory = Directory::start(
             &config,
             identity.id,
             address.map_err(ServerError::socket)?,
             gossip,
-            dialer,
+            certificates.as_ref(),
         )?;
         if let Some(file) = &config.audit_log {
             let opened = file
                 .parent()
-                .map_or(Ok(()), std::fs::create_dir_all)
+                .map_or(Ok(()), |folder| {
+                    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+                })
                 .and_then(|()| audit::open(file));
             opened.map_err(|error| ServerError::data(file, error))?;
         }
@@ -133,6 +143,7 @@ impl ServerBuilder {
             log: Log::default(),
             directory: Arc::new(directory),
             forming: Forming::new(identity, writer),
+            certificates,
             node_links: NodeLinks::default(),
             keystore: Keystore::new(config.data_dir.as_deref()),
             meters: Meters::default(),
@@ -146,11 +157,16 @@ impl ServerBuilder {
         });
         cluster::reopen(&core).await?;
 
-        let listener = Listener::new(rpc).max_per_address(core.config.max_connections_per_address);
+        let issuer = || Arc::new(Issuer(Arc::clone(&core))) as Arc<dyn Registrar>;
+        let listener = Listener::new(rpc)
+            .max_per_address(core.config.max_connections_per_address)
+            .tls(core.config.tls.clone(), &core.config.region)
+            .registrar(core.certificates.is_some().then(issuer))
+            .allow_plain(core.config.rpc_upgrade_mode);
         let mut tasks = JoinSet::new();
-        tasks.spawn(
-            listener.tls(core.config.tls.clone(), &core.config.region).serve(Pipeline::peer(&core)),
-        );
+        tasks.spawn(listener.serve(Pipeline::peer(&core)));
+        tasks.spawn(cluster::keep_certified(Arc::clone(&core)));
+        tasks.spawn(cluster::fetch_cross_certificates(Arc::clone(&core)));
         tasks.spawn(cluster::join(Arc::clone(&core)));
         tasks.spawn(cluster::remember_members(Arc::clone(&core)));
         tasks.spawn(cluster::found(Arc::clone(&core)));

@@ -12,6 +12,7 @@ mod launch;
 mod node;
 mod plan;
 mod policy;
+mod preview;
 mod restore;
 mod root_key;
 mod scale;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::{Eligibility, Node, NodeEvent, NodeId, NodePool, NodeStatus, Secret, Trigger};
+use drover_model::{
+    Eligibility, Node, NodeEvent, NodeId, NodePool, NodeStatus, Period, Secret, Trigger,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, ApplyError, PutNodePool};
@@ -120,16 +122,24 @@ impl SetEligibility {
     }
 }
 
-/// Forgets a node, whose allocations are then lost. One that is alive registers anew.
+/// Forgets a node, whose allocations are then lost.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PurgeNode {
     node: NodeId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    revoke_for: Option<Period>,
 }
 
 impl PurgeNode {
     /// Forgets `node`.
     pub fn new(node: NodeId) -> Self {
-        Self { node }
+        Self { node, revoke_for: None }
+    }
+
+    /// Also has [`State::is_node_revoked`](crate::State::is_node_revoked) hold for at least `period`.
+    #[must_use]
+    pub fn revoking_for(self, period: Period) -> Self {
+        Self { revoke_for: Some(period), ..self }
     }
 
     pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
@@ -137,6 +147,9 @@ impl PurgeNode {
         node.status = NodeStatus::Down;
         store(txn, node.clone());
         txn.remove_node(&node);
+        if let Some(period) = self.revoke_for {
+            txn.state.revoke_node(node.id, txn.now, period);
+        }
         Ok(())
     }
 }

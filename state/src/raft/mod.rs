@@ -39,7 +39,7 @@ pub use config::Config;
 pub use error::{Failure, ProposeError, ReadError, ReceiveError};
 pub use machine::{Machine, MachineError, Position, View};
 pub use membership::{Member, Members, ServerId};
-pub use recovery::recover_alone;
+pub use recovery::{read_stopped, recover_alone};
 pub use replica::Replica;
 pub use status::{Role, Status};
 #[cfg(feature = "sled")]

@@ -26,18 +26,8 @@ pub fn recover_alone(
 
     let last_index = log.checkpoint.at.index + log.entries.len() as u64;
     let at = Position { index: last_index + 1, term: log.hard_state.term + 1 };
-    let restore = log.checkpoint.has_snapshot().then_some(Task::<()>::Restore(log.checkpoint.at));
-    let entries = log.entries.drain(..).map(|entry| Task::Entry {
-        at: Position { index: entry.index, term: entry.term },
-        command: command_in(entry),
-        proposer: None,
-    });
-    let tasks = restore.into_iter().chain(entries).chain([Task::Entry {
-        at,
-        command: None,
-        proposer: None,
-    }]);
-    applier::run(&mut machine, store, tasks)?;
+    let end = Task::Entry { at, command: None, proposer: None };
+    applier::run(&mut machine, store, replay(&mut log).chain([end]))?;
     let view = machine.view();
     snapshot::save(store, at.index, |out| view.write_to(out))
         .map_err(Failure::store("write a Raft snapshot"))?;
@@ -53,4 +43,23 @@ pub fn recover_alone(
     log.journal.enter(&mut record, true);
     record.save(store).map_err(Failure::store("append to the Raft log"))?;
     Ok(at.index)
+}
+
+/// The state of the stopped server whose log is in `store`, if every entry that it has were
+/// committed. `machine` must be empty. Nothing is written.
+pub fn read_stopped<M: Machine>(store: &dyn LogStore, mut machine: M) -> Result<M::View, Failure> {
+    let log = store.load().and_then(Recovered::from_records);
+    let mut log = log.map_err(Failure::store("read the Raft log"))?;
+    applier::run(&mut machine, store, replay(&mut log))?;
+    Ok(machine.view())
+}
+
+fn replay(log: &mut Recovered) -> impl Iterator<Item = Task<()>> {
+    let restore = log.checkpoint.has_snapshot().then_some(Task::Restore(log.checkpoint.at));
+    let entries = log.entries.drain(..).map(|entry| Task::Entry {
+        at: Position { index: entry.index, term: entry.term },
+        command: command_in(entry),
+        proposer: None,
+    });
+    restore.into_iter().chain(entries)
 }

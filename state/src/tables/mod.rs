@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 use drover_model::{
     AllocId, Allocation, Deployment, DeploymentId, EvalId, Evaluation, Index, JobKey, JobRecord,
-    KeyId, Node, NodeId, RootKey, SchedulerConfig, Secret, ServiceRegistration, Variable,
-    VariableKey,
+    KeyId, Node, NodeId, RootKey, SchedulerConfig, Secret, ServiceRegistration, Timestamp,
+    Variable, VariableKey,
 };
 use imbl::{OrdMap, OrdSet};
 
@@ -49,6 +49,8 @@ pub struct State {
     pub(crate) root_keys: Table<KeyId, RootKey>,
     pub(crate) scheduler_config: Arc<SchedulerConfig>,
     pub(crate) node_secrets: OrdMap<NodeId, Secret>,
+    /// Purged nodes, and until when a certificate of theirs could be valid.
+    pub(crate) revoked_nodes: OrdMap<NodeId, Timestamp>,
     pub(crate) requests: Requests,
     pub(crate) restoring: Pieces,
     /// How far the index is ahead of the log's, after a longer history was restored.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use drover_model::{Allocation, Capacity, Delta, Index, Node, NodeId, Secret};
+use drover_model::{Allocation, Capacity, Delta, Index, Node, NodeId, Period, Secret, Timestamp};
 use imbl::OrdSet;
 
 use super::{Serial, State};
@@ -57,7 +57,26 @@ impl State {
 
     /// Whether `secret` is the one that the node registered with.
     pub fn is_node_secret(&self, id: NodeId, secret: &Secret) -> bool {
-        self.node_secrets.get(&id) == Some(secret)
+        self.node_secret(id) == Some(secret)
+    }
+
+    /// The secret that the node registered with.
+    pub fn node_secret(&self, id: NodeId) -> Option<&Secret> {
+        self.node_secrets.get(&id)
+    }
+
+    /// Whether the node has been purged, and its certificates with it.
+    pub fn is_node_revoked(&self, id: NodeId) -> bool {
+        self.revoked_nodes.contains_key(&id)
+    }
+
+    /// Also forgets the nodes whose certificates have all expired by `now`.
+    pub(crate) fn revoke_node(&mut self, id: NodeId, now: Timestamp, period: Period) {
+        let expired = self.revoked_nodes.iter().filter(|(_, until)| **until < now);
+        for id in expired.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.revoked_nodes.remove(&id);
+        }
+        self.revoked_nodes.insert(id, now + period);
     }
 
     /// What the allocations on a node take in all.

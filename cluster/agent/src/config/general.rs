@@ -3,7 +3,6 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use drover_alloc_runner::templates::sockaddr;
-use drover_rpc::TlsSettings;
 
 use super::{AgentConfig, client, security, server, telemetry};
 use crate::hcl1::Section;
@@ -48,8 +47,9 @@ pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
     ]);
     config.ui = root.block("ui", super::ui::read);
     addresses(root, &mut config);
-    root.block("tls", |section| tls(section, &mut config));
+    root.set("insecure", &mut config.insecure);
     config.server = server::read(root);
+    super::tls::read(root, &mut config);
     root.block("limits", |section| security::limits(section, &mut config));
     let (acl, audit_log) = (root.block("acl", security::acl), root.block("audit", security::audit));
     let (telemetry, labels_callers) =
@@ -110,13 +110,15 @@ fn addresses(root: &mut Section<'_>, config: &mut AgentConfig) {
             .parse::<IpAddr>()
             .map_err(|_| "it is not an IP address".to_owned())
     };
-    let bind = root.with("bind_addr", ip).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    let bind = root.with("bind_addr", ip);
     let mut ports =
         [("http", &mut config.http), ("rpc", &mut config.rpc), ("serf", &mut config.gossip)];
     root.block("addresses", |given| {
-        ports
-            .iter_mut()
-            .for_each(|(key, listen)| listen.bind.set_ip(given.with(key, ip).unwrap_or(bind)))
+        for (key, listen) in &mut ports {
+            let address = given.with(key, ip).or(bind);
+            listen.is_default_address = address.is_none();
+            listen.bind.set_ip(address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()));
+        }
     });
     root.block("ports", |given| {
         ports.iter_mut().for_each(|(key, listen)| {
@@ -126,34 +128,4 @@ fn addresses(root: &mut Section<'_>, config: &mut AgentConfig) {
     root.block("advertise", |given| {
         ports.iter_mut().for_each(|(key, listen)| listen.advertise = given.with(key, host))
     });
-}
-
-fn tls(section: &mut Section<'_>, config: &mut AgentConfig) {
-    let mut tls = TlsSettings::default();
-    section.set("http", &mut config.https);
-    section.set("rpc", &mut config.secure_rpc);
-    section.set("verify_server_hostname", &mut tls.verify_names);
-    section.set("verify_https_client", &mut tls.verify_https_client);
-    let is_used = config.https || config.secure_rpc;
-    for (key, file) in [
-        ("ca_file", &mut tls.ca_file),
-        ("cert_file", &mut tls.cert_file),
-        ("key_file", &mut tls.key_file),
-    ] {
-        section.set(key, file);
-        if is_used && !section.has(key) {
-            section.refuse(key, "must be set");
-        }
-    }
-    let is_only_13 = |version: &str| {
-        ["tls12", "tls13"]
-            .iter()
-            .position(|known| *known == version)
-            .map(|position| position == 1)
-            .ok_or("use tls12 or tls13")
-    };
-    tls.only_tls13 = section.with("tls_min_version", is_only_13).unwrap_or(false);
-    section.without_effect(&["tls_prefer_server_cipher_suites"]);
-    section.unsupported(&["rpc_upgrade_mode", "tls_cipher_suites"]);
-    config.tls = is_used.then_some(tls);
 }

@@ -2,12 +2,14 @@
 
 mod client;
 mod consul;
+mod exposure;
 mod general;
 mod loader;
 mod outside;
 mod security;
 mod server;
 mod telemetry;
+mod tls;
 mod ui;
 #[cfg(feature = "vault")]
 mod vault;
@@ -18,11 +20,12 @@ use std::path::PathBuf;
 
 use drover_client::ClientConfig;
 use drover_model::job::Labels;
-use drover_rpc::TlsSettings;
+use drover_rpc::{JoinSecret, TlsSettings};
 use drover_server::ServerConfig;
 
 pub use loader::{ConfigError, ConfigLoader};
 pub use telemetry::Telemetry;
+pub use tls::JOIN_SECRET_VARIABLE;
 pub use ui::UiSettings;
 
 /// An agent's settings. The default is neither a server nor a client, on loopback.
@@ -43,12 +46,20 @@ pub struct AgentConfig {
     pub rpc: Listen,
     /// A server's gossip port.
     pub gossip: Listen,
-    /// Its certificates.
+    /// The operator's certificates. Without them the cluster issues its own where any are needed.
     pub tls: Option<TlsSettings>,
-    /// Whether the HTTP API uses them.
+    /// Whether the HTTP API uses TLS.
     pub https: bool,
-    /// Whether RPC does.
+    /// Whether RPC does. Under access control, or with a `join_secret`, it always does.
     pub secure_rpc: bool,
+    /// Whether TLS 1.2 is refused with the certificates that the cluster issues.
+    pub only_tls13: bool,
+    /// What admits it to a cluster that issues the certificates. A server with none makes its own.
+    pub join_secret: Option<JoinSecret>,
+    /// Whether it also talks to agents that use no TLS, while a cluster takes TLS up.
+    pub rpc_upgrade_mode: bool,
+    /// Whether it may listen beyond loopback although anybody could then change the cluster.
+    pub insecure: bool,
     /// Whether it controls access. A server with `acl` settings always does.
     pub acl: bool,
     /// What its metrics hold.
@@ -87,6 +98,8 @@ pub struct AgentConfig {
 pub struct Listen {
     /// Where it is opened.
     pub bind: SocketAddr,
+    /// Whether nobody has asked for that address, so that loopback may take its place.
+    pub is_default_address: bool,
     /// The host, with or without a port, that others are told.
     pub advertise: Option<String>,
     /// Whether any free port will do if that one is taken.
@@ -97,6 +110,7 @@ impl Default for AgentConfig {
     fn default() -> Self {
         let listen = |port: u16| Listen {
             bind: (Ipv4Addr::LOCALHOST, port).into(),
+            is_default_address: false,
             advertise: None,
             any_port_if_taken: false,
         };
@@ -111,6 +125,10 @@ impl Default for AgentConfig {
             tls: None,
             https: false,
             secure_rpc: false,
+            only_tls13: false,
+            join_secret: None,
+            rpc_upgrade_mode: false,
+            insecure: false,
             acl: false,
             telemetry: Telemetry::default(),
             ui: cfg!(feature = "ui").then(UiSettings::default),
@@ -127,24 +145,5 @@ impl Default for AgentConfig {
             leave_on_terminate: false,
             warnings: Vec::new(),
         }
-    }
-}
-
-impl AgentConfig {
-    /// A warning, if anybody who can reach the agent's ports can use them.
-    pub fn exposure(&self) -> Option<String> {
-        let asks_for_certificate =
-            self.https && self.tls.as_ref().is_some_and(|tls| tls.verify_https_client);
-        let ports = [
-            ("HTTP", &self.http, !asks_for_certificate && !self.acl),
-            ("RPC", &self.rpc, self.server.is_some() && !self.secure_rpc),
-        ];
-        let open =
-            ports.iter().filter(|(_, listen, is_open)| *is_open && !listen.bind.ip().is_loopback());
-        let open: Vec<String> =
-            open.map(|(what, listen, _)| format!("{what} on {}", listen.bind)).collect();
-        (!open.is_empty()).then(|| {
-            format!("THIS AGENT IS OPEN: whoever can reach {} can run any program on the cluster's nodes. Use mutual TLS, which RPC needs even under access control, or bind to loopback", open.join(" or "))
-        })
     }
 }

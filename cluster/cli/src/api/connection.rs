@@ -17,7 +17,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Client {
     pub(super) fn no_answer(&self, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
-        Error::NoAnswer { address: self.address.clone(), source: cause.into() }
+        let source = self.tls_advice(&cause).map_or_else(|| cause.into(), Into::into);
+        Error::NoAnswer { address: self.address.clone(), source }
     }
 
     pub(super) async fn send(

@@ -92,11 +92,9 @@ pub(super) enum Config {
 impl Config {
     pub(super) fn run(self) -> Result<u8> {
         let Self::Validate { paths } = self;
-        let config = paths.into_iter().fold(ConfigLoader::new(), ConfigLoader::path).load()?;
-        config
-            .warnings
-            .iter()
-            .chain(&config.exposure())
+        let mut config = paths.into_iter().fold(ConfigLoader::new(), ConfigLoader::path).load()?;
+        let notes = config.secure()?;
+        (config.warnings.iter().chain(&notes))
             .for_each(|warning| show::complain(format_args!("Warning: {warning}")));
         done(format_args!("Configuration is valid!"))
     }

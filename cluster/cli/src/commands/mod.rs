@@ -10,6 +10,7 @@ mod eval;
 mod exec;
 mod fmt;
 mod job;
+mod join_secret;
 mod keyring;
 mod monitor;
 mod namespace;
@@ -20,6 +21,7 @@ mod operator;
 mod raw_request;
 mod server;
 mod service;
+mod setup;
 mod simulate;
 mod snapshot;
 mod status;
@@ -54,6 +56,10 @@ pub(crate) struct Program {
 enum Command {
     /// Start a cluster on this machine, run jobs on it and follow their logs
     Up(up::Up),
+    /// Found a secure cluster on this machine, and print the lines with which others join it
+    Init(Box<setup::Init>),
+    /// Add this machine to a cluster
+    Join(Box<setup::Join>),
     /// Run a server, a client or both
     Agent(Box<agent::Run>),
     /// Run, inspect and change jobs
@@ -144,11 +150,13 @@ impl Program {
     }
 
     pub(crate) async fn run(self, parts: AgentBuilder) -> Result<u8> {
-        let (api, flags) = (&self.target.client(), &self.target);
+        let (api, flags) = (&self.target.client()?, &self.target);
         show::NO_COLOR.store(flags.no_color, Ordering::Relaxed);
         match self.command {
             Command::Up(command) => command.run(parts).await,
             Command::Agent(command) => command.run(parts, flags.region.as_deref()).await,
+            Command::Init(command) => command.run(flags).await,
+            Command::Join(command) => command.run(flags).await,
             Command::Job(command) => command.run(api, parts.parser()).await,
             Command::Short(command) => command.run(api, parts.parser()).await,
             Command::Status(command) => status::run(command, api).await,

@@ -31,6 +31,9 @@ pub(super) enum Operator {
     /// Show and change the scheduler's settings
     #[command(subcommand)]
     Scheduler(Scheduler),
+    /// Show and rotate the secret with which agents join
+    #[command(subcommand)]
+    JoinSecret(super::join_secret::JoinSecret),
     /// Make the key for gossip between servers
     #[command(subcommand)]
     Gossip(Gossip),
@@ -164,6 +167,7 @@ impl System {
 impl Operator {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         match self {
+            Self::JoinSecret(command) => command.run(api).await,
             Self::Root(command) => command.run(api).await,
             Self::Metrics { format, pretty } => api
                 .get("metrics")

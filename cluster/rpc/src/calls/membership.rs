@@ -69,11 +69,17 @@ calls! {
     } -> (RaftPeer, RaftPeer), |_| (Write, Management);
 
     /// Streams a snapshot file of the region's state.
-    SaveSnapshot "snapshot.save" {} -> Chunk, |_| (Read, Permission::Over(Scope::Operator, Capability::SnapshotSave));
+    SaveSnapshot "snapshot.save" {;
+        /// Whether the wrapping key is left out. It always is, unless the caller has a management token.
+        redact: bool,
+    } -> Chunk, |_| (Read, Permission::Over(Scope::Operator, Capability::SnapshotSave));
 
     /// Puts the state in the snapshot file that follows in place of the region's.
     #[doc(hidden)] // Only the HTTP API can have a file follow it.
-    RestoreSnapshot "snapshot.restore" {} -> Index, |_| (Write, Management);
+    RestoreSnapshot "snapshot.restore" {;
+        /// Whether it goes ahead although neither the file nor a server has its wrapping key.
+        allow_missing_key: bool,
+    } -> Index, |_| (Write, Management);
 }
 
 impl FollowLog {

@@ -59,7 +59,7 @@ calls! {
         node: NodeId,
     } -> Written, |_| (Write, Permission::WRITE_NODES);
 
-    /// Forgets a node.
+    /// Forgets a node, and revokes the certificates that the cluster has issued to it.
     PurgeNode "node.purge" {
         /// The node.
         node: NodeId,

@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_model::Secret;
 use futures_util::future;
 use tokio::net::UdpSocket;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -29,17 +30,27 @@ pub struct Gossip {
 }
 
 impl Gossip {
-    /// Gossips on `socket`, which others reach at `address`, encrypted if there is a `key`.
+    /// Gossips on `socket`, which others reach at `address`, with keys as for [`Self::rekey`].
     pub fn start(
         socket: UdpSocket,
         address: SocketAddr,
         card: &ServerCard,
-        key: Option<&[u8]>,
+        keys: &[Secret],
+        allows_plain: bool,
     ) -> Self {
         let (orders, queue) = mpsc::unbounded_channel();
-        let (swim, members) = Swim::new(Identity::new(address, card), Envelope::new(key));
+        let (swim, members) =
+            Swim::new(Identity::new(address, card), Envelope::new(keys, allows_plain));
         tokio::spawn(swim.run(socket, queue));
         Self { orders, members }
+    }
+
+    /// Encrypts with the first of `keys` and decrypts with any. With none, or with `allows_plain`,
+    /// it speaks and hears plain text.
+    pub async fn rekey(&self, keys: &[Secret], allows_plain: bool) {
+        let (done, is_done) = oneshot::channel();
+        let _stopped = self.orders.send(Order::Rekey(Envelope::new(keys, allows_plain), done));
+        let _stopped = is_done.await;
     }
 
     /// Follows the servers that are known, this one among them, by region and name.
@@ -57,9 +68,9 @@ impl Gossip {
         match answers.iter().flatten().max() {
             Some(true) => Ok(()),
             Some(false) => Err(refuse(&"it is this server")),
-            None => {
-                Err(refuse(&"no server answers; check the gossip port, UDP and the `encrypt` key"))
-            }
+            None => Err(refuse(
+                &"no server answers; check the gossip port, UDP, the join secret and the `encrypt` key",
+            )),
         }
     }
 

@@ -28,6 +28,8 @@ pub(crate) enum Order {
         address: SocketAddr,
         forget: bool,
     },
+    /// Answers once the new keys are in use.
+    Rekey(Envelope, oneshot::Sender<()>),
     Stop {
         for_good: bool,
     },
@@ -81,7 +83,7 @@ impl Swim {
             let due = self.timers.keys().next().copied();
             let outcome = tokio::select! {
                 received = socket.recv_from(&mut datagram) => match received {
-                    Ok((length, from)) => self.receive(&mut datagram[..length], from),
+                    Ok((length, from)) => self.receive(&datagram[..length], from),
                     Err(_refused_by_a_peer) => Ok(()),
                 },
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
@@ -97,6 +99,11 @@ impl Swim {
                         Ok(())
                     }
                     Some(Order::Dismiss { address, forget }) => self.dismiss(address, forget),
+                    Some(Order::Rekey(envelope, done)) => {
+                        self.envelope = envelope;
+                        let _given_up = done.send(());
+                        Ok(())
+                    }
                     Some(Order::Stop { for_good: true }) => {
                         has_left = true;
                         self.leave();
@@ -128,11 +135,7 @@ impl Swim {
         outcome
     }
 
-    pub(crate) fn receive(
-        &mut self,
-        datagram: &mut [u8],
-        from: SocketAddr,
-    ) -> Result<(), foca::Error> {
+    pub(crate) fn receive(&mut self, datagram: &[u8], from: SocketAddr) -> Result<(), foca::Error> {
         match self.envelope.open(datagram) {
             Ok(Packet::Swim(bytes)) => self.foca.handle_data(&bytes, &mut self.effects)?,
             Ok(Packet::Who { ticket }) => {
@@ -188,7 +191,7 @@ impl Swim {
     }
 
     fn send(&mut self, packet: &Packet, to: SocketAddr) {
-        self.outbox.extend(self.envelope.seal(packet).map(|datagram| (datagram, to)));
+        self.outbox.extend(self.envelope.seal(packet).into_iter().map(|datagram| (datagram, to)));
     }
 
     /// Does what foca has asked for, and publishes any change in the members.

@@ -19,6 +19,8 @@ use crate::{CallError, ErrorKind, Handler, Origin, Peer, Request, Response, Rout
 
 const MAGIC: &[u8; 6] = b"DROVER";
 const PROTOCOL_VERSION: u8 = 1;
+/// What either end says if the other begins with the wrong bytes.
+pub(super) const ONE_SIDED: &str = "it does not speak Drover's protocol, or only one side uses TLS: give every agent the same `acl` and `tls` settings, and under access control the join secret";
 /// How many calls each side may have under way.
 const MAX_CALLS: usize = 16_384;
 
@@ -74,9 +76,7 @@ async fn greet(socket: &mut impl Socket) -> io::Result<()> {
     let mut greeting = [0; 7];
     socket.read_exact(&mut greeting).await?;
     match greeting {
-        [magic @ .., _] if magic != *MAGIC => {
-            Err(breach("it does not speak Drover's protocol, or only one side uses TLS".to_owned()))
-        }
+        [magic @ .., _] if magic != *MAGIC => Err(breach(ONE_SIDED.to_owned())),
         // Each side speaks the lower of the two versions, and this is the first.
         _ => Ok(()),
     }

@@ -2,33 +2,48 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use super::PerAddress;
-use super::connection::Connection;
+use super::connection::{Connection, ONE_SIDED, Socket};
 use super::dialer::HANDSHAKE_TIMEOUT;
+use super::frame::breach;
+use super::tls::Caller;
+use crate::join::handshake;
 use crate::message::SharedHandler;
-use crate::{Origin, Peer, Role, Tls};
+use crate::{Origin, Peer, Registrar, Role, Tls};
 
 /// How long to wait when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// How long a connection outlives the trust in it, so that the call which ended that is answered.
+const GRACE: Duration = Duration::from_secs(3);
+/// The first byte of a TLS handshake.
+const TLS_HANDSHAKE: u8 = 22;
+
 /// Takes other agents' connections.
-#[derive(Debug)]
 #[must_use]
 pub struct Listener {
     socket: TcpListener,
     max_per_address: Option<usize>,
+    security: Security,
+}
+
+#[derive(Clone, Default)]
+struct Security {
     tls: Option<(Tls, String)>,
+    registrar: Option<Arc<dyn Registrar>>,
+    allows_plain: bool,
 }
 
 impl Listener {
     /// Takes them from `socket`.
     pub fn new(socket: TcpListener) -> Self {
-        Self { socket, max_per_address: None, tls: None }
+        Self { socket, max_per_address: None, security: Security::default() }
     }
 
     /// Closes at once any connection from an address that has `limit` open.
@@ -37,8 +52,21 @@ impl Listener {
     }
 
     /// Asks for mutual TLS, as a server of `region`.
-    pub fn tls(self, tls: Option<Tls>, region: &str) -> Self {
-        Self { tls: tls.map(|tls| (tls, region.to_owned())), ..self }
+    pub fn tls(mut self, tls: Option<Tls>, region: &str) -> Self {
+        self.security.tls = tls.map(|tls| (tls, region.to_owned()));
+        self
+    }
+
+    /// Lets callers with no certificate ask `registrar` for one.
+    pub fn registrar(mut self, registrar: Option<Arc<dyn Registrar>>) -> Self {
+        self.security.registrar = registrar;
+        self
+    }
+
+    /// Also takes connections without TLS, and so from anybody.
+    pub fn allow_plain(mut self, is_allowed: bool) -> Self {
+        self.security.allows_plain = is_allowed;
+        self
     }
 
     /// Gives every call to `callee`. Dropping the future closes all connections.
@@ -58,9 +86,10 @@ impl Listener {
                 tracing::warn!(%address, "refused an RPC connection: limits.rpc_max_conns_per_client is reached");
                 continue;
             };
-            let (callee, tls) = (callee.handler().clone(), self.tls.clone());
+            let callee = callee.handler().clone();
+            let security = self.security.clone();
             connections.spawn(async move {
-                match keep(socket, address, callee, tls).await {
+                match keep(socket, address, callee, security).await {
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                         tracing::warn!(%address, %error, "closed an RPC connection")
                     }
@@ -77,17 +106,62 @@ async fn keep(
     socket: TcpStream,
     address: SocketAddr,
     callee: SharedHandler,
-    tls: Option<(Tls, String)>,
+    security: Security,
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
+    // Before the handshake, so that no change during it is missed.
+    let distrust = security.tls.as_ref().map(|(tls, _)| tls.distrust());
     let opening = async {
-        let (socket, role) = match tls {
-            Some((tls, region)) => tls.accept(socket, &region).await?,
-            None => (Box::new(socket) as _, Role::Unverified),
-        };
-        let origin = Origin { address: Some(address), role, callback: None };
-        Connection::open(socket, origin, Some(callee)).await
+        match security.authenticate(socket, address).await? {
+            Some((socket, origin)) => {
+                Connection::open(socket, origin, Some(callee)).await.map(Some)
+            }
+            None => Ok(None),
+        }
     };
-    let (_connection, driver) = tokio::time::timeout(HANDSHAKE_TIMEOUT, opening).await??;
-    driver.await
+    let Some((_connection, driver)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, opening).await??
+    else {
+        return Ok(());
+    };
+    let Some(mut distrust) = distrust else { return driver.await };
+    let distrusted = async {
+        let _never_closed = distrust.changed().await;
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        ended = driver => ended,
+        () = distrusted => Ok(()),
+    }
+}
+
+impl Security {
+    /// The connection and who is at its other end, unless that only came for a certificate.
+    async fn authenticate(
+        &self,
+        socket: TcpStream,
+        address: SocketAddr,
+    ) -> io::Result<Option<(Box<dyn Socket>, Origin)>> {
+        let origin = |role, node| Origin { address: Some(address), callback: None, role, node };
+        let mut first = [TLS_HANDSHAKE];
+        if self.tls.is_some() {
+            socket.peek(&mut first).await?;
+        }
+        let is_plain = first != [TLS_HANDSHAKE];
+        let Some((tls, region)) = self.tls.as_ref().filter(|_| !(is_plain && self.allows_plain))
+        else {
+            return Ok(Some((Box::new(socket), origin(Role::Unverified, None))));
+        };
+        let (stream, caller) =
+            tls.accept(socket, region).await.map_err(|error| match is_plain {
+                true => breach(ONE_SIDED.to_owned()),
+                false => error,
+            })?;
+        match (caller, &self.registrar) {
+            (Caller::Agent(role, node), _) => Ok(Some((Box::new(stream), origin(role, node)))),
+            (Caller::Applicant, Some(registrar)) => {
+                handshake::answer(stream, address.ip(), registrar.as_ref()).await.map(|()| None)
+            }
+            (Caller::Applicant, None) => Err(breach("it shows no certificate".to_owned())),
+        }
+    }
 }

@@ -8,9 +8,10 @@ mod dialer;
 pub(crate) mod exchange;
 pub(crate) mod frame;
 mod listener;
+mod names;
 mod per_address;
 mod server_list;
-mod tls;
+pub(crate) mod tls;
 
 pub use dialer::Dialer;
 pub use exchange::MAX_CALL_BYTES;

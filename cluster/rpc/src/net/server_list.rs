@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use rand::seq::SliceRandom;
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::{Dialer, lock};
@@ -27,7 +28,8 @@ struct Shared {
     dialer: Dialer,
     region: String,
     configured: Mutex<Vec<String>>,
-    learnt: Mutex<Vec<String>>,
+    learnt: watch::Sender<Vec<String>>,
+    removal: watch::Sender<Option<CallError>>,
     /// Locked while dialling, so that callers share one attempt.
     current: tokio::sync::Mutex<Option<Link>>,
 }
@@ -54,22 +56,66 @@ impl ServerList {
             dialer,
             region,
             configured,
-            learnt: Mutex::default(),
+            learnt: watch::Sender::default(),
+            removal: watch::Sender::default(),
             current: Default::default(),
         }))
     }
 
     /// The region's servers as one of them last told, or else those that were given.
     pub fn addresses(&self) -> Vec<String> {
-        let learnt = lock(&self.0.learnt).clone();
+        let learnt = self.0.learnt.borrow().clone();
         if learnt.is_empty() { lock(&self.0.configured).clone() } else { learnt }
     }
 
     /// Forgets all servers but `addresses`.
     pub async fn replace(&self, addresses: Vec<String>) {
         *self.0.current.lock().await = None;
-        lock(&self.0.learnt).clear();
+        self.0.learnt.send_replace(Vec::new());
         *lock(&self.0.configured) = addresses;
+    }
+
+    /// Also tries `addresses`, which an earlier list had learnt, until a server tells of the others.
+    pub fn remember(&self, addresses: Vec<String>) {
+        self.0.learnt.send_replace(addresses);
+    }
+
+    /// Follows the servers that it has learnt of.
+    pub fn learnt(&self) -> watch::Receiver<Vec<String>> {
+        self.0.learnt.subscribe()
+    }
+
+    /// Has a server issue a new certificate, if the dialer gets its own that way.
+    pub async fn renew_certificate(&self) -> Result<(), CallError> {
+        let mut outcome = Err(no_servers());
+        for address in self.candidates() {
+            outcome = self.0.dialer.renew(&address, &self.0.region).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// Returns once a server has said that the node of this list's certificate has been removed.
+    pub async fn removed(&self) -> CallError {
+        let mut removal = self.0.removal.subscribe();
+        loop {
+            if let Some(error) = removal.borrow_and_update().clone() {
+                return error;
+            }
+            let _never_closed = removal.changed().await;
+        }
+    }
+
+    /// In a random order, so that a dead server's clients spread over the others.
+    fn candidates(&self) -> Vec<String> {
+        let learnt = self.0.learnt.borrow().clone();
+        let mut addresses = [learnt, lock(&self.0.configured).clone()].concat();
+        addresses.sort();
+        addresses.dedup();
+        addresses.shuffle(&mut rand::rng());
+        addresses
     }
 
     async fn connected(&self) -> Result<Peer, CallError> {
@@ -79,16 +125,10 @@ impl ServerList {
             return Ok(link.peer.clone());
         }
         let failed = current.take().map(|link| link.address.clone());
-        let mut addresses =
-            [lock(&self.0.learnt).clone(), lock(&self.0.configured).clone()].concat();
-        addresses.sort();
-        addresses.dedup();
-        // In a random order, so that a dead server's clients spread over the others.
-        addresses.shuffle(&mut rand::rng());
+        let mut addresses = self.candidates();
         addresses.sort_by_key(|address| Some(address) == failed.as_ref());
 
-        let mut error =
-            CallError::unreachable("no servers are known; name some in `client.servers`");
+        let mut error = no_servers();
         for address in addresses {
             match self.0.dialer.dial(&address, &self.0.region).await {
                 Ok(peer) => {
@@ -106,6 +146,10 @@ impl ServerList {
     }
 }
 
+fn no_servers() -> CallError {
+    CallError::unreachable("no servers are known; name some in `client.servers`")
+}
+
 async fn learn(shared: Weak<Shared>, server: Peer) {
     let options = Options {
         region: shared.upgrade().map(|shared| shared.region.clone()),
@@ -113,7 +157,7 @@ async fn learn(shared: Weak<Shared>, server: Peer) {
     };
     let Ok(mut lists) = server.stream(WatchServers::new(), options).await else { return };
     while let (Some(Ok(addresses)), Some(shared)) = (lists.next().await, shared.upgrade()) {
-        *lock(&shared.learnt) = addresses;
+        shared.learnt.send_replace(addresses);
     }
 }
 
@@ -127,6 +171,11 @@ impl Handler for ServerList {
         let answer = tokio::time::timeout(patience, server.handler().handle(request)).await;
         let is_silent = answer.is_err();
         let answer = answer.unwrap_or_else(|_| Err(CallError::unreachable("the server is silent")));
+        if let Some(error) =
+            answer.as_ref().err().filter(|error| error.kind() == ErrorKind::Removed)
+        {
+            self.0.removal.send_replace(Some(error.clone()));
+        }
         // A server that is cut off from the leader is of no use while another may not be.
         let is_cut_off = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoLeader);
         if is_silent || (is_cut_off && self.addresses().len() > 1) {

@@ -4,24 +4,25 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor};
+use drover_model::NodeId;
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio::sync::watch;
+use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
-use super::connection::Socket;
-use super::frame::breach;
 use super::lock;
-use crate::Role;
+use super::names::{AnyName, Names};
+use crate::{Credentials, Role};
 
 /// Where an agent's certificates are, and how strictly others' are checked.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TlsSettings {
     /// The authorities that sign every agent's certificate, in PEM.
@@ -30,12 +31,25 @@ pub struct TlsSettings {
     pub cert_file: PathBuf,
     /// Its key, in PEM.
     pub key_file: PathBuf,
-    /// Whether agents must be named `server.REGION.nomad` or `client.REGION.nomad`.
+    /// Whether agents must be named `server.REGION.nomad` or `client.REGION.nomad`, as by default.
     pub verify_names: bool,
     /// Whether HTTPS callers must show a certificate of the authority.
     pub verify_https_client: bool,
     /// Whether TLS 1.2 is refused.
     pub only_tls13: bool,
+}
+
+impl Default for TlsSettings {
+    fn default() -> Self {
+        Self {
+            ca_file: PathBuf::new(),
+            cert_file: PathBuf::new(),
+            key_file: PathBuf::new(),
+            verify_names: true,
+            verify_https_client: false,
+            only_tls13: false,
+        }
+    }
 }
 
 /// Why certificates cannot be used.
@@ -48,26 +62,93 @@ pub struct TlsError {
 
 /// An agent's certificates. Clones share them, so that a reload reaches all.
 #[derive(Clone, Debug)]
-pub struct Tls(Arc<Mutex<Loaded>>);
+pub struct Tls(Arc<Shared>);
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
+struct Shared {
+    loaded: Mutex<Option<Arc<Loaded>>>,
+    /// Set if the cluster issues the certificate, and holds that once it has.
+    issued: Option<watch::Sender<Option<Credentials>>>,
+    only_tls13: bool,
+    /// Changes when the connections that have been accepted must end.
+    distrust: watch::Sender<()>,
+}
+
+#[derive(Debug)]
 struct Loaded {
     dialling: Arc<ClientConfig>,
     rpc: Arc<ServerConfig>,
     https: Arc<ServerConfig>,
     verify_names: bool,
+    own_names: Names,
+}
+
+/// Who has finished a handshake with a server.
+pub(super) enum Caller {
+    Agent(Role, Option<NodeId>),
+    /// It has no certificate, and may only ask for one.
+    Applicant,
 }
 
 impl Tls {
     /// Reads the files that `settings` name.
     pub fn load(settings: &TlsSettings) -> Result<Self, TlsError> {
-        Ok(Self(Arc::new(Mutex::new(Loaded::read(settings)?))))
+        let tls = Self::empty(None, settings.only_tls13);
+        tls.reload(settings).map(|()| tls)
+    }
+
+    /// One that fails every handshake until [`Self::install`] has given it a certificate.
+    pub fn issued_by_cluster(only_tls13: bool) -> Self {
+        Self::empty(Some(watch::Sender::new(None)), only_tls13)
+    }
+
+    fn empty(issued: Option<watch::Sender<Option<Credentials>>>, only_tls13: bool) -> Self {
+        let distrust = watch::Sender::new(());
+        Self(Arc::new(Shared { loaded: Mutex::default(), issued, only_tls13, distrust }))
     }
 
     /// Reads them for the connections to come. After an error the old ones stay in use.
     pub fn reload(&self, settings: &TlsSettings) -> Result<(), TlsError> {
-        *lock(&self.0) = Loaded::read(settings)?;
+        let TlsSettings { ca_file, cert_file, key_file, .. } = settings;
+        let read = |path| std::fs::read(path).map_err(in_file(path));
+        let loaded =
+            Loaded::new(settings, [&read(ca_file)?, &read(cert_file)?, &read(key_file)?], false)?;
+        *lock(&self.0.loaded) = Some(Arc::new(loaded));
         Ok(())
+    }
+
+    /// Uses what the cluster has issued for the connections to come.
+    pub fn install(&self, credentials: &Credentials) -> Result<(), TlsError> {
+        let Credentials { authorities, chain, key, .. } = credentials;
+        let pems = [authorities, chain, key.expose()].map(str::as_bytes);
+        let settings = TlsSettings { only_tls13: self.0.only_tls13, ..TlsSettings::default() };
+        let loaded = Loaded::new(&settings, pems, true);
+        let loaded = loaded
+            .map_err(|error| TlsError { path: "the cluster's certificate".into(), ..error })?;
+        let mut current = lock(&self.0.loaded);
+        *current = Some(Arc::new(loaded));
+        if let Some(issued) = &self.0.issued {
+            issued.send_replace(Some(credentials.clone()));
+        }
+        Ok(())
+    }
+
+    /// Ends the connections that a server has accepted so far, once their calls have had a moment
+    /// to finish. Their other ends must then pass a handshake with the certificates of now.
+    pub fn end_connections(&self) {
+        self.0.distrust.send_replace(());
+    }
+
+    /// Follows the certificate that is in use, if the cluster issues it.
+    pub fn issued(&self) -> Option<watch::Receiver<Option<Credentials>>> {
+        self.0.issued.as_ref().map(watch::Sender::subscribe)
+    }
+
+    /// The regions in which the certificate has `role`, which is `server` or `client`.
+    pub fn regions_as(&self, role: &str) -> Vec<String> {
+        let regions =
+            |loaded: Arc<Loaded>| loaded.own_names.regions(role).map(str::to_owned).collect();
+        self.loaded().map(regions).unwrap_or_default()
     }
 
     /// Takes an HTTPS caller's handshake.
@@ -76,19 +157,23 @@ impl Tls {
         &self,
         socket: TcpStream,
     ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
-        let config = Arc::clone(&lock(&self.0).https);
-        TlsAcceptor::from(config).accept(socket).await
+        TlsAcceptor::from(Arc::clone(&self.loaded()?.https)).accept(socket).await
+    }
+
+    pub(super) fn has_certificate(&self) -> bool {
+        self.loaded().is_ok()
+    }
+
+    pub(super) fn distrust(&self) -> watch::Receiver<()> {
+        self.0.distrust.subscribe()
     }
 
     pub(super) async fn connect(
         &self,
         socket: TcpStream,
         region: &str,
-    ) -> io::Result<Box<dyn Socket>> {
-        let config = Arc::clone(&lock(&self.0).dialling);
-        let name =
-            ServerName::try_from(format!("server.{region}.nomad")).map_err(io::Error::other)?;
-        Ok(Box::new(TlsConnector::from(config).connect(name, socket).await?))
+    ) -> io::Result<client::TlsStream<TcpStream>> {
+        connect(Arc::clone(&self.loaded()?.dialling), socket, region).await
     }
 
     /// Takes the handshake of an agent that calls a server of `region`.
@@ -96,68 +181,93 @@ impl Tls {
         &self,
         socket: TcpStream,
         region: &str,
-    ) -> io::Result<(Box<dyn Socket>, Role)> {
-        let loaded = lock(&self.0).clone();
-        let stream = TlsAcceptor::from(loaded.rpc).accept(socket).await?;
-        let role = match stream.get_ref().1.peer_certificates() {
-            Some([certificate, ..]) if loaded.verify_names => role_of(certificate, region)?,
-            _ => Role::Unverified,
+    ) -> io::Result<(server::TlsStream<TcpStream>, Caller)> {
+        let loaded = self.loaded()?;
+        let stream = TlsAcceptor::from(Arc::clone(&loaded.rpc)).accept(socket).await?;
+        let caller = match stream.get_ref().1.peer_certificates() {
+            Some([certificate, ..]) if loaded.verify_names => {
+                let names = Names::of(certificate)?;
+                Caller::Agent(names.role(region)?, names.node())
+            }
+            Some([_, ..]) => Caller::Agent(Role::Unverified, None),
+            Some([]) | None => Caller::Applicant,
         };
-        Ok((Box::new(stream), role))
+        Ok((stream, caller))
+    }
+
+    fn loaded(&self) -> io::Result<Arc<Loaded>> {
+        let loaded = lock(&self.0.loaded).clone();
+        loaded.ok_or_else(|| {
+            io::Error::other("the servers have yet to issue this agent's certificate")
+        })
     }
 }
 
-fn role_of(certificate: &CertificateDer<'_>, region: &str) -> io::Result<Role> {
-    let parsed =
-        webpki::EndEntityCert::try_from(certificate).map_err(|error| breach(error.to_string()))?;
-    let names: Vec<&str> = parsed.valid_dns_names().collect();
-    let regions = |role: &'static str| {
-        names.iter().filter_map(move |name| name.strip_prefix(role)?.strip_suffix(".nomad"))
-    };
-    let own = regions("server.").find(|named| *named == region);
-    match own.or_else(|| regions("server.").next()) {
-        Some(region) => Ok(Role::Server { region: region.to_owned() }),
-        None if regions("client.").any(|named| named == region) => Ok(Role::Client),
-        None => Err(breach(format!(
-            "its certificate names {names:?}, and neither a server nor client.{region}.nomad"
-        ))),
-    }
+/// Opens a session that proves nothing about either end.
+pub(crate) async fn connect_unverified(
+    socket: TcpStream,
+    region: &str,
+) -> io::Result<client::TlsStream<TcpStream>> {
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .map_err(io::Error::other)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyName { roots: None, provider: provider() }))
+        .with_no_client_auth();
+    connect(Arc::new(config), socket, region).await
+}
+
+async fn connect(
+    config: Arc<ClientConfig>,
+    socket: TcpStream,
+    region: &str,
+) -> io::Result<client::TlsStream<TcpStream>> {
+    let name = ServerName::try_from(format!("server.{region}.nomad")).map_err(io::Error::other)?;
+    TlsConnector::from(config).connect(name, socket).await
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn in_file<E: ToString>(path: &Path) -> impl Fn(E) -> TlsError {
     move |cause| TlsError { path: path.to_owned(), cause: cause.to_string() }
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+fn certificates(pem: &[u8], path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
     Some(read.map_err(in_file(path))?)
         .filter(|found| !found.is_empty())
         .ok_or_else(|| in_file(path)("it holds no certificate in PEM"))
 }
 
 impl Loaded {
-    fn read(settings: &TlsSettings) -> Result<Self, TlsError> {
-        let TlsSettings { ca_file, cert_file, key_file, .. } = settings;
+    fn new(
+        settings: &TlsSettings,
+        [authorities, chain, key]: [&[u8]; 3],
+        admits_applicants: bool,
+    ) -> Result<Self, TlsError> {
+        let TlsSettings {
+            ca_file,
+            cert_file,
+            key_file,
+            verify_names,
+            verify_https_client,
+            only_tls13,
+        } = settings;
         let mut roots = RootCertStore::empty();
-        for authority in certificates(ca_file)? {
+        for authority in certificates(authorities, ca_file)? {
             roots.add(authority).map_err(in_file(ca_file))?;
         }
-        let (roots, chain) = (Arc::new(roots), certificates(cert_file)?);
-        let key = PrivateKeyDer::from_pem_file(key_file).map_err(in_file(key_file))?;
-        #[allow(deprecated, reason = "ring builds with a C compiler alone")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let versions =
-            if settings.only_tls13 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
+        let roots = Arc::new(roots);
+        let chain = certificates(chain, cert_file)?;
+        let own_names = Names::of(&chain[0]).map_err(in_file(cert_file))?;
+        let key = PrivateKeyDer::from_pem_slice(key).map_err(in_file(key_file))?;
+        let provider = provider();
+        let versions = if *only_tls13 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
 
-        let serving = |needs_certificate: bool| {
-            let callers = match needs_certificate {
-                true => {
-                    WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
-                        .build()
-                        .map_err(in_file(ca_file))?
-                }
-                false => WebPkiClientVerifier::no_client_auth(),
-            };
+        let serving = |callers| {
             ServerConfig::builder_with_provider(provider.clone())
                 .with_protocol_versions(versions)
                 .and_then(|config| {
@@ -168,13 +278,22 @@ impl Loaded {
                 .map(Arc::new)
                 .map_err(in_file(key_file))
         };
-        let (rpc, https) = (serving(true)?, serving(settings.verify_https_client)?);
+        let callers = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+        let agents = match admits_applicants {
+            true => callers.clone().allow_unauthenticated(),
+            false => callers.clone(),
+        };
+        let rpc = serving(agents.build().map_err(in_file(ca_file))?)?;
+        let https = serving(match verify_https_client {
+            true => callers.build().map_err(in_file(ca_file))?,
+            false => WebPkiClientVerifier::no_client_auth(),
+        })?;
 
-        let servers: Arc<dyn ServerCertVerifier> = match settings.verify_names {
+        let servers: Arc<dyn ServerCertVerifier> = match verify_names {
             true => WebPkiServerVerifier::builder_with_provider(roots, provider.clone())
                 .build()
                 .map_err(in_file(ca_file))?,
-            false => Arc::new(AnyName { roots, provider: provider.clone() }),
+            false => Arc::new(AnyName { roots: Some(roots), provider: provider.clone() }),
         };
         let dialling = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(versions)
@@ -185,67 +304,7 @@ impl Loaded {
                     .with_client_auth_cert(chain, key)
             })
             .map_err(in_file(key_file))?;
-        Ok(Self { dialling: Arc::new(dialling), rpc, https, verify_names: settings.verify_names })
-    }
-}
-
-/// Takes any certificate that the authority has signed.
-#[derive(Debug)]
-struct AnyName {
-    roots: Arc<RootCertStore>,
-    provider: Arc<CryptoProvider>,
-}
-
-impl ServerCertVerifier for AnyName {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        let algorithms = self.provider.signature_verification_algorithms.all;
-        verify_server_cert_signed_by_trust_anchor(
-            &parsed,
-            &self.roots,
-            intermediates,
-            now,
-            algorithms,
-        )?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        rustls::crypto::verify_tls12_signature(
-            message,
-            certificate,
-            signed,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        rustls::crypto::verify_tls13_signature(
-            message,
-            certificate,
-            signed,
-            &self.provider.signature_verification_algorithms,
-        )
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        let dialling = Arc::new(dialling);
+        Ok(Self { dialling, rpc, https, verify_names: *verify_names, own_names })
     }
 }

@@ -1,5 +1,7 @@
 //! Calls over a real connection.
 
+mod joining;
+
 use std::sync::Arc;
 
 use drover_model::{Secret, testing};

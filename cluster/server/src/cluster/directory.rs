@@ -9,6 +9,7 @@ use drover_rpc::{CallError, Dialer, Gossip, Member, Peer, ServerCard};
 use drover_state::raft::{Members, ServerId};
 use tokio::net::UdpSocket;
 
+use super::{Certificates, gossip_keys};
 use crate::server::lock;
 use crate::{ServerConfig, ServerError};
 
@@ -33,7 +34,7 @@ impl Directory {
         id: ServerId,
         address: String,
         socket: UdpSocket,
-        dialer: Dialer,
+        certificates: Option<&Certificates>,
     ) -> Result<Self, ServerError> {
         let mut card = ServerCard::default();
         (card.id, card.name, card.region) = (id.get(), config.name.clone(), config.region.clone());
@@ -43,12 +44,9 @@ impl Directory {
             .advertise_gossip
             .map_or_else(|| socket.local_addr(), Ok)
             .map_err(ServerError::socket)?;
-        let gossip = Gossip::start(
-            socket,
-            advertised,
-            &card,
-            config.gossip_key.as_ref().map(|key| key.expose().as_bytes()),
-        );
+        let (keys, allows_plain) = gossip_keys(config, certificates);
+        let gossip = Gossip::start(socket, advertised, &card, &keys, allows_plain);
+        let dialer = Dialer::new().tls(config.tls.clone()).allow_plain(config.rpc_upgrade_mode);
         let (connections, heard) = Default::default();
         Ok(Self {
             id,
@@ -74,12 +72,15 @@ impl Directory {
             .cloned()
     }
 
-    /// The live servers of `region`, but for this one.
-    pub(crate) fn others_in(&self, region: &str) -> Vec<ServerCard> {
-        let is_wanted = |member: &&Member| {
-            member.is_alive() && member.card.region == region && member.card.id != self.id.get()
-        };
+    /// The live servers of all regions, but for this one.
+    pub(crate) fn others(&self) -> Vec<ServerCard> {
+        let is_wanted = |member: &&Member| member.is_alive() && member.card.id != self.id.get();
         self.members().iter().filter(is_wanted).map(|member| member.card.clone()).collect()
+    }
+
+    /// Those of `region`.
+    pub(crate) fn others_in(&self, region: &str) -> Vec<ServerCard> {
+        self.others().into_iter().filter(|card| card.region == region).collect()
     }
 
     pub(crate) fn address_of(&self, id: ServerId) -> Option<String> {
@@ -124,7 +125,16 @@ impl Directory {
 
     /// A connection for Raft alone, so that no large answer delays a heartbeat.
     pub(crate) async fn dial(&self, id: ServerId) -> Result<Peer, CallError> {
-        self.dialer.dial(&self.known_address(id)?, &self.region).await
+        self.dial_address(&self.known_address(id)?, &self.region).await
+    }
+
+    /// A new connection, whose other end has passed a handshake just now.
+    pub(crate) async fn dial_address(
+        &self,
+        address: &str,
+        region: &str,
+    ) -> Result<Peer, CallError> {
+        self.dialer.dial(address, region).await
     }
 
     fn known_address(&self, id: ServerId) -> Result<String, CallError> {

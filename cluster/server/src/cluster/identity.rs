@@ -1,8 +1,8 @@
 //! Who a server is and which cluster it belongs to, as its folder records it.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -68,24 +68,13 @@ impl Identity {
         new.save().map(|()| new)
     }
 
-    fn read(folder: &Path) -> Result<Option<Self>, ServerError> {
+    pub(super) fn read(folder: &Path) -> Result<Option<Self>, ServerError> {
         let path = folder.join(FILE);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.map_err(|error| ServerError::data(&path, error))?,
         };
-        let json: serde_json::Value =
-            serde_json::from_slice(&bytes).map_err(|error| ServerError::data(&path, error))?;
-        if let Some(format) =
-            json["format"].as_u64().filter(|&format| format > FORMAT_VERSION.into())
-        {
-            return Err(ServerError::data(
-                &path,
-                format!(
-                    "it has format version {format}, and this build reads up to {FORMAT_VERSION}"
-                ),
-            ));
-        }
+        let json = check_format(&path, &bytes, FORMAT_VERSION)?;
         let Stored { id, region, charter, has_log, .. } =
             Stored::deserialize(json).map_err(|error| ServerError::data(&path, error))?;
         let id = ServerId::new(id).ok_or_else(|| ServerError::data(&path, "the id is 0"))?;
@@ -119,9 +108,26 @@ impl Identity {
     }
 }
 
+/// The JSON in `bytes`, unless its `format` is above `newest`.
+pub(super) fn check_format(
+    path: &Path,
+    bytes: &[u8],
+    newest: u32,
+) -> Result<serde_json::Value, ServerError> {
+    let json: serde_json::Value =
+        serde_json::from_slice(bytes).map_err(|error| ServerError::data(path, error))?;
+    match json["format"].as_u64().filter(|&format| format > newest.into()) {
+        Some(format) => Err(ServerError::data(
+            path,
+            format!("it has format version {format}, and this build reads up to {newest}"),
+        )),
+        None => Ok(json),
+    }
+}
+
 /// Leaves the old contents or the new, whenever the power fails.
 pub(crate) fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let draft = folder.join(format!("{name}.new"));
     let mut file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
@@ -134,6 +140,12 @@ pub(crate) fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> io::Resul
         .take(2)
         .filter(|folder| folder.is_dir())
         .try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+/// The RPC addresses that the cluster of the server in `folder` was founded with; none if it has no cluster.
+pub fn founders_addresses(folder: &Path) -> Result<Vec<String>, ServerError> {
+    let charter = Identity::read(folder)?.and_then(|identity| identity.charter).unwrap_or_default();
+    Ok(charter.founders.into_iter().map(|(_, address)| address).collect())
 }
 
 /// Makes the stopped server in `folder` a cluster of its own, after its quorum is lost for good.

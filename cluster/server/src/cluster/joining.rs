@@ -1,6 +1,7 @@
 //! Finding the other servers: those in the configuration, and those known from before a restart.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use drover_rpc::MemberStatus;
@@ -12,16 +13,17 @@ use crate::server::Core;
 
 const FILE: &str = "known-servers";
 
+/// The gossip addresses of the other servers that the one in `folder` knew last.
+pub(super) fn known_servers(folder: &Path) -> Vec<String> {
+    let lines = std::fs::read_to_string(folder.join(FILE)).unwrap_or_default();
+    lines.lines().map(str::to_owned).collect()
+}
+
 /// Tries them all until a configured one answers or, with none configured, any does.
 pub(crate) async fn join(core: Arc<Core>) {
     let (config, gossip) = (&core.config, &core.directory.gossip);
-    let known = config
-        .data_dir
-        .as_ref()
-        .and_then(|folder| std::fs::read_to_string(folder.join(FILE)).ok())
-        .unwrap_or_default();
-    let addresses: Vec<&str> =
-        config.join.iter().map(String::as_str).chain(known.lines()).collect();
+    let known = config.data_dir.as_deref().map(known_servers).unwrap_or_default();
+    let addresses: Vec<&String> = config.join.iter().chain(&known).collect();
     let awaited = if config.join.is_empty() { addresses.len() } else { config.join.len() };
     for attempt in (1..).take_while(|_| awaited > 0) {
         let results = join_all(addresses.iter().map(|address| gossip.join(address))).await;

@@ -1,18 +1,24 @@
 //! The servers of a region as a group: finding each other, founding it, and who has a vote.
 
 mod autopilot;
+mod certificates;
 mod directory;
 mod feature;
 mod forming;
 mod identity;
+mod join_secrets;
 mod joining;
 mod transport;
+mod upgrade;
 
 pub(crate) use autopilot::{autopilot, remove_if_safe};
+pub(crate) use certificates::{
+    Certificates, Issuer, fetch_cross_certificates, gossip_keys, keep_certified,
+};
 pub(crate) use directory::Directory;
 pub use feature::Feature;
 pub(crate) use forming::{Forming, found, reopen};
-pub use identity::recover_alone;
 pub(crate) use identity::{Identity, replace_file};
+pub use identity::{founders_addresses, recover_alone};
 pub(crate) use joining::{join, remember_members};
 pub(crate) use transport::{receive_messages, receive_snapshot};

@@ -1,8 +1,10 @@
 //! What answers each call, a file to a family.
 
 mod events;
+mod job_plan;
 mod job_reads;
 mod job_writes;
+mod joining;
 mod keyring;
 mod listing;
 mod load;
@@ -12,6 +14,7 @@ mod node_duty;
 mod nodes;
 mod overviews;
 mod policies;
+mod redaction;
 mod regions;
 mod search;
 mod settings;
@@ -28,6 +31,7 @@ pub(crate) fn all() -> Endpoints {
     let mut endpoints = Endpoints::default();
     let families = [
         events::add,
+        joining::add,
         keyring::add,
         overviews::add,
         policies::add,

@@ -2,11 +2,14 @@
 
 use drover_model::acl::Capability;
 use drover_model::{NodeId, NodePool};
-use drover_rpc::{CallError, calls};
+use drover_rpc::{CallError, MAX_CERTIFICATE_TTL, calls};
 use drover_state::{Topic, command};
 
 use super::listing::{Visible, page, part_of};
+use crate::Feature;
 use crate::pipeline::Endpoints;
+
+const REVOCATION: Feature = Feature::new("revoking a certificate", [0, 2, 0]);
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.read(
@@ -44,7 +47,15 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         command
     });
     endpoints.write(|call: calls::EvaluateNode| command::EvaluateNode::new(call.node));
-    endpoints.write(|call: calls::PurgeNode| command::PurgeNode::new(call.node));
+    endpoints.on(|core, call: calls::PurgeNode, context| async move {
+        let mut command = command::PurgeNode::new(call.node);
+        // Older servers can be there only in the upgrade mode, where no certificate is asked for.
+        let has_older = core.config.rpc_upgrade_mode && REVOCATION.check(&core).is_err();
+        if core.certificates.is_some() && !has_older {
+            command = command.revoking_for(MAX_CERTIFICATE_TTL);
+        }
+        core.log.write(context.options.request, command).await.map(Endpoints::written)
+    });
     endpoints.relay::<calls::CollectOnNode>();
     endpoints.relay::<calls::HostUsage>();
     endpoints.relay::<calls::ReadNodeMeta>();

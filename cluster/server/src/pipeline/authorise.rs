@@ -6,7 +6,7 @@ use std::time::Duration;
 use drover_model::acl::{Capability, Rights};
 use drover_model::{Namespace, NodeId, Timestamp};
 use drover_rpc::calls::{GetLeader, RegisterNode};
-use drover_rpc::{Call, CallError, Context, Credential, Options, Permission, Role};
+use drover_rpc::{Call, CallError, Context, Credential, ErrorKind, Options, Permission, Role};
 use drover_state::{State, Topic};
 
 use super::caller::{Caller, Who};
@@ -27,6 +27,37 @@ pub(super) fn check_origin(permission: &Permission, context: &Context) -> Result
         }
         _ => Ok(()),
     }
+}
+
+/// A certificate that the cluster has issued speaks for one node, until that is purged.
+pub(super) fn check_certificate(core: &Core, options: &Options) -> Result<(), CallError> {
+    let Some(node) = options.certified else { return Ok(()) };
+    if core.store.snapshot().is_node_revoked(node) {
+        let message = format!("node {node} has been purged, and its certificate no longer works");
+        return Err(CallError::new(ErrorKind::Removed, message));
+    }
+    match options.credential {
+        Credential::Node(claimed, _) if claimed != node => {
+            Err(CallError::denied("the certificate is that of another node"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// An agent that has `acl` must not become an open door to a server that lacks it.
+pub(super) fn check_acl_is_on(
+    core: &Core,
+    permission: &Permission,
+    options: &Options,
+) -> Result<(), CallError> {
+    let relies_on_acl = options.via.as_ref().is_some_and(|via| via.relies_on_acl);
+    if relies_on_acl && core.config.acl.is_none() && *permission != Permission::Public {
+        return Err(CallError::denied(format!(
+            "the agent serves the network under access control, which the server {} lacks; give that `acl {{ enabled = true }}` too",
+            core.config.name
+        )));
+    }
+    Ok(())
 }
 
 pub(super) fn is_node(state: &State, node: NodeId, credential: &Credential) -> bool {
@@ -93,9 +124,7 @@ pub(super) fn decide(
 impl Caller {
     /// Says what it lacks, if anything.
     pub(crate) fn require(&self, state: &State, permission: &Permission) -> Result<(), CallError> {
-        use Capability::{DispatchJob, RegisterJob, RevertJob, ScaleJob};
         let rights = &self.rights;
-        // For a record that is not there, whoever could have seen it somewhere may learn that.
         let within = |namespace: Option<&Namespace>,
                       allows: &dyn Fn(&Rights, &Namespace) -> bool| {
             match namespace {
@@ -105,6 +134,19 @@ impl Caller {
         };
         let has = |namespace: Option<&Namespace>, capability: Capability| {
             within(namespace, &|rights, namespace| rights.in_namespace(namespace, capability))
+        };
+        // A record that is not there and one that the caller may not see get the same answer.
+        let has_record = |kind: &str, namespace: Option<&Namespace>, capability: Capability| {
+            let is_allowed = match namespace {
+                Some(namespace) => rights.in_namespace(namespace, capability),
+                None => {
+                    state.namespaces().all(|known| rights.in_namespace(&known.name, capability))
+                }
+            };
+            if !is_allowed && capability == Capability::ReadJob && has(None, capability) {
+                return Err(CallError::not_found(format!("{kind} not found")));
+            }
+            Ok(is_allowed)
         };
         let is_allowed = match permission {
             Permission::All(parts) => {
@@ -122,22 +164,17 @@ impl Caller {
             Permission::Listing(namespace, capability) => has(namespace.as_ref(), *capability),
             Permission::Services(namespace) => within(namespace.as_ref(), &Rights::reads_services),
             Permission::Within(namespace) => rights.sees_namespace(namespace),
-            Permission::OfJob(_, RegisterJob | RevertJob | DispatchJob | ScaleJob)
-                if state.scheduler_config().reject_job_registration =>
-            {
-                return Err(CallError::denied(
-                    "job registration, dispatch and scaling are disabled by the scheduler's settings",
-                ));
-            }
             Permission::OfJob(job, capability) => has(Some(&job.namespace), *capability),
             Permission::OfAlloc(id, capability) => {
-                has(state.alloc(*id).map(|alloc| &alloc.job().namespace), *capability)
+                let namespace = state.alloc(*id).map(|alloc| &alloc.job().namespace);
+                has_record("alloc", namespace, *capability)?
             }
             Permission::OfEval(id, capability) => {
-                has(state.eval(*id).map(|eval| &eval.job.namespace), *capability)
+                has_record("eval", state.eval(*id).map(|eval| &eval.job.namespace), *capability)?
             }
             Permission::OfDeployment(id, capability) => {
-                has(state.deployment(*id).map(|found| &found.job.namespace), *capability)
+                let namespace = state.deployment(*id).map(|found| &found.job.namespace);
+                has_record("deployment", namespace, *capability)?
             }
             _ => false,
         };

@@ -48,7 +48,9 @@ impl Handler for Pipeline {
         // These say that a server has counted and audited the call, which no client can say.
         if context.origin.role == Role::Client {
             (context.options.hops, context.options.direct) = (0, false);
+            context.options.certified = context.origin.node;
         }
+        authorise::check_certificate(core, &context.options)?;
         if context.options.hops > MAX_HOPS {
             return Err(CallError::new(
                 ErrorKind::NoLeader,
@@ -174,7 +176,11 @@ async fn guarded<'a>(
     ) -> futures_util::future::BoxFuture<'a, Result<Response, CallError>>,
 ) -> Result<Response, CallError> {
     let line = Audited::begin(core, call, &context);
-    let answered = match authorise::check(core, call, &context.options.credential).await {
+    let checked = match authorise::check_acl_is_on(core, call.permission(), &context.options) {
+        Ok(()) => authorise::check(core, call, &context.options.credential).await,
+        Err(refusal) => Err(refusal),
+    };
+    let answered = match checked {
         Ok(caller) => answer(context, caller.clone()).await.map(|response| (response, caller)),
         Err(refusal) => Err(refusal),
     };

@@ -193,6 +193,29 @@ impl Agent {
         assert!(has_started, "{}", self.log());
     }
 
+    /// Adds settings that win over its others, from its next start on.
+    pub(crate) fn amend(&self, settings: &str) {
+        let before = std::fs::read_to_string(self.path("agent.hcl")).unwrap();
+        std::fs::write(self.path("agent.hcl"), format!("{before}\n{settings}\n")).unwrap();
+    }
+
+    /// Stops it, and gives the reason for which it does not start again.
+    #[track_caller]
+    pub(crate) fn refusal_to_start(&mut self) -> String {
+        self.kill();
+        let mut command = program();
+        command.args(["agent", "-config", "agent.hcl"]).current_dir(self.dir());
+        let mut process =
+            Process(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+        assert!(!until(|| process.0.try_wait().unwrap(), Option::is_some).unwrap().success());
+        std::io::read_to_string(process.0.stderr.take().unwrap()).unwrap()
+    }
+
+    /// What a client needs to find this server.
+    pub(crate) fn served(&self) -> String {
+        format!("client {{ enabled = true, servers = [{:?}] }}", self.rpc)
+    }
+
     pub(crate) fn limit_files(&self, bytes: Option<u64>) {
         let limit = Rlimit { current: bytes, maximum: None };
         prlimit(Some(Pid::from_child(&self.process.as_ref().unwrap().0)), Resource::Fsize, limit)
@@ -331,6 +354,7 @@ impl Agent {
 impl Drop for Agent {
     fn drop(&mut self) {
         self.kill();
+        drover_alloc_runner::unmount_secrets(&self.path("data/alloc")).unwrap();
         if std::thread::panicking() {
             eprintln!("the log of the agent at {}:\n{}", self.http, self.log());
         }

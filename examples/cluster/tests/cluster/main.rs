@@ -1,6 +1,7 @@
 //! The `cluster` program, as its users run it. Every agent is a real process on loopback.
 
 mod access;
+mod admission;
 mod api;
 mod api_page;
 mod bad_input;
@@ -9,19 +10,27 @@ mod browsers;
 mod chromium;
 mod command_line;
 mod consul;
+mod disclosure;
 mod events;
 mod every_route;
+mod exposure;
+mod fetching;
 mod harness;
 mod identity;
+mod init;
 mod jobs;
+mod joining;
 mod manual;
 mod mesh;
 mod networks;
+mod node_files;
 mod operating;
 mod regions;
 mod secrets;
 mod servers;
 mod simulation;
+mod snapshots;
+mod sticky_data;
 mod stored_data;
 mod tls;
 mod trouble;

@@ -28,9 +28,7 @@ fn secured(folder: &Path, more: &str) -> Agent {
     Agent::start(&[
         SERVER,
         more,
-        &format!(
-            "tls {{\nhttp = true\nrpc = true\nverify_server_hostname = true\nverify_https_client = true\n{files}\n}}"
-        ),
+        &format!("tls {{\nhttp = true\nrpc = true\nverify_https_client = true\n{files}\n}}"),
     ])
 }
 
@@ -39,7 +37,6 @@ async fn dial_as_client(agent: &Agent, folder: &Path) -> Peer {
     [settings.ca_file, settings.cert_file, settings.key_file] =
         ["nomad-agent-ca.pem", "global-client-nomad.pem", "global-client-nomad-key.pem"]
             .map(|name| folder.join(name));
-    settings.verify_names = true;
     Dialer::new().tls(Some(Tls::load(&settings).unwrap())).dial(&agent.rpc, "global").await.unwrap()
 }
 
@@ -101,4 +98,52 @@ fn sighup_takes_up_new_certificates_and_keeps_the_old_if_those_are_broken() {
     install(new.path());
     agent.process.as_ref().unwrap().signal(Signal::HUP);
     until(|| (works(old.path()), works(new.path())), |which| *which == (false, true));
+}
+
+#[test]
+fn an_agent_whose_certificate_lacks_its_role_says_so_unless_names_are_given_up() {
+    let folder = tempfile::tempdir().unwrap();
+    issue(folder.path());
+    let mut agent = secured(folder.path(), "");
+    let file = |ending: &str| folder.path().join(format!("global-client-nomad{ending}.pem"));
+    agent.amend(&format!("tls {{ cert_file = {:?}, key_file = {:?} }}", file(""), file("-key")));
+    let refusal = agent.refusal_to_start();
+    assert!(refusal.contains("not named server.global.nomad"), "{refusal}");
+    agent.amend("tls { verify_server_hostname = false }");
+    agent.restart();
+}
+
+#[test]
+fn each_mistake_about_tls_names_the_flag_and_the_variable_that_mend_it() {
+    let [ours, theirs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    [&ours, &theirs].into_iter().for_each(|folder| issue(folder.path()));
+    let (agent, plain) = (secured(ours.path(), ""), Agent::start(&[SERVER]));
+    let https = format!("-address=https://{}", agent.http);
+    let ca = |folder: &Path| format!("{https} -ca-cert={}/nomad-agent-ca.pem", folder.display());
+    let shown = |cert: &Path, key: &Path| {
+        let (cert, key) = (cert.display(), key.display());
+        let files = format!(
+            "-client-cert={cert}/global-cli-nomad.pem -client-key={key}/global-cli-nomad-key.pem"
+        );
+        format!("{} {files}", ca(ours.path()))
+    };
+    let (ours, theirs) = (ours.path(), theirs.path());
+    agent.cli(&format!("job status {}", shown(ours, ours)));
+    for (flags, advice) in [
+        (format!("-address=http://{}", agent.http), "https:// (-address or NOMAD_ADDR)"),
+        (format!("-address=https://{}", plain.http), "http:// (-address or NOMAD_ADDR)"),
+        (https.clone(), "-ca-cert or NOMAD_CACERT"),
+        (ca(theirs), "-ca-cert or NOMAD_CACERT"),
+        (ca(Path::new("/nowhere")), "-ca-cert or NOMAD_CACERT"),
+        (ca(ours), "-client-cert or NOMAD_CLIENT_CERT"),
+        (shown(theirs, theirs), "-client-cert or NOMAD_CLIENT_CERT"),
+        (shown(ours, theirs), "-client-key or NOMAD_CLIENT_KEY"),
+        (
+            shown(ours, ours) + " -tls-server-name=other",
+            "-tls-server-name or NOMAD_TLS_SERVER_NAME",
+        ),
+    ] {
+        let output = said(&agent.try_cli(&format!("job status {flags}")));
+        assert!(output.contains(advice), "{flags}: {output}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -34,6 +34,8 @@ impl Folder {
         fs::create_dir_all(&snapshots)?;
         let lock = File::open(path)?;
         lock.try_lock()?;
+        // The log holds whatever its machine does, secrets too.
+        lock.set_permissions(fs::Permissions::from_mode(0o700))?;
         // The kind and the format are in the log's name, so that both are seen before it is touched.
         for entry in fs::read_dir(path)? {
             let name = entry?.file_name();

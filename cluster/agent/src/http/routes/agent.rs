@@ -12,6 +12,7 @@ use crate::http::request::{
     Verb::{Get, Put},
 };
 use crate::http::router::Router;
+use crate::http::view::Date;
 use crate::sockets::with_port;
 
 pub(super) fn add(router: &mut Router) {
@@ -142,6 +143,10 @@ fn own(api: &Api) -> Value {
             json!({ "server": "true", "leader": server.is_leader().to_string() });
         view["stats"]["raft"] =
             json!({ "applied_index": server.store().snapshot().index().to_string() });
+    }
+    if let Some(issued) = parts.certificates.current() {
+        view["stats"]["certificate"] =
+            json!({ "issued": Date(issued.issued), "expires": Date(issued.expires()) });
     }
     if let Some(client) = &parts.client {
         view["stats"]["client"] = json!({

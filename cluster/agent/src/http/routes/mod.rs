@@ -10,6 +10,7 @@ mod files;
 mod job_reads;
 pub(super) mod job_submission;
 mod job_writes;
+mod joining;
 mod keyring;
 mod metrics;
 mod monitor;
@@ -66,6 +67,7 @@ pub(super) fn all() -> Router {
         job_reads::add,
         job_submission::add,
         job_writes::add,
+        joining::add,
         keyring::add,
         metrics::add,
         monitor::add,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use drover_model::acl::{Policy, Token};
 use drover_model::{Secret, Timestamp};
 use drover_rpc::calls::{self, TokenDetails};
-use drover_rpc::{Answer, Credential};
+use drover_rpc::{Answer, CallError, Credential};
 use serde_json::{Value, json};
 
 use super::indexed;
+use crate::http::Door;
 use crate::http::paging::Paging;
 use crate::http::reply::{Answered, Refusal, Reply};
 use crate::http::request::{
@@ -21,6 +22,7 @@ use crate::http::view::{Date, acl};
 pub(super) fn add(router: &mut Router) {
     router
         .on(Put, "/v1/acl/bootstrap", |api| async move {
+            check_is_local(&api)?;
             let mut call = calls::Bootstrap::new();
             call.secret = api
                 .body()
@@ -119,4 +121,18 @@ async fn put(api: Arc<Api>) -> Answered {
     }
     call.ttl = body.period("ExpirationTTL")?;
     api.call(call).await.map(made)
+}
+
+/// The first token goes to whoever asks first, which must not be anybody on the network.
+fn check_is_local(api: &Api) -> Result<(), Refusal> {
+    let is_local = match api.door {
+        Door::Network(address) => {
+            let is_own = |found: &if_addrs::Interface| found.ip() == address.to_canonical();
+            !api.parts.config.relies_on_acl_for(address)
+                || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_own))
+        }
+        Door::Task => false,
+    };
+    let reason = "the first token is given out only on the agent's own machine, or under `verify_https_client`";
+    is_local.then_some(()).ok_or_else(|| CallError::denied(reason).into())
 }

@@ -5,7 +5,7 @@ mod node;
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use drover_model::{Capacity, DriverStatus, HostNetwork, Node, NodeId, Secret, Timestamp};
-use drover_rpc::{Credential, Dialer, Peer, ServerList};
+use drover_rpc::{Credential, Peer, ServerList};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rand::SeedableRng;
@@ -63,10 +63,8 @@ pub(super) struct Nodes {
 impl Simulate {
     pub(super) async fn run(self, target: &Target) -> Result<u8> {
         let Self::Nodes(nodes) = self;
-        let (dialer, region) = (
-            Dialer::new().tls(target.rpc_tls()?),
-            target.client().region.unwrap_or_else(|| "global".into()),
-        );
+        let region = target.client()?.region.unwrap_or_else(|| "global".into());
+        let dialer = target.dialer(&region)?;
         let connect =
             |_| Peer::new(ServerList::new(dialer.clone(), &region, nodes.servers.clone()));
         let connections: Vec<Peer> = (0..nodes.connections.get()).map(connect).collect();

@@ -1,0 +1,212 @@
+//! How a client gets a certificate.
+//!
+//! It opens TLS 1.3 to a server with no certificate of its own, and checks none. One message goes
+//! each way, as a length and CBOR. A proof is an HMAC, under a secret, of a value exported from that
+//! TLS session: the secret is never sent, and whoever stands in between has two sessions and
+//! cannot pass a proof from one to the other.
+
+use std::io;
+use std::net::IpAddr;
+
+use drover_model::{NodeId, Period, Secret, Timestamp};
+use rcgen::{KeyPair, PublicKeyData};
+use ring::hmac;
+use rustls::ConnectionCommon;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
+
+use super::authority::fingerprint;
+use super::secret::ClientKey;
+use super::{Authority, Credentials};
+use crate::codec;
+use crate::net::frame::breach;
+use crate::net::tls::connect_unverified;
+
+const MAX_MESSAGE_BYTES: u16 = 16 << 10;
+
+/// Decides, on a server, which clients get a certificate.
+pub trait Registrar: Send + Sync + 'static {
+    /// The certificate for `application`, or why it gets none. Anybody may be told that reason.
+    fn register(&self, application: &Application) -> Result<Grant, String>;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    region: String,
+    node: NodeId,
+    public_key: ByteBuf,
+    join_proof: Option<ByteBuf>,
+    node_proof: ByteBuf,
+}
+
+/// A client's request for a certificate.
+pub struct Application {
+    request: Request,
+    session: Session,
+    address: IpAddr,
+}
+
+/// A certificate for a client.
+#[derive(Serialize, Deserialize)]
+pub struct Grant {
+    authority: String,
+    chain: String,
+    ttl: Period,
+    /// Shows that the server knows the node's secret.
+    node_proof: Option<ByteBuf>,
+}
+
+/// What only the two ends of one TLS session know.
+struct Session([u8; 32]);
+
+#[derive(Clone, Copy)]
+enum Side {
+    Client = 1,
+    Server = 2,
+}
+
+impl Session {
+    fn of<T>(connection: &ConnectionCommon<T>) -> io::Result<Self> {
+        // Under TLS 1.2 two sessions can be made to export the same value.
+        if connection.protocol_version() != Some(rustls::ProtocolVersion::TLSv1_3) {
+            return Err(breach("joining takes TLS 1.3".to_owned()));
+        }
+        let exported = connection.export_keying_material([0; 32], b"EXPORTER-drover-join", None);
+        exported.map(Self).map_err(io::Error::other)
+    }
+
+    fn prove(&self, side: Side, secret: &[u8]) -> ByteBuf {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
+        ByteBuf::from(hmac::sign(&key, &self.statement(side)).as_ref())
+    }
+
+    fn is_proof(&self, side: Side, secret: &[u8], proof: &[u8]) -> bool {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
+        hmac::verify(&key, &self.statement(side), proof).is_ok()
+    }
+
+    /// It names the side, so that a client's proof cannot be sent back to it as the server's.
+    fn statement(&self, side: Side) -> Vec<u8> {
+        [&[side as u8][..], &self.0].concat()
+    }
+}
+
+impl Application {
+    /// The node that it claims to be.
+    pub fn node(&self) -> NodeId {
+        self.request.node
+    }
+
+    /// The region that it wants to join.
+    pub fn region(&self) -> &str {
+        &self.request.region
+    }
+
+    /// Issues the certificate if the client has proved the secret that its node has `registered`,
+    /// or, for a node that has not, the clients' join secret. `intermediates` follow it in its chain.
+    pub fn grant(
+        &self,
+        registered: Option<&Secret>,
+        authority: &Authority,
+        intermediates: &str,
+        ttl: Period,
+    ) -> Result<Grant, String> {
+        let Request { region, node, public_key, join_proof, node_proof } = &self.request;
+        let registered = registered.map(|secret| secret.expose().as_bytes());
+        let is_proof = |secret: &[u8], proof| self.session.is_proof(Side::Client, secret, proof);
+        match (registered, join_proof) {
+            (Some(secret), _) if is_proof(secret, node_proof) => {}
+            (None, Some(proof)) if is_proof(&authority.client_key().key, proof) => {}
+            (Some(_), _) => return Err("another node has registered with the same id".into()),
+            (None, Some(_)) => {
+                return Err("the join secret is not this cluster's, or has been rotated".into());
+            }
+            (None, None) => {
+                return Err(
+                    "the node is not known and has no join secret; run `cluster join`, or set `join_secret` or DROVER_JOIN_SECRET".into(),
+                );
+            }
+        }
+        let certificate = authority.issue_for_client(region, *node, self.address, public_key, ttl);
+        Ok(Grant {
+            authority: authority.certificate().to_owned(),
+            chain: certificate.map_err(|error| error.to_string())? + intermediates,
+            ttl,
+            node_proof: registered.map(|secret| self.session.prove(Side::Server, secret)),
+        })
+    }
+}
+
+/// The server's half.
+pub(crate) async fn answer(
+    mut stream: TlsStream<TcpStream>,
+    address: IpAddr,
+    registrar: &dyn Registrar,
+) -> io::Result<()> {
+    let session = Session::of(stream.get_ref().1)?;
+    let application = Application { request: receive(&mut stream).await?, session, address };
+    let answer = registrar.register(&application);
+    send(&mut stream, &answer).await?;
+    answer.map(drop).map_err(|reason| {
+        breach(format!("node {} gets no certificate: {reason}", application.node()))
+    })
+}
+
+/// The client's half.
+pub(super) async fn apply(
+    socket: TcpStream,
+    region: &str,
+    (node, node_secret): &(NodeId, Secret),
+    join_key: Option<&ClientKey>,
+) -> io::Result<Credentials> {
+    let mut stream = connect_unverified(socket, region).await?;
+    let session = Session::of(stream.get_ref().1)?;
+    let key = KeyPair::generate().map_err(io::Error::other)?;
+    let node_secret = node_secret.expose().as_bytes();
+    let request = Request {
+        region: region.to_owned(),
+        node: *node,
+        public_key: key.subject_public_key_info().into(),
+        join_proof: join_key.map(|join| session.prove(Side::Client, &join.key)),
+        node_proof: session.prove(Side::Client, node_secret),
+    };
+    send(&mut stream, &request).await?;
+    let answer: Result<Grant, String> = receive(&mut stream).await?;
+    let Grant { authority, chain, ttl, node_proof } = answer.map_err(|reason| {
+        breach(format!("it gives no certificate: {}", reason.replace(char::is_control, " ")))
+    })?;
+
+    let knows_node =
+        node_proof.is_some_and(|proof| session.is_proof(Side::Server, node_secret, &proof));
+    let found = fingerprint(&authority).map_err(io::Error::other)?;
+    if !knows_node && join_key.is_none_or(|join| join.authority != found) {
+        return Err(breach("it is not a server of this node's cluster".to_owned()));
+    }
+    let key = Secret::new(key.serialize_pem());
+    Ok(Credentials { authorities: authority, chain, key, issued: Timestamp::now(), ttl })
+}
+
+async fn send<T: Serialize + 'static>(
+    stream: &mut (impl AsyncWrite + Unpin),
+    message: &T,
+) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    codec::encode(message, &mut bytes).map_err(io::Error::other)?;
+    let length = u16::try_from(bytes.len()).map_err(io::Error::other)?;
+    stream.write_all(&[&length.to_be_bytes()[..], &bytes].concat()).await?;
+    stream.flush().await
+}
+
+async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let length = stream.read_u16().await?;
+    if length > MAX_MESSAGE_BYTES {
+        return Err(breach("it shows no certificate, and does not ask for one".to_owned()));
+    }
+    let mut bytes = vec![0; length.into()];
+    stream.read_exact(&mut bytes).await?;
+    codec::decode(&bytes).map_err(breach)
+}
