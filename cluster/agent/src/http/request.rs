@@ -116,6 +116,8 @@ impl Api {
             [head.method.as_str(), " ", head.uri.path()].concat(),
             if let Door::Network(address) = door { Some(address) } else { None },
         );
+        via.relies_on_acl =
+            via.address.is_some_and(|from| api.parts.config.relies_on_acl_for(from));
         api.options.via = Some(Arc::new(via));
         Ok(api)
     }
