@@ -1,5 +1,6 @@
 //! The Docker driver against set answers, for what the one engine that can be had never says.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_URL_SAFE, Engine};
@@ -11,9 +12,9 @@ use tokio::net::{UnixListener, UnixStream};
 
 use crate::machine::*;
 
-/// The head of each request so far.
+/// Each request so far.
 type Heard = Arc<Mutex<Vec<String>>>;
-/// From a request's first line and all heads so far to a status and a body.
+/// From a request's first line and all requests so far to a status and a body.
 type Answers = fn(&str, &[String]) -> Option<(u16, &'static str)>;
 
 fn count(heard: &[String], part: &str) -> usize {
@@ -41,10 +42,11 @@ async fn serve(socket: UnixStream, heard: Heard, answers: Answers) -> std::io::R
     let (mut socket, mut head) = (BufReader::new(socket), String::new());
     while socket.read_line(&mut head).await? > 2 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    socket.read_exact(&mut vec![0; length.unwrap_or(0)]).await?;
+    let mut sent = vec![0; length.unwrap_or(0)];
+    socket.read_exact(&mut sent).await?;
     let (status, body) = {
         let (line, mut heard) = (head.lines().next().unwrap_or_default(), heard.lock().unwrap());
-        heard.push(head.clone());
+        heard.push(format!("{head}{}", String::from_utf8_lossy(&sent)));
         answers(line, &heard).unwrap_or_else(|| usual(line))
     };
     socket.write_all(format!("HTTP/1.0 {status} -\r\n\r\n{body}").as_bytes()).await
@@ -57,7 +59,7 @@ fn run(machine: &Machine, image: &str, logins: Value, answers: Answers) -> (Allo
     run_with(machine, json!({ "auth": { "config": file } }), json!({ "image": image }), answers)
 }
 
-/// The same with the plugin's `settings` and the task's `config`.
+/// The same with the plugin's `settings` and the task's `config`. Its group has one more task.
 fn run_with(
     machine: &Machine,
     mut settings: Value,
@@ -79,6 +81,7 @@ fn run_with(
         task.driver = "docker".into();
         task.config = serde_json::from_value(config.clone()).unwrap();
     });
+    let job = and_task(job, "other", "true", |task| task.driver = "raw_exec".into());
     let builder = machine.builder().driver("docker", Docker::configured(setup).unwrap());
     (builder.build().unwrap().run(job.alloc(ID)), heard)
 }
@@ -234,4 +237,33 @@ async fn the_engines_own_complaint_is_not_taken_for_the_tasks_output() {
         run(&machine, "app:1", json!({}), |line, _| line.contains("c/logs").then_some((200, LOG)));
     soon(runner.wait()).await;
     assert_eq!(stdout(&runner).await, "hi\n");
+}
+
+#[tokio::test]
+async fn a_link_that_replaces_a_checked_folder_is_not_what_the_engine_mounts() {
+    /// Does what another task could do at the last moment, and then looks as an engine would.
+    fn replace_and_look(line: &str, heard: &[String]) -> Option<(u16, &'static str)> {
+        let creation = heard.iter().find(|request| request.contains("containers/create"));
+        let (_, body) = creation.filter(|_| line.contains("c/start"))?.split_once("\r\n\r\n")?;
+        let body: Value = serde_json::from_str(body).ok()?;
+        let binds = body["HostConfig"]["Binds"].as_array()?;
+        let source = |target: &str| {
+            binds.iter().find_map(|bind| bind.as_str()?.strip_suffix(target).map(PathBuf::from))
+        };
+        let shared = source(":/alloc")?;
+        std::fs::write(shared.join("data/checked"), "").ok()?;
+        std::fs::rename(shared.join("data"), shared.join("moved")).ok()?;
+        std::os::unix::fs::symlink("logs", shared.join("data")).ok()?;
+        let is_same = source(":/x")?.join("checked").exists();
+        Some((400, if is_same { r#"{"message": "same"}"# } else { r#"{"message": "replaced"}"# }))
+    }
+    if skipped_without_root() {
+        return;
+    }
+    let machine = Machine::new();
+    let config = json!({ "image": "app:1", "volumes": ["../alloc/data:/x"] });
+    let report = soon(run_with(&machine, json!({}), config, replace_and_look).0.wait()).await;
+    assert!(story(&report).contains("same"), "{}", story(&report));
+    let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap();
+    assert!(!mounts.contains(machine.0.path().join("docker").to_str().unwrap()), "{mounts}");
 }

@@ -7,6 +7,7 @@ mod images;
 mod isolation;
 mod logins;
 mod output;
+mod pins;
 mod record;
 mod request;
 mod visit;
@@ -25,6 +26,7 @@ use self::config::{Config, Image, Policy};
 use self::container::Container;
 use self::engine::{Engine, Refusal};
 use self::images::Images;
+use self::pins::Pins;
 use self::record::Record;
 use super::{
     Driver, DriverError, DriverSetup, ExecSession, RunId, Settings, TaskHandle, TaskSpec, status,
@@ -184,7 +186,8 @@ impl Driver for Docker {
             (config.container["Tty"] == true, config.advertises_ipv6);
         record.logs =
             spec.log_files().map(|logs| (logs.dir, logs.task, logs.max_files, logs.max_file_bytes));
-        let body = request::build(spec, config, &self.policy).await?;
+        let mut pins = Pins::within(self.of_alloc(spec.run.alloc));
+        let body = request::build(spec, config, &self.policy, &mut pins).await?;
         // The image's user is not known here. It gets the inner folders, and the outer one keeps the node's users out.
         let opened = [(".", 0o700), ("local", 0o777), ("secrets", 0o777)].into_iter().try_for_each(
             |(folder, mode)| Ownership::mode(mode).apply(&spec.context.place(folder)?.folder()?),
@@ -285,6 +288,7 @@ impl Driver for Docker {
         removing
             .await
             .map_err(|refusal| refusal.while_trying("remove the allocation's containers"))?;
+        pins::sweep(&self.of_alloc(alloc));
         supervised::remove(self.of_alloc(alloc)).await
     }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::config::{Config, Policy};
 use super::isolation::{self, forbidden};
+use super::pins::Pins;
 use crate::driver::capabilities;
 use crate::network::resolver_file;
 use crate::{DriverError, Ownership, TaskSpec};
@@ -22,6 +23,7 @@ pub(super) async fn build(
     spec: &TaskSpec,
     mut config: Config,
     policy: &Policy,
+    pins: &mut Pins,
 ) -> Result<Value, DriverError> {
     let (mut body, mut host, mut env) =
         (config.container.take(), config.host.take(), spec.env.clone());
@@ -31,7 +33,7 @@ pub(super) async fn build(
     (host["CapDrop"], host["CapAdd"]) = (json!(["ALL"]), json!(capabilities::names(kept)));
     set_unless_given(&mut host, "LogConfig", policy.logging.clone());
     limit(spec, &config, policy, &mut host);
-    let mut binds = storage(spec, &mut config, policy, &host)?;
+    let mut binds = storage(spec, &mut config, policy, &host, pins)?;
     binds.extend(network(spec, &mut host).await.map_err(|error| {
         DriverError::Passing(format!("cannot write the task's network files: {error}"))
     })?);
@@ -148,7 +150,12 @@ fn limit(spec: &TaskSpec, config: &Config, policy: &Policy, host: &mut Value) {
 }
 
 /// A path of the node. Unless volumes are allowed, it must really be in the allocation's folder.
-fn source(spec: &TaskSpec, policy: &Policy, written: &str) -> Result<PathBuf, DriverError> {
+fn source(
+    spec: &TaskSpec,
+    policy: &Policy,
+    pins: &mut Pins,
+    written: &str,
+) -> Result<PathBuf, DriverError> {
     let path = spec.dirs.root.join(written);
     if policy.allows_volumes {
         return Ok(path.canonicalize().unwrap_or(path));
@@ -160,12 +167,14 @@ fn source(spec: &TaskSpec, policy: &Policy, written: &str) -> Result<PathBuf, Dr
         .ok()
         .filter(|_| path.starts_with(&spec.alloc_dirs.root));
     let safe = place.filter(|place| place.parent().is_ok() && !place.path().is_symlink());
-    safe.map(|place| place.path()).ok_or_else(|| {
+    let place = safe.ok_or_else(|| {
         forbidden(
             &format!("the host path {written:?} in `volumes` or a `mount`"),
             "volumes.enabled",
         )
-    })
+    })?;
+    pins.hold(spec, &place)
+        .map_err(|error| DriverError::Passing(format!("cannot mount {written:?}: {error}")))
 }
 
 fn storage(
@@ -173,10 +182,11 @@ fn storage(
     config: &mut Config,
     policy: &Policy,
     host: &Value,
+    pins: &mut Pins,
 ) -> Result<Vec<String>, DriverError> {
     let mut binds = Vec::new();
     for (own, inside) in [("../alloc", "/alloc"), ("local", "/local"), ("secrets", "/secrets")] {
-        binds.push(format!("{}:{inside}", source(spec, policy, own)?.display()));
+        binds.push(format!("{}:{inside}", source(spec, policy, pins, own)?.display()));
     }
     for volume in &config.volumes {
         let (outside, rest) = volume.split_once(':').ok_or_else(|| {
@@ -186,13 +196,13 @@ fn storage(
         binds.push(if is_named {
             volume.clone()
         } else {
-            format!("{}:{rest}", source(spec, policy, outside)?.display())
+            format!("{}:{rest}", source(spec, policy, pins, outside)?.display())
         });
     }
     for mount in &mut config.mounts {
         if mount["Type"] == "bind" {
             mount["Source"] =
-                json!(source(spec, policy, mount["Source"].as_str().unwrap_or_default())?);
+                json!(source(spec, policy, pins, mount["Source"].as_str().unwrap_or_default())?);
         } else if mount["Type"] == "volume" && !policy.allows_volumes {
             return Err(forbidden("a named volume in a `mount`", "volumes.enabled"));
         }
