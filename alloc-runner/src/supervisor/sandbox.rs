@@ -61,8 +61,7 @@ pub(super) fn enter(sandbox: &Sandbox) -> io::Result<()> {
             failed(&format!("mount {} at", wanted.source.display()), &wanted.target, error)
         })?;
     }
-    fresh("proc", "/proc", HARMLESS, c"")
-        .map_err(|error| failed("mount", Path::new("/proc"), error))?;
+    processes().map_err(|error| failed("mount", Path::new("/proc"), error))?;
     unmount(&node, UnmountFlags::DETACH)?;
     fs::remove_dir(node)
 }
@@ -137,6 +136,18 @@ fn restrict(target: &Path, flags: MountFlags) -> io::Result<()> {
 fn fresh(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
     fs::create_dir_all(target)?;
     Ok(mount(kind, target, kind, flags, options)?)
+}
+
+/// The kernel's settings are read-only, since a task that is allowed `setuid` or `dac_override`
+/// could otherwise have the node run a program of its choice.
+fn processes() -> io::Result<()> {
+    fresh("proc", "/proc", HARMLESS, c"")?;
+    let settings = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
+    for path in settings.map(Path::new).into_iter().filter(|path| path.exists()) {
+        mount_bind(path, path)?;
+        restrict(path, HARMLESS | MountFlags::RDONLY)?;
+    }
+    Ok(())
 }
 
 /// Each device is a mount of its own, so that no folder needs to allow devices.

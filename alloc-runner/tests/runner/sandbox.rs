@@ -169,6 +169,7 @@ async fn no_mount_allows_set_user_id_files_and_only_the_devices_allow_devices() 
         .task(|task| task.volume_mounts.push(mount.clone()));
     let mounts = outcome(json!({}), job).await.unwrap();
     assert!(["/volume", "/alloc", "/secrets"].iter().all(|at| mounts.contains(&format!(" {at} "))));
+    assert!(mounts.contains(" /proc/sys proc ro,"), "{mounts}");
     let devices = ["null", "zero", "full", "random", "urandom", "tty", "pts"];
     for line in mounts.lines() {
         let target = line.split(' ').nth(1).unwrap();
