@@ -14,6 +14,8 @@ use crate::http;
 pub(crate) const AGENTS: [&str; 6] =
     ["server-0", "server-1", "server-2", "client-3", "client-4", "client-5"];
 pub(crate) const SERVERS: std::ops::Range<usize> = 0..3;
+/// The agents authenticate each other, and the checker needs no token.
+const ACCESS: &str = "join_secret = \"only-for-the-run-under-faults\"\ninsecure = true";
 const BRIDGE: Ipv4Addr = Ipv4Addr::new(10, 99, 0, 1);
 pub(crate) const CONSUL: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(BRIDGE), 8500);
 
@@ -109,7 +111,10 @@ impl Lab {
         };
         Ok(fs::write(
             self.dir.join(format!("{name}.hcl")),
-            format!("name = {name:?}\ndata_dir = {name:?}\nbind_addr = \"{}\"\n{role}", ip(agent)),
+            format!(
+                "name = {name:?}\ndata_dir = {name:?}\nbind_addr = \"{}\"\n{ACCESS}\n{role}",
+                ip(agent)
+            ),
         )?)
     }
 

@@ -28,6 +28,8 @@ pub(super) enum Node {
     },
     /// Move a node's allocations elsewhere
     Drain(Drain),
+    /// Forget a node, and revoke the certificate that the cluster has issued to it
+    Purge(Which),
     /// Read and change a node's metadata
     #[command(subcommand)]
     Meta(Meta),
@@ -157,6 +159,11 @@ impl Node {
                 ))
             }
             Self::Drain(drain) => drain.run(api).await,
+            Self::Purge(which) => {
+                let id = which.id(api).await?;
+                api.put(&format!("node/{id}/purge"), json!({})).send().await?;
+                done(format_args!("Node {id:?} has been purged"))
+            }
             Self::Meta(command) => command.run(api).await,
             Self::Pool(command) => command.run(api).await,
         }

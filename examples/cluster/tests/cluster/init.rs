@@ -78,6 +78,13 @@ on 1 cluster init | grep 'cluster join' | diff - <(grep 'cluster join' printed)
 on 4 $(grep 'cluster join -secret' printed)
 state | diff before -
 ! on 4 cluster job status || exit 1
+
+# The first server loses its disk.
+kill $(cat lib1/drover/agent.lock)
+soon "flock -n lib1/drover/agent.lock true"
+rm -r lib1/drover/server
+on 1 $(grep 'cluster join -server' printed | sed s/10.77.0.1:/10.77.0.2:/)
+on 1 cluster job status web
 "#;
     let tuning = "tls { certificate_ttl = \"12s\" }\nautopilot { server_stabilization_time = \"1s\" }\n\
         plugin \"raw_exec\" { config { enabled = true } }";
@@ -107,7 +114,7 @@ on 2 $join
 
 node() { on 1 cluster node status -verbose | grep -o '^[0-9a-f-]\{36\}'; }
 old=$(node)
-on 1 cluster operator api -X PUT /v1/node/$old/purge > /dev/null
+on 1 cluster node purge $old
 soon "flock -n lib2/drover/agent.lock true"
 on 1 cluster operator join-secret rotate > printed
 fails on 2 $join

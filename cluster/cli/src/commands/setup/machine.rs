@@ -243,7 +243,10 @@ impl Installed {
     /// Tells the agent of further servers, in a file of its own, since the operator may have edited the first.
     pub(super) fn add_servers(&self, role: &Role) -> Result<()> {
         let text = match role {
-            Role::Server(others) => format!("server {{\n  retry_join = {}\n}}\n", json!(others)),
+            // The founder too, which with an empty folder would otherwise found another cluster.
+            Role::Server(others) => {
+                format!("server {{\n  bootstrap_expect = 0\n  retry_join = {}\n}}\n", json!(others))
+            }
             Role::Client(server) if !self.config.servers.contains(server) => {
                 format!("client {{\n  servers = {}\n}}\n", json!([server]))
             }
