@@ -155,7 +155,8 @@ impl Driver {
 
 fn failure(error: yamux::ConnectionError) -> io::Error {
     match error {
-        yamux::ConnectionError::Io(error) => error,
+        yamux::ConnectionError::Io(error)
+        | yamux::ConnectionError::Decode(yamux::FrameDecodeError::Io(error)) => error,
         yamux::ConnectionError::Closed => io::ErrorKind::ConnectionAborted.into(),
         other => breach(other.to_string()),
     }
