@@ -68,12 +68,6 @@ fn formats() -> Vec<(PathBuf, Value)> {
     formats
 }
 
-fn add_settings(agent: &Agent, settings: &str) {
-    let file = agent.path("agent.hcl");
-    std::fs::write(&file, format!("{}\n{settings}", std::fs::read_to_string(&file).unwrap()))
-        .unwrap();
-}
-
 #[test]
 fn the_folders_of_every_format_open_whole() {
     for (folder, answers) in formats() {
@@ -81,12 +75,13 @@ fn the_folders_of_every_format_open_whole() {
         agent.kill();
         std::fs::remove_dir_all(agent.path("data")).unwrap();
         tar(agent.dir(), "-xzf", &folder.join("data.tar.gz"), &[]);
+        agent.amend(&format!("name = {}", answers["nodes"][0]["Name"]));
         agent.token = TOKEN.into();
         agent.restart();
         assert_answers(&agent, &answers);
 
         // The client is the same node, has its files, and takes up its tasks without repeating a finished one.
-        add_settings(&agent, CLIENT);
+        agent.amend(CLIENT);
         agent.restart();
         assert_eq!(
             agent.get("agent/self")["stats"]["client"]["node_id"],
