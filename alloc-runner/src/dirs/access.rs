@@ -89,19 +89,15 @@ impl TaskContext {
 
 /// Leaves `folder` to its owner, and lets `users` pass through it without listing it.
 fn admit_only(folder: &File, users: &Users) -> io::Result<()> {
+    let Some(&group) = users.values().next() else { return Ownership::mode(0o700).apply(folder) };
     match fsetxattr(folder, "system.posix_acl_access", &access_list(users), XattrFlags::empty()) {
-        Err(Errno::OPNOTSUPP) => {}
-        set => return Ok(set?),
-    }
-    let mut groups = users.values().copied();
-    match groups.next() {
-        None => Ownership::mode(0o700).apply(folder),
-        Some(first) if groups.all(|other| other == first) => {
-            Ownership { mode: 0o710, uid: None, gid: Some(first) }.apply(folder)
+        Err(Errno::OPNOTSUPP) if users.values().all(|&other| other == group) => {
+            Ownership { mode: 0o710, uid: None, gid: Some(group) }.apply(folder)
         }
-        Some(_) => Err(io::Error::other(
+        Err(Errno::OPNOTSUPP) => Err(io::Error::other(
             "its tasks run as users of different groups, which takes a file system with POSIX ACLs",
         )),
+        set => Ok(set?),
     }
 }
 
@@ -117,9 +113,7 @@ fn access_list(users: &Users) -> Vec<u8> {
 
     let mut entries = vec![(OWNER, 0o7_u16, NO_ID)];
     entries.extend(users.keys().map(|&user| (USER, 0o1, user)));
-    entries.push((GROUP, 0, NO_ID));
-    entries.extend((!users.is_empty()).then_some((MASK, 0o1, NO_ID)));
-    entries.push((OTHERS, 0, NO_ID));
+    entries.extend([(GROUP, 0, NO_ID), (MASK, 0o1, NO_ID), (OTHERS, 0, NO_ID)]);
     let mut bytes = VERSION.to_le_bytes().to_vec();
     for (tag, rights, id) in entries {
         bytes.extend(tag.to_le_bytes());

@@ -1,13 +1,14 @@
 //! The life of an allocation: prepare, run the tasks, stop them, clean up.
 
 use drover_model::{Period, TaskEventKind, TaskPhase};
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 use tokio::sync::Mutex;
 
 use super::Stage;
 use super::keeper::Keeper;
 use super::lifecycle::{Lineup, Role};
 use super::task::TaskRunner;
+use crate::hooks::StickyDisk;
 use crate::{AllocContext, AllocHook, HookError, Origin, TaskContext, TaskRestart};
 
 pub(super) struct Conductor {
@@ -40,12 +41,13 @@ impl Conductor {
         let context = &self.context;
         let updates = context.0.alloc.subscribe();
         let ending = context.until(|p| (p.told_to_stop || p.stage != Stage::Active).then_some(()));
+        let turn = turn.shared();
         let prepared = tokio::select! {
             biased;
-            () = ending => Ok(()),
-            prepared = async { turn.await; self.prepare().await } => prepared,
+            () = ending => None,
+            prepared = async { turn.clone().await; self.prepare().await } => Some(prepared),
         };
-        if let Err(error) = prepared {
+        if let Some(Err(error)) = &prepared {
             context.change(|progress| {
                 for task in progress.tasks.iter_mut().filter(|task| !task.is_dead()) {
                     task.note_failure(TaskEventKind::SetupFailure(error.message.as_str().into()));
@@ -57,6 +59,9 @@ impl Conductor {
         let tasks = names.iter().map(|name| TaskRunner::new(self, context.task(name)).run());
         tokio::join!(join_all(tasks), self.direct(updates));
 
+        if prepared.is_none() {
+            self.pass_disk_on(turn).await;
+        }
         for hook in self.hooks.lock().await.iter_mut().rev() {
             self.note(hook.postrun(context).await);
         }
@@ -95,6 +100,24 @@ impl Conductor {
             hook.prerun(&self.context).await?;
         }
         Ok(())
+    }
+
+    /// One that is stopped before it starts still takes its predecessor's data, since its own
+    /// replacement looks nowhere else.
+    async fn pass_disk_on(&self, turn: impl Future<Output = ()>) {
+        let (context, alloc) = (&self.context, self.context.alloc());
+        let is_owed =
+            alloc.history().previous.is_some() && alloc.group().ephemeral_disk.is_handed_on();
+        if !is_owed || context.origin() == Origin::Restored {
+            return;
+        }
+        tokio::select! {
+            biased;
+            () = context.until(|progress| progress.abandoned.then_some(())) => return,
+            () = turn => {}
+        }
+        log_failure(context, context.create_folders().await);
+        self.note(StickyDisk.prerun(context).await);
     }
 
     /// Passes updates on until the allocation is to end, and then lets its tasks stop.

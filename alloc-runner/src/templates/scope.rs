@@ -16,6 +16,8 @@ pub(super) type Map = BTreeMap<Arc<str>, Value>;
 /// The queries whose answers may hold secrets.
 const SECRET_SOURCES: [&str; 6] = ["caLeaf", "file", "key", "nomadVar", "secret", "tree"];
 
+const HIDDEN: &str = "<hidden>";
+
 pub(super) struct Scope {
     pub(super) env: Environment,
     /// Whether a key that a map lacks is an error.
@@ -71,7 +73,7 @@ impl Scope {
     /// secret beyond recognition, only what the job itself says is shown once one has been read.
     pub(super) fn shown<'a>(&self, value: &'a str) -> &'a str {
         let is_safe = !self.state().has_read_secret || self.text.contains(&format!("\"{value}\""));
-        if is_safe { value } else { "<hidden>" }
+        if is_safe { value } else { HIDDEN }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -88,7 +90,10 @@ impl Scope {
         let query = Query { function, args };
         let answer = self.answers.get(&query);
         if answer.is_none_or(|value| value.is_none() && !may_be_absent) {
-            let name = format!("{function}({})", self.shown(query.subject()));
+            let name = match self.shown(query.subject()) {
+                HIDDEN => format!("{function}({HIDDEN}) on line {}", self.state().line),
+                subject => format!("{function}({subject})"),
+            };
             self.state().lacking.entry(query.clone()).or_insert(name);
         }
         let mut state = self.state();

@@ -189,7 +189,7 @@ impl ClientBuilder {
 
         let (node, registrations) = (watch::Sender::new(node), watch::Sender::new(0));
         let core = Arc::new(Core {
-            guard: Guard::open(&config.state_dir),
+            guard: Guard::open(&config.state_dir, !runners.all().is_empty()),
             servers: servers.clone(),
             config,
             id,
@@ -242,7 +242,7 @@ impl Client {
         *self.core.registrations.borrow() > 0
     }
 
-    /// Whether its servers control access or keep an audit log, unless it has last heard otherwise.
+    /// Whether its servers control access or keep an audit log, as it has last heard.
     #[doc(hidden)] // For the agent's HTTP API.
     pub fn is_guarded(&self) -> bool {
         self.core.guard.is_on()

@@ -16,14 +16,17 @@ struct Stored {
 pub(crate) struct Guard {
     path: PathBuf,
     is_on: AtomicBool,
+    is_stored: AtomicBool,
 }
 
 impl Guard {
-    /// It is on unless the servers have last said otherwise.
-    pub(crate) fn open(state_dir: &Path) -> Self {
+    /// Where the servers' word is not kept, it is on if there are allocations to protect. A new
+    /// node must still let its operator name the servers.
+    pub(crate) fn open(state_dir: &Path, has_allocs: bool) -> Self {
         let path = state_dir.join("access.json");
         let stored = state_file::read::<Stored>(&path).ok().flatten();
-        Self { is_on: stored.is_none_or(|stored| stored.is_guarded).into(), path }
+        let is_on = stored.as_ref().map_or(has_allocs, |stored| stored.is_guarded);
+        Self { path, is_on: is_on.into(), is_stored: stored.is_some().into() }
     }
 
     pub(crate) fn is_on(&self) -> bool {
@@ -31,16 +34,15 @@ impl Guard {
     }
 
     pub(crate) fn set(&self, is_guarded: bool) {
-        if self.is_on.swap(is_guarded, Ordering::Relaxed) == is_guarded {
+        let has_changed = self.is_on.swap(is_guarded, Ordering::Relaxed) != is_guarded;
+        if self.is_stored.swap(true, Ordering::Relaxed) && !has_changed {
             return;
         }
-        // Removing the file works on a full disk too.
-        let stored = match is_guarded {
-            true => std::fs::remove_file(&self.path),
-            false => state_file::write(&self.path, &Stored { is_guarded }),
-        };
-        if let Err(error) = stored {
-            tracing::warn!("cannot change {}: {error}", self.path.display());
+        if let Err(error) = state_file::write(&self.path, &Stored { is_guarded }) {
+            tracing::warn!("cannot write {}: {error}", self.path.display());
+            // No word is safer than an outdated one.
+            let _may_be_absent = std::fs::remove_file(&self.path);
+            self.is_stored.store(false, Ordering::Relaxed);
         }
     }
 }

@@ -98,7 +98,7 @@ impl crate::State {
     /// Whether `alloc` has sticky or migrating data that a replacement may still take over: one that
     /// is placed and has yet to start, or one that is delayed, blocked or waits for a new version.
     pub fn is_disk_wanted(&self, alloc: &Allocation) -> bool {
-        if !alloc.group().ephemeral_disk.is_handed_on() {
+        if !alloc.group().ephemeral_disk.is_handed_on() || self.node(alloc.node_id).is_none() {
             return false;
         }
         let Some(next) = alloc.history().next else { return self.may_be_replaced(alloc) };
@@ -106,7 +106,7 @@ impl crate::State {
             let disk = &next.group().ephemeral_disk;
             let takes_it = disk.migrate || (disk.sticky && next.node_id == alloc.node_id);
             let has_started = next.tasks.iter().any(|task| task.started_at.is_some());
-            takes_it && !next.is_terminal() && !has_started
+            takes_it && !next.status.is_terminal() && !has_started
         })
     }
 

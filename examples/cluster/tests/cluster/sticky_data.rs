@@ -82,3 +82,26 @@ fn data_waits_for_a_blocked_replacement_and_follows_it_to_another_node() {
     server.put("system/gc", Value::Null);
     assert_eq!(server.column("job/db/allocations", "ID"), [new]);
 }
+
+#[test]
+fn data_passes_through_a_replacement_that_is_replaced_before_it_starts() {
+    let agent = Agent::start(&[SERVER, CLIENT, CROWDED]);
+    let version = |number: u32| {
+        let group = "ephemeral_disk {\nsticky = true\n}\nupdate {\nmax_parallel = 0\n}";
+        let task =
+            format!("task \"main\" {{\nkill_timeout = \"30s\"\nenv {{ VERSION = {number} }}");
+        database(group).replace("task \"main\" {", &task).replace("cd ", "trap '' INT; cd ")
+    };
+    agent.run(&version(1));
+    let first = agent.wait_allocs("db", 1, "running");
+    agent.file(&first, "alloc/logs/main.stdout.0");
+    for number in [2, 3] {
+        agent.run(&version(number));
+        until(|| agent.column("job/db/allocations", "ID"), |ids| ids.len() == number as usize);
+    }
+
+    std::fs::write(agent.path(&format!("data/alloc/{first}/alloc/fail")), "").unwrap();
+
+    let last = until(|| agent.wait_allocs("db", 1, "running"), |id| *id != first);
+    assert_eq!(agent.file(&last, "alloc/logs/main.stdout.0"), "run\nrun\n");
+}

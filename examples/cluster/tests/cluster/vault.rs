@@ -14,7 +14,9 @@ struct Vault {
 impl Vault {
     /// Its role `servers` allows the aliases `app-*`, and its role `team` only `app-shop`.
     fn start() -> Self {
-        let address = format!("127.0.0.1:{}", free_port());
+        // Vault also listens on the port after its own, which no other test may get.
+        let [port, _] = until(|| [free_port(), free_port()], |[port, next]| port + 1 == *next);
+        let address = format!("127.0.0.1:{port}");
         let mut command = Command::new("vault");
         command
             .args([
