@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use drover_agent::{Agent, AgentError};
+use drover_agent::Agent;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -152,8 +152,13 @@ async fn pretty_only_indents_and_a_mistake_in_it_stops_a_write() {
 }
 
 #[tokio::test]
-async fn https_without_certificates_is_refused_and_not_served_in_the_clear() {
+async fn https_without_certificates_takes_the_clusters_and_is_not_served_in_the_clear() {
     let mut config = config("");
     config.https = true;
-    assert!(matches!(Agent::builder().start(config).await, Err(AgentError::Settings(_))));
+    let agent = Agent::builder().start(config).await.unwrap();
+    let address = agent.url().replace("https://", "");
+    let mut socket = tokio::net::TcpStream::connect(address).await.unwrap();
+    socket.write_all(b"GET /v1/regions HTTP/1.0\r\n\r\n").await.unwrap();
+    const TLS_ALERT: u8 = 21;
+    assert_eq!(socket.read_u8().await.unwrap(), TLS_ALERT);
 }

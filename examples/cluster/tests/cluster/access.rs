@@ -4,9 +4,7 @@ use std::io::{Read, Write};
 
 use serde_json::{Value, json};
 
-use crate::harness::{ACL, Agent, IDLE, SERVER, job, said, text, until};
-
-const SECRET: &str = "join_secret = \"0123456789abcdefghijklmnopqrstuvwxyz\"";
+use crate::harness::{ACL, Agent, IDLE, JOIN_SECRET, SERVER, job, said, text, until};
 
 #[test]
 fn a_refusal_names_what_is_lacking_and_a_wrong_policy_its_line() {
@@ -86,8 +84,8 @@ fn a_stream_and_a_blocking_query_end_with_their_token() {
 
 #[test]
 fn a_client_that_was_not_told_of_access_control_asks_its_servers_anyway() {
-    let server = Agent::guarded(&[SERVER, SECRET]);
-    let client = Agent::start(&[&server.served(), SECRET]);
+    let server = Agent::guarded(&[SERVER, JOIN_SECRET]);
+    let client = Agent::start(&[&server.served(), JOIN_SECRET]);
     server.run(&job("web", IDLE, "", ""));
     let files = format!("client/fs/ls/{}", server.wait_allocs("web", 1, "running"));
     assert_eq!(
@@ -103,8 +101,8 @@ fn a_client_that_was_not_told_of_access_control_asks_its_servers_anyway() {
 #[test]
 fn a_follower_knows_a_token_as_soon_as_it_is_made() {
     let three = "server {\nenabled = true\nbootstrap_expect = 3\n}";
-    let mut first = Agent::start(&[three, ACL, SECRET]);
-    let others = [(); 2].map(|()| Agent::start(&[three, ACL, SECRET, &first.joined()]));
+    let mut first = Agent::start(&[three, ACL, JOIN_SECRET]);
+    let others = [(); 2].map(|()| Agent::start(&[three, ACL, JOIN_SECRET, &first.joined()]));
     until(|| first.get("status/leader"), Value::is_string);
     first.token = text(&first.put("acl/bootstrap", Value::Null)["SecretID"]);
     for server in others.iter().cycle().take(20) {
@@ -121,11 +119,11 @@ fn a_follower_knows_a_token_as_soon_as_it_is_made() {
 #[test]
 fn what_is_global_is_written_in_the_authoritative_region_from_anywhere() {
     let authority = "server { authoritative_region = \"east\" }";
-    let east = Agent::guarded(&[SERVER, SECRET, authority, "region = \"east\""]);
+    let east = Agent::guarded(&[SERVER, JOIN_SECRET, authority, "region = \"east\""]);
     let mut west = Agent::start(&[
         SERVER,
         ACL,
-        SECRET,
+        JOIN_SECRET,
         authority,
         "region = \"west\"",
         &east.joined(),

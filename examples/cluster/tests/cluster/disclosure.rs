@@ -4,7 +4,9 @@ use std::io::{BufRead, BufReader, Write};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, CLIENT, IDLE, SERVER, free_port, job, job_with, text, until};
+use crate::harness::{
+    Agent, CLIENT, IDLE, JOIN_SECRET, SERVER, free_port, job, job_with, text, until,
+};
 
 const TELEMETRY: &str = "telemetry { prometheus_metrics = true, publish_node_metrics = true, publish_allocation_metrics = true }";
 const READ_NODES: &str = "node { policy = \"read\" }";
@@ -225,9 +227,8 @@ fn an_error_names_no_record_that_its_caller_may_not_see() {
 
 #[test]
 fn metrics_name_only_what_their_reader_may_see_on_a_server_and_on_a_client_without_an_acl_block() {
-    const SECRET: &str = "join_secret = \"0123456789abcdefghijklmnopqrstuvwxyz\"";
-    let mut server = Agent::guarded(&[SERVER, SECRET, TELEMETRY]);
-    let mut client = Agent::start(&[&server.served(), SECRET, TELEMETRY]);
+    let mut server = Agent::guarded(&[SERVER, JOIN_SECRET, TELEMETRY]);
+    let mut client = Agent::start(&[&server.served(), JOIN_SECRET, TELEMETRY]);
     server.put("namespace/hidden", json!({}));
     server.run(&job("payroll", IDLE, "namespace = \"hidden\"", ""));
     server.run(&job("shop", IDLE, "", ""));

@@ -17,11 +17,10 @@ fn validate(settings: &str) -> (bool, String) {
 #[test]
 fn an_agent_that_would_trust_anybody_stays_off_the_network_and_names_the_ways_out() {
     const EVERYWHERE: &str = "bind_addr = \"0.0.0.0\"";
-    const SECRET: &str = "join_secret = \"0123456789abcdefghijklmnopqrstuvwxyz\"";
     for (settings, port) in [
         (&[SERVER, EVERYWHERE][..], "RPC on 0.0.0.0:4647"),
         (&[CLIENT, EVERYWHERE], "HTTP on 0.0.0.0:4646"),
-        (&[SERVER, EVERYWHERE, SECRET], "HTTP on 0.0.0.0:4646"),
+        (&[SERVER, EVERYWHERE, JOIN_SECRET], "HTTP on 0.0.0.0:4646"),
         (&[SERVER, "addresses { serf = \"::\" }"], "gossip on [::]:4648"),
         (&[SERVER, "advertise { rpc = \"10.0.0.1\" }"], "RPC"),
         (&[SERVER, "server { bootstrap_expect = 3 }"], "RPC"),

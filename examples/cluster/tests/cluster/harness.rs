@@ -15,6 +15,7 @@ use tempfile::TempDir;
 pub(crate) const IDLE: &str = "while [ -d $NOMAD_ALLOC_DIR ]; do sleep 0.2; done";
 pub(crate) const SERVER: &str = "server {\nenabled = true\nbootstrap_expect = 1\n}";
 pub(crate) const ACL: &str = "acl { enabled = true, token_min_expiration_ttl = \"1ms\" }";
+pub(crate) const JOIN_SECRET: &str = "join_secret = \"0123456789abcdefghijklmnopqrstuvwxyz\"";
 pub(crate) const CLIENT: &str = "client { enabled = true }";
 
 const NO_DOCKER: &str = "unix:///nonexistent/docker.sock";

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const SECRET: &str = "join_secret = \"0123456789abcdefghijklmnopqrstuvwxyz\"";
 const JOINER: &str = "server { enabled = true }";
 
 /// The setting with the secret of this kind, `Server` or `Client`.
@@ -57,7 +56,10 @@ fn a_server_makes_its_own_secret_and_admits_only_those_who_know_it() {
     let secret = secret_of(&server, "Server");
     says(&Agent::start(&[&server.served()]), "only one side uses TLS");
     says(&Agent::start(&[ACL, &server.served()]), "has no join secret");
-    says(&Agent::start(&[ACL, &server.served(), SECRET]), "the join secret is not this cluster's");
+    says(
+        &Agent::start(&[ACL, &server.served(), JOIN_SECRET]),
+        "the join secret is not this cluster's",
+    );
     says(&Agent::start(&[JOINER, ACL, &server.joined()]), "cannot join yet");
     assert_eq!(server.get("nodes"), json!([]));
     assert_eq!(server.get("agent/members")["Members"].as_array().unwrap().len(), 1);
@@ -100,9 +102,10 @@ async fn the_clients_secret_makes_no_server_and_its_certificate_speaks_for_one_n
 #[test]
 fn a_rotation_keeps_every_agent_that_has_joined_and_admits_nobody_by_the_old_secrets() {
     const HOME: &str = "server { authoritative_region = \"global\" }";
-    let mut first = Agent::guarded(&[SERVER, SECRET, HOME]);
-    let second = joined_server(&first, &[SECRET, HOME]);
-    let mut west = Agent::start(&[SERVER, ACL, SECRET, HOME, "region = \"west\"", &first.joined()]);
+    let mut first = Agent::guarded(&[SERVER, JOIN_SECRET, HOME]);
+    let second = joined_server(&first, &[JOIN_SECRET, HOME]);
+    let mut west =
+        Agent::start(&[SERVER, ACL, JOIN_SECRET, HOME, "region = \"west\"", &first.joined()]);
     until(|| first.get("regions"), |regions| *regions == json!(["global", "west"]));
     let (awake, mut asleep) = (joined_client(&first), joined_client(&first));
     let for_clients = secret_of(&first, "Client");
@@ -115,7 +118,7 @@ fn a_rotation_keeps_every_agent_that_has_joined_and_admits_nobody_by_the_old_sec
     assert!(printed.contains(&format!("cluster join -server -secret {new} ")), "{printed}");
 
     says(&Agent::start(&[ACL, &first.served(), &for_clients]), "or has been rotated");
-    says(&Agent::start(&[JOINER, ACL, SECRET, &second.joined()]), "cannot join yet");
+    says(&Agent::start(&[JOINER, ACL, JOIN_SECRET, &second.joined()]), "cannot join yet");
     asleep.restart();
     first.restart();
     west.restart();
@@ -145,8 +148,8 @@ fn a_rotation_keeps_every_agent_that_has_joined_and_admits_nobody_by_the_old_sec
 #[test]
 fn a_rotation_waits_for_every_server_and_one_that_has_missed_it_returns_with_the_new_secret() {
     let first =
-        Agent::guarded(&[SERVER, SECRET, "autopilot { server_stabilization_time = \"1h\" }"]);
-    let mut second = joined_server(&first, &[SECRET]);
+        Agent::guarded(&[SERVER, JOIN_SECRET, "autopilot { server_stabilization_time = \"1h\" }"]);
+    let mut second = joined_server(&first, &[JOIN_SECRET]);
     second.kill();
     let refusal = said(&first.try_cli("operator join-secret rotate"));
     assert!(
@@ -162,7 +165,7 @@ fn a_rotation_waits_for_every_server_and_one_that_has_missed_it_returns_with_the
     let rotation = || first.try_cli("operator join-secret rotate -secret-file chosen");
     let printed = said(&until(rotation, |output| output.status.success()));
     assert!(printed.contains("-secret 'a secret that the operator has chosen' "), "{printed}");
-    fs::write(first.path("chosen"), SECRET.split('"').nth(1).unwrap()).unwrap();
+    fs::write(first.path("chosen"), JOIN_SECRET.split('"').nth(1).unwrap()).unwrap();
     assert!(said(&rotation()).contains("rotated out"));
 
     second.amend("join_secret = \"a secret that the operator has chosen\"");
@@ -219,8 +222,8 @@ fn clients_follow_their_snapshot_into_a_cluster_with_another_secret() {
 
 #[test]
 fn a_client_finds_the_other_servers_after_a_restart_without_the_one_that_it_joined() {
-    let mut first = Agent::guarded(&[SERVER, SECRET]);
-    let others = [(); 2].map(|()| joined_server(&first, &[SECRET]));
+    let mut first = Agent::guarded(&[SERVER, JOIN_SECRET]);
+    let others = [(); 2].map(|()| joined_server(&first, &[JOIN_SECRET]));
     let mut client = joined_client(&first);
     let voters = || first.get("operator/raft/configuration")["Servers"].to_string();
     until(voters, |peers| peers.matches("\"Voter\":true").count() == 3);
@@ -249,7 +252,7 @@ fn a_running_cluster_takes_up_the_secret_one_agent_at_a_time_and_is_told_how() {
     is_refused(&mut first, ACL, "1 of its clients");
     let mut second = Agent::start(&[JOINER, &first.joined()]);
     until(|| first.path("data/server/known-servers").exists(), |is_there| *is_there);
-    is_refused(&mut first, SECRET, &second.gossip);
+    is_refused(&mut first, JOIN_SECRET, &second.gossip);
     is_refused(&mut first, &format!("{ACL}\n{MODE}"), &second.gossip);
 
     let mut round = 0;
@@ -261,8 +264,8 @@ fn a_running_cluster_takes_up_the_secret_one_agent_at_a_time_and_is_told_how() {
         through.run(&job(&format!("job-{round}"), "true", "type = \"batch\"", ""));
         through.wait_allocs(&format!("job-{round}"), 1, "complete");
     };
-    restart(&mut first, &format!("{SECRET}\n{MODE}"), &second);
-    restart(&mut second, &format!("{SECRET}\n{MODE}"), &first);
+    restart(&mut first, &format!("{JOIN_SECRET}\n{MODE}"), &second);
+    restart(&mut second, &format!("{JOIN_SECRET}\n{MODE}"), &first);
     assert!(said(&first.try_cli("operator join-secret rotate")).contains("rpc_upgrade_mode"));
     // A node that has registered needs no secret.
     restart(&mut client, "tls { rpc = true }", &first);

@@ -11,9 +11,8 @@ use crate::harness::*;
 
 #[test]
 fn a_command_and_an_action_run_through_any_agent_for_those_who_may() {
-    let first = Agent::guarded(&[SERVER]);
-    let mut node =
-        Agent::start(&[&format!("client {{ enabled = true, servers = [{:?}] }}", first.rpc)]);
+    let first = Agent::guarded(&[SERVER, JOIN_SECRET]);
+    let mut node = Agent::start(&[&first.served(), JOIN_SECRET]);
     first.run(&job_with(
         "web",
         IDLE,
@@ -64,9 +63,8 @@ fn a_command_and_an_action_run_through_any_agent_for_those_who_may() {
 
 #[test]
 fn a_disk_follows_its_allocation_to_another_node() {
-    let server = Agent::guarded(&[SERVER]);
-    let client =
-        || Agent::start(&[&format!("client {{ enabled = true, servers = [{:?}] }}", server.rpc)]);
+    let server = Agent::guarded(&[SERVER, JOIN_SECRET]);
+    let client = || Agent::start(&[&server.served(), JOIN_SECRET]);
     let script = format!(
         "cd $NOMAD_ALLOC_DIR/data; echo run >> runs; [ -e big ] || seq 200000 > big; ln -sf /etc/passwd link; trap 'echo bye >> runs; exit' INT; cat runs; {IDLE}"
     );
