@@ -38,7 +38,9 @@ async fn watch<T: DeserializeOwned>(api: &Client, path: &str, index: &mut u64) -
     loop {
         match api.get(path).watch(index).await {
             Err(error)
-                if attempts < ATTEMPTS && error.status().is_none_or(|status| status >= 500) =>
+                if attempts < ATTEMPTS
+                    && !error.is_silence()
+                    && error.status().is_none_or(|status| status >= 500) =>
             {
                 attempts += 1
             }

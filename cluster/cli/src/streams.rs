@@ -23,8 +23,9 @@ impl Client {
 impl Request<'_> {
     /// Gives `take` each piece of the answer as it comes.
     pub(crate) async fn stream(self, mut take: impl FnMut(&[u8])) -> Result<()> {
+        let client = self.client;
         let mut body = self.send().await?.into_body();
-        while let Some(frame) = body.frame().await {
+        while let Some(frame) = client.while_alive(body.frame()).await? {
             take(&frame.context("the answer was cut off")?.into_data().unwrap_or_default());
         }
         Ok(())

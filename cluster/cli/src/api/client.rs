@@ -10,8 +10,9 @@ use super::{Allocation, Deployment, Error, Evaluation, Node};
 /// Calls one agent, which passes on to the servers what it cannot answer itself.
 ///
 /// Making one does no I/O, so a wrong address or certificate shows at the first call. Each call
-/// opens a connection of its own, needs a tokio runtime, and takes as long as the agent does: put
-/// `tokio::time::timeout` around it for a deadline. Nothing is tried again.
+/// opens a connection of its own, needs a tokio runtime with timers, and takes as long as the agent
+/// does: put `tokio::time::timeout` around it for a deadline. It gives up within 30 s only on an agent
+/// that answers nothing at all. Nothing is tried again.
 ///
 /// A field that it does not know is passed over. A status or a job type that it does not know, as a
 /// later server may send, fails the call with [`Error::Unexpected`], and a list with one such record

@@ -1,5 +1,6 @@
 //! One exchange with the agent, over TCP, TLS or a Unix socket.
 
+use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -14,11 +15,39 @@ use tokio::net::{TcpStream, UnixStream};
 use super::{Client, Error};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an answer may take before the agent is asked whether it lives, and how long that may take.
+const SILENCE: Duration = Duration::from_secs(12);
+/// Any agent answers this at once, by itself and without a token.
+const SIGN_OF_LIFE: &str = "/v1/agent/health?type=none";
 
 impl Client {
     pub(super) fn no_answer(&self, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
         let source = self.tls_advice(&cause).map_or_else(|| cause.into(), Into::into);
         Error::NoAnswer { address: self.address.clone(), source }
+    }
+
+    /// Waits for `answer` as long as the agent shows signs of life, since some are meant to take long.
+    pub(crate) async fn while_alive<T>(&self, answer: impl Future<Output = T>) -> Result<T, Error> {
+        let falls_silent = async {
+            loop {
+                tokio::time::sleep(SILENCE).await;
+                let asking = self.send(Method::GET, SIGN_OF_LIFE, Bytes::new(), &[]);
+                match tokio::time::timeout(SILENCE, asking).await {
+                    Ok(Err(Error::Unreachable { source, .. }))
+                        if source.kind() == ErrorKind::TimedOut =>
+                    {
+                        break;
+                    }
+                    Ok(_) => {}
+                    Err(_) => break,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            answer = answer => Ok(answer),
+            () = falls_silent => Err(self.no_answer(io::Error::new(ErrorKind::TimedOut, "the agent is frozen or cut off"))),
+        }
     }
 
     pub(super) async fn send(

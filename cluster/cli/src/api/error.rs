@@ -1,5 +1,7 @@
 //! Why a call has failed.
 
+use std::io;
+
 use drover_model::Index;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -18,7 +20,7 @@ pub enum Error {
         /// Where the agent should have been.
         address: String,
         /// What went wrong.
-        source: std::io::Error,
+        source: io::Error,
     },
     /// The connection ended too soon, or TLS failed. A write may or may not have been made.
     #[error("no answer from {address}")]
@@ -58,6 +60,14 @@ impl Error {
             Self::Conflict { .. } => Some(409),
             _ => None,
         }
+    }
+
+    /// Whether the agent has been waited for in vain already.
+    pub(crate) fn is_silence(&self) -> bool {
+        let Self::NoAnswer { source, .. } = self else { return false };
+        source
+            .downcast_ref::<io::Error>()
+            .is_some_and(|cause| cause.kind() == io::ErrorKind::TimedOut)
     }
 
     pub(super) fn unexpected(cause: serde_json::Error) -> Self {

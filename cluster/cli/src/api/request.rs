@@ -65,7 +65,8 @@ impl Client {
     }
 
     async fn bytes_of(&self, response: Response<Incoming>) -> Result<Bytes, Error> {
-        Ok(response.collect().await.map_err(|cause| self.no_answer(cause))?.to_bytes())
+        let body = self.while_alive(response.collect()).await?;
+        Ok(body.map_err(|cause| self.no_answer(cause))?.to_bytes())
     }
 
     pub(crate) async fn json_of(&self, response: Response<Incoming>) -> Result<Value, Error> {
@@ -94,7 +95,8 @@ impl Request<'_> {
     pub(crate) async fn send(self) -> Result<Response<Incoming>, Error> {
         let Self { client, method, path, query, body, headers } = self;
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        let response = client.send(method, &format!("{path}?{query}"), body, &headers).await?;
+        let route = format!("{path}?{query}");
+        let response = client.while_alive(client.send(method, &route, body, &headers)).await??;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);

@@ -208,12 +208,17 @@ pub(crate) async fn fetch_cross_certificates(core: Arc<Core>) {
     while certificates.introduction().cross_certificates.is_empty()
         && members.changed().await.is_ok()
     {
-        for card in core.directory.others() {
+        let others = core.directory.others();
+        let mut have_all_answered = !others.is_empty();
+        for card in others {
             let asking = async {
                 let peer = core.directory.connect(&card.rpc_address, &card.region).await?;
                 peer.call(Introduce::new()).await
             };
-            let Ok(theirs) = asking.await else { continue };
+            let Ok(theirs) = asking.await else {
+                have_all_answered = false;
+                continue;
+            };
             let adopt = |secrets: &mut JoinSecrets| {
                 if secrets.current.secret.digest() == theirs.secret_digest {
                     secrets.current.cross_certificates.clone_from(&theirs.cross_certificates);
@@ -225,6 +230,9 @@ pub(crate) async fn fetch_cross_certificates(core: Arc<Core>) {
             {
                 return;
             }
+        }
+        if have_all_answered {
+            return;
         }
     }
 }

@@ -209,14 +209,13 @@ impl Caller {
             if let Err(refusal) = self.again(&core, &state, &permission) {
                 return refusal;
             }
-            let (seen, left) = (
-                state.index(),
-                self.who.expires(&state).map(|end| (end - Timestamp::now()).as_duration()),
-            );
+            // Not the state's own index, which is below every topic's until a cluster has formed.
+            let [access_seen, own_seen] = [&Topic::Access, &own].map(|topic| state.index_of(topic));
+            let left = self.who.expires(&state).map(|end| (end - Timestamp::now()).as_duration());
             drop(state);
             tokio::select! {
-                _ = core.store.changed(&Topic::Access, seen) => {}
-                _ = core.store.changed(&own, seen) => {}
+                _ = core.store.changed(&Topic::Access, access_seen) => {}
+                _ = core.store.changed(&own, own_seen) => {}
                 () = tokio::time::sleep(left.unwrap_or_default()), if left.is_some() => {}
             }
         }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use rustix::process::Signal;
 
-use crate::harness::{Agent, CLIENT, IDLE, SERVER, job, said, until};
+use crate::harness::{ACL, Agent, CLIENT, IDLE, JOIN_SECRET, SERVER, job, said, until};
 
 const OF_THREE: &str = "server {\nenabled = true\nbootstrap_expect = 3\n}";
 
@@ -192,4 +192,30 @@ fn a_server_that_cannot_write_says_why_exits_and_has_lost_nothing() {
     );
     server.restart();
     assert!(server.column("jobs", "ID").starts_with(&acknowledged));
+}
+
+#[test]
+fn a_cluster_with_access_control_forms_although_its_clients_came_first() {
+    let first = Agent::start(&[OF_THREE, ACL, JOIN_SECRET]);
+    let clients = [(); 3].map(|()| Agent::start(&[&first.served(), JOIN_SECRET]));
+    let knows_servers = |client: &Agent| {
+        let stored = std::fs::read(client.path("data/membership.json")).unwrap_or_default();
+        serde_json::from_slice::<serde_json::Value>(&stored)
+            .is_ok_and(|it| it["learnt"][0] == *first.rpc)
+    };
+    until(|| clients.iter().all(knows_servers), |all| *all);
+    let _others = [(); 2].map(|()| Agent::start(&[OF_THREE, ACL, JOIN_SECRET, &first.joined()]));
+    until(|| clients.iter().all(|client| client.status("", "agent/health") == 200), |all| *all);
+}
+
+#[test]
+fn a_command_gives_up_on_a_frozen_agent_and_waits_for_one_that_is_meant_to_block() {
+    let [frozen, well] = [(); 2].map(|()| Agent::start(&[SERVER]));
+    frozen.process.as_ref().unwrap().signal(Signal::STOP);
+    std::thread::scope(|threads| {
+        let blocking = threads.spawn(|| well.cli("operator api /v1/jobs?index=1000&wait=27s"));
+        let refusal = said(&frozen.try_cli("server members"));
+        assert!(refusal.contains(&frozen.http) && refusal.contains("frozen"), "{refusal}");
+        assert_eq!(blocking.join().unwrap().trim(), "[]");
+    });
 }

@@ -21,7 +21,8 @@ fn a_command_and_an_action_run_through_any_agent_for_those_who_may() {
     ));
     let alloc = first.wait_allocs("web", 1, "running");
     // The node is linked to the first server alone.
-    let mut second = Agent::start(&["server { enabled = true }", ACL, &first.joined()]);
+    let mut second =
+        Agent::start(&["server { enabled = true }", ACL, JOIN_SECRET, &first.joined()]);
     (second.token, node.token) = (first.token.clone(), first.token.clone());
     until(|| second.column("allocations", "ID"), |ids| ids.len() == 1);
     let input = "0123456789abcde\n".repeat(20_000);
