@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::api::{Client, Listed};
+use crate::api::{Client, Error, Listed};
 
 impl Client {
     /// The one record of the list at `path` whose id is `prefix` or begins with it.
@@ -25,7 +25,17 @@ impl Client {
 
     /// The job with this id or prefix: a client of its namespace, and its whole id.
     pub(crate) async fn find_job(&self, prefix: &str) -> Result<(Self, String)> {
-        let job = self.find("job", "jobs", prefix).await?;
-        Ok((self.clone().namespace(job.namespace), job.id))
+        let is_one_namespace = self.namespace.as_deref() != Some("*");
+        match self.find("job", "jobs", prefix).await {
+            Ok(job) => Ok((self.clone().namespace(job.namespace), job.id)),
+            // A token that may not list jobs may still act on one by its whole id.
+            Err(error)
+                if is_one_namespace
+                    && error.downcast_ref().and_then(Error::status) == Some(403) =>
+            {
+                Ok((self.clone(), prefix.to_owned()))
+            }
+            Err(error) => Err(error),
+        }
     }
 }

@@ -56,7 +56,7 @@ impl Snapshot {
                 );
                 if !redact && !info.missing_keys.is_empty() {
                     show::complain(format_args!(
-                        "warning: the snapshot lacks the key to its variables, so restoring it in a new cluster will need {}. Only a management token gets the key, and only from servers that have it and are of version 0.2.0 or later",
+                        "warning: the snapshot lacks a key that its variables or identities need, so restoring it in a new cluster will need {}. Only a management token gets the key, and only from servers that have it and are of version 0.2.0 or later",
                         missing_files(&info)
                     ));
                 }
@@ -91,7 +91,7 @@ impl Snapshot {
                 request.with("allow_missing_key", allow_missing_key).send().await?;
                 if allow_missing_key && !info.missing_keys.is_empty() {
                     show::complain(format_args!(
-                        "warning: no variable can be read and no identity signed until a server has the key {}. If it is lost, `operator root keyring rotate -now` makes a key for new ones",
+                        "warning: what is sealed with {} cannot be read or signed with until a server has that key. If it is lost, `operator root keyring rotate -now` makes a key for new ones",
                         missing_files(&info)
                     ));
                 }
@@ -102,12 +102,14 @@ impl Snapshot {
 }
 
 fn key_status(info: &SnapshotInfo) -> String {
-    if !info.missing_keys.is_empty() {
-        format!("not included; a new cluster needs {}", missing_files(info))
-    } else if info.included_keys.is_empty() {
-        "none is needed".to_owned()
-    } else {
-        "included".to_owned()
+    let missing = missing_files(info);
+    match (info.included_keys.is_empty(), info.missing_keys.is_empty()) {
+        (true, true) => "none is needed".to_owned(),
+        (false, true) => "included".to_owned(),
+        (true, false) => format!("not included; a new cluster needs {missing}"),
+        (false, false) => {
+            format!("included, but for older variables a new cluster also needs {missing}")
+        }
     }
 }
 

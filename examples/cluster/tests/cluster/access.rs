@@ -196,3 +196,20 @@ fn the_commands_manage_policies_roles_and_tokens() {
         token["ExpirationTime"]
     );
 }
+
+#[test]
+fn a_command_needs_no_more_rights_than_its_call_and_shows_the_reason_for_a_refusal() {
+    let mut agent = Agent::guarded(&[SERVER]);
+    agent.run(&job("report", "true", "type = \"batch\"\nparameterized {}", ""));
+    let [dispatcher, submitter] = ["dispatch-job", "submit-job"].map(|capability| {
+        agent.token_with(
+            capability,
+            &format!("namespace \"default\" {{ capabilities = [{capability:?}] }}"),
+        )
+    });
+    agent.token = dispatcher;
+    assert!(agent.cli("job dispatch -detach report").contains("report/dispatch-"));
+    agent.token = submitter;
+    let refusal = said(&agent.with_job("job run", &job("web", IDLE, "node_pool = \"absent\"", "")));
+    assert!(refusal.contains("absent") && !refusal.contains("Permission denied"), "{refusal}");
+}

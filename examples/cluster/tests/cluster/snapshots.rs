@@ -81,6 +81,9 @@ fn a_snapshot_without_its_key_is_refused_until_the_key_is_there_or_given_up() {
     assert!(said(&keyless.try_cli("var get app/db")).contains(name));
     keyless.cli("operator root keyring rotate -now");
     keyless.cli("var put app/new key=value");
+    keyless.cli("operator snapshot save mixed.snap");
+    let inspection = keyless.cli("operator snapshot inspect mixed.snap");
+    assert!(inspection.contains("= included, but") && inspection.contains(name), "{inspection}");
 }
 
 #[test]
@@ -92,6 +95,6 @@ fn only_a_management_token_gets_the_key() {
 
     let rules = "operator {\npolicy = \"write\"\ncapabilities = [\"snapshot-save\"]\n}";
     agent.token = agent.token_with("backup", rules);
-    assert!(agent.cli("operator snapshot save part.snap").contains("lacks the key"));
+    assert!(agent.cli("operator snapshot save part.snap").contains("lacks a key"));
     assert!(!holds_key(&agent, "part.snap"));
 }

@@ -106,7 +106,11 @@ impl Checked {
     /// The servers' `answer`. If they have refused the job, their reasons are shown at their lines.
     async fn explained<T>(&self, answer: Result<T, Error>) -> Result<T> {
         if answer.as_ref().is_err_and(|error| error.status() == Some(400)) {
-            self.validate().await?;
+            match self.validate().await {
+                // Validating takes `read-job`, and the refusal itself has the reasons too.
+                Err(error) if error.downcast_ref().and_then(Error::status) == Some(403) => {}
+                validated => validated?,
+            }
         }
         Ok(answer?)
     }
