@@ -25,16 +25,22 @@ const MAX_GROUPS: usize = 65_536;
 /// Group ids that by convention are given to no account, service or container.
 static SPARE_GROUPS: LazyLock<Range<u32>> = LazyLock::new(|| {
     const MANY: Range<u32> = 0x7000_0000..0x7f00_0000;
-    /// For an agent in a user namespace of 65,536 ids.
-    const FEW: Range<u32> = 60_706..61_184;
     let Ok(map) = std::fs::read_to_string("/proc/self/gid_map") else { return MANY };
     let has_many = |line: &str| {
         let numbers: Vec<u64> = line.split_whitespace().flat_map(str::parse).collect();
         matches!(numbers[..], [first, _, count]
             if first <= MANY.start.into() && first + count >= MANY.end.into())
     };
-    if map.lines().any(has_many) { MANY } else { FEW }
+    if map.lines().any(has_many) { MANY } else { LOW_SPARE_GROUPS }
 });
+
+/// The fewer such ids that exist even in a user namespace of 65,536 ids.
+pub(crate) const LOW_SPARE_GROUPS: Range<u32> = 60_706..61_184;
+
+/// The one of `groups` that stands for an allocation.
+pub(crate) fn group_of(alloc: AllocId, groups: &Range<u32>) -> u32 {
+    groups.start + crc32fast::hash(&alloc.as_u128().to_le_bytes()) % (groups.end - groups.start)
+}
 
 impl Account {
     /// The same user with the same groups, and a primary group that stands for one allocation.
@@ -42,9 +48,7 @@ impl Account {
     /// The kernel lets a process trace another, or read its files and environment in `/proc`, only
     /// if their primary groups are the same too. This keeps the many users of `nobody` apart.
     pub(crate) fn with_own_group(self, alloc: AllocId) -> Self {
-        let Range { start, end } = *SPARE_GROUPS;
-        let gid = start + crc32fast::hash(&alloc.as_u128().to_le_bytes()) % (end - start);
-        Self { gid, ..self }
+        Self { gid: group_of(alloc, &SPARE_GROUPS), ..self }
     }
 
     /// Asks the system's user database, which may block.

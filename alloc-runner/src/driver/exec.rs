@@ -48,6 +48,7 @@ pub struct Exec {
     flavour: Flavour,
     runs: Runs,
     root: Labels,
+    agent_dirs: Vec<PathBuf>,
     allowed_caps: CapabilitySet,
     allowed_modes: AllowedModes,
     /// For each of [`NAMESPACES`].
@@ -119,7 +120,7 @@ impl Exec {
 
     fn of(
         flavour: Flavour,
-        DriverSetup { dir, config, node }: DriverSetup,
+        DriverSetup { dir, config, node, agent_dirs }: DriverSetup,
     ) -> Result<Self, DriverError> {
         Settings::read(flavour.name, &config, |settings| Self {
             flavour,
@@ -132,6 +133,7 @@ impl Exec {
             root: Some(settings.labels("chroot_env"))
                 .filter(|given| !given.is_empty())
                 .unwrap_or_else(|| USUAL_ROOT.map(|path| (path.into(), path.into())).into()),
+            agent_dirs,
             allowed_caps: capabilities::read(settings, "allow_caps")
                 .unwrap_or(CapabilitySet::NET_BIND_SERVICE),
             allowed_modes: AllowedModes::read(settings, &NAMESPACES),
@@ -200,7 +202,19 @@ impl Exec {
         let mut limits = Limit::of_resources(spec);
         limits.extend(self.pids_limit.map(Limit::Processes));
         limits.push(Limit::Devices(devices));
+        // A task sees only its own cgroups, and the JVM heeds no limit unless it finds these too.
+        limits.push(Limit::Unlimited(Controller::Cpuacct));
+        if spec.processors().is_empty() {
+            limits.push(Limit::Unlimited(Controller::Cpuset));
+        }
         Ok(limits)
+    }
+
+    /// The folders that no path of `chroot_env` is to show.
+    fn hidden(&self, spec: &TaskSpec) -> Vec<PathBuf> {
+        let own = [Some(self.runs.dir.as_path()), spec.alloc_dirs.root.parent()];
+        let all = self.agent_dirs.iter().map(PathBuf::as_path).chain(own.into_iter().flatten());
+        all.filter_map(|dir| dir.canonicalize().ok()).collect()
     }
 
     async fn account(&self, spec: &TaskSpec) -> Result<Account, DriverError> {
@@ -259,6 +273,7 @@ impl Exec {
         launch.sandbox = Some(Sandbox {
             root: spec.dirs.root.clone(),
             mounts,
+            hidden: self.hidden(spec),
             shares_pids,
             shares_ipc,
             hostname: spec.context.alloc_context().hostname(),

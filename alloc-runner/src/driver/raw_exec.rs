@@ -37,7 +37,9 @@ impl RawExec {
     }
 
     /// The same for a node. The settings are `no_cgroups` and `cgroup_parent`.
-    pub fn configured(DriverSetup { dir, config, node }: DriverSetup) -> Result<Self, DriverError> {
+    pub fn configured(
+        DriverSetup { dir, config, node, agent_dirs: _ }: DriverSetup,
+    ) -> Result<Self, DriverError> {
         Settings::read("raw_exec", &config, |settings| Self {
             runs: Runs {
                 dir,

@@ -19,6 +19,8 @@ pub struct DriverSetup {
     pub config: Opaque,
     /// The node, whose id is to mark what it makes outside that folder.
     pub node: NodeId,
+    /// The agent's own folders, which a driver that isolates files keeps out of its tasks.
+    pub agent_dirs: Vec<PathBuf>,
 }
 
 impl DriverSetup {

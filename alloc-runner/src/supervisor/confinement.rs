@@ -89,12 +89,18 @@ impl Confinement {
     pub(super) fn join(&self) -> io::Result<()> {
         rustix::process::setsid()?;
         reset_oom_score()?;
+        let inherited = thread::sched_getaffinity(None);
         self.cgroups.iter().try_for_each(|mut members| members.write_all(b"0"))?;
         self.namespaces
             .iter()
             .try_for_each(|file| thread::move_into_link_name_space(file.as_fd(), None))?;
         if self.processors.count() > 0 {
             thread::sched_setaffinity(None, &self.processors)?;
+        } else if let Ok(inherited) = inherited
+            && thread::sched_getaffinity(None) != Ok(inherited)
+        {
+            // Before Linux 6.2, joining a cpuset gives a process all of that set's processors.
+            let _may_share_none = thread::sched_setaffinity(None, &inherited);
         }
         Ok(())
     }

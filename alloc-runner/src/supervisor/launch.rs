@@ -42,6 +42,8 @@ pub(crate) struct Sandbox {
     pub root: PathBuf,
     /// What is mounted there, in order.
     pub mounts: Vec<Mount>,
+    /// Folders of the node, with no link in them, that are empty where an underlay holds them.
+    pub hidden: Vec<PathBuf>,
     /// Whether it sees the node's processes.
     pub shares_pids: bool,
     /// Whether it uses the node's IPC namespace.
@@ -157,6 +159,9 @@ impl Launch {
             for device in &sandbox.devices {
                 put(b'D', device)?;
             }
+            for folder in &sandbox.hidden {
+                put(b'X', folder)?;
+            }
             for mount in &sandbox.mounts {
                 put(b'M', &mount.source)?;
                 put(b'T', &mount.target)?;
@@ -197,6 +202,7 @@ impl Launch {
                 b'H' => launch.sandbox.as_mut()?.hostname = value.to_str()?.into(),
                 b'K' => launch.sandbox.as_mut()?.capabilities = number(value)?,
                 b'D' => launch.sandbox.as_mut()?.devices.push(value.into()),
+                b'X' => launch.sandbox.as_mut()?.hidden.push(value.into()),
                 b'M' => launch.sandbox.as_mut()?.mounts.push(Mount::new(value, "", false)),
                 b'T' => launch.sandbox.as_mut()?.mounts.last_mut()?.target = value.into(),
                 b'O' => {

@@ -22,6 +22,7 @@ mod sandbox;
 #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), path = "no_seccomp.rs")]
 mod seccomp;
 mod serve;
+mod sysfs;
 mod tree;
 mod visit;
 
@@ -34,6 +35,7 @@ pub use launch::{Launch, LogFiles, Mount};
 pub use open_files::raise_open_files_limit;
 pub use record::Ending;
 pub use rotation::RotatingLog;
+pub(crate) use sysfs::CGROUP_ROOT;
 
 const PROGRAM_NAME: &str = "drover-supervisor";
 const VERSION: &str = "1";

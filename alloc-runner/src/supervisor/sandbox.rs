@@ -3,10 +3,11 @@
 //! The root changes first, so a link that the task has left there cannot lead out. Meanwhile the
 //! node's files are under a name that it cannot guess.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -18,19 +19,19 @@ use rustix::mount::{
 use rustix::thread::UnshareFlags;
 
 use super::confinement::failed;
-use super::{Mount, Sandbox};
+use super::{Mount, Sandbox, sysfs};
 
-const HARMLESS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+pub(super) const HARMLESS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 pub(super) fn unshare(flags: UnshareFlags) -> io::Result<()> {
     // SAFETY: only sharing of the descriptor table could upset other threads, and none is asked for.
     Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
 }
 
-/// Runs in the task's first process, which has one thread.
-pub(super) fn enter(sandbox: &Sandbox) -> io::Result<()> {
+/// Runs in the task's first process, which has one thread and has joined `cgroups`.
+pub(super) fn enter(sandbox: &Sandbox, cgroups: &[PathBuf]) -> io::Result<()> {
     let (root, hidden) = (sandbox.root.as_path(), format!(".node-{:x}", fastrand::u128(..)));
-    let mut own = UnshareFlags::NEWNS | UnshareFlags::NEWUTS;
+    let mut own = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
     own.set(UnshareFlags::NEWIPC, !sandbox.shares_ipc);
     let change_root = || {
         unshare(own)?;
@@ -48,18 +49,23 @@ pub(super) fn enter(sandbox: &Sandbox) -> io::Result<()> {
     }
     let node = Path::new("/").join(&hidden);
     let on_node = |path: &Path| node.join(path.strip_prefix("/").unwrap_or(path));
-    let system = Mount::new("/sys", "/sys", true);
-    let mounts = || [&system].into_iter().chain(&sandbox.mounts);
     // All first, so that a target within a read-only folder is there to show over it.
-    for wanted in mounts() {
+    for wanted in &sandbox.mounts {
         make_target(&on_node(&wanted.source), &wanted.target)
             .map_err(|error| failed("make", &wanted.target, error))?;
     }
     devices(&sandbox.devices, on_node).map_err(|error| failed("fill", Path::new("/dev"), error))?;
-    for wanted in mounts() {
+    sysfs::mount(cgroups, on_node).map_err(|error| failed("mount", Path::new("/sys"), error))?;
+    for wanted in &sandbox.mounts {
         bind(&on_node(&wanted.source), wanted).map_err(|error| {
             failed(&format!("mount {} at", wanted.source.display()), &wanted.target, error)
         })?;
+        for folder in sandbox.hidden.iter().filter(|_| wanted.is_underlay) {
+            if let Ok(within) = folder.strip_prefix(&wanted.source) {
+                hide(&wanted.target, within, &node)
+                    .map_err(|error| failed("hide", folder, error))?;
+            }
+        }
     }
     processes().map_err(|error| failed("mount", Path::new("/proc"), error))?;
     unmount(&node, UnmountFlags::DETACH)?;
@@ -100,8 +106,37 @@ fn bind(source: &Path, wanted: &Mount) -> io::Result<()> {
     restrict(target, if wanted.read_only { HARMLESS | MountFlags::RDONLY } else { HARMLESS })
 }
 
+/// Puts an empty folder over `within`, below the mount at `target`.
+fn hide(target: &Path, within: &Path, node: &Path) -> io::Result<()> {
+    let folder = target.canonicalize()?.join(within);
+    // It is hidden already, or the task's own file or link is in its place.
+    if !folder.canonicalize().is_ok_and(|real| real == folder && real.is_dir()) {
+        return Ok(());
+    }
+    // A mount that is only covered is still listed, by a path that names its allocation.
+    let table = fs::read(node.join("proc/self/mounts"))?;
+    let points = table
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| line.split(|&byte| byte == b' ').nth(1).map(unescape));
+    for point in points.rev().filter(|point| point.starts_with(&folder)) {
+        let _may_have_gone = unmount(&point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+    }
+    Ok(mount("tmpfs", &folder, "tmpfs", HARMLESS | MountFlags::RDONLY, c"mode=755")?)
+}
+
+/// A table of mounts writes a space, for instance, as `\040`.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|&byte| byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for (digits, rest) in parts.filter_map(<[u8]>::split_first_chunk::<3>) {
+        path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
+}
+
 /// Adds any of `RDONLY`, `NOSUID` and `NODEV` to a mount, and from Linux 5.12 on to those below it.
-fn restrict(target: &Path, flags: MountFlags) -> io::Result<()> {
+pub(super) fn restrict(target: &Path, flags: MountFlags) -> io::Result<()> {
     // These three have the same bits as attributes.
     let attributes: [u64; 4] = [flags.bits().into(), 0, 0, 0];
     let place = rustix::fs::open(target, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
@@ -133,7 +168,7 @@ fn restrict(target: &Path, flags: MountFlags) -> io::Result<()> {
     Ok(mount_remount(target, flags, "")?)
 }
 
-fn fresh(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
+pub(super) fn fresh(kind: &str, target: &str, flags: MountFlags, options: &CStr) -> io::Result<()> {
     fs::create_dir_all(target)?;
     Ok(mount(kind, target, kind, flags, options)?)
 }

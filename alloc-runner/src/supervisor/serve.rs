@@ -198,12 +198,13 @@ fn command(launch: &Launch, report: File) -> io::Result<Command> {
         launch.sandbox.clone(),
         launch.work_dir.clone(),
     );
+    let cgroups = launch.cgroups.clone();
     if sandbox.as_ref().is_some_and(|sandbox| !sandbox.shares_pids) {
         sandbox::unshare(UnshareFlags::NEWPID)?;
     }
     let enter = move || {
         confinement.join()?;
-        sandbox.as_ref().map_or(Ok(()), sandbox::enter)?;
+        sandbox.as_ref().map_or(Ok(()), |sandbox| sandbox::enter(sandbox, &cgroups))?;
         std::env::set_current_dir(&work_dir)
             .map_err(|error| failed("work in", &work_dir, error))?;
         confinement.descend()

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::Stdio;
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags, fstatfs, openat};
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
@@ -21,6 +22,7 @@ use crate::{ExecInput, ExecOutput, ExecSession};
 
 /// How long output is still awaited after the exit, from whatever the command has left behind.
 const LAST_OUTPUT: Duration = Duration::from_millis(100);
+const DEVPTS_MAGIC: rustix::fs::FsWord = 0x1cd1;
 
 /// Kills the command's process group, unless it has been waited for.
 struct Visitor(Child);
@@ -34,7 +36,8 @@ impl Drop for Visitor {
 
 /// With a sandbox in `launch`, the command joins the namespaces of the process `beside`.
 pub(super) async fn start(launch: Launch, beside: i32, terminal: bool) -> io::Result<ExecSession> {
-    let (own_ends, far_ends) = if terminal { pseudo_terminal()? } else { pipes()? };
+    let sandboxed = launch.sandbox.as_ref().map(|_| beside);
+    let (own_ends, far_ends) = if terminal { pseudo_terminal(sandboxed)? } else { pipes()? };
     let runtime = tokio::runtime::Handle::current();
     // A thread of its own, since it joins the task's PID namespace for its children.
     let spawning = move || {
@@ -80,9 +83,22 @@ fn pipes() -> io::Result<Ends> {
     ))
 }
 
-fn pseudo_terminal() -> io::Result<Ends> {
+/// The `/dev/pts` of a process, unless a volume or a link has taken its place.
+fn terminals_of(process: i32) -> Option<OwnedFd> {
+    // A link of the task's would be followed from the agent's root.
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let devices = rustix::fs::open(format!("/proc/{process}/root/dev"), flags, Mode::empty());
+    let terminals = openat(devices.ok()?, "pts", flags, Mode::empty()).ok()?;
+    (fstatfs(&terminals).ok()?.f_type == DEVPTS_MAGIC).then_some(terminals)
+}
+
+/// It is made in the sandbox of the process `sandboxed`, as only then does it have a name there.
+fn pseudo_terminal(sandboxed: Option<i32>) -> io::Result<Ends> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let own = openpt(flags)?;
+    let own = match sandboxed.and_then(terminals_of) {
+        Some(terminals) => openat(terminals, "ptmx", flags.into(), Mode::empty())?,
+        None => openpt(flags)?,
+    };
     unlockpt(&own)?;
     let far = ioctl_tiocgptpeer(&own, flags)?;
     Ok(([Some(own.try_clone()?), Some(own), None], [far.try_clone()?, far.try_clone()?, far]))
@@ -99,7 +115,7 @@ fn spawn(
     if launch.sandbox.is_some() {
         let open = |kind: &str| File::open(format!("/proc/{beside}/ns/{kind}"));
         rustix::thread::move_into_link_name_space(open("pid")?.as_fd(), None)?;
-        namespaces = vec![open("ipc")?, open("uts")?, open("mnt")?];
+        namespaces = vec![open("ipc")?, open("uts")?, open("cgroup")?, open("mnt")?];
     }
     let (confinement, work_dir) = (
         Confinement::prepare(launch, namespaces)?,

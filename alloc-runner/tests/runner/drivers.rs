@@ -1,6 +1,7 @@
 //! Each built-in driver against the conformance suite, and what `exec` adds to it.
 
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -50,10 +51,8 @@ async fn exec_reports_a_kill_for_memory_and_leaves_no_cgroup() {
         );
     }
     let (machine, id) = (Machine::new(), AllocId::from_u128(u128::from(std::process::id()) << 96));
-    let job = batch(
-        "cat /proc/self/cgroup; touch /bin/new || echo read-only; x=a; while :; do x=$x$x; done",
-    )
-    .task(|task| (task.driver, task.resources.memory_mb) = ("exec".into(), 16));
+    let job = batch("touch /bin/new || echo read-only; x=a; while :; do x=$x$x; done")
+        .task(|task| (task.driver, task.resources.memory_mb) = ("exec".into(), 16));
     let runner = machine
         .builder()
         .driver("exec", exec(machine.0.path()))
@@ -61,11 +60,7 @@ async fn exec_reports_a_kill_for_memory_and_leaves_no_cgroup() {
         .unwrap()
         .run(job.alloc(id));
     let (report, output) = (soon(runner.wait()).await, stdout(&runner).await);
-    assert!(
-        output.contains(&id.to_string()) && output.ends_with("read-only\n"),
-        "{output}{}",
-        story(&report)
-    );
+    assert_eq!(output, "read-only\n", "{}", story(&report));
     assert!(
         report.tasks[0].events.iter().any(|event| matches!(
             event.kind,
@@ -99,9 +94,10 @@ async fn java_runs_a_class_with_its_options_path_and_arguments() {
     // Every runtime has this class, so no compiler is needed.
     let config = json!({
         "class": "sun.security.tools.keytool.Main", "class_path": "${NOMAD_TASK_DIR}/lib",
-        "jvm_options": ["-XshowSettings:properties", "-Dword=sesame"], "args": ["-list", "-help"],
+        "jvm_options": ["-XshowSettings:all", "-Dword=sesame"], "args": ["-list", "-help"],
     });
     let job = batch("").task(|task| {
+        task.resources.memory_mb = 200;
         (task.driver, task.config) =
             ("java".into(), serde_json::from_value(config.clone()).unwrap())
     });
@@ -111,7 +107,8 @@ async fn java_runs_a_class_with_its_options_path_and_arguments() {
     let said = output(&runner, Stream::Stderr, usize::MAX).await;
     runner.destroy().await.unwrap();
     assert_eq!(exit_codes(&report), [0], "{said}{}", story(&report));
-    for wanted in ["java.class.path = /local/lib", "word = sesame", "keytool -list"] {
+    let limit = "Memory Limit: 200.00M";
+    for wanted in ["java.class.path = /local/lib", "word = sesame", "keytool -list", limit] {
         assert!(said.contains(wanted), "{said}");
     }
 }
@@ -136,41 +133,111 @@ impl Drop for Engine {
     }
 }
 
+impl Engine {
+    /// It has the image `busybox:local`, whose files stay in the folder `image`.
+    async fn start(dir: &Path) -> Self {
+        let cgroup = format!("drover-test-{}", fastrand::u64(..));
+        std::fs::set_permissions(dir, PermissionsExt::from_mode(0o755)).unwrap();
+        let endpoint = endpoint(dir);
+        let script = format!(
+            "mount -t tmpfs none /run && echo {{}} > daemon.json && dockerd --config-file daemon.json -H {endpoint} --data-root $PWD/data --bridge none --iptables=false --cgroup-parent /{cgroup} --exec-opt native.cgroupdriver=cgroupfs; exit"
+        );
+        let mut command = Command::new("unshare");
+        command
+            .args(["--net", "--pid", "--mount-proc", "--fork", "--kill-child", "sh", "-c", &script])
+            .current_dir(dir)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let engine = Self(command.spawn().unwrap(), cgroup);
+        let image = "mkdir -p image/bin && cp $(command -v busybox) image/bin && for name in sh sleep id; do ln -sf busybox image/bin/$name; done && tar -C image -c . | docker import - busybox:local";
+        eventually(|| with_engine(dir, image)).await;
+        engine
+    }
+}
+
+fn endpoint(dir: &Path) -> String {
+    format!("unix://{}/docker.sock", dir.display())
+}
+
+/// Whether `script` succeeds.
+fn with_engine(dir: &Path, script: &str) -> bool {
+    let mut command = Command::new("sh");
+    command.args(["-c", script]).env("DOCKER_HOST", endpoint(dir)).current_dir(dir);
+    command.output().unwrap().status.success()
+}
+
+fn docker_setup(dir: &Path) -> DriverSetup {
+    let mut setup = DriverSetup::new(dir.join("docker"));
+    let settings = json!({ "endpoint": endpoint(dir), "gc": { "image": false } });
+    setup.config = serde_json::from_value(settings).unwrap();
+    setup
+}
+
+#[tokio::test]
+async fn no_nobody_of_the_node_reads_a_container_of_nobody_which_keeps_its_groups() {
+    if skipped_without_root() {
+        return;
+    }
+    let machine = Machine::new();
+    let dir = machine.0.path();
+    let _engine = Engine::start(dir).await;
+    let images =
+        "mkdir image/etc && echo nobody:x:65534:65534::/home/own:/bin/sh > image/etc/passwd &&
+        printf 'other:x:43:some\\nextra:x:44:some,nobody\\n' > image/groups &&
+        ln -s /groups image/etc/group &&
+        tar -C image -c . | docker import -c 'USER nobody' - named:1 &&
+        tar -C image -c . | docker import -c 'USER 65534:65534' - numbered:1";
+    assert!(with_engine(dir, images));
+    let driver = Docker::configured(docker_setup(dir)).unwrap();
+    let runtime = machine.builder().driver("docker", driver).build().unwrap();
+
+    // The image, the job's `user`, the groups that the engine would give, and whether it is closed.
+    for (image, user, groups, is_closed) in [
+        ("named:1", "", &[44, 45, NOBODY][..], true),
+        ("numbered:1", "", &[45, NOBODY], true),
+        ("busybox:local", "65534", &[0, 45], true),
+        ("named:1", "65534:65534", &[45, NOBODY], false),
+    ] {
+        let mark = format!("mark-{}", fastrand::u64(..));
+        let script = "echo own > /local/file; id -u; id -G; exec sleep 600";
+        let config = json!({
+            "image": image, "network_mode": "none", "group_add": ["45"], "command": "/bin/sh",
+            "args": ["-c", script],
+        });
+        let job = batch("").env("MARK", &mark).task(|task| {
+            task.driver = "docker".into();
+            task.config = serde_json::from_value(config.clone()).unwrap();
+            task.user = user.into();
+            task.kill_signal = "SIGKILL".into();
+        });
+        let runner = runtime.run(job.alloc(AllocId::from_u128(fastrand::u128(..))));
+        let said = output(&runner, Stream::Stdout, 2).await;
+        let file = format!("/proc/{}/root/local/file", sleeping_with(&mark).await);
+        let by_root = std::fs::read_to_string(&file);
+        let by_nobody = Command::new("cat").arg(&file).uid(NOBODY).gid(NOBODY).output().unwrap();
+        let events = story(&runner.report());
+        runner.destroy().await.unwrap();
+
+        assert_eq!(by_root.ok().as_deref(), Some("own\n"), "{image} {user}: {events}");
+        assert_eq!(by_nobody.stdout.is_empty(), is_closed, "{image} {user}");
+        let mut ids: Vec<u32> = said.split_whitespace().flat_map(str::parse).collect();
+        assert_eq!(ids[0], NOBODY);
+        let mut kept = ids.split_off(if is_closed { 2 } else { 1 });
+        kept.sort_unstable();
+        assert_eq!(kept, groups, "{image} {user}");
+    }
+    assert!(with_engine(dir, "test -z \"$(docker ps -aq)\""));
+}
+
 #[tokio::test]
 async fn docker_conforms() {
     if !is_root() {
         return eprintln!("skipped without root: docker_conforms");
     }
-    let (dir, cgroup) =
-        (tempfile::tempdir().unwrap(), format!("drover-test-{}", fastrand::u64(..)));
-    std::fs::set_permissions(dir.path(), PermissionsExt::from_mode(0o755)).unwrap();
-    let endpoint = format!("unix://{}/docker.sock", dir.path().display());
-    let script = format!(
-        "mount -t tmpfs none /run && echo {{}} > daemon.json && dockerd --config-file daemon.json -H {endpoint} --data-root $PWD/data --bridge none --iptables=false --cgroup-parent /{cgroup} --exec-opt native.cgroupdriver=cgroupfs; exit"
-    );
-    let mut command = Command::new("unshare");
-    command
-        .args(["--net", "--pid", "--mount-proc", "--fork", "--kill-child", "sh", "-c", &script])
-        .current_dir(&dir)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    let _engine = Engine(command.spawn().unwrap(), cgroup);
-    let image = "mkdir -p image/bin && cp $(command -v busybox) image/bin && for name in sh sleep; do ln -sf busybox image/bin/$name; done && tar -C image -c . | docker import - busybox:local";
-    eventually(|| {
-        Command::new("sh")
-            .args(["-c", image])
-            .env("DOCKER_HOST", &endpoint)
-            .current_dir(&dir)
-            .output()
-            .unwrap()
-            .status
-            .success()
-    })
-    .await;
-
-    let mut setup = DriverSetup::new(dir.path().join("docker"));
-    setup.config =
-        serde_json::from_value(json!({ "endpoint": endpoint, "gc": { "image": false } })).unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let _engine = Engine::start(dir.path()).await;
+    let endpoint = endpoint(dir.path());
+    let setup = docker_setup(dir.path());
     let config = |script: &str| {
         json!({
             "image": "busybox:local", "network_mode": "none", "command": "/bin/sh",

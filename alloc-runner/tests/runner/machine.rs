@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 pub(crate) const SUPERVISOR: &str = env!("CARGO_BIN_EXE_drover-supervisor");
 pub(crate) const ID: AllocId = AllocId::from_u128(7 << 96);
+pub(crate) const NOBODY: u32 = 65_534;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Machine(pub TempDir);
@@ -111,6 +112,23 @@ pub(crate) async fn stdout(runner: &AllocRunner) -> String {
 pub(crate) async fn pids(runner: &AllocRunner) -> Vec<i32> {
     let text = output(runner, Stream::Stdout, 1).await;
     text.lines().next().unwrap().split(' ').map(|pid| pid.parse().unwrap()).collect()
+}
+
+/// The id of the `sleep` that has `mark` in its environment.
+pub(crate) async fn sleeping_with(mark: &str) -> i32 {
+    let is_it = |pid: &i32| {
+        let read =
+            |file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        read("comm") == "sleep\n" && read("environ").contains(mark)
+    };
+    let mut found = None;
+    eventually(|| {
+        let entries = std::fs::read_dir("/proc").unwrap().flatten();
+        found = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_it);
+        found.is_some()
+    })
+    .await;
+    found.unwrap()
 }
 
 pub(crate) fn alive(pid: i32) -> bool {

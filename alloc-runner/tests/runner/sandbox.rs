@@ -1,13 +1,16 @@
 //! What an `exec` task may not do, and the settings that let it.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use drover_alloc_runner::supervisor::Supervisor;
-use drover_alloc_runner::{AllocRunner, DriverError, DriverSetup, Exec, Runtime, Stream};
+use drover_alloc_runner::{
+    AllocRunner, DriverError, DriverSetup, Exec, ExecOutput, Runtime, Stream,
+};
 use drover_model::job::{Volume, VolumeMount};
 use drover_model::testing::{self, JobBuilder};
 use drover_model::{AllocId, ClientStatus, HostVolume};
@@ -16,11 +19,10 @@ use serde_json::{Value, json};
 
 use crate::machine::*;
 
-const NOBODY: u32 = 65_534;
-
 fn driver(dir: &Path, settings: Value) -> Result<Exec, DriverError> {
     let mut setup = DriverSetup::new(dir.join("exec"));
     setup.config = serde_json::from_value(settings).unwrap();
+    setup.agent_dirs = vec![dir.join("state")];
     Ok(Exec::configured(setup)?.supervisor(Supervisor::at(SUPERVISOR)))
 }
 
@@ -62,18 +64,7 @@ async fn idle(runtime: &Runtime, id: AllocId, config: Value) -> (AllocRunner, i3
     let runner = runtime.run(job.task(|task| task.kill_signal = "SIGKILL".into()).alloc(id));
     assert_eq!(output(&runner, Stream::Stdout, 1).await, "up\n", "{}", story(&runner.report()));
     running(&runner, 0).await;
-    let is_it = |pid: &i32| {
-        let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        read("comm") == "sleep\n" && read("environ").contains(&mark)
-    };
-    let mut found = None;
-    eventually(|| {
-        let entries = fs::read_dir("/proc").unwrap().flatten();
-        found = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_it);
-        found.is_some()
-    })
-    .await;
-    (runner, found.unwrap())
+    (runner, sleeping_with(&mark).await)
 }
 
 async fn visit(runner: &AllocRunner, script: &str) -> String {
@@ -195,20 +186,20 @@ async fn a_task_with_mknod_can_make_only_the_usual_devices() {
     }
 }
 
-/// A machine with both versions of cgroups runs that test again without version 1's controller.
+/// A machine with both versions of cgroups runs two tests again without version 1's controller.
 #[test]
-fn the_device_program_of_cgroups_v2_allows_the_same() {
+fn a_cgroup_of_version_2_allows_the_same_devices_and_shows_no_other_task() {
     if skipped_without_root() {
         return;
     }
     if !Path::new("/sys/fs/cgroup/unified").exists() {
-        return eprintln!("skipped with one version of cgroups: the_device_program_of_cgroups_v2");
+        return eprintln!("skipped with one version of cgroups: a_cgroup_of_version_2");
     }
-    let script = "umount -l /sys/fs/cgroup/devices; exec $0 --exact sandbox::a_task_with_mknod_can_make_only_the_usual_devices";
+    let script = "umount -l /sys/fs/cgroup/devices; exec $0 --exact sandbox::a_task_with_mknod_can_make_only_the_usual_devices sandbox::a_task_and_its_commands_see_only_its_own_cgroups";
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", script]).arg(std::env::current_exe().unwrap());
     let said = String::from_utf8(command.output().unwrap().stdout).unwrap();
-    assert!(said.contains("ok. 1 passed"), "{said}");
+    assert!(said.contains("ok. 2 passed"), "{said}");
 }
 
 #[tokio::test]
@@ -252,7 +243,7 @@ async fn a_command_in_a_task_is_confined_as_the_task_is() {
     let describe = |process: &str| {
         format!(
             "cd /proc/{process}; grep -E '^(Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp)' status
-             cat cgroup oom_score_adj; readlink ns/pid ns/ipc ns/uts ns/mnt"
+             cat cgroup oom_score_adj; readlink ns/pid ns/ipc ns/uts ns/mnt ns/cgroup"
         )
     };
     let (task, visitor) =
@@ -284,6 +275,77 @@ async fn no_other_nobody_reads_a_tasks_files_or_environment_through_proc() {
     assert_eq!(String::from_utf8_lossy(&on_node.stdout), "sleep\n");
     assert_eq!(in_neighbour, "sleep\n");
     assert!(identity.starts_with("nobody\n") && identity.ends_with(" 65534\n"), "{identity}");
+}
+
+#[tokio::test]
+async fn a_task_and_its_commands_see_only_its_own_cgroups() {
+    if skipped_without_root() {
+        return;
+    }
+    let machine = Machine::new();
+    let runtime = node(&machine, json!({}));
+    let (neighbour, _) = idle(&runtime, AllocId::from_u128(8), json!({})).await;
+    let script = r#"cd /sys/fs/cgroup
+        find . -name 'drover*' | head -3; grep -v ':/$' /proc/self/cgroup
+        for list in $(find . -name cgroup.procs); do
+            grep -qx $$ $list && [ -z "$(find ${list%/*} -mindepth 1 -type d)" ] || echo shared $list
+        done | head -3
+        grep ' /sys' /proc/self/mounts | grep -v ' ro,'
+        cat pids.max pids/pids.max memory.max memory/memory.limit_in_bytes 2>/dev/null; true"#;
+    let job = sandboxed(script, json!({})).task(|task| task.resources.memory_mb = 64);
+    let runner = runtime.run(job.alloc(ID));
+    let (in_task, in_command) = (stdout(&runner).await, visit(&neighbour, script).await);
+    runner.destroy().await.unwrap();
+    neighbour.destroy().await.unwrap();
+    assert_eq!(in_task, format!("4096\n{}\n", 64 << 20));
+    assert!(in_command.starts_with("4096\n"), "{in_command}");
+}
+
+#[tokio::test]
+async fn a_path_of_chroot_env_shows_neither_allocations_nor_the_agents_folders() {
+    if skipped_without_root() {
+        return;
+    }
+    let machine = Machine::new();
+    let dir = machine.0.path();
+    fs::set_permissions(dir, PermissionsExt::from_mode(0o755)).unwrap();
+    fs::create_dir(dir.join("state")).unwrap();
+    fs::write(dir.join("state/file"), "of the agent\n").unwrap();
+    fs::write(dir.join("file"), "for tasks\n").unwrap();
+    let mut paths = json!({ "/bin": "/bin", "/lib": "/lib", "/lib64": "/lib64", "/usr": "/usr" });
+    paths[dir.to_str().unwrap()] = "/shown".into();
+    let runtime = node(&machine, json!({ "chroot_env": paths }));
+    let other = AllocId::from_u128(8);
+    let (neighbour, _) = idle(&runtime, other, json!({})).await;
+    let script = format!(
+        "cat /shown/file /shown/state/file; ls -d /shown/allocs/{other}
+         grep {other} /proc/self/mountinfo; true"
+    );
+    let runner = runtime.run(sandboxed(&script, json!({})).alloc(ID));
+    let said = stdout(&runner).await;
+    let secrets = format!("{}/allocs/{other}/main/secrets", dir.display());
+    let is_still_mounted = fs::read_to_string("/proc/self/mounts").unwrap().contains(&secrets);
+    runner.destroy().await.unwrap();
+    neighbour.destroy().await.unwrap();
+    assert_eq!(said, "for tasks\n");
+    assert!(is_still_mounted);
+}
+
+#[tokio::test]
+async fn a_commands_terminal_is_one_of_the_sandbox() {
+    if skipped_without_root() {
+        return;
+    }
+    let machine = Machine::new();
+    let (runner, _) = idle(&node(&machine, json!({})), ID, json!({})).await;
+    let words = ["/bin/sh", "-c", "tty && echo by name > $(tty)"].map(String::from);
+    let mut session = runner.context().task("main").exec(&words, true).await.unwrap();
+    let mut said = Vec::new();
+    while let Some(ExecOutput::Stdout(bytes)) = soon(session.next()).await {
+        said.extend(bytes);
+    }
+    runner.destroy().await.unwrap();
+    assert_eq!(String::from_utf8_lossy(&said), "/dev/pts/0\r\nby name\r\n");
 }
 
 #[test]

@@ -12,6 +12,7 @@ const SLICE: &str = "drover.slice";
 pub(in crate::driver) enum Controller {
     Memory,
     Cpu,
+    Cpuacct,
     Cpuset,
     Pids,
     Devices,
@@ -52,6 +53,7 @@ impl Controller {
         match self {
             Self::Memory => "memory",
             Self::Cpu => "cpu",
+            Self::Cpuacct => "cpuacct",
             Self::Cpuset => "cpuset",
             Self::Pids => "pids",
             Self::Devices => "devices",
@@ -107,7 +109,8 @@ impl Hierarchy {
         let dir = match &self.named_parent {
             Some(parent) => top.join(parent),
             // Shares weigh siblings. Tasks are to be weighed against each other, not against the agent.
-            None if controller == Controller::Cpu => own.join(SLICE),
+            // `cpuacct` is often the same tree, and must then name the same cgroup.
+            None if matches!(controller, Controller::Cpu | Controller::Cpuacct) => own.join(SLICE),
             None => own,
         };
         Some(Parent { version: Version::V1, top, dir })

@@ -22,6 +22,8 @@ pub(in crate::driver) enum Limit {
     /// Threads count too.
     Processes(u64),
     Devices(Vec<Device>),
+    /// No limit, but under version 1 a cgroup of the task's own in that controller's tree.
+    Unlimited(Controller),
 }
 
 impl Limit {
@@ -40,12 +42,13 @@ impl Limit {
             Self::Processors(_) => Controller::Cpuset,
             Self::Processes(_) => Controller::Pids,
             Self::Devices(_) => Controller::Devices,
+            Self::Unlimited(controller) => *controller,
         }
     }
 
     /// Sets it on `cgroup`, which is a child of `parent`.
     pub(super) fn apply(&self, parent: &Parent, cgroup: &Path) -> io::Result<()> {
-        if parent.version == Version::V2 && self.controller() != Controller::Devices {
+        if parent.version == Version::V2 && !matches!(self, Self::Devices(_) | Self::Unlimited(_)) {
             enable(parent, self.controller())?;
         }
         match (self, parent.version) {
@@ -73,6 +76,8 @@ impl Limit {
             (Self::Processes(most), _) => set(cgroup, "pids.max", most),
             (Self::Devices(allowed), Version::V1) => devices::write_rules(cgroup, allowed),
             (Self::Devices(allowed), Version::V2) => devices::attach_program(cgroup, allowed),
+            (Self::Unlimited(Controller::Cpuset), Version::V1) => inherit_cpuset(parent, cgroup),
+            (Self::Unlimited(_), _) => Ok(()),
         }
     }
 }

@@ -16,8 +16,7 @@ use rustix::process::{Pid, Signal, kill_process};
 pub(super) use self::devices::Device;
 pub(super) use self::hierarchy::{Controller, Hierarchy};
 pub(super) use self::limits::Limit;
-
-const ROOT: &str = "/sys/fs/cgroup";
+use crate::supervisor::CGROUP_ROOT as ROOT;
 
 /// The folders of one task's cgroups.
 pub(super) struct Cgroups(pub(super) Vec<PathBuf>);
@@ -44,6 +43,7 @@ impl Cgroups {
                 Ok(parent) => placed.push((limit, parent)),
                 // The task's affinity still puts it on its cores.
                 Err(_) if limit.controller() == Controller::Cpuset => {}
+                Err(_) if matches!(limit, Limit::Unlimited(_)) => {}
                 Err(missing) => return Err(io::Error::other(missing)),
             }
         }

@@ -12,7 +12,7 @@ use crate::DriverError;
 /// The API's version 1.N that requests are written for. Later ones drop fields that they use.
 const WRITTEN_FOR: u32 = 44;
 /// For a call that the engine answers promptly, if it is well.
-const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug)]
 pub(super) struct Engine {

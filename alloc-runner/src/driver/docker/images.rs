@@ -42,12 +42,8 @@ impl Images {
         self.pulled().get_mut(name).map(|time| *time = now).map(|()| now)
     }
 
-    pub(super) async fn ensure(
-        &self,
-        image: &Image,
-        task: &TaskContext,
-    ) -> Result<(), DriverError> {
-        let name = image.name.as_str();
+    /// What the engine says of an image, if it has it.
+    pub(super) async fn inspect(&self, name: &str) -> Result<Option<Value>, DriverError> {
         // It becomes a part of paths in the engine's API.
         let is_odd =
             |letter: char| !letter.is_ascii_alphanumeric() && !"._-/:@+[]".contains(letter);
@@ -55,14 +51,21 @@ impl Images {
         if name.contains(is_odd) || name.contains("..") || split(name).1.is_empty() {
             return Err(DriverError::Config(format!("docker: {name:?} cannot name an image")));
         }
+        match self.engine.call(Method::GET, &format!("images/{name}/json"), None).await {
+            Ok(found) => Ok(Some(found)),
+            Err(refusal) if refusal.is_not_found() => Ok(None),
+            Err(refusal) => Err(refusal.while_trying(&format!("look for image {name}"))),
+        }
+    }
+
+    pub(super) async fn ensure(
+        &self,
+        image: &Image,
+        task: &TaskContext,
+    ) -> Result<(), DriverError> {
+        let name = image.name.as_str();
         self.touch(name);
-        let is_there =
-            match self.engine.call(Method::GET, &format!("images/{name}/json"), None).await {
-                Err(refusal) if !refusal.is_not_found() => {
-                    return Err(refusal.while_trying(&format!("look for image {name}")));
-                }
-                found => found.is_ok(),
-            };
+        let is_there = self.inspect(name).await?.is_some();
         if is_there && !image.force_pull && split(name).1 != "latest" {
             return Ok(());
         }

@@ -6,6 +6,7 @@ mod engine;
 mod images;
 mod isolation;
 mod logins;
+mod nobody;
 mod output;
 mod pins;
 mod record;
@@ -51,7 +52,9 @@ pub struct Docker {
 
 impl Docker {
     /// The engine is at the setting `endpoint`, at `DOCKER_HOST`, or else at its usual socket.
-    pub fn configured(DriverSetup { dir, config, node }: DriverSetup) -> Result<Self, DriverError> {
+    pub fn configured(
+        DriverSetup { dir, config, node, agent_dirs: _ }: DriverSetup,
+    ) -> Result<Self, DriverError> {
         let (endpoint, policy) = Settings::read("docker", &config, |settings| {
             (settings.text("endpoint"), Arc::new(Policy::read(settings)))
         })?;
@@ -187,7 +190,7 @@ impl Driver for Docker {
         record.logs =
             spec.log_files().map(|logs| (logs.dir, logs.task, logs.max_files, logs.max_file_bytes));
         let mut pins = Pins::within(self.of_alloc(spec.run.alloc));
-        let body = request::build(spec, config, &self.policy, &mut pins).await?;
+        let mut body = request::build(spec, config, &self.policy, &mut pins).await?;
         // The image's user is not known here. It gets the inner folders, and the outer one keeps the node's users out.
         let opened = [(".", 0o700), ("local", 0o777), ("secrets", 0o777)].into_iter().try_for_each(
             |(folder, mode)| Ownership::mode(mode).apply(&spec.context.place(folder)?.folder()?),
@@ -199,8 +202,9 @@ impl Driver for Docker {
             |letter: char| !letter.is_ascii_alphanumeric() && !"_.-".contains(letter),
             "_",
         );
-        record.id =
-            self.create(spec.run.alloc, &format!("{task}-{}", spec.run.alloc), body).await?;
+        let name = format!("{task}-{}", spec.run.alloc);
+        nobody::give_own_group(self, spec.run.alloc, &name, &mut body).await?;
+        record.id = self.create(spec.run.alloc, &name, body).await?;
         record.write(&file).map_err(|error| {
             DriverError::Passing(format!("cannot write {}: {error}", file.display()))
         })?;
