@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rustix::mount::{
@@ -40,10 +41,19 @@ pub(super) fn mount(cgroups: &[PathBuf], on_node: impl Fn(&Path) -> PathBuf) -> 
     // Version 1 has a tree for each controller. In the others the task shares the agent's cgroup.
     fresh("tmpfs", CGROUP_ROOT, HARMLESS, c"mode=755,size=64k")?;
     for cgroup in cgroups {
-        let tree = cgroup.strip_prefix(root).ok().and_then(|path| path.iter().next());
-        let target = root.join(tree.ok_or(io::ErrorKind::InvalidInput)?);
-        fs::create_dir_all(&target)?;
-        show(cgroup, &target)?;
+        let mut parts = cgroup.strip_prefix(root).map_err(io::Error::other)?.iter();
+        let mut target = root.join(parts.next().ok_or(io::ErrorKind::InvalidInput)?);
+        let within = parts.as_path();
+        // Controllers that share a tree are links to it, as `cpu` is to `cpu,cpuacct`.
+        if let Some(shared) = on_node(&target).read_link().ok().as_deref().and_then(Path::file_name)
+        {
+            symlink(shared, &target)?;
+            target = root.join(shared);
+        }
+        if !target.exists() {
+            fs::create_dir(&target)?;
+            show(&target.join(within), &target)?;
+        }
     }
     restrict(root, READ_ONLY)
 }

@@ -111,6 +111,10 @@ async fn java_runs_a_class_with_its_options_path_and_arguments() {
     for wanted in ["java.class.path = /local/lib", "word = sesame", "keytool -list", limit] {
         assert!(said.contains(wanted), "{said}");
     }
+    // The virtual machine looks for its limit by itself, and needs more controllers to find it.
+    let heap = said.lines().find(|line| line.contains("Max. Heap Size")).unwrap();
+    let mebibytes = heap.rsplit(' ').next().and_then(|size| size.strip_suffix('M')?.parse().ok());
+    assert!(mebibytes.is_some_and(|size: f64| size < 200.0), "{heap}");
 }
 
 /// An engine with a network, a `/run` and a process table of its own, all of which end with it.

@@ -202,6 +202,26 @@ fn a_cgroup_of_version_2_allows_the_same_devices_and_shows_no_other_task() {
     assert!(said.contains("ok. 2 passed"), "{said}");
 }
 
+/// As on most machines with version 1, where `cpu` and `cpuacct` are links to one tree.
+#[test]
+fn controllers_that_share_a_tree_show_no_other_task() {
+    if skipped_without_root() {
+        return;
+    }
+    if !Path::new("/sys/fs/cgroup/cpu").symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        return eprintln!("skipped without a tree for cpu alone: controllers_that_share_a_tree");
+    }
+    let script = "set -e; mount -t tmpfs none $1; cd $1; mkdir both; mount --bind /sys/fs/cgroup/cpu both
+        for tree in cpuset devices memory pids; do mkdir $tree; mount --bind /sys/fs/cgroup/$tree $tree; done
+        ln -s both cpu; ln -s /sys/fs/cgroup/both cpuacct; cd /; mount --rbind $1 /sys/fs/cgroup
+        exec $0 --exact sandbox::a_task_and_its_commands_see_only_its_own_cgroups";
+    let dir = tempfile::tempdir().unwrap();
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script]).arg(std::env::current_exe().unwrap());
+    let said = String::from_utf8(command.arg(dir.path()).output().unwrap().stdout).unwrap();
+    assert!(said.contains("ok. 1 passed"), "{said}");
+}
+
 #[tokio::test]
 async fn the_operator_can_allow_another_device() {
     if skipped_without_root() {
