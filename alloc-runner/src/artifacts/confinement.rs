@@ -12,6 +12,7 @@ use landlock::{
 use rustix::fs::{Gid, Mode, Uid};
 use rustix::mount::{
     MountFlags, MountPropagationFlags, mount, mount_bind, mount_bind_recursive, mount_change,
+    mount_remount,
 };
 use rustix::thread::{self, UnshareFlags};
 use serde::{Deserialize, Serialize};
@@ -117,17 +118,29 @@ impl Paths {
         let mut paths: Vec<&PathBuf> = self.readable.iter().chain(&self.writable).collect();
         paths.retain(|path| path.exists());
         paths.sort();
-        // What is below another shows through that one.
-        paths.dedup_by(|later, earlier| later.starts_with(earlier));
+        let is_writable = |path: &Path| self.writable.iter().any(|above| path.starts_with(above));
+        let mut mounted: Vec<&PathBuf> = Vec::new();
         for path in paths {
             let target = root.join(path.strip_prefix("/").map_err(io::Error::other)?);
-            if path.is_dir() {
-                fs::create_dir_all(&target)?;
-            } else {
-                fs::create_dir_all(target.parent().unwrap_or(&root))?;
-                File::create(&target)?;
+            match mounted.iter().rfind(|above| path.starts_with(above)) {
+                // What is below another shows through that one, unless it has more rights.
+                Some(above) if is_writable(above) || !is_writable(path) => continue,
+                // A mount would follow a link out of the new root.
+                Some(_) if !target.canonicalize().is_ok_and(|real| real.starts_with(&root)) => {
+                    continue;
+                }
+                Some(_) => {}
+                None if path.is_dir() => fs::create_dir_all(&target)?,
+                None => {
+                    fs::create_dir_all(target.parent().unwrap_or(&root))?;
+                    File::create(&target)?;
+                }
             }
             mount_bind_recursive(path, &target)?;
+            if !is_writable(path) {
+                make_read_only(&target)?;
+            }
+            mounted.push(path);
         }
         rustix::process::chroot(&root)?;
         Ok(Path::new("/").join(SCRATCH))
@@ -146,4 +159,12 @@ impl Paths {
             .restrict_self()
             .map(drop)
     }
+}
+
+/// A kernel without Landlock has nothing else to keep a worker from writing there.
+fn make_read_only(target: &Path) -> io::Result<()> {
+    // Mounting it again would clear what is not named. These flags have the same bits in both.
+    let kept = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    let present = MountFlags::from_bits_retain(rustix::fs::statvfs(target)?.f_flag.bits() as u32);
+    Ok(mount_remount(target, (present & kept) | MountFlags::BIND | MountFlags::RDONLY, "")?)
 }

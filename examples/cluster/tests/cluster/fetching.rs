@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::harness::*;
 
 /// A web server's address, and each request's head in lower case. `answer` gives the status and headers.
-fn site(answer: impl Fn(&str) -> String + Send + 'static) -> (String, Receiver<String>) {
+pub(crate) fn site(answer: impl Fn(&str) -> String + Send + 'static) -> (String, Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let (tell, requests) = channel();
@@ -122,6 +122,52 @@ fn a_clone_runs_without_root_and_sees_only_what_the_operator_passes_on() {
     let own = agent.dir().metadata().unwrap().uid();
     let user = if own == 0 { 65_534 } else { own };
     assert_eq!(agent.file(&alloc, "main/local/seen"), format!("{user} [yes] []\n"));
+}
+
+#[test]
+fn a_clone_may_use_the_extra_paths_that_the_operator_names_and_no_others() {
+    let mut agent = Agent::alone();
+    let open = |path: &str, mode| {
+        std::fs::set_permissions(agent.path(path), PermissionsExt::from_mode(mode)).unwrap();
+    };
+    open(".", 0o755);
+    for folder in ["bin", "read", "read/within", "write", "single", "other"] {
+        std::fs::create_dir(agent.path(folder)).unwrap();
+        open(folder, 0o777);
+        for name in ["a", "b"] {
+            std::fs::write(agent.path(&format!("{folder}/{name}")), format!("{folder}-{name} "))
+                .unwrap();
+            open(&format!("{folder}/{name}"), 0o644);
+        }
+    }
+    let dir = agent.dir().display().to_string();
+    let script = format!(
+        "#!/bin/sh\n[ $1 = clone ] || exit 0\nmkdir tree\n\
+         for f in read write single other; do cat {dir}/$f/a {dir}/$f/b; done > tree/seen\n\
+         touch {dir}/read/new {dir}/read/within/new {dir}/write/new {dir}/other/new; true"
+    );
+    std::fs::write(agent.path("bin/git"), script).unwrap();
+    open("bin/git", 0o755);
+    let paths = [
+        format!("d:r:{dir}/read"),
+        format!("d:rwc:{dir}/write"),
+        format!("d:rwc:{dir}/read/within"),
+        format!("f:r:{dir}/single/a"),
+    ];
+    agent.amend(&format!(
+        "client {{ artifact {{ filesystem_isolation_extra_paths = {paths:?} }} }}"
+    ));
+    restart_with(&mut agent, &[("PATH", &format!("{dir}/bin:/usr/bin:/bin"))]);
+
+    let alloc = fetch(&agent, "web", "source = \"git::http://127.0.0.1:1/r.git\"", "running");
+
+    assert_eq!(agent.file(&alloc, "main/local/seen"), "read-a read-b write-a write-b single-a ");
+    assert!(agent.path("write/new").exists() && agent.path("read/within/new").exists());
+    assert!(!agent.path("read/new").exists() && !agent.path("other/new").exists());
+
+    agent.amend("client { artifact { filesystem_isolation_extra_paths = [\"d:r:relative\"] } }");
+    let refusal = agent.refusal_to_start();
+    assert!(refusal.contains("filesystem_isolation_extra_paths"), "{refusal}");
 }
 
 #[test]
