@@ -68,7 +68,7 @@ pub use files::{
 };
 #[doc(hidden)] // For the node's Consul hooks.
 pub use hooks::workloads;
-pub use hooks::{AllocHook, Companion, HookError, TaskHook, TaskRestart};
+pub use hooks::{AllocHook, Companion, HookError, TaskHook, TaskRestart, WriteRetry};
 pub use network::{NetworkSettings, Networks, OwnNetwork};
 pub use runner::AllocRunner;
 pub use runtime::{Restored, Runtime, RuntimeBuilder};

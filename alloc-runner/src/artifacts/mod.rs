@@ -28,8 +28,6 @@ use crate::blocking::unblock;
 use crate::dirs::remove_tree;
 use crate::{Account, HookError, Ownership, Place, TaskContext, TaskHook};
 
-const LONGEST_MARK: u64 = 64;
-
 /// What one artifact may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -66,7 +64,8 @@ impl ArtifactLimits {
     }
 }
 
-/// The [`TaskHook`] for `artifact` blocks. Each is fetched once, however often its task restarts.
+/// The [`TaskHook`] for `artifact` blocks. Each is fetched once, however often its task restarts,
+/// unless a reboot takes it from `secrets`.
 ///
 /// It fetches in a process of its own: this program again, if that calls
 /// [`run_if_requested`](crate::supervisor::run_if_requested), or else a driver's supervisor.
@@ -88,14 +87,16 @@ impl Artifacts {
         Self { sandbox, ..self }
     }
 
-    async fn fetch(&self, task: &TaskContext, artifact: &Artifact) -> io::Result<()> {
+    /// Says whether any of it went into `secrets`.
+    async fn fetch(&self, task: &TaskContext, artifact: &Artifact) -> io::Result<bool> {
         let env = task.environment();
         let source = env.interpolate(&artifact.source);
         let options = env.interpolate_labels(&artifact.options);
         let is_git = Source::parse(&source, options.clone())?.is_git;
         let destination = task.place(&env.interpolate(&artifact.destination))?;
         let user = env.interpolate(&task.task().user);
-        let chown = artifact.chown && rustix::process::geteuid().is_root();
+        let runs_as_agent = user.is_empty() && task.runs_on_node();
+        let chown = artifact.chown && !runs_as_agent && rustix::process::geteuid().is_root();
         let owner = if chown { Some(unblock(move || owner(&user)).await?) } else { None };
 
         let sandbox = self.sandbox.clone();
@@ -115,10 +116,11 @@ impl Artifacts {
         let fetched = tokio::time::timeout(time, self.sandbox.run(task, &request))
             .await
             .unwrap_or_else(|_| Err(io::Error::other("it took too long")));
+        let task = task.clone();
         unblock(move || {
             let installed = fetched.and_then(|()| {
                 let output = Place::at(&scratch.path).join(worker::OUTPUT)?;
-                Unpacker::new(destination, ArtifactLimits::unlimited(), owner).tree(&output)
+                install(&task, &output, destination, owner)
             });
             let _goes_with_the_allocation = remove_tree(&scratch.path);
             installed
@@ -127,15 +129,29 @@ impl Artifacts {
     }
 }
 
-/// What the record of a fetched artifact holds. A reboot empties `secrets`, so the record of one
-/// that is kept there names the boot that it holds for.
-fn mark_of(task: &TaskContext, artifact: &Artifact) -> Vec<u8> {
-    let destination = task.place(&task.environment().interpolate(&artifact.destination));
-    if destination.is_ok_and(|place| place.path().starts_with(task.dirs().secrets)) {
-        std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
-    } else {
-        Vec::new()
+/// Moves `output` to its place, and says whether any of it went into `secrets`. This blocks.
+fn install(
+    task: &TaskContext,
+    output: &Place,
+    destination: Place,
+    owner: Option<Account>,
+) -> io::Result<bool> {
+    let secrets = task.dirs().secrets;
+    let is_in_secrets = match secrets.strip_prefix(destination.path()) {
+        Ok(below) => output.join(below)?.path().symlink_metadata().is_ok(),
+        Err(_) => destination.path().starts_with(&secrets),
+    };
+    let moved = Unpacker::new(destination, ArtifactLimits::unlimited(), owner).tree(output);
+    match moved {
+        Err(error) if is_in_secrets => Err(task.explain_full_secrets(error)),
+        moved => moved.map(|()| is_in_secrets),
     }
+}
+
+/// The file that says that the artifact at `position` has been fetched.
+fn record(task: &TaskContext, position: usize, is_in_secrets: bool) -> io::Result<Place> {
+    let name = format!("artifact-{position}");
+    if is_in_secrets { task.secrets_records().join(name) } else { Ok(task.private_place(&name)) }
 }
 
 /// Whom `chown` gives the files to. This blocks.
@@ -152,23 +168,16 @@ impl TaskHook for Artifacts {
         for (position, artifact) in
             task.task().artifacts.iter().enumerate().filter(|_| !task.is_running())
         {
-            let done = task.private_place(&format!("artifact-{position}"));
-            let mark = mark_of(task, artifact);
-            if done
-                .read(LONGEST_MARK)
-                .await
-                .ok()
-                .flatten()
-                .is_some_and(|found| found.is_empty() || found == mark)
-            {
+            let records = [false, true].map(|is_in_secrets| record(task, position, is_in_secrets));
+            if records.iter().flatten().any(|record| record.path().exists()) {
                 continue;
             }
             if std::mem::take(&mut is_first) {
                 task.say("Downloading Artifacts", "Client is downloading artifacts");
             }
             let fetching = async {
-                self.fetch(task, artifact).await?;
-                done.write(mark, Ownership::mode(0o600)).await
+                let is_in_secrets = self.fetch(task, artifact).await?;
+                record(task, position, is_in_secrets)?.write([], Ownership::mode(0o600)).await
             };
             fetching.await.map_err(|error| {
                 let source = source::without_secrets(&artifact.source);

@@ -8,7 +8,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Dir, FileType, readlinkat, renameat, statat, symlinkat, unlinkat};
+use rustix::fs::{
+    AtFlags, Dir, FileType, Gid, Mode, OFlags, Uid, chownat, openat, readlinkat, renameat, statat,
+    symlinkat, unlinkat,
+};
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 use tar::EntryType;
@@ -145,8 +148,11 @@ impl Unpacker {
             .iter()
             .for_each(|owner| (ownership.uid, ownership.gid) = (Some(owner.uid), Some(owner.gid)));
         let put = match content {
-            // The task's own folders keep their permissions.
-            Content::Folder if place == self.destination => place.folder().map(drop),
+            // One that is there, such as `local` or `alloc/data`, keeps its permissions and its owner.
+            Content::Folder if place == self.destination => match place.open_folder() {
+                Ok(_) => Ok(()),
+                Err(_) => Ownership { mode: 0o755, ..ownership }.apply(&place.folder()?),
+            },
             Content::Folder => {
                 Ownership { mode: ownership.mode | 0o700, ..ownership }.apply(&place.folder()?)
             }
@@ -156,7 +162,7 @@ impl Unpacker {
         };
         put.map_err(|error| match path.as_os_str().is_empty() {
             true => error,
-            false => io::Error::other(format!("{}: {error}", path.display())),
+            false => io::Error::new(error.kind(), format!("{}: {error}", path.display())),
         })
     }
 
@@ -211,7 +217,16 @@ impl Unpacker {
         }
         let (folder, name) = place.parent()?;
         let _may_be_absent = unlinkat(&folder, name, AtFlags::empty());
-        Ok(symlinkat(target, &folder, name)?)
+        symlinkat(target, &folder, name)?;
+        let Some(owner) = &self.owner else { return Ok(()) };
+        let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
+        // By a descriptor, since another task could put a second name of some file in its place.
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let link = File::from(openat(&folder, name, flags, Mode::empty())?);
+        if link.metadata()?.is_symlink() {
+            chownat(&link, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?;
+        }
+        Ok(())
     }
 
     fn finish(&self) -> io::Result<()> {

@@ -72,8 +72,12 @@ impl AllocContext {
         .await
     }
 
+    pub(super) fn has_secrets_in_memory(&self) -> bool {
+        may_mount() && self.private_place(IN_MEMORY).path().exists()
+    }
+
     fn mount_all_secrets(&self) -> io::Result<()> {
-        if !may_mount() || !self.private_place(IN_MEMORY).path().exists() {
+        if !self.has_secrets_in_memory() {
             return Ok(());
         }
         for task in &self.alloc().group().tasks {

@@ -133,7 +133,7 @@ impl Place {
 
     fn descend(&self, names: &[OsString], make: bool) -> io::Result<File> {
         names.iter().try_fold(File::open(&self.root)?, |folder, name| {
-            let _may_exist = make.then(|| {
+            let made = make.then(|| {
                 mkdirat(
                     &folder,
                     name,
@@ -149,6 +149,8 @@ impl Place {
                 Err(Errno::LOOP | Errno::NOTDIR) => Err(io::Error::other(format!(
                     "{name:?} is a link or a file, where a folder is needed"
                 ))),
+                // Why it could not be made says more, as on a full disk.
+                Err(Errno::NOENT) => Err(made.and_then(Result::err).unwrap_or(Errno::NOENT).into()),
                 opened => Ok(opened?.into()),
             }
         })

@@ -8,6 +8,7 @@ mod script_checks;
 mod services;
 mod sticky_disk;
 mod workload;
+mod write_retry;
 
 use async_trait::async_trait;
 
@@ -19,6 +20,7 @@ pub(crate) use script_checks::ScriptChecks;
 pub(crate) use services::{GroupServices, TaskServices};
 pub(crate) use sticky_disk::StickyDisk;
 pub use workload::workloads;
+pub use write_retry::WriteRetry;
 
 use drover_model::AllocId;
 

@@ -24,9 +24,9 @@ impl TaskHook for PayloadFile {
             .and_then(|root| root.join(format!("local/{}", wanted.file)))
             .map_err(|error| failed(&error))?;
         // Once: the task may have changed it since.
-        if place.path().symlink_metadata().is_ok() {
+        if task.is_running() || place.path().symlink_metadata().is_ok() {
             return Ok(());
         }
-        place.write(bytes, Ownership::mode(0o644)).await.map_err(|error| failed(&error))
+        task.write_file(&place, bytes, Ownership::mode(0o644)).await.map_err(|error| failed(&error))
     }
 }

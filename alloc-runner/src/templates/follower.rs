@@ -13,7 +13,7 @@ use super::scope::{bytes_from, text_from};
 use super::source::Query;
 use super::watches::{Share, Watches};
 use crate::blocking::unblock;
-use crate::{Ownership, Place, TaskContext};
+use crate::{Ownership, Place, TaskContext, WriteRetry};
 
 /// How long a source may be silent before the task says what it waits for.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -24,6 +24,9 @@ pub(super) struct Follower {
     program: Arc<Program>,
     watches: Arc<Watches>,
     shares: BTreeMap<Query, Share>,
+    /// Whether the task has been given the file, so that a write that fails must not end it.
+    is_in_use: bool,
+    retry: WriteRetry,
 }
 
 pub(super) fn destination(task: &TaskContext, block: &Template) -> Result<Place, String> {
@@ -47,9 +50,10 @@ impl Follower {
         task: TaskContext,
         block: Template,
         watches: Arc<Watches>,
+        is_adopted: bool,
     ) -> Result<Self, String> {
         // A task that runs already is not ended for it. Its file is written without those bits.
-        if !task.is_running() {
+        if !is_adopted {
             check_permissions(&block)?;
         }
         let mut text = block.data.clone();
@@ -62,7 +66,9 @@ impl Follower {
         }
         let program =
             Arc::new(Program::parse(&text, &block).map_err(|mistake| mistake.to_string())?);
-        Ok(Self { task, block, program, watches, shares: BTreeMap::new() })
+        let retry = WriteRetry::new(&task, "Template");
+        let shares = BTreeMap::new();
+        Ok(Self { task, block, program, watches, shares, is_in_use: is_adopted, retry })
     }
 
     async fn any_change(&mut self) {
@@ -76,8 +82,11 @@ impl Follower {
         }
     }
 
-    /// Waits until something that it reads has changed and has come to rest.
+    /// Waits until something that it reads has changed and has come to rest, or a write is to be retried.
     pub(super) async fn stale(&mut self) {
+        if let Some(pause) = self.retry.pause() {
+            return tokio::time::sleep(pause).await;
+        }
         if self.block.once {
             self.shares.clear();
         }
@@ -95,13 +104,23 @@ impl Follower {
 
     /// Renders it as soon as all that it reads is there, and says whether the file has changed.
     pub(super) async fn refresh(&mut self) -> Result<bool, String> {
-        let (bytes, place) =
-            (bytes_from(&self.render().await?), destination(&self.task, &self.block)?);
-        if place
-            .read(self.watches.limits.bytes as u64)
-            .await
-            .is_ok_and(|old| old.as_ref() == Some(&bytes))
-        {
+        let bytes = bytes_from(&self.render().await?);
+        let place = destination(&self.task, &self.block)?;
+        let written =
+            self.write(&place, bytes).await.map_err(|error| format!("cannot write it: {error}"));
+        if !std::mem::replace(&mut self.is_in_use, true) {
+            return written;
+        }
+        let has_changed = written == Ok(true);
+        let name = &self.block.destination;
+        self.retry.note(written.map(drop).map_err(|problem| format!("{name}: {problem}")));
+        Ok(has_changed)
+    }
+
+    /// Says whether the file has changed.
+    async fn write(&self, place: &Place, bytes: Vec<u8>) -> std::io::Result<bool> {
+        let old = place.read(self.watches.limits.bytes as u64).await;
+        if old.is_ok_and(|old| old.as_ref() == Some(&bytes)) {
             return Ok(false);
         }
         let ownership = Ownership {
@@ -109,11 +128,7 @@ impl Follower {
             uid: self.block.uid.and_then(|id| id.try_into().ok()),
             gid: self.block.gid.and_then(|id| id.try_into().ok()),
         };
-        place
-            .write(bytes, ownership)
-            .await
-            .map(|()| true)
-            .map_err(|error| format!("cannot write it: {error}"))
+        self.task.write_file(place, bytes, ownership).await.map(|()| true)
     }
 
     async fn render(&mut self) -> Result<String, String> {

@@ -143,27 +143,36 @@ async fn keep_rendered(
     starts: &AtomicU64,
     tell: &watch::Sender<Verdict>,
 ) -> Result<std::convert::Infallible, String> {
-    let first = try_join_all(blocks.iter().map(|block| async move {
-        let mut follower = Follower::new(task.clone(), block.clone(), Arc::clone(watches))
-            .await
-            .map_err(about(block))?;
-        follower.refresh().await.map(|is_new| (follower, is_new)).map_err(about(block))
+    let is_adopted = task.is_running();
+    // What was rendered once stays as the task got it from the earlier agent.
+    let is_settled = |block: &Template| {
+        is_adopted
+            && block.once
+            && destination(task, block).is_ok_and(|place| place.path().symlink_metadata().is_ok())
+    };
+    let followed: Vec<usize> = (0..blocks.len()).filter(|&at| !is_settled(&blocks[at])).collect();
+    let first = try_join_all(followed.into_iter().map(|position| async move {
+        let block = &blocks[position];
+        let mut follower =
+            Follower::new(task.clone(), block.clone(), Arc::clone(watches), is_adopted)
+                .await
+                .map_err(about(block))?;
+        follower.refresh().await.map(|is_new| (position, follower, is_new)).map_err(about(block))
     }));
     let first = first.await?;
     load_variables(task, blocks, watches.limits).await?;
     let was_running = task.is_running();
     tell.send_replace(Some(Ok(())));
-    let mut changes =
-        stream::select_all(first.into_iter().enumerate().map(|(position, (follower, is_new))| {
-            let later = stream::unfold(follower, |mut follower| async move {
-                follower.stale().await;
-                Some((follower.refresh().await, follower))
-            });
-            stream::iter([Ok(is_new && was_running)])
-                .chain(later)
-                .map(move |outcome| (position, outcome))
-                .boxed()
-        }));
+    let mut changes = stream::select_all(first.into_iter().map(|(position, follower, is_new)| {
+        let later = stream::unfold(follower, |mut follower| async move {
+            follower.stale().await;
+            Some((follower.refresh().await, follower))
+        });
+        stream::iter([Ok(is_new && was_running)])
+            .chain(later)
+            .map(move |outcome| (position, outcome))
+            .boxed()
+    }));
     let mut owed: Option<Owed> = None;
     loop {
         let due = owed.as_ref().map(|owed| owed.due);
@@ -175,7 +184,7 @@ async fn keep_rendered(
                     load_variables(task, blocks, watches.limits).await?;
                     let starts = starts.load(Ordering::Relaxed);
                     owed.take_if(|owed| owed.starts != starts);
-                    if block.change_mode != ChangeMode::Noop {
+                    if block.change_mode != ChangeMode::Noop && !block.once {
                         let due = Instant::now() + block.splay.as_duration().mul_f64(fastrand::f64());
                         owed.get_or_insert(Owed { changed: BTreeSet::new(), due, starts }).changed.insert(position);
                     }
@@ -186,6 +195,7 @@ async fn keep_rendered(
                     react(task, owed.changed.into_iter().map(|position| &blocks[position]).collect()).await?;
                 }
             }
+            else => std::future::pending().await,
         }
     }
 }

@@ -101,6 +101,7 @@ impl ClientBuilder {
         let name = name.to_owned();
         self.0.push(Arc::new(move |runtime, config, node| {
             let mut setup = DriverSetup::new(config.state_dir.join(state_dir::DRIVERS).join(&name));
+            setup.agent_dirs = vec![config.state_dir.clone()];
             (setup.node, setup.config) =
                 (node, config.driver_settings.get(&name).cloned().unwrap_or_default());
             Ok(if config.allows_driver(&name) {

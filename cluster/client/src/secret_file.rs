@@ -1,7 +1,7 @@
 //! Files that hold a task's credentials.
 
 use async_trait::async_trait;
-use drover_alloc_runner::{AllocContext, AllocHook, HookError, TaskContext};
+use drover_alloc_runner::{AllocContext, AllocHook, Companion, HookError, TaskContext, WriteRetry};
 
 /// Writes at `path` in the task's folder, for the task's user.
 pub(crate) async fn write(
@@ -9,7 +9,15 @@ pub(crate) async fn write(
     path: &str,
     content: impl Into<Vec<u8>>,
 ) -> std::io::Result<()> {
-    task.place(path)?.write(content, task.secret_ownership().await).await
+    let place = task.place(path)?;
+    let content = content.into();
+    // An adopted task has its file already, and there may be no room to write it again.
+    if task.is_running()
+        && place.read(content.len() as u64).await.is_ok_and(|old| old.as_ref() == Some(&content))
+    {
+        return Ok(());
+    }
+    task.write_file(&place, content, task.secret_ownership().await).await
 }
 
 /// The same for `secrets/NAME`, with an error that names it.
@@ -22,6 +30,33 @@ pub(crate) async fn give(
     write(task, &path, content)
         .await
         .map_err(|error| HookError::fatal(format!("cannot write {path}: {error}")))
+}
+
+/// Files whose content never changes. Dropping this ends the retries.
+#[derive(Default)]
+pub(crate) struct SecretFiles(Vec<Companion>);
+
+impl SecretFiles {
+    /// Like [`give`], but if the task runs, a write that fails is retried beside it.
+    pub(crate) async fn give(
+        &mut self,
+        task: &TaskContext,
+        name: &str,
+        content: impl Into<Vec<u8>>,
+    ) -> Result<(), HookError> {
+        let content = content.into();
+        let given = give(task, name, content.clone()).await;
+        if given.is_ok() || !task.is_running() {
+            return given;
+        }
+        let task = task.clone();
+        let name = name.to_owned();
+        self.0.push(Companion::start(async move {
+            let mut retry = WriteRetry::new(&task, "Secrets");
+            retry.until_written(|| give(&task, &name, content.clone())).await;
+        }));
+        Ok(())
+    }
 }
 
 /// Deletes the agent's own copies of an allocation's credentials once it has ended. It must be the

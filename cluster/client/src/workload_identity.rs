@@ -1,7 +1,7 @@
 //! Getting tasks' identities from the servers, showing them to the tasks, and renewing them.
 
 use async_trait::async_trait;
-use drover_alloc_runner::{Companion, HookError, Ownership, TaskContext, TaskHook};
+use drover_alloc_runner::{Companion, HookError, Ownership, TaskContext, TaskHook, WriteRetry};
 use drover_model::job::Identity;
 use drover_model::{NodeId, Period, Timestamp};
 use drover_rpc::calls::{SignIdentity, SignedIdentity};
@@ -25,6 +25,14 @@ fn renewal_time(signed: &SignedIdentity) -> Option<Timestamp> {
         .map(|end| signed.issued + Period::from_nanos((end - signed.issued).as_nanos() / 2))
 }
 
+/// Never completes for one that does not expire, and soon if there is none.
+async fn until_due(current: Option<&SignedIdentity>) {
+    let Some(due) = current.map_or(Some(Timestamp::default()), renewal_time) else {
+        return std::future::pending().await;
+    };
+    tokio::time::sleep((due - Timestamp::now()).max(Period::from_millis(500)).as_duration()).await;
+}
+
 impl Identities {
     /// The one that was last signed. It is kept on disk, so that a task can restart without a server.
     async fn kept(task: &TaskContext, name: &str) -> Option<SignedIdentity> {
@@ -32,6 +40,18 @@ impl Identities {
             &task.private_place(&format!("identity-{name}")).read(LARGEST_RECORD).await.ok()??,
         )
         .ok()
+    }
+
+    /// The copy only spares a call to the servers, so a full disk is no reason to fail.
+    async fn keep(task: &TaskContext, name: &str, signed: &SignedIdentity) {
+        let place = task.private_place(&format!("identity-{name}"));
+        let writing =
+            async { place.write(serde_json::to_vec(signed)?, Ownership::mode(0o600)).await };
+        if let Err(error) = writing.await {
+            tracing::warn!(task = task.name(), %error, "cannot keep a copy of identity {name:?}");
+            // An older one must not be shown in its place.
+            let _may_be_absent = tokio::fs::remove_file(place.path()).await;
+        }
     }
 
     /// One that has not expired. It waits for as long as no server can be reached.
@@ -45,64 +65,69 @@ impl Identities {
             .filter(|kept| kept.expires.is_none_or(|end| Timestamp::now() < end))
         {
             Some(kept) => Ok(kept),
-            None => self.fresh(task, name).await,
+            None => {
+                let signed = self.sign(task, name).await?;
+                Self::keep(task, name, &signed).await;
+                Ok(signed)
+            }
         }
     }
 
-    pub(crate) async fn fresh(
-        &self,
-        task: &TaskContext,
-        name: &str,
-    ) -> Result<SignedIdentity, CallError> {
+    async fn sign(&self, task: &TaskContext, name: &str) -> Result<SignedIdentity, CallError> {
         let alloc = task.alloc_context().alloc().id;
         let call = SignIdentity::new(self.node, alloc, task.name().to_owned(), name.to_owned());
-        let signed = wait_for(
+        wait_for(
             &format!("identity {name:?}"),
             |message| task.say("Identity", message),
             |error: &CallError| error.is_passing() || error.kind() == ErrorKind::Internal,
             || self.servers.call(call.clone()),
         )
-        .await?;
-        let record = serde_json::to_vec(&signed).map_err(CallError::internal)?;
-        task.private_place(&format!("identity-{name}"))
-            .write(record, Ownership::mode(0o600))
-            .await
-            .map_err(CallError::internal)?;
-        Ok(signed)
+        .await
     }
 
+    /// `is_shown` says whether the task's file holds `current`.
     async fn keep_fresh(
         self,
         task: TaskContext,
         identity: Identity,
-        mut current: Option<SignedIdentity>,
+        current: Option<SignedIdentity>,
+        is_shown: bool,
     ) {
         let name = identity.name.as_str();
-        while let Some(due) = current.as_ref().map_or(Some(Timestamp::default()), renewal_time) {
-            tokio::time::sleep(
-                (due - Timestamp::now()).max(Period::from_millis(500)).as_duration(),
-            )
-            .await;
-            let renewing = async {
-                let signed = self.fresh(&task, name).await.map_err(HookError::fatal)?;
-                show(&task, &identity, &signed).await.map(|()| signed)
-            };
-            match renewing.await {
-                Ok(signed) => current = Some(signed),
-                Err(error) => {
-                    return task.say(
-                        "Identity",
-                        format!("Identity {name:?} is no longer renewed: {error}"),
-                    );
-                }
-            }
-            task.tell_of_change(
-                identity.change_mode,
-                &identity.change_signal,
-                &format!("Identity[{name}]: new token acquired"),
-            )
-            .await;
+        let mut retry = WriteRetry::new(&task, "Identity");
+        if let Some(signed) = current.as_ref().filter(|_| !is_shown) {
+            show_in_time(&task, &identity, signed, &mut retry).await;
         }
+        until_due(current.as_ref()).await;
+        loop {
+            let signed = match self.sign(&task, name).await {
+                Ok(signed) => signed,
+                Err(error) => {
+                    let message = format!("Identity {name:?} is no longer renewed: {error}");
+                    return task.say("Identity", message);
+                }
+            };
+            if show_in_time(&task, &identity, &signed, &mut retry).await {
+                Self::keep(&task, name, &signed).await;
+                let reason = format!("Identity[{name}]: new token acquired");
+                task.tell_of_change(identity.change_mode, &identity.change_signal, &reason).await;
+                until_due(Some(&signed)).await;
+            }
+        }
+    }
+}
+
+/// Tries until it is due for renewal, and says whether the task has it.
+async fn show_in_time(
+    task: &TaskContext,
+    identity: &Identity,
+    signed: &SignedIdentity,
+    retry: &mut WriteRetry,
+) -> bool {
+    tokio::select! {
+        biased;
+        () = retry.until_written(|| show(task, identity, signed)) => true,
+        () = until_due(Some(signed)) => false,
     }
 }
 
@@ -167,14 +192,16 @@ impl TaskHook for IdentityHook {
                         .map_err(HookError::passing)?,
                 ),
             };
-            if let Some(signed) = &signed {
-                show(task, &identity, signed).await?;
-            }
-            self.renewals.push(Companion::start(self.identities.clone().keep_fresh(
-                task.clone(),
-                identity,
-                signed,
-            )));
+            let is_shown = match &signed {
+                Some(signed) => match show(task, &identity, signed).await {
+                    Err(error) if !task.is_running() => return Err(error),
+                    shown => shown.is_ok(),
+                },
+                None => false,
+            };
+            let identities = self.identities.clone();
+            let renewal = identities.keep_fresh(task.clone(), identity, signed, is_shown);
+            self.renewals.push(Companion::start(renewal));
         }
         Ok(())
     }

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use drover_alloc_runner::{
-    AllocContext, AllocHook, HookError, Origin, Ownership, Place, TaskContext,
+    AllocContext, AllocHook, Companion, HookError, Origin, Ownership, Place, TaskContext,
+    WriteRetry,
 };
 use drover_model::job::Service;
 use drover_model::{
-    AllocId, CheckResult, RegistryError, Secret, ServiceRegistry, TaskEventKind, Workload,
+    AllocId, CheckResult, RegistryError, Secret, ServiceRegistry, TaskEventKind, TaskPhase,
+    Workload,
 };
 
 use super::Link;
@@ -54,6 +56,14 @@ async fn kept(context: &AllocContext) -> Held {
         .unwrap_or_default()
 }
 
+async fn keep(context: &AllocContext, held: &Held) -> Result<(), HookError> {
+    let writing =
+        async { record(context).write(serde_json::to_vec(held)?, Ownership::mode(0o600)).await };
+    writing.await.map_err(|error| {
+        HookError::fatal(format!("cannot write the agent's copy of the Consul tokens: {error}"))
+    })
+}
+
 pub(crate) fn logs_in(task: &TaskContext) -> bool {
     task.task().identities.iter().any(|identity| identity.name == TASK_IDENTITY)
 }
@@ -77,16 +87,48 @@ pub(crate) async fn task_token(task: &TaskContext) -> Option<Secret> {
 }
 
 /// As a hook it gets the tokens, and as a registry it gives each service its own.
-pub(super) struct Logins(pub(super) Arc<Link>);
+pub(super) struct Logins {
+    link: Arc<Link>,
+    /// Writes the record, after that has failed while a task ran.
+    retry: Option<Companion>,
+}
 
 impl Logins {
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        Self { link, retry: None }
+    }
+
+    /// Those in memory may be more than the record has.
+    async fn held(&self, context: &AllocContext) -> Held {
+        let known = lock(&self.link.tokens.0).get(&context.alloc().id).cloned();
+        kept(context).await.into_iter().chain(known.into_iter().flatten()).collect()
+    }
+
+    /// A write that fails is an error only while no task runs.
+    async fn keep_or_retry(
+        &mut self,
+        context: &AllocContext,
+        held: &Held,
+    ) -> Result<(), HookError> {
+        self.retry = None;
+        let Err(error) = keep(context, held).await else { return Ok(()) };
+        let tasks = context.report().tasks;
+        let running = tasks.iter().find(|task| task.phase == TaskPhase::Running).ok_or(error)?;
+        let mut retry = WriteRetry::new(&context.task(&running.name), "Consul");
+        let context = context.clone();
+        let held = held.clone();
+        let retrying = async move { retry.until_written(|| keep(&context, &held)).await };
+        self.retry = Some(Companion::start(retrying));
+        Ok(())
+    }
+
     async fn login(
         &self,
         context: &AllocContext,
         task: &str,
         name: &str,
     ) -> Result<Option<Secret>, HookError> {
-        let (Link { agent, config, identities, .. }, alloc) = (&*self.0, context.alloc());
+        let (Link { agent, config, identities, .. }, alloc) = (&*self.link, context.alloc());
         let method = if name == TASK_IDENTITY {
             &config.consul_task_method
         } else {
@@ -137,22 +179,16 @@ impl AllocHook for Logins {
         if wanted.is_empty() {
             return Ok(());
         }
-        let mut held = kept(context).await;
+        let mut held = self.held(context).await;
         for (task, name) in wanted {
             if let std::collections::btree_map::Entry::Vacant(slot) =
                 held.entry(format!("{task}/{name}"))
             {
                 slot.insert(self.login(context, task, name).await?);
-                record(context)
-                    .write(
-                        serde_json::to_vec(&held).map_err(HookError::fatal)?,
-                        Ownership::mode(0o600),
-                    )
-                    .await
-                    .map_err(HookError::fatal)?;
+                self.keep_or_retry(context, &held).await?;
             }
         }
-        lock(&self.0.tokens.0).insert(alloc.id, held);
+        lock(&self.link.tokens.0).insert(alloc.id, held);
         Ok(())
     }
 
@@ -161,13 +197,14 @@ impl AllocHook for Logins {
     }
 
     async fn postrun(&mut self, context: &AllocContext) -> Result<(), HookError> {
-        lock(&self.0.tokens.0).remove(&context.alloc().id);
-        let tokens: Vec<Secret> = kept(context).await.into_values().flatten().collect();
+        self.retry = None;
+        let tokens: Vec<Secret> = self.held(context).await.into_values().flatten().collect();
+        lock(&self.link.tokens.0).remove(&context.alloc().id);
         let leaving = async {
             // Consul takes a service out of its catalogue with the token that it came with.
-            let _goes_on_trying = self.0.sync.flush().await;
+            let _goes_on_trying = self.link.sync.flush().await;
             for token in &tokens {
-                if let Err(error) = self.0.agent.logout(token.clone()).await {
+                if let Err(error) = self.link.agent.logout(token.clone()).await {
                     tracing::warn!("a token may be left in Consul: {error}");
                 }
             }
@@ -184,18 +221,18 @@ impl ServiceRegistry for Logins {
     async fn register(&self, mut workload: Workload) -> Result<(), RegistryError> {
         for instance in &mut workload.services {
             instance.token = workload.alloc_id.and_then(|alloc| {
-                self.0.tokens.of_service(
+                self.link.tokens.of_service(
                     alloc,
                     workload.task.as_deref().unwrap_or_default(),
                     &instance.service,
                 )
             });
         }
-        self.0.sync.register(workload).await
+        self.link.sync.register(workload).await
     }
 
     async fn deregister(&self, workload: &str) -> Result<(), RegistryError> {
-        self.0.sync.deregister(workload).await
+        self.link.sync.deregister(workload).await
     }
 
     async fn check_results(
@@ -203,10 +240,10 @@ impl ServiceRegistry for Logins {
         workload: &str,
         known: Option<&[CheckResult]>,
     ) -> Vec<CheckResult> {
-        self.0.sync.check_results(workload, known).await
+        self.link.sync.check_results(workload, known).await
     }
 
     async fn report_check(&self, result: CheckResult) {
-        self.0.sync.report_check(result).await;
+        self.link.sync.report_check(result).await;
     }
 }

@@ -58,10 +58,10 @@ pub(crate) fn add(
     });
     let [for_logins, for_sockets, for_tasks] = [(); 3].map(|()| Arc::clone(&link));
     runtime
-        .registry(Provider::Consul, Arc::new(logins::Logins(link)))
-        .alloc_hook(move || logins::Logins(Arc::clone(&for_logins)))
+        .registry(Provider::Consul, Arc::new(logins::Logins::new(link)))
+        .alloc_hook(move || logins::Logins::new(Arc::clone(&for_logins)))
         .alloc_hook(move || sockets::Sockets::new(Arc::clone(&for_sockets)))
-        .task_hook(move || proxies::MeshTasks(Arc::clone(&for_tasks)))
+        .task_hook(move || proxies::MeshTasks::new(Arc::clone(&for_tasks)))
 }
 
 /// What the tasks that admission adds refer to, unless the operator has set it.

@@ -13,7 +13,7 @@ use tokio::process::Command;
 
 use super::{Link, sockets, task_token};
 use crate::backoff::Backoff;
-use crate::secret_file::give;
+use crate::secret_file::{SecretFiles, give};
 
 /// For an agent that is too old to say what it supports.
 const OLDEST_ENVOY: &str = "1.11.2";
@@ -21,20 +21,27 @@ const FIRST_ADMIN_PORT: usize = 19001;
 /// How long Consul may take to know the proxy's service.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub(super) struct MeshTasks(pub(super) Arc<Link>);
+pub(super) struct MeshTasks {
+    link: Arc<Link>,
+    files: SecretFiles,
+}
 
 fn is_apart(task: &TaskContext) -> bool {
     task.alloc_context().network().is_some()
 }
 
 impl MeshTasks {
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        Self { link, files: SecretFiles::default() }
+    }
+
     /// The variables that name the node's certificates for Consul, each with its file.
     fn certificates(&self) -> impl Iterator<Item = (&'static str, &Path)> {
-        let tls = self.0.agent.tls_settings();
+        let tls = self.link.agent.tls_settings();
         let own = tls.and_then(|tls| tls.identity.as_ref());
         let files = [
             ("CONSUL_CACERT", tls.and_then(|tls| tls.ca_files.first())),
-            ("CONSUL_GRPC_CACERT", self.0.config.consul_grpc_ca_file.as_ref()),
+            ("CONSUL_GRPC_CACERT", self.link.config.consul_grpc_ca_file.as_ref()),
             ("CONSUL_CLIENT_CERT", own.map(|own| &own.0)),
             ("CONSUL_CLIENT_KEY", own.map(|own| &own.1)),
         ];
@@ -42,7 +49,7 @@ impl MeshTasks {
     }
 
     fn switches(&self) -> impl Iterator<Item = (&'static str, String)> {
-        self.0.agent.tls_settings().into_iter().flat_map(|tls| {
+        self.link.agent.tls_settings().into_iter().flat_map(|tls| {
             [
                 ("CONSUL_HTTP_SSL", "true".into()),
                 ("CONSUL_HTTP_SSL_VERIFY", (!tls.skip_verify).to_string()),
@@ -50,29 +57,31 @@ impl MeshTasks {
         })
     }
 
-    async fn native(&self, task: &TaskContext, token: Option<&Secret>) -> Result<(), HookError> {
+    async fn native(
+        &mut self,
+        task: &TaskContext,
+        token: Option<&Secret>,
+    ) -> Result<(), HookError> {
         let env = task.environment();
         let address = if is_apart(task) {
             env.interpolate(&format!("unix://${{NOMAD_ALLOC_DIR}}/{}", sockets::HTTP))
         } else {
-            self.0.agent.address().to_owned()
+            self.link.agent.address().to_owned()
         };
         task.set_variable("CONSUL_HTTP_ADDR", &address);
         token.inspect(|token| task.set_variable("CONSUL_HTTP_TOKEN", token.expose()));
         self.switches().for_each(|(name, value)| task.set_variable(name, &value));
-        if is_apart(task) && self.0.agent.tls_settings().is_some() {
+        if is_apart(task) && self.link.agent.tls_settings().is_some() {
             task.set_variable("CONSUL_TLS_SERVER_NAME", "localhost");
         }
-        for (name, file) in self.certificates().collect::<Vec<_>>() {
+        let certificates: Vec<_> =
+            self.certificates().map(|(name, file)| (name, file.to_owned())).collect();
+        for (name, file) in certificates {
             let copy = format!("{}.pem", name.to_lowercase());
-            give(
-                task,
-                &copy,
-                tokio::fs::read(file).await.map_err(|error| {
-                    HookError::fatal(format!("cannot read {}: {error}", file.display()))
-                })?,
-            )
-            .await?;
+            let content = tokio::fs::read(&file).await.map_err(|error| {
+                HookError::fatal(format!("cannot read {}: {error}", file.display()))
+            })?;
+            self.files.give(task, &copy, content).await?;
             task.set_variable(name, &env.interpolate(&format!("${{NOMAD_SECRETS_DIR}}/{copy}")));
         }
         Ok(())
@@ -86,7 +95,7 @@ impl MeshTasks {
         instance: &ServiceInstance,
         token: Option<&Secret>,
     ) -> Result<Vec<u8>, HookError> {
-        let versions = self.0.sync.describe().await.map_err(HookError::passing)?.envoy_versions;
+        let versions = self.link.sync.describe().await.map_err(HookError::passing)?.envoy_versions;
         task.set_variable(
             "NOMAD_envoy_version",
             versions.first().map_or(OLDEST_ENVOY, String::as_str),
@@ -112,7 +121,7 @@ impl MeshTasks {
             let free = std::net::TcpListener::bind("127.0.0.1:0")
                 .and_then(|socket| socket.local_addr())
                 .map_err(HookError::passing)?;
-            (self.0.grpc_address().await.map_err(HookError::passing)?, free.to_string())
+            (self.link.grpc_address().await.map_err(HookError::passing)?, free.to_string())
         };
         let (mut command, id) = (
             Command::new("consul"),
@@ -125,7 +134,7 @@ impl MeshTasks {
             "-proxy-id",
             &id,
             "-http-addr",
-            self.0.agent.address(),
+            self.link.agent.address(),
             "-grpc-addr",
             &grpc,
             "-admin-bind",
@@ -147,7 +156,7 @@ impl MeshTasks {
         let record = task.private_place("envoy-bootstrap");
         let trying = async {
             loop {
-                let _shows_in_the_next_step = self.0.sync.flush().await;
+                let _shows_in_the_next_step = self.link.sync.flush().await;
                 let output = command.output().await.map_err(|error| {
                     HookError::fatal(format!(
                         "cannot run `consul`, which writes Envoy's bootstrap file: {error}"
@@ -183,6 +192,7 @@ impl MeshTasks {
 #[async_trait]
 impl TaskHook for MeshTasks {
     async fn prestart(&mut self, task: &TaskContext) -> Result<(), HookError> {
+        self.files = SecretFiles::default();
         let (context, alloc, block) =
             (task.alloc_context(), task.alloc_context().alloc(), task.task());
         let namespace = alloc.job().consul_namespace_of(alloc.group(), Some(task.name()));
@@ -196,7 +206,7 @@ impl TaskHook for MeshTasks {
             ["CONSUL_TOKEN", "CONSUL_HTTP_TOKEN"]
                 .into_iter()
                 .for_each(|name| task.set_variable(name, token.expose()));
-            give(task, "consul_token", token.expose()).await?;
+            self.files.give(task, "consul_token", token.expose()).await?;
         }
         let Some((role, name)) =
             block.kind.strip_prefix("connect-").and_then(|kind| kind.split_once(':'))
@@ -213,9 +223,9 @@ impl TaskHook for MeshTasks {
             .ok_or_else(|| {
                 HookError::fatal(format!("the group has no service {name:?} with `connect`"))
             })?;
-        let token = self.0.tokens.of_service(alloc.id, "", &instance.service);
+        let token = self.link.tokens.of_service(alloc.id, "", &instance.service);
         if let Some(token) = &token {
-            give(task, "si_token", token.expose()).await?;
+            self.files.give(task, "si_token", token.expose()).await?;
         }
         match role {
             "native" => self.native(task, token.as_ref()).await,
@@ -229,5 +239,10 @@ impl TaskHook for MeshTasks {
                 .await
             }
         }
+    }
+
+    async fn postrun(&mut self, _: &TaskContext) -> Result<(), HookError> {
+        self.files = SecretFiles::default();
+        Ok(())
     }
 }

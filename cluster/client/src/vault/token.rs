@@ -3,7 +3,9 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use async_trait::async_trait;
-use drover_alloc_runner::{Companion, HookError, Ownership, Place, TaskContext, TaskHook};
+use drover_alloc_runner::{
+    Companion, HookError, Ownership, Place, TaskContext, TaskHook, WriteRetry,
+};
 use drover_model::Secret;
 use drover_rpc::ErrorKind;
 use drover_rpc::calls::DeriveVaultToken;
@@ -96,27 +98,27 @@ impl Logins {
     }
 
     /// Waits out an outage. What to do about a refusal is the restart policy's to say.
-    async fn obtain(&self, task: &TaskContext) -> Result<(), HookError> {
+    async fn obtain(&self, task: &TaskContext) -> Result<Secret, HookError> {
         let say = |message| task.say("Vault", message);
-        let token =
-            wait_for("a Vault token", say, |error: &HookError| error.passing, || self.ask(task))
-                .await
-                .map_err(|error| {
-                    HookError::passing(format!("cannot get a Vault token: {error}"))
-                })?;
-        let had_one = kept(task).await.is_some();
-        record(task)
-            .write(token.expose(), Ownership::mode(0o600))
+        wait_for("a Vault token", say, |error: &HookError| error.passing, || self.ask(task))
             .await
-            .map_err(HookError::fatal)?;
+            .map_err(|error| HookError::passing(format!("cannot get a Vault token: {error}")))
+    }
+
+    /// Makes `token` the one that the agent uses for the task.
+    async fn keep(&self, task: &TaskContext, token: &Secret) -> Result<(), HookError> {
+        let had_one = kept(task).await.is_some();
+        record(task).write(token.expose(), Ownership::mode(0o600)).await.map_err(|error| {
+            HookError::fatal(format!("cannot write the agent's copy of the Vault token: {error}"))
+        })?;
         if had_one {
             self.replacements.0.send_replace(());
         }
         Ok(())
     }
 
-    async fn show(&self, task: &TaskContext) -> Result<(), HookError> {
-        let Some((wish, token)) = task.task().vault.zip(kept(task).await) else { return Ok(()) };
+    async fn show(&self, task: &TaskContext, token: &Secret) -> Result<(), HookError> {
+        let Some(wish) = task.task().vault else { return Ok(()) };
         if wish.env {
             task.set_variable("VAULT_TOKEN", token.expose());
             Some(self.vault.within(&wish.namespace).namespace())
@@ -129,28 +131,52 @@ impl Logins {
         Ok(())
     }
 
-    async fn keep_valid(self, task: TaskContext) {
-        loop {
-            if let Some(own) = of_task(&self.vault, &task).await {
-                own.keep_alive().await;
+    /// Renews `token` until it must be replaced, and runs `work` meanwhile.
+    async fn renew(&self, task: &TaskContext, token: &Secret, work: impl Future<Output = ()>) {
+        let wish = task.task().vault.unwrap_or_default();
+        let renewing = async {
+            if wish.allow_token_expiration {
+                return std::future::pending().await;
             }
-            if let Err(error) = async {
-                self.obtain(&task).await?;
-                self.show(&task).await
-            }
-            .await
-            {
-                return task.interrupt(error);
-            }
-            let wish = task.task().vault.unwrap_or_default();
-            task.tell_of_change(
-                wish.change_mode,
-                &wish.change_signal,
-                "Vault: new Vault token acquired",
-            )
-            .await;
-            // A role whose tokens cannot even be looked up must not make this spin.
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            // A role whose tokens cannot even be looked up must not make the logins spin.
+            let pause = tokio::time::sleep(std::time::Duration::from_secs(1));
+            let own = self.vault.within(&wish.namespace).with_token(token.clone());
+            tokio::join!(own.keep_alive(), pause);
+        };
+        let mut renewing = std::pin::pin!(renewing);
+        tokio::select! {
+            () = work => renewing.await,
+            () = &mut renewing => {}
+        }
+    }
+
+    /// `is_shown` says whether the task's file holds `current`.
+    async fn keep_valid(self, task: TaskContext, current: Option<Secret>, is_shown: bool) {
+        let mut retry = WriteRetry::new(&task, "Vault");
+        if let Some(token) = &current {
+            let showing = async {
+                if !is_shown {
+                    retry.until_written(|| self.show(&task, token)).await;
+                }
+            };
+            self.renew(&task, token, showing).await;
+        }
+        while task.task().vault.is_some_and(|wish| !wish.allow_token_expiration) {
+            let token = match self.obtain(&task).await {
+                Ok(token) => token,
+                Err(error) => return task.interrupt(error),
+            };
+            let write = || async {
+                self.show(&task, &token).await?;
+                self.keep(&task, &token).await
+            };
+            let handing_over = async {
+                retry.until_written(write).await;
+                let wish = task.task().vault.unwrap_or_default();
+                let reason = "Vault: new Vault token acquired";
+                task.tell_of_change(wish.change_mode, &wish.change_signal, reason).await;
+            };
+            self.renew(&task, &token, handing_over).await;
         }
     }
 }
@@ -185,7 +211,9 @@ impl VaultHook {
 #[async_trait]
 impl TaskHook for VaultHook {
     async fn prestart(&mut self, task: &TaskContext) -> Result<(), HookError> {
-        let Some(wish) = task.task().vault else { return Ok(()) };
+        if task.task().vault.is_none() {
+            return Ok(());
+        }
         let logins = self
             .logins
             .as_ref()
@@ -197,11 +225,18 @@ impl TaskHook for VaultHook {
                 None => false,
             };
         if !is_valid {
-            logins.obtain(task).await?;
+            logins.keep(task, &logins.obtain(task).await?).await?;
         }
-        logins.show(task).await?;
-        self.renewal = (!wish.allow_token_expiration)
-            .then(|| Companion::start(logins.clone().keep_valid(task.clone())));
+        let token = kept(task).await;
+        let is_shown = match &token {
+            Some(token) => match logins.show(task, token).await {
+                Err(error) if !task.is_running() => return Err(error),
+                shown => shown.is_ok(),
+            },
+            None => false,
+        };
+        let renewal = logins.clone().keep_valid(task.clone(), token, is_shown);
+        self.renewal = Some(Companion::start(renewal));
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::node_files::{events_with, fill_secrets, is_skipped_without_root};
 
 /// The process, its address, and what an agent needs to use it.
 fn consul(extra: &str) -> (Process, String, String) {
@@ -155,6 +156,21 @@ fn a_gateway_and_a_template_log_in_with_their_identities_and_log_out_at_the_end(
     };
     agent.restart();
     assert_eq!(logins(), 2);
+
+    if !is_skipped_without_root("a gateway with a full `secrets` is adopted") {
+        let proxy = "connect-terminating-exit";
+        let state =
+            |agent: &Agent| agent.get(&format!("allocation/{alloc}"))["TaskStates"][proxy].clone();
+        until(|| state(&agent), |state| state["State"] == "running");
+        agent.kill();
+        let junk = fill_secrets(&agent, &alloc, proxy, &["si_token"]);
+        agent.restart();
+        events_with(&agent, &alloc, "cannot write secrets/si_token: no room in secrets/");
+        std::fs::remove_file(junk).unwrap();
+        assert_eq!(agent.file(&alloc, &format!("{proxy}/secrets/si_token")), token);
+        let state = state(&agent);
+        assert!(state["State"] == "running" && state["Restarts"] == 0, "{state}");
+    }
     agent.cli("job stop -detach exit");
     until(logins, |count| *count == 0);
     assert_eq!(ask(&address, "GET", "agent/services", Value::Null), json!({}));

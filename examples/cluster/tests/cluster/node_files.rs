@@ -1,10 +1,14 @@
 //! Who can read a node's files, and what becomes of `secrets`.
 
+mod owners;
+mod rewriting;
+
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+pub(crate) use self::rewriting::{events_with, fill_secrets, restarts};
 use crate::harness::*;
 
 const NOBODY: u32 = 65_534;
@@ -12,7 +16,7 @@ const STRANGER: u32 = 54_321;
 const SECRET: &str = "template {\ndata = \"sesame\"\ndestination = \"secrets/key\"\n}";
 const SMALL: &str = "resources {\ncpu = 50\nmemory = 64\n}";
 
-fn is_skipped_without_root(test: &str) -> bool {
+pub(crate) fn is_skipped_without_root(test: &str) -> bool {
     let is_skipped = !rustix::process::geteuid().is_root();
     if is_skipped {
         eprintln!("skipped without root: {test}");

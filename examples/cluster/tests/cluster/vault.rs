@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::node_files::{events_with, fill_secrets, is_skipped_without_root, restarts};
 
 struct Vault {
     address: String,
@@ -202,4 +203,42 @@ fn a_leased_secret_is_issued_anew_when_the_token_that_holds_it_is_replaced() {
     let first = agent.file(&alloc, "main/local/lease");
     assert!(first.starts_with("pki/issue/web/"), "{first}");
     until(|| agent.file(&alloc, "main/local/lease"), |lease| *lease != first);
+}
+
+#[test]
+fn a_token_that_cannot_be_written_ends_no_task_and_its_change_mode_waits() {
+    if is_skipped_without_root("a_token_that_cannot_be_written_ends_no_task") {
+        return;
+    }
+    let vault = Vault::start();
+    vault.ask("root", "PUT", "auth/token/roles/servers", json!({ "token_explicit_max_ttl": "4s" }));
+    let mut agent = vault.agent("create_from_role = \"servers\"");
+    let block =
+        "vault {\npolicies = [\"app\"]\nchange_mode = \"signal\"\nchange_signal = \"SIGCONT\"\n}";
+    agent.run(&job_with("web", IDLE, "", block));
+    let alloc = agent.wait_allocs("web", 1, "running");
+    agent.kill();
+    let junk = fill_secrets(&agent, &alloc, "main", &["vault_token"]);
+    let tokens =
+        || vault.ask("root", "LIST", "auth/token/accessors", Value::Null)["data"]["keys"].clone();
+    let before = tokens();
+
+    agent.restart();
+
+    events_with(&agent, &alloc, "cannot write secrets/vault_token: no room in secrets/");
+    let is_new = |token: &Value| !before.as_array().unwrap().contains(token);
+    until(tokens, |now| now.as_array().unwrap().iter().any(is_new));
+    let events = agent.get(&format!("allocation/{alloc}"))["TaskStates"]["main"]["Events"].clone();
+    assert!(
+        text(&events.as_array().unwrap().last().unwrap()["DisplayMessage"]).contains("no room")
+    );
+    std::fs::remove_file(junk).unwrap();
+    let look_up = || {
+        let token = agent.file(&alloc, "main/secrets/vault_token");
+        vault.ask(&token, "GET", "auth/token/lookup-self", Value::Null)
+    };
+    until(look_up, |answer| answer["data"].is_object());
+    events_with(&agent, &alloc, "new Vault token acquired");
+    assert_eq!(events_with(&agent, &alloc, "cannot write"), 1);
+    assert_eq!(restarts(&agent, &alloc), 0);
 }
