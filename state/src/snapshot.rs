@@ -69,7 +69,7 @@ enum Record<'a> {
     /// A version that only allocations still refer to.
     Version(Arc<JobVersion>),
     Node(Arc<Node>, Cow<'a, Secret>),
-    RevokedNode(NodeId, Timestamp),
+    RevokedNode(NodeId, Timestamp, Cow<'a, Secret>),
     #[serde(rename = "A")]
     Alloc(Allocation<Index>),
     Eval(Arc<Evaluation>),
@@ -173,9 +173,9 @@ impl State {
                 .map(|node| put(Record::Node(Arc::clone(node), Cow::Borrowed(secret))))
                 .transpose()?;
         }
-        self.revoked_nodes
-            .iter()
-            .try_for_each(|(id, until)| put(Record::RevokedNode(*id, *until)))?;
+        for (id, (until, secret)) in &self.revoked_nodes {
+            put(Record::RevokedNode(*id, *until, Cow::Borrowed(secret)))?;
+        }
         for alloc in self.allocs() {
             if versions.insert(alloc.spec.index) {
                 put(Record::Version(Arc::clone(&alloc.spec)))?;
@@ -254,7 +254,9 @@ impl State {
                     state.node_secrets.insert(node.id, secret.into_owned());
                     state.put_node(node);
                 }
-                Record::RevokedNode(id, until) => drop(state.revoked_nodes.insert(id, until)),
+                Record::RevokedNode(id, until, secret) => {
+                    state.revoked_nodes.insert(id, (until, secret.into_owned()));
+                }
                 Record::Alloc(alloc) => {
                     let missing = || {
                         FormatError::Damaged(format!(

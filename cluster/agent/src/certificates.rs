@@ -49,6 +49,13 @@ impl Certificates {
     }
 }
 
+impl AgentConfig {
+    /// Reads the operator's certificates as the agent would at its start.
+    pub fn check_certificates(&self) -> Result<(), AgentError> {
+        Certificates::open(self).map(drop)
+    }
+}
+
 /// An agent that verifies names expects the same of the others, who would all refuse it.
 fn check_name(own: &Tls, config: &AgentConfig) -> Result<(), AgentError> {
     let Some(settings) = config.tls.as_ref().filter(|tls| config.secure_rpc && tls.verify_names)

@@ -22,13 +22,17 @@ impl DataDir {
         let passable = Permissions::from_mode(0o711);
         let temporary = path
             .is_none()
-            .then(|| tempfile::Builder::new().prefix("drover-").permissions(passable).tempdir())
+            .then(|| {
+                tempfile::Builder::new().prefix("drover-").permissions(passable.clone()).tempdir()
+            })
             .transpose()?;
         let path = std::path::absolute(
             path.or(temporary.as_ref().map(TempDir::path)).unwrap_or(Path::new(".")),
         )?;
-        fs::create_dir_all(path.parent().unwrap_or(&path))?;
-        DirBuilder::new().recursive(true).mode(0o711).create(&path)?;
+        if !path.exists() {
+            DirBuilder::new().recursive(true).mode(0o755).create(&path)?;
+            fs::set_permissions(&path, passable)?;
+        }
         if ["server/raft/raft.db", "client/state.db"].iter().any(|file| path.join(file).exists()) {
             return Err(io::Error::other(
                 "it holds Nomad's data, which Drover cannot read; give Drover a folder of its own",

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::AgentError;
 use crate::agent::Parts;
+use crate::{AgentConfig, AgentError};
 
 /// The file in an agent's folder that holds the certificate of the cluster's authority, for callers of the API.
 pub const AUTHORITY_FILE: &str = "ca.pem";
@@ -38,6 +38,20 @@ struct Membership {
     /// The servers in the agent's settings. Once those change, `learnt` may be of another cluster.
     configured: Vec<String>,
     learnt: Vec<String>,
+}
+
+impl AgentConfig {
+    /// Whether its folder shows that a server has a cluster, or that a client has been issued a certificate.
+    pub fn has_joined(&self) -> bool {
+        let Some(top) = &self.data_dir else { return false };
+        match self.server_folder(top) {
+            // One that cannot be read may well have a cluster.
+            Some(folder) => {
+                !drover_server::founders_addresses(&folder).is_ok_and(|all| all.is_empty())
+            }
+            None => top.join(MEMBERSHIP_FILE).exists(),
+        }
+    }
 }
 
 pub(crate) fn handed_secret(folder: &Path) -> Result<Option<JoinSecret>, AgentError> {

@@ -39,7 +39,7 @@ pub use error::{CallError, ErrorKind};
 pub use gossip::{Member, MemberStatus, ServerCard};
 pub use join::{
     Application, Authority, Credentials, Enrolment, Grant, JoinError, JoinSecret,
-    MAX_CERTIFICATE_TTL, Registrar,
+    MAX_CERTIFICATE_TTL, Refusal, Registrar,
 };
 pub use log_tap::LogTap;
 pub use message::{Context, Credential, Meta, Options};

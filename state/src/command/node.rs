@@ -146,10 +146,10 @@ impl PurgeNode {
         let mut node = find(txn, self.node)?;
         node.status = NodeStatus::Down;
         store(txn, node.clone());
-        txn.remove_node(&node);
         if let Some(period) = self.revoke_for {
             txn.state.revoke_node(node.id, txn.now, period);
         }
+        txn.remove_node(&node);
         Ok(())
     }
 }

@@ -49,8 +49,8 @@ pub struct State {
     pub(crate) root_keys: Table<KeyId, RootKey>,
     pub(crate) scheduler_config: Arc<SchedulerConfig>,
     pub(crate) node_secrets: OrdMap<NodeId, Secret>,
-    /// Purged nodes, and until when a certificate of theirs could be valid.
-    pub(crate) revoked_nodes: OrdMap<NodeId, Timestamp>,
+    /// Purged nodes: until when a certificate of theirs could be valid, and their secret.
+    pub(crate) revoked_nodes: OrdMap<NodeId, (Timestamp, Secret)>,
     pub(crate) requests: Requests,
     pub(crate) restoring: Pieces,
     /// How far the index is ahead of the log's, after a longer history was restored.

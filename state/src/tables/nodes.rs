@@ -70,13 +70,20 @@ impl State {
         self.revoked_nodes.contains_key(&id)
     }
 
+    /// The secret that such a node had, by which a server can prove the purge to it.
+    pub fn revoked_node_secret(&self, id: NodeId) -> Option<&Secret> {
+        self.revoked_nodes.get(&id).map(|(_, secret)| secret)
+    }
+
     /// Also forgets the nodes whose certificates have all expired by `now`.
     pub(crate) fn revoke_node(&mut self, id: NodeId, now: Timestamp, period: Period) {
-        let expired = self.revoked_nodes.iter().filter(|(_, until)| **until < now);
+        let expired = self.revoked_nodes.iter().filter(|(_, (until, _))| *until < now);
         for id in expired.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.revoked_nodes.remove(&id);
         }
-        self.revoked_nodes.insert(id, now + period);
+        if let Some(secret) = self.node_secret(id).cloned() {
+            self.revoked_nodes.insert(id, (now + period, secret));
+        }
     }
 
     /// What the allocations on a node take in all.

@@ -28,10 +28,15 @@ pub(super) fn read(root: &mut Section<'_>) -> Option<ServerConfig> {
 fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
     config.bootstrap_expect = section.get("bootstrap_expect").unwrap_or(0);
     config.data_dir = section.get("data_dir");
-    config.gossip_key = section.with("encrypt", |key| match BASE64_STANDARD.decode(key).map(|bytes| bytes.len()) {
-        Ok(16 | 24 | 32) => Ok(Secret::new(key)),
-        _ => Err("a key is 16, 24 or 32 bytes in Base64; `operator gossip keyring generate` makes one"),
-    });
+    // Not with `Section::with`, whose complaint would quote the key.
+    config.gossip_key = section.get::<String>("encrypt").map(Secret::new);
+    let length = |key: &Secret| BASE64_STANDARD.decode(key.expose()).map(|bytes| bytes.len());
+    if config.gossip_key.as_ref().is_some_and(|key| !matches!(length(key), Ok(16 | 24 | 32))) {
+        section.refuse(
+            "encrypt",
+            "must be 16, 24 or 32 bytes in Base64; `operator gossip keyring generate` makes a key",
+        );
+    }
     joining(section, config);
     section.block("server_join", |section| joining(section, config));
     section.set("min_heartbeat_ttl", &mut config.min_heartbeat_ttl);

@@ -171,7 +171,8 @@ impl<'a> Parser<'a> {
                 word if matches!(word, "true" | "false") || word.parse::<f64>().is_ok() => {
                     Ok(Value::Text(word.to_owned()))
                 }
-                word => Err(self.problem(start, &format!("text needs quotes: \"{word}\""))),
+                // It is not quoted back, since it may be a secret.
+                _ => Err(self.problem(start, "text needs quotes")),
             },
         }
     }

@@ -93,7 +93,17 @@ impl Config {
     pub(super) fn run(self) -> Result<u8> {
         let Self::Validate { paths } = self;
         let mut config = paths.into_iter().fold(ConfigLoader::new(), ConfigLoader::path).load()?;
-        let notes = config.secure()?;
+        let mut notes = config.secure()?;
+        // The files may be on the agent's machine alone, or closed to this user.
+        let mut files =
+            config.tls.iter().flat_map(|tls| [&tls.ca_file, &tls.cert_file, &tls.key_file]);
+        match files.find(|file| std::fs::File::open(file).is_err()) {
+            Some(file) => notes.push(format!(
+                "the certificates are not checked, since {} cannot be read",
+                file.display()
+            )),
+            None => config.check_certificates()?,
+        }
         (config.warnings.iter().chain(&notes))
             .for_each(|warning| show::complain(format_args!("Warning: {warning}")));
         done(format_args!("Configuration is valid!"))

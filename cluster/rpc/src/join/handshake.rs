@@ -31,7 +31,7 @@ const MAX_MESSAGE_BYTES: u16 = 16 << 10;
 /// Decides, on a server, which clients get a certificate.
 pub trait Registrar: Send + Sync + 'static {
     /// The certificate for `application`, or why it gets none. Anybody may be told that reason.
-    fn register(&self, application: &Application) -> Result<Grant, String>;
+    fn register(&self, application: &Application) -> Result<Grant, Refusal>;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,13 +60,34 @@ pub struct Grant {
     node_proof: Option<ByteBuf>,
 }
 
+/// Why a client gets no certificate.
+#[derive(Serialize, Deserialize)]
+pub struct Refusal {
+    reason: String,
+    /// Shows that the server knows the secret of the node, which has been purged.
+    purge_proof: Option<ByteBuf>,
+}
+
+impl Refusal {
+    /// One for this `reason`.
+    pub fn new(reason: impl ToString) -> Self {
+        Self { reason: reason.to_string(), purge_proof: None }
+    }
+}
+
+/// The node's own cluster has said that it is purged.
+#[derive(Debug, thiserror::Error)]
+#[error("node {0} has been purged, and gets no more certificates")]
+pub(crate) struct Purged(NodeId);
+
 /// What only the two ends of one TLS session know.
 struct Session([u8; 32]);
 
 #[derive(Clone, Copy)]
-enum Side {
-    Client = 1,
-    Server = 2,
+enum Claim {
+    Request = 1,
+    Grant = 2,
+    Purge = 3,
 }
 
 impl Session {
@@ -79,19 +100,19 @@ impl Session {
         exported.map(Self).map_err(io::Error::other)
     }
 
-    fn prove(&self, side: Side, secret: &[u8]) -> ByteBuf {
+    fn prove(&self, claim: Claim, secret: &[u8]) -> ByteBuf {
         let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
-        ByteBuf::from(hmac::sign(&key, &self.statement(side)).as_ref())
+        ByteBuf::from(hmac::sign(&key, &self.statement(claim)).as_ref())
     }
 
-    fn is_proof(&self, side: Side, secret: &[u8], proof: &[u8]) -> bool {
+    fn is_proof(&self, claim: Claim, secret: &[u8], proof: &[u8]) -> bool {
         let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
-        hmac::verify(&key, &self.statement(side), proof).is_ok()
+        hmac::verify(&key, &self.statement(claim), proof).is_ok()
     }
 
-    /// It names the side, so that a client's proof cannot be sent back to it as the server's.
-    fn statement(&self, side: Side) -> Vec<u8> {
-        [&[side as u8][..], &self.0].concat()
+    /// It names the claim, so that a proof of one cannot be sent back as that of another.
+    fn statement(&self, claim: Claim) -> Vec<u8> {
+        [&[claim as u8][..], &self.0].concat()
     }
 }
 
@@ -106,6 +127,12 @@ impl Application {
         &self.request.region
     }
 
+    /// Tells the node, in a way that it can trust, that it has been purged. It had `registered`.
+    pub fn refuse_as_purged(&self, registered: &Secret) -> Refusal {
+        let proof = self.session.prove(Claim::Purge, registered.expose().as_bytes());
+        Refusal { reason: "the node has been purged".into(), purge_proof: Some(proof) }
+    }
+
     /// Issues the certificate if the client has proved the secret that its node has `registered`,
     /// or, for a node that has not, the clients' join secret. `intermediates` follow it in its chain.
     pub fn grant(
@@ -114,29 +141,33 @@ impl Application {
         authority: &Authority,
         intermediates: &str,
         ttl: Period,
-    ) -> Result<Grant, String> {
+    ) -> Result<Grant, Refusal> {
         let Request { region, node, public_key, join_proof, node_proof } = &self.request;
         let registered = registered.map(|secret| secret.expose().as_bytes());
-        let is_proof = |secret: &[u8], proof| self.session.is_proof(Side::Client, secret, proof);
+        let is_proof = |secret: &[u8], proof| self.session.is_proof(Claim::Request, secret, proof);
         match (registered, join_proof) {
             (Some(secret), _) if is_proof(secret, node_proof) => {}
             (None, Some(proof)) if is_proof(&authority.client_key().key, proof) => {}
-            (Some(_), _) => return Err("another node has registered with the same id".into()),
+            (Some(_), _) => {
+                return Err(Refusal::new("another node has registered with the same id"));
+            }
             (None, Some(_)) => {
-                return Err("the join secret is not this cluster's, or has been rotated".into());
+                return Err(Refusal::new(
+                    "the join secret is not this cluster's, or has been rotated",
+                ));
             }
             (None, None) => {
-                return Err(
-                    "the node is not known and has no join secret; run `cluster join`, or set `join_secret` or DROVER_JOIN_SECRET".into(),
-                );
+                return Err(Refusal::new(
+                    "the node is not known and has no join secret; run `cluster join`, or set `join_secret` or DROVER_JOIN_SECRET",
+                ));
             }
         }
         let certificate = authority.issue_for_client(region, *node, self.address, public_key, ttl);
         Ok(Grant {
             authority: authority.certificate().to_owned(),
-            chain: certificate.map_err(|error| error.to_string())? + intermediates,
+            chain: certificate.map_err(Refusal::new)? + intermediates,
             ttl,
-            node_proof: registered.map(|secret| self.session.prove(Side::Server, secret)),
+            node_proof: registered.map(|secret| self.session.prove(Claim::Grant, secret)),
         })
     }
 }
@@ -151,7 +182,7 @@ pub(crate) async fn answer(
     let application = Application { request: receive(&mut stream).await?, session, address };
     let answer = registrar.register(&application);
     send(&mut stream, &answer).await?;
-    answer.map(drop).map_err(|reason| {
+    answer.map(drop).map_err(|Refusal { reason, .. }| {
         breach(format!("node {} gets no certificate: {reason}", application.node()))
     })
 }
@@ -171,17 +202,22 @@ pub(super) async fn apply(
         region: region.to_owned(),
         node: *node,
         public_key: key.subject_public_key_info().into(),
-        join_proof: join_key.map(|join| session.prove(Side::Client, &join.key)),
-        node_proof: session.prove(Side::Client, node_secret),
+        join_proof: join_key.map(|join| session.prove(Claim::Request, &join.key)),
+        node_proof: session.prove(Claim::Request, node_secret),
     };
     send(&mut stream, &request).await?;
-    let answer: Result<Grant, String> = receive(&mut stream).await?;
-    let Grant { authority, chain, ttl, node_proof } = answer.map_err(|reason| {
-        breach(format!("it gives no certificate: {}", reason.replace(char::is_control, " ")))
-    })?;
+    let answer: Result<Grant, Refusal> = receive(&mut stream).await?;
+    let Grant { authority, chain, ttl, node_proof } =
+        answer.map_err(|Refusal { reason, purge_proof }| {
+            if purge_proof.is_some_and(|proof| session.is_proof(Claim::Purge, node_secret, &proof))
+            {
+                return io::Error::other(Purged(*node));
+            }
+            breach(format!("it gives no certificate: {}", reason.replace(char::is_control, " ")))
+        })?;
 
     let knows_node =
-        node_proof.is_some_and(|proof| session.is_proof(Side::Server, node_secret, &proof));
+        node_proof.is_some_and(|proof| session.is_proof(Claim::Grant, node_secret, &proof));
     let found = fingerprint(&authority).map_err(io::Error::other)?;
     if !knows_node && join_key.is_none_or(|join| join.authority != found) {
         return Err(breach("it is not a server of this node's cluster".to_owned()));
@@ -204,7 +240,9 @@ async fn send<T: Serialize + 'static>(
 async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
     let length = stream.read_u16().await?;
     if length > MAX_MESSAGE_BYTES {
-        return Err(breach("it shows no certificate, and does not ask for one".to_owned()));
+        return Err(breach(
+            "it does not speak Drover's protocol for joining; is the port that of RPC?".to_owned(),
+        ));
     }
     let mut bytes = vec![0; length.into()];
     stream.read_exact(&mut bytes).await?;

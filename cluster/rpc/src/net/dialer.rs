@@ -8,8 +8,10 @@ use tokio::net::TcpStream;
 
 use super::connection::{Connection, ONE_SIDED, Socket};
 use super::frame::breach;
+use crate::join::handshake::Purged;
 use crate::{
-    Authority, CallError, Enrolment, JoinError, JoinSecret, MAX_CERTIFICATE_TTL, Origin, Peer, Tls,
+    Authority, CallError, Enrolment, ErrorKind, JoinError, JoinSecret, MAX_CERTIFICATE_TTL, Origin,
+    Peer, Tls,
 };
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -105,6 +107,9 @@ async fn in_time<T>(
 ) -> Result<T, CallError> {
     let outcome = tokio::time::timeout(HANDSHAKE_TIMEOUT, work).await;
     outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
+        if error.get_ref().is_some_and(|cause| cause.is::<Purged>()) {
+            return CallError::new(ErrorKind::Removed, error);
+        }
         let error = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidMessage(_)) => breach(ONE_SIDED.to_owned()),
             _ => error,

@@ -108,6 +108,13 @@ impl ServerList {
         }
     }
 
+    fn note(&self, error: CallError) -> CallError {
+        if error.kind() == ErrorKind::Removed {
+            self.0.removal.send_replace(Some(error.clone()));
+        }
+        error
+    }
+
     /// In a random order, so that a dead server's clients spread over the others.
     fn candidates(&self) -> Vec<String> {
         let learnt = self.0.learnt.borrow().clone();
@@ -139,7 +146,7 @@ impl ServerList {
                         .peer
                         .clone());
                 }
-                Err(cause) => error = cause,
+                Err(cause) => error = self.note(cause),
             }
         }
         Err(error)
@@ -171,11 +178,7 @@ impl Handler for ServerList {
         let answer = tokio::time::timeout(patience, server.handler().handle(request)).await;
         let is_silent = answer.is_err();
         let answer = answer.unwrap_or_else(|_| Err(CallError::unreachable("the server is silent")));
-        if let Some(error) =
-            answer.as_ref().err().filter(|error| error.kind() == ErrorKind::Removed)
-        {
-            self.0.removal.send_replace(Some(error.clone()));
-        }
+        let answer = answer.map_err(|error| self.note(error));
         // A server that is cut off from the leader is of no use while another may not be.
         let is_cut_off = answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::NoLeader);
         if is_silent || (is_cut_off && self.addresses().len() > 1) {

@@ -6,7 +6,7 @@ use drover_model::{NodeId, Period, Secret};
 use drover_rpc::calls::GetLeader;
 use drover_rpc::{
     Application, Authority, CallError, Dialer, Enrolment, Grant, JoinSecret, Listener, Peer,
-    Registrar, Router, Tls,
+    Refusal, Registrar, Router, Tls,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -23,7 +23,7 @@ fn secret() -> JoinSecret {
 struct Server(Authority, Option<Secret>);
 
 impl Registrar for Server {
-    fn register(&self, application: &Application) -> Result<Grant, String> {
+    fn register(&self, application: &Application) -> Result<Grant, Refusal> {
         application.grant(self.1.as_ref().filter(|_| application.node() == NODE), &self.0, "", TTL)
     }
 }
@@ -52,6 +52,8 @@ async fn join(address: &str, secret: Option<&JoinSecret>) -> Result<String, Call
 /// Servers of all versions must agree on these. They were worked out apart, with OpenSSL.
 #[test]
 fn the_keys_that_follow_from_a_secret_never_change() {
+    let pasted = format!("'{}'", secret().for_clients().unwrap().expose());
+    assert_eq!(pasted.parse::<JoinSecret>().unwrap(), secret().for_clients().unwrap());
     assert_eq!(
         secret().for_clients().unwrap().expose(),
         "drover-client-a03fdc54e321f06c12cdbb2a88968730f223bbf0230268cd0eab8c42b4b3284b"

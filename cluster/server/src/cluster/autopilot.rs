@@ -72,7 +72,7 @@ async fn steer(core: &Core, memory: &mut Memory) -> bool {
             let theirs = core.directory.connect_to(id).await?.call(WhichCluster::new()).await?;
             if theirs.is_some_and(|theirs| theirs.id != charter.id) {
                 return Err(CallError::invalid(format!(
-                    "{} belongs to another cluster; empty its data folder to have it join",
+                    "{} belongs to another cluster than this server. Find out which cluster has your jobs; a server joins it only with an empty data folder",
                     card.name
                 )));
             }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use drover_model::Secret;
 use drover_rpc::calls::{self, Introduce, Introduction, RotationStep};
-use drover_rpc::{Application, Authority, CallError, Grant, JoinSecret, Registrar, Tls};
+use drover_rpc::{Application, Authority, CallError, Grant, JoinSecret, Refusal, Registrar, Tls};
 
 use super::join_secrets::JoinSecrets;
 use super::upgrade;
@@ -167,16 +167,14 @@ pub(crate) fn gossip_keys(
 pub(crate) struct Issuer(pub(crate) Arc<Core>);
 
 impl Registrar for Issuer {
-    fn register(&self, application: &Application) -> Result<Grant, String> {
+    fn register(&self, application: &Application) -> Result<Grant, Refusal> {
         let Self(core) = self;
-        let current = Certificates::of(core).map_err(|error| error.to_string())?.current();
+        let current = Certificates::of(core).map_err(Refusal::new)?.current();
         let state = core.store.snapshot();
         if application.region() != core.config.region {
-            return Err(format!("it is a server of region {:?}", core.config.region));
-        } else if state.is_node_revoked(application.node()) {
-            return Err(
-                "the node has been purged; to join as a new one, delete `client/identity.json` in its data folder".into(),
-            );
+            return Err(Refusal::new(format!("it is a server of region {:?}", core.config.region)));
+        } else if let Some(secret) = state.revoked_node_secret(application.node()) {
+            return Err(application.refuse_as_purged(secret));
         }
         application.grant(
             state.node_secret(application.node()),

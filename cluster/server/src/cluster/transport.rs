@@ -128,7 +128,7 @@ async fn admit(
     });
     if ours? != theirs {
         return refuse(
-            "belongs to another cluster; empty its data folder to have it join this one",
+            "belongs to another cluster, and joins no other while it keeps its data folder",
         );
     }
     if let Some(from) = ServerId::new(sender.from) {

@@ -84,4 +84,8 @@ fn a_join_secret_that_cannot_be_used_is_refused_and_not_quoted() {
         let (is_valid, said) = validate(&format!("{SERVER}\njoin_secret = {secret:?}"));
         assert!(!is_valid && said.contains(cause) && !said.contains(secret), "{said}");
     }
+    for setting in ["join_secret = hunter2", "server { encrypt = \"hunter2\" }"] {
+        let (is_valid, said) = validate(&format!("{SERVER}\n{setting}"));
+        assert!(!is_valid && !said.contains("hunter2"), "{said}");
+    }
 }

@@ -83,6 +83,11 @@ state | diff before -
 kill $(cat lib1/drover/agent.lock)
 soon "flock -n lib1/drover/agent.lock true"
 rm -r lib1/drover/server
+! grep -r bootstrap_expect /run/etc1 || exit 1
+# Another comes back by its own line, although the server in that is down.
+kill $(cat lib5/drover/agent.lock)
+soon "flock -n lib5/drover/agent.lock true"
+on 5 $(grep 'cluster join -secret' printed)
 on 1 $(grep 'cluster join -server' printed | sed s/10.77.0.1:/10.77.0.2:/)
 on 1 cluster job status web
 "#;
@@ -104,7 +109,11 @@ fn a_mistake_changes_nothing_and_a_stopped_or_purged_machine_comes_back_by_the_s
 machine 1; machine 2
 fails() { ! "$@" 2>&1 || exit 1; }
 fails on 1 cluster init -bind 10.77.0.99
-on 1 cluster init -server-only > printed
+fails on 1 cluster init -advertise 10.77.0.1:4647
+fails on 1 cluster init -region 'e u'
+on 1 rm -r /etc/drover /var/lib/drover
+(umask 000; on 1 cluster init -server-only > printed)
+[ "$(on 1 stat -c %a /etc/drover /var/lib/drover | xargs)" = "755 711" ]
 join=$(grep 'cluster join -secret' printed)
 fails on 1 cluster init -dc other
 fails on 2 $join -server
@@ -121,6 +130,15 @@ fails on 2 $join
 on 2 $(grep 'cluster join -secret' printed)
 [ "$(node)" != $old ]
 
+# It is purged while its agent is down, and its certificate's authority is gone when it returns.
+old=$(node)
+kill $(cat lib2/drover/agent.lock)
+soon "flock -n lib2/drover/agent.lock true"
+on 1 cluster node purge $old
+on 1 cluster operator join-secret rotate > printed
+on 2 $(grep 'cluster join -secret' printed)
+[ "$(node)" != $old ]
+
 kill $(cat lib1/drover/agent.lock)
 soon "flock -n lib1/drover/agent.lock true"
 on 1 cluster init > /dev/null
@@ -133,6 +151,8 @@ fails on 1 env HOME=/run/other cluster init
     let mut rest = told.as_str();
     for words in [
         "cannot use 10.77.0.99:4646",
+        "the port with -port",
+        "takes only letters",
         "-dc does not agree",
         "admits only clients",
         "the join secret is not this cluster's",
@@ -142,6 +162,20 @@ fails on 1 env HOME=/run/other cluster init
     ] {
         rest = rest.split_once(words).unwrap_or_else(|| panic!("no {words:?} in {told}")).1;
     }
+}
+
+#[test]
+fn a_cluster_on_ipv6_takes_no_other_flag_than_its_address() {
+    const STORY: &str = r#"
+for n in 1 2; do machine $n; on $n ip address add fd00::$n/64 dev eth0 nodad; done
+on 1 cluster init -advertise fd00::1 > twin &
+on 1 cluster init -advertise fd00::1 > printed
+wait $!
+eval "on 2 $(grep 'cluster join -server' printed)"
+on 1 cluster operator raft list-peers
+"#;
+    let Some(told) = tell("a_cluster_on_ipv6", STORY, &[]) else { return };
+    assert!(told.contains("[fd00::2]:4647"), "{told}");
 }
 
 #[test]

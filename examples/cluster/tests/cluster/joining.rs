@@ -273,3 +273,16 @@ fn a_running_cluster_takes_up_the_secret_one_agent_at_a_time_and_is_told_how() {
     restart(&mut second, "tls { rpc_upgrade_mode = false }", &first);
     says(&Agent::start(&[&first.served()]), "only one side uses TLS");
 }
+
+#[test]
+fn a_node_that_was_away_for_its_purge_and_a_rotation_stops_its_tasks_when_it_returns() {
+    let server = Agent::guarded(&[SERVER]);
+    let mut client = joined_client(&server);
+    client.run(&job("web", &format!("echo $$ > $NOMAD_ALLOC_DIR/pid; {IDLE}"), "", ""));
+    let task = client.file(&server.wait_allocs("web", 1, "running"), "alloc/pid");
+    client.kill();
+    server.cli(&format!("node purge {}", server.column("nodes", "ID")[0]));
+    server.cli("operator join-secret rotate");
+    assert!(client.refusal_to_start().contains("has been purged"));
+    assert!(!Path::new(&format!("/proc/{}/exe", task.trim())).exists());
+}

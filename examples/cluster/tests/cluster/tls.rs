@@ -109,6 +109,7 @@ fn an_agent_whose_certificate_lacks_its_role_says_so_unless_names_are_given_up()
     agent.amend(&format!("tls {{ cert_file = {:?}, key_file = {:?} }}", file(""), file("-key")));
     let refusal = agent.refusal_to_start();
     assert!(refusal.contains("not named server.global.nomad"), "{refusal}");
+    assert!(said(&agent.try_cli("config validate agent.hcl")).contains("not named"));
     agent.amend("tls { verify_server_hostname = false }");
     agent.restart();
 }

@@ -5,7 +5,8 @@ use clap::Args;
 use drover_model::Secret;
 use serde_json::json;
 
-use super::machine::{Installed, Machine, Role};
+use super::installed::Installed;
+use super::machine::{Machine, Role};
 use crate::commands::join_secret::show_lines;
 use crate::profile::{Profile, Slot};
 use crate::show::{self, say};
@@ -19,15 +20,19 @@ pub(in crate::commands) struct Init {
 
 impl Init {
     pub(in crate::commands) async fn run(self, target: &Target) -> Result<u8> {
+        super::set_usual_umask();
         let region = target.region.as_deref();
         // Before anything is started: without a place for the token there would be no way in.
         Slot::Current.path()?;
+        let _one_at_a_time = self.machine.lock()?;
         let installed = self.machine.installed(true, region)?;
-        let is_new = installed.is_none();
         let mut agent =
             installed.map_or_else(|| self.machine.install(&Role::Founder, region), Ok)?;
         let secret = agent.config.join_secret.clone();
-        agent.start(secret.as_ref().filter(|_| is_new)).await?;
+        match agent.config.has_joined() {
+            true => agent.start(None).await?,
+            false => agent.found().await?,
+        }
         if secret.is_some_and(|secret| !agent.has_secret(&secret)) {
             show::complain(format_args!(
                 "Warning: the cluster keeps its join secret, which is not the one given; `operator join-secret rotate` changes it"

@@ -8,11 +8,13 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use drover_agent::{AgentConfig, JOIN_SECRET_VARIABLE, with_port};
 use drover_rpc::calls::Introduce;
-use drover_rpc::{Dialer, JoinError, JoinSecret, Member, Peer};
+use drover_rpc::{Dialer, JoinError, JoinSecret, Member};
 
+use super::installed::Installed;
 use super::machine::{Machine, Role};
 use crate::commands::done;
 use crate::profile::{Profile, Slot};
+use crate::show;
 use crate::target::Target;
 
 #[derive(Args)]
@@ -30,49 +32,41 @@ pub(in crate::commands) struct Join {
     server_address: String,
 }
 
+/// What a server that has taken the secret has told.
+struct Invitation {
+    secret: JoinSecret,
+    role: Role,
+    /// For a server, the live servers of its region.
+    others: Vec<Member>,
+}
+
 impl Join {
     pub(in crate::commands) async fn run(mut self, target: &Target) -> Result<u8> {
         if let Some(secret) = self.secret.as_deref().filter(|secret| !secret.is_empty()) {
             return Err(run_again_without(secret)).context("cannot run this program again");
         }
+        super::set_usual_umask();
         let is_server = self.server || self.machine.server_only;
         let installed = self.machine.installed(is_server, target.region.as_deref())?;
-        let region = match &installed {
-            Some(agent) => &agent.config.region,
-            None => target.region.as_deref().unwrap_or("global"),
-        };
-        let secret = std::env::var(JOIN_SECRET_VARIABLE).ok().filter(|text| !text.is_empty());
-        let secret: JoinSecret =
-            secret.context("give the join secret with -secret or DROVER_JOIN_SECRET")?.parse()?;
-        ensure!(secret.admits_servers() || !is_server, JoinError::OnlyForClients);
-        // A client is left with no more than it needs, whichever secret it was given.
-        let secret = if is_server { secret } else { secret.for_clients()? };
-
-        let address = with_port(&self.server_address, 4647);
-        let server = Dialer::with_join_secret(&secret, region)?.dial(&address, region).await.context(
-            "cannot join, and nothing has been changed. `cluster operator join-secret show` prints the line that works",
-        )?;
-        let others = match is_server {
-            true => servers_of(&server, region).await?,
-            false => Vec::new(),
-        };
-        let role = match is_server {
-            true => Role::Server(others.iter().map(|member| member.address.to_string()).collect()),
-            false => Role::Client(address),
-        };
-        let (mut agent, is_well) = match installed {
-            Some(agent) if agent.is_running() && agent.health().await.is_ok() => {
-                ensure!(agent.has_secret(&secret), agent.in_another_cluster());
-                (agent, true)
+        let region =
+            installed.as_ref().map(|agent| agent.config.region.clone()).or(target.region.clone());
+        let invitation = self.ask_in(is_server, region.as_deref().unwrap_or("global")).await;
+        let agent = match (installed, invitation) {
+            (Some(agent), Ok(invitation)) => rejoin(agent, &invitation).await?,
+            // The server in the line may be down, and its secret rotated.
+            (Some(mut agent), Err(error)) if agent.config.has_joined() => {
+                show::complain(format_args!("Warning: {error:#}\nThis machine has joined before, so it goes by what it knows."));
+                agent.start(None).await.map(|()| agent)?
             }
-            Some(agent) => agent.add_servers(&role).map(|()| (agent, false))?,
-            None => {
+            (_, Err(error)) => return Err(error.context(
+                "cannot join, and nothing has been changed. `cluster operator join-secret show` prints the line that works",
+            )),
+            (None, Ok(Invitation { secret, role, others })) => {
                 self.fit_in_with(&others)?;
-                (self.machine.install(&role, target.region.as_deref())?, false)
+                let mut agent = self.machine.install(&role, region.as_deref())?;
+                agent.start(Some(&secret)).await.map(|()| agent)?
             }
         };
-        drop(server);
-        agent.start(Some(&secret).filter(|_| !is_well)).await?;
         if Slot::Current.path().is_ok() && matches!(Profile::read(Slot::Current), Ok(None)) {
             agent.profile().make_current()?;
         }
@@ -81,6 +75,25 @@ impl Join {
             agent.config.name,
             if is_server { "server" } else { "client" }
         ))
+    }
+
+    /// Tries the secret on the server, which changes nothing on either side.
+    async fn ask_in(&self, is_server: bool, region: &str) -> Result<Invitation> {
+        let secret = std::env::var(JOIN_SECRET_VARIABLE).ok().filter(|text| !text.is_empty());
+        let secret: JoinSecret =
+            secret.context("give the join secret with -secret or DROVER_JOIN_SECRET")?.parse()?;
+        ensure!(secret.admits_servers() || !is_server, JoinError::OnlyForClients);
+        // A client is left with no more than it needs, whichever secret it was given.
+        let secret = if is_server { secret } else { secret.for_clients()? };
+        let address = with_port(&self.server_address, 4647);
+        let server = Dialer::with_join_secret(&secret, region)?.dial(&address, region).await?;
+        if !is_server {
+            return Ok(Invitation { secret, role: Role::Client(address), others: Vec::new() });
+        }
+        let mut others = server.call(Introduce::new()).await?.members;
+        others.retain(|member| member.is_alive() && member.card.region == region);
+        let role = Role::Server(others.iter().map(|member| member.address.to_string()).collect());
+        Ok(Invitation { secret, role, others })
     }
 
     /// Picks a name and an address that the `others` can tell apart and reach.
@@ -107,10 +120,21 @@ impl Join {
     }
 }
 
-async fn servers_of(server: &Peer, region: &str) -> Result<Vec<Member>> {
-    let mut members = server.call(Introduce::new()).await?.members;
-    members.retain(|member| member.is_alive() && member.card.region == region);
-    Ok(members)
+/// For an agent that an earlier run has set up.
+async fn rejoin(mut agent: Installed, invitation: &Invitation) -> Result<Installed> {
+    let Invitation { secret, role, others: _ } = invitation;
+    if agent.is_running() && agent.health().await.is_ok() {
+        ensure!(agent.has_secret(secret), agent.in_another_cluster());
+        return agent.start(None).await.map(|()| agent);
+    }
+    agent.add_servers(role)?;
+    let had_joined = agent.config.has_joined();
+    match agent.start(Some(secret)).await {
+        // It has only now learnt that its node was purged, and starts again as a new one.
+        Err(_) if had_joined && !agent.config.has_joined() => agent.start(Some(secret)).await?,
+        started => started?,
+    }
+    Ok(agent)
 }
 
 /// The address from which this machine would call `member`. Nothing is sent.

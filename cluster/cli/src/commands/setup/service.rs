@@ -59,11 +59,8 @@ impl Service {
         Ok(service)
     }
 
-    /// The process that holds the data folder.
     pub(super) fn agent(&self) -> Option<Pid> {
-        let path = self.data_dir.join("agent.lock");
-        let is_held = matches!(File::open(&path).ok()?.try_lock(), Err(TryLockError::WouldBlock));
-        Pid::from_raw(fs::read_to_string(path).ok()?.trim().parse().ok()?).filter(|_| is_held)
+        agent_in(&self.data_dir)
     }
 
     /// Starts the agent, unless it runs already as it should and is not to `restart`. Its tasks go on.
@@ -163,6 +160,13 @@ impl Service {
         let lines: Vec<&str> = log.lines().collect();
         format!("Its log ends:\n{}", lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n"))
     }
+}
+
+/// The process that holds a data folder.
+pub(super) fn agent_in(data_dir: &Path) -> Option<Pid> {
+    let path = data_dir.join("agent.lock");
+    let is_held = matches!(File::open(&path).ok()?.try_lock(), Err(TryLockError::WouldBlock));
+    Pid::from_raw(fs::read_to_string(path).ok()?.trim().parse().ok()?).filter(|_| is_held)
 }
 
 fn systemctl(arguments: &[&str]) -> Result<()> {
