@@ -7,12 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
-use rustix::fs::fstatvfs;
+use rustix::fs::{Mode, OFlags, fstatvfs};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_remount, unmount};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::{AllocDirs, make, remove_tree};
+use super::{AllocDirs, close, remove_tree};
 use crate::blocking::unblock;
 use crate::files::path_of;
 use crate::{Ownership, Place, TaskContext};
@@ -160,15 +160,29 @@ impl AllocDirs {
         Ok(())
     }
 
-    /// Removing the folder also takes the tmpfs out of every mount namespace that has copied it.
     pub(super) fn empty_secrets(&self) -> io::Result<()> {
+        let empty_all = || self.secrets_folders()?.iter().try_for_each(|folder| empty(folder));
+        // While it is mounted, since another mount namespace may keep a copy of the tmpfs.
+        let emptied = empty_all();
         self.unmount_secrets()?;
-        for folder in self.secrets_folders()? {
-            remove_tree(&folder)?;
-            make(&folder, 0o700)?;
-        }
-        Ok(())
+        empty_all().and(emptied)
     }
+}
+
+/// Removes all that `folder` holds, following no link.
+fn empty(folder: &Path) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let opened = rustix::fs::open(folder, flags, Mode::empty())?;
+    let folder = path_of(&opened);
+    // A task may have made it read-only.
+    close(&folder)?;
+    folder.read_dir()?.try_for_each(|entry| {
+        let entry = entry?;
+        match entry.file_type()?.is_dir() {
+            true => remove_tree(&entry.path()),
+            false => std::fs::remove_file(entry.path()),
+        }
+    })
 }
 
 fn subfolders(dir: &Path) -> io::Result<Vec<PathBuf>> {
