@@ -100,16 +100,17 @@ impl JoinSecret {
     }
 }
 
-/// Space around it does not count, since files and pasted lines often end in some. Nor do quotes
+/// What files and pasted lines add does not count: a byte order mark, space around it, and quotes
 /// around one that Drover has made.
 impl FromStr for JoinSecret {
     type Err = JoinError;
 
     fn from_str(text: &str) -> Result<Self, JoinError> {
-        let unquoted = text.trim().trim_matches(['"', '\'']);
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let unquoted = text.trim_matches(['"', '\'']);
         let is_made_by_drover =
             [FOR_SERVERS, FOR_CLIENTS].iter().any(|start| unquoted.starts_with(start));
-        let secret = Self(Secret::new(if is_made_by_drover { unquoted } else { text.trim() }));
+        let secret = Self(Secret::new(if is_made_by_drover { unquoted } else { text }));
         if !secret.admits_servers() {
             secret.client_key()?;
         } else if let Some(digits) = secret.expose().strip_prefix(FOR_SERVERS) {

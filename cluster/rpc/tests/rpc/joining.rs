@@ -63,7 +63,7 @@ fn the_keys_that_follow_from_a_secret_never_change() {
         "9e9b7fd10b3b6097eee4cdbd33111c5048be3e96bd24f5ae6a1d39829698e92e"
     );
     assert_eq!(
-        " 0123456789abcdefghijklmnopqrstuvwxyz\r\n".parse::<JoinSecret>().unwrap(),
+        "\u{feff} 0123456789abcdefghijklmnopqrstuvwxyz\r\n".parse::<JoinSecret>().unwrap(),
         secret()
     );
 }

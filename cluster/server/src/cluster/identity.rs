@@ -10,6 +10,7 @@ use drover_model::RequestId;
 use drover_rpc::calls::Charter;
 use drover_state::Writer;
 use drover_state::raft::{self, FileStore, ServerId};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::ServerError;
@@ -70,13 +71,11 @@ impl Identity {
 
     pub(super) fn read(folder: &Path) -> Result<Option<Self>, ServerError> {
         let path = folder.join(FILE);
-        let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => other.map_err(|error| ServerError::data(&path, error))?,
+        let Some(Stored { id, region, charter, has_log, .. }) =
+            read_versioned(&path, FORMAT_VERSION)?
+        else {
+            return Ok(None);
         };
-        let json = check_format(&path, &bytes, FORMAT_VERSION)?;
-        let Stored { id, region, charter, has_log, .. } =
-            Stored::deserialize(json).map_err(|error| ServerError::data(&path, error))?;
         let id = ServerId::new(id).ok_or_else(|| ServerError::data(&path, "the id is 0"))?;
         let known = Self { folder: Some(folder.to_owned()), region, id, charter, has_log };
         match known.log_folder().filter(|log| has_log && !log.exists()) {
@@ -108,21 +107,22 @@ impl Identity {
     }
 }
 
-/// The JSON in `bytes`, unless its `format` is above `newest`.
-pub(super) fn check_format(
+/// The JSON in the file, if there is one. It is an error if its `format` is above `newest`.
+pub(super) fn read_versioned<T: DeserializeOwned>(
     path: &Path,
-    bytes: &[u8],
     newest: u32,
-) -> Result<serde_json::Value, ServerError> {
+) -> Result<Option<T>, ServerError> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other.map_err(|error| ServerError::data(path, error))?,
+    };
     let json: serde_json::Value =
-        serde_json::from_slice(bytes).map_err(|error| ServerError::data(path, error))?;
-    match json["format"].as_u64().filter(|&format| format > newest.into()) {
-        Some(format) => Err(ServerError::data(
-            path,
-            format!("it has format version {format}, and this build reads up to {newest}"),
-        )),
-        None => Ok(json),
+        serde_json::from_slice(&bytes).map_err(|error| ServerError::data(path, error))?;
+    if let Some(format) = json["format"].as_u64().filter(|&format| format > newest.into()) {
+        let cause = format!("it has format version {format}, and this build reads up to {newest}");
+        return Err(ServerError::data(path, cause));
     }
+    T::deserialize(json).map(Some).map_err(|error| ServerError::data(path, error))
 }
 
 /// Leaves the old contents or the new, whenever the power fails.

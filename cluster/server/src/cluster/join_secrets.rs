@@ -1,13 +1,13 @@
 //! The join secrets that one server knows, and their file.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use drover_rpc::calls::RotationStep;
 use drover_rpc::{Authority, CallError, JoinSecret};
 use serde::{Deserialize, Serialize};
 
-use super::identity::{check_format, replace_file};
+use super::identity::{read_versioned, replace_file};
 use crate::ServerError;
 
 const FILE: &str = "join-secret.json";
@@ -38,13 +38,7 @@ pub(super) struct Generation {
 
 impl JoinSecrets {
     pub(super) fn read(folder: &Path) -> Result<Option<Self>, ServerError> {
-        let path = folder.join(FILE);
-        let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => other.map_err(|error| ServerError::data(&path, error))?,
-        };
-        let json = check_format(&path, &bytes, FORMAT_VERSION)?;
-        Self::deserialize(json).map(Some).map_err(|error| ServerError::data(&path, error))
+        read_versioned(&folder.join(FILE), FORMAT_VERSION)
     }
 
     pub(super) fn save(&self, folder: &Path) -> Result<(), ServerError> {
