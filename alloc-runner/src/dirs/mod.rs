@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use drover_model::job::Group;
 use rustix::fs::{Mode, OFlags, fchmod};
 
-#[cfg(feature = "artifacts")]
+#[cfg(any(feature = "artifacts", feature = "docker"))]
 pub(crate) use self::secrets::may_mount;
 pub use self::secrets::unmount_secrets;
 
