@@ -216,9 +216,19 @@ fn replicas_agree() -> Result<()> {
     Ok(())
 }
 
+/// The process that supervisors are forked from is meant to live as long as its agent, and no longer.
+fn is_fork_server(process: u32, lab: &mut Lab) -> bool {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    let is_child_of = |agent: &u32| status.contains(&format!("\nPPid:\t{agent}\n"));
+    status.starts_with("Name:\tdrover-fork\n") && lab.process_ids().iter().any(is_child_of)
+}
+
 fn nothing_is_left(lab: &mut Lab) -> Result<()> {
     let own = [lab.process_ids(), vec![1, std::process::id()]].concat();
-    let strays: Vec<_> = processes()?.into_iter().filter(|(id, _)| !own.contains(id)).collect();
+    let strays: Vec<_> = processes()?
+        .into_iter()
+        .filter(|(id, _)| !own.contains(id) && !is_fork_server(*id, lab))
+        .collect();
     ensure!(strays.is_empty(), "processes are left: {strays:#?}");
     // With no process left, only a mount could keep a namespace.
     let mounts = lab::mounts()?;
