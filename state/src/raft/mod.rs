@@ -27,8 +27,8 @@ mod node;
 mod recovery;
 mod replica;
 mod shell;
-#[cfg(test)]
-mod simulation;
+#[cfg(any(test, feature = "simulation"))]
+pub mod simulation;
 mod snapshot;
 mod status;
 mod store;

@@ -92,6 +92,15 @@ impl<P, R> Node<P, R> {
         Err(ProposeError::Refused { server, reason })
     }
 
+    /// Whether this leader has nothing left to tell `server`, whose node is `follower`.
+    #[cfg(any(test, feature = "simulation"))]
+    pub(in crate::raft) fn has_brought_level(&self, server: ServerId, follower: &Self) -> bool {
+        let last_index = self.raw.raft.raft_log.last_index();
+        self.raw.raft.lead_transferee.is_none()
+            && self.matched(server) == last_index
+            && follower.raw.raft.raft_log.committed == last_index
+    }
+
     fn matched(&self, server: ServerId) -> u64 {
         self.raw.raft.prs().get(server.get()).map_or(0, |progress| progress.matched)
     }
