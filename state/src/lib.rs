@@ -19,7 +19,9 @@
 //! wait on a [`Topic`], and feeds followers every change. To make writes durable and replicated,
 //! give the writer to a `raft::Replica` and propose `Request::to_entry` there.
 
+mod check;
 pub mod command;
+mod digest;
 #[cfg(feature = "raft")]
 pub mod raft;
 #[cfg(feature = "raft")]
@@ -30,7 +32,9 @@ mod tables;
 mod topic;
 mod txn;
 
-pub use command::{Applied, ApplyError, Command, Request};
+pub use check::Inconsistency;
+pub use command::{Applied, ApplyError, Command, Request, Rules};
+pub use digest::Digest;
 pub use snapshot::FormatError;
 pub use store::{Store, Update, Writer};
 pub use tables::State;

@@ -7,8 +7,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::io::{Read, Write};
-use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use drover_model::acl::{Policy, Role, Ticket, Token};
@@ -41,9 +40,6 @@ pub enum FormatError {
     /// The destination failed.
     #[error("cannot write the data: {0}")]
     Write(String),
-    /// The machine has no room for another thread.
-    #[error("cannot start a thread to read the data: {0}")]
-    Thread(String),
 }
 
 impl FormatError {
@@ -120,23 +116,31 @@ fn read_record(
     cbor::decode(buffer).map_err(FormatError::damaged)
 }
 
-/// Sends the records up to the end mark, or until nobody takes them.
-fn read_records(
-    reader: &mut dyn Read,
-    batches: SyncSender<Vec<Record<'static>>>,
-) -> Result<(), FormatError> {
-    const BATCH: usize = 128;
-    let (mut buffer, mut is_over) = (Vec::new(), false);
-    while !is_over {
+/// Decodes records a batch at a time, up to the end mark or the first error.
+struct Batches<'a> {
+    reader: &'a mut dyn Read,
+    buffer: Vec<u8>,
+    /// Set once there is no more.
+    outcome: Option<Result<(), FormatError>>,
+}
+
+impl Iterator for Batches<'_> {
+    type Item = Vec<Record<'static>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        const BATCH: usize = 128;
         let mut batch = Vec::with_capacity(BATCH);
-        while batch.len() < BATCH && !is_over {
-            let record = read_record(reader, &mut buffer)?;
-            is_over = matches!(record, Record::End);
-            batch.push(record);
+        while batch.len() < BATCH && self.outcome.is_none() {
+            match read_record(self.reader, &mut self.buffer) {
+                Ok(record) => {
+                    self.outcome = matches!(record, Record::End).then_some(Ok(()));
+                    batch.push(record);
+                }
+                Err(error) => self.outcome = Some(Err(error)),
+            }
         }
-        is_over |= batches.send(batch).is_err();
+        Some(batch).filter(|batch| !batch.is_empty())
     }
-    Ok(())
 }
 
 pub(crate) fn read_version(reader: &mut dyn Read) -> Result<(), FormatError> {
@@ -206,17 +210,28 @@ impl State {
 
     /// Reads what [`State::write_snapshot`] wrote from `reader`, which should be buffered.
     ///
-    /// This thread decodes the records while a second one fills the tables.
+    /// This thread decodes the records while a second one fills the tables. If none can be started
+    /// it does both, so that the result depends on nothing but the bytes.
     pub fn read_snapshot(mut reader: impl Read) -> Result<Self, FormatError> {
-        read_version(&mut reader)?;
-        thread::scope(|threads| {
-            let (batches, decoded) = mpsc::sync_channel(8);
-            let filler = thread::Builder::new()
-                .spawn_scoped(threads, || Self::of_records(decoded.into_iter().flatten()))
-                .map_err(|error| FormatError::Thread(error.to_string()))?;
-            let read = read_records(&mut reader, batches);
-            read.and(filler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
+        Self::read_with(&mut reader, thread::Builder::new())
+    }
+
+    fn read_with(reader: &mut dyn Read, helper: thread::Builder) -> Result<Self, FormatError> {
+        read_version(reader)?;
+        let mut batches = Batches { reader, buffer: Vec::new(), outcome: None };
+        let first = batches.next();
+        let is_worth_a_thread = batches.outcome.is_none();
+        let filled = thread::scope(|threads| {
+            let (sender, decoded) = mpsc::sync_channel::<Vec<_>>(8);
+            let fill = || Self::of_records(decoded.into_iter().flatten());
+            let filler = is_worth_a_thread.then(|| helper.spawn_scoped(threads, fill));
+            let mut all = first.into_iter().chain(&mut batches);
+            let Some(Ok(filler)) = filler else { return Self::of_records(all.flatten()) };
+            let _filler_tells_why = all.try_for_each(|batch| sender.send(batch));
+            drop(sender);
+            filler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        batches.outcome.unwrap_or(Ok(())).and(filled)
     }
 
     fn of_records(mut records: impl Iterator<Item = Record<'static>>) -> Result<Self, FormatError> {
@@ -291,5 +306,30 @@ impl State {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_model::testing;
+
+    use super::*;
+
+    #[test]
+    fn a_snapshot_is_read_alike_when_no_thread_can_be_started() {
+        let mut state = State::default();
+        for node in (0..300).map(testing::node) {
+            state.node_secrets.insert(node.id, Secret::new("secret"));
+            state.put_node(Arc::new(node));
+        }
+        let mut bytes = Vec::new();
+        state.write_snapshot(&mut bytes).unwrap();
+
+        let impossible = || thread::Builder::new().stack_size(1 << 60);
+        assert!(impossible().spawn(|| ()).is_err());
+        assert_eq!(
+            State::read_with(&mut &bytes[..], impossible()).unwrap().digest(),
+            state.digest()
+        );
     }
 }

@@ -9,12 +9,13 @@ use drover_model::{
     ServiceRegistration, Timestamp, Trigger,
 };
 
-use crate::State;
+use crate::{Rules, State};
 
 /// A command checks its conditions against `state` first, and only then writes through this.
 pub(crate) struct Txn<'a> {
     pub(crate) state: &'a mut State,
     pub(crate) now: Timestamp,
+    pub(crate) rules: Rules,
     /// The evaluations that this command has made.
     pub(crate) new_evals: Vec<EvalId>,
     pub(crate) request: RequestId,
@@ -29,11 +30,13 @@ impl<'a> Txn<'a> {
         state: &'a mut State,
         request: RequestId,
         now: Timestamp,
+        rules: Rules,
         changes: &'a mut Vec<Change>,
     ) -> Self {
         Self {
             state,
             now,
+            rules,
             new_evals: Vec::new(),
             request,
             changes,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use drover_model::{Index, KeyId, Secret, Timestamp};
-use drover_state::State;
+use drover_state::{Inconsistency, State};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -39,6 +39,9 @@ pub struct SnapshotInfo {
     /// The wrapping keys that its variables and identities need, and that are not in it.
     #[serde(skip)]
     pub missing_keys: Vec<KeyId>,
+    /// How its state contradicts itself, if it does. It can be restored all the same.
+    #[serde(skip)]
+    pub inconsistency: Option<Inconsistency>,
 }
 
 /// A file's line of JSON.
@@ -105,6 +108,7 @@ pub(crate) fn open(file: &[u8]) -> Result<(Header, &[u8]), ArchiveError> {
         ("Root Keys", state.root_keys().count()),
         ("Node Pools", state.node_pools().count()),
     ]);
+    info.inconsistency = state.check().err();
     info.included_keys = wrapping_keys.iter().map(|(id, _)| *id).collect();
     let needed = needed_wrapping_keys(&state).into_iter();
     info.missing_keys = needed.filter(|id| !info.included_keys.contains(id)).collect();

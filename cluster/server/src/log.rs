@@ -5,11 +5,12 @@ use std::sync::Arc;
 use drover_model::{RequestId, Secret, Timestamp};
 use drover_rpc::{CallError, ErrorKind};
 use drover_state::raft::{self, ProposeError, ReadError, ServerId, Status};
-use drover_state::{Applied, ApplyError, Command, Request};
+use drover_state::{Applied, ApplyError, Command, Request, Rules};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 use crate::admission::Admitted;
+use crate::cluster::{Directory, Feature};
 use crate::metrics::Stopwatch;
 
 /// An entry that no message can carry to the followers would hold up all that come after it.
@@ -18,19 +19,23 @@ const MAX_ENTRY_BYTES: usize = drover_rpc::MAX_CALL_BYTES as usize - (2 << 20);
 pub(crate) type Replica = raft::Replica<Result<Applied, ApplyError>>;
 
 /// The replica, and how long its commits take.
-pub(crate) struct Log(watch::Sender<Option<Replica>>, pub(crate) Stopwatch);
-
-impl Default for Log {
-    fn default() -> Self {
-        Self(watch::Sender::new(None), Stopwatch::default())
-    }
-}
+pub(crate) struct Log(watch::Sender<Option<Replica>>, pub(crate) Stopwatch, Arc<Directory>);
 
 pub(crate) fn no_leader(cause: impl std::fmt::Display) -> CallError {
     CallError::new(ErrorKind::NoLeader, format!("No cluster leader: {cause}"))
 }
 
 impl Log {
+    pub(crate) fn new(directory: Arc<Directory>) -> Self {
+        Self(watch::Sender::new(None), Stopwatch::default(), directory)
+    }
+
+    /// The latest rules that all servers of the region know.
+    pub(crate) fn rules(&self) -> Rules {
+        const V0_2: Feature = Feature::new("applying commands by the rules of 0.2", [0, 2, 0]);
+        V0_2.check_among(&self.2, &self.members()).map_or(Rules::V0_1, |()| Rules::V0_2)
+    }
+
     pub(crate) fn set(&self, replica: Replica) {
         self.0.send_replace(Some(replica));
     }
@@ -99,7 +104,8 @@ impl Log {
         self.append(admitted.into_request()).await
     }
 
-    async fn append(&self, request: Request) -> Result<Result<Applied, ApplyError>, CallError> {
+    async fn append(&self, mut request: Request) -> Result<Result<Applied, ApplyError>, CallError> {
+        request.rules = request.rules.min(self.rules());
         let entry = request.to_entry().map_err(CallError::internal)?;
         drop(request);
         if entry.len() > MAX_ENTRY_BYTES {

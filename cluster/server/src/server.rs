@@ -134,14 +134,15 @@ impl ServerBuilder {
                 .and_then(|()| audit::open(file));
             opened.map_err(|error| ServerError::data(file, error))?;
         }
+        let directory = Arc::new(directory);
         let writer = Writer::new();
         let core = Arc::new(Core {
             store: writer.store().clone(),
             events: config
                 .keeps_events
                 .then(|| History::of(writer.store(), config.event_buffer_size)),
-            log: Log::default(),
-            directory: Arc::new(directory),
+            log: Log::new(Arc::clone(&directory)),
+            directory,
             forming: Forming::new(identity, writer),
             certificates,
             node_links: NodeLinks::default(),

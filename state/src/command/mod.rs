@@ -15,6 +15,7 @@ mod policy;
 mod preview;
 mod restore;
 mod root_key;
+mod rules;
 mod scale;
 mod scope;
 mod summary;
@@ -38,6 +39,7 @@ pub use self::policy::{DeletePolicy, DeleteRole, PutPolicy, PutRole};
 pub(crate) use self::restore::Pieces;
 pub use self::restore::RestorePiece;
 pub use self::root_key::ChangeKeyring;
+pub use self::rules::Rules;
 pub use self::scale::ScaleJob;
 pub use self::scope::{
     DeleteNamespace, DeleteNodePool, PutNamespace, PutNodePool, SetSchedulerConfig,
@@ -96,12 +98,15 @@ pub struct Request {
     /// The only Raft term in which it may be applied, for what a leader decides by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub term: Option<u64>,
+    /// Which release's behaviour it gets. The oldest replica must know them.
+    #[serde(default = "Rules::unstated")]
+    pub rules: Rules,
 }
 
 impl Request {
     /// A request that is applied once, however often it is sent with this `id`.
     pub fn new(id: RequestId, time: Timestamp, command: impl Into<Command>) -> Self {
-        Self { id, time, command: command.into(), term: None }
+        Self { id, time, command: command.into(), term: None, rules: Rules::LATEST }
     }
 
     /// Has it refused unless it enters the log in `term`.
@@ -155,7 +160,7 @@ impl State {
             return Ok(earlier.clone());
         }
         let mut applied = Applied { index, ..Applied::default() };
-        let mut txn = Txn::new(self, request.id, request.time, changes);
+        let mut txn = Txn::new(self, request.id, request.time, request.rules, changes);
         request.command.apply(&mut txn, &mut applied)?;
         applied.evals = txn.commit();
         if self.rewound_at == self.index {

@@ -74,7 +74,7 @@ impl State {
         let mut scratch = self.clone();
         scratch.index = index;
         let mut changes = Vec::new();
-        let mut txn = Txn::new(&mut scratch, request.id, request.time, &mut changes);
+        let mut txn = Txn::new(&mut scratch, request.id, request.time, request.rules, &mut changes);
         command.apply(&mut txn, &mut Applied::default())?;
         txn.commit();
         Ok(changes.iter().find_map(|change| {

@@ -37,6 +37,14 @@ impl RestorePiece {
         })
     }
 
+    /// Drops the pieces of a restore that will not be finished.
+    ///
+    /// Send it [fenced](crate::Request::fenced). Replicas of 0.1 take it for an empty snapshot, and
+    /// end up with the same state.
+    pub fn abandon() -> Self {
+        Self { restore: RequestId::default(), number: 0, is_last: true, bytes: Vec::new() }
+    }
+
     pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let pieces = &mut txn.state.restoring;
         if self.number == 0 {
@@ -48,6 +56,9 @@ impl RestorePiece {
             return Err(ApplyError::CannotRestore(
                 "another restore has begun meanwhile".to_owned(),
             ));
+        }
+        if self.number == 0 && self.bytes.is_empty() {
+            return Ok(());
         }
         let is_last = self.is_last;
         pieces.push_back(Arc::new(self));
@@ -67,6 +78,13 @@ impl RestorePiece {
         *txn.state = restored;
         txn.announce(Change::Reset);
         Ok(())
+    }
+}
+
+impl State {
+    /// Whether it holds pieces of a restore, which waits for the rest or has been given up.
+    pub fn is_restoring(&self) -> bool {
+        !self.restoring.is_empty()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Counting every job's allocations anew.
 
-use drover_model::{GroupSummary, JobRecord, JobStatus};
+use drover_model::{GroupSummary, JobRecord};
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, ApplyError};
@@ -29,11 +29,7 @@ impl ReconcileSummaries {
             {
                 *summary_of(&mut counted, &alloc.group().name).count_mut(alloc.status) += 1;
             }
-            let children =
-                state.jobs_in(&job.namespace, job.id.as_str()).take_while(|_| job.is_template());
-            let statuses =
-                children.filter(|child| child.job().parent_id == job.id).map(|child| child.status);
-            statuses.for_each(|status: JobStatus| *counted.children.count_mut(status) += 1);
+            counted.children = state.count_children(job);
             if (&counted.summary, &counted.children) != (&before.summary, &before.children)
                 && let Some(record) = txn.job_mut(&key)
             {

@@ -8,7 +8,7 @@ use drover_model::{
 use serde::{Deserialize, Serialize};
 
 use super::job::{evaluate, find};
-use super::{Applied, ApplyError};
+use super::{Applied, ApplyError, Rules};
 use crate::txn::{Txn, summary_of};
 
 /// How many versions of a job are kept, besides those with a tag.
@@ -38,6 +38,9 @@ pub(super) fn add_version(
     if existed {
         record.earlier.insert(0, replaced);
         trim_versions(&mut record);
+    } else if txn.rules >= Rules::V0_2 {
+        // The children of a purged job of this name are counted in this one when they change.
+        record.children = txn.state.count_children(&spec.job);
     }
     record.modify_index = index;
     for group in &spec.job.groups {

@@ -22,7 +22,7 @@ pub(crate) struct Access {
     pub(crate) roles: Table<RoleId, Role>,
     pub(crate) tokens: Table<AccessorId, Token>,
     pub(crate) secrets: OrdMap<AccessorId, Secret>,
-    by_secret: OrdMap<Fingerprint, AccessorId>,
+    pub(crate) by_secret: OrdMap<Fingerprint, AccessorId>,
     pub(crate) tickets: OrdMap<Fingerprint, Ticket>,
     /// The write that last made a first token; 0 if none has.
     pub(crate) bootstrapped_at: Index,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_model::job::JobType;
 use drover_model::{
-    Delta, DeploymentId, EvalId, Index, Job, JobKey, JobRecord, JobStatus, Namespace,
+    Children, Delta, DeploymentId, EvalId, Index, Job, JobKey, JobRecord, JobStatus, Namespace,
 };
 use imbl::{OrdMap, OrdSet};
 
@@ -17,7 +17,7 @@ pub(crate) struct JobMembers {
     pub(crate) allocs: OrdSet<Serial>,
     pub(crate) allocs_index: Index,
     /// How many allocations hold resources, for each version that has any.
-    live: Vec<(Index, u32)>,
+    pub(crate) live: Vec<(Index, u32)>,
     /// In the order in which they were made.
     pub(crate) evals: OrdSet<(Index, EvalId)>,
     pub(crate) evals_index: Index,
@@ -73,9 +73,24 @@ impl State {
         })
     }
 
+    /// The jobs that `job` has launched and that are still there, by status.
+    pub(crate) fn count_children(&self, job: &Job) -> Children {
+        let mut counted = Children::default();
+        let named = self.jobs_in(&job.namespace, job.id.as_str()).take_while(|_| job.is_template());
+        for child in named.filter(|child| child.job().parent_id == job.id) {
+            *counted.count_mut(child.status) += 1;
+        }
+        counted
+    }
+
+    /// Whether `job` is evaluated for each node that becomes ready.
+    pub(crate) fn runs_on_new_nodes(job: &Job) -> bool {
+        job.kind.is_system() && !job.stop && !job.is_template()
+    }
+
     pub(crate) fn put_job(&mut self, record: Arc<JobRecord>) -> Delta<JobRecord> {
         let (key, job) = (record.job().key(), record.job());
-        if job.kind.is_system() && !job.stop && !job.is_template() {
+        if Self::runs_on_new_nodes(job) {
             self.system_jobs.insert(key.clone());
         } else if job.kind.is_system() {
             self.system_jobs.remove(&key);

@@ -28,6 +28,10 @@ impl<K: Ord + Clone, V> Table<K, V> {
         self.rows.get(key)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
     pub(crate) fn range<R: RangeBounds<K>>(
         &self,
         keys: R,

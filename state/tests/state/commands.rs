@@ -207,6 +207,39 @@ fn a_request_is_applied_once_across_a_snapshot_but_again_after_going_back_before
     assert!(tables.state().job(&key("web")).is_some());
 }
 
+#[test]
+fn a_job_that_takes_a_purged_ones_name_counts_the_children_that_it_left() {
+    let mut tables = Tables::new();
+    let job = batch_job("call").with(|job| job.parameterized = Some(Default::default())).build();
+    tables.apply(RegisterJob::new(job.clone())).unwrap();
+    tables.apply(DispatchJob::new(key("call"))).unwrap();
+    let mut purge = StopJob::new(key("call"));
+    purge.purge = true;
+    tables.apply(purge).unwrap();
+
+    // As 0.1 applied it, and as its logs must still be applied.
+    let mut old = Writer::new();
+    old.restore(State::clone(&tables.state()));
+    let mut request = Request::new(RequestId::MAX, Timestamp::now(), RegisterJob::new(job.clone()));
+    request.rules = Rules::V0_1;
+    old.apply(request).unwrap();
+    let found = old.store().snapshot().check().unwrap_err().to_string();
+    assert!(found.contains("counts 0 pending children, and a recount finds 1"), "{found}");
+
+    tables.apply(RegisterJob::new(job)).unwrap();
+    assert_eq!(tables.state().job(&key("call")).unwrap().children.pending, 1);
+}
+
+#[test]
+fn an_abandoned_restore_leaves_nothing_in_a_snapshot() {
+    let mut tables = Tables::new();
+    let first = RestorePiece::of(RequestId::MAX, &vec![1; 2 << 20]).next().unwrap();
+    tables.apply(first).unwrap();
+    assert!(tables.state().is_restoring() && tables.snapshot().len() > 1 << 20);
+    tables.apply(RestorePiece::abandon()).unwrap();
+    assert!(!tables.state().is_restoring() && tables.snapshot().len() < 1 << 16);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -222,7 +255,8 @@ proptest! {
             take(&mut original, step);
             take(&mut copy, step);
             prop_assert!(topics.iter().all(|topic| original.state().index_of(topic) >= earlier.index_of(topic)));
-            prop_assert_eq!(original.snapshot(), copy.snapshot());
+            prop_assert_eq!(original.state().digest(), copy.state().digest());
+            prop_assert_ne!(original.state().digest(), earlier.digest());
         }
     }
 }

@@ -112,7 +112,8 @@ fn refuse_or_go_on(harms: Vec<Harm>) -> Result<(), TestCaseError> {
     ]);
     for command in commands {
         let before = tables.state().index();
-        let _may_be_refused = tables.apply(command);
+        let _may_be_refused = tables.apply_unchecked(command);
+        let _may_fail = tables.state().check();
         prop_assert!(tables.state().index() > before);
     }
     Ok(())

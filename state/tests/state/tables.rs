@@ -31,6 +31,16 @@ impl Tables {
     }
 
     pub(crate) fn apply(&mut self, command: impl Into<Command>) -> Result<Applied, ApplyError> {
+        let outcome = self.apply_unchecked(command);
+        assert_eq!(self.state().check(), Ok(()));
+        outcome
+    }
+
+    /// For a state that was damaged on purpose.
+    pub(crate) fn apply_unchecked(
+        &mut self,
+        command: impl Into<Command>,
+    ) -> Result<Applied, ApplyError> {
         self.1 += 1;
         self.0.apply(Request::new(
             RequestId::from_u128(self.1),

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use drover_server::{SnapshotInfo, inspect_snapshot};
 use http::Method;
@@ -83,6 +83,11 @@ impl Snapshot {
                     "Type|Count",
                     info.records.iter().map(|(kind, count)| row![kind, count]),
                 );
+                if let Some(fault) = &info.inconsistency {
+                    bail!(
+                        "the snapshot can be restored, but its state contradicts itself: {fault}. `system reconcile summaries` mends a count; please report anything else"
+                    );
+                }
                 Ok(0)
             }
             Self::Restore { allow_missing_key, file } => {

@@ -1,7 +1,9 @@
 //! Holding back what older servers could not apply.
 
 use drover_rpc::{CallError, ErrorKind};
+use drover_state::raft::Members;
 
+use super::Directory;
 use crate::server::Core;
 
 /// Something that puts into the log what servers before some version cannot apply.
@@ -21,25 +23,35 @@ impl Feature {
     }
 
     pub(crate) fn check(&self, core: &Core) -> Result<(), CallError> {
-        let is_new_enough = |version: &str| {
-            version.split(['.', '-', '+']).map_while(|part| part.parse::<u64>().ok()).ge(self.since)
-        };
-        let hindrance = |id| match core.directory.member(id) {
-            Some(member) if is_new_enough(&member.card.version) => None,
+        self.check_among(&core.directory, &core.log.members())
+    }
+
+    pub(crate) fn check_among(
+        &self,
+        directory: &Directory,
+        members: &Members,
+    ) -> Result<(), CallError> {
+        let hindrance = |id| match directory.member(id) {
+            Some(member) if parse_version(&member.card.version) >= self.since => None,
             Some(member) => Some(format!("{} has {}", member.card.name, member.card.version)),
             None => Some(format!("the version of server {id} is not known")),
         };
-        let mut ids: Vec<_> = core.log.members().keys().copied().collect();
-        ids.extend(ids.is_empty().then_some(core.directory.id));
-        let hindrances: Vec<String> = ids.into_iter().filter_map(hindrance).collect();
+        let ids = members.keys().copied().chain(members.is_empty().then_some(directory.id));
+        let hindrances: Vec<String> = ids.filter_map(hindrance).collect();
         if hindrances.is_empty() {
             return Ok(());
         }
-        let (name, [major, minor, patch], region) = (self.name, self.since, &core.config.region);
+        let (name, [major, minor, patch], region) = (self.name, self.since, &directory.region);
         let message = format!(
             "{name} needs version {major}.{minor}.{patch} on all servers of region {region:?}: {}",
             hindrances.join(", ")
         );
         Err(CallError::new(ErrorKind::Unsupported, message))
     }
+}
+
+/// The major, minor and patch number. What is missing counts as 0.
+pub(crate) fn parse_version(version: &str) -> [u64; 3] {
+    let mut numbers = version.split(['.', '-', '+']).map_while(|part| part.parse().ok()).fuse();
+    [(); 3].map(|()| numbers.next().unwrap_or(0))
 }

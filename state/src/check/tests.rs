@@ -1,0 +1,68 @@
+//! No command can damage a state, so these reach inside it.
+
+use std::sync::Arc;
+
+use drover_model::testing::{self, service_job};
+use drover_model::{
+    AllocId, Allocation, Capacity, JobRecord, JobStatus, Plan, RequestId, Secret,
+    ServiceRegistration, Timestamp,
+};
+
+use crate::command::{ApplyPlans, RegisterJob, RegisterNode};
+use crate::{Command, Request, State, Writer};
+
+/// One node, and a job with one allocation on it.
+fn sound() -> State {
+    let mut writer = Writer::new();
+    let store = writer.store().clone();
+    let mut apply = |number, command: Command| {
+        writer.apply(Request::new(RequestId::from_u128(number), Timestamp::default(), command))
+    };
+    let job = service_job("web").build();
+    apply(1, RegisterNode::new(testing::node(1), Secret::new("secret")).into()).unwrap();
+    let eval = apply(2, RegisterJob::new(job.clone()).into()).unwrap().evals[0];
+    let state = store.snapshot();
+    let spec = Arc::clone(&state.job(&job.key()).unwrap().current.spec);
+    let mut plan =
+        Plan::new(state.eval(eval).unwrap().as_ref().clone(), spec.index, Timestamp::default());
+    plan.placements.push(Allocation::new(AllocId::from_u128(1), spec, 0, 0, testing::node(1).id));
+    let mut plans = ApplyPlans::default();
+    plans.push(plan, Vec::new());
+    apply(3, plans.into()).unwrap();
+    State::clone(&store.snapshot())
+}
+
+fn change_job(state: &mut State, change: fn(&mut JobRecord)) {
+    let mut record = JobRecord::clone(state.jobs(..).next().unwrap());
+    change(&mut record);
+    state.put_job(Arc::new(record));
+}
+
+#[test]
+fn each_kind_of_damage_is_named() {
+    type Damage = fn(&mut State);
+    let damages: [(&str, Damage); 11] = [
+        ("allocations by id", |state| state.serials.clear()),
+        ("allocations by job", |state| state.by_job.clear()),
+        ("allocations by node", |state| state.by_node.clear()),
+        ("used resources by node", |state| {
+            state.by_node.get_mut(&testing::node(1).id).unwrap().used = Capacity::ZERO;
+        }),
+        ("system jobs", |state| drop(state.system_jobs.insert(Default::default()))),
+        ("needs its secret", |state| state.node_secrets.clear()),
+        ("needs live allocation", |state| {
+            state.put_service(Arc::new(ServiceRegistration::default()));
+        }),
+        ("has not reached", |state| state.index.0 -= 1),
+        ("is dead, and by", |state| change_job(state, |job| job.status = JobStatus::Dead)),
+        ("counts 0 pending", |state| change_job(state, |job| job.summary[0].starting = 0)),
+        ("counts 2 running", |state| change_job(state, |job| job.summary[0].running = 2)),
+    ];
+    assert_eq!(sound().check(), Ok(()));
+    for (expected, damage) in damages {
+        let mut state = sound();
+        damage(&mut state);
+        let found = state.check().unwrap_err().to_string();
+        assert!(found.contains(expected), "{found:?} lacks {expected:?}");
+    }
+}
