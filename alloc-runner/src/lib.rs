@@ -29,6 +29,7 @@ mod account;
 mod artifacts;
 mod blocking;
 mod context;
+mod deadline;
 mod dirs;
 mod driver;
 mod env;
@@ -53,6 +54,7 @@ pub use account::Account;
 #[cfg(feature = "artifacts")]
 pub use artifacts::{ArtifactLimits, ArtifactSandbox, Artifacts};
 pub use context::{AllocContext, ControlError, Origin};
+pub use deadline::{Deadline, Uptime};
 pub use dirs::{AllocDirs, TaskDirs, unmount_secrets};
 #[cfg(feature = "docker")]
 pub use driver::Docker;

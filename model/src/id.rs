@@ -97,6 +97,8 @@ random_ids! {
     KeyId,
     /// Identifies an allocation.
     AllocId,
+    /// Identifies a region's cluster, across restores.
+    ClusterId,
     /// Identifies a deployment.
     DeploymentId,
     /// Identifies an evaluation.

@@ -35,12 +35,14 @@ mod discovery;
 mod drain;
 mod eval;
 mod explanation;
+mod fence;
 mod history;
 mod id;
 pub mod job;
 mod job_health;
 mod job_record;
 mod json;
+mod lineage;
 mod namespace;
 mod node;
 mod node_pool;
@@ -72,10 +74,11 @@ pub use discovery::{
 pub use drain::{Drain, DrainStatus, LastDrain};
 pub use eval::{EvalStatus, Evaluation, Trigger};
 pub use explanation::{Explanation, NearMiss, PlacementFailure, Scores, Shortfall};
+pub use fence::FenceWait;
 pub use history::{History, Reschedule};
 pub use id::{
-    AccessorId, AllocId, DeploymentId, EvalId, FieldName, Index, JobId, JobKey, KeyId, Namespace,
-    NodeId, ParseIdError, RequestId, RoleId,
+    AccessorId, AllocId, ClusterId, DeploymentId, EvalId, FieldName, Index, JobId, JobKey, KeyId,
+    Namespace, NodeId, ParseIdError, RequestId, RoleId,
 };
 pub use job::{Job, Lint};
 pub use job_health::{JobHealth, Verdict};
@@ -84,6 +87,7 @@ pub use job_record::{
     VersionRecord, VersionTag,
 };
 pub use json::drop_nulls;
+pub use lineage::{Lineage, Membership};
 pub use namespace::{NamespaceCapabilities, NamespaceRecord};
 pub use node::{DriverStatus, Eligibility, HostNetwork, HostVolume, Node, NodeEvent, NodeStatus};
 pub use node_pool::NodePool;

@@ -18,7 +18,7 @@ use drover_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::command::RestorePiece;
+use crate::command::{Cluster, RestorePiece};
 use crate::tables::Fingerprint;
 use crate::{Applied, State};
 
@@ -58,6 +58,7 @@ enum Record<'a> {
     Index(Index),
     AheadOfLog(u64),
     RewoundAt(Index),
+    Cluster(Cluster),
     SchedulerConfig(Arc<SchedulerConfig>),
     Namespace(Arc<NamespaceRecord>),
     NodePool(Arc<NodePool>),
@@ -164,6 +165,7 @@ impl State {
         put(Record::Index(self.index))?;
         put(Record::AheadOfLog(self.ahead_of_log))?;
         put(Record::RewoundAt(self.rewound_at))?;
+        self.cluster.clone().map(Record::Cluster).map(&mut put).transpose()?;
         put(Record::SchedulerConfig(Arc::clone(&self.scheduler_config)))?;
         self.namespaces().cloned().map(Record::Namespace).try_for_each(&mut put)?;
         self.node_pools().cloned().map(Record::NodePool).try_for_each(&mut put)?;
@@ -247,6 +249,7 @@ impl State {
                 Record::Index(index) => (state.index, state.restored_at) = (index, index),
                 Record::AheadOfLog(ahead) => state.ahead_of_log = ahead,
                 Record::RewoundAt(index) => state.rewound_at = index,
+                Record::Cluster(cluster) => state.cluster = Some(cluster),
                 Record::SchedulerConfig(config) => state.scheduler_config = config,
                 Record::Namespace(namespace) => drop(state.scopes.namespaces.put(
                     namespace.name.clone(),

@@ -8,7 +8,7 @@ use drover_model::{AllocId, DriverStatus};
 use tokio::sync::watch;
 
 use super::{Driver, DriverError, Exit, RunId, TaskHandle, TaskSpec};
-use crate::Signal;
+use crate::{Signal, Uptime};
 
 /// Runs nothing, for tests and simulated nodes. Its clones share their tasks.
 ///
@@ -79,6 +79,11 @@ impl TaskHandle for Run {
     async fn wait(&self) -> Exit {
         let mut ended = self.0.subscribe();
         ended.wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone()).unwrap_or_default()
+    }
+
+    /// It cannot outlive the agent.
+    async fn kill_at(&self, _: Option<Uptime>) -> Result<(), DriverError> {
+        Ok(())
     }
 
     async fn signal(&self, signal: Signal) -> Result<(), DriverError> {

@@ -26,6 +26,8 @@ use drover_model::{AllocId, DriverStatus, Timestamp};
 
 #[cfg(feature = "docker")]
 pub use docker::Docker;
+#[cfg(feature = "docker")]
+pub(crate) use docker::watchdog;
 pub use exec::Exec;
 pub use memory::MemoryDriver;
 pub use raw_exec::RawExec;
@@ -33,7 +35,7 @@ pub use session::{ExecInput, ExecOutput, ExecSession};
 pub use settings::{DriverSetup, Settings};
 pub use spec::TaskSpec;
 
-use crate::{AllocContext, OwnNetwork, Signal};
+use crate::{AllocContext, OwnNetwork, Signal, Uptime};
 
 const KILL_AGAIN: Duration = Duration::from_secs(2);
 
@@ -128,6 +130,12 @@ pub trait TaskHandle: Send + Sync {
             }
         }
         self.wait().await
+    }
+
+    /// Has the task killed at `time`, or never, by something that outlives the agent. Each call
+    /// replaces the last. While the agent lives, it kills the task itself.
+    async fn kill_at(&self, _time: Option<Uptime>) -> Result<(), DriverError> {
+        Err(DriverError::Fatal("its driver keeps no deadline".into()))
     }
 
     /// The task's own address, for services with `address_mode = "driver"`.

@@ -8,7 +8,7 @@ use drover_model::job::{Labels, Opaque, Task};
 
 use super::{DriverError, RunId};
 use crate::supervisor::{LogFiles, Mount};
-use crate::{AllocDirs, TaskContext, TaskDirs};
+use crate::{AllocDirs, Deadline, TaskContext, TaskDirs, Uptime};
 
 /// All that a driver needs to start a task.
 #[non_exhaustive]
@@ -52,6 +52,11 @@ impl TaskSpec {
             alloc: alloc.alloc(),
             context: context.clone(),
         }
+    }
+
+    /// When it must be dead even if the agent is, until [`TaskHandle::kill_at`](crate::TaskHandle::kill_at) says otherwise.
+    pub fn kill_at(&self) -> Option<Uptime> {
+        self.context.alloc_context().0.progress.borrow().deadline.map(Deadline::kill)
     }
 
     /// Where its output is to go, unless nowhere.

@@ -14,7 +14,7 @@ use super::{DriverError, ExecSession, Exit, RunId, TaskHandle, TaskSpec, Usage};
 use crate::blocking::unblock;
 use crate::dirs::remove_tree;
 use crate::supervisor::{Ending, Launch, Supervised, Supervisor, SupervisorError};
-use crate::{Account, Signal};
+use crate::{Account, Signal, Uptime};
 
 /// The extension of the file, beside a run's folder, that names its cgroups.
 const NOTE: &str = "cgroups";
@@ -153,6 +153,7 @@ pub(super) fn launch(spec: &TaskSpec, account: Option<Account>) -> Launch {
         processors: spec.processors(),
         logs: spec.log_files(),
         network: spec.context.alloc_context().network().map(|network| network.namespace),
+        kill_at: spec.kill_at(),
         ..Launch::default()
     }
 }
@@ -200,6 +201,11 @@ impl TaskHandle for Supervised {
         Supervised::usage(self).await
     }
 
+    async fn kill_at(&self, time: Option<Uptime>) -> Result<(), DriverError> {
+        Supervised::kill_at(self, time)
+            .map_err(|error| DriverError::Passing(format!("cannot set a deadline: {error}")))
+    }
+
     async fn signal(&self, signal: Signal) -> Result<(), DriverError> {
         Supervised::signal(self, signal.number())
             .map_err(|error| DriverError::Passing(format!("cannot send {signal}: {error}")))
@@ -230,6 +236,10 @@ impl TaskHandle for Limited {
 
     async fn usage(&self) -> Option<Usage> {
         self.task.usage().await
+    }
+
+    async fn kill_at(&self, time: Option<Uptime>) -> Result<(), DriverError> {
+        TaskHandle::kill_at(&self.task, time).await
     }
 }
 

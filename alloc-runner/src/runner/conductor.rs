@@ -4,10 +4,10 @@ use drover_model::{Period, TaskEventKind, TaskPhase};
 use futures_util::future::{FutureExt, join_all};
 use tokio::sync::Mutex;
 
-use super::Stage;
 use super::keeper::Keeper;
 use super::lifecycle::{Lineup, Role};
 use super::task::TaskRunner;
+use super::{Stage, fence};
 use crate::hooks::StickyDisk;
 use crate::{AllocContext, AllocHook, HookError, Origin, TaskContext, TaskRestart};
 
@@ -33,6 +33,7 @@ impl Conductor {
             biased;
             never = conductor.keeper.report_changes() => match never {},
             never = conductor.keeper.store_changes() => match never {},
+            never = fence::enforce(&conductor.context) => match never {},
             () = conductor.live(turn) => {}
         }
     }
@@ -160,9 +161,11 @@ impl Conductor {
     /// Waits for a `shutdown_delay`, unless or until the allocation is to skip it.
     pub(super) async fn wait_out(&self, delay: Period, announce: impl FnOnce(TaskEventKind)) {
         let waived = || self.context.alloc().history().skip_shutdown_delay;
-        if !delay.is_zero() && !waived() {
+        let is_cut =
+            |progress: &super::Progress| progress.abandoned || progress.expired || waived();
+        if !delay.is_zero() && !waived() && !self.context.0.progress.borrow().expired {
             announce(TaskEventKind::ShutdownDelay(delay));
-            let cut = self.context.until(|progress| (progress.abandoned || waived()).then_some(()));
+            let cut = self.context.until(|progress| is_cut(progress).then_some(()));
             let _ = tokio::time::timeout(delay.as_duration(), cut).await;
         }
     }

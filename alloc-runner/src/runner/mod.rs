@@ -1,6 +1,7 @@
 //! One allocation at work, and the handle to it.
 
 mod conductor;
+mod fence;
 mod keeper;
 mod lifecycle;
 mod outcome;
@@ -10,7 +11,7 @@ mod task;
 use std::io;
 use std::sync::Arc;
 
-use drover_model::{AllocId, AllocReport, Allocation, TaskPhase};
+use drover_model::{AllocId, AllocReport, Allocation, ClientStatus, TaskPhase};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
@@ -18,7 +19,8 @@ use self::conductor::Conductor;
 use self::lifecycle::Role;
 pub(crate) use self::progress::{Progress, Stage, TaskProgress};
 use crate::{
-    AllocContext, AllocFiles, ControlError, FileError, LogReader, LogStart, Runtime, Signal, Stream,
+    AllocContext, AllocFiles, ControlError, Deadline, FileError, LogReader, LogStart, Runtime,
+    Signal, Stream,
 };
 
 const RESTART_REASON: &str = "User requested task to restart";
@@ -69,6 +71,11 @@ impl AllocRunner {
         self.context.report()
     }
 
+    /// The status in its [`report`](Self::report).
+    pub fn status(&self) -> ClientStatus {
+        self.context.0.progress.borrow().status()
+    }
+
     /// Waits for a report that passes `test`.
     pub async fn wait_for(&self, mut test: impl FnMut(&AllocReport) -> bool) -> AllocReport {
         let id = self.id();
@@ -85,7 +92,9 @@ impl AllocRunner {
     pub fn update(&self, alloc: Allocation) {
         let (stop, deployment) = (alloc.is_terminal(), alloc.deployment_id);
         self.context.change(|progress| {
-            progress.told_to_stop |= stop;
+            if stop {
+                progress.tell_to_stop();
+            }
             if progress.deployment != deployment {
                 (progress.deployment, progress.health) = (deployment, None);
             }
@@ -95,7 +104,32 @@ impl AllocRunner {
 
     /// Begins to stop it: discovery, `shutdown_delay`, its tasks in order, its poststop tasks.
     pub fn stop(&self) {
-        self.context.change(|progress| progress.told_to_stop = true);
+        self.context.change(Progress::tell_to_stop);
+    }
+
+    /// Stops it if need be, and has it end in a way that gets it replaced: a service as complete,
+    /// and any other as lost.
+    pub fn give_up(&self) {
+        let alloc = self.alloc();
+        self.context.change(|progress| progress.give_up(&alloc));
+    }
+
+    /// Has it [given up](Self::give_up) at `deadline`, or never. One that has come stays.
+    pub fn set_deadline(&self, deadline: Option<Deadline>) {
+        fence::expire_if_due(&self.context);
+        if self.context.0.progress.borrow().deadline != deadline {
+            self.context.change(|progress| progress.deadline = deadline);
+        }
+    }
+
+    /// Whether it has a deadline, from this agent or an earlier one.
+    pub fn has_deadline(&self) -> bool {
+        self.context.0.progress.borrow().deadline.is_some()
+    }
+
+    /// Whether it was told to stop before it had come to its own end.
+    pub fn is_interrupted(&self) -> bool {
+        self.context.0.progress.borrow().interrupted
     }
 
     /// Sends `signal` to `task`, or with `None` to each running task.

@@ -1,11 +1,13 @@
 //! How far an allocation has come. This is what is stored, and what reports are made from.
 
+use drover_model::job::JobType;
 use drover_model::{
     AllocId, AllocReport, Allocation, ClientStatus, DeploymentId, Health, TaskEvent, TaskEventKind,
     TaskPhase, TaskState, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::Deadline;
 use crate::restart::Attempts;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +19,17 @@ pub(crate) struct Progress {
     pub health: Option<Health>,
     #[serde(default)]
     pub network: Option<Box<drover_model::NetworkStatus>>,
+    /// Whether it was told to stop before it had come to its own end.
+    #[serde(default)]
+    pub interrupted: bool,
+    /// Whether it ends as lost.
+    #[serde(default)]
+    pub lost: bool,
+    #[serde(default)]
+    pub deadline: Option<Deadline>,
+    /// Whether its deadline has come, after which no `shutdown_delay` is waited out.
+    #[serde(default)]
+    pub expired: bool,
     /// Whether it is being destroyed, which spares no delay and no poststop task.
     #[serde(skip)]
     pub abandoned: bool,
@@ -78,6 +91,10 @@ impl Progress {
             deployment: alloc.deployment_id,
             health: alloc.health,
             network: alloc.network.clone(),
+            interrupted: alloc.is_terminal(),
+            lost: false,
+            deadline: None,
+            expired: false,
             abandoned: false,
             revision: 0,
         }
@@ -91,18 +108,33 @@ impl Progress {
         self.tasks.iter().any(|task| task.state.phase == phase)
     }
 
-    pub(crate) fn report(&self, id: AllocId) -> AllocReport {
-        let mut report = AllocReport::default();
-        report.id = id;
+    pub(crate) fn tell_to_stop(&mut self) {
+        self.interrupted |= !self.told_to_stop && self.stage == Stage::Active;
+        self.told_to_stop = true;
+    }
+
+    /// A service is replaced however it ends. Any other that is complete counts as done.
+    pub(crate) fn give_up(&mut self, alloc: &Allocation) {
+        self.tell_to_stop();
+        self.lost = alloc.job().kind != JobType::Service;
+    }
+
+    pub(crate) fn status(&self) -> ClientStatus {
         // A terminal status frees the allocation's ports, so it waits until nothing is left.
-        report.status = match self.stage {
+        match self.stage {
             Stage::Ended if self.tasks.iter().any(|task| task.state.failed) => ClientStatus::Failed,
+            Stage::Ended if self.lost => ClientStatus::Lost,
             Stage::Ended => ClientStatus::Complete,
             _ if self.tasks.iter().any(|task| task.is_running() || task.is_done()) => {
                 ClientStatus::Running
             }
             _ => ClientStatus::Pending,
-        };
+        }
+    }
+
+    pub(crate) fn report(&self, id: AllocId) -> AllocReport {
+        let mut report = AllocReport::default();
+        (report.id, report.status) = (id, self.status());
         report.tasks = self.tasks.iter().map(|task| task.state.clone()).collect();
         (report.deployment_id, report.health) = (self.deployment, self.health);
         report.network.clone_from(&self.network);

@@ -7,7 +7,7 @@ use drover_model::{TaskEventKind, TaskPhase, Timestamp};
 use super::conductor::{Conductor, hook_failure};
 use super::lifecycle::Role;
 use super::outcome::{Circumstances, Outcome};
-use super::{Stage, TaskProgress};
+use super::{Stage, TaskProgress, fence};
 use crate::{
     Driver, DriverError, Exit, HookError, RunId, Signal, TaskContext, TaskHandle, TaskHook,
     TaskSpec,
@@ -179,6 +179,8 @@ impl<'a> TaskRunner<'a> {
         let hooks_know = matches!(outcome, Outcome::Recycled(_));
         let was_tried = !matches!(outcome, Outcome::Skipped);
 
+        // Its supervisor may have killed it for that, and sooner than this process has noticed.
+        fence::expire_if_due(&conductor.context);
         // One change holds the exit and its consequence, so no crash can come between the two.
         let again = conductor.context.change(|progress| {
             let stops = progress.told_to_stop || progress.stage != Stage::Active;

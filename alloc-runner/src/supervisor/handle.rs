@@ -15,9 +15,11 @@ use rustix::net::SendFlags;
 use super::fork_server::{ForkServer, RunFiles};
 use super::record::{Ending, Record};
 use super::{EMBEDDED, Launch, VERSION, tree};
+use crate::Uptime;
 use crate::blocking::unblock;
 
 const RECORD: &str = "record";
+const DEADLINE: &str = "deadline";
 
 /// Why a supervisor could not be started or reached.
 #[derive(Debug, thiserror::Error)]
@@ -125,6 +127,12 @@ impl Supervised {
         }
     }
 
+    /// Has the supervisor kill the task at `time`, or never.
+    pub fn kill_at(&self, time: Option<Uptime>) -> io::Result<()> {
+        Uptime::write(time, &self.dir.join(DEADLINE))?;
+        self.signal(0)
+    }
+
     /// Waits until every process of the task has ended and its output is in the logs. It can be
     /// cancelled and called again.
     pub async fn wait(&self) -> Ending {
@@ -202,6 +210,10 @@ fn prepare(dir: &Path, mut launch: Launch) -> io::Result<(RunFiles, tokio::net::
     let record = File::options().append(true).create_new(true).open(dir.join(RECORD))?;
     record.lock()?;
     launch.env.push((tree::MARK.into(), Record::begin(&record)?.into()));
+    launch.deadline_file = std::path::absolute(dir.join(DEADLINE))?;
+    if launch.kill_at.is_some() {
+        Uptime::write(launch.kill_at, &launch.deadline_file)?;
+    }
     // The environment may hold secrets, so it stays off the disk and the command line.
     let mut request = File::from(rustix::fs::memfd_create(c"launch", MemfdFlags::CLOEXEC)?);
     request.write_all(&launch.encode()?)?;

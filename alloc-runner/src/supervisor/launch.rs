@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use crate::Account;
+use crate::{Account, Uptime};
 
 /// A command to run under a supervisor.
 #[derive(Clone, Default)]
@@ -33,6 +33,10 @@ pub struct Launch {
     pub(crate) sandbox: Option<Sandbox>,
     /// How many files it may open; by default as many as the agent was started with.
     pub open_files: Option<u64>,
+    /// When it is killed, unless [`Supervised::kill_at`](super::Supervised::kill_at) moves that.
+    pub kill_at: Option<Uptime>,
+    /// Where the supervisor finds that time.
+    pub(crate) deadline_file: PathBuf,
 }
 
 /// A root folder, mounts and namespaces of a task's own.
@@ -117,6 +121,7 @@ impl Launch {
         };
         put(b'c', &self.command)?;
         put(b'w', &self.work_dir)?;
+        put(b'E', &self.deadline_file)?;
         for argument in &self.args {
             put(b'a', argument)?;
         }
@@ -179,6 +184,7 @@ impl Launch {
             match tag {
                 b'c' => launch.command = value.into(),
                 b'w' => launch.work_dir = value.into(),
+                b'E' => launch.deadline_file = value.into(),
                 b'a' => launch.args.push(value.into()),
                 b'n' => launch.env.push((value.into(), OsString::new())),
                 b'v' => launch.env.last_mut()?.1 = value.into(),

@@ -10,6 +10,9 @@
 //! locks it and hands the lock to the supervisor, so the lock is held exactly as long as one lives.
 //! The supervisor appends a line at each step. On the socket it sends one byte once the task has
 //! started and hangs up once the record is complete; each byte sent to it is a signal for the task.
+//!
+//! A file `deadline` holds the time at which it kills the task. It reads that again when the time
+//! has come, and when it is sent the signal 0.
 
 mod confinement;
 mod fork_server;
@@ -33,6 +36,7 @@ pub use handle::{Supervised, Supervisor, SupervisorError};
 pub(crate) use launch::Sandbox;
 pub use launch::{Launch, LogFiles, Mount};
 pub use open_files::raise_open_files_limit;
+pub(crate) use record::BOOT_ID;
 pub use record::Ending;
 pub use rotation::RotatingLog;
 pub(crate) use sysfs::CGROUP_ROOT;
@@ -50,6 +54,8 @@ static EMBEDDED: AtomicBool = AtomicBool::new(false);
 pub fn run_if_requested() {
     #[cfg(feature = "artifacts")]
     crate::artifacts::worker::run_if_requested();
+    #[cfg(feature = "docker")]
+    crate::driver::watchdog::run_if_requested();
     let mut arguments = std::env::args_os();
     if arguments.next().as_deref() == Some(OsStr::new(PROGRAM_NAME)) {
         std::process::exit(fork_server::main(&arguments.next().unwrap_or_default()));

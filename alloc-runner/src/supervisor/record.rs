@@ -34,7 +34,7 @@ pub(super) struct Record {
     pub ending: Option<Ending>,
 }
 
-static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
+pub(crate) static BOOT_ID: LazyLock<String> = LazyLock::new(|| {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 });
 

@@ -7,10 +7,11 @@ use std::os::fd::{AsFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rustix::buffer::spare_capacity;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::WaitOptions;
 use rustix::thread::UnshareFlags;
 
@@ -20,6 +21,7 @@ use super::record::{Ending, Record};
 use super::rotation::RotatingLog;
 use super::tree::{self, Process};
 use super::{Launch, sandbox};
+use crate::Uptime;
 
 /// The capacity of a pipe, so that one read empties it.
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -39,6 +41,8 @@ struct Task {
     pid: i32,
     child_signals: File,
     outputs: Vec<Output>,
+    deadline_file: PathBuf,
+    deadline: Option<Uptime>,
 }
 
 struct Output {
@@ -90,20 +94,28 @@ impl Task {
             // The task runs now, and must be supervised even if the disk is full.
             let _ = Record::started(record, process.identity);
         }
-        Ok(Self { pid, child_signals, outputs })
+        Ok(Self {
+            pid,
+            child_signals,
+            outputs,
+            deadline_file: launch.deadline_file,
+            deadline: None,
+        })
     }
 
     fn watch(mut self, listener: &UnixListener) -> (Ending, Vec<UnixStream>) {
         let mut agents: Vec<UnixStream> = Vec::new();
         let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+        self.read_deadline();
         let ending = loop {
+            let nap = self.keep_deadline();
             let sources = [self.child_signals.as_fd(), listener.as_fd()]
                 .into_iter()
                 .chain(self.outputs.iter().map(|output| output.pipe.as_fd()))
                 .chain(agents.iter().map(AsFd::as_fd));
             let mut polled: Vec<_> =
                 sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            if poll(&mut polled, None).is_err() {
+            if poll(&mut polled, nap.as_ref()).is_err() {
                 continue;
             }
             let ready: Vec<_> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
@@ -133,14 +145,38 @@ impl Task {
     }
 
     /// Returns whether the agent is still there.
-    fn pass_signal_on(&self, mut agent: &UnixStream) -> bool {
+    fn pass_signal_on(&mut self, mut agent: &UnixStream) -> bool {
         let mut signal = [0];
         let received = agent.read_exact(&mut signal).is_ok();
-        if received {
-            // SAFETY: `kill` takes no pointer. The child is not reaped, so the id is still its own.
-            unsafe { libc::kill(self.pid, signal[0].into()) };
+        match signal {
+            _ if !received => {}
+            [0] => self.read_deadline(),
+            [number] => self.signal(number.into()),
         }
         received
+    }
+
+    fn signal(&self, number: i32) {
+        // SAFETY: `kill` takes no pointer. The child is not reaped, so the id is still its own.
+        unsafe { libc::kill(self.pid, number) };
+    }
+
+    fn read_deadline(&mut self) {
+        let read = File::open(&self.deadline_file).and_then(|file| Uptime::read(&file));
+        self.deadline = read.unwrap_or(self.deadline);
+    }
+
+    /// Kills the task if its deadline has come, and else returns how long to sleep at most.
+    fn keep_deadline(&mut self) -> Option<Timespec> {
+        if self.deadline?.left().is_zero() {
+            self.read_deadline();
+        }
+        let nap = self.deadline?.nap();
+        if nap.is_zero() {
+            self.signal(libc::SIGKILL);
+            self.deadline = None;
+        }
+        nap.try_into().ok()
     }
 
     fn reap(&mut self) -> Option<Ending> {

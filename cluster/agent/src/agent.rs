@@ -79,6 +79,15 @@ impl Agent {
 
     /// Returns once the agent can no longer do its work, with the cause.
     pub async fn failed(&self) -> AgentError {
+        let Some(client) = &self.parts.client else { return self.lost_cluster().await };
+        tokio::select! {
+            error = client.failed() => error.into(),
+            error = self.lost_cluster() => error,
+        }
+    }
+
+    /// Returns once its server has failed, or its node has been purged.
+    async fn lost_cluster(&self) -> AgentError {
         match &self.parts.server {
             Some(server) => server.failed().await.into(),
             None => {

@@ -55,7 +55,7 @@ pub enum AgentError {
     /// Its server has failed.
     #[error(transparent)]
     Server(#[from] ServerError),
-    /// Its client cannot start.
+    /// Its client cannot start or go on.
     #[error(transparent)]
     Client(#[from] ClientError),
 }

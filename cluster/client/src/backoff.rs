@@ -14,10 +14,6 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    pub(crate) fn has_paused(&self) -> bool {
-        !self.pause.is_zero()
-    }
-
     fn is_news(&self, error: &dyn Display) -> bool {
         self.said != error.to_string()
     }

@@ -8,17 +8,20 @@ use drover_alloc_runner::{
     RuntimeBuilder,
 };
 use drover_consul_sync::{ConsulSync, Owner};
+use drover_control::Now;
+use drover_control::node::NodeMachine;
 use drover_model::job::Provider;
 use drover_model::{Node, NodeId};
 use drover_rpc::{Credential, Metric, Peer};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use tokio::sync::{Notify, watch};
-use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::sync::watch;
 
 use crate::discovery::NativeRegistry;
 use crate::guard::Guard;
 use crate::identity::Identity;
+use crate::loops::Loops;
+use crate::membership::{self, MembershipFile};
 use crate::meta::AppliedMeta;
 use crate::migration::Migration;
 use crate::outbox::Outbox;
@@ -26,12 +29,9 @@ use crate::runners::Runners;
 use crate::secret_file::ForgetCredentials;
 use crate::workload_identity::{Identities, IdentityHook};
 use crate::{
-    ClientConfig, ClientError, collector, endpoints, fence, fingerprint, runners, session, sources,
-    state_dir, vault,
+    ClientConfig, ClientError, collector, endpoints, fingerprint, session, sources, state_dir,
+    vault,
 };
-
-/// How long a client that has just started counts as in touch, before it has reached a server.
-const FIRST_LEASE: std::time::Duration = std::time::Duration::from_secs(10);
 
 type Step = Arc<
     dyn Fn(RuntimeBuilder, &ClientConfig, NodeId) -> Result<RuntimeBuilder, DriverError>
@@ -43,7 +43,7 @@ type Step = Arc<
 pub struct Client {
     core: Arc<Core>,
     credential: Credential,
-    loops: Mutex<JoinSet<()>>,
+    loops: Loops,
 }
 
 /// Chooses a client's drivers and hooks.
@@ -61,12 +61,11 @@ pub(crate) struct Core {
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) native: Arc<NativeRegistry>,
     pub(crate) consul: Option<ConsulSync>,
-    /// How often the servers have had to be told of this node anew; 0 before the first time.
-    pub(crate) registrations: watch::Sender<u64>,
-    /// By when the servers expect the next heartbeat.
-    pub(crate) lease_end: watch::Sender<Instant>,
-    /// Rung when they are reached again, perhaps through another of them.
-    pub(crate) reconnected: Notify,
+    pub(crate) membership: MembershipFile,
+    /// Whether the servers have heard of this node since it started.
+    pub(crate) is_registered: watch::Sender<bool>,
+    /// Why they do not take it, while they are of another cluster.
+    pub(crate) refusal: Mutex<Option<String>>,
     pub(crate) guard: Guard,
     pub(crate) servers: Peer,
 }
@@ -133,6 +132,7 @@ impl ClientBuilder {
             |folder: &Path, error: &dyn ToString| ClientError::data(folder, error.to_string());
         state_dir::prepare(&config)?;
         let Identity { id, secret } = Identity::open(&config.state_dir)?;
+        let membership = MembershipFile::open(&config.state_dir)?;
         let (mut node, meta) = (fingerprint::machine(&config, id)?, AppliedMeta::open(&config)?);
         node.meta = meta.over(&config.node.meta);
         let records = config.state_dir.join(state_dir::RECORDS);
@@ -185,35 +185,35 @@ impl ClientBuilder {
             );
         }
         runtime.set_node(node.clone());
-        let runners =
-            Runners::new(runtime.restore().await.map_err(|error| in_folder(&records, &error))?);
+        let restored = runtime.restore().await.map_err(|error| in_folder(&records, &error))?;
+        let runners = Runners::new(restored.runners);
+        let machine = NodeMachine::new(membership.get(), restored.unclaimed, Now::read());
 
-        let (node, registrations) = (watch::Sender::new(node), watch::Sender::new(0));
         let core = Arc::new(Core {
             guard: Guard::open(&config.state_dir, !runners.all().is_empty()),
             servers: servers.clone(),
             config,
             id,
-            node,
+            node: watch::Sender::new(node),
             meta: meta.into(),
             runtime,
             runners,
             outbox,
             native,
             consul,
-            registrations,
-            lease_end: watch::Sender::new(Instant::now() + FIRST_LEASE),
-            reconnected: Notify::new(),
+            membership,
+            is_registered: watch::Sender::new(false),
+            refusal: Mutex::default(),
         });
         let servers = servers.with_callback(&endpoints::peer(&core));
-        let mut loops = JoinSet::new();
-        loops.spawn(session::keep_registered(Arc::clone(&core), servers.clone()));
-        loops.spawn(session::keep_described(Arc::clone(&core)));
-        loops.spawn(runners::follow_work(Arc::clone(&core), servers.clone()));
-        loops.spawn(Outbox::deliver(Arc::clone(&core), servers));
-        loops.spawn(fence::stop_when_cut_off(Arc::clone(&core)));
-        loops.spawn(collector::keep_tidy(Arc::clone(&core)));
-        Ok(Client { core, credential, loops: Mutex::new(loops) })
+        let loops = Loops::start(vec![
+            ("the session", session::run(Arc::clone(&core), servers.clone(), machine).boxed()),
+            ("fingerprints", session::keep_described(Arc::clone(&core)).boxed()),
+            ("reports", Outbox::deliver(Arc::clone(&core), servers).boxed()),
+            ("its membership", membership::keep_stored(Arc::clone(&core)).boxed()),
+            ("collection", collector::keep_tidy(Arc::clone(&core)).boxed()),
+        ]);
+        Ok(Client { core, credential, loops })
     }
 }
 
@@ -240,7 +240,17 @@ impl Client {
 
     /// Whether the servers have heard of it since it started.
     pub fn is_registered(&self) -> bool {
-        *self.core.registrations.borrow() > 0
+        *self.core.is_registered.borrow()
+    }
+
+    /// Why its servers do not take it, while they are of another cluster than its work is from.
+    pub fn refusal(&self) -> Option<String> {
+        lock(&self.core.refusal).clone()
+    }
+
+    /// Returns once it can no longer do its work, with the cause. It has then stopped its heartbeats.
+    pub async fn failed(&self) -> ClientError {
+        self.loops.failed().await
     }
 
     /// Whether its servers control access or keep an audit log, as it has last heard.
@@ -299,6 +309,7 @@ impl Client {
         runners.iter().for_each(AllocRunner::stop);
         join_all(runners.iter().map(AllocRunner::wait)).await;
         self.flush_consul().await;
+        membership::request_move(&self.core.config.state_dir)?;
         Identity::delete(&self.core.config.state_dir)
     }
 
@@ -315,7 +326,7 @@ impl Client {
     }
 
     async fn end_loops(&self) {
-        let mut loops = std::mem::take(&mut *lock(&self.loops));
-        loops.shutdown().await;
+        self.loops.end().await;
+        self.core.membership.flush().await;
     }
 }

@@ -85,7 +85,11 @@ pub(crate) async fn wanted(core: &Core, ended: &[AllocRunner]) -> HashSet<AllocI
 }
 
 pub(crate) async fn remove(core: &Core, runner: &AllocRunner) {
-    core.runners.forget(runner.id());
+    core.runners.forget(runner);
+    destroy(runner).await;
+}
+
+pub(crate) async fn destroy(runner: &AllocRunner) {
     if let Err(error) = runner.destroy().await {
         tracing::warn!("cannot remove allocation {}: {error}", runner.id());
     }

@@ -1,8 +1,8 @@
-//! Why a client cannot start.
+//! Why a client cannot start or go on.
 
 use std::path::{Path, PathBuf};
 
-/// Why a client cannot start.
+/// Why a client cannot start or go on.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {
@@ -18,6 +18,9 @@ pub enum ClientError {
     /// The machine is not as the settings say.
     #[error("{0}")]
     Machine(String),
+    /// A part of it has failed, which is a bug. Its tasks go on.
+    #[error("the client has stopped, and its tasks go on: {0}")]
+    Stopped(String),
 }
 
 impl ClientError {

@@ -23,6 +23,12 @@ impl Identity {
         opened.map_err(|error| ClientError::data(&path, error))
     }
 
+    pub(crate) fn check_exists(folder: &Path) -> Result<(), ClientError> {
+        let path = folder.join(FILE);
+        let found = std::fs::metadata(&path).map(drop);
+        found.map_err(|error| ClientError::data(&path, format!("cannot find a node: {error}")))
+    }
+
     /// Makes the next client in `folder` a new node.
     pub(crate) fn delete(folder: &Path) -> Result<(), ClientError> {
         let path = folder.join(FILE);

@@ -51,8 +51,7 @@ impl Outbox {
 
     pub(crate) async fn deliver(core: Arc<Core>, servers: Peer) {
         let (outbox, mut backoff) = (&core.outbox, Backoff::default());
-        let _never_closed =
-            core.registrations.subscribe().wait_for(|&count| count > 0).await.map(drop);
+        let _never_closed = core.is_registered.subscribe().wait_for(|&is_so| is_so).await.map(drop);
         loop {
             let mut call = ReportAllocs::new(core.id, Vec::new());
             {

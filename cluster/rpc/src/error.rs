@@ -32,6 +32,8 @@ pub enum ErrorKind {
     Unreachable,
     /// The caller's certificate is that of a node which an operator has removed.
     Removed,
+    /// The caller is a node that has work from another cluster.
+    OtherCluster,
     /// The other agent has a problem of its own.
     #[serde(other)]
     Internal,

@@ -163,5 +163,7 @@ impl Reconciler<'_> {
             && self.eval.create_index > alloc.modify_index;
         alloc.history().replace_now
             || (alloc.job().kind == JobType::System && (has_node_changed || is_submitted))
+            // Its node has not run it to its end.
+            || alloc.status == drover_model::ClientStatus::Lost
     }
 }

@@ -9,6 +9,7 @@ mod drain;
 mod error;
 mod job;
 mod launch;
+mod lineage;
 mod node;
 mod plan;
 mod policy;
@@ -33,6 +34,8 @@ pub use self::drain::{AdvanceDrains, SetDrain};
 pub use self::error::ApplyError;
 pub use self::job::{EvaluateJob, RegisterJob, StopJob};
 pub use self::launch::{DispatchJob, LaunchPeriodic};
+pub(crate) use self::lineage::Cluster;
+pub use self::lineage::NameCluster;
 pub use self::node::{EvaluateNode, PurgeNode, RegisterNode, SetEligibility, SetNodeStatus};
 pub use self::plan::{ApplyPlans, PlanRefusal};
 pub use self::policy::{DeletePolicy, DeleteRole, PutPolicy, PutRole};
@@ -83,6 +86,7 @@ commands! {
     PutNamespace, DeleteNamespace, PutNodePool, DeleteNodePool, SetSchedulerConfig, RestorePiece,
     PutPolicy, DeletePolicy, PutRole, DeleteRole, PutToken, DeleteTokens, IssueTicket, RedeemTicket,
     ChangeVariable, ResealVariables, ChangeKeyring,
+    NameCluster,
 }
 
 /// A command with all else that applying it needs, so that every replica does the same.

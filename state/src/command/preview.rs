@@ -53,7 +53,8 @@ impl Command {
             | Self::RedeemTicket(_)
             | Self::ChangeVariable(_)
             | Self::ResealVariables(_)
-            | Self::ChangeKeyring(_) => false,
+            | Self::ChangeKeyring(_)
+            | Self::NameCluster(_) => false,
         }
     }
 }

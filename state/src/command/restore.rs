@@ -60,7 +60,7 @@ impl RestorePiece {
         if self.number == 0 && self.bytes.is_empty() {
             return Ok(());
         }
-        let is_last = self.is_last;
+        let (restore, is_last) = (self.restore, self.is_last);
         pieces.push_back(Arc::new(self));
         if !is_last {
             return Ok(());
@@ -74,6 +74,7 @@ impl RestorePiece {
         restored.ahead_of_log = txn.state.ahead_of_log + (index.0 - txn.index().0);
         (restored.index, restored.restored_at, applied.index) = (index, index, index);
         restored.rewound_at = index;
+        restored.continue_from(txn.state, restore);
         restored.restoring.clear();
         *txn.state = restored;
         txn.announce(Change::Reset);

@@ -31,7 +31,7 @@ use self::requests::Requests;
 use self::scopes::Scopes;
 pub(crate) use self::services::ServiceKey;
 use self::table::Table;
-use crate::command::Pieces;
+use crate::command::{Cluster, Pieces};
 
 /// Everything that a region knows, as of one index. Cloning is O(1), and a clone never changes.
 #[derive(Clone, Debug, Default)]
@@ -51,6 +51,7 @@ pub struct State {
     pub(crate) node_secrets: OrdMap<NodeId, Secret>,
     /// Purged nodes: until when a certificate of theirs could be valid, and their secret.
     pub(crate) revoked_nodes: OrdMap<NodeId, (Timestamp, Secret)>,
+    pub(crate) cluster: Option<Cluster>,
     pub(crate) requests: Requests,
     pub(crate) restoring: Pieces,
     /// How far the index is ahead of the log's, after a longer history was restored.

@@ -12,13 +12,15 @@ use tokio::sync::watch;
 use super::engine::{Engine, Refusal};
 use super::output::Copier;
 use super::record::Record;
-use crate::{Companion, DriverError, Exit, Signal, TaskHandle, Usage};
+use super::watchdog;
+use crate::{Companion, DriverError, Exit, Signal, TaskHandle, Uptime, Usage};
 
 const RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Container {
     engine: Engine,
     id: String,
+    file: PathBuf,
     address: Option<IpAddr>,
     exit: watch::Receiver<Option<Exit>>,
     _watcher: Companion,
@@ -33,10 +35,11 @@ impl Container {
             .flatten()
             .find_map(|(_, network)| network[field].as_str()?.parse().ok());
         let (id, (ended, exit)) = (record.id.clone(), watch::channel(None));
-        let copier = Copier { engine: engine.clone(), record, file };
+        let copier = Copier { engine: engine.clone(), record, file: file.clone() };
         Self {
             engine,
             id,
+            file,
             address,
             exit,
             _watcher: Companion::start(async move {
@@ -140,6 +143,10 @@ impl TaskHandle for Container {
                 stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64()?,
             ),
         })
+    }
+
+    async fn kill_at(&self, time: Option<Uptime>) -> Result<(), DriverError> {
+        watchdog::kill_at(time, &self.file, &self.engine.endpoint, &self.id)
     }
 
     fn address(&self) -> Option<IpAddr> {

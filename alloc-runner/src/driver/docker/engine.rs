@@ -18,7 +18,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(300);
 pub(super) struct Engine {
     client: Client,
     base: String,
-    endpoint: String,
+    pub(super) endpoint: String,
     /// The N of the version that was agreed on; 0 if none is.
     version: Arc<AtomicU32>,
 }

@@ -12,6 +12,7 @@ mod pins;
 mod record;
 mod request;
 mod visit;
+pub(crate) mod watchdog;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -208,6 +209,10 @@ impl Driver for Docker {
         record.write(&file).map_err(|error| {
             DriverError::Passing(format!("cannot write {}: {error}", file.display()))
         })?;
+        if let Some(time) = spec.kill_at() {
+            // A failure is met again, and told, once the task runs.
+            let _ = watchdog::kill_at(Some(time), &file, &self.engine.endpoint, &record.id);
+        }
         let inspected = self.launch(&record.id).await?;
         Ok(Arc::new(Container::watch(self.engine.clone(), record, file, &inspected)))
     }
@@ -274,6 +279,7 @@ impl Driver for Docker {
             .await
             .map_err(|refusal| refusal.while_trying("remove the container"))?;
         self.images.release(record.image);
+        let _mostly_absent = std::fs::remove_file(watchdog::file(&self.file(run)));
         std::fs::remove_file(self.file(run))
             .map_err(|error| DriverError::Passing(error.to_string()))
     }

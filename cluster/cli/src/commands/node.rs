@@ -30,6 +30,12 @@ pub(super) enum Node {
     Drain(Drain),
     /// Forget a node, and revoke the certificate that the cluster has issued to it
     Purge(Which),
+    /// Let this machine's node join the next cluster that it reaches, which stops its tasks and deletes their data
+    Move {
+        /// The agent's data folder, or the client's `state_dir` if that is set
+        #[arg(long, value_name = "DIR")]
+        data_dir: std::path::PathBuf,
+    },
     /// Read and change a node's metadata
     #[command(subcommand)]
     Meta(Meta),
@@ -163,6 +169,13 @@ impl Node {
                 let id = which.id(api).await?;
                 api.put(&format!("node/{id}/purge"), json!({})).send().await?;
                 done(format_args!("Node {id:?} has been purged"))
+            }
+            Self::Move { data_dir } => {
+                let usual = data_dir.join("client");
+                drover_agent::request_move(if usual.is_dir() { &usual } else { &data_dir })?;
+                done(format_args!(
+                    "The node joins the next servers that it reaches, and stops what they do not know."
+                ))
             }
             Self::Meta(command) => command.run(api).await,
             Self::Pool(command) => command.run(api).await,

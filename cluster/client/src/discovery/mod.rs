@@ -68,6 +68,14 @@ impl NativeRegistry {
         reports
     }
 
+    /// Tells the servers again of the services of `alloc`, if it has any.
+    pub(crate) fn offer_again(&self, alloc: AllocId) {
+        let workloads = lock(&self.workloads);
+        if of_alloc(&workloads, alloc).next().is_some() {
+            self.announce(&workloads, alloc);
+        }
+    }
+
     fn start(&self, check: CheckInstance) -> Running {
         let mut pending = CheckResult::default();
         pending.id.clone_from(&check.id);

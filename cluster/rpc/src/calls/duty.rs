@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use drover_model::{
-    AllocId, AllocReport, Index, Node, NodeId, Period, Secret, ServiceRegistration, Timestamp,
+    AllocId, AllocReport, Index, Lineage, Membership, Node, NodeId, Period, Secret,
+    ServiceRegistration, Timestamp,
 };
 
 use super::AllocSet;
@@ -16,7 +17,9 @@ calls! {
     /// The first registration fixes the node's secret.
     RegisterNode "node.register" {
         /// The node. What the servers decide about it, such as its status, is passed over.
-        node: Box<Node>,
+        node: Box<Node>;
+        /// The cluster that it has work from. Any other refuses it with `OtherCluster`.
+        membership: Option<Membership>,
     } -> Lease, |call| (Route::Write, Permission::OwnNode(call.node.id));
 
     /// Says that a node lives. `NotFound` means that it must register again.
@@ -81,6 +84,10 @@ records! {
     Lease {
         /// The next heartbeat is due within this time.
         ttl: Period,
+        /// How much longer they wait before they give the node up.
+        grace: Period,
+        /// Their cluster, once all of them are new enough to have an id.
+        lineage: Option<Lineage>,
         /// Whether they want to be asked before the node answers a user by itself.
         is_guarded: bool,
     }
@@ -101,5 +108,7 @@ records! {
         all: Vec<AllocId>,
         /// Those whose `desired_index` is above the index that the node knew.
         changed: AllocSet,
+        /// The history that the answer's index belongs to.
+        lineage: Option<Lineage>,
     }
 }

@@ -8,6 +8,7 @@ mod forming;
 mod identity;
 mod join_secrets;
 mod joining;
+pub(crate) mod lineage;
 mod transport;
 mod upgrade;
 

@@ -8,6 +8,7 @@ use drover_rpc::{CallError, Credential};
 use drover_state::{Topic, command};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::cluster::lineage;
 use crate::leader::Leading;
 use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
@@ -33,6 +34,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(register);
     endpoints.on(crate::keyring::identity::sign);
     endpoints.on(|core, calls::Heartbeat { node, .. }, context| async move {
+        lineage::ensure_named(&core).await?;
         let lease = renew(&core, node)?;
         if core.store.snapshot().node(node).is_some_and(|known| known.status != NodeStatus::Ready) {
             core.log
@@ -50,6 +52,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             // A restore brings back allocations as they were, with indexes that the node has seen.
             let known = if call.known < state.rewound_at() { Index(0) } else { call.known };
             let mut work = Work::default();
+            work.lineage = state.lineage();
             for alloc in state.node_allocs(call.node) {
                 work.all.push(alloc.id);
                 work.changed.0.extend((alloc.desired_index > known).then(|| Arc::clone(alloc)));
@@ -75,12 +78,16 @@ pub(super) fn add(endpoints: &mut Endpoints) {
 
 async fn register(
     core: Arc<Core>,
-    calls::RegisterNode { node, .. }: calls::RegisterNode,
+    calls::RegisterNode { node, membership, .. }: calls::RegisterNode,
     context: Asked,
 ) -> Result<Lease, CallError> {
     let (id, Credential::Node(_, secret)) = (node.id, context.options.credential) else {
         return Err(CallError::invalid("a node registers with its secret"));
     };
+    lineage::ensure_named(&core).await?;
+    if let Some(membership) = &membership {
+        lineage::check_member(&core, id, &secret, membership).await?;
+    }
     core.log.write(context.options.request, command::RegisterNode::new(*node, secret)).await?;
     renew(&core, id)
 }
@@ -88,6 +95,8 @@ async fn register(
 fn renew(core: &Core, node: NodeId) -> Result<Lease, CallError> {
     let mut lease = Lease::default();
     lease.ttl = Leading::of(core)?.heartbeats.renew(&core.config, node);
+    lease.grace = core.config.heartbeat_grace;
+    lease.lineage = core.store.snapshot().lineage();
     lease.is_guarded = core.config.acl.is_some() || core.config.audit_log.is_some();
     Ok(lease)
 }

@@ -119,6 +119,7 @@ async fn restore(
     });
     let (header, pieces) =
         opening.await.map_err(CallError::internal)?.map_err(CallError::invalid)?;
+    crate::cluster::lineage::ensure_named(&core).await?;
     install_keys(&core, header, call.allow_missing_key).await?;
     let mut index = Index(0);
     for piece in pieces {

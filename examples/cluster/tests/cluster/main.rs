@@ -25,6 +25,7 @@ mod mesh;
 mod networks;
 mod node_files;
 mod operating;
+mod recovery;
 mod regions;
 mod secrets;
 mod servers;

@@ -173,7 +173,8 @@ async fn health(api: Arc<Api>) -> Answered {
         );
     }
     if let Some(client) = api.parts.client.as_ref().filter(|_| is_asked("client")) {
-        note("client", (!client.is_registered()).then(|| "it has yet to reach a server".into()));
+        let is_new = || (!client.is_registered()).then(|| "it has yet to reach a server".into());
+        note("client", client.refusal().or_else(is_new));
     }
     Ok(Reply::json(&view).status(if is_well {
         StatusCode::OK

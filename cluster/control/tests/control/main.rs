@@ -1,0 +1,3 @@
+//! The state machines, through their public interface.
+
+mod node;

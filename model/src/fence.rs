@@ -1,0 +1,42 @@
+//! When the servers can be sure that a node has stopped an allocation by `stop_on_client_after`.
+
+use crate::{Allocation, ClientStatus, Node, NodeStatus, TaskPhase, Timestamp};
+
+/// How long the replacement of an allocation has to wait for its `stop_on_client_after`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FenceWait {
+    /// No longer, or not at all.
+    Over,
+    /// Until this time, by which its node has stopped it.
+    Until(Timestamp),
+    /// Until its node, which is back in touch, has said that it has ended.
+    UntilReported,
+}
+
+impl Allocation {
+    /// Whether its node has said that all of it has ended. `lost` alone is the servers' guess.
+    pub fn has_ended_on_node(&self) -> bool {
+        let are_dead = || self.tasks.iter().all(|task| task.phase == TaskPhase::Dead);
+        match self.status {
+            ClientStatus::Lost => !self.tasks.is_empty() && are_dead(),
+            status => status.is_terminal(),
+        }
+    }
+
+    /// What its replacement waits for at `now`. Its `node` is `None` once that has been purged.
+    pub fn fence_wait(&self, node: Option<&Node>, now: Timestamp) -> FenceWait {
+        let period = self.group().on_disconnect().stop_on_client_after;
+        let Some((node, period)) = node.zip(period).filter(|_| !self.has_ended_on_node()) else {
+            return FenceWait::Over;
+        };
+        let is_in_touch = !matches!(node.status, NodeStatus::Down | NodeStatus::Disconnected);
+        let is_given_up = matches!(self.status, ClientStatus::Lost | ClientStatus::Unknown);
+        match node.status_time + period {
+            _ if is_in_touch && !is_given_up => FenceWait::Over,
+            // With no task reported, the node may never have heard of it.
+            _ if is_in_touch && !self.tasks.is_empty() => FenceWait::UntilReported,
+            until if until > now => FenceWait::Until(until),
+            _ => FenceWait::Over,
+        }
+    }
+}
