@@ -91,6 +91,8 @@ pub enum Change {
     Variable(Delta<Variable>),
     /// A root key.
     RootKey(Delta<RootKey>),
+    /// Another server leads, or the leader's wall clock has jumped. Pending deadlines have moved along.
+    Clock,
     /// A snapshot has replaced everything: whatever was derived from the state must be rebuilt.
     Reset,
 }

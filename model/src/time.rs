@@ -135,6 +135,12 @@ impl Period {
         shown.map(|(count, unit)| format!("{count}{unit}")).collect()
     }
 
+    /// By how much it is longer than `other`, or zero if it is not.
+    #[must_use]
+    pub const fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
     /// `times` of it.
     #[must_use]
     pub const fn saturating_mul(self, times: u64) -> Self {

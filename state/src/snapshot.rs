@@ -18,7 +18,7 @@ use drover_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::command::{Cluster, RestorePiece};
+use crate::command::{Clock, Cluster, RestorePiece};
 use crate::tables::Fingerprint;
 use crate::{Applied, State};
 
@@ -59,6 +59,7 @@ enum Record<'a> {
     AheadOfLog(u64),
     RewoundAt(Index),
     Cluster(Cluster),
+    Clock(Clock),
     SchedulerConfig(Arc<SchedulerConfig>),
     Namespace(Arc<NamespaceRecord>),
     NodePool(Arc<NodePool>),
@@ -166,6 +167,7 @@ impl State {
         put(Record::AheadOfLog(self.ahead_of_log))?;
         put(Record::RewoundAt(self.rewound_at))?;
         self.cluster.clone().map(Record::Cluster).map(&mut put).transpose()?;
+        self.clock.map(Record::Clock).into_iter().try_for_each(&mut put)?;
         put(Record::SchedulerConfig(Arc::clone(&self.scheduler_config)))?;
         self.namespaces().cloned().map(Record::Namespace).try_for_each(&mut put)?;
         self.node_pools().cloned().map(Record::NodePool).try_for_each(&mut put)?;
@@ -250,6 +252,7 @@ impl State {
                 Record::AheadOfLog(ahead) => state.ahead_of_log = ahead,
                 Record::RewoundAt(index) => state.rewound_at = index,
                 Record::Cluster(cluster) => state.cluster = Some(cluster),
+                Record::Clock(clock) => state.clock = Some(clock),
                 Record::SchedulerConfig(config) => state.scheduler_config = config,
                 Record::Namespace(namespace) => drop(state.scopes.namespaces.put(
                     namespace.name.clone(),

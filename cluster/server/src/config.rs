@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use drover_control::{HeartbeatConfig, Retention};
 use drover_model::{Period, SchedulerConfig, Secret, Variable};
 use drover_rpc::{JoinSecret, Tls};
 
@@ -137,34 +138,21 @@ impl Default for AclConfig {
 }
 
 impl ServerConfig {
+    pub(crate) fn heartbeats(&self) -> HeartbeatConfig {
+        HeartbeatConfig {
+            min_ttl: self.min_heartbeat_ttl,
+            max_per_second: self.max_heartbeats_per_second,
+            grace: self.heartbeat_grace,
+            failover_ttl: self.failover_heartbeat_ttl,
+        }
+    }
+
     /// The region that this one copies from, if any.
     pub(crate) fn authority(&self) -> Option<&str> {
         self.authoritative_region
             .as_deref()
             .filter(|region| self.acl.is_some() && *region != self.region)
     }
-}
-
-/// How long what has ended is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Retention {
-    /// How often the leader looks.
-    pub interval: Period,
-    /// Dead jobs.
-    pub jobs: Period,
-    /// Evaluations and allocations.
-    pub evals: Period,
-    /// Those of batch jobs.
-    pub batch_evals: Period,
-    /// Deployments.
-    pub deployments: Period,
-    /// Nodes that are down.
-    pub nodes: Period,
-    /// Tokens that have expired.
-    pub tokens: Period,
-    /// Root keys that nothing needs.
-    pub root_keys: Period,
 }
 
 impl Default for ServerConfig {
@@ -212,22 +200,6 @@ impl Default for ServerConfig {
             consul: crate::ConsulConfig::default(),
             #[cfg(feature = "vault")]
             vault: None,
-        }
-    }
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        let hours = |hours: u64| Period::from_secs(hours * 3600);
-        Self {
-            interval: Period::from_secs(300),
-            jobs: hours(4),
-            evals: hours(1),
-            batch_evals: hours(24),
-            deployments: hours(1),
-            nodes: hours(24),
-            tokens: hours(1),
-            root_keys: hours(1),
         }
     }
 }

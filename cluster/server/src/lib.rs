@@ -35,7 +35,6 @@ mod leader;
 mod log;
 mod metrics;
 mod pipeline;
-mod schedule;
 mod server;
 #[cfg_attr(not(feature = "vault"), path = "vault/absent.rs")]
 mod vault;
@@ -45,10 +44,10 @@ pub use archive::{ArchiveError, SnapshotInfo, inspect_snapshot};
 #[doc(hidden)] // For tests, until a release has a feature to hold back.
 pub use cluster::Feature;
 pub use cluster::{founders_addresses, recover_alone};
-pub use config::{AclConfig, RateLimit, Retention, ServerConfig};
+pub use config::{AclConfig, RateLimit, ServerConfig};
 pub use consul::ConsulConfig;
+pub use drover_control::{Retention, ScheduleLint};
 pub use error::ServerError;
-pub use schedule::ScheduleLint;
 pub use server::{Server, ServerBuilder};
 #[cfg(feature = "vault")]
 pub use vault::VaultConfig;

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use crate::admission::Admitted;
 use crate::cluster::{Directory, Feature};
+use crate::leader::TermClock;
 use crate::metrics::Stopwatch;
 
 /// An entry that no message can carry to the followers would hold up all that come after it.
@@ -18,8 +19,12 @@ const MAX_ENTRY_BYTES: usize = drover_rpc::MAX_CALL_BYTES as usize - (2 << 20);
 
 pub(crate) type Replica = raft::Replica<Result<Applied, ApplyError>>;
 
-/// The replica, and how long its commits take.
-pub(crate) struct Log(watch::Sender<Option<Replica>>, pub(crate) Stopwatch, Arc<Directory>);
+pub(crate) struct Log {
+    replica: watch::Sender<Option<Replica>>,
+    directory: Arc<Directory>,
+    pub(crate) commit_time: Stopwatch,
+    pub(crate) clock: TermClock,
+}
 
 pub(crate) fn no_leader(cause: impl std::fmt::Display) -> CallError {
     CallError::new(ErrorKind::NoLeader, format!("No cluster leader: {cause}"))
@@ -27,26 +32,34 @@ pub(crate) fn no_leader(cause: impl std::fmt::Display) -> CallError {
 
 impl Log {
     pub(crate) fn new(directory: Arc<Directory>) -> Self {
-        Self(watch::Sender::new(None), Stopwatch::default(), directory)
+        Self {
+            replica: watch::Sender::new(None),
+            directory,
+            commit_time: Stopwatch::default(),
+            clock: TermClock::default(),
+        }
     }
 
     /// The latest rules that all servers of the region know.
     pub(crate) fn rules(&self) -> Rules {
         const V0_2: Feature = Feature::new("applying commands by the rules of 0.2", [0, 2, 0]);
-        V0_2.check_among(&self.2, &self.members()).map_or(Rules::V0_1, |()| Rules::V0_2)
+        V0_2.check_among(&self.directory, &self.members()).map_or(Rules::V0_1, |()| Rules::V0_2)
     }
 
     pub(crate) fn set(&self, replica: Replica) {
-        self.0.send_replace(Some(replica));
+        self.replica.send_replace(Some(replica));
     }
 
     pub(crate) fn replica(&self) -> Result<Replica, CallError> {
-        self.0.borrow().clone().ok_or_else(|| no_leader("this server is not yet part of a cluster"))
+        self.replica
+            .borrow()
+            .clone()
+            .ok_or_else(|| no_leader("this server is not yet part of a cluster"))
     }
 
     /// Waits until there is a replica.
     pub(crate) async fn status(&self) -> watch::Receiver<Status> {
-        let mut replica = self.0.subscribe();
+        let mut replica = self.replica.subscribe();
         loop {
             if let Some(status) = replica.borrow_and_update().as_ref().map(Replica::status) {
                 return status;
@@ -56,11 +69,11 @@ impl Log {
     }
 
     pub(crate) fn leader(&self) -> Option<ServerId> {
-        self.0.borrow().as_ref()?.status().borrow().leader
+        self.replica.borrow().as_ref()?.status().borrow().leader
     }
 
     pub(crate) fn members(&self) -> Arc<raft::Members> {
-        self.0
+        self.replica
             .borrow()
             .as_ref()
             .map_or_else(Arc::default, |replica| Arc::clone(&replica.status().borrow().members))
@@ -106,6 +119,10 @@ impl Log {
 
     async fn append(&self, mut request: Request) -> Result<Result<Applied, ApplyError>, CallError> {
         request.rules = request.rules.min(self.rules());
+        if let Some(time) = self.clock.time().filter(|_| request.leader_time.is_none()) {
+            request.time = time.wall;
+            request.leader_time = Some(time.leader_time());
+        }
         let entry = request.to_entry().map_err(CallError::internal)?;
         drop(request);
         if entry.len() > MAX_ENTRY_BYTES {
@@ -116,7 +133,7 @@ impl Log {
         }
         let started = std::time::Instant::now();
         let (_, outcome) = self.replica()?.propose(entry).await.map_err(unacknowledged)?;
-        self.1.record(started);
+        self.commit_time.record(started);
         Ok(outcome)
     }
 
@@ -134,7 +151,7 @@ impl Log {
     }
 
     pub(crate) fn abandon(&self) {
-        self.0.send_replace(None);
+        self.replica.send_replace(None);
     }
 }
 

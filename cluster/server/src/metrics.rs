@@ -1,9 +1,10 @@
 //! What a server counts and times. What the state shows is read only when it is asked for.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use drover_control::{PlanMeter, QueueDepths};
 use drover_model::job::JobType;
 use drover_model::{EvalStatus, JobStatus};
 use drover_rpc::{Metric, Reading};
@@ -28,14 +29,33 @@ pub(crate) struct Meters {
     /// From a plan's leaving the scheduler to its being applied.
     pub(crate) submitting: Stopwatch,
     /// The leader's queue.
-    pub(crate) depths: Mutex<Depths>,
+    depths: Mutex<QueueDepths>,
 }
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Depths {
-    pub(crate) ready: usize,
-    pub(crate) in_flight: usize,
-    pub(crate) entries: usize,
+/// Times the scheduler's plans, and keeps the depths of its queue.
+pub(crate) struct PlanTimer {
+    core: Arc<Core>,
+    started: Instant,
+}
+
+impl PlanTimer {
+    pub(crate) fn new(core: Arc<Core>) -> Self {
+        Self { core, started: Instant::now() }
+    }
+}
+
+impl PlanMeter for PlanTimer {
+    fn begin(&mut self) {
+        self.started = Instant::now();
+    }
+
+    fn end(&mut self, kind: JobType) {
+        self.core.meters.planning(kind).record(self.started);
+    }
+
+    fn depths(&mut self, depths: QueueDepths) {
+        *lock(&self.core.meters.depths) = depths;
+    }
 }
 
 const JOB_TYPES: [JobType; 4] =
@@ -88,7 +108,7 @@ impl Meters {
         *calls.entry(series).or_default() += 1;
     }
 
-    pub(crate) fn planning(&self, kind: JobType) -> &Stopwatch {
+    fn planning(&self, kind: JobType) -> &Stopwatch {
         &self.planning[JOB_TYPES.iter().position(|known| *known == kind).unwrap_or(0)]
     }
 }
@@ -116,13 +136,13 @@ pub(crate) fn all(core: &Core) -> Vec<Metric> {
             &[],
             Reading::Counter(lock(&meters.calls).values().sum()),
         ),
-        core.log.1.metric("nomad.raft.commitTime"),
+        core.log.commit_time.metric("nomad.raft.commitTime"),
         meters.submitting.metric("nomad.nomad.plan.submit"),
         gauge("nomad.raft.appliedIndex", state.index().0 as usize),
         gauge("nomad.raft.peers", core.log.members().len()),
     ]);
     if core.leading.borrow().is_some() {
-        let Depths { ready, in_flight, entries } = *lock(&meters.depths);
+        let QueueDepths { ready, in_flight, entries, .. } = *lock(&meters.depths);
         all.extend([
             gauge("nomad.nomad.broker.total_ready", ready),
             gauge("nomad.nomad.broker.total_unacked", in_flight),

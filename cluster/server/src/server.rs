@@ -2,12 +2,15 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use drover_control::{Agenda, Controller};
 use drover_model::{AllocId, Allocation, Lint, NodeId};
 use drover_rpc::{CallError, Listener, Member, Metric, Peer, Registrar};
 use drover_scheduler::SchedulerBuilder;
 use drover_state::{Store, Writer};
+use futures_util::FutureExt;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,7 +20,7 @@ use crate::cluster::{self, Certificates, Directory, Feature, Forming, Identity, 
 use crate::endpoints::ReportGate;
 use crate::events::History;
 use crate::keyring::{self, Keystore};
-use crate::leader::{self, Leading};
+use crate::leader::{self, AgendaFactory, Leading};
 use crate::log::Log;
 use crate::metrics::{self, Meters};
 use crate::pipeline::{NodeLinks, Pipeline, Throttle, audit};
@@ -35,6 +38,7 @@ pub struct Server {
 pub struct ServerBuilder {
     scheduler: SchedulerBuilder,
     admissions: Admissions,
+    controllers: Vec<AgendaFactory>,
 }
 
 pub(crate) struct Core {
@@ -53,13 +57,14 @@ pub(crate) struct Core {
     pub(crate) reports: ReportGate,
     pub(crate) scheduler: SchedulerBuilder,
     pub(crate) admissions: Admissions,
+    pub(crate) controllers: Vec<AgendaFactory>,
     /// Set while this server leads and its loops run.
     pub(crate) leading: watch::Sender<Option<Arc<Leading>>>,
     pub(crate) failure: watch::Sender<Option<ServerError>>,
 }
 
 /// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -93,6 +98,16 @@ impl ServerBuilder {
     /// Adds a step that may change or refuse each job on its way in.
     pub fn admission(mut self, admission: impl Admission + 'static) -> Self {
         self.admissions.push(Arc::new(admission));
+        self
+    }
+
+    /// Adds a controller, which runs on a thread of its own while this server leads. `make` is
+    /// called at each election that it wins. Every server should have the same.
+    pub fn controller<C: Controller>(
+        mut self,
+        make: impl Fn() -> C + Send + Sync + 'static,
+    ) -> Self {
+        self.controllers.push(Arc::new(move || Arc::new(Mutex::new(Agenda::new(make())))));
         self
     }
 
@@ -152,6 +167,7 @@ impl ServerBuilder {
             reports: ReportGate::new(),
             scheduler: self.scheduler,
             admissions: self.admissions,
+            controllers: self.controllers,
             leading: watch::Sender::new(None),
             failure: watch::Sender::new(None),
             config,
@@ -165,17 +181,32 @@ impl ServerBuilder {
             .registrar(core.certificates.is_some().then(issuer))
             .allow_plain(core.config.rpc_upgrade_mode);
         let mut tasks = JoinSet::new();
-        tasks.spawn(listener.serve(Pipeline::peer(&core)));
-        tasks.spawn(cluster::keep_certified(Arc::clone(&core)));
-        tasks.spawn(cluster::fetch_cross_certificates(Arc::clone(&core)));
-        tasks.spawn(cluster::join(Arc::clone(&core)));
-        tasks.spawn(cluster::remember_members(Arc::clone(&core)));
-        tasks.spawn(cluster::found(Arc::clone(&core)));
-        tasks.spawn(keyring::keep_wrapping_keys(Arc::clone(&core)));
+        tasks.spawn(watched(&core, listener.serve(Pipeline::peer(&core))));
+        tasks.spawn(watched(&core, cluster::keep_certified(Arc::clone(&core))));
+        tasks.spawn(watched(&core, cluster::fetch_cross_certificates(Arc::clone(&core))));
+        tasks.spawn(watched(&core, cluster::join(Arc::clone(&core))));
+        tasks.spawn(watched(&core, cluster::remember_members(Arc::clone(&core))));
+        tasks.spawn(watched(&core, cluster::found(Arc::clone(&core))));
+        tasks.spawn(watched(&core, keyring::keep_wrapping_keys(Arc::clone(&core))));
         #[cfg(feature = "vault")]
-        tasks.spawn(crate::vault::keep_own_token(Arc::clone(&core)));
-        tasks.spawn(leader::lead_when_elected(Arc::clone(&core)));
+        tasks.spawn(watched(&core, crate::vault::keep_own_token(Arc::clone(&core))));
+        tasks.spawn(watched(&core, leader::lead_when_elected(Arc::clone(&core))));
         Ok(Server { core, tasks: Mutex::new(tasks) })
+    }
+}
+
+/// A server without one of its tasks would look well and do nothing, so a panic in one fails it.
+fn watched<F: Future<Output: Send> + Send>(
+    core: &Arc<Core>,
+    task: F,
+) -> impl Future<Output = ()> + Send + use<F> {
+    let core = Arc::clone(core);
+    async move {
+        if let Err(panic) = AssertUnwindSafe(task).catch_unwind().await {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+            core.fail(ServerError::Internal(format!("a task has panicked: {text}")));
+        }
     }
 }
 
@@ -263,6 +294,7 @@ impl Server {
         self.core.directory.gossip.stop(for_good).await;
         let mut tasks = std::mem::take(&mut *lock(&self.tasks));
         tasks.shutdown().await;
+        self.core.leading.send_replace(None);
     }
 }
 

@@ -30,24 +30,35 @@ pub struct LaunchPeriodic {
     due: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     refusal: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    despite: Option<Timestamp>,
 }
 
 impl LaunchPeriodic {
     /// The run that is `due`. It is passed over if the job prohibits overlap and another is live.
     pub fn due(job: JobKey, due: Timestamp) -> Self {
-        Self { job, due: Some(due), refusal: None }
+        Self { job, due: Some(due), refusal: None, despite: None }
     }
 
     /// An extra run now, whatever else runs.
     pub fn forced(job: JobKey) -> Self {
-        Self { job, due: None, refusal: None }
+        Self { job, due: None, refusal: None, despite: None }
     }
 
     /// Passes over the run that is `due`, and records it as failed for this `cause`.
     ///
     /// A replica before version 0.2.0 would launch it.
     pub fn refused(job: JobKey, due: Timestamp, cause: String) -> Self {
-        Self { job, due: Some(due), refusal: Some(cause) }
+        Self { job, due: Some(due), refusal: Some(cause), despite: None }
+    }
+
+    /// Counts even though the last launch was for the later moment `ahead`, by a clock that has been
+    /// set back since.
+    ///
+    /// A replica before version 0.2.0 would pass over it.
+    #[must_use]
+    pub fn despite(self, ahead: Timestamp) -> Self {
+        Self { despite: Some(ahead), ..self }
     }
 
     pub(super) fn may_launch(&self) -> bool {
@@ -72,8 +83,9 @@ impl LaunchPeriodic {
         };
         if let Some(due) = self.due {
             let index = txn.index();
+            let is_new = |last: Timestamp| last < due || self.despite == Some(last);
             let Some(parent) =
-                txn.touch_job(&self.job).filter(|parent| parent.last_launch < Some(due))
+                txn.touch_job(&self.job).filter(|parent| parent.last_launch.is_none_or(is_new))
             else {
                 return Ok(());
             };

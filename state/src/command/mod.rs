@@ -3,6 +3,7 @@
 //! Each command tests its conditions when it is applied, and writes nothing unless all hold.
 
 mod alloc;
+mod clock;
 mod collect;
 mod deployment;
 mod drain;
@@ -28,6 +29,8 @@ use drover_model::{Change, EvalId, Index, JobId, RequestId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::alloc::{ReplaceAlloc, ReportAllocs};
+pub(crate) use self::clock::Clock;
+pub use self::clock::{LeaderTime, Tick};
 pub use self::collect::Collect;
 pub use self::deployment::{DeploymentStep, StepDeployment};
 pub use self::drain::{AdvanceDrains, SetDrain};
@@ -86,7 +89,7 @@ commands! {
     PutNamespace, DeleteNamespace, PutNodePool, DeleteNodePool, SetSchedulerConfig, RestorePiece,
     PutPolicy, DeletePolicy, PutRole, DeleteRole, PutToken, DeleteTokens, IssueTicket, RedeemTicket,
     ChangeVariable, ResealVariables, ChangeKeyring,
-    NameCluster,
+    NameCluster, Tick,
 }
 
 /// A command with all else that applying it needs, so that every replica does the same.
@@ -105,12 +108,23 @@ pub struct Request {
     /// Which release's behaviour it gets. The oldest replica must know them.
     #[serde(default = "Rules::unstated")]
     pub rules: Rules,
+    /// What the leader's monotonic clock showed at `time`. By it a jump of the date is told from
+    /// time that has passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader_time: Option<LeaderTime>,
 }
 
 impl Request {
     /// A request that is applied once, however often it is sent with this `id`.
     pub fn new(id: RequestId, time: Timestamp, command: impl Into<Command>) -> Self {
-        Self { id, time, command: command.into(), term: None, rules: Rules::LATEST }
+        Self {
+            id,
+            time,
+            command: command.into(),
+            term: None,
+            rules: Rules::LATEST,
+            leader_time: None,
+        }
     }
 
     /// Has it refused unless it enters the log in `term`.
@@ -163,12 +177,24 @@ impl State {
         if is_remembered && let Some(earlier) = outcomes.get(request.id) {
             return Ok(earlier.clone());
         }
+        let Request { id, time, rules, .. } = request;
+        let leader_time = request.leader_time.filter(|_| rules >= Rules::V0_2 || self.has_clock());
+        let follow_clock = |state: &mut Self, changes: &mut Vec<Change>| {
+            if let Some(leader_time) = leader_time {
+                let mut txn = Txn::new(state, id, time, rules, changes);
+                clock::follow(&mut txn, leader_time);
+                txn.commit();
+            }
+        };
+        follow_clock(self, changes);
         let mut applied = Applied { index, ..Applied::default() };
         let mut txn = Txn::new(self, request.id, request.time, request.rules, changes);
         request.command.apply(&mut txn, &mut applied)?;
         applied.evals = txn.commit();
         if self.rewound_at == self.index {
             *outcomes = Outcomes::of(&self.requests);
+            self.clock = self.clock.map(Clock::of_no_term);
+            follow_clock(self, changes);
         }
         if is_remembered {
             outcomes.remember(&mut self.requests, request.id, applied.clone());

@@ -54,7 +54,8 @@ impl Command {
             | Self::ChangeVariable(_)
             | Self::ResealVariables(_)
             | Self::ChangeKeyring(_)
-            | Self::NameCluster(_) => false,
+            | Self::NameCluster(_)
+            | Self::Tick(_) => false,
         }
     }
 }

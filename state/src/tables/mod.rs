@@ -31,7 +31,7 @@ use self::requests::Requests;
 use self::scopes::Scopes;
 pub(crate) use self::services::ServiceKey;
 use self::table::Table;
-use crate::command::{Cluster, Pieces};
+use crate::command::{Clock, Cluster, Pieces};
 
 /// Everything that a region knows, as of one index. Cloning is O(1), and a clone never changes.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +53,7 @@ pub struct State {
     pub(crate) revoked_nodes: OrdMap<NodeId, (Timestamp, Secret)>,
     pub(crate) cluster: Option<Cluster>,
     pub(crate) requests: Requests,
+    pub(crate) clock: Option<Clock>,
     pub(crate) restoring: Pieces,
     /// How far the index is ahead of the log's, after a longer history was restored.
     pub(crate) ahead_of_log: u64,

@@ -1,3 +1,9 @@
-//! The state machines, through their public interface.
+//! Tests of the crate through its public interface.
 
+mod alone;
+mod autopilot;
+mod deadlines;
+mod leader;
+mod leases;
 mod node;
+mod periodic;

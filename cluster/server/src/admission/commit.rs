@@ -9,7 +9,7 @@ use drover_state::{Applied, ApplyError, Command, Request, State};
 use super::only_warnings;
 use crate::cluster::Feature;
 use crate::log::{refusal, request};
-use crate::pipeline::Caller;
+use crate::pipeline::{Caller, Who};
 use crate::server::Core;
 use crate::{consul, vault};
 
@@ -121,6 +121,21 @@ pub(crate) async fn register(
     }
     let admitted = Admitted(request(options.request, command.into()));
     Ok((core.log.propose_admitted(admitted).await?.map_err(refusal)?, warnings))
+}
+
+/// Applies what a controller has proposed. A job that it submits is changed and checked as any is.
+pub(crate) async fn commit_for_leader(
+    core: &Core,
+    mut request: Request,
+) -> Result<Applied, CommitError> {
+    if let Command::RegisterJob(command) = &mut request.command {
+        let leader = Caller { who: Who::Anonymous, rights: Rights::management() };
+        let found = examine(core, &mut command.job, &leader, &Options::default()).await;
+        only_warnings(found).map_err(CommitError::Refused)?;
+        let entries = consul::write_entries(&core.config.consul, &command.job).await;
+        entries.map_err(CommitError::Failed)?;
+    }
+    commit(core, Author::Leader, request).await
 }
 
 /// Applies `request`, if the version or the child that it makes passes admission.

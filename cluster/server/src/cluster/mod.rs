@@ -1,6 +1,5 @@
 //! The servers of a region as a group: finding each other, founding it, and who has a vote.
 
-mod autopilot;
 mod certificates;
 mod directory;
 mod feature;
@@ -12,7 +11,6 @@ pub(crate) mod lineage;
 mod transport;
 mod upgrade;
 
-pub(crate) use autopilot::{autopilot, remove_if_safe};
 pub(crate) use certificates::{
     Certificates, Issuer, fetch_cross_certificates, gossip_keys, keep_certified,
 };

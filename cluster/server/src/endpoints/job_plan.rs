@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use drover_control::Schedule;
 use drover_model::acl::Capability::{ListJobs, ReadJob, RegisterJob};
 use drover_model::{
     Diagnostic, Explanation, Index, Job, JobRecord, JobVersion, RequestId, StopReason, Timestamp,
@@ -16,7 +17,6 @@ use crate::admission::{examine, only_warnings};
 use crate::leader::Leading;
 use crate::log::refusal;
 use crate::pipeline::{Asked, Endpoints};
-use crate::schedule::Schedule;
 use crate::server::Core;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
@@ -36,7 +36,7 @@ async fn explain(
     let record =
         state.job(&call.job).cloned().ok_or_else(|| refusal(ApplyError::NoSuchJob(call.job)))?;
     let spec = Arc::clone(&record.current.spec);
-    let mut failures = Leading::of(&core)?.scheduling.forecast(spec).await?.plan.eval.failures;
+    let mut failures = Leading::of(&core)?.forecast(spec).await?.plan.eval.failures;
     redaction::failures(&state, &caller.rights, &mut failures);
     Ok(Explanation::new(failures))
 }
@@ -73,7 +73,7 @@ async fn plan(
     }
     let now = Timestamp::now();
     let spec = next_version(plan.before.as_deref(), job, now)?;
-    let forecast = Leading::of(&core)?.scheduling.forecast(Arc::clone(&spec)).await?;
+    let forecast = Leading::of(&core)?.forecast(Arc::clone(&spec)).await?;
 
     for (name, changes) in forecast.groups {
         let group: &mut GroupPlan = plan.groups.entry(name).or_default();

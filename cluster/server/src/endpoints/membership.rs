@@ -8,7 +8,8 @@ use drover_rpc::{CallError, Member, Response};
 use drover_state::raft::ServerId;
 use futures_util::stream;
 
-use crate::cluster::{receive_messages, receive_snapshot, remove_if_safe};
+use crate::cluster::{receive_messages, receive_snapshot};
+use crate::leader::remove_if_safe;
 use crate::log::{no_leader, unacknowledged};
 use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;

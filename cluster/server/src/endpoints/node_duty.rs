@@ -36,6 +36,8 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(|core, calls::Heartbeat { node, .. }, context| async move {
         lineage::ensure_named(&core).await?;
         let lease = renew(&core, node)?;
+        // A leader that has been deposed must not promise more time.
+        core.log.read_barrier().await?;
         if core.store.snapshot().node(node).is_some_and(|known| known.status != NodeStatus::Ready) {
             core.log
                 .write(
@@ -94,7 +96,7 @@ async fn register(
 
 fn renew(core: &Core, node: NodeId) -> Result<Lease, CallError> {
     let mut lease = Lease::default();
-    lease.ttl = Leading::of(core)?.heartbeats.renew(&core.config, node);
+    lease.ttl = Leading::of(core)?.renew_node(node)?;
     lease.grace = core.config.heartbeat_grace;
     lease.lineage = core.store.snapshot().lineage();
     lease.is_guarded = core.config.acl.is_some() || core.config.audit_log.is_some();

@@ -9,7 +9,7 @@ use drover_state::{ApplyError, State, Topic, command};
 
 use super::listing::Visible;
 use super::redaction;
-use crate::leader::collect_now;
+use crate::leader::Leading;
 use crate::log::{refusal, request};
 use crate::pipeline::{Asked, Caller, Endpoints};
 
@@ -67,7 +67,9 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             applied => applied.map(|applied| Some(Endpoints::written(applied))).map_err(refusal),
         }
     });
-    endpoints.on(|core, _: calls::CollectGarbage, _| async move { collect_now(&core).await });
+    endpoints.on(|core, _: calls::CollectGarbage, _| async move {
+        Leading::of(&core)?.collect_now().await
+    });
     endpoints.write(|_: calls::ReconcileSummaries| command::ReconcileSummaries::default());
 }
 

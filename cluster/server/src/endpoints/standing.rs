@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use drover_control::Schedule;
 use drover_model::acl::{Capability, Rights};
 use drover_model::{
     Allocation, EvalStatus, Evaluation, Explanation, JobHealth, JobRecord, Timestamp,
@@ -12,7 +13,6 @@ use drover_state::{State, Topic};
 use super::listing::{Visible, holds, page};
 use super::redaction;
 use crate::pipeline::Endpoints;
-use crate::schedule::Schedule;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.watch(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_model::acl::Capability;
-use drover_model::{Namespace, Period, Sealed, Secret, Timestamp, Variable, VariableKey};
+use drover_model::{Namespace, Period, Sealed, Secret, Variable, VariableKey};
 use drover_rpc::calls::{self, OpenVariable, VariableAction, VariableItems, VariableOutcome};
 use drover_rpc::{CallError, Permission, Response};
 use drover_state::command::{ChangeVariable, VariableStep};
@@ -188,15 +188,15 @@ async fn renew(
     caller: &Caller,
 ) -> Result<VariableOutcome, CallError> {
     core.log.read_barrier().await?;
-    let (state, leading, now) = (core.store.snapshot(), Leading::of(core)?, Timestamp::now());
+    let state = core.store.snapshot();
     let variable =
         state.variable(&key).ok_or_else(|| CallError::not_found("variable not found"))?;
     let mut outcome = VariableOutcome::default();
     outcome.variable = outside(variable, caller);
-    outcome.variable.lock = variable
-        .lock
-        .clone()
-        .filter(|held| held.id == *id && leading.locks.deadline(&key, held, now, true) > now);
+    outcome.variable.lock = match variable.lock.as_ref().filter(|held| held.id == *id) {
+        Some(held) if Leading::of(core)?.renew_lock(&key, held)? => Some(held.clone()),
+        _ => None,
+    };
     outcome.is_conflict = outcome.variable.lock.is_none();
     Ok(outcome)
 }

@@ -1,23 +1,35 @@
 //! Making the first root key, rotating it, and removing those that nothing needs.
 
-use std::collections::BTreeSet;
-
-use drover_model::{Change, KeyState, Period, Timestamp};
-use drover_state::State;
+use drover_model::{KeyState, Period, Timestamp};
+use drover_rpc::CallError;
+use drover_state::Topic;
 use drover_state::command::ChangeKeyring;
 
 use super::Term;
-use super::agenda::{Revisit, tend};
 use crate::keyring;
 
+const RETRY: Period = Period::from_secs(1);
+/// Keys go by the calendar, and a clock that is set is noticed this soon.
+const LONGEST_WAIT: Period = Period::from_secs(60);
+
 pub(super) async fn watch(term: Term) {
-    let concerns = |_: &State, change: &Change, due: &mut BTreeSet<()>| {
-        due.extend(matches!(change, Change::RootKey(_) | Change::Reset).then_some(()))
-    };
-    tend(&term.core.store, concerns, |()| step(&term)).await;
+    let store = &term.core.store;
+    loop {
+        let seen = store.snapshot().index_of(&Topic::Keyring);
+        let wait = match step(&term).await {
+            Ok(due) => due.map_or(Period::ZERO, |due| due - Timestamp::now()).min(LONGEST_WAIT),
+            Err(error) => {
+                tracing::debug!("a step for the keyring has failed: {error}");
+                RETRY
+            }
+        };
+        let changed = store.changed(&Topic::Keyring, seen);
+        let _either_way = tokio::time::timeout(wait.as_duration(), changed).await;
+    }
 }
 
-async fn step(term: &Term) -> Revisit {
+/// Returns when to look again, unless that is at once.
+async fn step(term: &Term) -> Result<Option<Timestamp>, CallError> {
     let (core, config) = (&term.core, &term.core.config);
     let (active, now) = (keyring::active(core).await?, Timestamp::now());
     let keys: Vec<_> = core.store.snapshot().root_keys().cloned().collect();

@@ -1,6 +1,7 @@
 //! Servers in one process, with real sockets between them.
 
 mod admission;
+mod controllers;
 mod events;
 mod harness;
 mod membership;

@@ -19,13 +19,16 @@ impl Lint for ScheduleLint {
     }
 }
 
-pub(crate) struct Schedule {
+/// The moments that a `periodic` block names.
+#[derive(Clone, Debug)]
+pub struct Schedule {
     crons: Vec<Cron>,
     zone: TimeZone,
 }
 
 impl Schedule {
-    pub(crate) fn of(periodic: &Periodic) -> Result<Self, Box<Diagnostic>> {
+    /// Reads `periodic`, or tells which of its fields is wrong.
+    pub fn of(periodic: &Periodic) -> Result<Self, Box<Diagnostic>> {
         let wrong = |field: &str, message: String| {
             Box::new(
                 Diagnostic::error(message).at(FieldPath::root().field("Periodic").field(field)),
@@ -54,7 +57,8 @@ impl Schedule {
         )
     }
 
-    pub(crate) fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
+    /// The first moment after the second of `time`.
+    pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
         let from = self.zoned(time)?;
         self.crons
             .iter()
@@ -62,7 +66,8 @@ impl Schedule {
             .min()
     }
 
-    pub(crate) fn latest_until(&self, time: Timestamp) -> Option<Timestamp> {
+    /// The last moment up to `time`.
+    pub fn latest_until(&self, time: Timestamp) -> Option<Timestamp> {
         let from = self.zoned(time)?;
         self.crons
             .iter()

@@ -6,7 +6,9 @@ use drover_model::{AllocId, Allocation, Deployment, JobKey, JobVersion, Node};
 use drover_scheduler::Snapshot;
 use drover_state::State;
 
-pub(super) struct StateView<'a>(pub(super) &'a State);
+/// A [`State`] as a [`Snapshot`] for the scheduler.
+#[derive(Clone, Copy, Debug)]
+pub struct StateView<'a>(pub &'a State);
 
 impl Snapshot for StateView<'_> {
     fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use drover_model::{EvalId, EvalStatus, Evaluation, JobKey, Period, Timestamp, Trigger};
 use drover_state::State;
 
-use super::agenda::Timers;
+use super::timers::Timers;
 
 /// A plan may well be refused because things moved on; more often than this, something is amiss.
 const PROMPT_RETRIES: u32 = 3;
@@ -26,7 +26,7 @@ pub(super) struct Queue {
     woken: HashSet<JobKey>,
     /// How many plans in a row were refused, and when the next may be made.
     refused: HashMap<JobKey, (u32, Timestamp)>,
-    pub(super) timers: Timers<JobKey>,
+    pub(super) timers: Timers<JobKey, Timestamp>,
 }
 
 impl Queue {
@@ -112,6 +112,12 @@ impl Queue {
             }
         }
         None
+    }
+
+    /// The jobs whose wait was worked out by a date that no longer holds.
+    pub(super) fn forget_times(&mut self) -> impl Iterator<Item = JobKey> + use<> {
+        self.refused.values_mut().for_each(|(_, until)| *until = Timestamp::default());
+        self.timers.take_all()
     }
 
     pub(super) fn settle(&mut self, state: &State, job: &JobKey, now: Timestamp) {

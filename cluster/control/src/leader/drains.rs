@@ -8,40 +8,45 @@ use drover_model::{Allocation, Change, ClientStatus, JobKey, NodeId, NodeStatus,
 use drover_state::State;
 use drover_state::command::AdvanceDrains;
 
-use super::Term;
-use super::agenda::tend;
+use super::{Context, Controller, Step};
 
 /// Keeps a log entry near 1 MiB. The change that it makes brings on the next.
 const MOVES_IN_AN_ENTRY: usize = 1 << 16;
 
-pub(super) async fn watch(term: Term) {
-    let mut draining: BTreeSet<NodeId> = BTreeSet::new();
-    let concerns = move |state: &State, change: &Change, due: &mut BTreeSet<()>| {
+/// Has allocations moved off draining nodes, and ends the drains that are through.
+#[derive(Debug, Default)]
+pub struct Drains {
+    draining: BTreeSet<NodeId>,
+}
+
+impl Controller for Drains {
+    type Key = ();
+
+    fn observe(&mut self, state: &State, change: &Change, due: &mut BTreeSet<()>) {
         match change {
             Change::Node(delta) if delta.after().is_some_and(|node| node.drain.is_some()) => {
-                draining.extend([delta.latest().id])
+                self.draining.insert(delta.latest().id);
             }
-            Change::Node(delta) => draining.retain(|&id| id != delta.latest().id),
+            Change::Node(delta) => drop(self.draining.remove(&delta.latest().id)),
             Change::Reset => {
-                draining = state
-                    .nodes(..)
-                    .filter(|node| node.drain.is_some())
-                    .map(|node| node.id)
-                    .collect()
+                let draining = state.nodes(..).filter(|node| node.drain.is_some());
+                self.draining = draining.map(|node| node.id).collect();
             }
-            Change::Alloc(_) => {}
+            // A job's count decides how many may be away.
+            Change::Alloc(_) | Change::Job(_) => {}
             _ => return,
         }
-        due.extend((!draining.is_empty()).then_some(()));
-    };
-    let step = |()| async {
-        let (advance, deadline) = next_moves(&term.core.store.snapshot(), Timestamp::now());
-        if advance != AdvanceDrains::default() {
-            term.decide(advance).await?;
+        due.extend((!self.draining.is_empty()).then_some(()));
+    }
+
+    fn step(&mut self, (): &(), context: Context<'_>) -> Step {
+        let (advance, deadline) = next_moves(context.state, &self.draining, context.time.wall);
+        if advance == AdvanceDrains::default() {
+            context.wait_for(deadline)
+        } else {
+            Step::write(advance)
         }
-        Ok(deadline)
-    };
-    tend(&term.core.store, concerns, step).await;
+    }
 }
 
 fn is_leaving(alloc: &Allocation) -> bool {
@@ -71,10 +76,15 @@ fn allowance(state: &State, job: &JobKey, name: &str) -> u32 {
 }
 
 /// What to do now, and the next deadline.
-fn next_moves(state: &State, now: Timestamp) -> (AdvanceDrains, Option<Timestamp>) {
+fn next_moves(
+    state: &State,
+    draining: &BTreeSet<NodeId>,
+    now: Timestamp,
+) -> (AdvanceDrains, Option<Timestamp>) {
     let (mut advance, mut deadlines) = (AdvanceDrains::default(), BTreeSet::new());
     let mut allowances: HashMap<(JobKey, &str), u32> = HashMap::new();
-    for (node, drain) in state.nodes(..).filter_map(|node| Some((node, node.drain.as_ref()?))) {
+    let nodes = draining.iter().filter_map(|&id| state.node(id));
+    for (node, drain) in nodes.filter_map(|node| Some((node, node.drain.as_ref()?))) {
         let is_forced =
             drain.force_at.is_some_and(|time| time <= now) || node.status == NodeStatus::Down;
         deadlines.extend(drain.force_at.filter(|_| !is_forced));

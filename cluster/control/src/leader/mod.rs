@@ -1,0 +1,37 @@
+//! What the leader decides. Each term's controllers start from the state alone.
+
+mod agenda;
+mod autopilot;
+mod collector;
+mod controller;
+mod deployments;
+mod drains;
+mod heartbeats;
+mod locks;
+mod multiregion;
+mod periodic;
+mod planner;
+mod queue;
+mod schedule;
+mod state_view;
+mod time;
+mod timekeeper;
+mod timers;
+
+pub use agenda::{Agenda, AnyAgenda, Ticket};
+pub use autopilot::{Autopilot, AutopilotConfig, KnownServer, Liveness, Membership};
+pub use collector::{Collector, Retention, Sweep};
+pub use controller::{
+    Context, Controller, MembershipChange, Outcome, Proposal, ProposalError, Step,
+};
+pub use deployments::Deployments;
+pub use drains::Drains;
+pub use heartbeats::{BeingMarkedDown, HeartbeatConfig, Heartbeats};
+pub use locks::Locks;
+pub use multiregion::RegionStage;
+pub use periodic::Periodic;
+pub use planner::{PlanMeter, Planner, QueueDepths};
+pub use schedule::{Schedule, ScheduleLint};
+pub use state_view::StateView;
+pub use time::{LeaderClock, Time};
+pub use timekeeper::Timekeeper;

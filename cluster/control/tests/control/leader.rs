@@ -1,0 +1,95 @@
+//! The controllers of one term, put together as a server does.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use drover_control::{
+    Agenda, AnyAgenda, Collector, Deployments, Drains, HeartbeatConfig, Heartbeats, LeaderClock,
+    Locks, Now, Outcome, Periodic, Planner, Proposal, Retention, Ticket, Time, Timekeeper,
+};
+use drover_model::RequestId;
+use drover_scheduler::Scheduler;
+use drover_state::{Request, Store, Update};
+use rand::{Rng, RngExt};
+
+/// Which agenda has made a proposal, and under what ticket.
+pub(crate) type Origin = (usize, Ticket);
+
+pub(crate) struct Leader {
+    pub(crate) heartbeats: Agenda<Heartbeats>,
+    pub(crate) locks: Agenda<Locks>,
+    others: Vec<Box<dyn AnyAgenda>>,
+    clock: LeaderClock,
+    interval: Duration,
+    next_pulse: Instant,
+    updates: mpsc::Receiver<Update>,
+}
+
+impl Leader {
+    pub(crate) fn new(
+        (term, now): (u64, Now),
+        store: &Store,
+        (heartbeats, retention): (HeartbeatConfig, Retention),
+        rng: &mut impl Rng,
+    ) -> Self {
+        let (feed, updates) = mpsc::channel();
+        store.follow(move |update| feed.send(update.clone()).is_ok());
+        Self {
+            heartbeats: Agenda::new(Heartbeats::new(heartbeats)),
+            locks: Agenda::new(Locks::default()),
+            others: vec![
+                Box::new(Agenda::new(Timekeeper::default())),
+                Box::new(Agenda::new(Planner::new(Scheduler::new(), rng.random(), ()))),
+                Box::new(Agenda::new(Deployments::new("global".into()))),
+                Box::new(Agenda::new(Drains::default())),
+                Box::new(Agenda::new(Periodic::default())),
+                Box::new(Agenda::new(Collector::new(retention, true))),
+            ],
+            clock: LeaderClock::new(term, now, heartbeats.pulse()),
+            interval: heartbeats.pulse().as_duration(),
+            next_pulse: now.instant,
+            updates,
+        }
+    }
+
+    fn agendas(&mut self) -> impl Iterator<Item = &mut dyn AnyAgenda> {
+        let leases: [&mut dyn AnyAgenda; 2] = [&mut self.heartbeats, &mut self.locks];
+        leases.into_iter().chain(self.others.iter_mut().map(|agenda| &mut **agenda as _))
+    }
+
+    pub(crate) fn time(&self, now: Now) -> Time {
+        self.clock.read(now)
+    }
+
+    /// What is to be written, and when to be called again.
+    pub(crate) fn poll(
+        &mut self,
+        now: Now,
+        rng: &mut impl Rng,
+    ) -> (Vec<(Origin, Request)>, Instant) {
+        if self.next_pulse <= now.instant {
+            self.clock.pulse(now);
+            self.next_pulse = now.instant + self.interval;
+        }
+        while let Ok(update) = self.updates.try_recv() {
+            self.agendas().for_each(|agenda| agenda.observe(&update));
+        }
+        let time = self.time(now);
+        let (mut requests, mut wake) = (Vec::new(), self.next_pulse);
+        for (position, agenda) in self.agendas().enumerate() {
+            let mut proposals = Vec::new();
+            if let Some(wait) = agenda.poll(time, &mut proposals) {
+                wake = wake.min(now.instant + wait.as_duration());
+            }
+            for (ticket, proposal) in proposals {
+                let Proposal::Write(command) = proposal else { panic!("{proposal:?}") };
+                requests.push(((position, ticket), time.request(RequestId::random(rng), command)));
+            }
+        }
+        (requests, wake)
+    }
+
+    pub(crate) fn settle(&mut self, (position, ticket): Origin, outcome: Outcome) {
+        self.agendas().nth(position).unwrap().settle(ticket, outcome);
+    }
+}
