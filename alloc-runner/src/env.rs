@@ -60,11 +60,7 @@ impl Environment {
             if resources.cores > 0 {
                 env.set(
                     "NOMAD_CPU_CORES",
-                    task.into_iter()
-                        .flat_map(|task| own_cores(alloc, task))
-                        .map(|core| core.to_string())
-                        .collect::<Vec<_>>()
-                        .join(","),
+                    alloc.cores_of(name).map(|core| core.to_string()).collect::<Vec<_>>().join(","),
                 );
             }
             env.set("NOMAD_CPU_LIMIT", resources.cpu_mhz);
@@ -233,25 +229,4 @@ impl Environment {
             _ => {}
         }
     }
-}
-
-/// The allocation's cores are its tasks' in their order.
-pub(crate) fn own_cores<'a>(
-    alloc: &'a Allocation,
-    task: &Task,
-) -> impl Iterator<Item = u16> + use<'a> {
-    let taken: usize = alloc
-        .group()
-        .tasks
-        .iter()
-        .take_while(|other| other.name != task.name)
-        .map(|other| usize::from(other.resources.cores))
-        .sum();
-    alloc
-        .cores
-        .iter()
-        .flat_map(|cores| &cores.ids)
-        .copied()
-        .skip(taken)
-        .take(task.resources.cores.into())
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use drover_model::job::{Labels, Provider};
 use drover_model::{AllocId, AllocReport, Allocation, DriverStatus, Node, Period, ServiceRegistry};
+use futures_util::future::{FutureExt, OptionFuture};
 use tokio::sync::watch;
 
 use crate::blocking::unblock;
@@ -114,6 +115,15 @@ impl Runtime {
     /// [`run`](Self::run). The tasks of a damaged record are killed, since nobody can tell what
     /// they are.
     pub async fn restore(&self) -> Result<Restored, StoreError> {
+        self.restore_after(|_| async {}).await
+    }
+
+    /// The same, but each allocation that was still waiting for its turn, as after
+    /// [`run_after`](Self::run_after), waits for the one that `turn` gives it.
+    pub async fn restore_after<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        mut turn: impl FnMut(AllocId) -> F,
+    ) -> Result<Restored, StoreError> {
         let (mut sound, mut damaged) = (Vec::new(), Vec::new());
         for (alloc, bytes) in self.0.store.load().await? {
             match format::decode(&bytes) {
@@ -136,7 +146,11 @@ impl Runtime {
         }
         let runners = sound.into_iter().map(|(alloc, progress)| {
             unclaimed.remove(&alloc.id);
-            AllocRunner::start(self.clone(), alloc, Some(progress), async {})
+            // The record may lag, but the folder is made before any task starts.
+            let has_begun = self.dirs(alloc.id).root.exists()
+                || progress.tasks.iter().any(|task| task.state.started_at.is_some());
+            let turn = OptionFuture::from((!has_begun).then(|| turn(alloc.id)));
+            AllocRunner::start(self.clone(), alloc, Some(progress), turn.map(drop))
         });
         let runners = runners.collect();
         for &alloc in &unclaimed {

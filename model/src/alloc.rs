@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::block::{block, words};
-use crate::job::{Group, Job};
+use crate::job::{Group, Job, Task};
 use crate::{
-    AllocId, AssignedPort, Capacity, DeploymentId, EvalId, Health, History, Index, JobVersion,
-    NetworkStatus, NodeId, Scores, TaskState, Timestamp, is_default,
+    AllocId, AssignedInstance, AssignedPort, Capacity, DeploymentId, EvalId, Health, History,
+    Index, JobVersion, NetworkStatus, NodeId, Scores, TaskState, Timestamp, is_default,
 };
 
 words! {
@@ -91,6 +91,9 @@ pub struct Allocation<J = Arc<JobVersion>> {
     /// The whole cores that it has to itself, if its tasks ask for any.
     #[serde(rename = "k", default, skip_serializing_if = "is_default")]
     pub cores: Option<Box<ReservedCores>>,
+    /// The instances that an embedder's rules have given it.
+    #[serde(rename = "ni", default, skip_serializing_if = "is_default")]
+    pub named: Box<[AssignedInstance]>,
     /// Why it is on this node.
     #[serde(rename = "s", default)]
     pub scores: Scores,
@@ -132,7 +135,7 @@ pub struct Allocation<J = Arc<JobVersion>> {
 block! {
     /// The whole cores that an allocation has to itself.
     pub struct ReservedCores {
-        /// Their numbers on the node. The tasks take theirs from the front, in the group's order.
+        /// Their numbers on the node, task by task in the group's order. See [`Allocation::cores_of`].
         ids "IDs": Vec<u16>,
         /// The processor time that they stand for, in MHz.
         cpu_mhz "CPU": u64,
@@ -154,6 +157,7 @@ impl<J> Allocation<J> {
             oversubscribed: false,
             ports: SmallVec::new(),
             cores: None,
+            named: Box::default(),
             scores: Scores::default(),
             desired: DesiredStatus::Run,
             history: None,
@@ -183,6 +187,7 @@ impl<J> Allocation<J> {
             oversubscribed: self.oversubscribed,
             ports: self.ports,
             cores: self.cores,
+            named: self.named,
             scores: self.scores,
             desired: self.desired,
             history: self.history,
@@ -221,6 +226,17 @@ impl<J> Allocation<J> {
     pub fn holds_resources(&self) -> bool {
         !self.is_terminal()
     }
+
+    /// Whether it has been told to stop and has not ended yet.
+    pub fn is_stopping(&self) -> bool {
+        self.desired != DesiredStatus::Run && !self.status.is_terminal()
+    }
+
+    /// Whether its node holds it back until another allocation has ended.
+    pub fn is_waiting(&self) -> bool {
+        let last = self.tasks.first().and_then(|task| task.events.last());
+        !self.is_terminal() && last.is_some_and(|event| event.kind.is_waiting())
+    }
 }
 
 impl Allocation {
@@ -244,6 +260,29 @@ impl Allocation {
     pub fn demand(&self) -> Capacity {
         let of_cores = self.cores.as_ref().map_or(0, |cores| cores.cpu_mhz);
         self.group().demand() + Capacity::new(of_cores, 0, 0)
+    }
+
+    /// Whether it is batch work that is done: its leader, or else each main task, has succeeded by
+    /// itself, and no operator had asked for another run.
+    ///
+    /// The status cannot tell. One that was cut short is complete too, and one whose node was out
+    /// of touch stays lost.
+    pub fn has_finished_its_work(&self) -> bool {
+        if !self.status.is_terminal() || !self.job().kind.is_batch() {
+            return false;
+        } else if self.desired == DesiredStatus::Run && self.status == ClientStatus::Complete {
+            return true;
+        }
+        let tasks = &self.group().tasks;
+        let has_leader = tasks.iter().any(|task| task.leader);
+        let counts = |task: &&Task| if has_leader { task.leader } else { task.lifecycle.is_none() };
+        let has_succeeded = |task: &Task| {
+            self.tasks.iter().any(|state| state.name == task.name && state.has_succeeded())
+        };
+        !self.history().replace_now
+            && self.tasks.iter().all(|state| !state.failed)
+            && self.tasks.iter().any(TaskState::has_succeeded)
+            && tasks.iter().filter(counts).all(has_succeeded)
     }
 
     /// A copy that names its job's version instead of holding it.

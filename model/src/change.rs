@@ -93,6 +93,8 @@ pub enum Change {
     RootKey(Delta<RootKey>),
     /// Another server leads, or the leader's wall clock has jumped. Pending deadlines have moved along.
     Clock,
+    /// An allocation on this node no longer has to wait for one that has ended on another.
+    SlotFreed(crate::NodeId),
     /// A snapshot has replaced everything: whatever was derived from the state must be rebuilt.
     Reset,
 }

@@ -28,6 +28,7 @@ mod capacity;
 #[doc(hidden)] // For the crates that store and send records.
 pub mod cbor;
 mod change;
+mod claim;
 mod client_tls;
 mod deployment;
 mod diagnostic;
@@ -64,6 +65,10 @@ pub use alloc::{Allocation, ClientStatus, DesiredStatus, ReservedCores};
 pub use alloc_report::{AllocReport, Health, NetworkStatus};
 pub use capacity::{Capacity, Dimension};
 pub use change::{Change, Delta};
+pub use claim::{
+    AssignedInstance, Booking, Claim, Conflict, HostPort, Instance, Ledger, LocalAllocs,
+    NamedInstance, Resource, SlotWait, Wait,
+};
 pub use client_tls::{ClientTls, root_cause};
 pub use deployment::{Deployment, DeploymentStatus, GroupRollout};
 pub use diagnostic::{Diagnostic, FieldPath, Location, Severity, Step, nearest};

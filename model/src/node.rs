@@ -141,6 +141,15 @@ block! {
 }
 
 impl Node {
+    /// The attribute that is `true` if a port that is forwarded into an allocation's own network is
+    /// taken on every address of the node.
+    pub const MAPS_ON_ALL_ADDRESSES: &str = "drover.ports.mapped_on_all_addresses";
+
+    /// Whether it has [that attribute](Self::MAPS_ON_ALL_ADDRESSES).
+    pub fn maps_ports_on_all_addresses(&self) -> bool {
+        self.attributes.get(Self::MAPS_ON_ALL_ADDRESSES).is_some_and(|value| value == "true")
+    }
+
     /// What allocations may take in all.
     pub fn allocatable(&self) -> Capacity {
         self.capacity - self.reserved

@@ -207,6 +207,9 @@ impl Plan {
 impl InPlaceUpdate {
     /// Makes this change to `alloc`, for the version `spec` and the evaluation `eval_id`.
     pub fn apply(&self, alloc: &mut Allocation, spec: &Arc<JobVersion>, eval_id: EvalId) {
+        if let Some(group) = spec.job.groups.get(self.group_position as usize) {
+            alloc.reorder_cores(group);
+        }
         alloc.spec = Arc::clone(spec);
         alloc.group_position = self.group_position;
         alloc.eval_id = eval_id;

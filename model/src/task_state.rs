@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::block::{block, words};
-use crate::{Period, Timestamp};
+use crate::{Period, Timestamp, Wait};
 
 /// How many of a task's events are kept.
 const KEPT_EVENTS: usize = 10;
+
+/// The title of the event that says what an allocation waits for.
+const WAITING: &str = "Waiting";
 
 words! {
     /// Where a task is in its life.
@@ -71,6 +74,19 @@ impl TaskState {
             _ => false,
         };
         self.events.iter().enumerate().rfind(is_failure).map(|(_, event)| event)
+    }
+
+    /// Whether its last run ended with success, without having been asked to stop.
+    pub(crate) fn has_succeeded(&self) -> bool {
+        use TaskEventKind::*;
+        let kinds = self.events.iter().rev().map(|event| &event.kind);
+        let last_run = kinds.take_while(|kind| **kind != Started);
+        let is_cut_short = |kind: &_| matches!(kind, Killing { .. } | Killed | Restarting { .. });
+        self.phase == TaskPhase::Dead
+            && last_run
+                .clone()
+                .any(|kind| matches!(kind, Terminated { exit_code: 0, signal: 0, .. }))
+            && !last_run.clone().any(is_cut_short)
     }
 
     /// Adds `event`, drops the oldest beyond ten, and marks the task failed if the event says so.
@@ -209,6 +225,16 @@ impl TaskEventKind {
     /// A [`Self::Killing`].
     pub fn killing(timeout: Period, reason: &str) -> Self {
         Self::Killing { timeout, reason: reason.into() }
+    }
+
+    /// Says that the allocation cannot start yet, and why.
+    pub fn waiting(wait: &Wait) -> Self {
+        Self::Other { title: WAITING.into(), message: wait.to_string().into() }
+    }
+
+    /// Whether it was made by [`Self::waiting`].
+    pub fn is_waiting(&self) -> bool {
+        self.title() == WAITING
     }
 
     /// The event's `Type` in the API.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use drover_model::SchedulerConfig;
 
-use crate::policy::Policy;
-use crate::{Filter, Scheduler, Scorer, SetRule};
+use crate::policy::{AssignerFilter, Policy};
+use crate::{Assigner, Filter, Scheduler, Scorer, SetRule};
 
 /// Makes [`Scheduler`]s. A rule that is added under a name in use replaces that one.
 ///
 /// The built-in filters are `node-pool`, `datacenters`, `constraints`, `drivers`, `host-volumes`,
-/// `host-networks`, `distinct-hosts`, `resources` and `ports`; the scorers `binpack`,
-/// `job-anti-affinity`, `node-reschedule-penalty` and `node-affinity`; the set rules
+/// `host-networks`, `distinct-hosts` and `resources`; the assigners `cores` and `ports`; the scorers
+/// `binpack`, `job-anti-affinity`, `node-reschedule-penalty` and `node-affinity`; the set rules
 /// `distinct-property` and `allocation-spread`.
 #[derive(Clone)]
 #[must_use]
@@ -36,6 +36,14 @@ impl SchedulerBuilder {
         let filters = if filter.depends_on_usage() { usage_filters } else { node_filters };
         filters.push((name.into(), Arc::new(filter)));
         self
+    }
+
+    /// Adds an assigner, and under the same name a filter for the nodes on which it fails.
+    pub fn assigner(mut self, name: &str, assigner: impl Assigner + 'static) -> Self {
+        let assigner = Arc::new(assigner);
+        self.policy.assigners.retain(|(held, _)| held != name);
+        self.policy.assigners.push((name.into(), assigner.clone()));
+        self.filter(name, AssignerFilter(assigner))
     }
 
     /// Adds a scorer. Its name appears in each allocation's scores.

@@ -13,8 +13,8 @@
 //! ```
 //!
 //! A [`Snapshot`] and an evaluation go in and a plan comes out. Time and randomness are
-//! arguments, so the same seed gives the same plan. Policy is a set of [`Filter`]s, [`Scorer`]s and
-//! [`SetRule`]s; the built-in ones use the same traits as yours.
+//! arguments, so the same seed gives the same plan. Policy is a set of [`Filter`]s, [`Scorer`]s,
+//! [`SetRule`]s and [`Assigner`]s; the built-in ones use the same traits as yours.
 //! The jobs and nodes above come from `drover-model`'s feature `testing`.
 
 mod blocked;
@@ -32,7 +32,10 @@ mod snapshot;
 pub use builder::SchedulerBuilder;
 pub use index::Resident;
 pub use memory::MemoryState;
-pub use policy::{Ask, Candidate, Filter, Key, Quota, Rejection, Scope, Scorer, SetRule, Tally};
+pub use policy::{
+    Ask, Assigner, Assignment, Candidate, Filter, Key, Quota, Rejection, Scope, Scorer, SetRule,
+    Tally,
+};
 pub use reconcile::GroupChanges;
 pub use rules::ConstraintLint;
 pub use scheduler::{Forecast, Scheduler};

@@ -14,7 +14,7 @@ use crate::index::{InFlight, NodeIndex};
 use crate::place::{Placed, Placer};
 use crate::policy::Policy;
 use crate::rank::Rankings;
-use crate::reconcile::{GroupChanges, Reconciler};
+use crate::reconcile::{Fenced, GroupChanges, Reconciler};
 use crate::snapshot::Records;
 use crate::{SchedulerBuilder, Snapshot};
 
@@ -204,7 +204,9 @@ impl Scheduler {
     ) -> (Placed, BTreeMap<String, GroupChanges>) {
         let Self { policy, config, index, in_flight, rankings, .. } = self;
         let index = index.get_or_insert_with(|| snapshot.index());
-        let reconciler = Reconciler { index, rankings, policy, config, eval, slice, now, rng };
+        let fenced = Fenced::default();
+        let reconciler =
+            Reconciler { index, rankings, policy, config, eval, slice, now, rng, fenced };
         let mut wanted = reconciler.reconcile(snapshot, spec);
         let mut groups = std::mem::take(&mut wanted.groups);
         let placed = Placer { snapshot, index, in_flight, policy, config, rng }

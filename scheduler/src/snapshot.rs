@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_model::{AllocId, Allocation, Deployment, JobKey, JobVersion, Node};
+use drover_model::{AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Node};
 
 use crate::index::NodeIndex;
 
@@ -28,6 +28,11 @@ pub trait Snapshot {
 
     /// The newest deployment of a job.
     fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>>;
+
+    /// The evaluations of a job that are pending or blocked. Needed only where a job can have several.
+    fn open_evals(&self, _key: &JobKey) -> impl Iterator<Item = &Arc<Evaluation>> {
+        std::iter::empty()
+    }
 }
 
 /// The same as an object, so that planning is not generic.
@@ -39,6 +44,7 @@ pub(crate) trait Records {
     fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>>;
     fn job_allocs(&self, key: &JobKey) -> Vec<&Arc<Allocation>>;
     fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>>;
+    fn open_evals(&self, key: &JobKey) -> Vec<&Evaluation>;
 }
 
 impl<S: Snapshot> Records for S {
@@ -56,5 +62,9 @@ impl<S: Snapshot> Records for S {
 
     fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>> {
         Snapshot::latest_deployment(self, key)
+    }
+
+    fn open_evals(&self, key: &JobKey) -> Vec<&Evaluation> {
+        Snapshot::open_evals(self, key).map(Arc::as_ref).collect()
     }
 }

@@ -87,6 +87,7 @@ impl Topic {
                 .chain(is_directed.then_some(Self::NodeWork(alloc.node_id)))
                 .for_each(each);
             }
+            Change::SlotFreed(node) => [Self::NodeWork(*node)].into_iter().for_each(each),
             Change::Eval(delta) => {
                 let eval = delta.latest();
                 [Self::Evals, Self::Eval(eval.id), Self::JobEvals(eval.job.clone())]

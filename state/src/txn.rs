@@ -153,7 +153,28 @@ impl<'a> Txn<'a> {
         let delta = self.state.put_alloc(Arc::new(alloc));
         self.count_in_summary(&delta);
         self.count_in_deployment(&delta);
+        self.end_waits(&delta);
         self.changes.push(Change::Alloc(delta));
+    }
+
+    /// Wakes the nodes that have waited for an allocation's end. A group whose allocation has had
+    /// to wait gets its whole progress deadline anew.
+    fn end_waits(&mut self, delta: &Delta<Allocation>) {
+        let (Some(before), alloc, now) = (delta.before(), delta.latest(), self.now) else { return };
+        if before.is_stopping() && !alloc.is_stopping() {
+            self.changes.extend(self.state.free_slot(alloc).into_iter().map(Change::SlotFreed));
+        }
+        if self.rules >= Rules::V0_2
+            && before.is_waiting()
+            && !alloc.is_waiting()
+            && let Some(deployment) = alloc.deployment_id.and_then(|id| self.deployment_mut(id))
+            && deployment.status.is_active()
+            && let Some(rollout) =
+                deployment.groups.iter_mut().find(|rollout| rollout.group == alloc.group().name)
+        {
+            rollout.require_progress_by =
+                rollout.require_progress_by.map(|_| now + rollout.progress_deadline);
+        }
     }
 
     /// Changes what the servers want of an allocation, which wakes its node.

@@ -162,7 +162,8 @@ impl TaskSpec {
     /// The task's own cores, as the kernel numbers them. A node numbers only those that the agent may use.
     pub fn processors(&self) -> Vec<usize> {
         let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
-        crate::env::own_cores(&self.alloc, &self.task)
+        self.alloc
+            .cores_of(&self.task.name)
             .filter_map(|core| {
                 (0..CpuSet::MAX_CPU).filter(|&number| allowed.is_set(number)).nth(core.into())
             })

@@ -83,8 +83,8 @@ impl Conductor {
     async fn prepare(&self) -> Result<(), HookError> {
         self.context.change(|progress| {
             for task in &mut progress.tasks {
-                if task.state.events.last().is_some_and(|last| last.kind == TaskEventKind::Received)
-                {
+                let last = task.state.events.last().map(|last| &last.kind);
+                if last.is_some_and(|last| *last == TaskEventKind::Received || last.is_waiting()) {
                     task.note(TaskEventKind::Setup);
                 }
             }

@@ -155,6 +155,8 @@ pub(crate) async fn refresh(
     let before = std::mem::replace(&mut node.drivers, drivers);
     node.attributes.retain(|name, _| !name.starts_with("driver.") && !name.starts_with("network."));
     node.attributes.extend(config.own_networks.attributes());
+    let is_everywhere = config.own_networks.maps_on_all_addresses;
+    node.attributes.insert(Node::MAPS_ON_ALL_ADDRESSES.to_owned(), is_everywhere.to_string());
     for (name, status) in &mut node.drivers {
         let is_alike = |known: &&DriverStatus| {
             (known.detected, known.healthy, &known.description)

@@ -1,4 +1,5 @@
 //! The model, through its public interface.
 
+mod claims;
 mod fuzz;
 mod jobs;

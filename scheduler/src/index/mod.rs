@@ -72,7 +72,7 @@ impl NodeIndex {
         }
         for alloc in snapshot.allocs().filter(|alloc| alloc.holds_resources()) {
             let slot = index.slot_or_new(alloc.node_id);
-            index.load_mut(slot).add(alloc, alloc.demand());
+            index.load_mut(slot).add(alloc);
         }
         index
     }
@@ -178,7 +178,7 @@ impl NodeIndex {
             (None, Some(alloc)) if !in_flight.commit_placement(alloc) => {
                 let slot = self.slot_or_new(alloc.node_id);
                 if self.entries[slot].load.resident_mut(alloc.id).is_none() {
-                    self.load_mut(slot).add(alloc, alloc.demand());
+                    self.load_mut(slot).add(alloc);
                 }
             }
             (Some(before), Some(alloc)) if before.spec.index != alloc.spec.index => {

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use drover_model::{AllocId, Allocation, Capacity, Plan, ReservedCores, Stop};
+use drover_model::{AllocId, Allocation, Plan, Stop};
 
 use super::Placer;
 use super::run::Run;
 use super::tallies::Podium;
+use crate::Assignment;
 use crate::index::Slot;
 use crate::policy::Company;
 use crate::rank::Ranked;
 use crate::reconcile::Need;
-use crate::rules::assign_ports;
 
 /// How many of the failures that led to an allocation are remembered at least.
 const KEPT_RESCHEDULES: usize = 5;
@@ -59,10 +59,8 @@ impl Placer<'_> {
         if !evicted.is_empty() {
             alloc.history_mut().preempted = evicted;
         }
-        let demand = run.ranker.ask.demand()
-            + Capacity::new(alloc.cores.as_ref().map_or(0, |cores| cores.cpu_mhz), 0, 0);
         let slot = best[0].slot();
-        self.index.load_mut(slot).add(&alloc, demand);
+        self.index.load_mut(slot).add(&alloc);
         run.count(self.index, slot, 1);
         plan.placements.push(alloc);
         true
@@ -102,15 +100,11 @@ impl Placer<'_> {
         );
         (alloc.deployment_id, alloc.canary) = (need.deployment_id, need.canary);
         alloc.oversubscribed = self.config.memory_oversubscription;
-        if ask.port_count() > 0 {
-            alloc.ports = assign_ports(&candidate, || self.rng.next_u32()).ok()?;
+        let mut picks = Assignment::new(&candidate, self.rng);
+        for (_, assigner) in &self.policy.assigners {
+            assigner.assign(&candidate, &mut picks).ok()?;
         }
-        if ask.cores() > 0 {
-            let mut cores = ReservedCores::default();
-            cores.ids = candidate.free_cores().take(ask.cores() as usize).collect();
-            cores.cpu_mhz = u64::from(ask.cores()) * candidate.core_mhz();
-            alloc.cores = Some(Box::new(cores));
-        }
+        picks.give_to(&mut alloc)?;
         let parts = self
             .policy
             .scores(&candidate)

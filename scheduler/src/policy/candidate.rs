@@ -4,7 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use drover_model::job::{Affinity, Constraint, Group};
-use drover_model::{Capacity, Job, JobVersion, Node, SchedulerConfig};
+use drover_model::{
+    Capacity, Dimension, HostPort, Instance, Job, JobVersion, Node, SchedulerConfig,
+};
 
 use crate::index::{Load, Resident, Room};
 
@@ -131,13 +133,23 @@ impl<'a> Candidate<'a> {
 
     /// What the node has left.
     pub fn free(&self) -> Capacity {
-        self.room.allocatable - self.load.used()
+        self.room.allocatable - self.load.claims().used()
+    }
+
+    /// The first amount of which the node has too little left for the allocation.
+    pub fn lacks(&self) -> Option<Dimension> {
+        self.load.claims().lacks(self.room.allocatable, self.demand())
+    }
+
+    /// Whether the node neither keeps `instance` from allocations nor has given it out.
+    pub fn is_free(&self, instance: &Instance) -> bool {
+        !self.node.reserves(instance) && self.load.claims().holder(self.node, instance).is_none()
     }
 
     /// The numbers of the cores that no allocation has to itself.
     pub fn free_cores(&self) -> impl Iterator<Item = u16> + use<'a> {
-        let load = self.load;
-        self.node.reservable_cores().filter(move |&core| !load.holds_core(core))
+        let candidate = *self;
+        (0..self.node.cores).filter(move |&core| candidate.is_free(&Instance::Core(core)))
     }
 
     /// The allocations on the node, in no particular order.
@@ -145,14 +157,16 @@ impl<'a> Candidate<'a> {
         self.load.residents()
     }
 
-    /// The allocation that has this port.
+    /// The allocation that keeps the new one from having this port.
     pub fn port_holder(&self, address: IpAddr, port: u16) -> Option<&'a Resident> {
-        self.load.port_holder(address, port)
+        let port = Instance::Port(HostPort::of(self.ask.group, address, port));
+        let holder = self.load.claims().holder(self.node, &port)?;
+        self.residents().iter().find(|resident| resident.id() == holder)
     }
 
     /// At least so many of the node's dynamic ports are free on each of its addresses.
     pub fn spare_ports(&self) -> usize {
-        self.room.dynamic_ports.saturating_sub(self.load.claim_count())
+        self.room.dynamic_ports.saturating_sub(self.load.claims().count_ports_and_cores())
     }
 
     /// How many allocations of the same group are on the node.

@@ -1,5 +1,6 @@
 //! The traits that placement policy is written on, and what they get to see.
 
+mod assigner;
 mod candidate;
 mod filter;
 mod key;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 use drover_model::Shortfall;
 use smol_str::SmolStr;
 
+pub(crate) use assigner::AssignerFilter;
+pub use assigner::{Assigner, Assignment};
 pub(crate) use candidate::Company;
 pub use candidate::{Ask, Candidate};
 pub(crate) use filter::Verdict;
@@ -27,6 +30,7 @@ type Named<T> = (SmolStr, Arc<T>);
 pub(crate) struct Policy {
     pub(crate) node_filters: Vec<Named<dyn Filter>>,
     pub(crate) usage_filters: Vec<Named<dyn Filter>>,
+    pub(crate) assigners: Vec<Named<dyn Assigner>>,
     pub(crate) scorers: Vec<Named<dyn Scorer>>,
     pub(crate) set_rules: Vec<Named<dyn SetRule>>,
 }

@@ -1,5 +1,6 @@
 //! Comparing what a job wants with what exists.
 
+mod fence;
 mod presence;
 mod replicated;
 mod reschedule;
@@ -16,6 +17,7 @@ use drover_model::{
 };
 use rand::Rng;
 
+pub(crate) use fence::Fenced;
 use rollout::Rollout;
 
 use crate::index::{NodeIndex, Slot};
@@ -87,6 +89,8 @@ pub(crate) struct Wanted<'s> {
     /// The groups of a system job that no node suits.
     pub(crate) homeless: Vec<u32>,
     pub(crate) groups: BTreeMap<String, GroupChanges>,
+    /// Whether the job is a launch that has had its turn, and so goes to no further node.
+    is_over: bool,
 }
 
 /// One group of the newest version, and its allocations by index and then by age.
@@ -107,17 +111,20 @@ pub(crate) struct Reconciler<'a> {
     pub(crate) slice: usize,
     pub(crate) now: Timestamp,
     pub(crate) rng: &'a mut dyn Rng,
+    pub(crate) fenced: Fenced,
 }
 
-/// Each group's allocations, by index and then by age.
+/// Each group's allocations, by index and then by age. Those that may be fenced also go to `guarded`.
 ///
 /// It looks at each only once, since those of a large job are far more than a processor's cache holds.
 fn by_group<'s>(
     allocs: &[&'s Arc<Allocation>],
     spec: Option<&Arc<JobVersion>>,
+    guarded: &mut Vec<&'s Allocation>,
 ) -> BTreeMap<&'s str, Vec<&'s Arc<Allocation>>> {
     let mut groups: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for &alloc in allocs {
+        guarded.extend(fence::is_guarded(alloc).then_some(&**alloc));
         // What a purged job of the same name has done does not count for this one.
         let is_own = spec.is_some_and(|spec| alloc.spec.create_index == spec.create_index);
         if is_own || !alloc.status.is_terminal() {
@@ -143,11 +150,14 @@ impl Reconciler<'_> {
         (plan.eval.failures, plan.eval.queued) = Default::default();
         let spec = spec.filter(|spec| !spec.job.stop && !spec.job.is_template());
         let allocs = snapshot.job_allocs(&self.eval.job);
-        let mut by_group = by_group(&allocs, spec);
+        let mut guarded = Vec::new();
+        let mut by_group = by_group(&allocs, spec, &mut guarded);
+        self.find_fenced(&guarded, allocs.iter().map(|alloc| &***alloc), &mut plan);
 
         let latest = snapshot.latest_deployment(&self.eval.job);
         let mut rollout = Rollout::begin(latest, spec, &mut plan, DeploymentId::random(self.rng));
         let mut wanted = Wanted {
+            is_over: spec.is_some_and(|spec| self.is_over(snapshot, spec, &allocs)),
             spec,
             allocs,
             plan,
@@ -195,7 +205,8 @@ impl Reconciler<'_> {
         let is_out_of_touch =
             matches!(self.node_status(alloc), NodeStatus::Down | NodeStatus::Disconnected);
         if is_out_of_touch && !alloc.status.is_terminal() {
-            return Some(Stop::new(alloc, StopReason::Lost));
+            let is_fenced = self.fenced.stopping.contains(&alloc.id);
+            return (!is_fenced).then(|| Stop::new(alloc, StopReason::Lost));
         }
         (!alloc.is_terminal()).then(|| Stop::new(alloc, reason))
     }

@@ -50,24 +50,6 @@ impl Reconciler<'_> {
         }
         Presence::Away { wants_stand_in: policy.replace }
     }
-
-    /// Whether a lost allocation's node may have yet to stop it by `stop_on_client_after`. If so,
-    /// `plan` has its job looked at again once that time is over.
-    pub(super) fn may_still_run(&mut self, alloc: &Allocation, plan: &mut Plan) -> bool {
-        let down =
-            self.index.node_by_id(alloc.node_id).filter(|node| node.status == NodeStatus::Down);
-        let stopped_by = down.and_then(|node| {
-            Some(node.status_time + alloc.group().on_disconnect().stop_on_client_after?)
-        });
-        let Some(until) = stopped_by.filter(|&until| until > self.now) else { return false };
-        if alloc.history().replace_after != Some(until) {
-            let mut delay = Delay::default();
-            (delay.id, delay.until) = (alloc.id, Some(until));
-            delay.follow_up = self.follow_up(plan, until, Trigger::NodeUpdate);
-            plan.delays.push(delay);
-        }
-        true
-    }
 }
 
 /// Whether an allocation whose node has come back goes on, and not the one that stood in for it.

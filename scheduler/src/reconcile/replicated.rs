@@ -107,7 +107,7 @@ impl Reconciler<'_> {
         let mut taken = seats.held.keys().peekable();
         for index in (0..group.count).filter(|index| taken.next_if_eq(&index).is_none()) {
             match seats.left.get(&index) {
-                Some(alloc) if self.may_still_run(alloc, plan) => {}
+                _ if self.may_still_run(&group.name, index, plan) => {}
                 Some(alloc) => needs.push(successor(alloc)),
                 None if is_open => needs.push(newest(index)),
                 None => {}
@@ -182,9 +182,13 @@ impl Reconciler<'_> {
         plan: &mut Plan,
         changes: &mut GroupChanges,
     ) -> Seats<'s> {
-        let (mut seats, mut returned) = (Seats::default(), Vec::new());
+        let (mut seats, mut returned, mut finished) = (Seats::default(), Vec::new(), Vec::new());
         let is_batch = subject.spec.job.kind.is_batch();
         for &alloc in subject.allocs {
+            if is_batch && alloc.spec.index == subject.spec.index && alloc.has_finished_its_work() {
+                finished.push(alloc);
+                continue;
+            }
             let history = alloc.history();
             let has_left = if is_batch && history.migrate && alloc.spec.index == subject.spec.index
             {
@@ -207,8 +211,7 @@ impl Reconciler<'_> {
                 if history.next.is_some() || (is_batch && alloc.spec.index != subject.spec.index) {
                     continue;
                 }
-                !(alloc.status == ClientStatus::Failed
-                    || (is_batch && alloc.status == ClientStatus::Complete))
+                alloc.status != ClientStatus::Failed
             } else if history.migrate || history.replace_now {
                 plan.stops.extend(self.stop_for_good(alloc, StopReason::Migrated));
                 changes.migrate += 1;
@@ -244,6 +247,13 @@ impl Reconciler<'_> {
                 plan.reconnects.push(original.id);
             } else {
                 plan.stops.push(Stop::new(original, StopReason::Reconnected));
+            }
+        }
+        // A stand-in that still runs may go on, but nothing follows it.
+        for alloc in finished {
+            let seat = seats.held.entry(alloc.index).or_insert(alloc);
+            if seat.status.is_terminal() {
+                *seat = alloc;
             }
         }
         seats

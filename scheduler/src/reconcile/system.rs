@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::job::JobType;
-use drover_model::{Allocation, DesiredStatus, NodeId, Plan, Stop, StopReason, Trigger};
+use drover_model::{
+    Allocation, DesiredStatus, Evaluation, JobVersion, NodeId, Plan, Stop, StopReason, Trigger,
+};
 
 use super::presence::Presence;
 use super::rollout::Rollout;
@@ -12,17 +14,35 @@ use super::versions::{Compatible, in_place};
 use super::{GroupChanges, Need, Reconciler, Subject, Wanted};
 use crate::Ask;
 use crate::index::Slot;
+use crate::snapshot::Records;
 
 type Alloc<'s> = &'s Arc<Allocation>;
 
 impl Reconciler<'_> {
+    /// Whether `spec` is a launch of a periodic or parameterized sysbatch job that has had its turn.
+    pub(super) fn is_over(
+        &self,
+        snapshot: &dyn Records,
+        spec: &JobVersion,
+        allocs: &[Alloc<'_>],
+    ) -> bool {
+        let has_work_left = |eval: &Evaluation| {
+            eval.create_index == spec.index || eval.queued.iter().any(|&(_, count)| count > 0)
+        };
+        spec.job.kind == JobType::SysBatch
+            && !spec.job.parent_id.as_str().is_empty()
+            && allocs.iter().all(|alloc| alloc.is_terminal())
+            && !has_work_left(self.eval)
+            && !snapshot.open_evals(&self.eval.job).into_iter().any(has_work_left)
+    }
+
     pub(super) fn reconcile_system<'s>(
         &mut self,
         subject: &Subject<'s, '_>,
         rollout: &mut Rollout<'_>,
         wanted: &mut Wanted<'s>,
     ) -> GroupChanges {
-        let (&Subject { spec, position, group, .. }, Wanted { plan, needs, homeless, .. }) =
+        let (&Subject { spec, position, group, .. }, Wanted { plan, needs, homeless, is_over, .. }) =
             (subject, wanted);
         let mut changes = GroupChanges::default();
         let Some(ask) = Ask::new(spec, position, 0, self.config).filter(|_| group.count > 0) else {
@@ -41,8 +61,9 @@ impl Reconciler<'_> {
         if suitable.is_empty() && held.is_empty() {
             homeless.push(position);
         }
+        let is_owed = |node| !held.contains_key(node) && (!*is_over || ended.contains_key(node));
         let bare: Vec<(&NodeId, &Slot)> =
-            suitable.iter().filter(|(node, _)| !held.contains_key(node)).collect();
+            suitable.iter().filter(|(node, _)| is_owed(*node)).collect();
 
         let mut known = Compatible::default();
         let outdated = held.values().copied().filter(|alloc| {
@@ -116,13 +137,18 @@ impl Reconciler<'_> {
         let (mut held, mut ended) = (BTreeMap::new(), BTreeMap::new());
         for &alloc in subject.allocs {
             let history = alloc.history();
-            let is_held = if alloc.desired != DesiredStatus::Run {
+            let is_current = alloc.spec.index == subject.spec.index;
+            let is_held = if is_current && alloc.has_finished_its_work() {
+                true
+            } else if is_current && history.migrate && alloc.job().kind.is_batch() {
+                // Like other batch work, what a drain's deadline cuts off does not run again.
+                plan.stops.extend(self.stop_for_good(alloc, StopReason::Migrated));
+                true
+            } else if alloc.desired != DesiredStatus::Run {
                 plan.stops.extend(self.stop_for_good(alloc, StopReason::Lost));
                 false
             } else if alloc.status.is_terminal() {
-                history.next.is_none()
-                    && alloc.spec.index == subject.spec.index
-                    && !self.gets_another_try(alloc)
+                history.next.is_none() && is_current && !self.gets_another_try(alloc)
             } else if history.migrate || history.replace_now {
                 plan.stops.extend(self.stop_for_good(alloc, StopReason::Migrated));
                 false

@@ -3,6 +3,7 @@
 mod affinity;
 mod anti_affinity;
 mod constraint;
+mod cores;
 mod distinct;
 mod lint;
 mod node_offers;
@@ -18,7 +19,6 @@ use crate::SchedulerBuilder;
 
 pub use lint::ConstraintLint;
 pub(crate) use operator::resolve;
-pub(crate) use ports::assign_ports;
 pub(crate) use scope::is_in_pool;
 
 /// Adds them all. A node is counted under the first filter that rejects it.
@@ -31,8 +31,9 @@ pub(crate) fn add_built_ins(builder: SchedulerBuilder) -> SchedulerBuilder {
         .filter("host-volumes", node_offers::HostVolumes)
         .filter("host-networks", node_offers::HostNetworks)
         .filter("distinct-hosts", distinct::DistinctHosts)
+        .assigner("cores", cores::Cores)
         .filter("resources", resources::Resources)
-        .filter("ports", ports::Ports)
+        .assigner("ports", ports::Ports)
         .scorer("binpack", packing::Packing)
         .scorer("job-anti-affinity", anti_affinity::JobAntiAffinity)
         .scorer("node-reschedule-penalty", anti_affinity::ReschedulePenalty)

@@ -1,7 +1,10 @@
 //! The scheduler, through its public interface.
 
+mod claims;
+mod finished_work;
 mod fuzz;
 mod invariants;
 mod lifecycle;
+mod lost_nodes;
 mod placement;
 mod world;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use drover_model::{Index, JobKey};
+use drover_model::{Delta, Index, JobKey};
 
 use super::{Checked, Inconsistency};
 use crate::State;
-use crate::tables::{JobMembers, NodeLoad, fingerprint};
+use crate::tables::{Handovers, JobMembers, fingerprint};
 
 const ITS_SIZE: &str = "its size";
 
@@ -20,7 +20,7 @@ pub(super) fn check(state: &State) -> Checked {
     tokens_by_secret(state)
 }
 
-fn agrees(is_right: bool, index: &'static str, at: impl Display) -> Checked {
+pub(super) fn agrees(is_right: bool, index: &'static str, at: impl Display) -> Checked {
     if is_right { Ok(()) } else { Err(Inconsistency::Index { index, at: at.to_string() }) }
 }
 
@@ -55,14 +55,17 @@ fn by_job(state: &State) -> Checked {
 
 fn job_allocs(state: &State, job: &JobKey, members: &JobMembers) -> Checked {
     let mut live: BTreeMap<Index, u32> = BTreeMap::new();
+    let mut handovers = Handovers::default();
     for serial in &members.allocs {
         let alloc = state.allocs.get(serial);
         let alloc = alloc.filter(|of| of.job().id == job.id && of.job().namespace == job.namespace);
         agrees(alloc.is_some(), "allocations by job", job)?;
+        alloc.inspect(|&alloc| handovers.follow(*serial, &Delta::Added(alloc.clone())));
         if let Some(alloc) = alloc.filter(|alloc| alloc.holds_resources()) {
             *live.entry(alloc.spec.index).or_default() += 1;
         }
     }
+    agrees(handovers == members.handovers, "allocations by slot", job)?;
     let is_counted = |(version, count): &(Index, u32)| live.get(version) == Some(count);
     let is_right = live.len() == members.live.len() && members.live.iter().all(is_counted);
     agrees(is_right, "live allocations by version", job)
@@ -83,16 +86,10 @@ fn by_node(state: &State) -> Checked {
     const INDEX: &str = "allocations by node";
     let (mut allocs, mut nodes) = (0, 0);
     for (id, load) in &state.by_node {
-        let mut counted = NodeLoad::default();
         for serial in &load.allocs {
             let alloc = state.allocs.get(serial).filter(|alloc| alloc.node_id == *id);
             agrees(alloc.is_some(), INDEX, id)?;
-            if let Some(alloc) = alloc.filter(|alloc| alloc.holds_resources()) {
-                counted.take(alloc, alloc.demand());
-            }
         }
-        agrees(counted.used == load.used, "used resources by node", id)?;
-        agrees(counted.ports == load.ports, "used ports by node", id)?;
         let is_registered = state.node(*id).is_some();
         agrees(is_registered || !load.allocs.is_empty(), INDEX, id)?;
         allocs += load.allocs.len();

@@ -1,12 +1,13 @@
 //! What must hold of the tables after every command.
 
+mod claims;
 mod indexes;
 mod references;
 mod summaries;
 #[cfg(test)]
 mod tests;
 
-use drover_model::{JobKey, JobStatus};
+use drover_model::{AllocId, Instance, JobKey, JobStatus, NodeId};
 
 use crate::State;
 
@@ -27,6 +28,9 @@ pub enum Inconsistency {
     #[error("{record} needs {missing}, which is not there")]
     #[non_exhaustive]
     Reference { record: String, missing: String },
+    #[error("{instance} of node {node} is held by allocations {} and {}", .holders[0], .holders[1])]
+    #[non_exhaustive]
+    HeldTwice { node: NodeId, instance: Instance, holders: [AllocId; 2] },
     #[error("{record} is from a write that the state has not reached")]
     #[non_exhaustive]
     Ahead { record: String },
@@ -35,12 +39,14 @@ pub enum Inconsistency {
 type Checked = Result<(), Inconsistency>;
 
 impl State {
-    /// Tests that each index and summary equals a recount, and that no reference dangles.
+    /// Tests that each index and summary equals a recount, that no claim is held twice, and that no
+    /// reference dangles.
     ///
     /// It looks at every record, and returns the first fault that it finds.
     pub fn check(&self) -> Result<(), Inconsistency> {
         // The later ones find their records by the indexes.
         indexes::check(self)?;
+        claims::check(self)?;
         references::check(self)?;
         summaries::check(self)
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_model::testing::{self, service_job};
 use drover_model::{
-    AllocId, Allocation, Capacity, JobRecord, JobStatus, Plan, RequestId, Secret,
+    AllocId, Allocation, AssignedPort, JobRecord, JobStatus, Plan, RequestId, Secret,
     ServiceRegistration, Timestamp,
 };
 
@@ -41,12 +41,24 @@ fn change_job(state: &mut State, change: fn(&mut JobRecord)) {
 #[test]
 fn each_kind_of_damage_is_named() {
     type Damage = fn(&mut State);
-    let damages: [(&str, Damage); 11] = [
+    let damages: [(&str, Damage); 13] = [
         ("allocations by id", |state| state.serials.clear()),
         ("allocations by job", |state| state.by_job.clear()),
         ("allocations by node", |state| state.by_node.clear()),
-        ("used resources by node", |state| {
-            state.by_node.get_mut(&testing::node(1).id).unwrap().used = Capacity::ZERO;
+        ("claims by node", |state| {
+            state.by_node.get_mut(&testing::node(1).id).unwrap().claims = Arc::default();
+        }),
+        ("allocations by slot", |state| {
+            let members = state.by_job.get_mut(&service_job("web").build().key()).unwrap();
+            Arc::make_mut(members).handovers = Default::default();
+        }),
+        ("port 80 of node", |state| {
+            for id in [2, 3] {
+                let mut alloc = Allocation::clone(state.allocs().next().unwrap());
+                let port = AssignedPort::new(None, &Default::default(), [127, 0, 0, 1].into(), 80);
+                (alloc.id, alloc.ports) = (AllocId::from_u128(id), [port].into());
+                state.put_alloc(Arc::new(alloc));
+            }
         }),
         ("system jobs", |state| drop(state.system_jobs.insert(Default::default()))),
         ("needs its secret", |state| state.node_secrets.clear()),

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::{
     AllocId, AllocReport, Allocation, ClientStatus, DeploymentId, DesiredStatus, JobKey, NodeId,
-    ServiceRegistration, Trigger,
+    ServiceRegistration, Stop, StopReason, Trigger,
 };
 use serde::{Deserialize, Serialize};
 
 use super::deployment::evaluate_next_step;
 use super::job::evaluate;
-use super::{Applied, ApplyError};
+use super::plan::repeats;
+use super::{Applied, ApplyError, Rules};
 use crate::txn::Txn;
 
 /// Stores what a node says about its allocations, and evaluates the jobs that must react.
@@ -63,6 +64,7 @@ impl ReportAllocs {
             if alloc.health != before.health {
                 judged.extend(alloc.deployment_id);
             }
+            call_off_repetition(txn, &alloc);
             txn.put_alloc(alloc);
         }
         for (id, instances) in self.services {
@@ -91,6 +93,18 @@ impl ReportAllocs {
             evaluate_next_step(txn, id);
         }
         Ok(())
+    }
+}
+
+/// Stops a replacement that has not started, if the work turns out to be done already.
+fn call_off_repetition(txn: &mut Txn<'_>, alloc: &Allocation) {
+    let next = alloc.history().next.and_then(|id| txn.state.alloc(id));
+    let needless = next.filter(|next| {
+        next.status == ClientStatus::Pending && !next.is_terminal() && repeats(next, alloc)
+    });
+    if let Some(next) = needless.filter(|_| txn.rules >= Rules::V0_2) {
+        let stop = Stop::new(next, StopReason::NotNeeded);
+        txn.direct_alloc(stop.id, |next| stop.apply(next));
     }
 }
 

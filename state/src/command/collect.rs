@@ -6,7 +6,7 @@ use drover_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError};
+use super::{Applied, ApplyError, Rules};
 use crate::txn::Txn;
 
 /// Removes records that have ended. One that has come back to life since it was chosen is kept.
@@ -52,7 +52,11 @@ impl Collect {
             }
         }
         for id in self.allocs {
-            if txn.state.alloc(id).is_some_and(|alloc| txn.state.is_collectable(alloc)) {
+            if txn
+                .state
+                .alloc(id)
+                .is_some_and(|alloc| txn.state.is_collectable_by(txn.rules, alloc))
+            {
                 txn.remove_alloc(id);
             }
         }
@@ -86,13 +90,28 @@ impl crate::State {
     ///
     /// The last allocation of a job's slot is the only record that the work was done, or that it
     /// failed too often to be tried again. It stays for as long as its version is the newest.
+    /// One that a silent node may still have to stop by `stop_on_client_after` stays too.
     pub fn is_collectable(&self, alloc: &Allocation) -> bool {
+        self.is_collectable_by(Rules::LATEST, alloc)
+    }
+
+    fn is_collectable_by(&self, rules: Rules, alloc: &Allocation) -> bool {
         let is_current = self.job(&alloc.job().key()).is_some_and(|record| {
             record.current.spec.create_index == alloc.spec.create_index && !record.job().stop
         });
         let is_superseded = alloc.history().next.is_some()
             || (alloc.desired != DesiredStatus::Run && !alloc.job().kind.is_batch());
-        alloc.status.is_terminal() && (!is_current || is_superseded)
+        let holds_back_a_run = || {
+            let version = self.job(&alloc.job().key()).map(|record| record.current.spec.index);
+            let is_fenced = alloc.status == ClientStatus::Lost
+                && alloc.history().next.is_none()
+                && alloc.group().on_disconnect().stop_on_client_after.is_some()
+                && self.node(alloc.node_id).is_some_and(|node| node.status != NodeStatus::Ready);
+            is_fenced || (version == Some(alloc.spec.index) && alloc.has_finished_its_work())
+        };
+        alloc.status.is_terminal()
+            && (!is_current || is_superseded)
+            && (rules < Rules::V0_2 || !holds_back_a_run())
     }
 
     /// Whether `alloc` has sticky or migrating data that a replacement may still take over: one that

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use drover_model::{
-    Eligibility, Node, NodeEvent, NodeId, NodePool, NodeStatus, Period, Secret, Trigger,
+    Eligibility, JobKey, JobStatus, Node, NodeEvent, NodeId, NodePool, NodeStatus, Period, Secret,
+    Trigger,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError, PutNodePool};
+use super::{Applied, ApplyError, PutNodePool, Rules};
 use crate::txn::Txn;
 
 /// How many of a node's events are kept.
@@ -190,7 +191,14 @@ pub(super) fn store(txn: &mut Txn<'_>, node: Node) {
     let live = txn.state.node_allocs(id).filter(|alloc| !alloc.status.is_terminal());
     let mut jobs: BTreeSet<_> = live.map(|alloc| alloc.job().key()).collect();
     if node.is_schedulable() {
-        jobs.extend(txn.state.system_jobs.iter().cloned());
+        // A launch that has ended goes to no further node.
+        let is_over = |key: &&JobKey| {
+            txn.state.job(key).is_some_and(|record| {
+                record.status == JobStatus::Dead && !record.job().parent_id.as_str().is_empty()
+            })
+        };
+        let system = txn.state.system_jobs.iter();
+        jobs.extend(system.filter(|key| txn.rules < Rules::V0_2 || !is_over(key)).cloned());
     }
     txn.put_node(node);
     for key in jobs {

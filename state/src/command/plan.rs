@@ -1,18 +1,19 @@
 //! Applying the scheduler's plans, unless the state has moved on since they were made.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use drover_model::{
-    AllocId, Allocation, Dimension, EvalId, EvalStatus, Evaluation, Index, JobVersion, NodeId,
-    NodeStatus, Plan,
+    AllocId, Allocation, Conflict, Dimension, EvalId, EvalStatus, Evaluation, Index, Instance,
+    JobVersion, Ledger, Node, NodeId, NodeStatus, Plan,
 };
 use serde::{Deserialize, Serialize};
 
 use super::deployment::set_status;
-use super::{Applied, ApplyError};
+use super::{Applied, ApplyError, Rules};
 use crate::State;
-use crate::tables::NodeLoad;
 use crate::txn::Txn;
 
 /// Applies plans for different jobs, in order. Each is applied or refused by itself.
@@ -44,6 +45,8 @@ pub enum PlanRefusal {
     PortTaken(NodeId, u16),
     #[error("core {1} is taken on node {0}")]
     CoreTaken(NodeId, u16),
+    #[error("{1} is taken on node {0}")]
+    InstanceTaken(NodeId, Instance),
     #[error("node {0} is back in touch")]
     NodeReturned(NodeId),
 }
@@ -66,7 +69,8 @@ impl ApplyPlans {
                 let placements: Vec<_> = placements
                     .map(|alloc| attach(txn.state, &plan.eval, alloc))
                     .collect::<Result<_, _>>()?;
-                check_room(txn.state, &plan, &placements).map(|()| placements)
+                check_not_finished(txn, &placements)?;
+                check_room(txn, &plan, &placements).map(|()| placements)
             });
             match checked {
                 Ok(placements) => write(txn, plan, placements, &covered),
@@ -132,54 +136,77 @@ fn attach(
     Ok(alloc.with_spec(spec))
 }
 
-fn check_room(
-    state: &State,
-    plan: &Plan<Index>,
-    placements: &[Allocation],
-) -> Result<(), PlanRefusal> {
-    let mut loads: BTreeMap<NodeId, NodeLoad> = BTreeMap::new();
-    for alloc in placements {
-        loads
-            .entry(alloc.node_id)
-            .or_insert_with(|| state.by_node.get(&alloc.node_id).cloned().unwrap_or_default());
-    }
-    let stopped: BTreeMap<_, _> =
-        plan.stops.iter().filter_map(|stop| Some((stop.id, state.alloc(stop.id)?))).collect();
-    for (node, wanted) in
-        placements.iter().filter_map(|new| Some((new.node_id, new.cores.as_ref()?)))
-    {
-        let staying = state
-            .node_allocs(node)
-            .filter(|alloc| alloc.holds_resources() && !stopped.contains_key(&alloc.id));
-        let mut taken = staying.flat_map(|alloc| &alloc.cores).flat_map(|cores| &cores.ids);
-        if let Some(&core) = taken.find(|core| wanted.ids.contains(core)) {
-            return Err(PlanRefusal::CoreTaken(node, core));
-        }
-    }
-    for alloc in stopped.into_values().filter(|alloc| alloc.holds_resources()) {
-        if let Some(load) = loads.get_mut(&alloc.node_id) {
-            load.release(alloc);
-        }
-    }
-    for alloc in placements {
-        if let Some(port) = loads.entry(alloc.node_id).or_default().take(alloc, alloc.demand()) {
-            return Err(PlanRefusal::PortTaken(alloc.node_id, port));
-        }
-    }
-    for (id, load) in loads {
-        let node = state
-            .node(id)
-            .filter(|node| node.is_schedulable())
-            .ok_or(PlanRefusal::NodeUnavailable(id))?;
-        if let Some(dimension) = node.allocatable().short_of(load.used) {
-            return Err(PlanRefusal::NodeFull(id, dimension));
+/// The report that batch work is done may have come in since its replacement was planned.
+fn check_not_finished(txn: &Txn<'_>, placements: &[Allocation]) -> Result<(), PlanRefusal> {
+    for alloc in placements.iter().filter(|_| txn.rules >= Rules::V0_2) {
+        let previous = alloc.history().previous.and_then(|id| txn.state.alloc(id));
+        if let Some(previous) = previous.filter(|previous| repeats(alloc, previous)) {
+            return Err(PlanRefusal::AllocChanged(previous.id));
         }
     }
     Ok(())
 }
 
+/// Whether `alloc` would do again what `earlier`, which it follows, has done.
+pub(super) fn repeats(alloc: &Allocation, earlier: &Allocation) -> bool {
+    alloc.spec.index == earlier.spec.index && earlier.has_finished_its_work()
+}
+
+/// The node as these rules see it. Those of 0.1 take a port on its own address alone.
+fn as_seen_by(rules: Rules, node: &Node) -> Cow<'_, Node> {
+    let mut node = Cow::Borrowed(node);
+    if rules < Rules::V0_2 && node.maps_ports_on_all_addresses() {
+        node.to_mut().attributes.remove(Node::MAPS_ON_ALL_ADDRESSES);
+    }
+    node
+}
+
+fn check_room(
+    txn: &Txn<'_>,
+    plan: &Plan<Index>,
+    placements: &[Allocation],
+) -> Result<(), PlanRefusal> {
+    let state = &*txn.state;
+    let mut ledgers: BTreeMap<NodeId, (Cow<'_, Node>, Ledger)> = BTreeMap::new();
+    for id in placements.iter().map(|alloc| alloc.node_id) {
+        if let Entry::Vacant(entry) = ledgers.entry(id) {
+            let node = state.node(id).filter(|node| node.is_schedulable());
+            let node = node.map(|node| as_seen_by(txn.rules, node));
+            let claims = state.by_node.get(&id).map(|load| Ledger::clone(&load.claims));
+            entry.insert((
+                node.ok_or(PlanRefusal::NodeUnavailable(id))?,
+                claims.unwrap_or_default(),
+            ));
+        }
+    }
+    let stopped: BTreeMap<_, _> =
+        plan.stops.iter().filter_map(|stop| Some((stop.id, state.alloc(stop.id)?))).collect();
+    for alloc in stopped.into_values().filter(|alloc| alloc.holds_resources()) {
+        if let Some((_, ledger)) = ledgers.get_mut(&alloc.node_id) {
+            ledger.release(alloc.id, alloc.demand());
+        }
+    }
+    for alloc in placements {
+        if let Some((node, ledger)) = ledgers.get_mut(&alloc.node_id) {
+            ledger.check(node, alloc).map_err(|conflict| refusal(node.id, conflict))?;
+            ledger.take(alloc);
+        }
+    }
+    Ok(())
+}
+
+fn refusal(node: NodeId, conflict: Conflict) -> PlanRefusal {
+    match conflict {
+        Conflict::Lacks(dimension) => PlanRefusal::NodeFull(node, dimension),
+        Conflict::Taken(Instance::Port(port), _) => PlanRefusal::PortTaken(node, port.number),
+        Conflict::Taken(Instance::Core(core), _) => PlanRefusal::CoreTaken(node, core),
+        Conflict::Taken(instance, _) => PlanRefusal::InstanceTaken(node, instance),
+    }
+}
+
 fn write(txn: &mut Txn<'_>, plan: Plan<Index>, placements: Vec<Allocation>, covered: &[EvalId]) {
     let (index, now) = (txn.index(), txn.now);
+    let rules = txn.rules;
     for update in &plan.deployment_updates {
         set_status(txn, update.id, update.status, &update.description);
     }
@@ -192,7 +219,14 @@ fn write(txn: &mut Txn<'_>, plan: Plan<Index>, placements: Vec<Allocation>, cove
     if let Some(spec) = txn.state.job(&plan.eval.job).map(|record| Arc::clone(&record.current.spec))
     {
         for update in &plan.updates {
-            txn.direct_alloc(update.id, |alloc| update.apply(alloc, &spec, plan.eval.id));
+            txn.direct_alloc(update.id, |alloc| {
+                // The rules of 0.1 leave the cores in their order, even if the tasks change theirs.
+                let cores = (rules < Rules::V0_2).then(|| alloc.cores.clone());
+                update.apply(alloc, &spec, plan.eval.id);
+                if let Some(cores) = cores {
+                    alloc.cores = cores;
+                }
+            });
         }
     }
     for delay in &plan.delays {

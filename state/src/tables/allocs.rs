@@ -110,6 +110,7 @@ impl State {
         members
             .count_live(held.map(|before| before.spec.index), holds.map(|after| after.spec.index));
         follow(&mut members.allocs);
+        members.handovers.follow(serial, delta);
 
         let load = self.load_mut(alloc.node_id);
         load.allocs_index = index;
@@ -117,10 +118,12 @@ impl State {
         if delta.after().is_none_or(|after| after.desired_index == index) {
             load.work_index = index;
         }
-        // An update in place changes neither the demand nor the ports.
+        // An update in place changes no claim.
         match (held, holds) {
-            (Some(before), None) => load.release(before),
-            (None, Some(after)) => drop(load.take(after, after.demand())),
+            (Some(before), None) => {
+                drop(Arc::make_mut(&mut load.claims).release(before.id, before.demand()))
+            }
+            (None, Some(after)) => drop(Arc::make_mut(&mut load.claims).take(after)),
             _ => {}
         }
     }

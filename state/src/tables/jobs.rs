@@ -9,7 +9,7 @@ use drover_model::{
 };
 use imbl::{OrdMap, OrdSet};
 
-use super::{Serial, State};
+use super::{Handovers, Serial, State};
 
 /// The records that name one job. They outlast a purge, until they are collected.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,7 @@ pub(crate) struct JobMembers {
     pub(crate) allocs_index: Index,
     /// How many allocations hold resources, for each version that has any.
     pub(crate) live: Vec<(Index, u32)>,
+    pub(crate) handovers: Handovers,
     /// In the order in which they were made.
     pub(crate) evals: OrdSet<(Index, EvalId)>,
     pub(crate) evals_index: Index,

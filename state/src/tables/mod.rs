@@ -9,6 +9,7 @@ mod nodes;
 mod requests;
 mod scopes;
 mod services;
+mod slots;
 mod table;
 mod variables;
 
@@ -25,11 +26,12 @@ use self::access::Access;
 pub(crate) use self::access::{Fingerprint, fingerprint};
 use self::allocs::Serial;
 pub(crate) use self::jobs::JobMembers;
-pub(crate) use self::nodes::NodeLoad;
+use self::nodes::NodeLoad;
 pub(crate) use self::requests::Outcomes;
 use self::requests::Requests;
 use self::scopes::Scopes;
 pub(crate) use self::services::ServiceKey;
+pub(crate) use self::slots::Handovers;
 use self::table::Table;
 use crate::command::{Clock, Cluster, Pieces};
 

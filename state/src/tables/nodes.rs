@@ -1,10 +1,9 @@
 //! Nodes, and what each of them holds.
 
-use std::net::IpAddr;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use drover_model::{Allocation, Capacity, Delta, Index, Node, NodeId, Period, Secret, Timestamp};
+use drover_model::{Capacity, Delta, Index, Ledger, Node, NodeId, Period, Secret, Timestamp};
 use imbl::OrdSet;
 
 use super::{Serial, State};
@@ -16,29 +15,8 @@ pub(crate) struct NodeLoad {
     pub(crate) allocs_index: Index,
     /// The last write that changed what the node is to run.
     pub(crate) work_index: Index,
-    pub(crate) used: Capacity,
-    pub(crate) ports: OrdSet<(IpAddr, u16)>,
-}
-
-/// The ports that `alloc` needs for itself alone.
-fn own_ports<J>(alloc: &Allocation<J>) -> impl Iterator<Item = (IpAddr, u16)> {
-    alloc.ports.iter().filter(|port| !port.shared).map(|port| (port.address, port.value))
-}
-
-impl NodeLoad {
-    /// Counts what `alloc` takes, and returns a port of its own that was already taken.
-    pub(crate) fn take<J>(&mut self, alloc: &Allocation<J>, demand: Capacity) -> Option<u16> {
-        self.used += demand;
-        own_ports(alloc)
-            .fold(None, |clash, port| self.ports.insert(port).map(|(_, number)| number).or(clash))
-    }
-
-    pub(crate) fn release(&mut self, alloc: &Allocation) {
-        self.used -= alloc.demand();
-        for port in own_ports(alloc) {
-            self.ports.remove(&port);
-        }
-    }
+    /// What the allocations hold that have not been told to stop.
+    pub(crate) claims: Arc<Ledger>,
 }
 
 impl State {
@@ -88,7 +66,7 @@ impl State {
 
     /// What the allocations on a node take in all.
     pub fn node_usage(&self, id: NodeId) -> Capacity {
-        self.by_node.get(&id).map_or(Capacity::ZERO, |load| load.used)
+        self.by_node.get(&id).map_or(Capacity::ZERO, |load| load.claims.used())
     }
 
     pub(crate) fn put_node(&mut self, node: Arc<Node>) -> Delta<Node> {

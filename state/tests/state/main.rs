@@ -2,6 +2,7 @@
 
 mod commands;
 mod fuzz;
+mod handover;
 #[cfg(feature = "raft")]
 mod raft;
 mod tables;

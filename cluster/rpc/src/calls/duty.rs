@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use drover_model::{
     AllocId, AllocReport, Index, Lineage, Membership, Node, NodeId, Period, Secret,
-    ServiceRegistration, Timestamp,
+    ServiceRegistration, SlotWait, Timestamp,
 };
 
 use super::AllocSet;
@@ -110,5 +110,7 @@ records! {
         changed: AllocSet,
         /// The history that the answer's index belongs to.
         lineage: Option<Lineage>,
+        /// All of them that must not start yet, because of an allocation on another node.
+        waits: Vec<SlotWait>,
     }
 }

@@ -59,6 +59,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                 work.all.push(alloc.id);
                 work.changed.0.extend((alloc.desired_index > known).then(|| Arc::clone(alloc)));
             }
+            work.waits = state.slot_waits(call.node);
             Ok(work)
         },
     );

@@ -187,9 +187,9 @@ fn cpu(alloc: &Allocation, task: &Task) -> u64 {
 }
 
 pub(in crate::http) fn resources(alloc: &Allocation) -> Value {
-    let (group, mut cores) = (alloc.group(), alloc.cores.iter().flat_map(|cores| &cores.ids));
+    let group = alloc.group();
     let tasks = group.tasks.iter().map(|task| {
-        let own: Vec<_> = cores.by_ref().take(task.resources.cores.into()).collect();
+        let own: Vec<_> = alloc.cores_of(&task.name).collect();
         (
             &task.name,
             json!({

@@ -1,0 +1,155 @@
+//! Whether an allocation may start now, and if not, what it waits for.
+//!
+//! A plan may book what a stopping allocation still holds, so the new one has to wait for its end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::{Conflict, Instance, Ledger};
+use crate::block::block;
+use crate::{AllocId, Allocation, Dimension, JobId, Node, NodeId};
+
+block! {
+    /// An allocation whose slot is still held by one that stops on another node.
+    pub struct SlotWait {
+        /// The allocation that waits.
+        alloc "Alloc": AllocId,
+        /// The one that has yet to end.
+        holder "Holder": AllocId,
+        /// That one's node.
+        node "Node": NodeId,
+    }
+}
+
+impl SlotWait {
+    /// `alloc` waits for `holder`, which is on `node`.
+    pub fn new(alloc: AllocId, holder: AllocId, node: NodeId) -> Self {
+        Self { alloc, holder, node }
+    }
+}
+
+/// What keeps an allocation from starting. `Display` gives the sentence that an operator reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wait {
+    /// This allocation, on this other node, has its slot.
+    Elsewhere(AllocId, NodeId),
+    /// This allocation on its own node has its slot, or is evicted for it.
+    Predecessor(AllocId),
+    /// This allocation has an instance that it needs.
+    Instance(Instance, AllocId),
+    /// Allocations that stop still use an amount that it needs.
+    Amount(Dimension),
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Elsewhere(alloc, node) => {
+                write!(
+                    f,
+                    "Waiting for allocation {} to end on node {}",
+                    alloc.short(),
+                    node.short()
+                )
+            }
+            Self::Predecessor(alloc) => {
+                write!(f, "Waiting for allocation {} to end", alloc.short())
+            }
+            Self::Instance(instance, alloc) => {
+                write!(f, "Waiting for allocation {} to give up {instance}", alloc.short())
+            }
+            Self::Amount(dimension) => {
+                write!(f, "Waiting for {dimension} that stopping allocations still hold")
+            }
+        }
+    }
+}
+
+/// The allocations on one node that have not ended.
+#[derive(Clone, Debug, Default)]
+pub struct LocalAllocs<'a> {
+    /// Those that were allowed to start, and are still wanted.
+    pub running: Vec<&'a Allocation>,
+    /// Those that were allowed to start, and are no longer wanted.
+    pub stopping: Vec<&'a Allocation>,
+    /// Those that have not been allowed to start.
+    pub waiting: Vec<&'a Allocation>,
+}
+
+impl<'a> LocalAllocs<'a> {
+    /// What each waiting allocation waits for; `None` if it may start now.
+    ///
+    /// `elsewhere` must come from the servers' answer that named these allocations, or a later one.
+    /// Ask again after each such answer, and whenever an allocation on the node ends.
+    pub fn decide(mut self, node: &Node, elsewhere: &[SlotWait]) -> Vec<(AllocId, Option<Wait>)> {
+        self.waiting.sort_unstable_by_key(|alloc| (alloc.create_index, alloc.id));
+        let elsewhere: BTreeMap<_, _> = elsewhere.iter().map(|wait| (wait.alloc, wait)).collect();
+        let all = self.running.iter().chain(&self.stopping).chain(&self.waiting);
+        let present: BTreeSet<AllocId> = all.map(|alloc| alloc.id).collect();
+        let mut held = Held::default();
+        self.running.iter().for_each(|alloc| held.add(alloc, false));
+        self.stopping.iter().for_each(|alloc| held.add(alloc, true));
+
+        let decide = |alloc: &'a Allocation| {
+            let history = alloc.history();
+            let first_present = |ids: &[AllocId]| {
+                ids.iter().copied().find(|id| present.contains(id)).map(Wait::Predecessor)
+            };
+            let previous = first_present(history.previous.as_slice());
+            // It runs no task, and only passes its predecessor's disk on.
+            if alloc.is_terminal() {
+                return (alloc.id, previous);
+            }
+            let wait = (elsewhere.get(&alloc.id))
+                .map(|wait| Wait::Elsewhere(wait.holder, wait.node))
+                .or(previous)
+                .or_else(|| first_present(&history.preempted))
+                .or_else(|| held.obstacle(node, alloc));
+            if wait.is_none() {
+                held.add(alloc, false);
+            }
+            (alloc.id, wait)
+        };
+        self.waiting.into_iter().map(decide).collect()
+    }
+}
+
+/// The slots and claims of the allocations that were allowed to start.
+#[derive(Default)]
+struct Held<'a> {
+    claims: Ledger,
+    /// Each with whether it stops.
+    slots: BTreeMap<SlotKey<'a>, Vec<(&'a Allocation, bool)>>,
+    is_any_stopping: bool,
+}
+
+type SlotKey<'a> = (u32, &'a JobId, &'a str);
+
+fn slot_key(alloc: &Allocation) -> SlotKey<'_> {
+    (alloc.index, &alloc.job().id, &alloc.group().name)
+}
+
+impl<'a> Held<'a> {
+    fn add(&mut self, alloc: &'a Allocation, is_stopping: bool) {
+        self.claims.take(alloc);
+        self.slots.entry(slot_key(alloc)).or_default().push((alloc, is_stopping));
+        self.is_any_stopping |= is_stopping;
+    }
+
+    fn obstacle(&self, node: &Node, alloc: &'a Allocation) -> Option<Wait> {
+        // A canary is meant to run beside the allocation whose index it has.
+        let is_in_the_way = |&&(other, is_stopping): &&(&Allocation, bool)| {
+            other.shares_slot(alloc) && (is_stopping || !(alloc.canary || other.canary))
+        };
+        let mut same_slot = self.slots.get(&slot_key(alloc)).into_iter().flatten();
+        if let Some((other, _)) = same_slot.find(is_in_the_way) {
+            return Some(Wait::Predecessor(other.id));
+        }
+        match self.claims.check(node, alloc).err()? {
+            Conflict::Taken(instance, holder) => Some(Wait::Instance(instance, holder)),
+            // With nothing stopping, the node has shrunk since the plan, and no wait would help.
+            Conflict::Lacks(dimension) => self.is_any_stopping.then_some(Wait::Amount(dimension)),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Allocations on nodes that are out of touch, whose jobs do not let them be replaced yet.
+
+use drover_model::{
+    AllocId, Allocation, ClientStatus, Delay, NodeStatus, Plan, Timestamp, Trigger,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Reconciler;
+
+/// The allocations of a job that may still run where nobody can see it.
+#[derive(Default)]
+pub(crate) struct Fenced {
+    /// Those that were told to stop. They are not given up for lost, so whatever follows them in
+    /// their slots goes on waiting for their end.
+    pub(super) stopping: FxHashSet<AllocId>,
+    /// The others, by group and index. Nothing is placed in their slots.
+    slots: FxHashMap<(String, u32), Fence>,
+}
+
+#[derive(Clone, Copy)]
+struct Fence {
+    alloc: AllocId,
+    /// When its node has stopped it at the latest.
+    until: Timestamp,
+    /// Whether an evaluation is due then already.
+    has_follow_up: bool,
+}
+
+/// Whether `alloc` may be running, and its job sets terms for replacing it on a lost node.
+pub(super) fn is_guarded(alloc: &Allocation) -> bool {
+    let policy = alloc.group().on_disconnect();
+    (policy.stop_on_client_after.is_some() || !policy.replace)
+        && !matches!(alloc.status, ClientStatus::Complete | ClientStatus::Failed)
+        && !alloc.job().kind.is_system()
+}
+
+impl Reconciler<'_> {
+    /// Finds the fenced among the `guarded` allocations. `all` are those of the whole job.
+    pub(super) fn find_fenced<'s>(
+        &mut self,
+        guarded: &[&Allocation],
+        all: impl Iterator<Item = &'s Allocation> + Clone,
+        plan: &mut Plan,
+    ) {
+        for &alloc in guarded {
+            let node = self.index.node_by_id(alloc.node_id);
+            let silent = node
+                .filter(|node| matches!(node.status, NodeStatus::Down | NodeStatus::Disconnected));
+            let Some(since) = silent.map(|node| node.status_time) else { continue };
+            let policy = alloc.group().on_disconnect();
+            let stopped_by = policy.stop_on_client_after.map(|period| since + period);
+            if let Some(until) = stopped_by.filter(|&until| until > self.now) {
+                let has_follow_up = alloc.history().replace_after == Some(until);
+                let fence = Fence { alloc: alloc.id, until, has_follow_up };
+                if alloc.is_stopping() {
+                    self.fenced.stopping.insert(alloc.id);
+                    self.look_again(fence, plan);
+                } else {
+                    let slot = (alloc.group().name.clone(), alloc.index);
+                    let longest = self.fenced.slots.entry(slot).or_insert(fence);
+                    *longest = std::cmp::max_by_key(*longest, fence, |fence| fence.until);
+                }
+                continue;
+            }
+            // With `replace = false` only an operator gives it up, by `alloc stop`.
+            let is_kept = alloc.is_stopping() && !policy.replace && !alloc.history().replace_now;
+            let waits = |other: &Allocation| !other.is_terminal() && other.shares_slot(alloc);
+            if is_kept && all.clone().any(waits) {
+                self.fenced.stopping.insert(alloc.id);
+                if alloc.status != ClientStatus::Unknown {
+                    let mut delay = Delay::default();
+                    delay.id = alloc.id;
+                    plan.disconnects.push(delay);
+                }
+            }
+        }
+    }
+
+    /// Whether a lost node may have yet to stop this copy of `group` by `stop_on_client_after`.
+    /// If so, `plan` has the job looked at again once that time is over.
+    pub(super) fn may_still_run(&mut self, group: &str, index: u32, plan: &mut Plan) -> bool {
+        if self.fenced.slots.is_empty() {
+            return false;
+        }
+        let fence = self.fenced.slots.get(&(group.to_owned(), index)).copied();
+        fence.inspect(|&fence| self.look_again(fence, plan)).is_some()
+    }
+
+    fn look_again(&mut self, fence: Fence, plan: &mut Plan) {
+        if !fence.has_follow_up {
+            let mut delay = Delay::default();
+            (delay.id, delay.until) = (fence.alloc, Some(fence.until));
+            delay.follow_up = self.follow_up(plan, fence.until, Trigger::NodeUpdate);
+            plan.delays.push(delay);
+        }
+    }
+}
