@@ -136,12 +136,6 @@ impl AllocContext {
         self.0.progress.borrow().told_to_stop
     }
 
-    /// Whether nothing is left running of it. It is quicker than a [`report`](Self::report).
-    #[doc(hidden)] // For the node, which asks it of all its allocations.
-    pub fn has_ended(&self) -> bool {
-        self.0.progress.borrow().stage == crate::runner::Stage::Ended
-    }
-
     /// Adds an event to each task.
     pub fn emit(&self, event: &TaskEventKind) {
         self.change(|progress| progress.tasks.iter_mut().for_each(|task| task.note(event.clone())));

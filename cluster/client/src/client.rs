@@ -27,6 +27,7 @@ use crate::migration::Migration;
 use crate::outbox::Outbox;
 use crate::runners::Runners;
 use crate::secret_file::ForgetCredentials;
+use crate::starts::{self, StartGate};
 use crate::workload_identity::{Identities, IdentityHook};
 use crate::{
     ClientConfig, ClientError, collector, endpoints, fingerprint, session, sources, state_dir,
@@ -58,6 +59,7 @@ pub(crate) struct Core {
     pub(crate) meta: tokio::sync::Mutex<AppliedMeta>,
     pub(crate) runtime: Runtime,
     pub(crate) runners: Runners,
+    pub(crate) starts: Arc<StartGate>,
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) native: Arc<NativeRegistry>,
     pub(crate) consul: Option<ConsulSync>,
@@ -141,6 +143,8 @@ impl ClientBuilder {
         let outbox = Arc::new(Outbox::default());
         let (native, reports) =
             (Arc::new(NativeRegistry::new(Arc::clone(&outbox))), Arc::clone(&outbox));
+        let starts = Arc::new(StartGate::default());
+        let gate = Arc::clone(&starts);
         let owner = Owner::new(id.to_string(), "_nomad-").source("nomad");
         let consul = config.consul.clone().map(|agent| ConsulSync::builder(agent, owner).start());
         let credential = Credential::Node(id, secret);
@@ -163,7 +167,10 @@ impl ClientBuilder {
             .alloc_hook(move || networks.clone())
             .store(store)
             .max_kill_timeout(config.max_kill_timeout)
-            .on_report(move |report| reports.report(report))
+            .on_report(move |report| {
+                gate.observe(&report);
+                reports.report(report);
+            })
             .registry(Provider::Native, native.clone());
         if let Some((agent, sync)) = config.consul.clone().zip(consul.clone()) {
             runtime = crate::consul::add(runtime, &config, agent, sync, for_consul);
@@ -185,7 +192,8 @@ impl ClientBuilder {
             );
         }
         runtime.set_node(node.clone());
-        let restored = runtime.restore().await.map_err(|error| in_folder(&records, &error))?;
+        let restored =
+            starts.restore(&runtime).await.map_err(|error| in_folder(&records, &error))?;
         let runners = Runners::new(restored.runners);
         let machine = NodeMachine::new(membership.get(), restored.unclaimed, Now::read());
 
@@ -198,6 +206,7 @@ impl ClientBuilder {
             meta: meta.into(),
             runtime,
             runners,
+            starts,
             outbox,
             native,
             consul,
@@ -209,6 +218,7 @@ impl ClientBuilder {
         let loops = Loops::start(vec![
             ("the session", session::run(Arc::clone(&core), servers.clone(), machine).boxed()),
             ("fingerprints", session::keep_described(Arc::clone(&core)).boxed()),
+            ("starts", starts::keep_admitting(Arc::clone(&core)).boxed()),
             ("reports", Outbox::deliver(Arc::clone(&core), servers).boxed()),
             ("its membership", membership::keep_stored(Arc::clone(&core)).boxed()),
             ("collection", collector::keep_tidy(Arc::clone(&core)).boxed()),

@@ -41,6 +41,7 @@ mod runners;
 mod secret_file;
 mod session;
 mod sources;
+mod starts;
 mod state_dir;
 mod state_file;
 #[cfg_attr(not(feature = "vault"), path = "vault/absent.rs")]

@@ -13,8 +13,6 @@ pub(crate) struct Runners(Mutex<Set>);
 
 struct Set {
     live: HashMap<AllocId, AllocRunner>,
-    /// Those that are being destroyed.
-    leaving: Vec<AllocRunner>,
     /// Those that had ended by themselves and have been deleted, since stock was last taken.
     collected: Vec<(AllocId, ClientStatus)>,
 }
@@ -22,7 +20,7 @@ struct Set {
 impl Runners {
     pub(crate) fn new(restored: Vec<AllocRunner>) -> Self {
         let live = restored.into_iter().map(|runner| (runner.id(), runner)).collect();
-        Self(Mutex::new(Set { live, leaving: Vec::new(), collected: Vec::new() }))
+        Self(Mutex::new(Set { live, collected: Vec::new() }))
     }
 
     pub(crate) fn get(&self, id: AllocId) -> Option<AllocRunner> {
@@ -41,9 +39,7 @@ impl Runners {
     pub(crate) fn forget(&self, runner: &AllocRunner) {
         let (mut set, status) = (lock(&self.0), runner.status());
         set.live.remove(&runner.id());
-        if !status.is_terminal() {
-            set.leaving.push(runner.clone());
-        } else if !runner.is_interrupted() {
+        if status.is_terminal() && !runner.is_interrupted() {
             set.collected.push((runner.id(), status));
         }
     }
@@ -51,7 +47,6 @@ impl Runners {
     /// What the node holds, and what it has collected since the last call.
     pub(crate) fn take_stock(&self) -> (Vec<Held>, Vec<(AllocId, ClientStatus)>) {
         let mut set = lock(&self.0);
-        set.leaving.retain(|runner| !runner.status().is_terminal());
         let held = set.live.values().map(|runner| Held {
             alloc: runner.alloc(),
             status: runner.status(),
@@ -63,33 +58,12 @@ impl Runners {
 }
 
 pub(crate) fn start(core: &Core, alloc: Arc<Allocation>, deadline: Option<Deadline>) {
-    let mut set = lock(&core.runners.0);
-    let is_stopping =
-        |runner: &&AllocRunner| runner.alloc().is_terminal() || runner.status().is_terminal();
-    let awaited: Vec<AllocRunner> = (set.live.values().filter(is_stopping).chain(&set.leaving))
-        .filter(|runner| is_in_the_way(&runner.alloc(), &alloc))
-        .cloned()
-        .collect();
-    let turn = async move {
-        for runner in awaited {
-            runner.wait().await;
-        }
-    };
-    let runner = core.runtime.run_after(Arc::unwrap_or_clone(alloc), turn);
+    let runner = core.starts.run(&core.runtime, Arc::unwrap_or_clone(alloc));
     set_deadline(&runner, deadline);
-    set.live.insert(runner.id(), runner);
+    lock(&core.runners.0).live.insert(runner.id(), runner);
 }
 
 pub(crate) fn set_deadline(runner: &AllocRunner, deadline: Option<Deadline>) {
     let on_node = |Deadline { stop, kill }| drover_alloc_runner::Deadline::new(stop, kill);
     runner.set_deadline(deadline.map(on_node));
-}
-
-/// The servers hand on an allocation's room as soon as it is told to stop.
-fn is_in_the_way(old: &Allocation, new: &Allocation) -> bool {
-    let shares_a_port =
-        old.ports.iter().any(|held| new.ports.iter().any(|port| port.value == held.value));
-    shares_a_port
-        || new.history().previous == Some(old.id)
-        || new.history().preempted.contains(&old.id)
 }

@@ -141,9 +141,16 @@ impl Session {
     async fn take_work(&mut self, reply: Result<(Index, calls::Work), CallError>) {
         self.work = pending().boxed();
         match reply {
-            Ok((index, calls::Work { all, changed, lineage, .. })) => {
+            Ok((index, calls::Work { all, changed, lineage, waits, .. })) => {
                 self.work_trouble = Trouble::default();
-                self.step(Event::Answered(Answer { index, lineage, all, changed: changed.0 })).await
+                let listed = all.iter().copied().collect();
+                let answer = Answer { index, lineage, all, changed: changed.0 };
+                let actions = self.decide(Event::Answered(answer));
+                let is_accepted = actions.contains(&Action::Accepted);
+                self.carry_out(actions).await;
+                if is_accepted {
+                    self.core.starts.hear(&listed, waits);
+                }
             }
             Err(error) => {
                 if self.work_trouble.is_news(&error.to_string()) {

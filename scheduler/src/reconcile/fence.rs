@@ -1,11 +1,15 @@
 //! Allocations on nodes that are out of touch, whose jobs do not let them be replaced yet.
 
 use drover_model::{
-    AllocId, Allocation, ClientStatus, Delay, NodeStatus, Plan, Timestamp, Trigger,
+    AllocId, Allocation, ClientStatus, Delay, FenceWait, NodeStatus, Period, Plan, Timestamp,
+    Trigger,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Reconciler;
+
+/// How often a job is looked at while a node that has come back stops what was given up for lost.
+const LOOK_AGAIN: Period = Period::from_secs(2);
 
 /// The allocations of a job that may still run where nobody can see it.
 #[derive(Default)]
@@ -20,7 +24,7 @@ pub(crate) struct Fenced {
 #[derive(Clone, Copy)]
 struct Fence {
     alloc: AllocId,
-    /// When its node has stopped it at the latest.
+    /// When to look again.
     until: Timestamp,
     /// Whether an evaluation is due then already.
     has_follow_up: bool,
@@ -30,7 +34,7 @@ struct Fence {
 pub(super) fn is_guarded(alloc: &Allocation) -> bool {
     let policy = alloc.group().on_disconnect();
     (policy.stop_on_client_after.is_some() || !policy.replace)
-        && !matches!(alloc.status, ClientStatus::Complete | ClientStatus::Failed)
+        && !alloc.has_ended_on_node()
         && !alloc.job().kind.is_system()
 }
 
@@ -43,14 +47,15 @@ impl Reconciler<'_> {
         plan: &mut Plan,
     ) {
         for &alloc in guarded {
-            let node = self.index.node_by_id(alloc.node_id);
-            let silent = node
-                .filter(|node| matches!(node.status, NodeStatus::Down | NodeStatus::Disconnected));
-            let Some(since) = silent.map(|node| node.status_time) else { continue };
-            let policy = alloc.group().on_disconnect();
-            let stopped_by = policy.stop_on_client_after.map(|period| since + period);
-            if let Some(until) = stopped_by.filter(|&until| until > self.now) {
-                let has_follow_up = alloc.history().replace_after == Some(until);
+            let node = self.index.node_by_id(alloc.node_id).map(|node| &**node);
+            let due = alloc.history().replace_after.filter(|&due| due > self.now);
+            let until = match alloc.fence_wait(node, self.now) {
+                FenceWait::Until(until) => Some(until),
+                FenceWait::UntilReported => due.or(Some(self.now + LOOK_AGAIN)),
+                FenceWait::Over => None,
+            };
+            if let Some(until) = until {
+                let has_follow_up = due == Some(until);
                 let fence = Fence { alloc: alloc.id, until, has_follow_up };
                 if alloc.is_stopping() {
                     self.fenced.stopping.insert(alloc.id);
@@ -63,7 +68,13 @@ impl Reconciler<'_> {
                 continue;
             }
             // With `replace = false` only an operator gives it up, by `alloc stop`.
-            let is_kept = alloc.is_stopping() && !policy.replace && !alloc.history().replace_now;
+            let is_silent = node.is_some_and(|node| {
+                matches!(node.status, NodeStatus::Down | NodeStatus::Disconnected)
+            });
+            let is_kept = is_silent
+                && alloc.is_stopping()
+                && !alloc.group().on_disconnect().replace
+                && !alloc.history().replace_now;
             let waits = |other: &Allocation| !other.is_terminal() && other.shares_slot(alloc);
             if is_kept && all.clone().any(waits) {
                 self.fenced.stopping.insert(alloc.id);

@@ -1,7 +1,7 @@
 //! A job's terms for a lost node hold whatever else happens to the job meanwhile.
 
 use drover_model::testing::{JobBuilder, service_job};
-use drover_model::{AllocId, ClientStatus, Index, NodeStatus, Period};
+use drover_model::{AllocId, ClientStatus, Index, NodeStatus, Period, TaskPhase, TaskState};
 use drover_scheduler::Snapshot;
 
 use crate::world::World;
@@ -76,4 +76,23 @@ fn a_job_that_is_purged_and_run_again_waits_for_the_lost_node_too() {
         world.evaluate("web");
         assert_eq!(world.nodes("web"), [2]);
     }
+}
+
+#[test]
+fn a_node_that_comes_back_must_say_that_the_lost_allocation_has_ended() {
+    let (mut world, old) = running(fenced());
+    let report = |world: &mut World, phase| {
+        let mut task = TaskState::new("main");
+        task.phase = phase;
+        world.state.change_alloc(old, |alloc| alloc.tasks = [task].into());
+    };
+    report(&mut world, TaskPhase::Running);
+    cut_off(&mut world, NodeStatus::Down);
+    world.evaluate("web");
+    world.change_node(1, |node| node.status = NodeStatus::Ready);
+    world.now = world.now + Period::from_secs(600);
+    let plan = world.evaluate("web");
+    assert_eq!((plan.placements.len(), plan.follow_ups.len()), (0, 1));
+    report(&mut world, TaskPhase::Dead);
+    assert_eq!(world.evaluate("web").placements.len(), 1);
 }

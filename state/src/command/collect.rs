@@ -1,8 +1,8 @@
 //! Removing what has ended.
 
 use drover_model::{
-    AllocId, Allocation, ClientStatus, DeploymentId, DesiredStatus, EvalId, JobKey, JobStatus,
-    NodeId, NodeStatus, StopReason,
+    AllocId, Allocation, ClientStatus, DeploymentId, DesiredStatus, EvalId, FenceWait, JobKey,
+    JobStatus, NodeId, NodeStatus, StopReason, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -90,7 +90,7 @@ impl crate::State {
     ///
     /// The last allocation of a job's slot is the only record that the work was done, or that it
     /// failed too often to be tried again. It stays for as long as its version is the newest.
-    /// One that a silent node may still have to stop by `stop_on_client_after` stays too.
+    /// A lost one with `stop_on_client_after` stays until it is replaced or known to have ended.
     pub fn is_collectable(&self, alloc: &Allocation) -> bool {
         self.is_collectable_by(Rules::LATEST, alloc)
     }
@@ -103,10 +103,10 @@ impl crate::State {
             || (alloc.desired != DesiredStatus::Run && !alloc.job().kind.is_batch());
         let holds_back_a_run = || {
             let version = self.job(&alloc.job().key()).map(|record| record.current.spec.index);
+            let node = self.node(alloc.node_id).map(|node| &**node);
             let is_fenced = alloc.status == ClientStatus::Lost
                 && alloc.history().next.is_none()
-                && alloc.group().on_disconnect().stop_on_client_after.is_some()
-                && self.node(alloc.node_id).is_some_and(|node| node.status != NodeStatus::Ready);
+                && alloc.fence_wait(node, Timestamp::default()) != FenceWait::Over;
             is_fenced || (version == Some(alloc.spec.index) && alloc.has_finished_its_work())
         };
         alloc.status.is_terminal()

@@ -15,6 +15,7 @@ mod events;
 mod every_route;
 mod exposure;
 mod fetching;
+mod handover;
 mod harness;
 mod identity;
 mod init;
