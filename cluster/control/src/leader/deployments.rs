@@ -125,6 +125,10 @@ fn next_step(state: &State, deployment: &Deployment, now: Timestamp) -> Next {
     // Waiting for an operator is no lack of progress.
     let deadlines = groups()
         .filter(|group| !group.is_done() && !has_its_canaries(group))
+        .filter(|group| {
+            group.require_progress_by.is_some_and(|deadline| deadline > now)
+                || !state.has_waiting_allocs(deployment, &group.group)
+        })
         .filter_map(|group| group.require_progress_by);
     match deadlines.min() {
         Some(deadline) if deadline <= now => {

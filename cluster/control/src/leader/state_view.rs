@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_model::{AllocId, Allocation, Deployment, JobKey, JobVersion, Node};
+use drover_model::{AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Node};
 use drover_scheduler::Snapshot;
 use drover_state::State;
 
@@ -33,5 +33,9 @@ impl Snapshot for StateView<'_> {
 
     fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>> {
         self.0.job_deployments(key).next()
+    }
+
+    fn open_evals(&self, key: &JobKey) -> impl Iterator<Item = &Arc<Evaluation>> {
+        self.0.open_evals(key)
     }
 }

@@ -138,3 +138,20 @@ fn memory_and_cores_are_handed_on_only_once_their_task_has_ended() {
         diary.hand_over();
     }
 }
+
+#[test]
+fn the_wait_counts_against_no_deadline_of_a_deployment() {
+    let (diary, agent) = (Diary::new(), Agent::alone());
+    agent.run(&diary.job("db", "", ""));
+    diary.expect("start");
+    let update = "update {\nmin_healthy_time = \"10ms\"\nhealthy_deadline = \"4s\"\nprogress_deadline = \"5s\"\n}";
+    agent.run(&diary.job("db", update, "env { VERSION = 2 }"));
+    waiting(&agent, "db", "to end");
+    // A deployment that began later and has failed shows that the deadline has passed.
+    agent.run(&job("witness", "false", "", update));
+    until(|| agent.get("job/witness/deployment"), |it| it["Status"] == "failed");
+
+    diary.hand_over();
+    let ended = until(|| agent.get("job/db/deployment"), |it| it["Status"] != "running");
+    assert_eq!(ended["Status"], "successful");
+}
