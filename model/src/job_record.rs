@@ -183,6 +183,14 @@ impl JobRecord {
         std::iter::once(&self.current).chain(&self.earlier)
     }
 
+    /// Whether it may be collected: it is stopped or its batch work is done, nothing of it runs, and
+    /// no version has a tag. A service that runs nothing just now is dead too, and stays.
+    pub fn is_collectable(&self) -> bool {
+        self.status == JobStatus::Dead
+            && (self.job().stop || self.job().kind.is_batch())
+            && self.versions().all(|version| version.tag.is_none())
+    }
+
     /// The version with this number, if it is kept.
     pub fn version(&self, number: u64) -> Option<&VersionRecord> {
         self.versions().find(|version| version.spec.version == number)

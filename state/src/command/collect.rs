@@ -14,7 +14,7 @@ use crate::txn::Txn;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Collect {
-    /// Jobs that are dead. They go before their allocations, so that no finished work runs again.
+    /// Jobs that have ended. They go before their allocations, so that no finished work runs again.
     pub jobs: Vec<JobKey>,
     /// Allocations that have ended on their node.
     pub allocs: Vec<AllocId>,
@@ -44,6 +44,9 @@ impl Collect {
     pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         for job in &self.jobs {
             let is_dead = txn.state.job(job).is_some_and(|record| {
+                if txn.rules >= Rules::V0_2 {
+                    return record.is_collectable();
+                }
                 record.status == JobStatus::Dead
                     && record.versions().all(|version| version.tag.is_none())
             });

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use drover_model::acl::Token;
 use drover_model::{
-    AccessorId, AllocId, Change, Deployment, DeploymentId, EvalId, JobKey, JobStatus, NodeId,
-    NodeStatus, Period, Timestamp,
+    AccessorId, AllocId, Change, Deployment, DeploymentId, EvalId, JobKey, NodeId, NodeStatus,
+    Period, Timestamp,
 };
 use drover_state::command::{Collect, DeleteTokens};
 use drover_state::{Command, State};
@@ -178,12 +178,10 @@ impl Age {
 
 fn dead_jobs(state: &State, age: Age) -> Vec<JobKey> {
     let is_old = |time: Timestamp| age.is_past(time, |kept| kept.jobs);
-    let dead = state.jobs(..).filter(|record| {
-        record.status == JobStatus::Dead && is_old(record.current.spec.submit_time)
-    });
-    let keys = dead
-        .filter(|record| record.versions().all(|version| version.tag.is_none()))
-        .map(|record| record.job().key());
+    let dead = state
+        .jobs(..)
+        .filter(|record| record.is_collectable() && is_old(record.current.spec.submit_time));
+    let keys = dead.map(|record| record.job().key());
     keys.filter(|key| {
         state.job_allocs(key).all(|alloc| alloc.status.is_terminal() && is_old(alloc.modify_time))
     })

@@ -102,6 +102,14 @@ fn a_clock_that_steps_forward_has_nothing_collected_early() {
 }
 
 #[test]
+fn a_service_that_runs_nothing_is_not_collected() {
+    let mut alone = Alone::with_nodes(1);
+    alone.start(service_job("web").count(0).build());
+    alone.run(5 * HOUR);
+    assert_eq!(alone.state().jobs(..).count(), 1);
+}
+
+#[test]
 fn an_idle_cluster_writes_nothing() {
     let mut alone = Alone::with_nodes(1);
     alone.start(service_job("web").without_deployments().build());
