@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use drover_control::{HeartbeatConfig, Now, ProposalError, Retention, Time};
+use drover_control::{HeartbeatConfig, Now, Proposal, ProposalError, Retention, Time};
 use drover_model::{
     AllocReport, Allocation, ClientStatus, Job, NodeId, NodeStatus, Period, RequestId, Secret,
     Timestamp, testing,
@@ -99,14 +99,16 @@ impl Alone {
             for &node in &self.alive {
                 self.leader.heartbeats.controller().0.renew(node, time).unwrap();
             }
-            let (requests, wake) = self.leader.poll(self.now, &mut self.rng);
-            if requests.is_empty() {
+            let (proposals, wake) = self.leader.poll(self.now);
+            if proposals.is_empty() {
                 if wake > end && self.now.instant == end {
                     return;
                 }
                 self.pass(wake.min(end) - self.now.instant);
             }
-            for (origin, request) in requests {
+            for (origin, proposal) in proposals {
+                let Proposal::Write(command) = proposal else { panic!("{proposal:?}") };
+                let request = self.time().request(RequestId::random(&mut self.rng), command);
                 let outcome = self.writer.apply(request);
                 self.state().check().unwrap();
                 let failed =

@@ -4,13 +4,20 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use drover_control::{
-    Agenda, AnyAgenda, Collector, Deployments, Drains, HeartbeatConfig, Heartbeats, LeaderClock,
-    Locks, Now, Outcome, Periodic, Planner, Proposal, Retention, Ticket, Time, Timekeeper,
+    Agenda, AnyAgenda, Autopilot, AutopilotConfig, Collector, Deployments, Drains, HeartbeatConfig,
+    Heartbeats, LeaderClock, Locks, Now, Outcome, Periodic, Planner, Proposal, Retention, Ticket,
+    Time, Timekeeper,
 };
-use drover_model::RequestId;
+use drover_model::Period;
 use drover_scheduler::Scheduler;
-use drover_state::{Request, Store, Update};
+use drover_state::{Store, Update};
 use rand::{Rng, RngExt};
+
+const AUTOPILOT: AutopilotConfig = AutopilotConfig {
+    stabilization_time: Period::from_secs(5),
+    cleanup_dead_servers: true,
+    min_voters: 3,
+};
 
 /// Which agenda has made a proposal, and under what ticket.
 pub(crate) type Origin = (usize, Ticket);
@@ -18,6 +25,7 @@ pub(crate) type Origin = (usize, Ticket);
 pub(crate) struct Leader {
     pub(crate) heartbeats: Agenda<Heartbeats>,
     pub(crate) locks: Agenda<Locks>,
+    pub(crate) autopilot: Agenda<Autopilot>,
     others: Vec<Box<dyn AnyAgenda>>,
     clock: LeaderClock,
     interval: Duration,
@@ -37,6 +45,7 @@ impl Leader {
         Self {
             heartbeats: Agenda::new(Heartbeats::new(heartbeats)),
             locks: Agenda::new(Locks::default()),
+            autopilot: Agenda::new(Autopilot::new(AUTOPILOT)),
             others: vec![
                 Box::new(Agenda::new(Timekeeper::default())),
                 Box::new(Agenda::new(Planner::new(Scheduler::new(), rng.random(), ()))),
@@ -53,20 +62,17 @@ impl Leader {
     }
 
     fn agendas(&mut self) -> impl Iterator<Item = &mut dyn AnyAgenda> {
-        let leases: [&mut dyn AnyAgenda; 2] = [&mut self.heartbeats, &mut self.locks];
-        leases.into_iter().chain(self.others.iter_mut().map(|agenda| &mut **agenda as _))
+        let named: [&mut dyn AnyAgenda; 3] =
+            [&mut self.heartbeats, &mut self.locks, &mut self.autopilot];
+        named.into_iter().chain(self.others.iter_mut().map(|agenda| &mut **agenda as _))
     }
 
     pub(crate) fn time(&self, now: Now) -> Time {
         self.clock.read(now)
     }
 
-    /// What is to be written, and when to be called again.
-    pub(crate) fn poll(
-        &mut self,
-        now: Now,
-        rng: &mut impl Rng,
-    ) -> (Vec<(Origin, Request)>, Instant) {
+    /// What is to be done, and when to be called again.
+    pub(crate) fn poll(&mut self, now: Now) -> (Vec<(Origin, Proposal)>, Instant) {
         if self.next_pulse <= now.instant {
             self.clock.pulse(now);
             self.next_pulse = now.instant + self.interval;
@@ -75,18 +81,17 @@ impl Leader {
             self.agendas().for_each(|agenda| agenda.observe(&update));
         }
         let time = self.time(now);
-        let (mut requests, mut wake) = (Vec::new(), self.next_pulse);
+        let (mut all, mut wake) = (Vec::new(), self.next_pulse);
         for (position, agenda) in self.agendas().enumerate() {
             let mut proposals = Vec::new();
             if let Some(wait) = agenda.poll(time, &mut proposals) {
                 wake = wake.min(now.instant + wait.as_duration());
             }
-            for (ticket, proposal) in proposals {
-                let Proposal::Write(command) = proposal else { panic!("{proposal:?}") };
-                requests.push(((position, ticket), time.request(RequestId::random(rng), command)));
-            }
+            all.extend(
+                proposals.into_iter().map(|(ticket, proposal)| ((position, ticket), proposal)),
+            );
         }
-        (requests, wake)
+        (all, wake)
     }
 
     pub(crate) fn settle(&mut self, (position, ticket): Origin, outcome: Outcome) {

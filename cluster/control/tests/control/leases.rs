@@ -3,8 +3,6 @@
 use drover_model::testing::node;
 use drover_model::{NodeStatus, Period, RootKey, Sealed, Secret, VariableKey, VariableLock};
 use drover_state::command::{ChangeKeyring, ChangeVariable, VariableStep};
-use rand::SeedableRng;
-use rand::rngs::SmallRng;
 
 use crate::alone::{Alone, DAY, HOUR};
 
@@ -52,7 +50,7 @@ fn a_node_gets_no_lease_while_it_is_being_marked_down() {
     alone.alive.clear();
     alone.run(19);
     alone.stall(1);
-    let (verdicts, _) = alone.leader.poll(alone.now(), &mut SmallRng::seed_from_u64(1));
+    let (verdicts, _) = alone.leader.poll(alone.now());
     assert_eq!(verdicts.len(), 1);
     let time = alone.time();
     assert!(alone.leader.heartbeats.controller().0.renew(node(1).id, time).is_err());

@@ -7,3 +7,4 @@ mod leader;
 mod leases;
 mod node;
 mod periodic;
+mod simulation;

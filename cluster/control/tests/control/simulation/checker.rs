@@ -1,0 +1,301 @@
+//! The promises that must hold at every step. It sees the log, and what really runs on the nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use drover_model::job::Disconnect;
+use drover_model::{
+    AllocId, Allocation, Change, ClientStatus, Delta, Deployment, DeploymentId, DeploymentStatus,
+    DesiredStatus, Index, JobRecord, JobStatus, Node, NodeId, NodeStatus, Secret, StopReason,
+    VariableLock,
+};
+use drover_state::{State, Update};
+
+use super::jobs;
+use super::node::ModelNode;
+use super::servers::HEARTBEATS;
+use super::world::trace;
+
+/// For this long after its trouble has ended, a node may still be missed for it.
+const AFTERMATH: Duration = Duration::from_secs(25);
+
+/// A version of a job, and the index or, for a system job, the node of one of its copies.
+type Work = (Index, u32, Option<NodeId>);
+
+#[derive(Default)]
+pub(super) struct Checker {
+    pub(super) now: Duration,
+    pub(super) is_tracing: bool,
+    /// The nodes that cannot be heard just now, and what they lack.
+    pub(super) away: BTreeSet<(NodeId, &'static str)>,
+    /// The ids of the jobs that an operator has purged at some time.
+    pub(super) purged: BTreeSet<&'static str>,
+    seen: Index,
+    troubled: BTreeMap<NodeId, Duration>,
+    /// When the servers' network was last faulty; the end of time while it is.
+    network_faulty: Option<Duration>,
+    heard: BTreeMap<NodeId, Duration>,
+    /// When a leader last began to lead, or ended a stall.
+    leader_woke: Duration,
+    /// Every allocation that was ever placed.
+    known: BTreeMap<AllocId, Known>,
+    finished: BTreeMap<Work, (AllocId, Index)>,
+    /// The versions of children that have run to their end, and when.
+    dead_children: BTreeMap<Index, Index>,
+    deployments: BTreeMap<DeploymentId, Duration>,
+    lock: Option<(Secret, Duration)>,
+}
+
+#[derive(Default)]
+struct Known {
+    is_told_to_stop: bool,
+    /// Whether that was for another cause than its node's being lost.
+    is_unwanted: bool,
+    /// Whether its node was missed while it had not ended.
+    was_missed: bool,
+    was_drained: bool,
+    /// What its job last said of a lost node, which that node may not have heard.
+    policy: Disconnect,
+    /// Whether an operator has made the cluster forget it, by purging its node or by a restore.
+    is_abandoned: bool,
+    /// The last index at which it was a canary.
+    canary_until: Index,
+    has_started: bool,
+}
+
+fn work_of(alloc: &Allocation) -> Work {
+    (alloc.spec.index, alloc.index, alloc.job().kind.is_system().then_some(alloc.node_id))
+}
+
+impl Checker {
+    pub(super) fn new(is_tracing: bool) -> Self {
+        Self { is_tracing, ..Self::default() }
+    }
+
+    pub(super) fn troubles(&mut self, node: NodeId) {
+        self.troubled.insert(node, self.now);
+    }
+
+    pub(super) fn network_is_sound(&mut self, is_sound: bool) {
+        self.network_faulty = Some(if is_sound { self.now } else { Duration::MAX });
+    }
+
+    pub(super) fn is_heard(&mut self, node: NodeId) {
+        self.heard.insert(node, self.now);
+    }
+
+    pub(super) fn leader_wakes(&mut self, after: Duration) {
+        self.leader_woke = self.leader_woke.max(self.now + after);
+    }
+
+    pub(super) fn lock_is_renewed(&mut self, lock: &VariableLock) {
+        self.lock = Some((lock.id.clone(), self.now + lock.ttl.as_duration()));
+    }
+
+    /// The log is that of new servers from now on.
+    pub(super) fn begins_anew(&mut self) {
+        self.seen = Index(0);
+    }
+
+    /// Takes in the writes that no other replica has applied before.
+    pub(super) fn observe(&mut self, update: &Update) {
+        let seen = self.seen;
+        for (index, changes) in update.writes().filter(|(index, _)| *index > seen) {
+            self.seen = index;
+            changes.iter().for_each(|change| self.take_in(&update.state, index, change));
+        }
+        if self.seen > seen {
+            update.state.check().unwrap();
+        }
+    }
+
+    fn take_in(&mut self, state: &State, index: Index, change: &Change) {
+        match change {
+            Change::Alloc(delta) => delta.after().into_iter().for_each(|it| self.alloc(it, index)),
+            Change::Node(delta) => self.node(state, delta),
+            Change::Job(delta) => self.job(delta, index),
+            Change::Deployment(delta) => self.deployment(delta),
+            Change::Eval(Delta::Added(eval)) => {
+                trace!(self, "#{index} evaluation of {} for {}", eval.job, eval.trigger);
+            }
+            Change::Variable(delta) if delta.latest().lock.is_none() => {
+                let freed = delta.before().and_then(|before| before.lock.as_ref());
+                if let Some(((id, until), freed)) = self.lock.as_ref().zip(freed) {
+                    assert!(*id != freed.id || *until <= self.now, "a lock is freed early");
+                }
+            }
+            Change::Reset if state.rewound_at() == index => self.restored(state),
+            _ => {}
+        }
+    }
+
+    fn alloc(&mut self, alloc: &Arc<Allocation>, index: Index) {
+        let history = alloc.history();
+        trace!(
+            self,
+            "#{index} {} {} on node-{} v{} {}/{} canary {} health {:?} previous {:?} {:?}",
+            alloc.name(),
+            alloc.id.short(),
+            alloc.node_id.as_u128() >> 96,
+            alloc.spec.version,
+            alloc.desired,
+            alloc.status,
+            alloc.canary,
+            alloc.health.map(|health| health.healthy),
+            history.previous.map(|id| id.short()),
+            history.stop_reason,
+        );
+        let known = self.known.entry(alloc.id).or_default();
+        known.is_told_to_stop |= alloc.is_terminal();
+        known.is_unwanted |= history.stop_reason.is_some_and(|reason| reason != StopReason::Lost);
+        known.was_drained |= history.migrate;
+        known.policy = alloc.group().on_disconnect();
+        if alloc.canary {
+            known.canary_until = Index(u64::MAX);
+        } else {
+            known.canary_until = known.canary_until.min(index);
+        }
+        if jobs::is_steady(alloc.job()) && alloc.desired != DesiredStatus::Run {
+            let has_cause = known.was_missed || known.was_drained || known.is_abandoned;
+            assert!(has_cause, "{} is stopped for no cause", alloc.id);
+        }
+        let is_done = alloc.desired == DesiredStatus::Run && alloc.status == ClientStatus::Complete;
+        if history.replace_now {
+            self.finished.retain(|_, (id, _)| *id != alloc.id);
+        } else if is_done && alloc.job().kind.is_batch() {
+            self.finished.entry(work_of(alloc)).or_insert((alloc.id, index));
+        }
+    }
+
+    fn node(&mut self, state: &State, delta: &Delta<Node>) {
+        let node = delta.latest();
+        let drain = node.drain.is_some();
+        trace!(self, "{} is {} {}, drain {drain}", node.name, node.status, node.eligibility);
+        let is_purged = delta.after().is_none();
+        let is_missed = node.status != NodeStatus::Ready;
+        for alloc in state.node_allocs(node.id) {
+            let known = self.known.entry(alloc.id).or_default();
+            known.was_missed |= is_missed;
+            known.is_abandoned |= is_purged;
+        }
+        let was_ready = delta.before().is_some_and(|before| before.status == NodeStatus::Ready);
+        if was_ready && is_missed && state.node(node.id).is_some() {
+            let is_recent = |time: Duration| self.now.saturating_sub(time) <= AFTERMATH;
+            let has_cause = self.away.iter().any(|(id, _)| *id == node.id)
+                || self.troubled.get(&node.id).copied().is_none_or(is_recent)
+                || self.network_faulty.is_some_and(is_recent);
+            assert!(has_cause, "{} is blamed, though it has had no trouble", node.name);
+        }
+    }
+
+    fn job(&mut self, delta: &Delta<JobRecord>, index: Index) {
+        let record = delta.latest();
+        let job = record.job();
+        if delta.after().is_none() {
+            let has_ended = job.stop || (job.kind.is_batch() && !job.is_template());
+            assert!(has_ended || self.purged.contains(job.id.as_str()), "job {} is gone", job.id);
+        }
+        if record.status == JobStatus::Dead && !job.parent_id.as_str().is_empty() {
+            self.dead_children.entry(record.current.spec.index).or_insert(index);
+        }
+    }
+
+    fn deployment(&mut self, delta: &Delta<Deployment>) {
+        let Deployment { id, job, job_version, status, description, .. } = &**delta.latest();
+        trace!(self, "deployment of {job} v{job_version} is {status}: {description}");
+        let age = self.now - *self.deployments.entry(*id).or_insert(self.now);
+        let was_running = delta.before().is_some_and(|it| it.status == DeploymentStatus::Running);
+        if was_running && description.contains("progress deadline") {
+            let slack = Duration::from_secs(2);
+            assert!(age + slack >= jobs::PROGRESS_DEADLINE.as_duration(), "{job} has failed early");
+        }
+    }
+
+    /// What has happened since the backup is undone, and may happen again.
+    fn restored(&mut self, state: &State) {
+        trace!(self, "the backup is restored");
+        for (&id, known) in &mut self.known {
+            let kept = state.alloc(id);
+            known.is_abandoned |= kept.is_none();
+            known.has_started = false;
+            if kept.is_some_and(|alloc| alloc.canary) {
+                known.canary_until = Index(u64::MAX);
+            }
+            // Its node may have stopped it since, by an order that the cluster has now forgotten.
+            known.was_drained |= known.is_told_to_stop;
+        }
+        self.finished.clear();
+        self.dead_children.clear();
+        self.lock = None;
+        self.leader_wakes(Duration::ZERO);
+    }
+
+    pub(super) fn no_silent_node_is_ready(&self, state: &State) {
+        let patience = HEARTBEATS.failover_ttl.as_duration() + AFTERMATH;
+        let since = self.leader_woke.max(self.network_faulty.unwrap_or_default());
+        for node in state.nodes(..).filter(|node| node.status == NodeStatus::Ready) {
+            let silent = self
+                .now
+                .saturating_sub(self.heard.get(&node.id).map_or(self.now, |&at| at.max(since)));
+            assert!(silent <= patience, "{} is still ready after {silent:?}", node.name);
+        }
+    }
+
+    pub(super) fn is_removed_while_running(&self, alloc: &Allocation) {
+        let known = &self.known[&alloc.id];
+        assert!(known.is_told_to_stop || known.is_abandoned, "{} ends without an order", alloc.id);
+    }
+
+    pub(super) fn starts(&mut self, alloc: &Allocation, node: &Node, nodes: &[ModelNode]) {
+        trace!(self, "{} starts {} {}", node.name, alloc.name(), alloc.id.short());
+        let known = self.known.get_mut(&alloc.id).unwrap();
+        assert!(!std::mem::replace(&mut known.has_started, true), "{} starts twice", alloc.id);
+        if !known.is_abandoned {
+            let finished = self.finished.get(&work_of(alloc)).map(|(_, index)| index);
+            for &index in finished.into_iter().chain(self.dead_children.get(&alloc.spec.index)) {
+                assert!(alloc.create_index <= index, "{} runs finished work again", alloc.id);
+            }
+        }
+        let live = nodes.iter().flat_map(|node| node.runs.values()).filter(|run| run.is_live());
+        let live: Vec<&Allocation> = live.map(|run| &*run.alloc).collect();
+        for other in live.iter().filter(|other| is_same_slot(alloc, other)) {
+            assert!(self.may_overlap(alloc, other), "{} starts while {} runs", alloc.id, other.id);
+        }
+        let neighbours = live.into_iter().filter(|other| other.node_id == node.id);
+        check_claims(node, &Vec::from_iter(neighbours.chain([alloc])));
+    }
+
+    fn may_overlap(&self, one: &Allocation, other: &Allocation) -> bool {
+        let excuses = |alloc: &Allocation, beside: &Allocation| {
+            let known = &self.known[&alloc.id];
+            let allows = |policy: &Disconnect| {
+                policy.stop_on_client_after.is_none() && (policy.replace || known.is_unwanted)
+            };
+            let is_replaceable = allows(&known.policy) || allows(&alloc.group().on_disconnect());
+            known.is_abandoned
+                || known.canary_until >= alloc.create_index.max(beside.create_index)
+                || (known.was_missed && is_replaceable && alloc.node_id != beside.node_id)
+        };
+        excuses(one, other) || excuses(other, one)
+    }
+}
+
+fn is_same_slot(one: &Allocation, other: &Allocation) -> bool {
+    one.job().id == other.job().id
+        && one.index == other.index
+        && (!one.job().kind.is_system() || one.node_id == other.node_id)
+}
+
+/// Counted here anew, so that a fault of the ledger cannot hide itself.
+fn check_claims(node: &Node, allocs: &[&Allocation]) {
+    let tasks = allocs.iter().flat_map(|alloc| &alloc.group().tasks);
+    let memory: u64 = tasks.map(|task| u64::from(task.resources.memory_mb)).sum();
+    assert!(memory <= node.capacity.memory_mb, "{} has given out {memory} MB", node.name);
+    let ports = allocs.iter().flat_map(|alloc| &alloc.ports).map(|port| ("port", port.value));
+    let cores = allocs.iter().flat_map(|alloc| &alloc.cores).flat_map(|cores| &cores.ids);
+    let mut held = BTreeSet::new();
+    for claim in ports.chain(cores.map(|&core| ("core", core))) {
+        assert!(held.insert(claim), "{claim:?} is held twice on {}", node.name);
+    }
+}
