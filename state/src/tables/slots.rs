@@ -25,8 +25,9 @@ fn slot_of(alloc: &Allocation) -> Slot {
     (hasher.hash_one(&alloc.group().name) as u32, alloc.index)
 }
 
+/// One whose node was out of touch for a while may still be waiting there.
 fn is_starting(alloc: &Allocation) -> bool {
-    alloc.status == ClientStatus::Pending && !alloc.is_terminal()
+    matches!(alloc.status, ClientStatus::Pending | ClientStatus::Unknown) && !alloc.is_terminal()
 }
 
 impl Handovers {
