@@ -1,4 +1,4 @@
-//! The Drover server: admission, the evaluation queue and the leader's loops. It speaks no HTTP.
+//! The Drover server: admission, authorisation, and the leader's controllers at work. It speaks no HTTP.
 //!
 //! ```
 //! use drover_rpc::calls::{GetJob, RegisterJob};

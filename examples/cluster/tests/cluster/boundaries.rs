@@ -15,59 +15,39 @@ const LIBRARIES: [&str; 5] = [
 
 fn metadata() -> Value {
     let output = Command::new(env!("CARGO"))
-        .args(["metadata", "--format-version=1", "--locked", "--filter-platform=host-tuple"])
+        .args(["metadata", "--format-version=1", "--locked", "--no-deps"])
         .output()
         .unwrap();
     serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
 
-/// The names of all that a user of the crate `name` builds with it.
-fn needs(metadata: &Value, name: &str) -> BTreeSet<String> {
-    let find = |list: &Value, key: &str, value: &Value| {
-        list.as_array().unwrap().iter().find(|item| item[key] == *value).unwrap().clone()
-    };
-    let (mut pending, mut ids) =
-        (vec![find(&metadata["packages"], "name", &name.into())["id"].clone()], Vec::new());
-    while let Some(id) = pending.pop() {
-        for dependency in find(&metadata["resolve"]["nodes"], "id", &id)["deps"].as_array().unwrap()
-        {
-            if dependency["dep_kinds"].as_array().unwrap().iter().any(|kind| kind["kind"] != "dev")
-                && !ids.contains(&dependency["pkg"])
-            {
-                ids.push(dependency["pkg"].clone());
-                pending.push(dependency["pkg"].clone());
-            }
-        }
-    }
-    ids.iter()
-        .map(|id| find(&metadata["packages"], "id", id)["name"].as_str().unwrap().to_owned())
-        .collect()
+/// The names of all that a user of the crate `name` alone can build with it.
+fn needs(name: &str) -> BTreeSet<String> {
+    let tree =
+        ["tree", "--locked", "--all-features", "--edges=no-dev", "--prefix=none", "-p", name];
+    let output = Command::new(env!("CARGO")).args(tree).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let text = String::from_utf8(output.stdout).unwrap();
+    text.lines().skip(1).filter_map(|line| line.split(' ').next()).map(str::to_owned).collect()
 }
 
 #[test]
 fn no_crate_has_a_forbidden_dependency() {
     let metadata = metadata();
     let own = |name| {
-        needs(&metadata, name)
-            .into_iter()
-            .filter(|needed| needed.starts_with("drover-"))
-            .collect::<Vec<_>>()
+        needs(name).into_iter().filter(|needed| needed.starts_with("drover-")).collect::<Vec<_>>()
     };
     assert_eq!(own("drover-model"), [""; 0]);
     for name in LIBRARIES.into_iter().chain(["drover-rpc"]) {
         assert_eq!(own(name), ["drover-model"], "{name}");
     }
-    // It calls Consul and Vault through their crates, and serves no HTTP.
-    let server = metadata["packages"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|package| package["name"] == "drover-server")
-        .unwrap();
-    assert!(
-        server["dependencies"].as_array().unwrap().iter().all(|needed| needed["name"] != "hyper")
-    );
+    // The server calls Consul and Vault through their crates, and the state has tokio for its watchers.
+    for (name, other) in [("drover-server", "hyper"), ("drover-control", "tokio")] {
+        let mut packages = metadata["packages"].as_array().unwrap().iter();
+        let direct = &packages.find(|package| package["name"] == name).unwrap()["dependencies"];
+        assert!(direct.as_array().unwrap().iter().all(|needed| needed["name"] != other), "{name}");
+    }
     let forbidden = [
         ("drover-model", "tokio"),
         ("drover-jobspec", "tokio"),
@@ -78,7 +58,7 @@ fn no_crate_has_a_forbidden_dependency() {
         ("drover-client", "drover-state"),
     ];
     for (name, other) in forbidden {
-        assert!(!needs(&metadata, name).contains(other), "{name} depends on {other}");
+        assert!(!needs(name).contains(other), "{name} depends on {other}");
     }
 }
 
