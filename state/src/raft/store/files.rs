@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
 
@@ -20,9 +21,10 @@ const SEGMENT_BYTES: u64 = 4 << 20;
 ///
 /// A record that a crash has cut short is dropped. Any other damage is an error.
 pub struct FileStore {
-    folder: Folder,
     /// One thread appends, so the lock is never contended.
     writer: Mutex<Writer>,
+    /// Last, so that it stays locked until the writer is done.
+    folder: Folder,
 }
 
 struct Writer {
@@ -31,6 +33,13 @@ struct Writer {
     tail: Option<Tail>,
     mark: Mark,
     has_failed: bool,
+    remover: Option<JoinHandle<()>>,
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let _nobody_to_tell = self.remover.take().map(JoinHandle::join);
+    }
 }
 
 /// The number after the last record that was synced, and its checksum.
@@ -93,7 +102,7 @@ impl Writer {
             )));
         }
         let tail = last.map(|(first, contents)| Tail::resume(log, first, &contents)).transpose()?;
-        Ok(Self { firsts, tail, mark, has_failed: false })
+        Ok(Self { firsts, tail, mark, has_failed: false, remover: None })
     }
 
     fn load(&self, log: &Path) -> io::Result<Vec<Bytes>> {
@@ -133,12 +142,19 @@ impl Writer {
         tail.append(number, record, keep_from)?;
         self.mark.write(number + 1)?;
         let needless = self.firsts.partition_point(|&first| first <= keep_from).saturating_sub(1);
-        if needless > 0 {
+        if self
+            .remover
+            .take_if(|remover| remover.is_finished())
+            .is_some_and(|done| done.join().is_err())
+        {
+            return Err(io::Error::other("the thread that removes old files has panicked"));
+        }
+        if needless > 0 && self.remover.is_none() {
             let paths: Vec<_> =
                 self.firsts.drain(..needless).map(|first| segment::path(log, first)).collect();
             // Freeing their blocks takes longer than many syncs. What stays is removed after the next start.
             let remove = move || paths.into_iter().for_each(|path| drop(remove_gently(&path)));
-            let _best_effort = std::thread::Builder::new().name("raft-remove".into()).spawn(remove);
+            self.remover = thread::Builder::new().name("raft-remove".into()).spawn(remove).ok();
         }
         Ok(())
     }

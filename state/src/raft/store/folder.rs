@@ -1,6 +1,7 @@
 //! A store's folder: where its log is, and its snapshots as files.
 
 use std::fs::{self, File};
+use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -55,10 +56,16 @@ impl Folder {
             }
         }
         let log = path.join(format!("{kind}-v{FORMAT}"));
-        if !log.exists() {
-            fs::create_dir(&log)?;
-            for made_in in fs::canonicalize(path)?.ancestors().take(2) {
-                File::open(made_in)?.sync_all()?;
+        fs::create_dir_all(&log)?;
+        // Each time, since a server that was killed may have made any of them and not synced it.
+        for folder in [log.as_path(), path] {
+            File::open(folder)?.sync_all()?;
+        }
+        for above in fs::canonicalize(path)?.ancestors().skip(1) {
+            // One that this user cannot read, or that cannot be synced, was not made by this store.
+            match File::open(above).and_then(|above| above.sync_all()).map_err(|e| (e.kind(), e)) {
+                Err((PermissionDenied | InvalidInput | ReadOnlyFilesystem | Unsupported, _)) => {}
+                synced => synced.map_err(|(_, error)| error)?,
             }
         }
         let folder = Self { log, snapshots, partials: 0.into(), lock };

@@ -1,5 +1,7 @@
 //! Records in sled, and snapshots in files beside it.
 
+use std::ffi::OsString;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,6 +15,7 @@ use crate::raft::encoding::damaged;
 
 /// A flush rewrites the whole leaf that a record lands in, so leaves are small.
 const LEAF_FANOUT: usize = 4;
+const COOKIE: &str = "durability_cookie";
 
 /// A [`LogStore`] on sled, in a folder which one process at a time may open.
 ///
@@ -30,12 +33,14 @@ impl SledStore {
     /// Opens the store in `folder`, making it if need be.
     pub fn open(folder: impl AsRef<Path>) -> io::Result<Self> {
         let folder = Folder::open(folder.as_ref(), "sled").map_err(at(folder.as_ref()))?;
+        mend_before_open(&folder.log).map_err(at(&folder.log))?;
         let config = sled::Config::new().path(&folder.log).flush_every_ms(None);
         let config = config.cache_capacity_bytes(1 << 20).zstd_compression_level(-1);
         // sled panics on some damaged files.
         let opened = std::panic::catch_unwind(|| config.open())
             .unwrap_or_else(|_| Err(damaged("sled cannot read the log")));
-        Ok(Self { db: Some(opened.map_err(at(&folder.log))?).into(), folder, kept_from: 0.into() })
+        let db = opened.and_then(|db| sync_after_open(&folder.log).map(|()| db));
+        Ok(Self { db: Some(db.map_err(at(&folder.log))?).into(), folder, kept_from: 0.into() })
     }
 
     fn with_db<T>(
@@ -72,6 +77,32 @@ impl SledStore {
         }
         db.flush().map(drop)
     }
+}
+
+/// Makes good what a power cut can leave while sled opens. The names are those of the pinned release.
+fn mend_before_open(folder: &Path) -> io::Result<()> {
+    // sled refuses a torn cookie, and writes a missing one again. It only holds `LEAF_FANOUT`.
+    let cookie = folder.join(COOKIE);
+    if fs::read(&cookie).is_ok_and(|bytes| bytes.len() < 64 || bytes.iter().all(|&byte| byte == 0))
+    {
+        fs::remove_file(cookie)?;
+    }
+    // With no log after its latest snapshot, sled deletes that snapshot and with it all its data.
+    let metadata = folder.join("metadata");
+    let number =
+        |name: OsString| u64::from_str_radix(name.to_str()?.strip_prefix("snapshot_")?, 16).ok();
+    let entries = metadata.read_dir().into_iter().flatten().flatten();
+    if let Some(latest) = entries.filter_map(|entry| number(entry.file_name())).max() {
+        let next_log = metadata.join(format!("log_{:016x}", latest.saturating_add(1)));
+        File::options().append(true).create(true).open(next_log)?;
+    }
+    Ok(())
+}
+
+/// sled syncs neither its cookie nor the name of its folder `metadata`.
+fn sync_after_open(folder: &Path) -> io::Result<()> {
+    File::open(folder.join(COOKIE))?.sync_all()?;
+    File::open(folder)?.sync_all()
 }
 
 impl LogStore for SledStore {
