@@ -4,7 +4,7 @@ use std::io::{self, Cursor, Read};
 
 use bytes::Bytes;
 use protobuf::Message as _;
-use raft::eraftpb::{Message, MessageType};
+use raft::eraftpb::{ConfChange, Entry, EntryType, Message, MessageType};
 
 use super::encoding::{FORMAT, Fields, check_format, damaged, put_bytes};
 use super::journal::Checkpoint;
@@ -34,8 +34,9 @@ pub(super) fn decode(bytes: &[u8], to: ServerId) -> io::Result<Message> {
     use MessageType::*;
     let message = parse(bytes, to)?;
     let expected = match message.msg_type {
-        MsgAppend => (message.entries.iter().zip(1..))
-            .all(|(entry, offset)| message.index.checked_add(offset) == Some(entry.index)),
+        MsgAppend => (message.entries.iter().zip(1..)).all(|(entry, offset)| {
+            message.index.checked_add(offset) == Some(entry.index) && is_readable(entry)
+        }),
         MsgAppendResponse | MsgHeartbeat | MsgHeartbeatResponse | MsgTimeoutNow => true,
         MsgRequestVote | MsgRequestPreVote => true,
         MsgRequestVoteResponse | MsgRequestPreVoteResponse => true,
@@ -45,6 +46,15 @@ pub(super) fn decode(bytes: &[u8], to: ServerId) -> io::Result<Message> {
         return Err(damaged(format_args!("no peer sends such a {:?}", message.msg_type)));
     }
     Ok(message)
+}
+
+/// An entry that is found to be damaged only once it is committed would stop the replica for good.
+fn is_readable(entry: &Entry) -> bool {
+    match entry.entry_type {
+        EntryType::EntryNormal => true,
+        EntryType::EntryConfChange => ConfChange::parse_from_bytes(&entry.data).is_ok(),
+        EntryType::EntryConfChangeV2 => false,
+    }
 }
 
 /// The checkpoint that a snapshot's offer describes.
@@ -98,4 +108,55 @@ pub(super) fn receive_snapshot(
     let mut contents = snapshot::Reader::new(stream, checkpoint.at.index)?;
     snapshot::save(store, checkpoint.at.index, |out| io::copy(&mut contents, out).map(drop))?;
     Ok(offer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A million starts of a group in field 100, which no message has.
+    fn nested_groups() -> Vec<u8> {
+        [0xa3, 0x06].repeat(1_000_000)
+    }
+
+    /// `inner` as the field `number`, with a length of four bytes.
+    fn field(number: u8, inner: &[u8]) -> Vec<u8> {
+        let length = [0, 7, 14, 21].map(|shift| (inner.len() >> shift) as u8 & 0x7f);
+        let head =
+            [number << 3 | 2, length[0] | 0x80, length[1] | 0x80, length[2] | 0x80, length[3]];
+        [&head, inner].concat()
+    }
+
+    fn append(entries: Vec<Entry>) -> Vec<u8> {
+        let (msg_type, entries) = (MessageType::MsgAppend, entries.into());
+        encode(&Message { msg_type, from: 2, to: 1, term: 1, entries, ..Default::default() })
+            .unwrap()
+    }
+
+    /// Some versions of protobuf skip such groups by recursion, and overflow the stack.
+    #[test]
+    fn deeply_nested_groups_are_refused_wherever_they_stand() {
+        let (to, groups) = (ServerId::new(1).unwrap(), nested_groups());
+        assert!(decode(&append(Vec::new()), to).is_ok());
+        let in_entry = field(7, &groups);
+        let in_snapshot = field(9, &groups);
+        let in_members = field(9, &field(2, &field(1, &groups)));
+        for tail in [&groups, &in_entry, &in_snapshot, &in_members] {
+            let message = [&append(Vec::new()), &tail[..]].concat();
+            assert!(decode(&message, to).unwrap_err().to_string().contains("wire type"));
+        }
+        // As the log on disk reads its entries.
+        assert!(Entry::parse_from_carllerche_bytes(&groups.into()).is_err());
+    }
+
+    #[test]
+    fn a_change_of_members_that_cannot_be_read_never_enters_the_log() {
+        let change = |data: Vec<u8>| {
+            let (entry_type, data) = (EntryType::EntryConfChange, data.into());
+            let entry = Entry { entry_type, index: 1, term: 1, data, ..Default::default() };
+            decode(&append(vec![entry]), ServerId::new(1).unwrap())
+        };
+        assert!(change(Vec::new()).is_ok());
+        assert!(change(nested_groups()).is_err());
+    }
 }
