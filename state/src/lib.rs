@@ -37,5 +37,5 @@ pub use command::{Applied, ApplyError, Command, Request, Rules};
 pub use digest::Digest;
 pub use snapshot::FormatError;
 pub use store::{Store, Update, Writer};
-pub use tables::State;
+pub use tables::{Sizes, State};
 pub use topic::Topic;

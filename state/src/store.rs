@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_model::{Change, Index};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use crate::tables::Outcomes;
 use crate::{Applied, ApplyError, Request, State, Topic};
@@ -39,6 +39,20 @@ struct Shared {
     /// Dropping a topic's sender is what wakes its watchers.
     watched: Mutex<HashMap<Topic, watch::Sender<()>>>,
     followers: Mutex<Vec<Follower>>,
+    /// Those who wait for the state at one index.
+    awaited: Mutex<Vec<(Index, oneshot::Sender<Arc<State>>)>>,
+}
+
+impl Shared {
+    /// Gives `state` to those who wait for it, and lets go of those whom it has passed.
+    fn offer(&self, state: &State) {
+        let mut awaited = lock(&self.awaited);
+        let due =
+            awaited.extract_if(.., |(index, sender)| *index <= state.index || sender.is_closed());
+        for (_, sender) in due.filter(|(index, _)| *index == state.index) {
+            let _may_have_gone = sender.send(Arc::new(state.clone()));
+        }
+    }
 }
 
 /// Reads and watches the state. Clones share it.
@@ -68,6 +82,15 @@ impl Store {
             drop(state);
             let _woken_by_drop = watcher.receiver.changed().await;
         }
+    }
+
+    /// The state at exactly `index`, once that is reached. `None` if the writer is or goes past it.
+    pub async fn at(&self, index: Index) -> Option<Arc<State>> {
+        let (sender, reached) = oneshot::channel();
+        // Asking first means that no write can slip in between the look and the wait.
+        lock(&self.0.awaited).push((index, sender));
+        self.0.offer(&self.snapshot());
+        reached.await.ok()
     }
 
     /// Calls `follower` with a [`Change::Reset`] now, and then with every update until it returns
@@ -158,6 +181,7 @@ impl Writer {
         term: u64,
         request: Request,
     ) -> Result<Applied, ApplyError> {
+        self.store.0.offer(&self.draft);
         let start = self.unpublished.len();
         let result =
             self.draft.apply(index, term, request, &mut self.outcomes, &mut self.unpublished);
@@ -175,6 +199,7 @@ impl Writer {
         // Held from here on, so that a new follower gets this update either in its reset or after it.
         let mut followers = lock(&shared.followers);
         let outdated = std::mem::replace(&mut *lock(&shared.current), Arc::clone(&update.state));
+        shared.offer(&update.state);
         if !update.changes.is_empty() {
             followers.retain_mut(|follower| follower(&update));
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use drover_client::Client;
 use drover_consul_sync::ConsulSync;
+use drover_rpc::tasks::Watched;
 use drover_rpc::{Peer, ServerList};
 use drover_server::Server;
 use tokio::sync::watch;
@@ -35,6 +36,8 @@ pub(crate) struct Parts {
     /// Set on an agent that is only a client.
     pub(crate) server_list: Option<ServerList>,
     pub(crate) servers: Peer,
+    /// Learns of a panic in any of the agent's own tasks.
+    pub(crate) watched: Watched,
 }
 
 impl Agent {
@@ -79,10 +82,16 @@ impl Agent {
 
     /// Returns once the agent can no longer do its work, with the cause.
     pub async fn failed(&self) -> AgentError {
-        let Some(client) = &self.parts.client else { return self.lost_cluster().await };
+        let client_failed = async {
+            match &self.parts.client {
+                Some(client) => client.failed().await,
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
-            error = client.failed() => error.into(),
+            error = client_failed => error.into(),
             error = self.lost_cluster() => error,
+            message = self.parts.watched.panicked() => AgentError::Internal(message),
         }
     }
 

@@ -8,7 +8,7 @@ use drover_client::{Client, ClientBuilder, ClientConfig};
 use drover_jobspec::Parser;
 use drover_jobspec::lints::{PortLabels, PortVariables};
 use drover_model::job::Opaque;
-use drover_rpc::{Dialer, Enrolment, Peer, ServerList};
+use drover_rpc::{Dialer, Enrolment, Peer, ServerList, threads};
 use drover_scheduler::ConstraintLint;
 use drover_server::{ScheduleLint, Server, ServerBuilder, ServerConfig};
 use tokio::sync::watch;
@@ -91,6 +91,10 @@ impl AgentBuilder {
         config.join_secret = handed.clone().or(config.join_secret);
         let certificates = Certificates::open(&config)?;
         let (listener, http_address) = sockets::tcp("HTTP", &config.http).await?;
+        let requests = threads::requests();
+        let listener = sockets::move_to(&requests, listener).map_err(|cause| {
+            AgentError::Listen { what: "HTTP", address: config.http.bind, cause }
+        })?;
 
         let (mut server, mut gossip_address) = (None, None);
         if let Some(mut settings) = config.server.clone() {
@@ -116,6 +120,7 @@ impl AgentBuilder {
             None => Dialer::new().tls(certificates.for_rpc(&config)),
         };
         let dialer = dialer.allow_plain(config.rpc_upgrade_mode);
+        let watched = dialer.tasks().clone();
         let list = ServerList::new(dialer, &config.region, config.servers.clone());
         let (servers, server_list) = match &server {
             Some(server) => (server.peer(), None),
@@ -144,15 +149,18 @@ impl AgentBuilder {
             client,
             server_list,
             servers,
+            watched,
         });
         announce.send_replace(Arc::downgrade(&parts));
         let mut tasks = JoinSet::new();
-        tasks.spawn(http::serve(Arc::clone(&parts), listener, https));
+        let serving =
+            parts.watched.watch("the HTTP API", http::serve(Arc::clone(&parts), listener, https));
+        tasks.spawn_on(serving, &requests);
         let removal = joining::spawn(&mut tasks, &parts, &data_dir.path, handed.is_some());
         let mut advertised = None;
         if let Some(presence) = parts.config.presence.clone() {
             advertised = presence.advertise(&parts).await;
-            tasks.spawn(presence.keep_joined(Arc::clone(&parts)));
+            tasks.spawn(parts.watched.watch("discovery", presence.keep_joined(Arc::clone(&parts))));
         }
         Ok(Agent { parts, tasks, removal, advertised, data_dir })
     }

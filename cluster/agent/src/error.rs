@@ -49,6 +49,9 @@ pub enum AgentError {
         /// Why not.
         cause: std::io::Error,
     },
+    /// One of its own tasks has panicked.
+    #[error("the agent has broken down, please report this: {0}")]
+    Internal(String),
     /// Its certificates cannot be used.
     #[error(transparent)]
     Tls(#[from] TlsError),

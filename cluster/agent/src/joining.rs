@@ -119,12 +119,23 @@ pub(crate) fn spawn(
     let Some(issued) = parts.certificates.issued.as_ref().and_then(Tls::issued) else {
         return removed;
     };
-    tasks.spawn(keep_stored(Arc::clone(parts), folder.to_owned(), issued.clone()));
+    tasks.spawn(parts.watched.watch(
+        "storing the certificate",
+        keep_stored(Arc::clone(parts), folder.to_owned(), issued.clone()),
+    ));
     if let Some(list) = &parts.server_list {
-        tasks.spawn(keep_renewed(list.clone(), issued));
-        tasks.spawn(retire_when_removed(Arc::clone(parts), folder.to_owned(), removal));
+        tasks.spawn(
+            parts.watched.watch("renewing the certificate", keep_renewed(list.clone(), issued)),
+        );
+        tasks.spawn(parts.watched.watch(
+            "waiting for the node's removal",
+            retire_when_removed(Arc::clone(parts), folder.to_owned(), removal),
+        ));
         if was_handed_secret {
-            tasks.spawn(forget_secret_once_registered(Arc::clone(parts), folder.to_owned()));
+            tasks.spawn(parts.watched.watch(
+                "forgetting the join secret",
+                forget_secret_once_registered(Arc::clone(parts), folder.to_owned()),
+            ));
         }
     }
     removed

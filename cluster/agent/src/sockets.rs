@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use drover_model::is_private;
 use tokio::net::{TcpListener, TcpSocket, UdpSocket};
+use tokio::runtime::Handle;
 
 use crate::{AgentError, Listen};
 
@@ -80,4 +81,11 @@ pub fn with_port(address: &str, port: u16) -> String {
         Err(_) if address.contains(':') => address.to_owned(),
         Err(_) => format!("{address}:{port}"),
     }
+}
+
+/// Has `threads` notice the socket's connections, and not the runtime that has opened it.
+pub(crate) fn move_to(threads: &Handle, socket: TcpListener) -> std::io::Result<TcpListener> {
+    let socket = socket.into_std()?;
+    let _there = threads.enter();
+    TcpListener::from_std(socket)
 }

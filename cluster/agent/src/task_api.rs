@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use drover_alloc_runner::{Companion, HookError, TaskContext, TaskHook};
-use tokio::net::UnixListener;
+use drover_rpc::threads;
+use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
@@ -70,7 +71,14 @@ async fn serve(mut parts: watch::Receiver<Weak<Parts>>, listener: UnixListener) 
         };
         while connections.try_join_next().is_some() {}
         if let Ok(place) = Arc::clone(&places).try_acquire_owned() {
-            connections.spawn(http::converse(parts, Door::Task, Place::new(place), socket));
+            let Ok(socket) = socket.into_std() else { continue };
+            let watched = parts.watched.clone();
+            let conversing = async move {
+                if let Ok(socket) = UnixStream::from_std(socket) {
+                    http::converse(parts, Door::Task, Place::new(place), socket).await;
+                }
+            };
+            connections.spawn_on(watched.watch("a task's API", conversing), &threads::requests());
         }
     }
 }

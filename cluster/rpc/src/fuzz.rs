@@ -157,7 +157,10 @@ static ANSWERS: LazyLock<[Conversation; 3]> = LazyLock::new(|| {
 async fn as_callee(call: Vec<u8>, is_intact: bool) {
     let mut said = Vec::new();
     let stream = tokio::io::join(Cursor::new(call), &mut said);
-    let outcome = exchange::answer(stream, &CALLS.1, Origin::default()).await;
+    let outcome = match exchange::Incoming::read(stream).await {
+        Ok(Some(call)) => call.answer(&CALLS.1, Origin::default()).await,
+        other => other.map(drop),
+    };
     assert!(outcome.is_ok() || !is_intact, "{outcome:?}");
     let mut said = said.as_slice();
     while !said.is_empty() {
@@ -212,7 +215,13 @@ fn connection(call: &[u8]) -> Vec<u8> {
 async fn as_listener(wire: Vec<u8>) {
     let is_greeted = wire.len() > 6 && wire.starts_with(b"DROVER");
     let socket = Box::new(tokio::io::join(Cursor::new(wire), tokio::io::sink()));
-    let opened = Connection::open(socket, Origin::default(), Some(Arc::new(Router::new()))).await;
+    let opened = Connection::open(
+        socket,
+        Origin::default(),
+        Some(Arc::new(Router::new())),
+        Default::default(),
+    )
+    .await;
     assert_eq!(opened.is_ok(), is_greeted);
     if let Ok((connection, driver)) = opened {
         let _well_or_not = driver.await;

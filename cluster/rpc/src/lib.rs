@@ -33,6 +33,10 @@ mod net;
 mod peer;
 mod permission;
 mod router;
+#[doc(hidden)] // For the agents themselves.
+pub mod tasks;
+#[doc(hidden)] // For the agents themselves.
+pub mod threads;
 
 pub use call::Call;
 pub use error::{CallError, ErrorKind};

@@ -170,6 +170,11 @@ impl Payload {
         }
     }
 
+    /// Whether it has come as so many bytes that reading them is long work.
+    pub fn is_large(&self) -> bool {
+        matches!(&self.0, Form::Bytes(bytes) if bytes.len() > crate::threads::LARGE_BYTES)
+    }
+
     pub(crate) fn encode_into(&self, bytes: &mut Vec<u8>) -> Result<(), CallError> {
         match &self.0 {
             Form::Value(value) => (**value).encode_into(bytes),
@@ -231,6 +236,8 @@ pub struct Response {
     pub meta: Meta,
     /// The reply.
     pub body: Body,
+    /// Whether it was long work to make, so that it may be long work to write out. It is not sent.
+    pub is_long: bool,
 }
 
 /// One reply, or a stream of them.
@@ -244,7 +251,12 @@ pub enum Body {
 impl Response {
     /// Answers with `reply`.
     pub fn one<T: Serialize + Send + Sync + 'static>(reply: T) -> Self {
-        Self { meta: Meta::default(), body: Body::One(Payload::new(reply)) }
+        Self { meta: Meta::default(), body: Body::One(Payload::new(reply)), is_long: false }
+    }
+
+    /// Whether reading it or writing it out may be long work.
+    pub fn is_large(&self) -> bool {
+        self.is_long || matches!(&self.body, Body::One(reply) if reply.is_large())
     }
 
     /// Answers with each of `replies`.
@@ -254,6 +266,7 @@ impl Response {
         Self {
             meta: Meta::default(),
             body: Body::Many(replies.map(|reply| reply.map(Payload::new)).boxed()),
+            is_long: false,
         }
     }
 }

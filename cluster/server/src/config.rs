@@ -62,6 +62,8 @@ pub struct ServerConfig {
     pub cleanup_dead_servers: bool,
     /// That never leaves fewer voters than this, or than the cluster was founded with.
     pub min_voters: u16,
+    /// How often a leader compares the other servers' states with its own.
+    pub digest_interval: Period,
     /// The scheduler's settings for a cluster that has none yet.
     pub first_scheduler_config: Option<SchedulerConfig>,
     /// How long what has ended is kept.
@@ -183,6 +185,7 @@ impl Default for ServerConfig {
             stabilization_time: Period::from_secs(10),
             cleanup_dead_servers: true,
             min_voters: 0,
+            digest_interval: Period::from_secs(300),
             first_scheduler_config: None,
             retention: Retention::default(),
             keeps_events: true,

@@ -147,6 +147,7 @@ pub(crate) fn all(core: &Core) -> Vec<Metric> {
             gauge("nomad.nomad.broker.total_ready", ready),
             gauge("nomad.nomad.broker.total_unacked", in_flight),
             gauge("nomad.nomad.plan.queue_depth", entries),
+            gauge("nomad.raft.divergedPeers", lock(&core.upkeep.diverged).len()),
         ]);
         all.extend(of_state(&state));
     }

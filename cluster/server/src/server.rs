@@ -24,6 +24,7 @@ use crate::leader::{self, AgendaFactory, Leading};
 use crate::log::Log;
 use crate::metrics::{self, Meters};
 use crate::pipeline::{NodeLinks, Pipeline, Throttle, audit};
+use crate::upkeep::{self, Upkeep};
 use crate::{Admission, ServerConfig, ServerError};
 
 /// A running server. Dropping it stops it as a crash would.
@@ -55,6 +56,7 @@ pub(crate) struct Core {
     pub(crate) meters: Meters,
     pub(crate) throttle: Throttle,
     pub(crate) reports: ReportGate,
+    pub(crate) upkeep: Upkeep,
     pub(crate) scheduler: SchedulerBuilder,
     pub(crate) admissions: Admissions,
     pub(crate) controllers: Vec<AgendaFactory>,
@@ -165,6 +167,7 @@ impl ServerBuilder {
             meters: Meters::default(),
             throttle: Throttle::default(),
             reports: ReportGate::new(),
+            upkeep: Upkeep::default(),
             scheduler: self.scheduler,
             admissions: self.admissions,
             controllers: self.controllers,
@@ -179,7 +182,8 @@ impl ServerBuilder {
             .max_per_address(core.config.max_connections_per_address)
             .tls(core.config.tls.clone(), &core.config.region)
             .registrar(core.certificates.is_some().then(issuer))
-            .allow_plain(core.config.rpc_upgrade_mode);
+            .allow_plain(core.config.rpc_upgrade_mode)
+            .watched_by(core.directory.tasks());
         let mut tasks = JoinSet::new();
         tasks.spawn(watched(&core, listener.serve(Pipeline::peer(&core))));
         tasks.spawn(watched(&core, cluster::keep_certified(Arc::clone(&core))));
@@ -188,6 +192,7 @@ impl ServerBuilder {
         tasks.spawn(watched(&core, cluster::remember_members(Arc::clone(&core))));
         tasks.spawn(watched(&core, cluster::found(Arc::clone(&core))));
         tasks.spawn(watched(&core, keyring::keep_wrapping_keys(Arc::clone(&core))));
+        tasks.spawn(watched(&core, upkeep::run(Arc::clone(&core))));
         #[cfg(feature = "vault")]
         tasks.spawn(watched(&core, crate::vault::keep_own_token(Arc::clone(&core))));
         tasks.spawn(watched(&core, leader::lead_when_elected(Arc::clone(&core))));
@@ -244,6 +249,11 @@ impl Server {
     /// Whether it knows of a leader.
     pub fn has_leader(&self) -> bool {
         self.core.log.leader().is_some()
+    }
+
+    /// The latest Raft term that it has seen, which rises with each election.
+    pub fn term(&self) -> u64 {
+        self.core.log.replica().map_or(0, |replica| replica.status().borrow().term)
     }
 
     /// Joins the server with this gossip address.

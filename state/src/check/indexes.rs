@@ -13,6 +13,7 @@ const ITS_SIZE: &str = "its size";
 
 pub(super) fn check(state: &State) -> Checked {
     allocs_by_id(state)?;
+    by_age(state)?;
     by_job(state)?;
     by_node(state)?;
     system_jobs(state)?;
@@ -31,6 +32,25 @@ fn allocs_by_id(state: &State) -> Checked {
         agrees(is_there && *serial <= state.next_serial, INDEX, id)?;
     }
     agrees(state.serials.len() == state.allocs.len(), INDEX, ITS_SIZE)
+}
+
+fn by_age(state: &State) -> Checked {
+    let is_in_order = state.allocs().map(|alloc| alloc.create_index).is_sorted();
+    agrees(is_in_order, "allocations by age", "its order")?;
+    for (index, id) in &state.evals_by_age {
+        let is_there = state.eval(*id).is_some_and(|eval| eval.create_index == *index);
+        agrees(is_there, "evaluations by age", id)?;
+    }
+    for (index, id) in &state.deployments_by_age {
+        let is_there = state.deployment(*id).is_some_and(|found| found.create_index == *index);
+        agrees(is_there, "deployments by age", id)?;
+    }
+    agrees(state.evals_by_age.len() == state.evals.len(), "evaluations by age", ITS_SIZE)?;
+    agrees(
+        state.deployments_by_age.len() == state.deployments.len(),
+        "deployments by age",
+        ITS_SIZE,
+    )
 }
 
 fn by_job(state: &State) -> Checked {

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use raft::eraftpb::{Entry, Message};
+use raft::eraftpb::{Entry, Message, MessageType};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use super::applier::{self, Progress, Task};
@@ -159,7 +159,10 @@ impl<O: Send + 'static> Shell<O> {
         match action {
             Action::Send(to, message) => {
                 let bytes = wire::encode(&message).map_err(|e| Failure::Internal(e.to_string()))?;
-                self.transport.send(to, bytes);
+                match message.msg_type {
+                    MessageType::MsgAppend => self.transport.send_entries(to, bytes),
+                    _ => self.transport.send(to, bytes),
+                }
             }
             Action::SendSnapshot(to, offer) => self.send_snapshot(to, offer)?,
             // With no peer to answer meanwhile, waiting here spares a wake-up for each proposal.

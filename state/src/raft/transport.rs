@@ -14,6 +14,13 @@ pub trait Transport: Send + Sync + 'static {
     /// repeated or overtaken.
     fn send(&self, to: ServerId, message: Vec<u8>);
 
+    /// Sends a message with entries, which may be large. These should keep their order.
+    ///
+    /// Give them a connection of their own, or else heartbeats wait behind them.
+    fn send_entries(&self, to: ServerId, message: Vec<u8>) {
+        self.send(to, message);
+    }
+
     /// Streams a snapshot to the peer's [`Replica::install_snapshot`], and returns once that has.
     /// It is called on a thread of its own, and must give up on a peer that stalls.
     fn send_snapshot(&self, to: ServerId, snapshot: &mut (dyn Read + Send)) -> io::Result<()>;

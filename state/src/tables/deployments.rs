@@ -35,6 +35,7 @@ impl State {
         let members = self.members_mut(deployment.job.clone());
         members.deployments_index = index;
         members.deployments.insert(deployment.create_index, deployment.id);
+        self.deployments_by_age.insert((deployment.create_index, deployment.id));
         self.deployments.put(deployment.id, deployment, index)
     }
 
@@ -44,6 +45,7 @@ impl State {
         let members = self.members_mut(delta.latest().job.clone());
         members.deployments_index = index;
         members.deployments.remove(&delta.latest().create_index);
+        self.deployments_by_age.remove(&(delta.latest().create_index, id));
         self.drop_members_if_empty(&delta.latest().job);
         Some(delta)
     }

@@ -54,6 +54,11 @@ impl State {
 
     fn follow_eval(&mut self, delta: &Delta<Evaluation>) {
         let (index, eval) = (self.index, delta.latest());
+        match delta {
+            Delta::Added(_) => self.evals_by_age.insert((eval.create_index, eval.id)),
+            Delta::Removed(_) => self.evals_by_age.remove(&(eval.create_index, eval.id)),
+            Delta::Changed { .. } => None,
+        };
         let members = self.members_mut(eval.job.clone());
         members.evals_index = index;
         match delta {

@@ -59,7 +59,7 @@ impl State {
     pub fn jobs<R: RangeBounds<JobKey>>(
         &self,
         keys: R,
-    ) -> impl Iterator<Item = &Arc<JobRecord>> + use<'_, R> {
+    ) -> impl DoubleEndedIterator<Item = &Arc<JobRecord>> + use<'_, R> {
         self.jobs.range(keys)
     }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod allocs;
+mod by_age;
 mod deployments;
 mod evals;
 mod jobs;
@@ -66,6 +67,8 @@ pub struct State {
     pub(crate) by_job: OrdMap<JobKey, Arc<JobMembers>>,
     pub(crate) by_node: OrdMap<NodeId, NodeLoad>,
     pub(crate) services_by_alloc: OrdMap<AllocId, Vec<ServiceKey>>,
+    pub(crate) evals_by_age: OrdSet<(Index, EvalId)>,
+    pub(crate) deployments_by_age: OrdSet<(Index, DeploymentId)>,
     pub(crate) system_jobs: OrdSet<JobKey>,
     /// The index of the snapshot that this was read from. It stands in for the indexes of
     /// removals, which a snapshot does not hold, so that no answer's index falls.
@@ -73,7 +76,34 @@ pub struct State {
     pub(crate) rewound_at: Index,
 }
 
+/// How many records the tables hold that can grow long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each is named for its table")]
+pub struct Sizes {
+    pub jobs: usize,
+    pub nodes: usize,
+    pub allocs: usize,
+    pub evals: usize,
+    pub deployments: usize,
+    pub services: usize,
+    pub variables: usize,
+}
+
 impl State {
+    /// Counts the records without a look at them.
+    pub fn sizes(&self) -> Sizes {
+        Sizes {
+            jobs: self.jobs.len(),
+            nodes: self.nodes.len(),
+            allocs: self.allocs.len(),
+            evals: self.evals.len(),
+            deployments: self.deployments.len(),
+            services: self.services.len(),
+            variables: self.variables.len(),
+        }
+    }
+
     /// The last write that this includes.
     pub fn index(&self) -> Index {
         self.index

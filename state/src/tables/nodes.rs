@@ -29,7 +29,7 @@ impl State {
     pub fn nodes<R: RangeBounds<NodeId>>(
         &self,
         ids: R,
-    ) -> impl Iterator<Item = &Arc<Node>> + use<'_, R> {
+    ) -> impl DoubleEndedIterator<Item = &Arc<Node>> + use<'_, R> {
         self.nodes.range(ids)
     }
 

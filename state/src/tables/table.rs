@@ -35,8 +35,13 @@ impl<K: Ord + Clone, V> Table<K, V> {
     pub(crate) fn range<R: RangeBounds<K>>(
         &self,
         keys: R,
-    ) -> impl Iterator<Item = &Arc<V>> + use<'_, K, V, R> {
+    ) -> impl DoubleEndedIterator<Item = &Arc<V>> + use<'_, K, V, R> {
         self.rows.range(keys).map(|(_, row)| row)
+    }
+
+    /// The first record from `key` on, with its key.
+    pub(crate) fn first_from(&self, key: &K) -> Option<(&K, &Arc<V>)> {
+        self.rows.get_next(key)
     }
 
     pub(crate) fn put(&mut self, key: K, row: Arc<V>, index: Index) -> Delta<V> {

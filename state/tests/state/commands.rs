@@ -1,7 +1,11 @@
 //! What commands do to the tables, and what they refuse.
 
+use std::sync::Arc;
+
 use drover_model::testing::{self, batch_job, service_job};
-use drover_model::{ClientStatus, Dimension, Index, JobStatus, RequestId, Secret, Timestamp};
+use drover_model::{
+    Allocation, ClientStatus, Dimension, Index, JobStatus, RequestId, Secret, Timestamp,
+};
 use drover_state::command::*;
 use drover_state::{ApplyError, Command, FormatError, Request, State, Topic, Writer};
 use proptest::prelude::*;
@@ -256,6 +260,12 @@ proptest! {
             take(&mut copy, step);
             prop_assert!(topics.iter().all(|topic| original.state().index_of(topic) >= earlier.index_of(topic)));
             prop_assert_eq!(original.state().digest(), copy.state().digest());
+            let (state, middle) = (original.state(), Index(earlier.index().0 / 2));
+            let ids = |allocs: Vec<&Arc<Allocation>>| Vec::from_iter(allocs.iter().map(|alloc| alloc.id));
+            for writes in [Index(0)..=middle, middle..=middle, middle..=Index(u64::MAX)] {
+                let all = state.allocs().filter(|alloc| writes.contains(&alloc.create_index));
+                prop_assert_eq!(ids(state.allocs_made_in(writes.clone()).collect()), ids(all.collect()));
+            }
             prop_assert_ne!(original.state().digest(), earlier.digest());
         }
     }

@@ -62,6 +62,17 @@ impl Filter {
         self.holds_with(record, &[], allowance)
     }
 
+    /// Whether any selector begins with a name for which `is_it` holds.
+    pub(crate) fn reads(&self, is_it: &dyn Fn(&str) -> bool) -> bool {
+        let begins = |selector: &Selector| selector.first().is_none_or(|name| is_it(name));
+        match self {
+            Self::Any(parts) | Self::All(parts) => parts.iter().any(|part| part.reads(is_it)),
+            Self::Not(inner) => inner.reads(is_it),
+            Self::Test(selector, _) => begins(selector),
+            Self::Each { of, body, .. } => begins(of) || body.reads(is_it),
+        }
+    }
+
     fn holds_with(
         &self,
         record: &Value,

@@ -82,12 +82,16 @@ impl Api {
         let spare = (self.parts.server.is_none()
             && matches!(call.route(), Route::Read | Route::Write | Route::Global | Route::Leader))
         .then(|| (call.clone(), options.clone()));
-        match (peer.ask(call, options).await, spare) {
+        let response = match (peer.send(Request::new(call, options)).await, spare) {
             (Err(error), Some((call, options))) if error.kind() == ErrorKind::Unreachable => {
-                Ok(peer.ask(call, options).await?)
+                peer.send(Request::new(call, options)).await?
             }
-            (answer, _) => Ok(answer?),
+            (response, _) => response?,
+        };
+        if response.is_large() {
+            self.step_aside().await;
         }
+        Ok(response.into_answer::<C>()?)
     }
 
     pub(super) async fn call<C: Call>(&self, call: C) -> Result<C::Reply, Refusal> {

@@ -4,7 +4,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_rpc::tasks::outcome;
 use drover_rpc::{PerAddress, Tls};
+use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -35,11 +37,16 @@ impl Place {
     }
 }
 
+/// A panic in a request goes on here.
 pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<Tls>) {
     let (mut connections, mut open) =
         (JoinSet::new(), PerAddress::new(parts.config.max_http_connections));
     loop {
-        let (socket, from) = match listener.accept().await {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            Some(_) = connections.join_next().map(|ended| ended.map(outcome)) => continue,
+        };
+        let (socket, from) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept an HTTP connection: {error}");
@@ -47,7 +54,6 @@ pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<
                 continue;
             }
         };
-        while connections.try_join_next().is_some() {}
         let Some(counted) = open.admit(from.ip()) else {
             connections.spawn(turn_away(socket));
             continue;

@@ -1,15 +1,27 @@
 //! Prefixes, pages and filters, which all lists share.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
+use drover_model::Index;
 use drover_rpc::calls::{Listed, Listing};
+use drover_rpc::{Answer, Call};
 use serde_json::Value;
 
 use super::reply::{Refusal, Reply};
 use super::request::Api;
 use crate::filter::{Allowance, Filter};
 
-pub(super) struct Paging {
+/// How many records a filter is tried on at first. Most pages are full long before a table ends.
+const FIRST_TRY: usize = 256;
+/// Past this many, it asks for all.
+const LAST_TRY: usize = 16_384;
+/// How long a filter works before others get a turn, and before it notices that its caller has gone.
+const TURN: Duration = Duration::from_millis(10);
+
+pub(super) struct Paging<'a> {
+    api: &'a Api,
     pub(super) listing: Listing,
     per_page: Option<usize>,
     filter: Option<Filter>,
@@ -24,8 +36,8 @@ impl NextToken {
     }
 }
 
-impl Paging {
-    pub(super) fn of(api: &Api) -> Result<Self, Refusal> {
+impl<'a> Paging<'a> {
+    pub(super) fn of(api: &'a Api) -> Result<Self, Refusal> {
         let filter = api.text("filter").map(Filter::parse).transpose().map_err(|problem| {
             Refusal::invalid(format!("failed to read filter expression: {problem}"))
         })?;
@@ -36,32 +48,54 @@ impl Paging {
         (listing.namespace, listing.reverse) = (api.namespaces(), api.flag("reverse")?);
         [listing.prefix, listing.from] =
             ["prefix", "next_token"].map(|name| api.text(name).unwrap_or_default().to_owned());
-        // One more than a page shows where the next begins. A filter may need any number.
-        listing.limit = per_page.filter(|_| filter.is_none()).map(|size| size + 1);
-        Ok(Self { listing, per_page, filter })
+        // One more than a page shows where the next begins.
+        let least = if filter.is_some() { FIRST_TRY } else { 0 };
+        listing.limit = per_page.map(|size| least.max(size + 1));
+        Ok(Self { api, listing, per_page, filter })
     }
 
-    /// Leaves the page's records. The filter sees what `view` makes of each.
-    pub(super) fn cut<T: Listed>(
+    /// Whether the filter looks at a field of the record for which `is_it` holds.
+    pub(super) fn reads(&self, is_it: impl Fn(&str) -> bool) -> bool {
+        self.filter.as_ref().is_some_and(|filter| filter.reads(&is_it))
+    }
+
+    /// Asks for the page's `records`. The filter sees what `view` makes of each.
+    ///
+    /// If too few pass it, this asks again from the start, so that a page is always of one state.
+    pub(super) async fn fetch<C: Call, T: Listed + Send + Sync>(
         &self,
-        records: &mut Vec<Arc<T>>,
-        view: impl Fn(&T) -> Value,
-    ) -> Result<NextToken, Refusal> {
-        self.cut_by(records, |record| record.position(&self.listing).to_string(), view)
+        call: impl Fn(Listing) -> C + Send + Sync,
+        records: fn(&mut C::Reply) -> &mut Vec<Arc<T>>,
+        view: impl Fn(&T, &C::Reply) -> Value + Send + Sync,
+    ) -> Result<(Answer<C::Reply>, NextToken), Refusal> {
+        let (mut listing, mut options) = (self.listing.clone(), self.api.options.clone());
+        loop {
+            let mut answer = self.api.ask_with(call(listing.clone()), options.clone()).await?;
+            let mut found = std::mem::take(records(&mut answer.reply));
+            let is_all = listing.limit.is_none_or(|limit| found.len() < limit);
+            let token = |record: &T| record.position(&self.listing).to_string();
+            let next = self.cut_by(&mut found, token, |record| view(record, &answer.reply)).await?;
+            if is_all || next.0.is_some() {
+                *records(&mut answer.reply) = found;
+                return Ok((answer, next));
+            }
+            listing.limit = listing.limit.map(|limit| limit * 8).filter(|more| *more <= LAST_TRY);
+            options.after = Index(0);
+        }
     }
 
-    /// The same for a short list that comes whole, in the order of `name`.
-    pub(super) fn cut_named<T>(
+    /// Leaves the page of a short list that has come whole, in the order of `name`.
+    pub(super) async fn cut_named<T>(
         &self,
         records: &mut Vec<Arc<T>>,
         name: fn(&T) -> &str,
         view: impl Fn(&T) -> Value,
     ) -> Result<NextToken, Refusal> {
-        self.cut_keyed(records, |record| name(record).to_owned(), view)
+        self.cut_keyed(records, |record| name(record).to_owned(), view).await
     }
 
     /// The same for records whose names have to be put together.
-    pub(super) fn cut_keyed<T>(
+    pub(super) async fn cut_keyed<T>(
         &self,
         records: &mut Vec<Arc<T>>,
         name: impl Fn(&T) -> String,
@@ -77,17 +111,26 @@ impl Paging {
         if *reverse {
             records.reverse();
         }
-        self.cut_by(records, name, view)
+        self.cut_by(records, name, view).await
     }
 
-    fn cut_by<T>(
+    async fn cut_by<T>(
         &self,
         records: &mut Vec<Arc<T>>,
         token: impl Fn(&T) -> String,
         view: impl Fn(&T) -> Value,
     ) -> Result<NextToken, Refusal> {
         let (size, mut allowance) = (self.per_page.unwrap_or(usize::MAX), Allowance::new());
+        let mut since = Instant::now();
         for record in std::mem::take(records) {
+            if self.filter.is_some() {
+                // The first turn is short, since it may keep small requests waiting.
+                let is_aside = self.api.is_long.load(Ordering::Relaxed);
+                if since.elapsed() > if is_aside { TURN } else { TURN / 10 } {
+                    self.api.step_aside().await;
+                    since = Instant::now();
+                }
+            }
             if self
                 .filter
                 .as_ref()

@@ -119,12 +119,15 @@ impl Reply {
                 let pieces = std::iter::once(first)
                     .chain(std::iter::repeat_with(next_piece))
                     .map(|piece| piece.map(|(bytes, _)| bytes));
-                Self::stream(
-                    JSON,
-                    stream::iter(pieces.take_while(|piece: &Result<Bytes, CallError>| {
-                        !piece.as_ref().is_ok_and(Bytes::is_empty)
-                    })),
-                )
+                let pieces = pieces.take_while(|piece: &Result<Bytes, CallError>| {
+                    !piece.as_ref().is_ok_and(Bytes::is_empty)
+                });
+                // A reader that keeps up would otherwise have its thread to itself.
+                let in_turns = stream::iter(pieces).then(|piece| async {
+                    tokio::task::yield_now().await;
+                    piece
+                });
+                Self::stream(JSON, in_turns)
             }
         }
     }

@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use drover_model::{Index, JobKey, Namespace, RequestId, Secret};
+use drover_rpc::threads::LARGE_BYTES;
 use drover_rpc::{Credential, Options, Via};
 use http::{Method, StatusCode, request};
 use hyper::body::Incoming;
@@ -47,6 +48,8 @@ pub(super) struct Api {
     pub(super) named: Vec<(&'static str, String)>,
     /// Whether a server has found that the caller may do what it asks.
     pub(super) is_authorised: AtomicBool,
+    /// Whether the rest of its work may be long, and so is done aside.
+    pub(super) is_long: AtomicBool,
     pub(super) verb: Verb,
     pub(super) options: Options,
     pub(super) path: String,
@@ -85,11 +88,13 @@ impl Api {
             ))
         });
         let headers = kept.collect();
+        let size = hyper::body::Body::size_hint(&body).upper();
         let mut api = Self {
             parts,
             door,
             named: Vec::new(),
             is_authorised: AtomicBool::new(false),
+            is_long: AtomicBool::new(size.is_none_or(|bytes| bytes > LARGE_BYTES as u64)),
             verb,
             options: Options::default(),
             path,
@@ -192,6 +197,12 @@ impl Api {
 
     pub(super) async fn body(&self) -> Result<Body, Refusal> {
         Body::read(self.take_body()?, self.parts.config.max_body_bytes).await
+    }
+
+    /// Has the rest of the request done aside, and lets others that wait there have a turn first.
+    pub(super) async fn step_aside(&self) {
+        self.is_long.store(true, Ordering::Relaxed);
+        tokio::task::yield_now().await;
     }
 
     pub(super) fn no_route(&self) -> Refusal {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use drover_rpc::threads::aside_once;
 use drover_rpc::{CallError, Permission};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -164,7 +165,7 @@ async fn route(mut api: Api) -> Answered {
     // Read first, so that a mistake in them does not refuse a write that has been done.
     let is_pretty = api.flag("pretty")? && !api.flag("follow")?;
     let api = Arc::new(api);
-    let reply = (route.handler)(Arc::clone(&api)).await?;
+    let reply = aside_once(&api.is_long, (route.handler)(Arc::clone(&api)).as_mut()).await?;
     if !route.info.is_public {
         api.ensure_authorised().await?;
     }

@@ -3,5 +3,6 @@
 mod configuration;
 mod harness;
 mod limits;
+mod requests;
 #[cfg(not(feature = "vault"))]
 mod without_vault;

@@ -1,6 +1,6 @@
 //! What servers ask of each other.
 
-use drover_model::{DeploymentStatus, JobKey, KeyId, RequestId, Secret};
+use drover_model::{DeploymentStatus, Index, JobKey, KeyId, RequestId, Secret};
 
 use crate::call::{calls, records};
 use crate::{Permission, Route};
@@ -26,6 +26,14 @@ calls! {
         /// Who sends it.
         sender: RaftSender,
     } -> (), |_| (Route::AnyServer, Permission::Server);
+
+    /// Asks a server for the digest of its state at one index. `None` if it is past that, or does not reach it soon.
+    StateDigest "server.digest" {
+        /// The caller's cluster.
+        cluster: RequestId,
+        /// The index.
+        index: Index,
+    } -> Option<String>, |_| (Route::AnyServer, Permission::Server);
 
     /// Asks how far a region has come with its copy of a multiregion job.
     RolloutProgress "rollout.progress" {

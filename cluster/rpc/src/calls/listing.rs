@@ -63,6 +63,39 @@ impl Position {
     }
 }
 
+/// Where a server can begin to look. A token of another kind gives `None`.
+#[doc(hidden)] // For the server.
+impl Listing {
+    /// In a list by age, the write that made the first record.
+    pub fn first_index(&self) -> Option<Index> {
+        match self.start(Place::Created(Index(0), 0))? {
+            Place::Created(index, _) => Some(index),
+            Place::Id(_) | Place::Job(_) => None,
+        }
+    }
+
+    /// In a list by id, that of the first record.
+    pub fn first_id(&self) -> Option<u128> {
+        match self.start(Place::Id(0))? {
+            Place::Id(id) => Some(id),
+            Place::Created(..) | Place::Job(_) => None,
+        }
+    }
+
+    /// In a list of jobs, the first.
+    pub fn first_job(&self) -> Option<JobKey> {
+        match self.start(Place::Job(JobKey::default()))? {
+            Place::Job(key) => Some(key),
+            Place::Id(_) | Place::Created(..) => None,
+        }
+    }
+
+    fn start(&self, kind: Place) -> Option<Place> {
+        let token = Some(&self.from).filter(|token| !token.is_empty())?;
+        Position(kind).sibling(token).ok().map(|position| position.0)
+    }
+}
+
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {

@@ -111,6 +111,8 @@ records! {
         min_voters: u16,
         /// The group, each with what gossip knows of it.
         servers: Vec<(RaftPeer, Option<Member>)>,
+        /// The ids of those whose state differs from the leader's, each with the index at which it did.
+        diverged: std::collections::BTreeMap<String, drover_model::Index>,
     }
 
     /// One server's view of all.

@@ -18,6 +18,7 @@ pub use self::identity::{Member, MemberStatus, ServerCard};
 use self::packet::Envelope;
 use self::swim::{Order, Swim};
 use crate::CallError;
+use crate::tasks::Watched;
 
 const JOIN_ATTEMPTS: usize = 8;
 const JOIN_PATIENCE: Duration = Duration::from_millis(250);
@@ -37,11 +38,12 @@ impl Gossip {
         card: &ServerCard,
         keys: &[Secret],
         allows_plain: bool,
+        owner: &Watched,
     ) -> Self {
         let (orders, queue) = mpsc::unbounded_channel();
         let (swim, members) =
             Swim::new(Identity::new(address, card), Envelope::new(keys, allows_plain));
-        tokio::spawn(swim.run(socket, queue));
+        owner.spawn(&tokio::runtime::Handle::current(), "gossip", swim.run(socket, queue));
         Self { orders, members }
     }
 

@@ -24,6 +24,7 @@ use super::secret::ClientKey;
 use super::{Authority, Credentials};
 use crate::codec;
 use crate::net::frame::breach;
+use crate::net::movable::Movable;
 use crate::net::tls::connect_unverified;
 
 const MAX_MESSAGE_BYTES: u16 = 16 << 10;
@@ -174,7 +175,7 @@ impl Application {
 
 /// The server's half.
 pub(crate) async fn answer(
-    mut stream: TlsStream<TcpStream>,
+    mut stream: TlsStream<Movable>,
     address: IpAddr,
     registrar: &dyn Registrar,
 ) -> io::Result<()> {

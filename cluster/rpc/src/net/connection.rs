@@ -5,17 +5,21 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufStream};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use yamux::Mode;
 
-use super::exchange::{self, Failure, MAX_CALL_BYTES};
+use super::exchange::{self, Failure, Incoming, MAX_CALL_BYTES};
 use super::frame::breach;
 use super::lock;
 use crate::message::SharedHandler;
-use crate::{CallError, ErrorKind, Handler, Origin, Peer, Request, Response, Router};
+use crate::tasks::{Owned, Watched, outcome};
+use crate::{
+    CallError, ErrorKind, Handler, Origin, Peer, Request, Response, Role, Router, threads,
+};
 
 const MAGIC: &[u8; 6] = b"DROVER";
 const PROTOCOL_VERSION: u8 = 1;
@@ -39,6 +43,7 @@ pub(crate) struct Connection {
     callee: Arc<Mutex<SharedHandler>>,
     reply_limit: u32,
     is_dialled: bool,
+    raft_call: Arc<Notify>,
 }
 
 impl Connection {
@@ -47,6 +52,7 @@ impl Connection {
         mut socket: Box<dyn Socket>,
         mut origin: Origin,
         callee: Option<SharedHandler>,
+        owner: Watched,
     ) -> io::Result<(Arc<Self>, impl Future<Output = io::Result<()>> + use<>)> {
         greet(&mut socket).await?;
         let is_dialled = callee.is_none();
@@ -55,8 +61,15 @@ impl Connection {
         // A server that was chosen to be called may send a whole table; one that called may not.
         let reply_limit = if is_dialled { u32::MAX } else { MAX_CALL_BYTES };
         let calls = Arc::new(Semaphore::new(MAX_CALLS));
-        let connection =
-            Arc::new(Self { orders, calls, callee: Arc::clone(&callee), reply_limit, is_dialled });
+        let raft_call = Arc::new(Notify::new());
+        let connection = Arc::new(Self {
+            orders,
+            calls,
+            callee: Arc::clone(&callee),
+            reply_limit,
+            is_dialled,
+            raft_call: Arc::clone(&raft_call),
+        });
         origin.callback = (!is_dialled).then(|| Peer::shared(connection.clone()));
 
         let mut config = yamux::Config::default();
@@ -64,9 +77,22 @@ impl Connection {
         let mode = if is_dialled { Mode::Client } else { Mode::Server };
         let socket = BufStream::with_capacity(4096, 4096, socket).compat();
         let muxer = yamux::Connection::new(socket, config, mode);
-        let mut driver =
-            Driver { muxer, queue, opening: None, answers: JoinSet::new(), callee, origin };
+        let mut driver = Driver {
+            muxer,
+            queue,
+            opening: None,
+            answers: JoinSet::new(),
+            callee,
+            origin,
+            raft_call,
+            owner,
+        };
         Ok((connection, std::future::poll_fn(move |cx| driver.poll(cx))))
+    }
+
+    /// Returns once another server has begun to send Raft's traffic over it.
+    pub(crate) async fn carries_raft(&self) {
+        self.raft_call.notified().await;
     }
 }
 
@@ -119,6 +145,9 @@ struct Driver {
     answers: JoinSet<io::Result<()>>,
     callee: Arc<Mutex<SharedHandler>>,
     origin: Origin,
+    raft_call: Arc<Notify>,
+    /// Learns of a panic in a call, even if the connection has ended by then.
+    owner: Watched,
 }
 
 impl Driver {
@@ -139,7 +168,7 @@ impl Driver {
                 continue;
             }
             if let Poll::Ready(Some(answered)) = self.answers.poll_join_next(cx) {
-                answered.unwrap_or(Ok(()))?;
+                outcome(answered).unwrap_or(Ok(()))?;
                 continue;
             }
             let Some(stream) = std::task::ready!(self.muxer.poll_next_inbound(cx)) else {
@@ -147,9 +176,41 @@ impl Driver {
             };
             let (stream, callee, origin) =
                 (stream.map_err(failure)?, Arc::clone(&lock(&self.callee)), self.origin.clone());
-            self.answers
-                .spawn(async move { exchange::answer(stream.compat(), &*callee, origin).await });
+            self.answers.spawn(answer(
+                stream,
+                callee,
+                origin,
+                Arc::clone(&self.raft_call),
+                self.owner.clone(),
+            ));
         }
+    }
+}
+
+/// Reads a call here, and has it answered on the threads that it belongs on.
+async fn answer(
+    stream: yamux::Stream,
+    callee: SharedHandler,
+    origin: Origin,
+    raft_call: Arc<Notify>,
+    owner: Watched,
+) -> io::Result<()> {
+    let Some(call) = Incoming::read(stream.compat()).await? else { return Ok(()) };
+    let threads = match call.name() {
+        _ if call.is_large() => Some(threads::requests()),
+        name if threads::is_heartbeat(name) => None,
+        name if threads::is_raft(name) && origin.role != Role::Client => {
+            raft_call.notify_one();
+            Some(threads::raft())
+        }
+        _ => Some(threads::requests()),
+    };
+    // Boxed, so that a call that waits is not held twice.
+    let answering = Box::pin(async move { call.answer(&*callee, origin).await });
+    let answering = owner.catch("a call", answering).map(|ended| ended.unwrap_or(Ok(())));
+    match threads {
+        Some(threads) => Owned::spawn(&threads, answering).await.unwrap_or(Ok(())),
+        None => answering.await,
     }
 }
 

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use drover_model::{NodeId, Secret};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 
 use super::connection::{Connection, ONE_SIDED, Socket};
 use super::frame::breach;
 use crate::join::handshake::Purged;
+use crate::tasks::{Owned, Watched};
 use crate::{
     Authority, CallError, Enrolment, ErrorKind, JoinError, JoinSecret, MAX_CERTIFICATE_TTL, Origin,
     Peer, Tls,
@@ -22,6 +24,7 @@ pub struct Dialer {
     tls: Option<Tls>,
     enrolment: Option<Enrolment>,
     allows_plain: bool,
+    tasks: Watched,
 }
 
 impl Dialer {
@@ -71,12 +74,31 @@ impl Dialer {
         let connecting = async {
             match self.connect(address, region).await {
                 Err(_) if self.allows_plain && self.tls.is_some() => {
-                    open(address, region, None).await
+                    self.open(address, region, None).await
                 }
                 connected => connected,
             }
         };
         in_time(address, region, connecting).await
+    }
+
+    /// Like [`Self::dial`], but the connection is kept by `threads`, whoever asks for it.
+    #[doc(hidden)] // For the agents themselves.
+    pub async fn dial_on(
+        &self,
+        threads: &Handle,
+        address: &str,
+        region: &str,
+    ) -> Result<Peer, CallError> {
+        let (dialer, address, region) = (self.clone(), address.to_owned(), region.to_owned());
+        let dialled = Owned::spawn(threads, async move { dialer.dial(&address, &region).await });
+        dialled.await.unwrap_or_else(|| Err(CallError::unreachable("this agent has stopped")))
+    }
+
+    /// The tasks that keep its connections.
+    #[doc(hidden)] // For the agents themselves.
+    pub fn tasks(&self) -> &Watched {
+        &self.tasks
     }
 
     /// Has the server at `address` issue a new certificate, if this one gets its own that way.
@@ -87,16 +109,34 @@ impl Dialer {
 
     async fn connect(&self, address: &str, region: &str) -> io::Result<Peer> {
         let tls = self.tls.as_ref();
-        let Some(enrolment) = &self.enrolment else { return open(address, region, tls).await };
+        let Some(enrolment) = &self.enrolment else { return self.open(address, region, tls).await };
         enrolment.node().await?;
         // The certificate may have expired, or be of an authority that the servers no longer have.
         if enrolment.tls().has_certificate()
-            && let Ok(peer) = open(address, region, tls).await
+            && let Ok(peer) = self.open(address, region, tls).await
         {
             return Ok(peer);
         }
         enrolment.apply(tcp(address).await?, region).await?;
-        open(address, region, tls).await
+        self.open(address, region, tls).await
+    }
+
+    async fn open(&self, address: &str, region: &str, tls: Option<&Tls>) -> io::Result<Peer> {
+        let socket = tcp(address).await?;
+        let origin = Origin { address: Some(socket.peer_addr()?), ..Origin::default() };
+        let socket: Box<dyn Socket> = match tls {
+            Some(tls) => Box::new(tls.connect(socket, region).await?),
+            None => Box::new(socket),
+        };
+        let (connection, driver) =
+            Connection::open(socket, origin, None, self.tasks.clone()).await?;
+        let address = address.to_owned();
+        self.tasks.spawn(&Handle::current(), "a connection to a server", async move {
+            if let Err(error) = driver.await {
+                tracing::debug!(address, %error, "a connection to a server has ended");
+            }
+        });
+        Ok(Peer::shared(connection))
     }
 }
 
@@ -124,21 +164,4 @@ async fn tcp(address: &str) -> io::Result<TcpStream> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     Ok(socket)
-}
-
-async fn open(address: &str, region: &str, tls: Option<&Tls>) -> io::Result<Peer> {
-    let socket = tcp(address).await?;
-    let origin = Origin { address: Some(socket.peer_addr()?), ..Origin::default() };
-    let socket: Box<dyn Socket> = match tls {
-        Some(tls) => Box::new(tls.connect(socket, region).await?),
-        None => Box::new(socket),
-    };
-    let (connection, driver) = Connection::open(socket, origin, None).await?;
-    let address = address.to_owned();
-    tokio::spawn(async move {
-        if let Err(error) = driver.await {
-            tracing::debug!(address, %error, "a connection to a server has ended");
-        }
-    });
-    Ok(Peer::shared(connection))
 }

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, interval_at, timeout};
 
 use super::frame::{self, Frames, Head, Kind, breach, lost};
+use crate::threads::aside;
 use crate::{Body, CallError, Context, Handler, Origin, Payload, Request, Response, Upload};
 
 /// The most that a call, or a piece of an upload, may hold: a job at its limit with its source.
@@ -78,7 +79,7 @@ pub(crate) async fn call(
             Body::Many(replies.boxed())
         }
     };
-    Ok(Response { meta, body })
+    Ok(Response { meta, body, is_long: false })
 }
 
 pub(crate) enum Failure {
@@ -136,15 +137,34 @@ async fn send_upload(
     Frames::default().bytes(Kind::End, &[])?.write(writer).await
 }
 
-/// Reads a call and answers it. An error means that the peer does not keep the protocol.
-pub(crate) async fn answer(
-    stream: impl AsyncRead + AsyncWrite,
-    handler: &dyn Handler,
-    origin: Origin,
-) -> io::Result<()> {
-    let (mut reader, mut writer) = tokio::io::split(stream);
-    let served = async {
-        let (head, payload) = timeout(PATIENCE, read_call(&mut reader)).await??;
+/// A call that has been read. An error from either step means that the peer does not keep the protocol.
+pub(crate) struct Incoming<S> {
+    stream: S,
+    head: Head,
+    payload: Payload,
+}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Incoming<S> {
+    /// `None` if the caller has gone.
+    pub(crate) async fn read(mut stream: S) -> io::Result<Option<Self>> {
+        let read = timeout(PATIENCE, read_call(&mut stream)).await;
+        match read.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok((head, payload)) => Ok(Some(Self { stream, head, payload })),
+            Err(error) => only_breach(error).map(|()| None),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.head.name
+    }
+
+    pub(crate) fn is_large(&self) -> bool {
+        self.payload.is_large()
+    }
+
+    pub(crate) async fn answer(self, handler: &dyn Handler, origin: Origin) -> io::Result<()> {
+        let Self { stream, head, payload } = self;
+        let (mut reader, mut writer) = tokio::io::split(stream);
         let (pieces, received) = mpsc::channel(4);
         let context = Context {
             options: head.options,
@@ -155,12 +175,13 @@ pub(crate) async fn answer(
         tokio::select! {
             biased;
             _ = respond(response, &mut writer) => Ok(()),
-            ended = listen(&mut reader, pieces) => ended,
+            ended = listen(&mut reader, pieces) => ended.or_else(only_breach),
         }
-    };
-    served.await.or_else(|error: io::Error| {
-        if error.kind() == io::ErrorKind::InvalidData { Err(error) } else { Ok(()) }
-    })
+    }
+}
+
+fn only_breach(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::InvalidData { Err(error) } else { Ok(()) }
 }
 
 async fn read_call(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<(Head, Payload)> {
@@ -198,10 +219,17 @@ async fn respond(
     writer: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(), CallError> {
     let sent = async {
-        let Response { meta, body } = with_signs(response, FIRST_SIGN, writer).await??;
+        let response = with_signs(response, FIRST_SIGN, writer).await??;
+        let is_large = response.is_large();
+        let Response { meta, body, .. } = response;
         match body {
             Body::One(reply) => {
-                Frames::default().value(Kind::One, &meta)?.payload(&reply)?.write(writer).await
+                let encode = move || Frames::default().value(Kind::One, &meta)?.payload(&reply);
+                let frames = match is_large {
+                    true => with_signs(aside(pin!(async { encode() })), FIRST_SIGN, writer).await?,
+                    false => encode(),
+                };
+                frames?.write(writer).await
             }
             Body::Many(mut replies) => {
                 Frames::default().value(Kind::Many, &meta)?.write(writer).await?;

@@ -106,10 +106,13 @@ pub(crate) async fn read(
     if length > limit {
         return Err(breach(format!("a frame has {length} bytes, and the limit is {limit}")));
     }
-    // Memory follows the bytes that arrive, not the length that was claimed.
-    let mut bytes = Vec::with_capacity(length.min(1 << 16) as usize);
-    if reader.take(length.into()).read_to_end(&mut bytes).await? < length as usize {
-        return Err(io::ErrorKind::UnexpectedEof.into());
+    // Memory follows the bytes that arrive, not the length that was claimed. `read_to_end` would
+    // have all the spare room zeroed again for each piece, which takes seconds for a large frame.
+    let mut bytes = Vec::new();
+    while bytes.len() < length as usize {
+        let start = bytes.len();
+        bytes.resize((length as usize).min(start + (64 << 10)), 0);
+        reader.read_exact(&mut bytes[start..]).await?;
     }
     Ok((kind, bytes))
 }

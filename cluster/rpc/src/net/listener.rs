@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
@@ -12,10 +13,12 @@ use super::PerAddress;
 use super::connection::{Connection, ONE_SIDED, Socket};
 use super::dialer::HANDSHAKE_TIMEOUT;
 use super::frame::breach;
+use super::movable::{Movable, Mover};
 use super::tls::Caller;
 use crate::join::handshake;
 use crate::message::SharedHandler;
-use crate::{Origin, Peer, Registrar, Role, Tls};
+use crate::tasks::{Owned, Watched, outcome};
+use crate::{Origin, Peer, Registrar, Role, Tls, threads};
 
 /// How long to wait when the process is out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -31,6 +34,7 @@ pub struct Listener {
     socket: TcpListener,
     max_per_address: Option<usize>,
     security: Security,
+    calls: Watched,
 }
 
 #[derive(Clone, Default)]
@@ -43,7 +47,12 @@ struct Security {
 impl Listener {
     /// Takes them from `socket`.
     pub fn new(socket: TcpListener) -> Self {
-        Self { socket, max_per_address: None, security: Security::default() }
+        Self {
+            socket,
+            max_per_address: None,
+            security: Security::default(),
+            calls: Watched::default(),
+        }
     }
 
     /// Closes at once any connection from an address that has `limit` open.
@@ -69,11 +78,22 @@ impl Listener {
         self
     }
 
+    /// Tells `owner` of a panic in a call.
+    pub fn watched_by(self, owner: &Watched) -> Self {
+        Self { calls: owner.clone(), ..self }
+    }
+
     /// Gives every call to `callee`. Dropping the future closes all connections.
+    ///
+    /// A panic in a connection goes on here.
     pub async fn serve(self, callee: Peer) {
         let (mut connections, mut open) = (JoinSet::new(), PerAddress::new(self.max_per_address));
         loop {
-            let (socket, address) = match self.socket.accept().await {
+            let accepted = tokio::select! {
+                accepted = self.socket.accept() => accepted,
+                Some(_) = connections.join_next().map(|ended| ended.map(outcome)) => continue,
+            };
+            let (socket, address) = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept an RPC connection");
@@ -81,15 +101,15 @@ impl Listener {
                     continue;
                 }
             };
-            while connections.try_join_next().is_some() {}
             let Some(counted) = open.admit(address.ip()) else {
                 tracing::warn!(%address, "refused an RPC connection: limits.rpc_max_conns_per_client is reached");
                 continue;
             };
             let callee = callee.handler().clone();
             let security = self.security.clone();
+            let calls = self.calls.clone();
             connections.spawn(async move {
-                match keep(socket, address, callee, security).await {
+                match keep(socket, address, callee, security, calls).await {
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                         tracing::warn!(%address, %error, "closed an RPC connection")
                     }
@@ -107,21 +127,31 @@ async fn keep(
     address: SocketAddr,
     callee: SharedHandler,
     security: Security,
+    calls: Watched,
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
     // Before the handshake, so that no change during it is missed.
     let distrust = security.tls.as_ref().map(|(tls, _)| tls.distrust());
+    let mover = Mover::default();
     let opening = async {
-        match security.authenticate(socket, address).await? {
+        match security.authenticate(socket, &mover, address).await? {
             Some((socket, origin)) => {
-                Connection::open(socket, origin, Some(callee)).await.map(Some)
+                Connection::open(socket, origin, Some(callee), calls).await.map(Some)
             }
             None => Ok(None),
         }
     };
-    let Some((_connection, driver)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, opening).await??
+    let Some((connection, driver)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, opening).await??
     else {
         return Ok(());
+    };
+    let driver = async {
+        let mut driver = Box::pin(driver);
+        tokio::select! {
+            ended = &mut driver => return ended,
+            () = connection.carries_raft() => mover.release(),
+        }
+        Owned::spawn(&threads::raft(), driver).await.unwrap_or(Ok(()))
     };
     let Some(mut distrust) = distrust else { return driver.await };
     let distrusted = async {
@@ -139,6 +169,7 @@ impl Security {
     async fn authenticate(
         &self,
         socket: TcpStream,
+        mover: &Mover,
         address: SocketAddr,
     ) -> io::Result<Option<(Box<dyn Socket>, Origin)>> {
         let origin = |role, node| Origin { address: Some(address), callback: None, role, node };
@@ -146,6 +177,7 @@ impl Security {
         if self.tls.is_some() {
             socket.peek(&mut first).await?;
         }
+        let socket = Movable::new(socket, mover);
         let is_plain = first != [TLS_HANDSHAKE];
         let Some((tls, region)) = self.tls.as_ref().filter(|_| !(is_plain && self.allows_plain))
         else {

@@ -8,6 +8,7 @@ mod dialer;
 pub(crate) mod exchange;
 pub(crate) mod frame;
 mod listener;
+pub(crate) mod movable;
 mod names;
 mod per_address;
 mod server_list;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use rand::seq::SliceRandom;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
@@ -26,6 +27,8 @@ pub struct ServerList(Arc<Shared>);
 
 struct Shared {
     dialer: Dialer,
+    /// Keeps the connection, so that heartbeats do not depend on the threads of a request.
+    home: Option<Handle>,
     region: String,
     configured: Mutex<Vec<String>>,
     learnt: watch::Sender<Vec<String>>,
@@ -54,6 +57,7 @@ impl ServerList {
         let (region, configured) = (region.into(), Mutex::new(addresses));
         Self(Arc::new(Shared {
             dialer,
+            home: Handle::try_current().ok(),
             region,
             configured,
             learnt: watch::Sender::default(),
@@ -136,11 +140,12 @@ impl ServerList {
         addresses.sort_by_key(|address| Some(address) == failed.as_ref());
 
         let mut error = no_servers();
+        let (dialer, home) = (&self.0.dialer, self.0.home.clone().unwrap_or_else(Handle::current));
         for address in addresses {
-            match self.0.dialer.dial(&address, &self.0.region).await {
+            match dialer.dial_on(&home, &address, &self.0.region).await {
                 Ok(peer) => {
-                    let learner =
-                        tokio::spawn(learn(Arc::downgrade(&self.0), peer.clone())).abort_handle();
+                    let learning = learn(Arc::downgrade(&self.0), peer.clone());
+                    let learner = dialer.tasks().spawn(&home, "the list of servers", learning);
                     return Ok(current
                         .insert(Link { address, peer, learner, is_spent: false })
                         .peer

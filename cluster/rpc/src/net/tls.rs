@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use super::lock;
+use super::movable::Movable;
 use super::names::{AnyName, Names};
 use crate::{Credentials, Role};
 
@@ -179,9 +180,9 @@ impl Tls {
     /// Takes the handshake of an agent that calls a server of `region`.
     pub(super) async fn accept(
         &self,
-        socket: TcpStream,
+        socket: Movable,
         region: &str,
-    ) -> io::Result<(server::TlsStream<TcpStream>, Caller)> {
+    ) -> io::Result<(server::TlsStream<Movable>, Caller)> {
         let loaded = self.loaded()?;
         let stream = TlsAcceptor::from(Arc::clone(&loaded.rpc)).accept(socket).await?;
         let caller = match stream.get_ref().1.peer_certificates() {

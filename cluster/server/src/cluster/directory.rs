@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use drover_model::Period;
-use drover_rpc::{CallError, Dialer, Gossip, Member, Peer, ServerCard};
+use drover_rpc::tasks::Watched;
+use drover_rpc::{CallError, Dialer, Gossip, Member, Peer, ServerCard, threads};
 use drover_state::raft::{Members, ServerId};
 use tokio::net::UdpSocket;
+use tokio::runtime::Handle;
 
 use super::{Certificates, gossip_keys};
 use crate::server::lock;
@@ -22,7 +24,10 @@ pub(crate) struct Directory {
     pub(crate) region: String,
     pub(crate) gossip: Gossip,
     dialer: Dialer,
-    connections: Mutex<HashMap<String, Connection>>,
+    /// The threads that keep connections, whoever has asked for one.
+    home: Handle,
+    /// By address, and by whether they are for heartbeats.
+    connections: Mutex<HashMap<(String, bool), Connection>>,
     /// For when gossip has yet to tell: the addresses from the log and from Raft traffic.
     heard: Mutex<HashMap<ServerId, String>>,
     leader_heard_at: Mutex<Instant>,
@@ -45,8 +50,8 @@ impl Directory {
             .map_or_else(|| socket.local_addr(), Ok)
             .map_err(ServerError::socket)?;
         let (keys, allows_plain) = gossip_keys(config, certificates);
-        let gossip = Gossip::start(socket, advertised, &card, &keys, allows_plain);
         let dialer = Dialer::new().tls(config.tls.clone()).allow_plain(config.rpc_upgrade_mode);
+        let gossip = Gossip::start(socket, advertised, &card, &keys, allows_plain, dialer.tasks());
         let (connections, heard) = Default::default();
         Ok(Self {
             id,
@@ -54,10 +59,16 @@ impl Directory {
             region: card.region,
             gossip,
             dialer,
+            home: Handle::current(),
             connections,
             heard,
             leader_heard_at: Mutex::new(Instant::now()),
         })
+    }
+
+    /// The server's tasks that outlive the call that has started them.
+    pub(crate) fn tasks(&self) -> &Watched {
+        self.dialer.tasks()
     }
 
     pub(crate) fn members(&self) -> Arc<[Member]> {
@@ -111,11 +122,29 @@ impl Directory {
     }
 
     pub(crate) async fn connect(&self, address: &str, region: &str) -> Result<Peer, CallError> {
-        let connection = Arc::clone(lock(&self.connections).entry(address.to_owned()).or_default());
+        self.shared_connection(address, region, false).await
+    }
+
+    /// Heartbeats have a connection of their own, which no number of other calls can fill.
+    pub(crate) async fn connect_for(&self, call: &str, id: ServerId) -> Result<Peer, CallError> {
+        let address = self.known_address(id)?;
+        self.shared_connection(&address, &self.region, threads::is_heartbeat(call)).await
+    }
+
+    async fn shared_connection(
+        &self,
+        address: &str,
+        region: &str,
+        is_for_heartbeats: bool,
+    ) -> Result<Peer, CallError> {
+        let key = (address.to_owned(), is_for_heartbeats);
+        let connection = Arc::clone(lock(&self.connections).entry(key).or_default());
         let mut connection = connection.lock().await;
         match connection.as_ref().filter(|peer| !peer.is_closed()) {
             Some(peer) => Ok(peer.clone()),
-            None => Ok(connection.insert(self.dialer.dial(address, region).await?).clone()),
+            None => Ok(connection
+                .insert(self.dialer.dial_on(&self.home, address, region).await?)
+                .clone()),
         }
     }
 

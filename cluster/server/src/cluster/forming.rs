@@ -12,6 +12,8 @@ use drover_rpc::calls::{Charter, Pledge, WhichCluster};
 use drover_rpc::{CallError, ServerCard};
 use drover_state::Writer;
 use drover_state::raft::{Config, FileStore, MemoryStore, ServerId};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
 use super::Identity;
 use super::transport::Network;
@@ -64,8 +66,8 @@ pub(crate) async fn reopen(core: &Arc<Core>) -> Result<(), ServerError> {
 /// Makes this server part of the cluster of `charter` unless it has one. Returns its cluster's id.
 pub(super) async fn enter(core: &Arc<Core>, charter: Charter) -> Result<RequestId, ServerError> {
     let core = Arc::clone(core);
-    // On a task of its own, so that a caller who gives up does not leave it half done.
-    let entering = tokio::spawn(async move {
+    let (directory, (answer, answered)) = (Arc::clone(&core.directory), oneshot::channel());
+    let entering = async move {
         let (identity, writer) = &mut *core.forming.unformed.lock().await;
         let charter = identity.charter.get_or_insert(charter).clone();
         let (id, Some(writer)) = (charter.id, writer.take()) else { return Ok(charter.id) };
@@ -78,8 +80,11 @@ pub(super) async fn enter(core: &Arc<Core>, charter: Charter) -> Result<RequestI
         core.directory.hear_of_members(&replica.status().borrow().members);
         core.log.set(replica);
         Ok(id)
-    });
-    entering.await.map_err(|error| ServerError::Internal(error.to_string()))?
+    };
+    // On a task of its own, so that a caller who gives up does not leave it half done.
+    let entering = async move { drop(answer.send(entering.await)) };
+    directory.tasks().spawn(&Handle::current(), "opening the log", entering);
+    answered.await.map_err(|_| ServerError::Internal("the log was not opened".to_owned()))?
 }
 
 fn open_log(

@@ -16,6 +16,7 @@ pub(crate) use certificates::{
 };
 pub(crate) use directory::Directory;
 pub use feature::Feature;
+pub(crate) use feature::parse_version;
 pub(crate) use forming::{Forming, found, reopen};
 pub(crate) use identity::{Identity, replace_file};
 pub use identity::{founders_addresses, recover_alone};

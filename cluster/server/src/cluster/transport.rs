@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use drover_rpc::calls::{Charter, RaftMessages, RaftSender, RaftSnapshot};
-use drover_rpc::{CallError, ErrorKind, Options, Request, Role, Upload};
+use drover_rpc::tasks::{Owned, outcome};
+use drover_rpc::{CallError, ErrorKind, Options, Request, Role, Upload, threads};
 use drover_state::raft::{ServerId, Transport};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{Directory, forming};
@@ -20,14 +21,29 @@ use crate::server::{Core, lock};
 
 /// Messages past this many for one peer are dropped, as a network may drop them.
 const QUEUED_MESSAGES: usize = 1024;
+/// And likewise those past this many bytes.
+const QUEUED_BYTES: usize = 64 << 20;
 const REDIAL_PAUSE: Duration = Duration::from_millis(40);
 const PIECE_BYTES: u64 = 256 << 10;
+
+/// Each has its own connection, so that a large entry delays no heartbeat and no vote.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Lane {
+    Entries,
+    Others,
+}
+
+struct Queue {
+    messages: mpsc::Sender<(Vec<u8>, OwnedSemaphorePermit)>,
+    bytes: Arc<Semaphore>,
+}
 
 pub(super) struct Network {
     directory: Arc<Directory>,
     charter: Charter,
+    /// For starting Raft's thread, which a server without peers never needs.
     runtime: Handle,
-    queues: Mutex<HashMap<ServerId, mpsc::Sender<Vec<u8>>>>,
+    queues: Mutex<HashMap<(ServerId, Lane), Queue>>,
     /// The last error with each peer, so that it is logged once.
     errors: Arc<Mutex<HashMap<ServerId, String>>>,
 }
@@ -50,13 +66,29 @@ impl Network {
         sender
     }
 
+    fn thread(&self) -> Handle {
+        let _in_case_none_can_start = self.runtime.enter();
+        threads::raft()
+    }
+
+    fn queue(&self, to: ServerId, lane: Lane, message: Vec<u8>) {
+        let mut queues = lock(&self.queues);
+        if queues.get(&(to, lane)).is_none_or(|queue| queue.messages.is_closed()) {
+            queues.insert((to, lane), self.open(to));
+        }
+        let (queue, size) = (&queues[&(to, lane)], message.len().min(QUEUED_BYTES));
+        if let Ok(room) = Arc::clone(&queue.bytes).try_acquire_many_owned(size as u32) {
+            let _may_be_lost = queue.messages.try_send((message, room));
+        }
+    }
+
     /// A queue that lasts as long as one connection does.
-    fn open(&self, to: ServerId) -> mpsc::Sender<Vec<u8>> {
-        let (queue, queued) = mpsc::channel(QUEUED_MESSAGES);
+    fn open(&self, to: ServerId) -> Queue {
+        let (messages, queued) = mpsc::channel(QUEUED_MESSAGES);
         let request = Request::new(RaftMessages::new(self.sender(to)), Options::default())
-            .with_upload(Some(upload(queued)));
+            .with_upload(Some(upload(queued, |(message, _room)| message)));
         let (directory, errors) = (Arc::clone(&self.directory), Arc::clone(&self.errors));
-        self.runtime.spawn(async move {
+        self.directory.tasks().spawn(&self.thread(), "a connection for Raft", async move {
             let peer = directory.dial(to).await;
             if peer.is_err() {
                 tokio::time::sleep(REDIAL_PAUSE).await;
@@ -67,31 +99,31 @@ impl Network {
                 tracing::warn!("cannot send to server {to}: {error}");
             }
         });
-        queue
+        Queue { messages, bytes: Arc::new(Semaphore::new(QUEUED_BYTES)) }
     }
 }
 
-fn upload(mut pieces: mpsc::Receiver<Vec<u8>>) -> Upload {
-    stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok).boxed()
+fn upload<T: Send + 'static>(mut pieces: mpsc::Receiver<T>, bytes: fn(T) -> Vec<u8>) -> Upload {
+    stream::poll_fn(move |context| pieces.poll_recv(context)).map(bytes).map(Ok).boxed()
 }
 
 impl Transport for Network {
     fn send(&self, to: ServerId, message: Vec<u8>) {
-        let mut queues = lock(&self.queues);
-        if queues.get(&to).is_none_or(mpsc::Sender::is_closed) {
-            queues.insert(to, self.open(to));
-        }
-        let _may_be_lost = queues[&to].try_send(message);
+        self.queue(to, Lane::Others, message);
+    }
+
+    fn send_entries(&self, to: ServerId, message: Vec<u8>) {
+        self.queue(to, Lane::Entries, message);
     }
 
     fn send_snapshot(&self, to: ServerId, snapshot: &mut (dyn Read + Send)) -> io::Result<()> {
         let (pieces, queued) = mpsc::channel(4);
         let request = Request::new(RaftSnapshot::new(self.sender(to)), Options::default())
-            .with_upload(Some(upload(queued)));
+            .with_upload(Some(upload(queued, |piece| piece)));
         let directory = Arc::clone(&self.directory);
-        let sending = self
-            .runtime
-            .spawn(async move { directory.dial(to).await?.send(request).await.map(drop) });
+        let thread = self.thread();
+        let sending = async move { directory.dial(to).await?.send(request).await.map(drop) };
+        let sending = Owned::spawn(&thread, sending);
         loop {
             let mut piece = Vec::new();
             if snapshot.take(PIECE_BYTES).read_to_end(&mut piece)? == 0
@@ -101,7 +133,7 @@ impl Transport for Network {
             }
         }
         drop(pieces);
-        self.runtime.block_on(sending)?.map_err(io::Error::other)
+        thread.block_on(sending).ok_or(io::ErrorKind::Interrupted)?.map_err(io::Error::other)
     }
 }
 
@@ -167,5 +199,7 @@ pub(crate) async fn receive_snapshot(
         pieces.map_ok(io::Cursor::new).map_err(io::Error::other),
     ));
     let installed = tokio::task::spawn_blocking(move || replica.install_snapshot(reader)).await;
-    installed.map_err(CallError::internal)?.map_err(CallError::invalid)
+    outcome(installed)
+        .ok_or_else(|| CallError::unreachable("the server has stopped"))?
+        .map_err(CallError::invalid)
 }

@@ -5,7 +5,7 @@ use drover_model::{Index, JobKey};
 use drover_rpc::calls::{GetJob, JobAllocs, JobDeployments, JobEvals, ListJobs};
 use drover_state::{State, Topic};
 
-use super::listing::{Visible, page, part_of};
+use super::listing::{Visible, part_of};
 use super::redaction;
 use crate::pipeline::Endpoints;
 
@@ -14,13 +14,9 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |_| Topic::Jobs,
         |state, ListJobs { listing, pool, .. }, caller| {
             let jobs = Visible::to(state, listing.namespace.as_ref(), caller, Capability::ListJobs)
-                .jobs(state, &listing.prefix);
-            let jobs = page(
-                &listing,
-                jobs.filter(|record| {
+                .page_of_jobs(state, &listing, |record| {
                     pool.as_ref().is_none_or(|pool| *pool == record.job().node_pool)
-                }),
-            )?;
+                })?;
             let readable =
                 Visible::to(state, listing.namespace.as_ref(), caller, Capability::ReadJob);
             Ok(jobs.into_iter().map(|record| readable.whole_or_stub(record)).collect())

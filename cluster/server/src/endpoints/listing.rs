@@ -1,10 +1,11 @@
 //! Cutting a list to the part that was asked for.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 
 use drover_model::acl::Capability;
-use drover_model::{Allocation, JobRecord, Namespace, NodeId};
+use drover_model::{Allocation, Index, JobKey, JobRecord, Namespace, NodeId};
 use drover_rpc::CallError;
 use drover_rpc::calls::{Allocs, Listed, Listing, Position};
 use drover_state::State;
@@ -61,6 +62,37 @@ impl Visible {
             .filter(move |found| self.has(&found.name))
             .flat_map(move |found| state.jobs_in(&found.name, prefix))
     }
+
+    /// The page of those jobs that are wanted.
+    pub(super) fn page_of_jobs(
+        self,
+        state: &State,
+        listing: &Listing,
+        is_wanted: impl Fn(&JobRecord) -> bool,
+    ) -> Result<Vec<Arc<JobRecord>>, CallError> {
+        if !listing.prefix.is_empty() {
+            return page(listing, self.jobs(state, &listing.prefix).filter(|job| is_wanted(job)));
+        }
+        let (first, namespaces) = (listing.first_job(), state.namespaces());
+        let keys_in = |namespace: &Namespace| {
+            let all =
+                JobKey::new(namespace.clone(), "")..JobKey::new(&*format!("{namespace}\0"), "");
+            let (start, end) =
+                (Bound::Included(all.start.clone()), Bound::Excluded(all.end.clone()));
+            match first.clone() {
+                Some(first) if all.contains(&first) && listing.reverse => {
+                    Some((start, Bound::Included(first)))
+                }
+                Some(first) if all.contains(&first) => Some((Bound::Included(first), end)),
+                Some(first) if (first < all.start) == listing.reverse => None,
+                _ => Some((start, end)),
+            }
+        };
+        let visible = namespaces.filter(|found| self.has(&found.name));
+        let ranges: Vec<_> = visible.filter_map(|found| keys_in(&found.name)).collect();
+        let jobs = ranges.into_iter().flat_map(|keys| state.jobs(keys));
+        page_in_order(listing, jobs.filter(|job| is_wanted(job)), std::ptr::from_ref)
+    }
 }
 
 /// The records from the listing's position on, in order, up to its limit.
@@ -97,6 +129,44 @@ pub(super) fn page<'a, T: Listed + 'a>(
     cut(&mut placed);
     placed.sort_unstable_by(|this, that| order(&this.0, &that.0));
     Ok(placed.into_iter().map(|(_, record)| Arc::clone(record)).collect())
+}
+
+/// The keys from `first` on, in the listing's direction.
+pub(super) fn onwards<K>(listing: &Listing, first: Option<K>) -> (Bound<K>, Bound<K>) {
+    let first = first.map_or(Bound::Unbounded, Bound::Included);
+    if listing.reverse { (Bound::Unbounded, first) } else { (first, Bound::Unbounded) }
+}
+
+/// The writes that have made the records from the listing's position on.
+pub(super) fn writes_onwards(listing: &Listing) -> RangeInclusive<Index> {
+    match (listing.first_index(), listing.reverse) {
+        (Some(first), true) => Index(0)..=first,
+        (first, _) => first.unwrap_or(Index(0))..=Index(u64::MAX),
+    }
+}
+
+/// Like [`page`], but it looks at few more records than it gives.
+///
+/// They must come in the list's order and begin at its position, but for those that share a `rank`.
+pub(super) fn page_in_order<'a, T: Listed + 'a, R: PartialEq>(
+    listing: &Listing,
+    mut records: impl DoubleEndedIterator<Item = &'a Arc<T>>,
+    rank: impl Fn(&'a T) -> R,
+) -> Result<Vec<Arc<T>>, CallError> {
+    let records = std::iter::from_fn(|| match listing.reverse {
+        true => records.next_back(),
+        false => records.next(),
+    });
+    let (mut first, mut last, mut counted) = (None, None, 0);
+    let needed = records.take_while(|&record| {
+        let is_needed =
+            listing.limit.is_none_or(|limit| counted < limit) || last == Some(rank(record));
+        // Those of the first rank may all be before the position.
+        counted += usize::from(*first.get_or_insert_with(|| rank(record)) != rank(record));
+        last = Some(rank(record));
+        is_needed
+    });
+    page(listing, needed)
 }
 
 pub(super) fn with_nodes(

@@ -12,7 +12,7 @@ use crate::cluster::{receive_messages, receive_snapshot};
 use crate::leader::remove_if_safe;
 use crate::log::{no_leader, unacknowledged};
 use crate::pipeline::{Asked, Endpoints};
-use crate::server::Core;
+use crate::server::{Core, lock};
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.raw(watch_servers);
@@ -29,6 +29,8 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             (config.cleanup_dead_servers, config.stabilization_time, config.min_voters);
         autopilot.servers =
             peers(&core).into_iter().map(|(id, peer)| (peer, core.directory.member(id))).collect();
+        let diverged = lock(&core.upkeep.diverged);
+        autopilot.diverged = diverged.iter().map(|(id, index)| (id.to_string(), *index)).collect();
         Ok(autopilot)
     });
     endpoints.on(|core, _: calls::ListPeers, _| async move {
@@ -74,6 +76,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(|core, call: calls::Pledge, _| async move {
         Ok(core.forming.pledge(call.founder).await)
     });
+    endpoints.on(crate::upkeep::answer_digest);
     endpoints.on(receive_messages);
     endpoints.on(receive_snapshot);
 }

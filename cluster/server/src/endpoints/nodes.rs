@@ -1,11 +1,13 @@
 //! What operators ask about nodes, and do to them.
 
+use std::sync::Arc;
+
 use drover_model::acl::Capability;
-use drover_model::{NodeId, NodePool};
+use drover_model::{Node, NodeId, NodePool};
 use drover_rpc::{CallError, MAX_CERTIFICATE_TTL, calls};
 use drover_state::{Topic, command};
 
-use super::listing::{Visible, page, part_of};
+use super::listing::{Visible, onwards, page, page_in_order, part_of};
 use crate::Feature;
 use crate::pipeline::Endpoints;
 
@@ -15,14 +17,15 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.read(
         |_| Topic::Nodes,
         |state, calls::ListNodes { listing, pool, .. }| {
-            let nodes =
-                state.nodes(NodeId::starting_with(&listing.prefix).map_err(CallError::invalid)?);
-            page(
-                &listing,
-                nodes.filter(|node| {
-                    pool.as_ref().is_none_or(|pool| pool == NodePool::ALL || *pool == node.pool)
-                }),
-            )
+            let is_wanted = |node: &&Arc<Node>| {
+                pool.as_ref().is_none_or(|pool| pool == NodePool::ALL || *pool == node.pool)
+            };
+            if listing.prefix.is_empty() {
+                let ids = onwards(&listing, listing.first_id().map(NodeId::from_u128));
+                return page_in_order(&listing, state.nodes(ids).filter(is_wanted), |node| node.id);
+            }
+            let ids = NodeId::starting_with(&listing.prefix).map_err(CallError::invalid)?;
+            page(&listing, state.nodes(ids).filter(is_wanted))
         },
     );
     endpoints.read(

@@ -10,7 +10,7 @@ use drover_state::{State, Topic};
 use sha2::{Digest, Sha256};
 
 use super::job_reads::of_this_life;
-use super::listing::{Visible, page};
+use super::listing::Visible;
 use crate::pipeline::Endpoints;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
@@ -18,11 +18,9 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |_| Topic::Jobs,
         |state, ListOverviews { listing, with_children, .. }, caller| {
             let jobs = Visible::to(state, listing.namespace.as_ref(), caller, Capability::ReadJob)
-                .jobs(state, &listing.prefix);
-            let jobs = page(
-                &listing,
-                jobs.filter(|record| with_children || record.job().parent_id.as_str().is_empty()),
-            )?;
+                .page_of_jobs(state, &listing, |record| {
+                    with_children || record.job().parent_id.as_str().is_empty()
+                })?;
             Ok(jobs.iter().map(|record| Arc::new(overview(state, record))).collect())
         },
     );

@@ -6,38 +6,44 @@ use std::time::Duration;
 
 use drover_model::{Index, KeyId, RequestId, Secret, Timestamp};
 use drover_rpc::calls::{Chunk, RestoreSnapshot, SaveSnapshot};
+use drover_rpc::tasks::outcome;
 use drover_rpc::{CallError, Response};
 use drover_state::State;
 use drover_state::command::RestorePiece;
 use futures_util::{TryStreamExt, stream};
-use tokio::sync::mpsc;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::archive::{self, Header, SnapshotInfo};
+use crate::cluster::{Feature, parse_version};
 use crate::keyring;
 use crate::pipeline::{Asked, Endpoints};
 use crate::server::Core;
 
 /// A restore holds the whole file in memory.
 const LARGEST_FILE: usize = 4 << 30;
-/// So that a sender that has vanished does not keep that memory.
+/// So that a sender that has vanished does not keep that memory, nor a reader its thread.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// Each takes a thread, and keeps the state that it began with in memory.
+const SAVES_AT_ONCE: usize = 4;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.raw(save);
     endpoints.on(restore);
 }
 
-struct Chunks(mpsc::Sender<Result<Chunk, CallError>>);
+struct Chunks(mpsc::Sender<Result<Chunk, CallError>>, Handle);
 
 impl Write for Chunks {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut chunk = Chunk::default();
         chunk.data = bytes.to_vec();
-        self.0
-            .blocking_send(Ok(chunk))
-            .map(|()| bytes.len())
-            .map_err(|_| io::ErrorKind::BrokenPipe.into())
+        match self.1.block_on(self.0.send_timeout(Ok(chunk), LONGEST_PAUSE)) {
+            Ok(()) => Ok(bytes.len()),
+            Err(_) => Err(io::Error::other("the snapshot is no longer being read")),
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -50,6 +56,8 @@ async fn save(
     call: SaveSnapshot,
     Asked { caller, .. }: Asked,
 ) -> Result<Response, CallError> {
+    static TURNS: Semaphore = Semaphore::const_new(SAVES_AT_ONCE);
+    let turn = TURNS.acquire().await.map_err(CallError::internal)?;
     let (state, config) = (core.store.snapshot(), &core.config);
     // The key opens every variable and signs any identity, which `snapshot-save` does not allow.
     let wrapping_keys = if call.redact {
@@ -73,9 +81,12 @@ async fn save(
     let mut response = Response::many(stream::poll_fn(move |context| written.poll_recv(context)));
     response.meta.index = info.index;
     let header = Header { info, wrapping_keys };
-    tokio::task::spawn_blocking(move || {
-        if let Err(error) = archive::write(&state, &header, Chunks(chunks.clone())) {
-            let _reader_may_be_gone = chunks.blocking_send(Err(CallError::internal(error)));
+    let (out, threads) = (Chunks(chunks.clone(), Handle::current()), Handle::current());
+    core.directory.tasks().spawn(&threads, "saving a snapshot", async move {
+        let written = spawn_blocking(move || archive::write(&state, &header, out)).await;
+        drop(turn);
+        if let Some(Err(error)) = outcome(written) {
+            let _reader_may_be_gone = chunks.send(Err(CallError::internal(error))).await;
         }
     });
     Ok(response)
@@ -113,18 +124,25 @@ async fn restore(
         }
     }
     let restore = RequestId::random(&mut rand::rng());
-    let opening = tokio::task::spawn_blocking(move || {
+    let opening = spawn_blocking(move || {
         archive::open(&file)
             .map(|(header, state)| (header, RestorePiece::of(restore, state).collect::<Vec<_>>()))
     });
     let (header, pieces) =
         opening.await.map_err(CallError::internal)?.map_err(CallError::invalid)?;
+    // An older server could fail to read it, refuse it alone, and go on with another state.
+    let version = parse_version(&header.info.version).min(parse_version(&core.config.version));
+    if version >= [0, 2, 0] {
+        Feature::new("restoring this snapshot", version).check(&core)?;
+    }
     crate::cluster::lineage::ensure_named(&core).await?;
     install_keys(&core, header, call.allow_missing_key).await?;
+    let under_way = core.upkeep.begin_restore().await;
     let mut index = Index(0);
     for piece in pieces {
         index = core.log.write(None, piece).await?.index;
     }
+    under_way.finish();
     tracing::warn!("the state has been restored from a snapshot, at index {index}");
     Ok(index)
 }

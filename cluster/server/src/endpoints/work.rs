@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use drover_model::acl::Capability;
 use drover_model::{
-    AllocId, Allocation, DeploymentId, DeploymentStatus, EvalId, Evaluation, ServiceRegistration,
+    AllocId, Allocation, Deployment, DeploymentId, DeploymentStatus, EvalId, Evaluation,
+    ServiceRegistration,
 };
 use drover_rpc::CallError;
 use drover_rpc::calls::{self, DeploymentAction, Written};
 use drover_state::command::{DeploymentStep, ReplaceAlloc, StepDeployment};
 use drover_state::{State, Topic};
 
-use super::listing::{Visible, page, with_nodes};
+use super::listing::{Visible, page, page_in_order, with_nodes, writes_onwards};
 use super::redaction;
 use crate::admission::step_deployment;
 use crate::pipeline::{Asked, Endpoints};
@@ -26,7 +27,10 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                 Visible::to(state, listing.namespace.as_ref(), caller, Capability::ReadJob);
             let is_visible = |alloc: &&Arc<Allocation>| visible.has(&alloc.job().namespace);
             let allocs = match listing.prefix.as_str() {
-                "" => page(&listing, state.allocs().filter(is_visible)),
+                "" => {
+                    let allocs = state.allocs_made_in(writes_onwards(&listing)).filter(is_visible);
+                    page_in_order(&listing, allocs, |alloc| alloc.create_index)
+                }
                 prefix => page(
                     &listing,
                     state
@@ -70,7 +74,12 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                     && status.is_none_or(|status| status == eval.status)
             };
             let ids = EvalId::starting_with(&listing.prefix).map_err(CallError::invalid)?;
-            let evals = page(&listing, state.evals(ids).filter(is_wanted))?;
+            let evals = if listing.prefix.is_empty() {
+                let evals = state.evals_made_in(writes_onwards(&listing)).filter(is_wanted);
+                page_in_order(&listing, evals, |eval| eval.create_index)?
+            } else {
+                page(&listing, state.evals(ids).filter(is_wanted))?
+            };
             Ok(redaction::evals(state, &caller.rights, evals))
         },
     );
@@ -96,10 +105,13 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |state, calls::ListDeployments { listing, .. }, caller| {
             let visible =
                 Visible::to(state, listing.namespace.as_ref(), caller, Capability::ReadJob);
-            let deployments = state.deployments(
-                DeploymentId::starting_with(&listing.prefix).map_err(CallError::invalid)?,
-            );
-            page(&listing, deployments.filter(|deployment| visible.has(&deployment.job.namespace)))
+            let is_visible = |found: &&Arc<Deployment>| visible.has(&found.job.namespace);
+            if listing.prefix.is_empty() {
+                let all = state.deployments_made_in(writes_onwards(&listing)).filter(is_visible);
+                return page_in_order(&listing, all, |deployment| deployment.create_index);
+            }
+            let ids = DeploymentId::starting_with(&listing.prefix).map_err(CallError::invalid)?;
+            page(&listing, state.deployments(ids).filter(is_visible))
         },
     );
     endpoints.read(

@@ -14,6 +14,8 @@ use drover_state::command::ChangeKeyring;
 use rsa::PrivateKey;
 use rsa::pkcs1::EncodeRsaPrivateKey;
 use rsa::traits::PublicKeyParts;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 
 pub(crate) use cipher::Cipher;
 pub(crate) use keystore::{Keystore, fetch, find, hold, keep_wrapping_keys, replicate};
@@ -67,15 +69,18 @@ pub(crate) async fn active_signer(core: &Arc<Core>) -> Result<Arc<RootKey>, Call
     }
     // A task of its own, so that callers who give up do not each begin another search for primes.
     let (core, id) = (Arc::clone(core), key.id);
-    let making = tokio::spawn(async move {
+    let (directory, (answer, answered)) = (Arc::clone(&core.directory), oneshot::channel());
+    let making = async move {
         let _alone = core.keystore.making.lock().await;
         if stored(&core, id)?.signer.is_none() {
             let signer = new_signer(&keystore::obtain(&core, key.cipher.key).await?, id).await?;
             core.log.write(None, ChangeKeyring::AddSigner(id, signer)).await?;
         }
         stored(&core, id)
-    });
-    making.await.map_err(CallError::internal)?
+    };
+    let making = async move { drop(answer.send(making.await)) };
+    directory.tasks().spawn(&Handle::current(), "making a signing key", making);
+    answered.await.map_err(CallError::internal)?
 }
 
 /// Makes a key that is active now, or from `publish_time` on.

@@ -1,5 +1,6 @@
 //! The table from a call's name to what answers it.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +61,7 @@ impl Asked {
 /// A call of any type that has been read, and can be answered or passed on any number of times.
 pub(super) trait Pending: Send + Sync {
     fn name(&self) -> &'static str;
+    fn as_any(&self) -> &dyn Any;
     fn route(&self) -> Route;
     fn permission(&self) -> &Permission;
     fn request(&self, options: Options) -> Request;
@@ -95,6 +97,10 @@ struct Decoded<C> {
 impl<C: Call> Pending for Decoded<C> {
     fn name(&self) -> &'static str {
         C::NAME
+    }
+
+    fn as_any(&self) -> &dyn Any {
+        &self.call
     }
 
     fn route(&self) -> Route {

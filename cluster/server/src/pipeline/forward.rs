@@ -85,7 +85,7 @@ pub(super) async fn to_leader(
                 };
                 tokio::select! {
                     biased;
-                    answered = async { pass(&core.directory.connect_to(leader).await?, call, &mut context, false).await } => answered,
+                    answered = async { pass(&core.directory.connect_for(call.name(), leader).await?, call, &mut context, false).await } => answered,
                     true = is_replaced => Err(no_leader("another server has been elected meanwhile")),
                 }
             }

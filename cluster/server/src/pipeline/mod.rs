@@ -3,6 +3,7 @@
 pub(crate) mod audit;
 mod authorise;
 mod caller;
+mod costs;
 mod endpoint;
 mod forward;
 mod node_links;
@@ -11,6 +12,8 @@ mod throttle;
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
+use drover_rpc::tasks::Owned;
+use drover_rpc::threads::{self, aside};
 use drover_rpc::{
     Body, CallError, Context, ErrorKind, Handler, Peer, Permission, Request, Response, Role, Route,
 };
@@ -40,44 +43,61 @@ impl Pipeline {
 
 #[async_trait]
 impl Handler for Pipeline {
-    async fn handle(
-        &self,
-        Request { name, payload, mut context, .. }: Request,
-    ) -> Result<Response, CallError> {
-        let (core, call) = (&self.0, ENDPOINTS.decode(&name, payload)?);
-        // These say that a server has counted and audited the call, which no client can say.
-        if context.origin.role == Role::Client {
-            (context.options.hops, context.options.direct) = (0, false);
-            context.options.certified = context.origin.node;
+    async fn handle(&self, request: Request) -> Result<Response, CallError> {
+        let (name, is_large) = (&*request.name, request.payload.is_large());
+        let stays =
+            threads::is_heartbeat(name) || threads::is_raft(name) || threads::is_fit_for_requests();
+        let mut serving = serve(Arc::clone(&self.0), request).boxed();
+        if is_large {
+            aside(serving.as_mut()).await
+        } else if stays {
+            serving.await
+        } else {
+            // A caller in this process would otherwise use the threads that answer heartbeats.
+            let serving = self.0.directory.tasks().catch("a call", serving);
+            let served = Owned::spawn(&threads::requests(), serving).await.flatten();
+            served.unwrap_or_else(|| Err(CallError::unreachable("the server has stopped")))
         }
-        authorise::check_certificate(core, &context.options)?;
-        if context.options.hops > MAX_HOPS {
-            return Err(CallError::new(
-                ErrorKind::NoLeader,
-                "No cluster leader: the servers do not agree on who leads",
-            ));
-        }
-        if context.options.hops == 0 {
-            count(core, call.as_ref(), &context)?;
-        }
-        // The way back to a node is kept only once it has proved itself, here or to the leader.
-        let link = match *call.permission() {
-            Permission::OwnNode(node) if context.options.hops == 0 => {
-                context.origin.callback.clone().map(|peer| (node, peer))
-            }
-            _ => None,
-        };
-        if let Some((node, peer)) = link.as_ref().filter(|(node, _)| {
-            authorise::is_node(&core.store.snapshot(), *node, &context.options.credential)
-        }) {
-            core.node_links.put(*node, peer.clone());
-        }
-        let response = dispatch(core, call.as_ref(), context).await?;
-        if let Some((node, peer)) = link.filter(|_| call.route() == Route::Write) {
-            core.node_links.put(node, peer);
-        }
-        Ok(response)
     }
+}
+
+async fn serve(
+    core: Arc<Core>,
+    Request { name, payload, mut context, .. }: Request,
+) -> Result<Response, CallError> {
+    let (core, call) = (&core, ENDPOINTS.decode(&name, payload)?);
+    // These say that a server has counted and audited the call, which no client can say.
+    if context.origin.role == Role::Client {
+        (context.options.hops, context.options.direct) = (0, false);
+        context.options.certified = context.origin.node;
+    }
+    authorise::check_certificate(core, &context.options)?;
+    if context.options.hops > MAX_HOPS {
+        return Err(CallError::new(
+            ErrorKind::NoLeader,
+            "No cluster leader: the servers do not agree on who leads",
+        ));
+    }
+    if context.options.hops == 0 {
+        count(core, call.as_ref(), &context)?;
+    }
+    // The way back to a node is kept only once it has proved itself, here or to the leader.
+    let link = match *call.permission() {
+        Permission::OwnNode(node) if context.options.hops == 0 => {
+            context.origin.callback.clone().map(|peer| (node, peer))
+        }
+        _ => None,
+    };
+    if let Some((node, peer)) = link.as_ref().filter(|(node, _)| {
+        authorise::is_node(&core.store.snapshot(), *node, &context.options.credential)
+    }) {
+        core.node_links.put(*node, peer.clone());
+    }
+    let response = dispatch(core, call.as_ref(), context).await?;
+    if let Some((node, peer)) = link.filter(|_| call.route() == Route::Write) {
+        core.node_links.put(node, peer);
+    }
+    Ok(response)
 }
 
 fn address(context: &Context) -> Option<std::net::IpAddr> {
@@ -154,7 +174,17 @@ async fn answer(
     context: Context,
 ) -> Result<Response, CallError> {
     let answer = |Context { options, origin, upload, .. }, caller| {
-        call.answer(Arc::clone(core), Asked { options, origin, upload, caller })
+        let mut answering =
+            call.answer(Arc::clone(core), Asked { options, origin, upload, caller });
+        if !costs::is_long(&core.store.snapshot(), call.as_any()) {
+            return answering;
+        }
+        let marked = async move {
+            let mut response = aside(answering.as_mut()).await?;
+            response.is_long = true;
+            Ok(response)
+        };
+        marked.boxed()
     };
     let mut response = guarded(core, call, context, answer).await?;
     let leader = core.log.leader();

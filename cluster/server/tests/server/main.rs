@@ -6,3 +6,6 @@ mod events;
 mod harness;
 mod membership;
 mod nodes;
+mod pages;
+mod replicas;
+mod strain;

@@ -5,6 +5,7 @@ mod log;
 mod reads;
 mod ready;
 mod requests;
+mod resends;
 mod saves;
 
 use std::collections::VecDeque;
@@ -17,6 +18,7 @@ use raft::{RawNode, SnapshotStatus, StateRole};
 
 use self::log::Log;
 use self::reads::Reads;
+use self::resends::Resends;
 use self::saves::Saves;
 use super::applier::{self, Progress, Task};
 use super::journal::{Checkpoint, Record, Recovered};
@@ -50,6 +52,7 @@ pub(super) struct Node<P, R> {
     /// The term and vote that were last given to `saves`.
     vote: (u64, u64),
     reads: Reads<R>,
+    resends: Resends,
     /// Commands that enter the log together at the next poll.
     commands: Vec<(Bytes, P)>,
     proposers: VecDeque<(Position, P)>,
@@ -111,6 +114,7 @@ impl<P, R> Node<P, R> {
             members,
             saves,
             reads: Reads::default(),
+            resends: Resends::default(),
             commands: Vec::new(),
             proposers: VecDeque::new(),
             handed_out: at,
@@ -145,6 +149,7 @@ impl<P, R> Node<P, R> {
     }
 
     pub(super) fn tick(&mut self, random: u64) {
+        self.resends.tick();
         if !self.leads() && !self.may_campaign() {
             return;
         }

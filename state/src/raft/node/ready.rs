@@ -106,6 +106,9 @@ impl<P, R> Node<P, R> {
 
     fn send(&mut self, message: Message) {
         let Some(to) = ServerId::new(message.to) else { return };
+        if !self.resends.admit(&message, self.election_ticks.end) {
+            return;
+        }
         self.actions.push(match message.msg_type {
             MessageType::MsgSnapshot => Action::SendSnapshot(to, message),
             _ => Action::Send(to, message),

@@ -1,5 +1,8 @@
 //! Several servers on the in-memory network.
 
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use drover_state::raft::*;
@@ -98,4 +101,51 @@ async fn a_leader_hands_over_as_it_shuts_down() {
 
     assert!(others.iter().any(|other| other.replica.status().borrow().role == Role::Leader));
     assert_eq!(*take_leader(&mut others).await.lines.borrow(), written);
+}
+
+/// Loses every large message of entries, and counts those and the messages of the other kind.
+struct SlowForEntries<T>(T, Arc<[AtomicUsize; 2]>);
+
+impl<T: Transport> Transport for SlowForEntries<T> {
+    fn send(&self, to: ServerId, message: Vec<u8>) {
+        assert!(message.len() < 1000);
+        self.1[0].fetch_add(1, Ordering::Relaxed);
+        self.0.send(to, message);
+    }
+
+    fn send_entries(&self, to: ServerId, message: Vec<u8>) {
+        match message.len() {
+            ..1000 => self.0.send(to, message),
+            _ => _ = self.1[1].fetch_add(1, Ordering::Relaxed),
+        }
+    }
+
+    fn send_snapshot(&self, to: ServerId, snapshot: &mut (dyn Read + Send)) -> io::Result<()> {
+        self.0.send_snapshot(to, snapshot)
+    }
+}
+
+#[tokio::test]
+async fn heartbeats_pass_a_large_entry_and_do_not_each_bring_a_copy_of_it() {
+    let (network, counts) = (MemoryNetwork::default(), Arc::<[AtomicUsize; 2]>::default());
+    let start = |number| {
+        let config = Config::new(id(number)).bootstrap([(id(1), ""), (id(2), "")]);
+        let transport = SlowForEntries(network.transport(id(number)), Arc::clone(&counts));
+        let server = Server::start(config, MemoryStore::default(), transport).unwrap();
+        network.attach(&server.replica);
+        server
+    };
+    let leader = take_leader(&mut vec![start(1), start(2)]).await;
+
+    let heartbeats_and_answers = async {
+        while counts[0].load(Ordering::Relaxed) < 80 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::select! {
+        answer = leader.replica.propose("x".repeat(1 << 20)) => panic!("{answer:?}"),
+        () = soon(heartbeats_and_answers) => {}
+    }
+
+    assert!((2..8).contains(&counts[1].load(Ordering::Relaxed)), "{counts:?}");
 }

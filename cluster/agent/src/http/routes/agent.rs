@@ -141,8 +141,10 @@ fn own(api: &Api) -> Value {
         view["member"] = server.member().as_ref().map_or(json!({}), member);
         view["stats"]["nomad"] =
             json!({ "server": "true", "leader": server.is_leader().to_string() });
-        view["stats"]["raft"] =
-            json!({ "applied_index": server.store().snapshot().index().to_string() });
+        view["stats"]["raft"] = json!({
+            "applied_index": server.store().snapshot().index().to_string(),
+            "term": server.term().to_string(),
+        });
     }
     if let Some(issued) = parts.certificates.current() {
         view["stats"]["certificate"] =

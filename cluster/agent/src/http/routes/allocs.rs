@@ -1,8 +1,11 @@
 //! Allocations, as the servers know them.
 
+use std::sync::LazyLock;
+
+use drover_model::Allocation;
 use drover_rpc::Answer;
 use drover_rpc::calls::{Allocs, GetAlloc, ListAllocs, StopAlloc};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::written;
 use crate::http::paging::Paging;
@@ -12,15 +15,26 @@ use crate::http::request::{
     Verb::{Get, Put},
 };
 use crate::http::router::Router;
-use crate::http::view::alloc;
 use crate::http::view::task_state::States;
+use crate::http::view::{alloc, to_value};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/allocations", |api| async move {
         let paging = Paging::of(&api)?;
-        let mut answer = api.ask(ListAllocs::new(paging.listing.clone())).await?;
-        let Allocs { set, node_names, .. } = &mut answer.reply;
-        let next = paging.cut(&mut set.0, |found| alloc::full(found, node_names))?;
+        // The whole of an allocation, with its job, takes many times as long to make as its stub.
+        static STUB: LazyLock<Value> = LazyLock::new(|| {
+            let any =
+                Allocation::new(Default::default(), Default::default(), 0, 0, Default::default());
+            to_value(alloc::stub(&any, &Default::default()))
+        });
+        let reads_more = paging.reads(|field| STUB.get(field).is_none());
+        let reads_job = paging.reads(|field| field == "Job");
+        let view = |found: &Allocation, Allocs { node_names, .. }: &Allocs| match reads_more {
+            true if reads_job => alloc::full(found, node_names),
+            true => alloc::without_job(found, node_names),
+            false => to_value(alloc::stub(found, node_names)),
+        };
+        let (answer, next) = paging.fetch(ListAllocs::new, |all| &mut all.set.0, view).await?;
         Ok(next.on(stubs(&api, answer)?))
     });
     router.on(Get, "/v1/allocation/:alloc", |api| async move {

@@ -22,8 +22,9 @@ use crate::http::view::deployment;
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/deployments", |api| async move {
         let paging = Paging::of(&api)?;
-        let mut answer = api.ask(ListDeployments::new(paging.listing.clone())).await?;
-        Ok(paging.cut(&mut answer.reply, deployment::full)?.on(list(answer)))
+        let fetching =
+            paging.fetch(ListDeployments::new, |all| all, |found, _| deployment::full(found));
+        fetching.await.map(|(answer, next)| next.on(list(answer)))
     });
     router.on(Get, "/v1/deployment/:deployment", |api| async move {
         let Answer { reply, meta, .. } = api.ask(GetDeployment::new(api.id("deployment")?)).await?;

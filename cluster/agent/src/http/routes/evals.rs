@@ -43,12 +43,14 @@ pub(super) fn add(router: &mut Router) {
 
 async fn page(api: &Api) -> Result<(Answer<Vec<Arc<Evaluation>>>, NextToken), Refusal> {
     let paging = Paging::of(api)?;
-    let mut call = ListEvals::new(paging.listing.clone());
-    call.job = api.text("job").map(str::to_owned);
-    call.status = serde_json::from_value(json!(api.text("status")))
+    let status = serde_json::from_value(json!(api.text("status")))
         .map_err(|error| Refusal::invalid(format!("`status` is wrong: {error}")))?;
-    let mut answer = api.ask(call).await?;
-    paging.cut(&mut answer.reply, eval::full).map(|next| (answer, next))
+    let call = |listing| {
+        let mut call = ListEvals::new(listing);
+        (call.job, call.status) = (api.text("job").map(str::to_owned), status);
+        call
+    };
+    paging.fetch(call, |all| all, |found, _| eval::full(found)).await
 }
 
 pub(super) fn list(answer: Answer<Vec<Arc<Evaluation>>>) -> Reply {

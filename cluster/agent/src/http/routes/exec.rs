@@ -65,7 +65,7 @@ async fn exec(api: &Api, alloc: AllocId) -> Answered {
     let Body::Many(output) = api.send(call, Some(upload.boxed())).await?.body else {
         return Err(CallError::internal("the node sent no stream").into());
     };
-    tokio::spawn(async move {
+    api.parts.watched.spawn(&tokio::runtime::Handle::current(), "a WebSocket", async move {
         let _place = place;
         if let Ok(socket) = upgrade.await {
             let config = WebSocketConfig::default()

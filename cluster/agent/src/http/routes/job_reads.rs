@@ -1,6 +1,7 @@
 //! Reading jobs and what belongs to them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use drover_model::{Deployment, JobKey, JobRecord, VersionRecord};
 use drover_rpc::Answer;
@@ -86,15 +87,19 @@ async fn rollouts(api: &Api) -> Result<Answer<Vec<Arc<Deployment>>>, Refusal> {
 
 async fn list(api: &Api, pool: Option<&str>) -> Answered {
     let (paging, with_meta) = (Paging::of(api)?, api.flag("meta")?);
-    let mut call = ListJobs::new(paging.listing.clone());
-    call.pool = pool.map(str::to_owned);
-    let Answer { mut reply, meta, .. } = api.ask(call).await?;
-    let has_stubs = reply.iter().any(|record| record.is_stub());
-    let view = |record: &JobRecord| {
+    let call = |listing| {
+        let mut call = ListJobs::new(listing);
+        call.pool = pool.map(str::to_owned);
+        call
+    };
+    let has_stubs = AtomicBool::new(false);
+    let view = |record: &JobRecord, _: &Vec<Arc<JobRecord>>| {
+        has_stubs.fetch_or(record.is_stub(), Ordering::Relaxed);
         if record.is_stub() { job::stub(record, true) } else { job::full(record) }
     };
-    let next = paging.cut(&mut reply, view).map_err(|Refusal(status, mut why)| {
-        if has_stubs {
+    let fetched = paging.fetch(call, |all| all, view).await;
+    let (Answer { reply, meta, .. }, next) = fetched.map_err(|Refusal(status, mut why)| {
+        if has_stubs.load(Ordering::Relaxed) {
             why += " (without read-job, a filter sees only the fields that the list shows)";
         }
         Refusal(status, why)

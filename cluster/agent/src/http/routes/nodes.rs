@@ -55,10 +55,13 @@ pub(super) fn add(router: &mut Router) {
 async fn list(api: &Api, pool: Option<&str>) -> Answered {
     let (paging, with_resources, with_os) =
         (Paging::of(api)?, api.flag("resources")?, api.flag("os")?);
-    let mut call = calls::ListNodes::new(paging.listing.clone());
-    call.pool = pool.map(str::to_owned);
-    let Answer { mut reply, meta, .. } = api.ask(call).await?;
-    let next = paging.cut(&mut reply, |found| node::full(found, api.parts.config.https))?;
+    let call = |listing| {
+        let mut call = calls::ListNodes::new(listing);
+        call.pool = pool.map(str::to_owned);
+        call
+    };
+    let (Answer { reply, meta, .. }, next) =
+        paging.fetch(call, |all| all, |found, _| node::full(found, api.parts.config.https)).await?;
     let reply = Reply::list(reply, move |found, out| {
         let stub = with(
             node::stub(found),

@@ -81,7 +81,7 @@ fn named_peer(api: &Api) -> Result<String, Refusal> {
 
 /// A server is healthy while gossip takes it for alive. As on Nomad, 429 says that one is not.
 async fn health(api: Arc<Api>) -> Answered {
-    let servers = api.call(calls::GetAutopilot::new()).await?.servers;
+    let calls::Autopilot { servers, diverged, .. } = api.call(calls::GetAutopilot::new()).await?;
     let is_alive = |member: &Option<Member>| member.as_ref().is_some_and(Member::is_alive);
     let voters = servers.iter().filter(|(peer, _)| peer.is_voter);
     let spare = voters
@@ -89,12 +89,13 @@ async fn health(api: Arc<Api>) -> Answered {
         .filter(|(_, member)| is_alive(member))
         .count()
         .saturating_sub(voters.clone().count() / 2 + 1);
-    let is_healthy = servers.iter().all(|(_, member)| is_alive(member));
+    let is_healthy = diverged.is_empty() && servers.iter().all(|(_, member)| is_alive(member));
     let views = servers.iter().map(|(peer, member)| {
         with(
             raft_peer(peer),
             json!({
-                "Name": peer.name, "Healthy": is_alive(member),
+                "Name": peer.name, "Healthy": is_alive(member) && !diverged.contains_key(&peer.id),
+            "DivergedAtIndex": diverged.get(&peer.id).map_or(0, |index| index.0),
                 "SerfStatus": if is_alive(member) { "alive" } else { "failed" },
                 "Version": member.as_ref().map(|member| &member.card.version),
             }),

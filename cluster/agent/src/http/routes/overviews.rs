@@ -16,10 +16,14 @@ use crate::http::view::{OrEmpty, job, map, with};
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/jobs/statuses", |api| async move {
         let paging = Paging::of(&api)?;
-        let mut call = ListOverviews::new(paging.listing.clone());
-        call.with_children = api.flag("include_children")?;
-        let Answer { mut reply, meta, .. } = api.ask(call).await?;
-        let next = paging.cut(&mut reply, |found| job::full(&found.record))?;
+        let with_children = api.flag("include_children")?;
+        let call = |listing| {
+            let mut call = ListOverviews::new(listing);
+            call.with_children = with_children;
+            call
+        };
+        let (Answer { reply, meta, .. }, next) =
+            paging.fetch(call, |all| all, |found, _| job::full(&found.record)).await?;
         Ok(next
             .on(Reply::list(reply, |found, out| serde_json::to_writer(out, &status(found))))
             .meta(meta))
@@ -121,7 +125,7 @@ async fn policies(api: Arc<Api>) -> Answered {
             .is_none_or(|job| found.scaling.target.get("Job").is_some_and(|own| own == job))
             && found.scaling.kind.starts_with(api.text("type").unwrap_or_default())
     });
-    let next = Paging::of(&api)?.cut_named(&mut reply, |found| &found.id, policy_stub)?;
+    let next = Paging::of(&api)?.cut_named(&mut reply, |found| &found.id, policy_stub).await?;
     Ok(next
         .on(Reply::json(&reply.iter().map(|found| policy_stub(found)).collect::<Value>()))
         .meta(meta))

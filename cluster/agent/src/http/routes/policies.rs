@@ -48,7 +48,8 @@ async fn policies(api: &Api, own: bool) -> Answered {
     let mut call = calls::ListPolicies::new();
     call.own = own;
     let Answer { mut reply, meta, .. } = api.ask(call).await?;
-    let next = Paging::of(api)?.cut_named(&mut reply, |policy| &policy.name, acl::policy_stub)?;
+    let next =
+        Paging::of(api)?.cut_named(&mut reply, |policy| &policy.name, acl::policy_stub).await?;
     Ok(next
         .on(Reply::json(&reply.iter().map(|policy| acl::policy_stub(policy)).collect::<Value>()))
         .meta(meta))

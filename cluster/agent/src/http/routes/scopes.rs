@@ -20,7 +20,7 @@ pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/namespaces", |api| async move {
         let Answer { mut reply, meta, .. } = api.ask(calls::ListNamespaces::new()).await?;
         let next =
-            Paging::of(&api)?.cut_named(&mut reply, |found| found.name.as_str(), namespace)?;
+            Paging::of(&api)?.cut_named(&mut reply, |found| found.name.as_str(), namespace).await?;
         Ok(next
             .on(Reply::json(&reply.iter().map(|found| namespace(found)).collect::<Value>()))
             .meta(meta))
@@ -39,7 +39,8 @@ pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/node/pools", |api| async move {
         let Answer { mut reply, meta, .. } = api.ask(calls::ListNodePools::new()).await?;
         Ok(Paging::of(&api)?
-            .cut_named(&mut reply, |pool| &pool.name, |pool| to_value(pool))?
+            .cut_named(&mut reply, |pool| &pool.name, |pool| to_value(pool))
+            .await?
             .on(Reply::json(&reply))
             .meta(meta))
     });

@@ -25,7 +25,8 @@ pub(super) fn add(router: &mut Router) {
         let mut call = ListServices::new(api.namespaces());
         call.name = Some(api.part("name").to_owned());
         let mut answer = api.ask(call).await?;
-        let next = Paging::of(&api)?.cut_named(&mut answer.reply, |instance| &instance.id, view)?;
+        let next =
+            Paging::of(&api)?.cut_named(&mut answer.reply, |instance| &instance.id, view).await?;
         api.text("choose").map_or(Ok(()), |choice| choose(&mut answer.reply, choice))?;
         Ok(next.on(list(answer)))
     });

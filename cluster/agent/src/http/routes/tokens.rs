@@ -37,11 +37,9 @@ pub(super) fn add(router: &mut Router) {
         let (Answer { mut reply, meta, .. }, only_global) =
             (api.ask(calls::ListTokens::new()).await?, api.flag("global")?);
         reply.retain(|found| found.token.global || !only_global);
-        let next = Paging::of(&api)?.cut_keyed(
-            &mut reply,
-            |found| found.token.accessor.to_string(),
-            acl::token_details,
-        )?;
+        let next = Paging::of(&api)?
+            .cut_keyed(&mut reply, |found| found.token.accessor.to_string(), acl::token_details)
+            .await?;
         Ok(next
             .on(Reply::json(
                 &reply.iter().map(|found| acl::token_details(found)).collect::<Value>(),

@@ -24,11 +24,13 @@ pub(super) fn add(router: &mut Router) {
         let (mut paging, mut call) = (Paging::of(&api)?, ListVariables::new(api.namespaces()));
         call.prefix = std::mem::take(&mut paging.listing.prefix);
         let Answer { mut reply, meta, .. } = api.ask(call).await?;
-        let next = paging.cut_keyed(
-            &mut reply,
-            |found| format!("{} {}", found.key.namespace, found.key.path),
-            view,
-        )?;
+        let next = paging
+            .cut_keyed(
+                &mut reply,
+                |found| format!("{} {}", found.key.namespace, found.key.path),
+                view,
+            )
+            .await?;
         Ok(next
             .on(Reply::list(reply, |found, out| serde_json::to_writer(out, &view(found))))
             .meta(meta))
