@@ -8,12 +8,14 @@ use crate::{AllocId, Allocation, Capacity, Dimension, Node};
 /// The claims that are held on one node. The scheduler, the state and the node each check with one.
 ///
 /// ```
+/// # #[cfg(feature = "testing")] {
 /// use drover_model::{AllocId, Conflict, Dimension, Ledger, testing};
 ///
 /// let large = |id| testing::service_job("db").resources(100, 6000).alloc(AllocId::from_u128(id));
 /// let (node, mut ledger) = (testing::node(1), Ledger::default());
 /// ledger.take(&large(1));
 /// assert_eq!(ledger.check(&node, &large(2)), Err(Conflict::Lacks(Dimension::Memory)));
+/// # }
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {

@@ -1,5 +1,6 @@
 //! The model, through its public interface.
 
+#[cfg(feature = "testing")]
 mod claims;
 mod fuzz;
 mod jobs;
