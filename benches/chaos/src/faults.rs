@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::lab::{AGENTS, Lab, SERVERS, command, ip, within};
+use crate::operator::{self, Rewind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub(crate) enum Kind {
     Kill,
     KillLeader,
     KillAllServers,
@@ -27,11 +29,22 @@ enum Kind {
     CutLink,
     RestartConsul,
     FillDisk,
+    /// All agents are killed, and start again in any order.
+    KillAll,
+    /// Its wall clock is set off by up to 25 minutes, and back. Certificates allow an hour.
+    StepClock,
+    StepLeadersClock,
+    HeavyReaders,
+    Drain,
+    /// The servers go back to a snapshot of some seconds ago.
+    Restore,
+    /// The servers lose all their data, and get such a snapshot.
+    Rebuild,
 }
 
 use Kind::*;
 
-const KINDS: [Kind; 13] = [
+const KINDS: &[Kind] = &[
     Kill,
     Kill,
     Kill,
@@ -45,6 +58,14 @@ const KINDS: [Kind; 13] = [
     CutLink,
     RestartConsul,
     FillDisk,
+    KillAll,
+    StepClock,
+    StepLeadersClock,
+    HeavyReaders,
+    Drain,
+    Drain,
+    Restore,
+    Rebuild,
 ];
 
 struct Fault {
@@ -53,6 +74,9 @@ struct Fault {
     /// The other end of a link that is cut.
     other: usize,
     ends: Instant,
+    /// For its own choices, so that they do not depend on the order in which faults end.
+    rng: StdRng,
+    readers: Vec<JoinHandle<()>>,
 }
 
 impl Fault {
@@ -85,7 +109,7 @@ impl Fault {
             .map_or(Ok(()), |process| command(&format!("kill -{name} {process}")))
     }
 
-    fn begin(&self, lab: &mut Lab) -> Result<()> {
+    fn begin(&mut self, lab: &mut Lab, rewinds: &mut Vec<Rewind>) -> Result<()> {
         match self.kind {
             Kill | KillLeader => lab.kill(self.agent),
             KillAllServers => SERVERS.for_each(|server| lab.kill(server)),
@@ -96,14 +120,33 @@ impl Fault {
                     (File::create(lab.disk(self.agent).join("filler"))?, vec![0; 1 << 20]);
                 while filler.write_all(&block).is_ok() {}
             }
+            KillAll => (0..AGENTS.len()).for_each(|agent| lab.kill(agent)),
+            StepClock | StepLeadersClock => {
+                lab.set_clock(self.agent, self.rng.random_range(-1500..=1500))?
+            }
+            HeavyReaders => self.readers = operator::read_heavily(self.agent, self.ends),
+            Drain => {
+                // Half of them cut off what has not moved in time.
+                let deadline =
+                    if self.rng.random() { self.rng.random_range(1..1000) } else { 600_000 };
+                let _may_go_unanswered =
+                    operator::drain(self.agent, Duration::from_millis(deadline));
+            }
+            Restore | Rebuild => {
+                rewinds.push(operator::rewind(lab, self.kind == Rebuild, &mut self.rng)?)
+            }
             _ => {}
         }
         self.filter("-A")
     }
 
-    fn end(&self, lab: &mut Lab) -> Result<()> {
+    fn end(mut self, lab: &mut Lab) -> Result<()> {
         match self.kind {
             KillAllServers => SERVERS.into_iter().try_for_each(|server| lab.revive(server))?,
+            KillAll => lab.start_in_any_order(0..AGENTS.len(), &mut self.rng)?,
+            StepClock | StepLeadersClock => lab.set_clock(self.agent, 0)?,
+            HeavyReaders => self.readers.drain(..).try_for_each(await_reader)?,
+            Drain => drop(operator::end_drains(self.other)),
             Freeze => self.signal(lab, "CONT")?,
             RestartConsul => lab.start_consul()?,
             FillDisk => std::fs::remove_file(lab.disk(self.agent).join("filler"))?,
@@ -113,11 +156,18 @@ impl Fault {
     }
 }
 
+fn await_reader(reader: JoinHandle<()>) -> Result<()> {
+    reader.join().map_err(|_| anyhow!("a reader has panicked"))
+}
+
 fn pause_until(time: Instant) {
     std::thread::sleep(time.saturating_duration_since(Instant::now()));
 }
 
-pub(crate) fn inflict(lab: &mut Lab, seed: u64, count: u32) -> Result<()> {
+/// Inflicts `count` faults of any kind, or of `only` some. Returns the restores among them.
+pub(crate) fn inflict(lab: &mut Lab, seed: u64, count: u32, only: &[Kind]) -> Result<Vec<Rewind>> {
+    let kinds = if only.is_empty() { KINDS } else { only };
+    let mut rewinds = Vec::new();
     let (mut rng, mut under_way, mut counts) =
         (StdRng::seed_from_u64(seed), Vec::<Fault>::new(), BTreeMap::<Kind, u32>::new());
     let mut diary = File::create(lab.log_file("faults"))?;
@@ -135,7 +185,7 @@ pub(crate) fn inflict(lab: &mut Lab, seed: u64, count: u32) -> Result<()> {
     };
     for number in 1..=count + 1 {
         let (kind, agent, step) = (
-            *KINDS.choose(&mut rng).unwrap_or(&Kill),
+            *kinds.choose(&mut rng).unwrap_or(&Kill),
             rng.random_range(0..AGENTS.len()),
             rng.random_range(1..AGENTS.len()),
         );
@@ -149,8 +199,9 @@ pub(crate) fn inflict(lab: &mut Lab, seed: u64, count: u32) -> Result<()> {
             rng.random_range(0..2000),
         );
         let next = Instant::now() + Duration::from_millis(gap);
-        let is_in_the_way =
-            |fault: &Fault| fault.ends <= next || fault.kind == kind || number > count;
+        // An operator restores a cluster that is whole.
+        let is_alone = matches!(kind, Restore | Rebuild) || number > count;
+        let is_in_the_way = |fault: &Fault| fault.ends <= next || fault.kind == kind || is_alone;
         under_way.sort_by_key(|fault| std::cmp::Reverse(fault.ends));
         while under_way.len() == 2 || under_way.iter().any(is_in_the_way) {
             let Some(fault) = under_way.pop() else { break };
@@ -161,17 +212,22 @@ pub(crate) fn inflict(lab: &mut Lab, seed: u64, count: u32) -> Result<()> {
             break;
         }
         pause_until(next);
-        let agent = matches!(kind, KillLeader | PartitionLeader)
-            .then(|| lab.leader())
-            .flatten()
-            .unwrap_or(agent);
-        let fault = Fault {
+        let agent = match kind {
+            KillLeader | PartitionLeader | StepLeadersClock | HeavyReaders => {
+                lab.leader().unwrap_or(agent)
+            }
+            Drain => SERVERS.end + agent % (AGENTS.len() - SERVERS.end),
+            _ => agent,
+        };
+        let mut fault = Fault {
             kind,
             agent,
             other: (agent + step) % AGENTS.len(),
             ends: Instant::now() + Duration::from_millis(length),
+            rng: StdRng::seed_from_u64(rng.random()),
+            readers: Vec::new(),
         };
-        note("begins", &fault).map_err(Into::into).and_then(|()| fault.begin(lab))?;
+        note("begins", &fault).map_err(Into::into).and_then(|()| fault.begin(lab, &mut rewinds))?;
         under_way.push(fault);
         *counts.entry(kind).or_default() += 1;
         if number % 50 == 0 {
@@ -179,5 +235,5 @@ pub(crate) fn inflict(lab: &mut Lab, seed: u64, count: u32) -> Result<()> {
         }
     }
     println!("{count} faults: {counts:?}");
-    Ok(())
+    Ok(rewinds)
 }

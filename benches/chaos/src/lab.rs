@@ -4,8 +4,12 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
 use crate::http;
@@ -14,8 +18,11 @@ use crate::http;
 pub(crate) const AGENTS: [&str; 6] =
     ["server-0", "server-1", "server-2", "client-3", "client-4", "client-5"];
 pub(crate) const SERVERS: std::ops::Range<usize> = 0..3;
-/// The agents authenticate each other, and the checker needs no token.
-const ACCESS: &str = "join_secret = \"only-for-the-run-under-faults\"\ninsecure = true";
+/// Mutual TLS between the agents, HTTPS and access control.
+const ACCESS: &str =
+    "join_secret = \"only-for-the-run-under-faults\"\nacl { enabled = true }\ntls { http = true }";
+/// The management token.
+pub(crate) const TOKEN: &str = "c4a05c4a-05c4-4a05-8c4a-05c4a05c4a05";
 const BRIDGE: Ipv4Addr = Ipv4Addr::new(10, 99, 0, 1);
 pub(crate) const CONSUL: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(BRIDGE), 8500);
 
@@ -46,6 +53,8 @@ pub(crate) fn within(agent: usize, line: &str) -> String {
 pub(crate) struct Lab {
     pub(crate) dir: PathBuf,
     program: PathBuf,
+    /// The library that sets a process's wall clock off.
+    faketime: PathBuf,
     agents: [Option<Child>; 6],
     consul: Option<Child>,
     /// How many mounts there were before any agent ran.
@@ -56,14 +65,21 @@ pub(crate) fn mounts() -> Result<Vec<String>> {
     Ok(fs::read_to_string("/proc/self/mounts")?.lines().map(str::to_owned).collect())
 }
 
+fn find_faketime() -> Result<PathBuf> {
+    let folders = fs::read_dir("/usr/lib")?.flatten().map(|entry| entry.path());
+    let mut files = folders.map(|folder| folder.join("faketime/libfaketimeMT.so.1"));
+    files.find(|file| file.exists()).context("libfaketime is not installed")
+}
+
 impl Lab {
-    pub(crate) fn start(program: &Path, dir: &Path) -> Result<Self> {
+    pub(crate) fn start(program: &Path, dir: &Path, seed: u64) -> Result<Self> {
         let is_alone = std::os::unix::process::parent_id() == 1
             && fs::read_to_string("/proc/net/route")?.lines().count() <= 1;
         ensure!(is_alone, "start this with scripts/chaos, which gives it namespaces of its own");
         let mut lab = Self {
             dir: dir.to_owned(),
             program: program.canonicalize()?,
+            faketime: find_faketime()?,
             agents: Default::default(),
             consul: None,
             mounts: 0,
@@ -71,6 +87,8 @@ impl Lab {
         let bridge = [
             "ip link set lo up",
             "mount -t tmpfs run /run",
+            // libfaketime leaves files there.
+            "mount -t tmpfs shm /dev/shm",
             "ip link add lab type bridge",
             &format!("ip address add {BRIDGE}/24 dev lab"),
             "ip link set lab up",
@@ -79,14 +97,67 @@ impl Lab {
         (0..AGENTS.len()).try_for_each(|agent| lab.build(agent))?;
         lab.mounts = mounts()?.len();
         lab.start_consul()?;
-        (0..AGENTS.len()).try_for_each(|agent| lab.revive(agent))?;
+        lab.start_in_any_order(0..AGENTS.len(), &mut StdRng::seed_from_u64(seed))?;
+        http::eventually(|| http::trust(&lab.disk(0).join("ca.pem")))?;
+        lab.bootstrap()?;
         lab.await_nodes()?;
         Ok(lab)
+    }
+
+    /// Starts these agents, shuffled and up to a second apart.
+    pub(crate) fn start_in_any_order(
+        &mut self,
+        agents: impl Iterator<Item = usize>,
+        rng: &mut StdRng,
+    ) -> Result<()> {
+        let mut agents: Vec<usize> = agents.collect();
+        agents.shuffle(rng);
+        agents.into_iter().try_for_each(|agent| {
+            std::thread::sleep(Duration::from_millis(rng.random_range(0..1000)));
+            self.revive(agent)
+        })
+    }
+
+    /// Makes the management token on new servers, which only their own machine may ask for.
+    pub(crate) fn bootstrap(&self) -> Result<()> {
+        let (file, authority) = (self.dir.join("token"), self.disk(0).join("ca.pem"));
+        fs::write(&file, TOKEN)?;
+        let line = format!(
+            "env NOMAD_ADDR=https://{} NOMAD_CACERT={} {} acl bootstrap {}",
+            api(0),
+            authority.display(),
+            self.program.display(),
+            file.display()
+        );
+        http::eventually(|| {
+            // An attempt without an answer may have worked.
+            command(&within(0, &line)).or_else(|error| {
+                http::ask(api(0), "GET", "acl/token/self", &Value::Null).map(drop).context(error)
+            })
+        })
+    }
+
+    /// Sets an agent's wall clock so many seconds off, within a second. Its monotonic clock stays true.
+    pub(crate) fn set_clock(&self, agent: usize, offset: i32) -> Result<()> {
+        let next = self.dir.join("next.clock");
+        fs::write(&next, format!("{offset:+}\n"))?;
+        Ok(fs::rename(next, self.clock_file(agent))?)
+    }
+
+    fn clock_file(&self, agent: usize) -> PathBuf {
+        self.dir.join(format!("{}.clock", AGENTS[agent]))
+    }
+
+    /// Kills an agent, and deletes all that it has stored.
+    pub(crate) fn wipe(&mut self, agent: usize) -> Result<()> {
+        self.kill(agent);
+        command(&format!("find {} -mindepth 1 -delete", self.disk(agent).display()))
     }
 
     fn build(&self, agent: usize) -> Result<()> {
         let (name, disk) = (AGENTS[agent], self.disk(agent));
         fs::create_dir(&disk)?;
+        self.set_clock(agent, 0)?;
         let steps = [
             format!("mount -t tmpfs -o size=384m {name} {}", disk.display()),
             format!("ip netns add {name}"),
@@ -142,9 +213,14 @@ impl Lab {
     /// Starts an agent unless it runs. A server whose disk has been full has ended by itself.
     pub(crate) fn revive(&mut self, agent: usize) -> Result<()> {
         if self.process_id(agent).is_none() {
+            let clock = format!(
+                "env LD_PRELOAD={} FAKETIME_TIMESTAMP_FILE={} FAKETIME_CACHE_DURATION=1 FAKETIME_DONT_FAKE_MONOTONIC=1",
+                self.faketime.display(),
+                self.clock_file(agent).display()
+            );
             let line = within(
                 agent,
-                &format!("{} agent -config {}.hcl", self.program.display(), AGENTS[agent]),
+                &format!("{clock} {} agent -config {}.hcl", self.program.display(), AGENTS[agent]),
             );
             self.agents[agent] = Some(self.spawn(AGENTS[agent], &line)?);
         }

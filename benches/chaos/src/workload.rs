@@ -1,9 +1,10 @@
 //! What users do meanwhile, each time through any of the agents.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -16,10 +17,17 @@ use crate::http;
 use crate::lab::{AGENTS, api};
 
 pub(crate) const KEYS: u8 = 3;
-/// The last is isolated and has a network of its own, and the others are in Consul.
-pub(crate) const SERVICES: [&str; 3] = ["web", "api", "isolated"];
+/// It has a network of its own. The other services are in Consul.
+pub(crate) const ISOLATED: &str = "isolated";
+/// It has `stop_on_client_after`, so it never runs twice, not even when its node is lost.
+pub(crate) const SINGLE: &str = "single";
+/// It is never updated or scaled.
+pub(crate) const STEADY: &str = "steady";
+pub(crate) const SERVICES: [&str; 5] = [STEADY, "web", "api", ISOLATED, SINGLE];
 const SECOND: u64 = 1_000_000_000;
 
+/// Each user holds it for reading during a request.
+pub(crate) static PAUSE: RwLock<()> = RwLock::new(());
 static BEGINNING: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 fn now() -> i64 {
@@ -40,15 +48,21 @@ fn job(id: &str, kind: &str, driver: &str, script: &str) -> Value {
 }
 
 fn service(id: &str, count: u32, round: u64) -> Value {
-    let is_isolated = id == SERVICES[2];
+    let is_isolated = id == ISOLATED;
     let mut job = job(
         id,
         "service",
         if is_isolated { "exec" } else { "raw_exec" },
-        &format!("exec sleep {}", 1_000_000 + round),
+        &format!("trap '' INT TERM; exec sleep {}", 1_000_000 + round),
     );
     let group = &mut job["TaskGroups"][0];
     group["Count"] = count.into();
+    // It ignores the signal, so it takes this long to stop.
+    group["Tasks"][0]["KillTimeout"] = (SECOND * 7 / 10).into();
+    group["Migrate"] = json!({ "MinHealthyTime": SECOND / 5 });
+    if id == SINGLE {
+        group["Disconnect"] = json!({ "StopOnClientAfter": 2 * SECOND });
+    }
     // A deployment that has failed waits for an operator, and there is none.
     group["Update"] = json!({ "MinHealthyTime": SECOND / 5, "HealthyDeadline": 3600 * SECOND, "ProgressDeadline": 86_400 * SECOND });
     if is_isolated {
@@ -67,12 +81,19 @@ pub(crate) fn begin() -> Result<()> {
     })
 }
 
+/// Begins an update of one service.
+pub(crate) fn update_service(asked: SocketAddr) -> Result<()> {
+    http::ask(asked, "PUT", "jobs", &json!({ "Job": service("web", 3, 999_999) })).map(drop)
+}
+
 /// Updates and scales the services, and runs batch jobs. Gives each job's last acknowledged index.
 pub(crate) fn change_jobs(seed: u64, runs: &Path, is_over: &AtomicBool) -> BTreeMap<String, u64> {
     let (mut rng, mut acknowledged) = (StdRng::seed_from_u64(seed ^ 0x6a6f_6273), BTreeMap::new());
     for round in (1..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
+        std::thread::sleep(Duration::from_millis(rng.random_range(0..1000)));
+        let _turn = PAUSE.read();
         let job = if rng.random_ratio(1, 4) {
-            service(SERVICES[rng.random_range(0..SERVICES.len())], rng.random_range(2..6), round)
+            service(SERVICES[rng.random_range(1..SERVICES.len())], rng.random_range(2..6), round)
         } else {
             let record = |what: &str| format!("echo {what} >> {}/$NOMAD_ALLOC_ID", runs.display());
             let script = format!(
@@ -91,7 +112,6 @@ pub(crate) fn change_jobs(seed: u64, runs: &Path, is_over: &AtomicBool) -> BTree
                 answer["JobModifyIndex"].as_u64().unwrap_or(u64::MAX),
             );
         }
-        std::thread::sleep(Duration::from_millis(rng.random_range(0..1000)));
     }
     acknowledged
 }
@@ -119,6 +139,7 @@ pub(crate) fn change_variables(seed: u64, writer: u64, is_over: &AtomicBool) -> 
         (StdRng::seed_from_u64(seed ^ writer << 32), Vec::new(), [(0, 0); KEYS as usize]);
     for value in (writer << 32..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
         std::thread::sleep(Duration::from_millis(rng.random_range(0..60)));
+        let _turn = PAUSE.read();
         let (agent, key, choice) =
             (rng.random_range(0..AGENTS.len()), rng.random_range(0..KEYS), rng.random_range(0..8));
         let last = &mut last_seen[usize::from(key)];
@@ -149,6 +170,7 @@ pub(crate) fn change_variables(seed: u64, writer: u64, is_over: &AtomicBool) -> 
                     ended: Some(now()),
                 }
             }
+            Err(error) if http::was_not_sent(&error) => continue,
             _ => Call { key, step: wrote, began, ended: None },
         });
     }
