@@ -89,6 +89,26 @@ impl Deadline {
     }
 }
 
+/// Measures a time that may be longer than the agent's life, whatever the wall clock does.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stopwatch {
+    boot: u32,
+    started: Uptime,
+}
+
+impl Stopwatch {
+    /// One that starts now.
+    pub fn start() -> Self {
+        Self { boot: boot(), started: Uptime::now() }
+    }
+
+    /// The time since its start; `None` if the machine has restarted.
+    pub fn elapsed(self) -> Option<Duration> {
+        let nanos = Uptime::now().0.checked_sub(self.started.0).filter(|_| self.boot == boot());
+        nanos.map(Duration::from_nanos)
+    }
+}
+
 fn boot() -> u32 {
     crc32fast::hash(crate::supervisor::BOOT_ID.as_bytes())
 }

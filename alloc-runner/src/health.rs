@@ -11,6 +11,8 @@ pub(crate) struct Trial {
     healthy_deadline: Period,
     began: Timestamp,
     sound_since: Option<Timestamp>,
+    /// When each running task had started, at the last observation.
+    starts: Vec<Option<Timestamp>>,
 }
 
 /// What one check shows, and what the deployment asks of it.
@@ -53,6 +55,7 @@ impl Trial {
             healthy_deadline,
             began: now,
             sound_since: None,
+            starts: Vec::new(),
         })
     }
 
@@ -69,7 +72,7 @@ impl Trial {
         checks: &[CheckReading],
         now: Timestamp,
     ) -> Verdict {
-        let (mut obstacle, mut last_start) = (None, self.began);
+        let (mut obstacle, mut starts) = (None, Vec::new());
         for state in tasks {
             let lifecycle = group.task(&state.name).and_then(|task| task.lifecycle.as_ref());
             if lifecycle.is_some_and(|cycle| cycle.hook == LifecycleHook::Poststop) {
@@ -81,7 +84,7 @@ impl Trial {
                 _ if state.failed => return Verdict::Unhealthy(format!("Task {name:?} failed")),
                 TaskPhase::Dead if may_end => {}
                 TaskPhase::Dead => return Verdict::Unhealthy(format!("Task {name:?} has ended")),
-                TaskPhase::Running => last_start = last_start.max(state.started_at.unwrap_or(now)),
+                TaskPhase::Running => starts.push(state.started_at),
                 _ => obstacle = Some(format!("task {name:?} is not running")),
             }
         }
@@ -89,8 +92,10 @@ impl Trial {
         let obstacle = obstacle
             .or_else(|| failing.map(|check| format!("check {:?} is not passing", check.name)));
         // A restart between two observations shows only in the time of the start.
-        self.sound_since =
-            obstacle.is_none().then(|| self.sound_since.unwrap_or(now).max(last_start));
+        // That is by the wall clock, so it is compared with nothing but itself.
+        let has_started = starts.iter().any(|start| !self.starts.contains(start));
+        let since = self.sound_since.filter(|_| !has_started).unwrap_or(now);
+        (self.sound_since, self.starts) = (obstacle.is_none().then_some(since), starts);
 
         let deadline = self.began + self.healthy_deadline;
         match self.sound_since.map(|since| since + self.min_healthy_time) {
@@ -122,6 +127,24 @@ mod tests {
     use drover_model::{AllocId, DeploymentId, testing};
 
     use super::*;
+
+    #[test]
+    fn the_date_of_a_start_does_not_count_but_a_new_start_does() {
+        let at = |seconds| Timestamp::default() + Period::from_secs(seconds);
+        let job = testing::service_job("job")
+            .group(|group| group.update.as_mut().unwrap().min_healthy_time = Period::from_secs(10));
+        let mut alloc = job.alloc(AllocId::from_u128(1));
+        alloc.deployment_id = Some(DeploymentId::from_u128(1));
+        let mut trial = Trial::begin(&alloc, at(0)).unwrap();
+        let mut observe = |started, now| {
+            let mut task = TaskState::new("main");
+            (task.phase, task.started_at) = (TaskPhase::Running, Some(at(started)));
+            trial.observe(alloc.group(), &[task], &[], at(now))
+        };
+        assert_eq!(observe(3600, 1), Verdict::Undecided(at(11)));
+        assert_eq!(observe(2, 5), Verdict::Undecided(at(15)));
+        assert_eq!(observe(2, 15), Verdict::Healthy);
+    }
 
     #[test]
     fn a_failing_check_starts_the_wait_again_and_is_named_at_the_deadline() {

@@ -28,6 +28,7 @@ mod account;
 #[cfg(feature = "artifacts")]
 mod artifacts;
 mod blocking;
+mod clock;
 mod context;
 mod deadline;
 mod dirs;
@@ -39,6 +40,7 @@ mod hooks;
 #[cfg(any(feature = "artifacts", feature = "docker"))]
 mod http;
 mod network;
+mod panics;
 mod restart;
 mod runner;
 mod runtime;
@@ -54,7 +56,7 @@ pub use account::Account;
 #[cfg(feature = "artifacts")]
 pub use artifacts::{ArtifactLimits, ArtifactSandbox, Artifacts};
 pub use context::{AllocContext, ControlError, Origin};
-pub use deadline::{Deadline, Uptime};
+pub use deadline::{Deadline, Stopwatch, Uptime};
 pub use dirs::{AllocDirs, TaskDirs, unmount_secrets};
 #[cfg(feature = "docker")]
 pub use driver::Docker;

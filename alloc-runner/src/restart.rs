@@ -31,6 +31,8 @@ impl Attempts {
     /// Asks for a restart at `now`. `jitter` is any random number, and adds up to a quarter to the
     /// policy's delay.
     pub(crate) fn next(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: u64) -> Verdict {
+        // An earlier agent's clock may have been ahead.
+        self.since = self.since.min(now);
         if now >= self.since + policy.interval {
             *self = Self::new(now);
         }

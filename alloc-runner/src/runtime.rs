@@ -11,6 +11,7 @@ use futures_util::future::{FutureExt, OptionFuture};
 use tokio::sync::watch;
 
 use crate::blocking::unblock;
+use crate::panics::caught;
 use crate::store::format::{self, Unreadable};
 use crate::{
     AllocDirs, AllocHook, AllocRunner, Driver, MemoryStore, RunnerStore, StoreError, TaskHook,
@@ -87,7 +88,13 @@ impl Runtime {
 
     /// Asks each driver whether it can run tasks.
     pub async fn fingerprint(&self) -> BTreeMap<String, DriverStatus> {
-        let asking = self.0.drivers.values().map(|driver| driver.fingerprint());
+        let asking = self.0.drivers.values().map(|driver| async move {
+            caught(driver.fingerprint()).await.unwrap_or_else(|cause| {
+                let mut status = DriverStatus::default();
+                (status.detected, status.description) = (true, cause);
+                status
+            })
+        });
         self.0.drivers.keys().cloned().zip(futures_util::future::join_all(asking).await).collect()
     }
 
@@ -166,7 +173,8 @@ impl Runtime {
         self.sweep(alloc).await.map_err(io::Error::other)?;
         let dirs = self.dirs(alloc);
         for make in self.0.alloc_hooks.iter().rev() {
-            if let Err(error) = make().sweep(alloc, &dirs).await {
+            let swept = caught(async { make().sweep(alloc, &dirs).await }).await;
+            if let Err(error) = swept.map_err(crate::HookError::fatal).flatten() {
                 tracing::warn!(%alloc, %error, "cannot clean up after an allocation");
             }
         }
@@ -175,7 +183,9 @@ impl Runtime {
     }
 
     pub(crate) async fn sweep(&self, alloc: AllocId) -> Result<(), crate::DriverError> {
-        let sweeps = self.0.drivers.values().map(|driver| driver.sweep(alloc));
+        let sweeps = self.0.drivers.values().map(|driver| async move {
+            caught(driver.sweep(alloc)).await.map_err(crate::DriverError::Fatal).flatten()
+        });
         futures_util::future::join_all(sweeps).await.into_iter().collect()
     }
 

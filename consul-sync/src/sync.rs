@@ -86,6 +86,11 @@ impl ConsulSync {
         outcome.await.unwrap_or(Err(ConsulError::Closed))
     }
 
+    /// Returns once its loop has ended, which it does only by a panic. It syncs nothing after that.
+    pub async fn failed(&self) {
+        self.flushes.closed().await;
+    }
+
     /// Asks the agent about itself.
     pub async fn describe(&self) -> Result<AgentInfo, ConsulError> {
         self.shared.agent.describe().await

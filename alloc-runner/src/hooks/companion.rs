@@ -7,9 +7,10 @@ use tokio::task::AbortHandle;
 pub struct Companion(AbortHandle);
 
 impl Companion {
-    /// Starts `work` on the current tokio runtime.
+    /// Starts `work` on the current tokio runtime. If it panics, the allocation whose hook or
+    /// driver has started it fails.
     pub fn start(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work).abort_handle())
+        Self(tokio::spawn(crate::panics::owned(work)).abort_handle())
     }
 }
 

@@ -11,8 +11,8 @@ use futures_util::stream::FuturesUnordered;
 use tokio::task::JoinSet;
 
 use super::{AllocHook, HookError, workloads};
-use crate::AllocContext;
 use crate::health::{CheckReading, Trial, Verdict};
+use crate::{AllocContext, clock, panics};
 
 #[derive(Default)]
 pub(crate) struct HealthHook {
@@ -27,7 +27,7 @@ impl AllocHook for HealthHook {
         self.trial = JoinSet::new();
         self.deployment = context.alloc().deployment_id;
         if let Some(trial) = open_trial(context) {
-            self.trial.spawn(judge(context.clone(), self.deployment, trial));
+            self.trial.spawn(panics::owned(judge(context.clone(), self.deployment, trial)));
         }
         Ok(())
     }
@@ -46,7 +46,7 @@ impl AllocHook for HealthHook {
         if !context.is_told_to_stop()
             && let Some(mut trial) = open_trial(context)
             && let Verdict::Unhealthy(reason) =
-                trial.observe(alloc.group(), &tasks, &[], Timestamp::now())
+                trial.observe(alloc.group(), &tasks, &[], clock::steady())
         {
             condemn(context, alloc.deployment_id, &reason);
         }
@@ -55,7 +55,7 @@ impl AllocHook for HealthHook {
 }
 
 fn open_trial(context: &AllocContext) -> Option<Trial> {
-    Trial::begin(&context.alloc(), Timestamp::now()).filter(|_| context.report().health.is_none())
+    Trial::begin(&context.alloc(), clock::steady()).filter(|_| context.report().health.is_none())
 }
 
 fn condemn(context: &AllocContext, deployment: Option<DeploymentId>, reason: &str) {
@@ -75,7 +75,7 @@ async fn judge(context: AllocContext, deployment: Option<DeploymentId>, mut tria
             }
         }
         let checks: Vec<_> = watched.iter().flat_map(Watched::readings).collect();
-        let now = Timestamp::now();
+        let now = clock::steady();
         let again = match trial.observe(context.alloc().group(), &tasks, &checks, now) {
             Verdict::Healthy => return context.set_health(deployment, true),
             Verdict::Unhealthy(reason) => return condemn(&context, deployment, &reason),

@@ -1,10 +1,10 @@
 //! The life of an allocation: prepare, run the tasks, stop them, clean up.
 
-use drover_model::{Period, TaskEventKind, TaskPhase};
+use drover_model::{Period, TaskEventKind, TaskPhase, Timestamp};
 use futures_util::future::{FutureExt, join_all};
 use tokio::sync::Mutex;
 
-use super::keeper::Keeper;
+use super::keeper::{self, Keeper};
 use super::lifecycle::{Lineup, Role};
 use super::task::TaskRunner;
 use super::{Stage, fence};
@@ -20,6 +20,12 @@ pub(super) struct Conductor {
 impl Conductor {
     /// Runs the allocation to its end, as one future that can be dropped at any point.
     pub(super) async fn run(context: AllocContext, turn: impl Future<Output = ()>) {
+        if context.contain(Box::pin(Self::conduct(context.clone(), turn))).await.is_none() {
+            end_at_once(&context).await;
+        }
+    }
+
+    async fn conduct(context: AllocContext, turn: impl Future<Output = ()>) {
         let parts = context.0.runtime.0.clone();
         if context.0.progress.borrow().stage == Stage::Ended {
             log_failure(&context, context.close_folders().await);
@@ -64,12 +70,12 @@ impl Conductor {
             self.pass_disk_on(turn).await;
         }
         for hook in self.hooks.lock().await.iter_mut().rev() {
-            self.note(hook.postrun(context).await);
+            self.note(self.context.call(hook.postrun(context)).await);
         }
         // A driver may hold something for the allocation as a whole, such as its network.
-        if context.alloc().group().networks.iter().any(|network| !network.is_host())
-            && self.keeper.stored().await
-        {
+        let has_panicked = context.0.progress.borrow().has_panicked;
+        let is_apart = context.alloc().group().networks.iter().any(|network| !network.is_host());
+        if (is_apart || has_panicked) && self.keeper.stored().await {
             self.note(context.0.runtime.sweep(context.alloc().id).await.map_err(HookError::fatal));
         }
         let closed = context.close_folders().await;
@@ -98,7 +104,7 @@ impl Conductor {
             return Err(HookError::fatal(format!("cannot make the folders in {root}: {error}")));
         }
         for hook in self.hooks.lock().await.iter_mut() {
-            hook.prerun(&self.context).await?;
+            self.context.call(hook.prerun(&self.context)).await?;
         }
         Ok(())
     }
@@ -135,7 +141,7 @@ impl Conductor {
                 _ = updates.changed() => {}
             }
             for hook in self.hooks.lock().await.iter_mut() {
-                self.note(hook.update(context).await);
+                self.note(self.context.call(hook.update(context)).await);
             }
         };
         let alloc = context.alloc();
@@ -152,7 +158,7 @@ impl Conductor {
             alloc.group().shutdown_delay.filter(|_| serves).unwrap_or_default()
         });
         for hook in self.hooks.lock().await.iter_mut().rev() {
-            self.note(hook.pre_stop(context).await);
+            self.note(self.context.call(hook.pre_stop(context)).await);
         }
         self.wait_out(delay, |event| context.emit(&event)).await;
         context.change(|progress| progress.stage = Stage::Stopping);
@@ -179,13 +185,13 @@ impl Conductor {
     pub(super) async fn pre_task_restart(&self, task: &TaskContext, requested: bool) {
         let restart = TaskRestart { task: task.clone(), requested };
         for hook in self.hooks.lock().await.iter_mut() {
-            self.note(hook.pre_task_restart(&restart).await);
+            self.note(self.context.call(hook.pre_task_restart(&restart)).await);
         }
     }
 
     pub(super) async fn task_started(&self, task: &TaskContext) {
         for hook in self.hooks.lock().await.iter_mut() {
-            self.note(hook.task_started(task).await);
+            self.note(self.context.call(hook.task_started(task)).await);
         }
     }
 
@@ -194,6 +200,24 @@ impl Conductor {
             self.context.emit(&hook_failure(error));
         }
     }
+}
+
+/// Ends an allocation after a panic that no single hook or task has taken.
+async fn end_at_once(context: &AllocContext) {
+    let (runtime, id) = (&context.0.runtime, context.alloc().id);
+    if let Err(error) = runtime.sweep(id).await {
+        tracing::error!(alloc = %id, %error, "cannot end an allocation's tasks");
+    }
+    context.live().handles.clear();
+    log_failure(context, context.close_folders().await);
+    context.change(|progress| {
+        for task in progress.tasks.iter_mut().filter(|task| !task.is_dead()) {
+            (task.state.phase, task.state.finished_at) = (TaskPhase::Dead, Some(Timestamp::now()));
+        }
+        progress.stage = Stage::Ended;
+    });
+    context.contain(keeper::store(context)).await;
+    context.contain(async { (runtime.0.on_report)(context.report()) }).await;
 }
 
 fn log_failure(context: &AllocContext, outcome: std::io::Result<()>) {

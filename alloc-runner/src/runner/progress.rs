@@ -33,6 +33,9 @@ pub(crate) struct Progress {
     /// Whether it is being destroyed, which spares no delay and no poststop task.
     #[serde(skip)]
     pub abandoned: bool,
+    /// Whether a hook or a driver has panicked, and may have left something running.
+    #[serde(skip)]
+    pub has_panicked: bool,
     /// Rises with each change.
     #[serde(skip)]
     pub revision: u64,
@@ -76,7 +79,7 @@ impl Progress {
             });
             TaskProgress {
                 run: state.restarts,
-                attempts: Attempts::new(Timestamp::now()),
+                attempts: Attempts::new(crate::clock::steady()),
                 launched: state.started_at.is_some(),
                 restart_at: None,
                 restart_asked: false,
@@ -96,6 +99,7 @@ impl Progress {
             deadline: None,
             expired: false,
             abandoned: false,
+            has_panicked: false,
             revision: 0,
         }
     }

@@ -1,6 +1,7 @@
 //! The life of a task: wait for its turn, start, watch, stop, and again if the policy says so.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use drover_model::{TaskEventKind, TaskPhase, Timestamp};
 
@@ -10,7 +11,7 @@ use super::outcome::{Circumstances, Outcome};
 use super::{Stage, TaskProgress, fence};
 use crate::{
     Driver, DriverError, Exit, HookError, RunId, Signal, TaskContext, TaskHandle, TaskHook,
-    TaskSpec,
+    TaskSpec, clock,
 };
 
 pub(super) struct TaskRunner<'a> {
@@ -40,9 +41,27 @@ impl<'a> TaskRunner<'a> {
         while let Some(task) = self.alive().await {
             let alloc = self.conductor.context.alloc().id;
             let run = RunId { alloc, task: self.context.name().to_owned(), number: task.run };
-            let outcome = self.attempt(&run, task.restart_at).await;
+            let conductor = self.conductor;
+            let outcome = match conductor.context.contain(self.attempt(&run, task.restart_at)).await
+            {
+                Some(outcome) => outcome,
+                None => self.end_after_panic().await,
+            };
             self.conclude(&run, outcome).await;
         }
+    }
+
+    /// What its driver cannot end now is swept when the allocation ends.
+    async fn end_after_panic(&mut self) -> Outcome {
+        let alloc = &self.conductor.context;
+        let handle = alloc.live().handles.remove(self.context.name());
+        if let Some(handle) = handle {
+            alloc.contain(handle.stop(Signal::KILL, Duration::ZERO)).await;
+            for hook in self.hooks.iter_mut().rev() {
+                note(&self.context, hook.exited(&self.context)).await;
+            }
+        }
+        DriverError::Fatal("its driver has panicked".into()).into()
     }
 
     fn alive(&self) -> impl Future<Output = Option<TaskProgress>> + use<'a> {
@@ -78,7 +97,7 @@ impl<'a> TaskRunner<'a> {
         let outcome = self.watch(&*driver, &*handle, adopted).await;
         self.context.set_handle(None);
         for hook in self.hooks.iter_mut().rev() {
-            note(&self.context, hook.exited(&self.context).await);
+            note(&self.context, hook.exited(&self.context)).await;
         }
         outcome
     }
@@ -96,7 +115,10 @@ impl<'a> TaskRunner<'a> {
             })
         };
         let prepare = async {
-            let wait = not_before.unwrap_or_default() - Timestamp::now();
+            // The wall clock may have been set back since an earlier agent stored the time.
+            let policy = context.task().restart;
+            let longest = policy.interval.max(policy.delay.saturating_mul(2));
+            let wait = (not_before.unwrap_or_default() - clock::steady()).min(longest);
             if !wait.is_zero() {
                 tokio::time::sleep(wait.as_duration()).await;
             }
@@ -151,7 +173,7 @@ impl<'a> TaskRunner<'a> {
         };
 
         for hook in hooks.iter_mut().rev() {
-            note(context, hook.pre_stop(context).await);
+            note(context, hook.pre_stop(context)).await;
         }
         let mut delay = context.task().shutdown_delay;
         if matches!(interruption, Interruption::Restart) {
@@ -188,7 +210,7 @@ impl<'a> TaskRunner<'a> {
                 policy: &policy,
                 runs_once: role.runs_once(alloc.job().kind.is_batch()),
                 ending: progress.abandoned || (stops && !role.is_poststop()),
-                now: Timestamp::now(),
+                now: clock::steady(),
                 jitter: fastrand::u64(..),
             };
             let task = progress.tasks.iter_mut().find(|task| task.state.name == run.task)?;
@@ -198,14 +220,15 @@ impl<'a> TaskRunner<'a> {
             match delay {
                 Some(_) => task.count_restart(),
                 None => {
-                    (task.state.phase, task.state.finished_at) = (TaskPhase::Dead, Some(given.now))
+                    (task.state.phase, task.state.finished_at) =
+                        (TaskPhase::Dead, Some(Timestamp::now()))
                 }
             }
             delay
         });
         if again.is_none() {
             for hook in hooks.iter_mut().rev() {
-                note(context, hook.postrun(context).await);
+                note(context, hook.postrun(context)).await;
             }
         } else if !hooks_know {
             conductor.pre_task_restart(context, false).await;
@@ -214,7 +237,7 @@ impl<'a> TaskRunner<'a> {
         if was_tried
             && conductor.keeper.stored().await
             && let Some(driver) = driver
-            && let Err(error) = driver.destroy(run).await
+            && let Some(Err(error)) = conductor.context.contain(driver.destroy(run)).await
         {
             tracing::warn!(alloc = %run.alloc, task = run.task, %error, "cannot clean up a run");
         }
@@ -223,7 +246,7 @@ impl<'a> TaskRunner<'a> {
 
 async fn prestart(hooks: &mut [Box<dyn TaskHook>], task: &TaskContext) -> Result<(), HookError> {
     for hook in hooks {
-        hook.prestart(task).await?;
+        task.alloc_context().call(hook.prestart(task)).await?;
     }
     Ok(())
 }
@@ -239,11 +262,11 @@ async fn accompany(
         prestart(hooks, task).await?;
     }
     for hook in hooks.iter_mut() {
-        hook.poststart(task).await?;
+        task.alloc_context().call(hook.poststart(task)).await?;
     }
     while updates.changed().await.is_ok() {
         for hook in hooks.iter_mut() {
-            note(task, hook.update(task).await);
+            note(task, hook.update(task)).await;
         }
     }
     Ok(())
@@ -265,8 +288,8 @@ fn kill_signal(name: &str, driver: &dyn Driver) -> Result<Signal, DriverError> {
     name.parse().map_err(|error| DriverError::Config(format!("`kill_signal`: {error}")))
 }
 
-fn note(task: &TaskContext, outcome: Result<(), HookError>) {
-    if let Err(error) = outcome {
+async fn note(task: &TaskContext, step: impl Future<Output = Result<(), HookError>>) {
+    if let Err(error) = task.alloc_context().call(step).await {
         task.emit(hook_failure(error));
     }
 }

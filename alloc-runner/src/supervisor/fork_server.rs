@@ -4,8 +4,12 @@
 //! hundreds of kilobytes of its own. Forks of one process share them instead.
 //!
 //! It starts with an empty environment and never reads a request, so a supervisor holds nothing of
-//! the agent's or of another task's. It ends when the agent closes its socket, by dying too.
+//! the agent's or of another task's. It ends once the agent and all its supervisors have.
+//!
+//! It is a subreaper. So when a supervisor is killed, every process of its task becomes the
+//! server's child, however it has detached, and the server kills it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
@@ -16,15 +20,17 @@ use std::path::Path;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rustix::io::{Errno, retry_on_intr};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
 };
+use rustix::process::WaitOptions;
 use rustix::stdio::{dup2_stdin, stdin, stdout};
 
 use super::record::{Ending, Record};
-use super::{PROGRAM_NAME, serve};
+use super::{PROGRAM_NAME, serve, tree};
 
 /// How supervisors are asked for. It is the server's one argument.
 const PROTOCOL: &str = "2";
@@ -79,8 +85,8 @@ fn spawn(program: &Path) -> io::Result<OwnedFd> {
     )?;
     let mut command = tokio::process::Command::new(program);
     command.arg0(PROGRAM_NAME).arg(PROTOCOL).env_clear();
-    let mut child = command.stdin(far).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    tokio::spawn(async move { child.wait().await });
+    // tokio reaps a child that is dropped.
+    command.stdin(far).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     Ok(own)
 }
 
@@ -135,10 +141,22 @@ pub(super) fn main(protocol: &OsStr) -> i32 {
     if protocol != PROTOCOL {
         return refuse(protocol);
     }
-    if stand_alone().is_err() {
-        return 1;
-    }
-    while let Some(descriptors) = receive() {
+    let Ok(child_signals) = stand_alone() else { return 1 };
+    let mut children = Children::default();
+    loop {
+        let mut polled =
+            [stdin(), child_signals.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        if poll(&mut polled, None).is_err() {
+            continue;
+        }
+        let [is_asked, has_child_ended] = polled.map(|fd| !fd.revents().is_empty());
+        if has_child_ended {
+            children.reap(&child_signals);
+        }
+        if !is_asked {
+            continue;
+        }
+        let Some(descriptors) = receive() else { break };
         let Ok([listener, record, request, reply]) = <[_; DESCRIPTORS]>::try_from(descriptors)
         else {
             continue;
@@ -153,33 +171,58 @@ pub(super) fn main(protocol: &OsStr) -> i32 {
                     return 1;
                 }
                 answer(reply, 0);
+                drop(child_signals);
                 return serve::main(RunFiles {
                     listener: listener.into(),
                     record: record.into(),
                     request: request.into(),
                 });
             }
-            _ => {}
+            supervisor => drop(children.supervisors.insert(supervisor)),
         }
     }
+    // An agent that is still there must find the socket closed, and start another server.
+    let _is_never_read_again = dup2_stdin(stdout());
+    while !children.supervisors.is_empty() || children.is_killing {
+        let _woken_either_way = poll(&mut [PollFd::new(&child_signals, PollFlags::IN)], None);
+        children.reap(&child_signals);
+    }
     0
+}
+
+#[derive(Default)]
+struct Children {
+    supervisors: BTreeSet<i32>,
+    /// Whether any other child has been killed and is not yet reaped. Its own children come next.
+    is_killing: bool,
+}
+
+impl Children {
+    fn reap(&mut self, mut child_signals: &File) {
+        let _ = child_signals.read(&mut [0; size_of::<libc::signalfd_siginfo>()]);
+        let mut may_have_orphans = false;
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+            let is_supervisor = self.supervisors.remove(&pid.as_raw_pid());
+            may_have_orphans |= !is_supervisor || status.exit_status() != Some(0);
+        }
+        if may_have_orphans {
+            self.is_killing = tree::kill_children(|pid| !self.supervisors.contains(&pid)) > 0;
+        }
+    }
 }
 
 fn answer(reply: OwnedFd, number: i32) {
     let _agent_may_have_died = rustix::io::write(reply, &number.to_ne_bytes());
 }
 
-/// Leaves the agent's session, folder and inherited descriptors, and has the kernel reap children.
-fn stand_alone() -> Result<(), Errno> {
+/// Leaves the agent's session, folder and inherited descriptors, and adopts orphans.
+fn stand_alone() -> io::Result<File> {
     rustix::process::setsid()?;
     rustix::process::chdir(c"/")?;
     rustix::thread::set_name(c"drover-fork")?;
-    // SAFETY: nothing in this new process owns a descriptor above 2, and no handler is installed.
-    unsafe {
-        libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0);
-        libc::signal(libc::SIGCHLD, libc::SIG_IGN);
-    }
-    Ok(())
+    // SAFETY: nothing in this new process owns a descriptor above 2.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
+    serve::adopt_orphans()
 }
 
 /// An agent of protocol 1 passes the run's record as the standard output, and shows this reason.

@@ -2,7 +2,7 @@
 //!
 //! A supervisor holds its task's output, rotates the logs, passes signals on, ends what the task
 //! leaves behind and records its exit. Drivers use it through [`Supervisor`]. All are forked from
-//! one small process, which lives as long as the agent.
+//! one small process, which ends what a killed supervisor leaves.
 //!
 //! # A run's folder, version 1
 //!

@@ -201,11 +201,16 @@ impl Output {
     }
 }
 
-/// Takes a session of its own, becomes a subreaper and blocks all signals, so that one
-/// meant for the agent does no harm. Returns a file that is readable when a child has ended.
+/// Takes a session of its own, and adopts orphans.
 fn stand_alone() -> io::Result<File> {
     rustix::process::setsid()?;
     rustix::thread::set_name(c"drover-task")?;
+    adopt_orphans()
+}
+
+/// Becomes a subreaper and blocks all signals, so that one meant for the agent does no harm.
+/// Returns a file that is readable when a child has ended.
+pub(super) fn adopt_orphans() -> io::Result<File> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let mut set = MaybeUninit::uninit();
     // SAFETY: `set` is initialised before each use, and a new descriptor has no other owner.

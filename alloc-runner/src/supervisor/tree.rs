@@ -63,13 +63,18 @@ impl Process {
 /// children then become its own, however they have detached.
 pub(super) fn end_descendants() {
     loop {
-        let killed = children().into_iter().filter(|&child| kill(child)).count();
+        let killed = kill_children(|_| true);
         // With none killed, whatever is left has changed to a user out of our reach.
         if killed == 0 || rustix::process::wait(WaitOptions::empty()).is_err() {
             return;
         }
         while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
     }
+}
+
+/// Kills the children of this process that are `chosen`, and returns how many it could.
+pub(super) fn kill_children(chosen: impl Fn(i32) -> bool) -> usize {
+    children().into_iter().filter(|&child| chosen(child) && kill(child)).count()
 }
 
 fn children() -> Vec<i32> {

@@ -269,3 +269,29 @@ async fn docker_conforms() {
     let left = Command::new("docker").args(["-H", &endpoint, "ps", "-aq"]).output().unwrap();
     assert!(left.status.success() && left.stdout.is_empty(), "{left:?}");
 }
+
+#[tokio::test]
+async fn a_container_is_killed_at_its_deadline_without_an_agent() {
+    if skipped_without_root() {
+        return;
+    }
+    let machine = Machine::new();
+    let dir = machine.0.path();
+    let _engine = Engine::start(dir).await;
+    let driver = Docker::configured(docker_setup(dir)).unwrap();
+    let driver = driver.supervisor(Supervisor::at(SUPERVISOR));
+    let config = json!({
+        "image": "busybox:local", "network_mode": "none", "command": "/bin/sleep", "args": ["600"],
+    });
+    let job = service("").task(|task| {
+        (task.driver, task.config) =
+            ("docker".into(), serde_json::from_value(config.clone()).unwrap())
+    });
+    let runner = machine.builder().driver("docker", driver).build().unwrap().run(job.alloc(ID));
+    runner.set_deadline(crate::deadline::after(900));
+    running(&runner, 0).await;
+    let is_empty = || with_engine(dir, "test -z \"$(docker ps -q)\"");
+    assert!(!is_empty());
+    crate::deadline::abandon_before_deadline(runner).await;
+    eventually(is_empty).await;
+}

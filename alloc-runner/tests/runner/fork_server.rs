@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use drover_alloc_runner::{AllocRunner, Runtime};
+use drover_alloc_runner::supervisor::Supervisor;
+use drover_alloc_runner::{AllocRunner, DriverSetup, RawExec, Runtime};
 use drover_model::{AllocId, ClientStatus};
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -63,4 +64,28 @@ async fn a_program_that_is_no_supervisor_fails_the_start_by_name() {
     let runtime = builder(machine.0.path(), "/bin/true".as_ref()).build().unwrap();
     let said = story(&soon(runtime.run(batch("true").alloc(ID)).wait()).await);
     assert!(said.contains("cannot start the supervisor /bin/true"), "{said}");
+}
+
+#[tokio::test]
+async fn a_child_that_hides_does_not_outlive_a_killed_supervisor_with_or_without_an_agent() {
+    for has_agent in [true, false] {
+        let machine = Machine::new();
+        let mut setup = DriverSetup::new(machine.0.path().join("runs"));
+        setup.config.insert("no_cgroups".into(), true.into());
+        let driver = RawExec::configured(setup).unwrap().supervisor(Supervisor::at(SUPERVISOR));
+        let runtime = machine.builder().driver("raw_exec", driver).build().unwrap();
+        // It has no parent, session or variable in common with the task.
+        let hiding = "(setsid env -i sh -c 'echo $$ > hidden; exec sleep 100' &)";
+        let telling = "echo $PPID $(cat hidden) $(cut -d ' ' -f 4 /proc/$PPID/stat)";
+        let script =
+            format!("{hiding}; until [ -s hidden ]; do sleep 0.01; done; {telling}; sleep 100");
+        let runner = runtime.run(service(&script).alloc(ID));
+        let [supervisor, hidden, fork_server] = pids(&runner).await.try_into().unwrap();
+        if !has_agent {
+            runner.detach().await;
+            drop((runner, runtime));
+        }
+        kill_process(Pid::from_raw(supervisor).unwrap(), Signal::KILL).unwrap();
+        eventually(|| !alive(hidden) && (has_agent || !alive(fork_server))).await;
+    }
 }

@@ -2,6 +2,7 @@
 
 mod abilities;
 mod artifacts;
+mod deadline;
 mod docker_api;
 mod drivers;
 mod files;
@@ -11,6 +12,7 @@ mod health;
 mod hooks;
 mod lifecycle;
 mod machine;
+mod panics;
 mod raw_exec;
 mod resources;
 mod restart;

@@ -70,7 +70,6 @@ async fn a_task_survives_its_agent(user: Option<u32>) {
     let fork_server = parent_of(parent_of(pid));
     agent.kill().unwrap();
     agent.wait().unwrap();
-    eventually(|| !alive(fork_server)).await;
     assert!(alive(pid));
     if is_root() && user.is_none() {
         assert_eq!(fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).unwrap(), "0\n");
@@ -79,6 +78,7 @@ async fn a_task_survives_its_agent(user: Option<u32>) {
     assert!(start_agent(dir, user).wait().unwrap().success());
     assert_eq!(logged(), format!("{pid}\n{pid}\n"));
     assert!(!alive(pid));
+    eventually(|| !alive(fork_server)).await;
 }
 
 #[tokio::test]

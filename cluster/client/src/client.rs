@@ -221,6 +221,7 @@ impl ClientBuilder {
             ("starts", starts::keep_admitting(Arc::clone(&core)).boxed()),
             ("reports", Outbox::deliver(Arc::clone(&core), servers).boxed()),
             ("its membership", membership::keep_stored(Arc::clone(&core)).boxed()),
+            ("Consul", crate::consul::failed(core.consul.clone()).boxed()),
             ("collection", collector::keep_tidy(Arc::clone(&core)).boxed()),
         ]);
         Ok(Client { core, credential, loops })

@@ -1,11 +1,16 @@
 //! Getting tasks' identities from the servers, showing them to the tasks, and renewing them.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
-use drover_alloc_runner::{Companion, HookError, Ownership, TaskContext, TaskHook, WriteRetry};
+use drover_alloc_runner::{
+    Companion, HookError, Ownership, Stopwatch, TaskContext, TaskHook, WriteRetry,
+};
 use drover_model::job::Identity;
-use drover_model::{NodeId, Period, Timestamp};
+use drover_model::{NodeId, Timestamp};
 use drover_rpc::calls::{SignIdentity, SignedIdentity};
 use drover_rpc::{CallError, ErrorKind, Peer};
+use serde::{Deserialize, Serialize};
 
 use crate::backoff::wait_for;
 
@@ -18,24 +23,39 @@ pub(crate) struct Identities {
     pub(crate) servers: Peer,
 }
 
-/// Half of its life, which leaves the other half for finding a server.
-fn renewal_time(signed: &SignedIdentity) -> Option<Timestamp> {
-    signed
-        .expires
-        .map(|end| signed.issued + Period::from_nanos((end - signed.issued).as_nanos() / 2))
+/// A signed identity, and how long this node has had it.
+#[derive(Serialize, Deserialize)]
+struct Received {
+    #[serde(flatten)]
+    signed: SignedIdentity,
+    #[serde(default)]
+    held_for: Option<Stopwatch>,
 }
 
-/// Never completes for one that does not expire, and soon if there is none.
-async fn until_due(current: Option<&SignedIdentity>) {
-    let Some(due) = current.map_or(Some(Timestamp::default()), renewal_time) else {
-        return std::future::pending().await;
-    };
-    tokio::time::sleep((due - Timestamp::now()).max(Period::from_millis(500)).as_duration()).await;
+impl Received {
+    /// How long it is until its life divided by `divisor` is over; `None` if it does not expire.
+    fn left(&self, divisor: u32) -> Option<Duration> {
+        let SignedIdentity { issued, expires, .. } = self.signed;
+        let life = (expires? - issued).as_duration();
+        // Only the wall clock tells how long a machine was off.
+        let by_date = || (Timestamp::now() - issued).as_duration();
+        let age = self.held_for.and_then(Stopwatch::elapsed).unwrap_or_else(by_date);
+        Some((life / divisor).saturating_sub(age))
+    }
+}
+
+/// Completes after half of its life, which leaves the other half for finding a server. Never for
+/// one that does not expire, and soon if there is none.
+async fn until_due(current: Option<&Received>) {
+    match current.map_or(Some(Duration::ZERO), |current| current.left(2)) {
+        Some(left) => tokio::time::sleep(left.max(Duration::from_millis(500))).await,
+        None => std::future::pending().await,
+    }
 }
 
 impl Identities {
     /// The one that was last signed. It is kept on disk, so that a task can restart without a server.
-    async fn kept(task: &TaskContext, name: &str) -> Option<SignedIdentity> {
+    async fn kept(task: &TaskContext, name: &str) -> Option<Received> {
         serde_json::from_slice(
             &task.private_place(&format!("identity-{name}")).read(LARGEST_RECORD).await.ok()??,
         )
@@ -43,7 +63,7 @@ impl Identities {
     }
 
     /// The copy only spares a call to the servers, so a full disk is no reason to fail.
-    async fn keep(task: &TaskContext, name: &str, signed: &SignedIdentity) {
+    async fn keep(task: &TaskContext, name: &str, signed: &Received) {
         let place = task.private_place(&format!("identity-{name}"));
         let writing =
             async { place.write(serde_json::to_vec(signed)?, Ownership::mode(0o600)).await };
@@ -60,10 +80,11 @@ impl Identities {
         task: &TaskContext,
         name: &str,
     ) -> Result<SignedIdentity, CallError> {
-        match Self::kept(task, name)
-            .await
-            .filter(|kept| kept.expires.is_none_or(|end| Timestamp::now() < end))
-        {
+        Ok(self.kept_or_new(task, name).await?.signed)
+    }
+
+    async fn kept_or_new(&self, task: &TaskContext, name: &str) -> Result<Received, CallError> {
+        match Self::kept(task, name).await.filter(|kept| kept.left(1) != Some(Duration::ZERO)) {
             Some(kept) => Ok(kept),
             None => {
                 let signed = self.sign(task, name).await?;
@@ -73,7 +94,7 @@ impl Identities {
         }
     }
 
-    async fn sign(&self, task: &TaskContext, name: &str) -> Result<SignedIdentity, CallError> {
+    async fn sign(&self, task: &TaskContext, name: &str) -> Result<Received, CallError> {
         let alloc = task.alloc_context().alloc().id;
         let call = SignIdentity::new(self.node, alloc, task.name().to_owned(), name.to_owned());
         wait_for(
@@ -83,6 +104,7 @@ impl Identities {
             || self.servers.call(call.clone()),
         )
         .await
+        .map(|signed| Received { signed, held_for: Some(Stopwatch::start()) })
     }
 
     /// `is_shown` says whether the task's file holds `current`.
@@ -90,7 +112,7 @@ impl Identities {
         self,
         task: TaskContext,
         identity: Identity,
-        current: Option<SignedIdentity>,
+        current: Option<Received>,
         is_shown: bool,
     ) {
         let name = identity.name.as_str();
@@ -121,7 +143,7 @@ impl Identities {
 async fn show_in_time(
     task: &TaskContext,
     identity: &Identity,
-    signed: &SignedIdentity,
+    signed: &Received,
     retry: &mut WriteRetry,
 ) -> bool {
     tokio::select! {
@@ -134,7 +156,7 @@ async fn show_in_time(
 async fn show(
     task: &TaskContext,
     identity: &Identity,
-    signed: &SignedIdentity,
+    Received { signed, .. }: &Received,
 ) -> Result<(), HookError> {
     let (name, token) = (identity.name.as_str(), signed.token.expose());
     let (variable, usual_file) = match name {
@@ -187,7 +209,7 @@ impl TaskHook for IdentityHook {
                 true => Identities::kept(task, &identity.name).await,
                 false => Some(
                     self.identities
-                        .valid(task, &identity.name)
+                        .kept_or_new(task, &identity.name)
                         .await
                         .map_err(HookError::passing)?,
                 ),

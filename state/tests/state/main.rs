@@ -3,6 +3,7 @@
 mod commands;
 mod fuzz;
 mod handover;
+mod lineage;
 #[cfg(feature = "raft")]
 mod raft;
 mod tables;

@@ -12,7 +12,8 @@ use tokio::sync::watch;
 use super::engine::{Engine, Refusal};
 use super::output::Copier;
 use super::record::Record;
-use super::watchdog;
+use super::{Docker, watchdog};
+use crate::supervisor::Supervisor;
 use crate::{Companion, DriverError, Exit, Signal, TaskHandle, Uptime, Usage};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -21,13 +22,15 @@ pub(super) struct Container {
     engine: Engine,
     id: String,
     file: PathBuf,
+    supervisor: Supervisor,
     address: Option<IpAddr>,
     exit: watch::Receiver<Option<Exit>>,
     _watcher: Companion,
 }
 
 impl Container {
-    pub(super) fn watch(engine: Engine, record: Record, file: PathBuf, inspected: &Value) -> Self {
+    pub(super) fn watch(docker: &Docker, record: Record, file: PathBuf, inspected: &Value) -> Self {
+        let engine = docker.engine.clone();
         let field = if record.advertises_ipv6 { "GlobalIPv6Address" } else { "IPAddress" };
         let address = inspected["NetworkSettings"]["Networks"]
             .as_object()
@@ -40,6 +43,7 @@ impl Container {
             engine,
             id,
             file,
+            supervisor: docker.supervisor.clone(),
             address,
             exit,
             _watcher: Companion::start(async move {
@@ -146,7 +150,7 @@ impl TaskHandle for Container {
     }
 
     async fn kill_at(&self, time: Option<Uptime>) -> Result<(), DriverError> {
-        watchdog::kill_at(time, &self.file, &self.engine.endpoint, &self.id)
+        watchdog::kill_at(&self.supervisor, time, &self.file, &self.engine.endpoint, &self.id)
     }
 
     fn address(&self) -> Option<IpAddr> {

@@ -174,7 +174,8 @@ impl Images {
             return;
         };
         let images = self.clone();
-        tokio::spawn(async move {
+        // It outlasts the allocation, which may be long gone if it panics.
+        tokio::spawn(crate::panics::owned(async move {
             tokio::time::sleep(delay.as_duration()).await;
             let is_idle = images.pulled().get(&name) == Some(&released);
             if is_idle
@@ -182,6 +183,6 @@ impl Images {
             {
                 images.pulled().remove(&name);
             }
-        });
+        }));
     }
 }

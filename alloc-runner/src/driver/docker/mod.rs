@@ -34,6 +34,7 @@ use super::{
     Driver, DriverError, DriverSetup, ExecSession, RunId, Settings, TaskHandle, TaskSpec, status,
     supervised,
 };
+use crate::supervisor::Supervisor;
 use crate::{AllocContext, OwnNetwork, Ownership, Signal};
 
 const ALLOC_LABEL: &str = "com.hashicorp.nomad.alloc_id";
@@ -49,6 +50,7 @@ pub struct Docker {
     engine: Engine,
     policy: Arc<Policy>,
     images: Images,
+    supervisor: Supervisor,
 }
 
 impl Docker {
@@ -74,7 +76,14 @@ impl Docker {
             },
             engine,
             policy,
+            supervisor: Supervisor::default(),
         })
+    }
+
+    /// Uses another program than this binary to kill containers at their deadlines.
+    #[must_use]
+    pub fn supervisor(self, supervisor: Supervisor) -> Self {
+        Self { supervisor, ..self }
     }
 
     /// Says what is wrong with a task's `config`, before any node has to.
@@ -211,18 +220,23 @@ impl Driver for Docker {
         })?;
         if let Some(time) = spec.kill_at() {
             // A failure is met again, and told, once the task runs.
-            let _ = watchdog::kill_at(Some(time), &file, &self.engine.endpoint, &record.id);
+            let _ = watchdog::kill_at(
+                &self.supervisor,
+                Some(time),
+                &file,
+                &self.engine.endpoint,
+                &record.id,
+            );
         }
         let inspected = self.launch(&record.id).await?;
-        Ok(Arc::new(Container::watch(self.engine.clone(), record, file, &inspected)))
+        Ok(Arc::new(Container::watch(self, record, file, &inspected)))
     }
 
     async fn adopt(&self, run: &RunId) -> Result<Option<Arc<dyn TaskHandle>>, DriverError> {
         let Some(record) = Record::read(&self.file(run))? else { return Ok(None) };
         let found = self.inspect_patiently(&record.id).await?.unwrap_or_default();
-        Ok((found["State"]["Status"] != "created").then(|| {
-            Arc::new(Container::watch(self.engine.clone(), record, self.file(run), &found)) as _
-        }))
+        Ok((found["State"]["Status"] != "created")
+            .then(|| Arc::new(Container::watch(self, record, self.file(run), &found)) as _))
     }
 
     async fn exec(

@@ -29,6 +29,7 @@ pub(super) fn file(record: &Path) -> PathBuf {
 
 /// Has the engine at `endpoint` kill `container` at `time`, and starts a watchdog if there is none.
 pub(super) fn kill_at(
+    supervisor: &Supervisor,
     time: Option<Uptime>,
     record: &Path,
     endpoint: &str,
@@ -41,7 +42,6 @@ pub(super) fn kill_at(
             Ok(()) | Err(TryLockError::WouldBlock) => return Ok(()),
             Err(TryLockError::Error(error)) => return Err(error),
         }
-        let supervisor = Supervisor::default();
         let mut command =
             tokio::process::Command::new(supervisor.program().map_err(io::Error::other)?);
         command.arg0(PROGRAM_NAME).args([endpoint, container]).env_clear();

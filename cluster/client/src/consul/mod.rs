@@ -94,3 +94,11 @@ pub(crate) fn is_heard(sync: &ConsulSync, runner: &AllocRunner) -> bool {
                 .is_none_or(|workload| sync.knows(&workload.id))
         })
 }
+
+/// Returns once the loop that registers services has ended, if there is one.
+pub(crate) async fn failed(sync: Option<ConsulSync>) {
+    match sync {
+        Some(sync) => sync.failed().await,
+        None => std::future::pending().await,
+    }
+}

@@ -57,8 +57,10 @@ async fn relay(link: Arc<Link>, name: &'static str, listener: UnixListener) {
                 Ok((inner, _)) => drop(connections.spawn(pass_on(Arc::clone(&link), name, inner))),
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             },
-            Some(ended) = connections.join_next() => if let Ok(Err(error)) = ended {
-                tracing::debug!("a connection through {name} has ended: {error}");
+            Some(ended) = connections.join_next() => match ended {
+                Ok(Err(error)) => tracing::debug!("a connection through {name} has ended: {error}"),
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                _ => {}
             },
         }
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use drover_alloc_runner::Companion;
 use drover_model::job::{CheckType, OnUpdate};
 use drover_model::{
     AllocId, CheckInstance, CheckResult, CheckStatus, RegistryError, ServiceInstance,
@@ -14,7 +15,6 @@ use drover_model::{
 };
 use drover_rpc::calls::CheckReport;
 use tokio::sync::watch;
-use tokio::task::AbortHandle;
 
 use crate::client::lock;
 use crate::outbox::Outbox;
@@ -36,13 +36,7 @@ struct Entry {
 
 struct Running {
     result: Arc<Mutex<CheckResult>>,
-    task: AbortHandle,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
+    _task: Companion,
 }
 
 impl NativeRegistry {
@@ -81,7 +75,7 @@ impl NativeRegistry {
         pending.id.clone_from(&check.id);
         let result = Arc::new(Mutex::new(pending));
         let (latest, changes) = (Arc::clone(&result), self.changes.clone());
-        let task = tokio::spawn(async move {
+        let task = Companion::start(async move {
             let (interval, mut pause) =
                 (check.check.interval.as_duration().max(FIRST_PAUSE), FIRST_PAUSE);
             loop {
@@ -95,7 +89,7 @@ impl NativeRegistry {
                 pause = interval.min(pause * 2);
             }
         });
-        Running { result, task: task.abort_handle() }
+        Running { result, _task: task }
     }
 
     fn announce(&self, workloads: &BTreeMap<String, Entry>, alloc: AllocId) {

@@ -38,16 +38,16 @@ impl Fence {
         }
     }
 
-    pub(super) fn renew(
+    pub(super) fn renew<'a>(
         &mut self,
         sent: Instant,
         lease: &Lease,
-        held: &[Held],
+        held: impl Iterator<Item = &'a Held>,
         actions: &mut Vec<Action>,
     ) {
         self.lease_end = sent + lease.ttl.as_duration();
         self.time_to_stop = lease.grace.as_duration() / 2;
-        self.extend(held.iter(), actions);
+        self.extend(held, actions);
     }
 
     fn extend<'a>(&self, held: impl Iterator<Item = &'a Held>, actions: &mut Vec<Action>) {

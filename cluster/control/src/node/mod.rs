@@ -146,7 +146,9 @@ impl NodeMachine {
             self.work.check(now.instant);
         }
         self.session.leased(lease.ttl, now.instant, rng);
-        self.fence.renew(sent, &lease, held, actions);
+        // Servers that have lost an allocation do not wait for it before they place another.
+        let listed = held.iter().filter(|held| !self.work.is_unlisted(held.alloc.id));
+        self.fence.renew(sent, &lease, listed, actions);
     }
 
     fn refused(

@@ -1,6 +1,6 @@
 //! What a node does with the servers' answers about its allocations.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,6 +14,9 @@ use super::fence::Fence;
 use super::retry::Retry;
 use super::{Action, Answer, AskMode, Held};
 use crate::Now;
+
+/// How many of the allocations that are no longer listed are remembered.
+const REMOVED_KEPT: usize = 1024;
 
 /// From the least thorough to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +50,8 @@ pub(super) struct Work {
     listed: BTreeSet<AllocId>,
     /// Those that have had a runner and must not get another, with how they ended if that is known.
     begun: BTreeMap<AllocId, Option<ClientStatus>>,
+    /// The last of those that the servers have stopped listing. A restore may list them again.
+    removed: VecDeque<(AllocId, Option<ClientStatus>)>,
     /// Those with a folder and no record, until the servers have said what they are.
     unclaimed: BTreeSet<AllocId>,
     /// Those of them with sticky data, which stay for as long as the servers list them.
@@ -62,6 +67,7 @@ impl Work {
             known: Index(0),
             listed: BTreeSet::new(),
             begun: BTreeMap::new(),
+            removed: VecDeque::new(),
             unclaimed: folders.into_iter().collect(),
             spared: BTreeSet::new(),
         }
@@ -69,6 +75,11 @@ impl Work {
 
     pub(super) fn has_folders(&self) -> bool {
         !self.unclaimed.is_empty() || !self.spared.is_empty()
+    }
+
+    /// Whether the servers' last answer has left `id` out.
+    pub(super) fn is_unlisted(&self, id: AllocId) -> bool {
+        self.known > Index(0) && !self.listed.contains(&id)
     }
 
     pub(super) fn is_following(&self) -> bool {
@@ -147,8 +158,9 @@ impl Work {
         (self.known, self.listed) = (index, all.into_iter().collect());
         let runners: BTreeMap<AllocId, &Held> =
             held.iter().map(|held| (held.alloc.id, held)).collect();
-        for &id in runners.keys() {
-            self.begun.entry(id).or_default();
+        for (&id, held) in &runners {
+            let is_done = held.status.is_terminal() && !held.is_interrupted;
+            self.begun.insert(id, is_done.then_some(held.status));
         }
         // Those that stop come first, so that a new one finds them on their way out.
         let (old, new): (Vec<_>, Vec<_>) =
@@ -162,11 +174,12 @@ impl Work {
         }
         if index >= *seen {
             *seen = index;
-            let Self { unclaimed, spared, listed, begun, .. } = self;
+            let Self { unclaimed, spared, listed, begun, removed, .. } = self;
             let unwanted = spared.extract_if(.., |id| !listed.contains(id));
             actions
                 .extend(std::mem::take(unclaimed).into_iter().chain(unwanted).map(Action::Discard));
-            begun.retain(|id, _| listed.contains(id));
+            removed.extend(begun.extract_if(.., |id, _| !listed.contains(id)));
+            removed.drain(..removed.len().saturating_sub(REMOVED_KEPT));
         }
         actions.push(Action::Accepted);
     }
@@ -198,7 +211,9 @@ impl Work {
             return None;
         }
         let has_folder = self.unclaimed.remove(&id) | self.spared.remove(&id);
-        let ending = self.begun.get(&id).copied();
+        let ending = self.begun.get(&id).copied().or_else(|| {
+            self.removed.iter().rfind(|(removed, _)| *removed == id).map(|(_, ending)| *ending)
+        });
         if has_folder || (ending.is_none() && alloc.status == ClientStatus::Pending) {
             self.begun.insert(id, None);
             return Some(Action::Start(alloc, deadline));

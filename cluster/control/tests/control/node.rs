@@ -190,3 +190,30 @@ fn a_restart_extends_no_deadline() {
         matches!(actions[..], [Action::SetDeadline(id, _), Action::Register(_)] if id == old.id)
     );
 }
+
+#[test]
+fn servers_that_have_lost_an_allocation_do_not_extend_its_deadline() {
+    let mut node = TestNode::with(vec![Held { has_deadline: true, ..running(&fenced(1)) }]);
+    node.lease(lineage(1, 0));
+    node.answer(lineage(1, 0), 40, &[]);
+    assert_eq!(node.wake(), [Action::Heartbeat]);
+    assert_eq!(node.lease(lineage(1, 0)), []);
+}
+
+#[test]
+fn what_a_restore_lists_again_after_its_removal_does_not_start_again() {
+    let [stopping, done] = [1, 2].map(|id| alloc(id, ClientStatus::Pending));
+    let ended = Held { status: ClientStatus::Complete, ..running(&done) };
+    let mut node = TestNode::with(vec![running(&stopping), ended]);
+    node.lease(lineage(1, 0));
+    assert!(removes(&node.answer(lineage(1, 0), 101, &[])));
+    node.held.clear();
+    node.tell(Event::Described);
+    node.lease(lineage(1, 7));
+    let actions = node.answer(lineage(1, 7), 20, &[&stopping, &done]);
+    assert!(matches!(
+        &actions[1..3],
+        [Action::ReportGone(first), Action::ReportGone(second)]
+            if (first.status, second.status) == (ClientStatus::Lost, ClientStatus::Complete)
+    ));
+}

@@ -165,6 +165,45 @@ fails on 1 env HOME=/run/other cluster init
 }
 
 #[test]
+fn no_task_ends_while_a_cluster_is_founded_anew_and_restored() {
+    const STORY: &str = r#"
+for n in 1 2 3 4; do machine $n; on $n mkdir /etc/drover; on $n cp tuning.hcl /etc/drover; done
+on 1 cluster init > printed
+for n in 2 3; do on $n $(grep 'cluster join -secret' printed); done
+on 1 cluster job run -detach job.hcl
+soon "[ \$(on 1 cluster job allocs web | grep -c running) = 3 ]"
+on 1 cluster operator snapshot save backup.snap
+token=$(grep -o '[0-9a-f-]\{36\}' /run/home1/.config/drover/cli.json)
+stop() { kill $(cat lib$1/drover/agent.lock); soon "flock -n lib$1/drover/agent.lock true"; }
+restore() { on $1 cluster operator snapshot restore backup.snap; on $1 env NOMAD_TOKEN=$token cluster init > printed; }
+are_back() { for n in $2; do soon "on $1 cluster job logs web | grep -q 'hello from m$n'"; done; }
+
+# On the same machine, whose own tasks still run.
+stop 1
+rm -r lib1/drover/server
+on 1 cluster init 2>&1 | grep 'Warning: this node belongs to another cluster'
+soon "grep -q 'gives no certificate' lib2/drover/agent.log"
+restore 1
+are_back 1 "1 2 3"
+
+# At another address. One client joins too early.
+stop 1
+on 4 cluster init -server-only > printed
+! on 2 $(grep 'cluster join -secret' printed) 2> refused || exit 1
+grep 'belongs to another cluster' refused
+restore 4
+on 3 $(grep 'cluster join -secret' printed)
+are_back 4 "2 3"
+for pid in $(cat /run/pids); do test -e /proc/$pid/exe; done
+[ $(wc -l < /run/pids) = 3 ]
+"#;
+    let script = format!("echo $$ >> /run/pids; echo hello from $(uname -n); {IDLE}");
+    let job = job("web", &script, "type = \"system\"", "");
+    let tuning = "plugin \"raw_exec\" { config { enabled = true } }";
+    tell("no_task_ends_while", STORY, &[("tuning.hcl", tuning), ("job.hcl", &job)]);
+}
+
+#[test]
 fn a_cluster_on_ipv6_takes_no_other_flag_than_its_address() {
     const STORY: &str = r#"
 for n in 1 2; do machine $n; on $n ip address add fd00::$n/64 dev eth0 nodad; done

@@ -176,7 +176,11 @@ async fn health(api: Arc<Api>) -> Answered {
     }
     if let Some(client) = api.parts.client.as_ref().filter(|_| is_asked("client")) {
         let is_new = || (!client.is_registered()).then(|| "it has yet to reach a server".into());
-        note("client", client.refusal().or_else(is_new));
+        let refusal = client.refusal();
+        note("client", refusal.clone().or_else(is_new));
+        if refusal.is_some() {
+            view["client"]["other_cluster"] = true.into();
+        }
     }
     Ok(Reply::json(&view).status(if is_well {
         StatusCode::OK

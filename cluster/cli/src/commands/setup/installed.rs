@@ -9,16 +9,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use drover_agent::{AUTHORITY_FILE, AgentConfig, ConfigLoader, JOIN_SECRET_FILE};
 use drover_rpc::JoinSecret;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::machine::Role;
 use super::service::Service;
 use crate::profile::{Profile, write_private};
+use crate::{api, show};
 
 pub(super) const CONFIG_FILE: &str = "agent.hcl";
 /// Only there while `init` runs: a first server that loses its data must not found another cluster.
 const FOUNDING_FILE: &str = "founding.hcl";
 const SERVERS_FILE: &str = "servers.hcl";
+/// A node that has been refused asks again within this time, and a restore may just have come.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(5);
 const START_PATIENCE: Duration = Duration::from_secs(60);
 
 /// An agent whose configuration is in place.
@@ -146,12 +149,19 @@ impl Installed {
             write_private(&self.data_dir.join(JOIN_SECRET_FILE), secret.expose().as_bytes())?;
         }
         self.service.start(restart).await?;
-        let deadline = Instant::now() + START_PATIENCE;
+        let began = Instant::now();
         loop {
             let Err(problem) = self.health().await else { return Ok(()) };
-            if self.service.has_ended() {
+            if let Some(refusal) = refusal_in(&problem)
+                && began.elapsed() > REFUSAL_PATIENCE
+            {
+                // A server is needed for the restore that its own node waits for.
+                ensure!(self.config.server.is_some(), "the agent runs, but {refusal}");
+                show::complain(format_args!("Warning: {refusal}"));
+                return Ok(());
+            } else if self.service.has_ended() {
                 bail!("the agent has ended. {}", self.service.last_words());
-            } else if Instant::now() > deadline {
+            } else if began.elapsed() > START_PATIENCE {
                 bail!(
                     "the agent is not well yet, and keeps trying: {problem:#}. {}",
                     self.service.last_words()
@@ -160,4 +170,12 @@ impl Installed {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
+}
+
+/// The agent's words, if its `problem` is that its node has work from another cluster.
+fn refusal_in(problem: &anyhow::Error) -> Option<String> {
+    let api::Error::Refused { message, .. } = problem.downcast_ref()? else { return None };
+    let health: Value = serde_json::from_str(message).ok()?;
+    let client = &health["client"];
+    client["message"].as_str().filter(|_| client["other_cluster"] == true).map(str::to_owned)
 }
