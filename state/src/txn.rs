@@ -236,9 +236,13 @@ impl<'a> Txn<'a> {
     }
 
     fn count_in_summary(&mut self, delta: &Delta<Allocation>) {
-        let alloc = delta.latest();
+        let (alloc, rules) = (delta.latest(), self.rules);
         let Some(record) = self.job_mut(&alloc.job().key()) else { return };
-        let before = delta.before().map(|before| before.status);
+        // One of a purged job that is updated in place is new to the job that took the name.
+        let was_counted = |before: &&Arc<Allocation>| {
+            rules < Rules::V0_2 || before.spec.create_index == alloc.spec.create_index
+        };
+        let before = delta.before().filter(was_counted).map(|before| before.status);
         if record.current.spec.create_index != alloc.spec.create_index
             || before == Some(alloc.status)
         {

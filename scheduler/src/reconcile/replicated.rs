@@ -159,7 +159,9 @@ impl Reconciler<'_> {
             let is_current = alloc.spec.index == subject.spec.index;
             holders.settled += u32::from(is_current || alloc.status == ClientStatus::Unknown);
             match alloc.status {
-                ClientStatus::Failed => holders.failed.push(alloc),
+                ClientStatus::Failed if alloc.desired == DesiredStatus::Run => {
+                    holders.failed.push(alloc)
+                }
                 _ if is_current || cut_off.contains(&alloc.id) => {}
                 ClientStatus::Pending | ClientStatus::Running => {
                     if self.updates_in_place(subject, alloc, &mut known) {

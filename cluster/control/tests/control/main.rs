@@ -7,4 +7,5 @@ mod leader;
 mod leases;
 mod node;
 mod periodic;
+mod races;
 mod simulation;

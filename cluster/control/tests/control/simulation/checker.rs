@@ -50,7 +50,7 @@ pub(super) struct Checker {
 #[derive(Default)]
 struct Known {
     is_told_to_stop: bool,
-    /// Whether that was for another cause than its node's being lost.
+    /// Whether it is to end for another cause than its node's being lost.
     is_unwanted: bool,
     /// Whether its node was missed while it had not ended.
     was_missed: bool,
@@ -114,7 +114,7 @@ impl Checker {
         match change {
             Change::Alloc(delta) => delta.after().into_iter().for_each(|it| self.alloc(it, index)),
             Change::Node(delta) => self.node(state, delta),
-            Change::Job(delta) => self.job(delta, index),
+            Change::Job(delta) => self.job(state, delta, index),
             Change::Deployment(delta) => self.deployment(delta),
             Change::Eval(Delta::Added(eval)) => {
                 trace!(self, "#{index} evaluation of {} for {}", eval.job, eval.trigger);
@@ -149,6 +149,7 @@ impl Checker {
         let known = self.known.entry(alloc.id).or_default();
         known.is_told_to_stop |= alloc.is_terminal();
         known.is_unwanted |= history.stop_reason.is_some_and(|reason| reason != StopReason::Lost);
+        known.is_unwanted |= history.replace_now || history.migrate;
         known.was_drained |= history.migrate;
         known.policy = alloc.group().on_disconnect();
         if alloc.canary {
@@ -189,12 +190,16 @@ impl Checker {
         }
     }
 
-    fn job(&mut self, delta: &Delta<JobRecord>, index: Index) {
+    fn job(&mut self, state: &State, delta: &Delta<JobRecord>, index: Index) {
         let record = delta.latest();
         let job = record.job();
         if delta.after().is_none() {
             let has_ended = job.stop || (job.kind.is_batch() && !job.is_template());
             assert!(has_ended || self.purged.contains(job.id.as_str()), "job {} is gone", job.id);
+        }
+        let count = if job.stop || delta.after().is_none() { 0 } else { job.groups[0].count };
+        for alloc in state.job_allocs(&job.key()).filter(|alloc| alloc.index >= count) {
+            self.known.entry(alloc.id).or_default().is_unwanted = true;
         }
         if record.status == JobStatus::Dead && !job.parent_id.as_str().is_empty() {
             self.dead_children.entry(record.current.spec.index).or_insert(index);

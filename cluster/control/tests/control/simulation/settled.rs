@@ -118,7 +118,12 @@ impl World {
         // A system job is not evaluated when room comes free. For any other, that is a lost wake-up.
         if !job.kind.is_system() {
             let plan = scheduler.forecast(&StateView(state), spec, now, &mut self.rng).plan;
-            require!(plan.changed_allocs() == 0, "a new scheduler would change {key}");
+            require!(
+                plan.changed_allocs() == 0,
+                "a new scheduler would change {key}: it places {:?}, and stops {:?}",
+                Vec::from_iter(plan.placements.iter().map(|new| (new.index, new.node_id.short()))),
+                plan.stops
+            );
         }
         None
     }

@@ -94,10 +94,9 @@ impl World {
             let pause = self.millis(3_000, 7_000);
             self.run_for(pause);
             self.tidy_up();
-            match self.unsettled() {
-                None => return self.servers.common_digest(),
-                Some(why) => assert!(self.now() < STORM + LONGEST_RECOVERY, "not settled: {why}"),
-            }
+            let Some(why) = self.unsettled() else { return self.servers.common_digest() };
+            trace!(self.checker, "not settled: {why}");
+            assert!(self.now() < STORM + LONGEST_RECOVERY, "not settled: {why}");
         }
     }
 
