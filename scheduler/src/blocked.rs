@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use drover_model::{JobKey, JobVersion, SchedulerConfig};
+use drover_model::{JobKey, JobVersion, NodeId, SchedulerConfig};
 use rustc_hash::FxHashSet;
 
 use crate::Ask;
@@ -15,6 +15,8 @@ pub(crate) struct Waiting {
     pub(crate) spec: Arc<JobVersion>,
     pub(crate) position: u32,
     pub(crate) index: u32,
+    /// The nodes of the allocations that it and its like would replace, whose room they could use.
+    pub(crate) homes: FxHashSet<NodeId>,
 }
 
 #[derive(Default)]
@@ -69,7 +71,9 @@ impl Blocked {
                 changed.iter().filter_map(|&slot| index.candidate(slot, &ask, Company::default()));
             nodes.any(|it| {
                 it.node.is_schedulable()
-                    && (may_evict || policy.fits(&it).is_ok())
+                    && (may_evict
+                        || waiting.homes.contains(&it.node.id)
+                        || policy.fits(&it).is_ok())
                     && policy.suits(&it).is_ok()
             })
         };

@@ -88,10 +88,13 @@ impl Placer<'_> {
                 self.place_alike(rankings, &ask, alike, &mut census, &mut plan, slice)
             {
                 if done < alike.len() {
+                    let replaced = alike.iter().filter_map(|need| need.previous);
+                    let holding = replaced.filter(|alloc| alloc.holds_resources());
                     waiting.push(Waiting {
                         spec: Arc::clone(first.spec),
                         position: first.position,
                         index: first.index,
+                        homes: holding.map(|alloc| alloc.node_id).collect(),
                     });
                 }
             } else {

@@ -56,3 +56,16 @@ fn a_replacement_goes_on_waiting_while_its_node_is_out_of_touch() {
     assert_eq!(alone.state().node(node).unwrap().status, NodeStatus::Disconnected);
     assert_eq!(alone.state().slot_waits(node).len(), 1);
 }
+
+#[test]
+fn an_update_that_needs_its_own_room_and_more_goes_on_once_the_rest_comes_free() {
+    let mut alone = Alone::with_nodes(1);
+    let sized = |id, memory| service_job(id).resources(100, memory).without_deployments().build();
+    alone.start(sized("web", 4000));
+    alone.start(sized("other", 4000));
+    alone.start(sized("web", 6000));
+    assert_eq!(alone.allocs().len(), 2);
+    alone.write(StopJob::new(sized("other", 4000).key()));
+    alone.run(1);
+    assert_eq!(alone.allocs().len(), 3);
+}

@@ -118,10 +118,12 @@ impl World {
         // A system job is not evaluated when room comes free. For any other, that is a lost wake-up.
         if !job.kind.is_system() {
             let plan = scheduler.forecast(&StateView(state), spec, now, &mut self.rng).plan;
+            let places = Vec::from_iter(plan.placements.iter().map(|new| new.index));
+            // What comes back as it was after a failed deployment may be due an update in place.
+            let updates = if has_failed { 0 } else { plan.updates.len() };
             require!(
-                plan.changed_allocs() == 0,
-                "a new scheduler would change {key}: it places {:?}, and stops {:?}",
-                Vec::from_iter(plan.placements.iter().map(|new| (new.index, new.node_id.short()))),
+                places.is_empty() && plan.stops.is_empty() && updates == 0,
+                "a new scheduler would change {key}: place {places:?}, update {updates}, stop {:?}",
                 plan.stops
             );
         }
