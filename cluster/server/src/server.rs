@@ -2,7 +2,6 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_control::{Agenda, Controller};
@@ -10,7 +9,6 @@ use drover_model::{AllocId, Allocation, Lint, NodeId};
 use drover_rpc::{CallError, Listener, Member, Metric, Peer, Registrar};
 use drover_scheduler::SchedulerBuilder;
 use drover_state::{Store, Writer};
-use futures_util::FutureExt;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -184,34 +182,35 @@ impl ServerBuilder {
             .registrar(core.certificates.is_some().then(issuer))
             .allow_plain(core.config.rpc_upgrade_mode)
             .watched_by(core.directory.tasks());
+        // A server without one of its tasks would look well and do nothing.
+        let (owner, failing) = (core.directory.tasks(), Arc::clone(&core));
         let mut tasks = JoinSet::new();
-        tasks.spawn(watched(&core, listener.serve(Pipeline::peer(&core))));
-        tasks.spawn(watched(&core, cluster::keep_certified(Arc::clone(&core))));
-        tasks.spawn(watched(&core, cluster::fetch_cross_certificates(Arc::clone(&core))));
-        tasks.spawn(watched(&core, cluster::join(Arc::clone(&core))));
-        tasks.spawn(watched(&core, cluster::remember_members(Arc::clone(&core))));
-        tasks.spawn(watched(&core, cluster::found(Arc::clone(&core))));
-        tasks.spawn(watched(&core, keyring::keep_wrapping_keys(Arc::clone(&core))));
-        tasks.spawn(watched(&core, upkeep::run(Arc::clone(&core))));
+        tasks.spawn(async move {
+            let message = failing.directory.tasks().panicked().await;
+            failing.fail(ServerError::Internal(message));
+        });
+        tasks.spawn(owner.watch("the RPC listener", listener.serve(Pipeline::peer(&core))));
+        tasks.spawn(
+            owner.watch("the renewal of certificates", cluster::keep_certified(Arc::clone(&core))),
+        );
+        tasks.spawn(owner.watch(
+            "the exchange of certificates",
+            cluster::fetch_cross_certificates(Arc::clone(&core)),
+        ));
+        tasks.spawn(owner.watch("joining", cluster::join(Arc::clone(&core))));
+        tasks.spawn(
+            owner.watch("remembering the members", cluster::remember_members(Arc::clone(&core))),
+        );
+        tasks.spawn(owner.watch("founding", cluster::found(Arc::clone(&core))));
+        tasks.spawn(owner.watch("the keystore", keyring::keep_wrapping_keys(Arc::clone(&core))));
+        tasks.spawn(owner.watch("the upkeep of replicas", upkeep::run(Arc::clone(&core))));
         #[cfg(feature = "vault")]
-        tasks.spawn(watched(&core, crate::vault::keep_own_token(Arc::clone(&core))));
-        tasks.spawn(watched(&core, leader::lead_when_elected(Arc::clone(&core))));
+        tasks.spawn(owner.watch(
+            "the renewal of the Vault token",
+            crate::vault::keep_own_token(Arc::clone(&core)),
+        ));
+        tasks.spawn(owner.watch("the leader", leader::lead_when_elected(Arc::clone(&core))));
         Ok(Server { core, tasks: Mutex::new(tasks) })
-    }
-}
-
-/// A server without one of its tasks would look well and do nothing, so a panic in one fails it.
-fn watched<F: Future<Output: Send> + Send>(
-    core: &Arc<Core>,
-    task: F,
-) -> impl Future<Output = ()> + Send + use<F> {
-    let core = Arc::clone(core);
-    async move {
-        if let Err(panic) = AssertUnwindSafe(task).catch_unwind().await {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            core.fail(ServerError::Internal(format!("a task has panicked: {text}")));
-        }
     }
 }
 

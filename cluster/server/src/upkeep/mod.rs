@@ -11,7 +11,6 @@ use drover_state::raft::ServerId;
 use tokio::sync::Notify;
 
 pub(crate) use self::digests::answer_digest;
-use crate::ServerError;
 use crate::server::Core;
 
 #[derive(Default)]
@@ -23,24 +22,16 @@ pub(crate) struct Upkeep {
     restore_abandoned: Notify,
 }
 
-/// Runs for as long as the server does. It also owns the tasks that outlive a call.
+/// Does the upkeep whenever this server leads.
 pub(crate) async fn run(core: Arc<Core>) {
-    let while_leading = async {
-        let mut status = core.log.status().await;
-        while let Ok(term) = status.wait_for(|now| now.ready).await.map(|now| now.term) {
-            let is_over =
-                async { status.wait_for(|now| !now.ready || now.term != term).await.is_ok() };
-            tokio::select! {
-                _ = is_over => {}
-                never = digests::compare_regularly(&core) => match never {},
-                never = restores::drop_abandoned(&core, term) => match never {},
-            }
-            crate::server::lock(&core.upkeep.diverged).clear();
+    let mut status = core.log.status().await;
+    while let Ok(term) = status.wait_for(|now| now.ready).await.map(|now| now.term) {
+        let is_over = async { status.wait_for(|now| !now.ready || now.term != term).await.is_ok() };
+        tokio::select! {
+            _ = is_over => {}
+            never = digests::compare_regularly(&core) => match never {},
+            never = restores::drop_abandoned(&core, term) => match never {},
         }
-        std::future::pending().await
-    };
-    tokio::select! {
-        () = while_leading => {}
-        message = core.directory.tasks().panicked() => core.fail(ServerError::Internal(message)),
+        crate::server::lock(&core.upkeep.diverged).clear();
     }
 }
