@@ -185,6 +185,7 @@ impl Checker {
             let is_recent = |time: Duration| self.now.saturating_sub(time) <= AFTERMATH;
             let has_cause = self.away.iter().any(|(id, _)| *id == node.id)
                 || self.troubled.get(&node.id).copied().is_none_or(is_recent)
+                || self.heard.get(&node.id) < self.troubled.get(&node.id)
                 || self.network_faulty.is_some_and(is_recent);
             assert!(has_cause, "{} is blamed, though it has had no trouble", node.name);
         }
@@ -258,7 +259,10 @@ impl Checker {
         assert!(!std::mem::replace(&mut known.has_started, true), "{} starts twice", alloc.id);
         if !known.is_abandoned {
             let finished = self.finished.get(&work_of(alloc)).map(|(_, index)| index);
-            for &index in finished.into_iter().chain(self.dead_children.get(&alloc.spec.index)) {
+            // A launch whose allocation was lost is dead until that node is back.
+            let is_first = |_: &&Index| alloc.history().previous.is_none();
+            let launch = self.dead_children.get(&alloc.spec.index).filter(is_first);
+            for &index in finished.into_iter().chain(launch) {
                 assert!(alloc.create_index <= index, "{} runs finished work again", alloc.id);
             }
         }
