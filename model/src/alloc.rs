@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::block::{block, words};
-use crate::job::{Group, Job, Task};
+use crate::job::{Group, Job, JobType, Task, UpdateKind};
 use crate::{
     AllocId, AssignedInstance, AssignedPort, Capacity, DeploymentId, EvalId, Health, History,
     Index, JobVersion, NetworkStatus, NodeId, Scores, TaskState, Timestamp, is_default,
@@ -283,6 +283,30 @@ impl Allocation {
             && self.tasks.iter().all(|state| !state.failed)
             && self.tasks.iter().any(TaskState::has_succeeded)
             && tasks.iter().filter(counts).all(has_succeeded)
+    }
+
+    /// Whether it has done the batch work that the version `spec` of its job asks for.
+    ///
+    /// Each version of a batch job is new work. That of a sysbatch job is new only if its tasks differ.
+    pub fn has_done_the_work_of(&self, spec: &JobVersion) -> bool {
+        let is_the_same = || {
+            let kind = |new| UpdateKind::between((self.job(), self.group()), (&spec.job, new));
+            spec.job.kind == JobType::SysBatch
+                && self.desired == DesiredStatus::Run
+                && self.history().next.is_none()
+                && spec.job.group(&self.group().name).map(kind) == Some(UpdateKind::InPlace)
+        };
+        self.has_finished_its_work() && (self.spec.index == spec.index || is_the_same())
+    }
+
+    /// Whether its group has shrunk below its index, and has kept it in place of one that ailed.
+    pub fn has_outlasted_its_index(&self) -> bool {
+        self.index >= self.group().count
+    }
+
+    /// Whether its `reschedule` block would have it replaced if it failed at `time`.
+    pub fn may_be_rescheduled(&self, time: Timestamp) -> bool {
+        self.group().reschedule.as_ref().is_some_and(|policy| policy.allows(self.history(), time))
     }
 
     /// A copy that names its job's version instead of holding it.

@@ -109,6 +109,13 @@ impl GroupRollout {
         self.desired_canaries > 0 && !self.promoted
     }
 
+    /// Gives it the whole of its `progress_deadline`, if it has one, from `now`.
+    pub fn begin_deadline(&mut self, now: Timestamp) {
+        if !self.progress_deadline.is_zero() {
+            self.require_progress_by = Some(now + self.progress_deadline);
+        }
+    }
+
     /// Whether nothing is left to roll out.
     pub fn is_done(&self) -> bool {
         !self.awaits_promotion() && self.healthy >= self.desired_total

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::{
-    AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, Evaluation, GroupSummary,
-    Index, Job, JobKey, JobRecord, JobStatus, JobVersion, Node, PastRun, RequestId,
-    ServiceRegistration, Timestamp, Trigger,
+    AllocId, Allocation, Change, Delta, Deployment, DeploymentId, DeploymentStatus, EvalId,
+    Evaluation, GroupSummary, Index, Job, JobKey, JobRecord, JobStatus, JobVersion, Node, PastRun,
+    RequestId, ServiceRegistration, Timestamp, Trigger,
 };
 
 use crate::{Rules, State};
@@ -100,6 +100,9 @@ impl<'a> Txn<'a> {
         (deployment.create_index, deployment.create_time) = before
             .map_or((self.index(), self.now), |before| (before.create_index, before.create_time));
         deployment.rollout = before.map_or(deployment.rollout, |before| before.rollout);
+        if self.rules >= Rules::V0_2 && deployment.status == DeploymentStatus::Running {
+            deployment.groups.iter_mut().for_each(|rollout| rollout.begin_deadline(self.now));
+        }
         self.deployments.insert(deployment.id, deployment);
     }
 
@@ -257,7 +260,7 @@ impl<'a> Txn<'a> {
     }
 
     fn count_in_deployment(&mut self, delta: &Delta<Allocation>) {
-        let (alloc, now) = (delta.latest(), self.now);
+        let (alloc, now, rules) = (delta.latest(), self.now, self.rules);
         let before = delta.before().filter(|before| before.deployment_id == alloc.deployment_id);
         let verdict = |alloc: &Arc<Allocation>| alloc.health.map(|health| health.healthy);
         let (was, is) = (before.and_then(verdict), verdict(alloc));
@@ -281,10 +284,10 @@ impl<'a> Txn<'a> {
             *count = (*count + u32::from(is == Some(healthy)))
                 .saturating_sub((was == Some(healthy)).into());
         }
-        if !rollout.progress_deadline.is_zero()
-            && (is == Some(true) || rollout.require_progress_by.is_none())
-        {
-            rollout.require_progress_by = Some(now + rollout.progress_deadline);
+        // The time that the first has waited for room is not taken from that for its health.
+        let is_first = rules >= Rules::V0_2 && before.is_none() && rollout.placed == 1;
+        if is == Some(true) || is_first || rollout.require_progress_by.is_none() {
+            rollout.begin_deadline(now);
         }
     }
 

@@ -2,8 +2,8 @@
 
 use super::JobType;
 use super::check::Check;
-use crate::Period;
 use crate::block::{block, words};
+use crate::{History, Period, Timestamp};
 
 words! {
     /// How the wait grows from one replacement to the next.
@@ -59,6 +59,12 @@ impl ReschedulePolicy {
     /// Whether it ever replaces an allocation.
     pub fn is_enabled(&self) -> bool {
         self.unlimited || self.attempts > 0
+    }
+
+    /// Whether an allocation with this `history` has an attempt left if it fails at `time`.
+    pub fn allows(&self, history: &History, time: Timestamp) -> bool {
+        let recent = history.reschedules.iter().filter(|past| time - past.time < self.interval);
+        self.unlimited || recent.count() < self.attempts as usize
     }
 
     pub(super) fn check(&self, check: &mut Check<'_>) {

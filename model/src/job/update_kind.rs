@@ -34,17 +34,11 @@ fn destructive_field(
     (old_job, old): (&Job, &Group),
     (new_job, new): (&Job, &Group),
 ) -> Option<String> {
-    let of_job = first_difference!(old_job, new_job,
-        "affinity" => affinities,
-        "spread" => spreads,
-        "consul_namespace" => consul_namespace,
-    );
+    let of_job = first_difference!(old_job, new_job, "consul_namespace" => consul_namespace,);
     let of_group = first_difference!(old, new,
         "network" => networks,
         "ephemeral_disk" => ephemeral_disk,
         "volume" => volumes,
-        "affinity" => affinities,
-        "spread" => spreads,
         "consul" => consul,
     );
     if let Some(field) = of_job.or(of_group) {
@@ -75,7 +69,6 @@ fn task_field(old: &Task, new: &Task) -> Option<&'static str> {
         "template" => templates,
         "volume_mount" => volume_mounts,
         "lifecycle" => lifecycle,
-        "affinity" => affinities,
         "vault" => vault,
         "consul" => consul,
         "identity" => identity,

@@ -88,7 +88,8 @@ impl Placer<'_> {
                 self.place_alike(rankings, &ask, alike, &mut census, &mut plan, slice)
             {
                 if done < alike.len() {
-                    let replaced = alike.iter().filter_map(|need| need.previous);
+                    let spared = first.spared.iter().flat_map(|spared| spared.iter().copied());
+                    let replaced = alike.iter().filter_map(|need| need.previous).chain(spared);
                     let holding = replaced.filter(|alloc| alloc.holds_resources());
                     waiting.push(Waiting {
                         spec: Arc::clone(first.spec),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_model::{AllocId, Allocation, Plan, Stop};
+use drover_model::{AllocId, Allocation, Plan, Stop, StopReason};
 
 use super::Placer;
 use super::run::Run;
@@ -32,7 +32,8 @@ impl Placer<'_> {
 
         let id = AllocId::random(self.rng);
         let mut evicted = Vec::new();
-        let best = self.choose(run, need).or_else(|| {
+        let best = self.choose(run, need).or_else(|| self.take_spared_room(run, need, plan));
+        let best = best.or_else(|| {
             evicted = self.make_room(run, need, id, plan)?;
             self.choose(run, need)
         });
@@ -64,6 +65,32 @@ impl Placer<'_> {
         run.count(self.index, slot, 1);
         plan.placements.push(alloc);
         true
+    }
+
+    /// Stops allocations beyond the group's count until there is a node, or none if that is no help.
+    fn take_spared_room(
+        &mut self,
+        run: &mut Run<'_>,
+        need: &Need<'_>,
+        plan: &mut Plan,
+    ) -> Option<Podium> {
+        let mut taken = Vec::new();
+        let best = need.spared.as_deref()?.iter().find_map(|&alloc| {
+            let (slot, holding) = self.take_off(alloc)?;
+            run.count(self.index, slot, -1);
+            taken.push((alloc, slot, holding));
+            self.choose(run, need)
+        });
+        for (alloc, slot, holding) in taken {
+            if best.is_some() {
+                self.in_flight.stop(plan.eval.id, slot, holding);
+                plan.stops.push(Stop::new(alloc, StopReason::NotNeeded));
+            } else {
+                self.index.load_mut(slot).put_back(holding);
+                run.count(self.index, slot, 1);
+            }
+        }
+        best
     }
 
     /// The node to take, and then up to two runners-up.

@@ -108,8 +108,13 @@ impl Tallies {
                     .map(|(_, count)| count)
             };
             let (fewest, most) = (in_use().min().unwrap_or(0), in_use().max().unwrap_or(0));
+            let is_pooled = |value: &Option<SmolStr>| {
+                quota.is_pooled.as_ref().zip(value.as_ref()).is_some_and(|(is, value)| is(value))
+            };
+            let pool = all().filter(|((value, _), _)| is_pooled(value)).map(|(_, n)| n).sum();
             verdicts.clear();
             verdicts.extend(all().map(|((value, _), count)| {
+                let count = if is_pooled(value) { pool } else { count };
                 (quota.judge)(&Tally { value: value.as_deref(), count, fewest, most })
             }));
         }

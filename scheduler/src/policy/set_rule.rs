@@ -38,7 +38,7 @@ pub enum Scope {
 pub struct Tally<'a> {
     /// The value; `None` for nodes that lack the attribute.
     pub value: Option<&'a str>,
-    /// How many are on nodes with this value.
+    /// How many are on nodes with this value, or with any that is [pooled](Quota::pooling) with it.
     pub count: u32,
     /// The lowest count of any value that a suitable node has.
     pub fewest: u32,
@@ -47,12 +47,14 @@ pub struct Tally<'a> {
 }
 
 type Judge = dyn Fn(&Tally<'_>) -> Result<f32, Rejection>;
+type IsPooled = dyn Fn(&str) -> bool;
 
 /// An attribute to count allocations by, and what to make of the counts.
 pub struct Quota {
     pub(crate) attribute: String,
     pub(crate) scope: Scope,
     pub(crate) judge: Box<Judge>,
+    pub(crate) is_pooled: Option<Box<IsPooled>>,
 }
 
 impl Quota {
@@ -63,6 +65,12 @@ impl Quota {
         scope: Scope,
         judge: impl Fn(&Tally<'_>) -> Result<f32, Rejection> + 'static,
     ) -> Self {
-        Self { attribute: attribute.into(), scope, judge: Box::new(judge) }
+        Self { attribute: attribute.into(), scope, judge: Box::new(judge), is_pooled: None }
+    }
+
+    /// Gives all values that `is_pooled` chooses one count, which is the sum of theirs.
+    #[must_use]
+    pub fn pooling(self, is_pooled: impl Fn(&str) -> bool + 'static) -> Self {
+        Self { is_pooled: Some(Box::new(is_pooled)), ..self }
     }
 }

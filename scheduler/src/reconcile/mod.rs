@@ -5,15 +5,18 @@ mod presence;
 mod replicated;
 mod reschedule;
 mod rollout;
+mod shrink;
 mod system;
 mod versions;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use drover_model::job::JobType;
 use drover_model::{
-    Allocation, DeploymentId, EvalId, Evaluation, Index, JobVersion, NodeStatus, Plan, Reschedule,
-    SchedulerConfig, Stop, StopReason, Timestamp, Trigger,
+    Allocation, ClientStatus, DeploymentId, DesiredStatus, EvalId, Evaluation, Index, JobVersion,
+    NodeStatus, Plan, Reschedule, SchedulerConfig, Stop, StopReason, Timestamp, Trigger,
 };
 use rand::Rng;
 
@@ -62,6 +65,8 @@ pub(crate) struct Need<'s> {
     pub(crate) deployment_id: Option<DeploymentId>,
     /// The only node that will do.
     pub(crate) node: Option<Slot>,
+    /// Those beyond the group's count, which stop if it finds no other room.
+    pub(crate) spared: Option<Rc<[&'s Arc<Allocation>]>>,
 }
 
 impl<'s> Need<'s> {
@@ -76,6 +81,7 @@ impl<'s> Need<'s> {
             canary: false,
             deployment_id: None,
             node: None,
+            spared: None,
         }
     }
 }
@@ -119,14 +125,14 @@ pub(crate) struct Reconciler<'a> {
 /// It looks at each only once, since those of a large job are far more than a processor's cache holds.
 fn by_group<'s>(
     allocs: &[&'s Arc<Allocation>],
-    spec: Option<&Arc<JobVersion>>,
+    create_index: Option<Index>,
     guarded: &mut Vec<&'s Allocation>,
 ) -> BTreeMap<&'s str, Vec<&'s Arc<Allocation>>> {
     let mut groups: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for &alloc in allocs {
         guarded.extend(fence::is_guarded(alloc).then_some(&**alloc));
         // What a purged job of the same name has done does not count for this one.
-        let is_own = spec.is_some_and(|spec| alloc.spec.create_index == spec.create_index);
+        let is_own = create_index == Some(alloc.spec.create_index);
         if is_own || !alloc.status.is_terminal() {
             let order = (alloc.index, alloc.create_index, alloc.id);
             groups.entry(&alloc.group().name).or_default().push((order, alloc));
@@ -148,10 +154,11 @@ impl Reconciler<'_> {
         let mut plan =
             Plan::new(self.eval.clone(), spec.map_or(Index(0), |spec| spec.index), self.now);
         (plan.eval.failures, plan.eval.queued) = Default::default();
+        let create_index = spec.map(|spec| spec.create_index);
         let spec = spec.filter(|spec| !spec.job.stop && !spec.job.is_template());
         let allocs = snapshot.job_allocs(&self.eval.job);
         let mut guarded = Vec::new();
-        let mut by_group = by_group(&allocs, spec, &mut guarded);
+        let mut by_group = by_group(&allocs, create_index, &mut guarded);
         self.find_fenced(&guarded, allocs.iter().map(|alloc| &***alloc), &mut plan);
 
         let latest = snapshot.latest_deployment(&self.eval.job);
@@ -184,7 +191,15 @@ impl Reconciler<'_> {
 
         let reason = if spec.is_some() { StopReason::NotNeeded } else { StopReason::JobStopped };
         for (name, allocs) in by_group {
-            let stops = allocs.into_iter().filter_map(|alloc| self.stop_for_good(alloc, reason));
+            let stops = allocs.into_iter().filter_map(|alloc| {
+                // What a sysbatch job has done before it was stopped does not count once it is back.
+                if alloc.job().kind == JobType::SysBatch
+                    && (alloc.desired, alloc.status) == (DesiredStatus::Run, ClientStatus::Complete)
+                {
+                    return Some(Stop::new(alloc, reason));
+                }
+                self.stop_for_good(alloc, reason)
+            });
             let before = wanted.plan.stops.len();
             wanted.plan.stops.extend(stops);
             if let stop @ 1.. = (wanted.plan.stops.len() - before) as u32 {

@@ -1,6 +1,7 @@
-//! A group of a service or batch job: each index below its count has one allocation.
+//! A group of a service or batch job: as many indexes as its count have one allocation each.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use drover_model::{
@@ -35,6 +36,8 @@ struct Holders<'s> {
     /// The outdated ones that cannot.
     replaced: Vec<Alloc<'s>>,
     failed: Vec<Alloc<'s>>,
+    /// The indexes of the failed ones that could not have taken it on.
+    failed_outdated: Vec<u32>,
     /// How many have it already, or are out of touch.
     settled: u32,
 }
@@ -51,22 +54,26 @@ impl Reconciler<'_> {
         let (mut changes, first_need) = (GroupChanges::default(), needs.len());
         let mut seats = self.seat(subject, rollout, plan, &mut changes);
         let is_waiting = rollout.waits_for_regions();
-        for alloc in seats.held.split_off(&group.count).into_values().filter(|_| !is_waiting) {
-            plan.stops.extend(self.stop_for_good(alloc, StopReason::NotNeeded));
-        }
+        let spared = self.shrink(subject, rollout, &mut seats.held, plan);
 
         let is_current = |alloc: &Allocation| alloc.spec.index == spec.index;
-        let Holders { kept, replaced, failed, settled } = self.sort_out(subject, &seats, plan);
+        let Holders { kept, replaced, failed, failed_outdated, settled } =
+            self.sort_out(subject, &seats, !spared.is_empty(), plan);
+        let runs_another = !replaced.is_empty() || !spared.is_empty();
         let canaries = match rollout.group(&group.name) {
             Some(state) if state.awaits_promotion() => state.desired_canaries,
-            None if !replaced.is_empty() => group.rollout().map_or(0, |update| update.canary),
+            None if runs_another
+                || (!failed_outdated.is_empty() && rollout.is_on_trial(subject)) =>
+            {
+                group.rollout().map_or(0, |update| update.canary)
+            }
             _ => 0,
         };
         let deployment_id = rollout.join(
             subject,
             group.count - settled,
             canaries,
-            !kept.is_empty() || !replaced.is_empty(),
+            !kept.is_empty() || runs_another,
         );
         let is_open = !rollout.is_held() && canaries == 0;
         let newest = |index: u32| Need { deployment_id, ..Need::new(spec, position, index) };
@@ -104,12 +111,13 @@ impl Reconciler<'_> {
                 Due::At(_) | Due::Never => {}
             }
         }
-        let mut taken = seats.held.keys().peekable();
-        for index in (0..group.count).filter(|index| taken.next_if_eq(&index).is_none()) {
+        // A job that has waited for room in vain still starts once there is some.
+        let may_grow = is_open || (!runs_another && rollout.has_failed_for_room(&group.name));
+        for index in seats.vacant(subject) {
             match seats.left.get(&index) {
                 _ if self.may_still_run(&group.name, index, plan) => {}
                 Some(alloc) => needs.push(successor(alloc)),
-                None if is_open => needs.push(newest(index)),
+                None if may_grow => needs.push(newest(index)),
                 None => {}
             }
         }
@@ -134,7 +142,11 @@ impl Reconciler<'_> {
             changes.destructive = (needs.len() - first_need - new) as u32;
         } else if canaries > 0 && !rollout.is_held() {
             // Each takes the index of one that it will replace, as far as there are such.
-            let indexes = replaced.iter().map(|alloc| alloc.index).chain(group.count..);
+            let mut indexes = failed_outdated;
+            indexes.extend(replaced.iter().map(|alloc| alloc.index));
+            indexes.sort_unstable();
+            let unheld = (0..).filter(|index| !seats.held.contains_key(index));
+            let indexes = indexes.into_iter().chain(unheld);
             let free = indexes.filter(|index| !seats.canaries.contains_key(index));
             changes.canary = canaries.saturating_sub(seats.canaries.len() as u32);
             needs.extend(
@@ -142,8 +154,12 @@ impl Reconciler<'_> {
                     .map(|index| Need { canary: true, ..newest(index) }),
             );
         }
-        changes.ignore = ((seats.held.len() + seats.canaries.len()) as u32)
+        changes.ignore = ((seats.held.len() + seats.canaries.len() + spared.len()) as u32)
             .saturating_sub(changes.in_place + changes.destructive);
+        if is_open && !spared.is_empty() {
+            let spared: Rc<[_]> = spared.into();
+            needs[first_need..].iter_mut().for_each(|need| need.spared = Some(Rc::clone(&spared)));
+        }
         changes
     }
 
@@ -151,6 +167,7 @@ impl Reconciler<'_> {
         &self,
         subject: &Subject<'s, '_>,
         seats: &Seats<'s>,
+        is_shrinking: bool,
         plan: &Plan,
     ) -> Holders<'s> {
         let cut_off: FxHashSet<_> = plan.disconnects.iter().map(|delay| delay.id).collect();
@@ -160,11 +177,17 @@ impl Reconciler<'_> {
             holders.settled += u32::from(is_current || alloc.status == ClientStatus::Unknown);
             match alloc.status {
                 ClientStatus::Failed if alloc.desired == DesiredStatus::Run => {
-                    holders.failed.push(alloc)
+                    holders.failed.push(alloc);
+                    let has_node = self.index.slot(alloc.node_id).is_some();
+                    if !is_current && has_node && !self.updates_in_place(subject, alloc, &mut known)
+                    {
+                        holders.failed_outdated.push(alloc.index);
+                    }
                 }
                 _ if is_current || cut_off.contains(&alloc.id) => {}
                 ClientStatus::Pending | ClientStatus::Running => {
-                    if self.updates_in_place(subject, alloc, &mut known) {
+                    let goes_first = is_shrinking && is_unhealthy(alloc);
+                    if !goes_first && self.updates_in_place(subject, alloc, &mut known) {
                         holders.kept.push(alloc);
                     } else {
                         holders.replaced.push(alloc);
@@ -172,6 +195,9 @@ impl Reconciler<'_> {
                 }
                 _ => {}
             }
+        }
+        if is_shrinking {
+            holders.replaced.sort_by_key(|alloc| !is_unhealthy(alloc));
         }
         holders
     }
@@ -262,7 +288,33 @@ impl Reconciler<'_> {
     }
 }
 
+fn is_unhealthy(alloc: &Allocation) -> bool {
+    alloc.health.is_some_and(|health| !health.healthy)
+}
+
 impl<'s> Seats<'s> {
+    /// The indexes that are to be filled.
+    fn vacant(&self, subject: &Subject<'_, '_>) -> Vec<u32> {
+        let count = subject.group.count;
+        let mut taken = self.held.keys().peekable();
+        let below: Vec<u32> =
+            (0..count).filter(|index| taken.next_if_eq(&index).is_none()).collect();
+        if subject.needs_each_index() {
+            return below;
+        }
+        // A replacement keeps an index beyond the count, or it would not wait for its predecessor.
+        let beyond = self.left.range(count..).filter(|(index, alloc)| {
+            alloc.has_outlasted_its_index() && !self.held.contains_key(index)
+        });
+        let mut all: Vec<u32> = beyond.map(|(&index, _)| index).chain(below).collect();
+        let wanted = (count as usize).saturating_sub(self.held.len());
+        if all.len() > wanted {
+            all.sort_by_key(|index| !self.left.contains_key(index));
+            all.truncate(wanted);
+        }
+        all
+    }
+
     fn of(&mut self, alloc: &Allocation) -> &mut BTreeMap<u32, Alloc<'s>> {
         if alloc.canary { &mut self.canaries } else { &mut self.held }
     }

@@ -15,12 +15,9 @@ pub(super) fn due(alloc: &Allocation, policy: Option<&ReschedulePolicy>, now: Ti
     if history.replace_now {
         return Due::Now(record(Period::ZERO));
     }
-    let Some(policy) = policy.filter(|policy| policy.is_enabled()) else { return Due::Never };
-    let recent =
-        history.reschedules.iter().filter(|earlier| failed_at - earlier.time < policy.interval);
-    if !policy.unlimited && recent.count() >= policy.attempts as usize {
+    let Some(policy) = policy.filter(|policy| policy.allows(history, failed_at)) else {
         return Due::Never;
-    }
+    };
     let delay = next_delay(policy, &history.reschedules, failed_at);
     match history.replace_after.unwrap_or(failed_at + delay) {
         time if time <= now => Due::Now(record(delay)),

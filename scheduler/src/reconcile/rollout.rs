@@ -70,6 +70,28 @@ impl<'s> Rollout<'s> {
             || matches!(self.status(), Some(DeploymentStatus::Paused | DeploymentStatus::Failed))
     }
 
+    /// Whether the newest version of the group has yet to be promoted, or to be healthy throughout.
+    pub(super) fn is_on_trial(&self, subject: &Subject<'_, '_>) -> bool {
+        let is_rolled_out = subject.group.rollout().is_some() && !subject.spec.job.kind.is_batch();
+        match self.group(&subject.group.name) {
+            Some(state) => !state.promoted && !state.is_done(),
+            None => is_rolled_out && !self.has_had_one,
+        }
+    }
+
+    /// Whether the deployment's time ran out before there was room for any of the group. That says
+    /// nothing against the version.
+    pub(super) fn has_failed_for_room(&self, name: &str) -> bool {
+        let failed = self.current.filter(|current| current.status == DeploymentStatus::Failed);
+        failed.is_some_and(|failed| {
+            let is_overdue = |group: &GroupRollout| {
+                group.require_progress_by.is_some_and(|deadline| deadline <= failed.modify_time)
+            };
+            failed.group(name).is_some_and(|group| group.placed == 0)
+                && failed.groups.iter().any(is_overdue)
+        })
+    }
+
     pub(super) fn has_failed_with(&self, alloc: &Allocation) -> bool {
         self.status() == Some(DeploymentStatus::Failed) && alloc.deployment_id == Some(self.id)
     }

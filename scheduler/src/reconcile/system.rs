@@ -67,7 +67,9 @@ impl Reconciler<'_> {
 
         let mut known = Compatible::default();
         let outdated = held.values().copied().filter(|alloc| {
-            alloc.spec.index != spec.index && alloc.history().disconnected_at.is_none()
+            alloc.spec.index != spec.index
+                && !alloc.is_terminal()
+                && alloc.history().disconnected_at.is_none()
         });
         let (kept, mut replaced): (Vec<Alloc<'s>>, Vec<Alloc<'s>>) =
             outdated.partition(|alloc| self.updates_in_place(subject, alloc, &mut known));
@@ -138,10 +140,12 @@ impl Reconciler<'_> {
         for &alloc in subject.allocs {
             let history = alloc.history();
             let is_current = alloc.spec.index == subject.spec.index;
-            let is_held = if is_current && alloc.has_finished_its_work() {
+            let has_ended_by_itself = alloc.desired == DesiredStatus::Run && alloc.is_terminal();
+            let is_cut_off = history.migrate || (history.replace_now && !has_ended_by_itself);
+            let is_held = if alloc.has_done_the_work_of(subject.spec) {
                 true
-            } else if is_current && history.migrate && alloc.job().kind.is_batch() {
-                // Like other batch work, what a drain's deadline cuts off does not run again.
+            } else if is_current && is_cut_off && alloc.job().kind.is_batch() {
+                // What a drain's deadline or an operator cuts off does not run again.
                 plan.stops.extend(self.stop_for_good(alloc, StopReason::Migrated));
                 true
             } else if alloc.desired != DesiredStatus::Run {

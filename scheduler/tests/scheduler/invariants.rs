@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use drover_model::job::{Constraint, JobType, Operator};
 use drover_model::testing::{self, JobBuilder};
-use drover_model::{Capacity, ClientStatus, Job, Node, NodeStatus, Period, Plan, StopReason};
+use drover_model::{
+    Allocation, Capacity, ClientStatus, Job, Node, NodeStatus, Period, Plan, StopReason,
+};
 use drover_scheduler::{Scheduler, Snapshot};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -150,7 +152,13 @@ fn check(world: &World, plan: &Plan) {
             live.windows(2).all(|pair| pair[0].index < pair[1].index),
             "an index is held twice"
         );
-        assert!(live.iter().all(|alloc| alloc.index < job.groups[0].count && !job.stop));
+        let count = if job.stop { 0 } else { job.groups[0].count };
+        // Beyond the count, only an earlier version runs, while the newest is on trial.
+        let is_spared = |alloc: &Allocation| {
+            count > 0 && alloc.spec.index != plan.job_index && job.groups[0].rollout().is_some()
+        };
+        assert!(live.iter().skip(count as usize).all(|alloc| is_spared(alloc)));
+        assert!(!job.kind.is_batch() || live.iter().all(|alloc| alloc.index < count));
     }
     let is_taken_down = |id| !world.state.alloc(id).unwrap().status.is_terminal();
     let replaced = plan

@@ -7,4 +7,5 @@ mod invariants;
 mod lifecycle;
 mod lost_nodes;
 mod placement;
+mod shrinking;
 mod world;

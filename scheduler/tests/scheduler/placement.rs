@@ -62,6 +62,44 @@ fn spread_and_distinct_property_count_by_attribute() {
 }
 
 #[test]
+fn values_without_a_target_share_what_a_spread_leaves_over() {
+    for rest in [None, Some("*")] {
+        let mut world = World::of(3);
+        (1..=3).for_each(|number| {
+            world.change_node(number, |it| it.datacenter = format!("dc{number}"))
+        });
+        let mut spread = Spread::default();
+        spread.attribute = "${node.datacenter}".into();
+        for value in ["dc1"].into_iter().chain(rest) {
+            spread.targets.push(Default::default());
+            let target = spread.targets.last_mut().unwrap();
+            (target.value, target.percent) = (value.into(), 50);
+        }
+        world.run(service_job("half").count(12).with(|job| job.spreads.push(spread)));
+        assert_eq!(world.nodes("half").iter().filter(|&&node| node == 1).count(), 6);
+    }
+}
+
+#[test]
+fn a_changed_affinity_or_spread_restarts_nothing() {
+    let mut world = World::of(2);
+    world.run(service_job("web").count(2));
+    let (mut affinity, mut spread) = (drover_model::job::Affinity::default(), Spread::default());
+    (affinity.attribute, affinity.value) = ("${node.datacenter}".into(), "dc1".into());
+    spread.attribute = "${node.datacenter}".into();
+    let job = service_job("web")
+        .count(2)
+        .with(|job| (job.affinities, job.spreads) = (vec![affinity.clone()], vec![spread.clone()]))
+        .group(|it| (it.affinities, it.spreads) = (vec![affinity.clone()], vec![spread.clone()]))
+        .task(|task| task.affinities.push(affinity.clone()));
+    world.run(job);
+    assert_eq!(
+        (world.versions("web"), world.state.job_allocs(&key("web")).count()),
+        (vec![1, 1], 2)
+    );
+}
+
+#[test]
 fn refusal_names_each_rule_the_nearest_node_and_the_remedy() {
     let mut world = World::of(3);
     world.change_node(1, |node| node.datacenter = "far".into());

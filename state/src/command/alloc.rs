@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::{
-    AllocId, AllocReport, Allocation, ClientStatus, DeploymentId, DesiredStatus, JobKey, NodeId,
-    ServiceRegistration, Stop, StopReason, Trigger,
+    AllocId, AllocReport, Allocation, ClientStatus, DeploymentId, DesiredStatus, Health, JobKey,
+    NodeId, ServiceRegistration, Stop, StopReason, Trigger,
 };
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,15 @@ impl ReportAllocs {
             else {
                 continue;
             };
-            let alloc = reported(before, report);
+            let mut alloc = reported(before, report);
+            // Its node gives no verdict under `health_check = "manual"`, or if it cannot set it up.
+            if txn.rules >= Rules::V0_2
+                && alloc.status == ClientStatus::Failed
+                && alloc.desired == DesiredStatus::Run
+                && alloc.deployment_id.is_some()
+            {
+                alloc.health.get_or_insert(Health::new(false, txn.now));
+            }
             if alloc.status == before.status
                 && alloc.health == before.health
                 && alloc.tasks == before.tasks

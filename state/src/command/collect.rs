@@ -92,7 +92,7 @@ impl crate::State {
     /// Whether `alloc` has ended, and the scheduler would decide the same without it.
     ///
     /// The last allocation of a job's slot is the only record that the work was done, or that it
-    /// failed too often to be tried again. It stays for as long as its version is the newest.
+    /// failed too often to be tried again. That of batch work stays until there is new work.
     /// A lost one with `stop_on_client_after` stays until it is replaced or known to have ended.
     pub fn is_collectable(&self, alloc: &Allocation) -> bool {
         self.is_collectable_by(Rules::LATEST, alloc)
@@ -104,17 +104,22 @@ impl crate::State {
         });
         let is_superseded = alloc.history().next.is_some()
             || (alloc.desired != DesiredStatus::Run && !alloc.job().kind.is_batch());
+        if rules < Rules::V0_2 {
+            return alloc.status.is_terminal() && (!is_current || is_superseded);
+        }
+        let newest = self.job(&alloc.job().key()).map(|record| &record.current.spec);
+        let is_earlier_work =
+            alloc.job().kind.is_batch() && newest.is_some_and(|it| it.index != alloc.spec.index);
         let holds_back_a_run = || {
-            let version = self.job(&alloc.job().key()).map(|record| record.current.spec.index);
             let node = self.node(alloc.node_id).map(|node| &**node);
             let is_fenced = alloc.status == ClientStatus::Lost
                 && alloc.history().next.is_none()
                 && alloc.fence_wait(node, Timestamp::default()) != FenceWait::Over;
-            is_fenced || (version == Some(alloc.spec.index) && alloc.has_finished_its_work())
+            is_fenced || (is_current && newest.is_some_and(|it| alloc.has_done_the_work_of(it)))
         };
         alloc.status.is_terminal()
-            && (!is_current || is_superseded)
-            && (rules < Rules::V0_2 || !holds_back_a_run())
+            && (!is_current || is_superseded || is_earlier_work)
+            && !holds_back_a_run()
     }
 
     /// Whether `alloc` has sticky or migrating data that a replacement may still take over: one that
@@ -152,8 +157,9 @@ impl crate::State {
             alloc.history().stop_reason,
             Some(StopReason::Lost | StopReason::Migrated | StopReason::Preempted(_))
         );
-        let has_slot =
-            alloc.index < group.count && (alloc.desired == DesiredStatus::Run || was_displaced);
+        let is_counted =
+            alloc.index < group.count || (group.count > 0 && alloc.has_outlasted_its_index());
+        let has_slot = is_counted && (alloc.desired == DesiredStatus::Run || was_displaced);
         let has_taken_slot = |other: &std::sync::Arc<Allocation>| {
             other.create_index > alloc.create_index
                 && other.group().name == group.name

@@ -7,7 +7,7 @@ use drover_model::{
 use serde::{Deserialize, Serialize};
 
 use super::version::{add_version, change_version};
-use super::{Applied, ApplyError};
+use super::{Applied, ApplyError, Rules};
 use crate::State;
 use crate::txn::Txn;
 
@@ -190,11 +190,12 @@ impl State {
 }
 
 fn extend_deadlines(txn: &mut Txn<'_>, id: DeploymentId) {
-    let now = txn.now;
+    let (now, rules) = (txn.now, txn.rules);
     for rollout in txn.deployment_mut(id).into_iter().flat_map(|deployment| &mut deployment.groups)
     {
-        rollout.require_progress_by =
-            rollout.require_progress_by.map(|_| now + rollout.progress_deadline);
+        if rules >= Rules::V0_2 || rollout.require_progress_by.is_some() {
+            rollout.begin_deadline(now);
+        }
     }
 }
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use drover_model::{
-    ClientStatus, Deployment, DeploymentId, DeploymentStatus, EvalId, Index, Job, JobKey,
-    JobRecord, JobVersion, RequestId, Submission, Trigger,
+    ClientStatus, Deployment, DeploymentId, DeploymentStatus, DesiredStatus, EvalId, Index, Job,
+    JobKey, JobRecord, JobVersion, RequestId, Submission, Trigger,
 };
 use serde::{Deserialize, Serialize};
 
 use super::deployment::set_status;
 use super::version::add_version;
-use super::{Applied, ApplyError};
+use super::{Applied, ApplyError, Rules};
 use crate::txn::Txn;
 
 /// Stores a job, as a new version if it differs from the newest, and evaluates it.
@@ -76,12 +76,34 @@ impl RegisterJob {
             Some(unchanged) if unchanged.job == self.job => Arc::clone(unchanged),
             _ => add_version(txn, self.job, self.submission),
         };
+        if txn.rules >= Rules::V0_2 && spec.job.kind.is_batch() && spec.index != txn.index() {
+            take_up_cut_off_work(txn, &spec);
+        }
         if let Some(rollout) = self.rollout {
             join_rollout(txn, &spec, rollout, self.eval_priority);
         }
         evaluate(txn, &spec.job, Trigger::JobRegister, self.eval_priority);
         applied.job_index = spec.index;
         Ok(())
+    }
+}
+
+/// Lets batch work that a drain or an operator has stopped run again, now that it is submitted again.
+fn take_up_cut_off_work(txn: &mut Txn<'_>, spec: &JobVersion) {
+    let cut_off = txn.state.job_allocs(&spec.job.key()).filter(|alloc| {
+        let history = alloc.history();
+        alloc.spec.index == spec.index
+            && alloc.desired != DesiredStatus::Run
+            && history.next.is_none()
+            && (history.migrate || history.replace_now)
+            && !alloc.has_finished_its_work()
+    });
+    for id in cut_off.map(|alloc| alloc.id).collect::<Vec<_>>() {
+        txn.direct_alloc(id, |alloc| {
+            let history = alloc.history_mut();
+            history.migrate = false;
+            history.replace_now &= !spec.job.kind.is_system();
+        });
     }
 }
 

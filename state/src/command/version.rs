@@ -68,7 +68,7 @@ fn trim_versions(record: &mut JobRecord) {
     }
 }
 
-/// Registers an earlier version of a job as its newest.
+/// Registers an earlier version of a job as its newest, unless the two are alike.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -99,7 +99,11 @@ impl RevertJob {
         }
         let old = record.earlier.iter().find(|old| old.spec.version == version);
         let old = old.ok_or(ApplyError::NoSuchVersion { job, version })?;
-        let spec = add_version(txn, old.spec.job.clone(), old.submission.clone());
+        let spec = if txn.rules >= Rules::V0_2 && old.spec.job == *record.job() {
+            Arc::clone(&record.current.spec)
+        } else {
+            add_version(txn, old.spec.job.clone(), old.submission.clone())
+        };
         evaluate(txn, &spec.job, Trigger::JobRegister, None);
         applied.job_index = spec.index;
         Ok(())

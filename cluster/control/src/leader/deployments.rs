@@ -1,9 +1,11 @@
 //! Moving deployments on: promoting, succeeding, and failing at a deadline.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use drover_model::{
-    Change, Deployment, DeploymentId, DeploymentStatus, GroupRollout, Period, Timestamp,
+    Allocation, Change, Deployment, DeploymentId, DeploymentStatus, DesiredStatus, GroupRollout,
+    Period, Timestamp,
 };
 use drover_state::State;
 use drover_state::command::{DeploymentStep, StepDeployment};
@@ -95,12 +97,31 @@ impl Controller for Deployments {
     }
 }
 
+/// Whether the group has an unhealthy allocation, and no time or no attempt left to make up for it.
+fn cannot_recover(state: &State, deployment: &Deployment, group: &GroupRollout) -> bool {
+    let is_final = |alloc: &Arc<Allocation>| {
+        let history = alloc.history();
+        alloc.deployment_id == Some(deployment.id)
+            && alloc.group().name == group.group
+            && alloc.desired == DesiredStatus::Run
+            && history.next.is_none()
+            && !history.replace_now
+            && alloc.health.is_some_and(|health| !health.healthy)
+            && !alloc.may_be_rescheduled(alloc.modify_time)
+    };
+    group.unhealthy > 0
+        && (group.progress_deadline.is_zero() || state.job_allocs(&deployment.job).any(is_final))
+}
+
 /// What follows from the deployment's own region.
 fn next_step(state: &State, deployment: &Deployment, now: Timestamp) -> Next {
     let groups = || deployment.groups.iter();
-    if deployment.status != DeploymentStatus::Running {
+    // A pause holds nothing back once all are healthy.
+    let is_through = deployment.status == DeploymentStatus::Paused
+        && groups().all(|group| group.is_done() && group.unhealthy == 0);
+    if deployment.status != DeploymentStatus::Running && !is_through {
         return Next::Wait(None);
-    } else if groups().any(|group| group.unhealthy > 0 && group.progress_deadline.is_zero()) {
+    } else if groups().any(|group| cannot_recover(state, deployment, group)) {
         return Next::Take(DeploymentStep::Fail("Failed due to unhealthy allocations".into()));
     } else if groups().all(GroupRollout::is_done) {
         return Next::Take(if deployment.rollout.is_some() {

@@ -5,6 +5,7 @@ mod autopilot;
 mod deadlines;
 mod leader;
 mod leases;
+mod lives;
 mod node;
 mod periodic;
 mod races;

@@ -193,10 +193,22 @@ async fn steer(
         }
         _ => return Err(CallError::invalid("this server does not know that action")),
     };
-    let mut written = Endpoints::written(
+    let condemns =
+        matches!(&step, DeploymentStep::Judge(verdicts) if verdicts.iter().any(|(_, is)| !is));
+    let mut applied =
         step_deployment(&core, StepDeployment::new(id, step), context.options.request, None)
-            .await?,
-    );
+            .await?;
+    if condemns {
+        let fail = DeploymentStep::Fail("Failed due to unhealthy allocations".into());
+        let has_ended = |found: &Arc<Deployment>| !found.status.is_active();
+        match step_deployment(&core, StepDeployment::new(id, fail), None, None).await {
+            Ok(failed) => applied = failed,
+            // The leader's controller has been quicker.
+            Err(_) if core.store.snapshot().deployment(id).is_some_and(has_ended) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    let mut written = Endpoints::written(applied);
     let record = before
         .deployment(id)
         .and_then(|deployment| before.job(&deployment.job))

@@ -110,6 +110,8 @@ async fn an_embedders_step_judges_every_new_version_and_changes_none_twice() {
     urgent.priority = Some(90);
     assert!(peer.call(urgent).await.unwrap_err().to_string().contains("a priority of at most 60"));
 
+    // A revert to what the job already is would make no version.
+    peer.call(scale("work", 2)).await.unwrap();
     platform.is_frozen.store(true, Ordering::SeqCst);
     assert_eq!(each_way(4).await, [(); 4].map(|()| Some("changes are frozen".to_owned())));
     peer.call(scale("work", 0)).await.unwrap();

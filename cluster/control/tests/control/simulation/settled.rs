@@ -66,9 +66,7 @@ impl World {
             );
         }
         for deployment in state.deployments(..) {
-            // One that has found no room has no deadline, and waits for some.
-            let is_done =
-                !deployment.status.is_active() || is_blocked(&state, state.job(&deployment.job));
+            let is_done = !deployment.status.is_active();
             require!(is_done, "a deployment of {} is {}", deployment.job, deployment.status);
         }
         let now = self.leading(leader)?.1.wall;
@@ -110,8 +108,10 @@ impl World {
             JobType::Service if !has_failed && !is_blocked => {
                 let mut indexes: Vec<u32> = running.iter().map(|alloc| alloc.index).collect();
                 indexes.sort_unstable();
-                let wanted = Vec::from_iter(0..job.groups[0].count);
-                require!(indexes == wanted, "{key} runs {indexes:?}, and not {wanted:?}");
+                // A group that has shrunk may have kept a higher index in place of one that ailed.
+                let wanted = job.groups[0].count as usize;
+                let is_whole = indexes.len() == wanted && indexes.is_sorted_by(|a, b| a < b);
+                require!(is_whole, "{key} runs {indexes:?}, and not {wanted} different ones");
             }
             _ => {}
         }
