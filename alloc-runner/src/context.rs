@@ -120,8 +120,8 @@ impl AllocContext {
 
     /// What it does now.
     pub fn report(&self) -> AllocReport {
-        let id = self.0.alloc.borrow().id;
-        self.0.progress.borrow().report(id)
+        let alloc = self.alloc();
+        self.0.progress.borrow().report(&alloc)
     }
 
     /// Completes once it or its report may have changed since this call.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::block::block;
-use crate::{AllocId, ClientStatus, DeploymentId, TaskState, Timestamp};
+use crate::{AllocId, Allocation, ClientStatus, DeploymentId, Index, TaskState, Timestamp};
 
 /// The verdict on an allocation for its deployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +39,17 @@ block! {
         health "y": Option<Health>,
         /// Its own network, once it has one.
         network "n": Option<Box<NetworkStatus>>,
+        /// The index of the version of its job that its node has, if the servers wait to hear that.
+        spec_index "v": Option<Index>,
+    }
+}
+
+impl AllocReport {
+    /// A report with `status` and no tasks, from a node that has this version of `alloc`.
+    pub fn new(alloc: &Allocation, status: ClientStatus) -> Self {
+        let is_awaited = alloc.history().former_disconnect.is_some();
+        let spec_index = is_awaited.then_some(alloc.spec.index);
+        Self { id: alloc.id, status, spec_index, ..Self::default() }
     }
 }
 

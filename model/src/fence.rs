@@ -1,5 +1,6 @@
 //! When the servers can be sure that a node has stopped an allocation by `stop_on_client_after`.
 
+use crate::job::Disconnect;
 use crate::{Allocation, ClientStatus, Node, NodeStatus, TaskPhase, Timestamp};
 
 /// How long the replacement of an allocation has to wait for its `stop_on_client_after`.
@@ -23,9 +24,41 @@ impl Allocation {
         }
     }
 
+    /// The terms on which the servers replace it when its node is lost.
+    ///
+    /// It is the node that enforces `stop_on_client_after`, so the servers do not count on a new
+    /// or shorter one until the node has said that it has it.
+    pub fn on_disconnect(&self) -> Disconnect {
+        let mut terms = self.group().on_disconnect();
+        let former = self.history().former_disconnect.as_ref();
+        if let Some((period, former)) = terms.stop_on_client_after.as_mut().zip(former) {
+            *period = former.stop_on_client_after.unwrap_or_default().max(*period);
+            terms.replace &= former.replace;
+        }
+        terms
+    }
+
+    /// Takes note that an update in place has replaced the terms `former`.
+    pub fn remember_disconnect(&mut self, mut former: Disconnect) {
+        let terms = self.group().on_disconnect();
+        // With a period, the node stops it by itself.
+        former.replace |= former.stop_on_client_after.is_some();
+        if let Some(earlier) = &self.history().former_disconnect {
+            former.stop_on_client_after =
+                former.stop_on_client_after.max(earlier.stop_on_client_after);
+            former.replace &= earlier.replace;
+        }
+        let is_still_kept = !terms.replace && terms.stop_on_client_after.is_none();
+        if former.stop_on_client_after > terms.stop_on_client_after
+            || !(former.replace || is_still_kept)
+        {
+            self.history_mut().former_disconnect = Some(former);
+        }
+    }
+
     /// What its replacement waits for at `now`. Its `node` is `None` once that has been purged.
     pub fn fence_wait(&self, node: Option<&Node>, now: Timestamp) -> FenceWait {
-        let period = self.group().on_disconnect().stop_on_client_after;
+        let period = self.on_disconnect().stop_on_client_after;
         let Some((node, period)) = node.zip(period).filter(|_| !self.has_ended_on_node()) else {
             return FenceWait::Over;
         };

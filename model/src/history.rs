@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::block::block;
+use crate::job::Disconnect;
 use crate::{AllocId, EvalId, NodeId, Period, StopReason, Timestamp};
 
 block! {
@@ -24,6 +25,8 @@ block! {
         migrate "Migrate": bool,
         /// When its node fell out of touch, until the scheduler has seen it come back.
         disconnected_at "DisconnectedAt": Option<Timestamp>,
+        /// The strictest terms for a lost node that updates have replaced, until its node has heard of them.
+        former_disconnect "FormerDisconnect": Option<Disconnect>,
         /// Why it is to stop.
         stop_reason "StopReason": Option<StopReason>,
         /// Whether it stops without waiting out its `shutdown_delay`.

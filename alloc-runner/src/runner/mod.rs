@@ -78,8 +78,7 @@ impl AllocRunner {
 
     /// Waits for a report that passes `test`.
     pub async fn wait_for(&self, mut test: impl FnMut(&AllocReport) -> bool) -> AllocReport {
-        let id = self.id();
-        self.context.until(|progress| Some(progress.report(id)).filter(&mut test)).await
+        self.context.until(|progress| Some(progress.report(&self.alloc())).filter(&mut test)).await
     }
 
     /// Waits until the allocation has ended and that is stored, or until it is detached.

@@ -2,7 +2,7 @@
 
 use drover_model::job::JobType;
 use drover_model::{
-    AllocId, AllocReport, Allocation, ClientStatus, DeploymentId, Health, TaskEvent, TaskEventKind,
+    AllocReport, Allocation, ClientStatus, DeploymentId, Health, TaskEvent, TaskEventKind,
     TaskPhase, TaskState, Timestamp,
 };
 use serde::{Deserialize, Serialize};
@@ -136,9 +136,8 @@ impl Progress {
         }
     }
 
-    pub(crate) fn report(&self, id: AllocId) -> AllocReport {
-        let mut report = AllocReport::default();
-        (report.id, report.status) = (id, self.status());
+    pub(crate) fn report(&self, alloc: &Allocation) -> AllocReport {
+        let mut report = AllocReport::new(alloc, self.status());
         report.tasks = self.tasks.iter().map(|task| task.state.clone()).collect();
         (report.deployment_id, report.health) = (self.deployment, self.health);
         report.network.clone_from(&self.network);

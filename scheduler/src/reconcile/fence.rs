@@ -1,8 +1,8 @@
 //! Allocations on nodes that are out of touch, whose jobs do not let them be replaced yet.
 
 use drover_model::{
-    AllocId, Allocation, ClientStatus, Delay, FenceWait, NodeStatus, Period, Plan, Timestamp,
-    Trigger,
+    AllocId, Allocation, ClientStatus, Delay, FenceWait, JobVersion, NodeStatus, Period, Plan,
+    Timestamp, Trigger,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -14,7 +14,7 @@ const LOOK_AGAIN: Period = Period::from_secs(2);
 /// The allocations of a job that may still run where nobody can see it.
 #[derive(Default)]
 pub(crate) struct Fenced {
-    /// Those that were told to stop. They are not given up for lost, so whatever follows them in
+    /// Those that are to stop. They are not given up for lost, so whatever follows them in
     /// their slots goes on waiting for their end.
     pub(super) stopping: FxHashSet<AllocId>,
     /// The others, by group and index. Nothing is placed in their slots.
@@ -32,18 +32,25 @@ struct Fence {
 
 /// Whether `alloc` may be running, and its job sets terms for replacing it on a lost node.
 pub(super) fn is_guarded(alloc: &Allocation) -> bool {
-    let policy = alloc.group().on_disconnect();
+    let policy = alloc.on_disconnect();
     (policy.stop_on_client_after.is_some() || !policy.replace)
         && !alloc.has_ended_on_node()
         && !alloc.job().kind.is_system()
 }
 
+/// Whether a drain is about to have `alloc` stopped and replaced.
+fn is_drained(alloc: &Allocation) -> bool {
+    alloc.history().migrate && !alloc.is_terminal() && !alloc.job().kind.is_batch()
+}
+
 impl Reconciler<'_> {
-    /// Finds the fenced among the `guarded` allocations. `all` are those of the whole job.
+    /// Finds the fenced among the `guarded` allocations. `all` are those of the whole job, and
+    /// `spec` is what it wants to run.
     pub(super) fn find_fenced<'s>(
         &mut self,
         guarded: &[&Allocation],
         all: impl Iterator<Item = &'s Allocation> + Clone,
+        spec: Option<&JobVersion>,
         plan: &mut Plan,
     ) {
         for &alloc in guarded {
@@ -71,12 +78,15 @@ impl Reconciler<'_> {
             let is_silent = node.is_some_and(|node| {
                 matches!(node.status, NodeStatus::Down | NodeStatus::Disconnected)
             });
+            let is_leaving = alloc.is_stopping() || is_drained(alloc);
             let is_kept = is_silent
-                && alloc.is_stopping()
-                && !alloc.group().on_disconnect().replace
+                && is_leaving
+                && !alloc.on_disconnect().replace
                 && !alloc.history().replace_now;
+            let group = spec.and_then(|spec| spec.job.group(&alloc.group().name));
+            let is_wanted = !alloc.canary && group.is_some_and(|group| alloc.index < group.count);
             let waits = |other: &Allocation| !other.is_terminal() && other.shares_slot(alloc);
-            if is_kept && all.clone().any(waits) {
+            if is_kept && (is_wanted || all.clone().any(waits)) {
                 self.fenced.stopping.insert(alloc.id);
                 if alloc.status != ClientStatus::Unknown {
                     let mut delay = Delay::default();

@@ -159,7 +159,8 @@ impl Reconciler<'_> {
         let allocs = snapshot.job_allocs(&self.eval.job);
         let mut guarded = Vec::new();
         let mut by_group = by_group(&allocs, create_index, &mut guarded);
-        self.find_fenced(&guarded, allocs.iter().map(|alloc| &***alloc), &mut plan);
+        let all = allocs.iter().map(|alloc| &***alloc);
+        self.find_fenced(&guarded, all, spec.map(|spec| &**spec), &mut plan);
 
         let latest = snapshot.latest_deployment(&self.eval.job);
         let mut rollout = Rollout::begin(latest, spec, &mut plan, DeploymentId::random(self.rng));
@@ -219,9 +220,9 @@ impl Reconciler<'_> {
     fn stop_for_good(&self, alloc: &Allocation, reason: StopReason) -> Option<Stop> {
         let is_out_of_touch =
             matches!(self.node_status(alloc), NodeStatus::Down | NodeStatus::Disconnected);
-        if is_out_of_touch && !alloc.status.is_terminal() {
-            let is_fenced = self.fenced.stopping.contains(&alloc.id);
-            return (!is_fenced).then(|| Stop::new(alloc, StopReason::Lost));
+        let is_fenced = self.fenced.stopping.contains(&alloc.id);
+        if is_out_of_touch && !alloc.status.is_terminal() && !is_fenced {
+            return Some(Stop::new(alloc, StopReason::Lost));
         }
         (!alloc.is_terminal()).then(|| Stop::new(alloc, reason))
     }

@@ -30,7 +30,7 @@ impl Reconciler<'_> {
         if is_in_touch && !is_unknown {
             return if since.is_some() { Presence::Back } else { Presence::Here };
         }
-        let policy = alloc.group().on_disconnect();
+        let policy = alloc.on_disconnect();
         let until = since.filter(|_| is_unknown).unwrap_or(self.now) + policy.lost_after;
         let is_purged = self.index.node_by_id(alloc.node_id).is_none();
         let is_given_up = is_purged

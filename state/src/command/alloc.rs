@@ -58,6 +58,7 @@ impl ReportAllocs {
                 && alloc.health == before.health
                 && alloc.tasks == before.tasks
                 && alloc.network == before.network
+                && alloc.history().former_disconnect == before.history().former_disconnect
             {
                 continue;
             }
@@ -125,6 +126,9 @@ fn reported(before: &Allocation, report: AllocReport) -> Allocation {
     }
     if alloc.health.is_none() && alloc.deployment_id == report.deployment_id {
         alloc.health = report.health;
+    }
+    if report.spec_index == Some(alloc.spec.index) && alloc.history().former_disconnect.is_some() {
+        alloc.history_mut().former_disconnect = None;
     }
     (alloc.tasks, alloc.network) = (report.tasks.into(), report.network);
     alloc.tasks.iter_mut().for_each(|task| task.events.shrink_to_fit());

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use drover_model::{
-    Allocation, Change, ClientStatus, Evaluation, Node, NodeStatus, Period, Timestamp,
+    Allocation, Change, ClientStatus, Evaluation, FenceWait, Node, NodeStatus, Period, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -145,12 +145,11 @@ impl Jump {
     /// Whether something is counted from the moment at which `node` fell silent.
     fn moves_status(self, state: &State, node: &Node) -> bool {
         let awaits_fence = |alloc: &Arc<Allocation>| {
-            let period = alloc.group().on_disconnect().stop_on_client_after;
-            self.moves(period.map(|period| node.status_time + period))
+            matches!(alloc.fence_wait(Some(node), self.from.min(self.to)), FenceWait::Until(_))
         };
         node.status == NodeStatus::Disconnected
-            || (node.status == NodeStatus::Down
-                && (node.status_time > self.to || state.node_allocs(node.id).any(awaits_fence)))
+            || (node.status == NodeStatus::Down && node.status_time > self.to)
+            || state.node_allocs(node.id).any(awaits_fence)
     }
 
     fn move_nodes(self, txn: &mut Txn<'_>) {

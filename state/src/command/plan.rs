@@ -220,10 +220,12 @@ fn write(txn: &mut Txn<'_>, plan: Plan<Index>, placements: Vec<Allocation>, cove
     {
         for update in &plan.updates {
             txn.direct_alloc(update.id, |alloc| {
-                // The rules of 0.1 leave the cores in their order, even if the tasks change theirs.
-                let cores = (rules < Rules::V0_2).then(|| alloc.cores.clone());
+                let (cores, former) = (alloc.cores.clone(), alloc.group().on_disconnect());
                 update.apply(alloc, &spec, plan.eval.id);
-                if let Some(cores) = cores {
+                if rules >= Rules::V0_2 {
+                    alloc.remember_disconnect(former);
+                } else {
+                    // Those of 0.1 leave the cores in their order, even if the tasks change theirs.
                     alloc.cores = cores;
                 }
             });

@@ -232,21 +232,21 @@ fn update(
     let (id, deadline) = (alloc.id, fence.deadline(&alloc));
     // The servers may have taken it for unknown, or been restored to an earlier day.
     let is_revived = held.is_interrupted && !alloc.is_terminal();
-    let must_report = must_report || is_revived || held.status != alloc.status;
-    actions.push(Action::Update(alloc));
+    let is_awaited = alloc.history().former_disconnect.is_some();
+    let must_report = must_report || is_revived || is_awaited || held.status != alloc.status;
+    // The deadline comes first, since a report on the new version tells the servers that it holds.
     if deadline.is_some() || held.has_deadline {
         actions.push(Action::SetDeadline(id, deadline));
     }
+    actions.push(Action::Update(alloc));
     actions.extend(is_revived.then_some(Action::GiveUp(id)));
     actions.extend(must_report.then_some(Action::Report(id)));
 }
 
 /// The report on an allocation of which nothing is left on the node.
 fn gone(alloc: &Allocation, ending: Option<ClientStatus>, now: Timestamp) -> AllocReport {
-    let mut report = AllocReport::default();
-    report.id = alloc.id;
     let unknown = if alloc.is_terminal() { ClientStatus::Complete } else { ClientStatus::Lost };
-    report.status = ending.unwrap_or(unknown);
+    let mut report = AllocReport::new(alloc, ending.unwrap_or(unknown));
     for task in &alloc.group().tasks {
         let heard = alloc.tasks.iter().find(|state| state.name == task.name).cloned();
         let mut state = heard.unwrap_or_else(|| TaskState::new(&task.name));

@@ -79,9 +79,7 @@ impl Alone {
     }
 
     pub(crate) fn report(&mut self, alloc: &Allocation, status: ClientStatus) {
-        let mut report = AllocReport::default();
-        (report.id, report.status) = (alloc.id, status);
-        self.write(ReportAllocs::new(alloc.node_id, vec![report]));
+        self.write(ReportAllocs::new(alloc.node_id, vec![AllocReport::new(alloc, status)]));
     }
 
     pub(crate) fn allocs(&self) -> Vec<Arc<Allocation>> {

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use drover_model::StopReason::{JobStopped, NotNeeded, Reconnected};
 use drover_model::job::Disconnect;
 use drover_model::{
     AllocId, Allocation, Change, ClientStatus, Delta, Deployment, DeploymentId, DeploymentStatus,
-    DesiredStatus, Index, JobRecord, JobStatus, Node, NodeId, NodeStatus, Secret, StopReason,
-    VariableLock,
+    DesiredStatus, Index, JobRecord, JobStatus, Node, NodeId, NodeStatus, Secret, VariableLock,
 };
 use drover_state::{State, Update};
 
@@ -50,7 +50,7 @@ pub(super) struct Checker {
 #[derive(Default)]
 struct Known {
     is_told_to_stop: bool,
-    /// Whether it is to end for another cause than its node's being lost.
+    /// Whether its job or an operator has done with it, so that nothing need wait for its end.
     is_unwanted: bool,
     /// Whether its node was missed while it had not ended.
     was_missed: bool,
@@ -148,8 +148,8 @@ impl Checker {
         );
         let known = self.known.entry(alloc.id).or_default();
         known.is_told_to_stop |= alloc.is_terminal();
-        known.is_unwanted |= history.stop_reason.is_some_and(|reason| reason != StopReason::Lost);
-        known.is_unwanted |= history.replace_now || history.migrate;
+        let is_dropped = matches!(history.stop_reason, Some(JobStopped | NotNeeded | Reconnected));
+        known.is_unwanted |= is_dropped || history.replace_now;
         known.was_drained |= history.migrate;
         known.policy = alloc.group().on_disconnect();
         if alloc.canary {

@@ -61,6 +61,10 @@ pub(super) fn draw(id: &str, rng: &mut SmallRng) -> Job {
 /// Changes `job` a little, so that some updates are in place.
 pub(super) fn touch(job: &mut Job, rng: &mut SmallRng) {
     let group = &mut job.groups[0];
+    let fence = group.disconnect.as_mut().and_then(|terms| terms.stop_on_client_after.as_mut());
+    if let Some(period) = fence {
+        *period = Period::from_secs(rng.random_range(2..40));
+    }
     match rng.random_range(0..3) {
         0 => group.tasks.reverse(),
         1 => group.shutdown_delay = Some(Period::from_millis(rng.random_range(0..1000))),

@@ -166,9 +166,7 @@ impl Run {
     }
 
     fn report(&self) -> AllocReport {
-        let mut report = AllocReport::default();
-        report.id = self.alloc.id;
-        report.status = self.status;
+        let mut report = AllocReport::new(&self.alloc, self.status);
         report.deployment_id = self.alloc.deployment_id;
         report.health = self.health;
         for task in &self.alloc.group().tasks {
