@@ -119,8 +119,14 @@ impl World {
         if !job.kind.is_system() {
             let plan = scheduler.forecast(&StateView(state), spec, now, &mut self.rng).plan;
             let places = Vec::from_iter(plan.placements.iter().map(|new| new.index));
-            // What comes back as it was after a failed deployment may be due an update in place.
-            let updates = if has_failed { 0 } else { plan.updates.len() };
+            // What comes back as it was, while a version has failed or is on trial, may be due an
+            // update in place. The deployment's next step makes it.
+            let is_on_trial = state.job_deployments(&key).any(|it| it.status.is_active());
+            let has_come_back = |id: AllocId| {
+                is_on_trial && state.alloc(id).is_some_and(|it| it.create_index > spec.index)
+            };
+            let updates = plan.updates.iter().filter(|it| !has_failed && !has_come_back(it.id));
+            let updates = updates.count();
             require!(
                 places.is_empty() && plan.stops.is_empty() && updates == 0,
                 "a new scheduler would change {key}: place {places:?}, update {updates}, stop {:?}",
