@@ -92,7 +92,11 @@ impl Abilities {
     fn check_driver(&self, task: &Task, at: &FieldPath) -> Option<Diagnostic> {
         if let Some(validate) = self.drivers.get(&task.driver) {
             let error = validate(&task.config).err()?;
-            return Some(Diagnostic::error(error.to_string()).at(at.field("Config")));
+            let at = match &error {
+                DriverError::Setting { at: within, .. } => at.field("Config").join(within),
+                _ => at.field("Config"),
+            };
+            return Some(Diagnostic::error(error.to_string()).at(at));
         }
         let known: Vec<_> = self.drivers.keys().map(String::as_str).collect();
         // The model has already asked for a driver that is missing.

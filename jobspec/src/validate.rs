@@ -1,6 +1,7 @@
 //! Validates a job by the model's rules and by lints, and finds each problem's place in the file.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use drover_model::{Diagnostic, Job, Lint};
 
@@ -51,8 +52,10 @@ fn locate(spec: &JobSpec, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
         }
         if problem.location.is_none() && position <= most_located {
             let span = spec.span_at(problem.path.steps());
-            let line =
-                problem.line_in_field.and_then(|line| heredoc_line(&source.text, &span, line));
+            let line = problem.line_in_field.and_then(|line| {
+                quoted_line(&source.text, &span, line)
+                    .or_else(|| heredoc_line(&source.text, &span, line))
+            });
             problem.location = Some(source.location(line.unwrap_or(span)));
         }
         // A warning from reading a value, such as a missing unit, explains why it is refused.
@@ -79,20 +82,29 @@ fn locate(spec: &JobSpec, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
     all
 }
 
+/// Line `line` of the quoted string at `span`, if that is one of several lines.
+fn quoted_line(text: &str, span: &Range<usize>, line: usize) -> Option<Range<usize>> {
+    let inside = text.get(span.clone())?.strip_prefix('"')?.strip_suffix('"')?;
+    let before: usize =
+        inside.split_inclusive("\\n").take(line.checked_sub(1)?).map(str::len).sum();
+    let (found, start) = (inside[before..].split("\\n").next()?, span.start + 1 + before);
+    (!found.is_empty() && found != inside).then(|| start..start + found.len())
+}
+
 /// Line `line` of the heredoc that begins on the first line of `span`, if one does.
-fn heredoc_line(
-    text: &str,
-    span: &std::ops::Range<usize>,
-    line: usize,
-) -> Option<std::ops::Range<usize>> {
-    let mut lines = text.get(span.start..)?.split_inclusive('\n');
-    let end_mark = lines.clone().next()?.split_once("<<")?.1.trim_start_matches('-').trim();
+fn heredoc_line(text: &str, span: &Range<usize>, line: usize) -> Option<Range<usize>> {
+    let first = text.get(..span.start)?.rfind('\n').map_or(0, |end| end + 1);
+    let mut lines = text[first..].split_inclusive('\n');
+    let end_mark = lines.clone().next()?.rsplit_once("<<")?.1.trim_start_matches('-').trim();
+    if end_mark.ends_with(['"', ',']) {
+        return None;
+    }
     let before: usize = lines
         .by_ref()
         .take(line)
         .map(|passed| (passed.trim() != end_mark).then_some(passed.len()))
         .sum::<Option<usize>>()?;
-    let (found, start) = (lines.next()?, span.start + before);
+    let (found, start) = (lines.next()?, first + before);
     Some(start + found.len() - found.trim_start().len()..start + found.trim_end().len())
         .filter(|span| !span.is_empty())
 }

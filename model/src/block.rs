@@ -36,6 +36,17 @@ macro_rules! block {
             }
         }
 
+        impl $crate::Fields for $name {
+            fn write_fields<M: serde::ser::SerializeMap>(
+                &self,
+                map: &mut M,
+                is_wanted: impl Fn(&str) -> bool,
+            ) -> Result<(), M::Error> {
+                $(if is_wanted($json) { map.serialize_entry($json, &self.$field)?; })*
+                Ok(())
+            }
+        }
+
         impl $crate::block::Overlay for $name {
             fn overlay(&mut self, over: &Self, is_set: impl Fn(&str) -> bool) {
                 $(if is_set($json) { self.$field.clone_from(&over.$field); })*
@@ -46,6 +57,26 @@ macro_rules! block {
     (@default $default:expr) => { $default };
     (@kept $value:expr, $type:ty) => { $value != <$type>::default() };
     (@kept $value:expr, $type:ty, $default:expr) => { true };
+}
+
+/// A record that can write some of its fields, so that an API can show others in their place.
+pub trait Fields {
+    /// Adds to `map` each field whose JSON name passes `is_wanted`.
+    fn write_fields<M: serde::ser::SerializeMap>(
+        &self,
+        map: &mut M,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(), M::Error>;
+}
+
+impl<T: Fields> Fields for &T {
+    fn write_fields<M: serde::ser::SerializeMap>(
+        &self,
+        map: &mut M,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(), M::Error> {
+        T::write_fields(self, map, is_wanted)
+    }
 }
 
 /// Lets an inner block take from an outer one the fields that it does not set.

@@ -39,6 +39,12 @@ impl FieldPath {
         Self::default()
     }
 
+    /// The path of what is at `below`, counted from this one.
+    #[must_use]
+    pub fn join(&self, below: &Self) -> Self {
+        Self([self.steps(), below.steps()].concat())
+    }
+
     /// The path of the field `name` below this one.
     #[must_use]
     pub fn field(&self, name: &str) -> Self {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::block::{block, words};
 use crate::job::{Job, JobType};
 use crate::{DeploymentId, EvalId, Index, JobKey, NodeId, PlacementFailure, Timestamp};
@@ -57,6 +59,53 @@ words! {
     }
 }
 
+/// How many of a group's allocations a plan sets out to change, in each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct GroupChanges {
+    /// New ones.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub place: u32,
+    /// Ones that stop.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub stop: u32,
+    /// Ones that move off a draining node.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub migrate: u32,
+    /// Ones that take on the new version as they run.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub in_place: u32,
+    /// Ones that are replaced by the new version.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub destructive: u32,
+    /// New canaries.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub canary: u32,
+    /// Ones that stay as they are.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub ignore: u32,
+    /// Allocations of other jobs that are evicted for these.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub preemptions: u32,
+    /// Ones whose node has fallen out of touch.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub disconnect: u32,
+    /// Ones whose node is back.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reconnect: u32,
+    /// Failed ones that are replaced.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reschedule_now: u32,
+    /// Failed ones that are replaced after a delay.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reschedule_later: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
 block! {
     /// A request to bring one job's allocations in line with its specification.
     pub struct Evaluation {
@@ -90,6 +139,10 @@ block! {
         failures "Failures": BTreeMap<String, PlacementFailure>,
         /// How many allocations of each group still wait for a place.
         queued "Queued": Vec<(String, u32)>,
+        /// What its first plan set out to do to each group.
+        changes "Changes": Vec<(String, GroupChanges)>,
+        /// The index of the state that it was last planned against.
+        snapshot_index "SnapshotIndex": Index,
         /// The write that made it.
         create_index "CreateIndex": Index,
         /// The write that last changed it.

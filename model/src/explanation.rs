@@ -31,7 +31,9 @@ block! {
         unplaced "Unplaced": u32,
         /// How many the group is to have in all.
         wanted "Wanted": u32,
-        /// How many ready nodes the job's pool has.
+        /// The job's pool.
+        node_pool "NodePool": String,
+        /// How many ready nodes that has.
         nodes_in_pool "NodesInPool": u32,
         /// How many of those each of the job's datacenters has.
         nodes_available "NodesAvailable": BTreeMap<String, u32>,
@@ -49,6 +51,8 @@ block! {
         exhausted "Exhausted": BTreeMap<String, u32>,
         /// How many nodes of each class lacked a resource.
         class_exhausted "ClassExhausted": BTreeMap<String, u32>,
+        /// The MHz and MiB that each task asks for, if nodes lacked a resource.
+        asked "Asked": BTreeMap<String, (u32, u32)>,
         /// The nodes that lack the least, nearest first.
         nearest "Nearest": Vec<NearMiss>,
     }

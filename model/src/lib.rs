@@ -63,6 +63,7 @@ mod variable;
 pub use address::is_private;
 pub use alloc::{Allocation, ClientStatus, DesiredStatus, ReservedCores};
 pub use alloc_report::{AllocReport, Health, NetworkStatus};
+pub use block::Fields;
 pub use capacity::{Capacity, Dimension};
 pub use change::{Change, Delta};
 pub use claim::{
@@ -77,7 +78,7 @@ pub use discovery::{
     ServiceRegistry, Workload,
 };
 pub use drain::{Drain, DrainStatus, LastDrain};
-pub use eval::{EvalStatus, Evaluation, Trigger};
+pub use eval::{EvalStatus, Evaluation, GroupChanges, Trigger};
 pub use explanation::{Explanation, NearMiss, PlacementFailure, Scores, Shortfall};
 pub use fence::FenceWait;
 pub use history::{History, Reschedule};

@@ -128,7 +128,7 @@ impl Scheduler {
         } else {
             allocations.max(1)
         };
-        let (Placed { mut plan, waiting, is_cut_short }, _) =
+        let (Placed { mut plan, waiting, is_cut_short }, groups) =
             self.draft(snapshot, spec, eval, slice, now, rng);
         if is_cut_short {
             plan.eval.status = EvalStatus::Pending;
@@ -141,8 +141,12 @@ impl Scheduler {
             (blocked.status, blocked.description) =
                 (EvalStatus::Blocked, "created to place remaining allocations".into());
             (blocked.create_time, blocked.wait_until, blocked.node_id) = (now, None, None);
+            blocked.changes.clear();
             (plan.eval.status, plan.eval.blocked) = (EvalStatus::Complete, Some(blocked.id));
             plan.follow_ups.push(blocked);
+        }
+        if plan.eval.changes.is_empty() && plan.eval.status != EvalStatus::Blocked {
+            plan.eval.changes = groups.into_iter().collect();
         }
         self.blocked.set(&eval.job, waiting);
         plan
@@ -209,13 +213,25 @@ impl Scheduler {
             Reconciler { index, rankings, policy, config, eval, slice, now, rng, fenced };
         let mut wanted = reconciler.reconcile(snapshot, spec);
         let mut groups = std::mem::take(&mut wanted.groups);
-        let placed = Placer { snapshot, index, in_flight, policy, config, rng }
+        for need in wanted.needs.iter().filter(|need| need.reschedule.is_some()) {
+            let group = &need.spec.job.groups[need.position as usize];
+            groups.entry(group.name.clone()).or_default().reschedule_now += 1;
+        }
+        let mut placed = Placer { snapshot, index, in_flight, policy, config, rng }
             .carry_out(rankings, wanted, slice);
         for alloc in
             placed.plan.placements.iter().filter(|alloc| !alloc.history().preempted.is_empty())
         {
             groups.entry(alloc.group().name.clone()).or_default().preemptions +=
                 alloc.history().preempted.len() as u32;
+        }
+        for (name, failure) in &mut placed.plan.eval.failures {
+            failure.node_pool = spec.map(|spec| spec.job.node_pool.clone()).unwrap_or_default();
+            let group = spec.and_then(|spec| spec.job.group(name));
+            let tasks = group.filter(|_| !failure.exhausted.is_empty()).into_iter();
+            failure.asked = (tasks.flat_map(|group| &group.tasks))
+                .map(|task| (task.name.clone(), (task.resources.cpu_mhz, task.resources.memory_mb)))
+                .collect();
         }
         (placed, groups)
     }

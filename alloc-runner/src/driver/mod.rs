@@ -216,6 +216,15 @@ pub enum DriverError {
     /// The task's `config` is wrong. The task fails.
     #[error("{0}")]
     Config(String),
+    /// The same, with the place of the mistake.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Setting {
+        /// What is wrong.
+        message: String,
+        /// Where, below the `config` block.
+        at: drover_model::FieldPath,
+    },
     /// Trying again would not help. The task fails.
     #[error("{0}")]
     Fatal(String),
@@ -225,13 +234,17 @@ pub enum DriverError {
 }
 
 /// What a running task's processes use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
     /// Resident memory, in bytes.
     pub memory_bytes: u64,
     /// All the processor time that they have had.
     pub cpu_time: Duration,
+    /// The part of that in the kernel.
+    pub system_time: Duration,
+    /// The same for each process by its id, if the driver can tell.
+    pub processes: std::collections::BTreeMap<i32, Usage>,
 }
 
 /// The status of the driver `name`: its attributes below `driver.NAME`, or why it cannot work.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use drover_model::job::{Labels, Opaque};
-use drover_model::{NodeId, nearest};
+use drover_model::{FieldPath, NodeId, nearest};
 use serde_json::Value;
 
 use super::DriverError;
@@ -42,10 +42,14 @@ pub struct Settings<'a> {
     path: String,
     entries: Vec<(&'a String, &'a Value)>,
     known: Vec<&'static str>,
-    problem: Option<String>,
+    /// Where it stands within the `config` block.
+    at: FieldPath,
+    problem: Option<Mistake>,
     /// Whether a `${...}` may yet become any value.
     is_early: bool,
 }
+
+type Mistake = (String, FieldPath);
 
 fn text(value: &Value) -> Option<String> {
     match value {
@@ -73,15 +77,17 @@ impl<'a> Settings<'a> {
         read: impl FnOnce(&mut Self) -> T,
     ) -> Result<T, DriverError> {
         Self::whole(driver, config, false, read)
+            .map_err(|(message, _)| DriverError::Config(message))
     }
 
-    /// The same for a `config` whose references no node has resolved yet.
+    /// The same for a `config` whose references no node has resolved yet. It says where the mistake is.
     pub fn check<T>(
         driver: &str,
         config: &'a Opaque,
         read: impl FnOnce(&mut Self) -> T,
     ) -> Result<(), DriverError> {
-        Self::whole(driver, config, true, read).map(drop)
+        let checked = Self::whole(driver, config, true, read);
+        checked.map(drop).map_err(|(message, at)| DriverError::Setting { message, at })
     }
 
     fn whole<T>(
@@ -89,19 +95,20 @@ impl<'a> Settings<'a> {
         config: &'a Opaque,
         is_early: bool,
         read: impl FnOnce(&mut Self) -> T,
-    ) -> Result<T, DriverError> {
-        Self::part(String::new(), config.iter().collect(), is_early, read)
-            .map_err(|problem| DriverError::Config(format!("{driver}: {problem}")))
+    ) -> Result<T, Mistake> {
+        Self::part(String::new(), FieldPath::root(), config.iter().collect(), is_early, read)
+            .map_err(|(problem, at)| (format!("{driver}: {problem}"), at))
     }
 
     fn part<T>(
         path: String,
+        at: FieldPath,
         mut entries: Vec<(&'a String, &'a Value)>,
         is_early: bool,
         read: impl FnOnce(&mut Self) -> T,
-    ) -> Result<T, String> {
+    ) -> Result<T, Mistake> {
         entries.retain(|(_, value)| !value.is_null());
-        let mut settings = Self { path, entries, known: Vec::new(), problem: None, is_early };
+        let mut settings = Self { path, at, entries, known: Vec::new(), problem: None, is_early };
         let result = read(&mut settings);
         if let Some((key, _)) =
             settings.entries.iter().find(|(key, _)| !settings.known.contains(&key.as_str()))
@@ -110,7 +117,8 @@ impl<'a> Settings<'a> {
                 || format!("the settings are {}", settings.known.join(", ")),
                 |meant| format!("did you mean `{meant}`?"),
             );
-            return Err(format!("`{}{key}` is not supported; {hint}", settings.path));
+            let message = format!("`{}{key}` is not supported; {hint}", settings.path);
+            return Err((message, settings.at.field(key)));
         }
         settings.problem.map_or(Ok(result), Err)
     }
@@ -138,7 +146,8 @@ impl<'a> Settings<'a> {
 
     /// Notes a mistake in `key`.
     pub fn refuse(&mut self, key: &str, problem: &str) {
-        self.problem.get_or_insert_with(|| format!("`{}{key}` {problem}", self.path));
+        self.problem
+            .get_or_insert_with(|| (format!("`{}{key}` {problem}", self.path), self.at.field(key)));
     }
 
     /// A string.
@@ -149,8 +158,8 @@ impl<'a> Settings<'a> {
     /// One that must be there.
     pub fn required(&mut self, key: &'static str) -> String {
         self.text(key).unwrap_or_else(|| {
-            self.problem
-                .get_or_insert_with(|| format!("the `config` block needs a `{}{key}`", self.path));
+            let message = format!("the `config` block needs a `{}{key}`", self.path);
+            self.problem.get_or_insert((message, self.at.clone()));
             String::new()
         })
     }
@@ -197,12 +206,14 @@ impl<'a> Settings<'a> {
     /// What `read` makes of each block called `key`.
     pub fn blocks<T>(&mut self, key: &'static str, mut read: impl FnMut(&mut Self) -> T) -> Vec<T> {
         let blocks = self.typed(key, "a block", objects).unwrap_or_default().into_iter();
-        let read: Result<Vec<T>, String> = blocks
-            .map(|entries| {
-                Self::part(format!("{}{key}.", self.path), entries, self.is_early, &mut read)
+        let read: Result<Vec<T>, Mistake> = blocks
+            .enumerate()
+            .map(|(position, entries)| {
+                let at = self.at.field(key).item(position);
+                Self::part(format!("{}{key}.", self.path), at, entries, self.is_early, &mut read)
             })
             .collect();
-        read.map_err(|problem| self.problem.get_or_insert(problem).len()).unwrap_or_default()
+        read.map_err(|problem| _ = self.problem.get_or_insert(problem)).unwrap_or_default()
     }
 
     /// The same for the last of them.

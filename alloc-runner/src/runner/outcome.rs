@@ -34,7 +34,9 @@ impl From<DriverError> for Outcome {
     fn from(error: DriverError) -> Self {
         let message = error.to_string().into();
         let event = match error {
-            DriverError::Config(_) => TaskEventKind::FailedValidation(message),
+            DriverError::Config(_) | DriverError::Setting { .. } => {
+                TaskEventKind::FailedValidation(message)
+            }
             _ => TaskEventKind::DriverFailure(message),
         };
         Self::Failed { event, passing: matches!(error, DriverError::Passing(_)) }

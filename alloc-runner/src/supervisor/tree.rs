@@ -21,8 +21,8 @@ pub(super) struct Process {
     parent: i32,
     session: i32,
     zombie: bool,
-    /// Its own, and that of the children that it has reaped.
-    cpu_ticks: u64,
+    /// In programs and in the kernel: its own, and then those of the children that it has reaped.
+    cpu_ticks: [u64; 4],
     resident_pages: u64,
 }
 
@@ -35,12 +35,9 @@ impl Process {
             zombie: fields.next()? == "Z",
             parent: fields.next()?.parse().ok()?,
             session: fields.nth(1)?.parse().ok()?,
-            cpu_ticks: fields
-                .by_ref()
-                .skip(7)
-                .take(4)
-                .filter_map(|ticks| ticks.parse::<u64>().ok())
-                .sum(),
+            cpu_ticks: [7, 0, 0, 0].map(|skipped| {
+                fields.nth(skipped).and_then(|ticks| ticks.parse().ok()).unwrap_or(0)
+            }),
             identity: Identity { pid, start_ticks: fields.nth(4)?.parse().ok()? },
             resident_pages: fields.nth(1)?.parse().ok()?,
         })
@@ -49,6 +46,17 @@ impl Process {
     fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?))
+    }
+
+    fn usage(&self) -> crate::Usage {
+        let time =
+            |ticks| Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+        crate::Usage {
+            memory_bytes: self.resident_pages * rustix::param::page_size() as u64,
+            cpu_time: time(self.cpu_ticks.iter().sum()),
+            system_time: time(self.cpu_ticks[1] + self.cpu_ticks[3]),
+            processes: Default::default(),
+        }
     }
 
     fn has_variable(&self, assignment: &str) -> bool {
@@ -121,15 +129,18 @@ pub(super) fn end_orphans(first: Option<Identity>, mark: &str) {
 pub(super) fn usage(first: Identity) -> Option<crate::Usage> {
     let mut others: Vec<Process> = Process::all().collect();
     let mut parents = vec![others.iter().find(|process| process.identity == first)?.parent];
-    let (mut ticks, mut pages) = (0, 0);
+    let mut all = crate::Usage::default();
     while let Some(parent) = parents.pop() {
         for child in others.extract_if(.., |process| process.parent == parent) {
-            (ticks, pages) = (ticks + child.cpu_ticks, pages + child.resident_pages);
+            let own = child.usage();
+            all.memory_bytes += own.memory_bytes;
+            all.cpu_time += own.cpu_time;
+            all.system_time += own.system_time;
+            all.processes.insert(child.identity.pid, own);
             parents.push(child.identity.pid);
         }
     }
-    let cpu_time = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
-    Some(crate::Usage { memory_bytes: pages * rustix::param::page_size() as u64, cpu_time })
+    Some(all)
 }
 
 fn kill(pid: i32) -> bool {

@@ -103,8 +103,7 @@ impl AgentBuilder {
                 .server
                 .admission(Runnable::new(self.abilities))
                 .lint(PortLabels)
-                .lint(PortVariables)
-                .lint(TemplateLint);
+                .lint(PortVariables);
             let (started, address) = start_server(builder, settings, &config, &data_dir).await?;
             (server, gossip_address) = (Some(started), Some(address));
             if handed.is_some() {

@@ -1,7 +1,8 @@
 //! The checks of a job that follow from what an agent's drivers and hooks can do.
 
+use drover_alloc_runner::templates::TemplateLint;
 use drover_alloc_runner::{Abilities, Feature};
-use drover_model::{Diagnostic, Job, Lint, Severity};
+use drover_model::{Diagnostic, Job, Lint};
 use drover_server::Admission;
 use drover_state::State;
 
@@ -22,7 +23,7 @@ const BUILT_IN: [Feature; 13] = [
     Feature::VolumeMounts,
 ];
 
-/// Refuses what no node can do. As on Nomad, a wrong driver `config` is accepted, with a warning.
+/// Refuses what no node can run, since an update would take a healthy copy down for it.
 pub(crate) struct Runnable(Abilities);
 
 impl Runnable {
@@ -33,10 +34,12 @@ impl Runnable {
 
 impl Admission for Runnable {
     fn admit(&self, job: &mut Job, _: &State) -> Vec<Diagnostic> {
-        let mut found = self.0.driver_problems(job);
-        found.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
-        found.extend(self.0.lacking(job));
-        found
+        [self.0.check(job), TemplateLint.check(job)].concat()
+    }
+
+    /// A stored job can still be scaled and launched, whichever release has accepted it.
+    fn review(&self, job: &Job, _: &State) -> Vec<Diagnostic> {
+        self.0.lacking(job)
     }
 }
 

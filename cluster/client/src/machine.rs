@@ -66,6 +66,17 @@ pub(crate) fn default_interface() -> Option<String> {
         .map(|(name, _)| name.to_owned())
 }
 
+/// The device and the mount point of the file system that holds `folder`.
+pub(crate) fn mount_of(folder: &Path) -> Option<(String, String)> {
+    let (folder, mounts) = (folder.canonicalize().ok()?, read_to_string("/proc/self/mounts").ok()?);
+    let read = |line: &str| {
+        let mut fields = line.split(' ').map(|field| field.replace("\\040", " "));
+        fields.next().zip(fields.next())
+    };
+    let above = mounts.lines().filter_map(read).filter(|(_, point)| folder.starts_with(point));
+    above.max_by_key(|(_, point)| point.len())
+}
+
 /// The file system that holds a folder, in bytes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Disk {

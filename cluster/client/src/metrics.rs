@@ -88,6 +88,7 @@ pub(crate) async fn of_node(core: &Arc<Core>) -> Vec<Metric> {
             ("host.disk.size", size),
             ("host.disk.used", used),
             ("host.disk.available", room),
+            ("host.disk.inodes_percent", usage.inodes_percent),
             ("host.disk.used_percent", used * 100.0 / size.max(1.0)),
         ],
     ));
@@ -135,6 +136,8 @@ pub(crate) async fn of_tasks(core: &Arc<Core>) -> Vec<Metric> {
                     ("allocs.memory.usage", usage.memory_bytes as f64),
                     ("allocs.memory.allocated", f64::from(task.resources.memory_mb) * 1_048_576.0),
                     ("allocs.cpu.total_percent", usage.cpu_percent),
+                    ("allocs.cpu.system", usage.system_percent),
+                    ("allocs.cpu.user", usage.cpu_percent - usage.system_percent),
                     ("allocs.cpu.total_ticks", usage.cpu_mhz),
                     ("allocs.cpu.allocated", f64::from(task.resources.cpu_mhz)),
                 ],

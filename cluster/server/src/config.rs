@@ -62,6 +62,10 @@ pub struct ServerConfig {
     pub cleanup_dead_servers: bool,
     /// That never leaves fewer voters than this, or than the cluster was founded with.
     pub min_voters: u16,
+    /// A server that its leader has not heard for longer counts as unhealthy.
+    pub last_contact_threshold: Period,
+    /// So does one that lacks more entries of the log than this.
+    pub max_trailing_logs: u64,
     /// How often a leader compares the other servers' states with its own.
     pub digest_interval: Period,
     /// The scheduler's settings for a cluster that has none yet.
@@ -185,6 +189,8 @@ impl Default for ServerConfig {
             stabilization_time: Period::from_secs(10),
             cleanup_dead_servers: true,
             min_voters: 0,
+            last_contact_threshold: Period::from_secs(1),
+            max_trailing_logs: 1024,
             digest_interval: Period::from_secs(300),
             first_scheduler_config: None,
             retention: Retention::default(),

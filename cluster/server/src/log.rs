@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::admission::Admitted;
 use crate::cluster::{Directory, Feature};
 use crate::leader::TermClock;
-use crate::metrics::Stopwatch;
+use crate::metrics::{ApplyTimes, Stopwatch};
 
 /// An entry that no message can carry to the followers would hold up all that come after it.
 const MAX_ENTRY_BYTES: usize = drover_rpc::MAX_CALL_BYTES as usize - (2 << 20);
@@ -22,7 +22,9 @@ pub(crate) type Replica = raft::Replica<Result<Applied, ApplyError>>;
 pub(crate) struct Log {
     replica: watch::Sender<Option<Replica>>,
     directory: Arc<Directory>,
+    pub(crate) opened: std::time::Instant,
     pub(crate) commit_time: Stopwatch,
+    pub(crate) apply_times: Arc<ApplyTimes>,
     pub(crate) clock: TermClock,
 }
 
@@ -35,7 +37,9 @@ impl Log {
         Self {
             replica: watch::Sender::new(None),
             directory,
+            opened: std::time::Instant::now(),
             commit_time: Stopwatch::default(),
+            apply_times: Arc::default(),
             clock: TermClock::default(),
         }
     }
@@ -70,6 +74,10 @@ impl Log {
 
     pub(crate) fn leader(&self) -> Option<ServerId> {
         self.replica.borrow().as_ref()?.status().borrow().leader
+    }
+
+    pub(crate) fn progress(&self) -> raft::LogProgress {
+        self.replica.borrow().as_ref().map(Replica::progress).unwrap_or_default()
     }
 
     pub(crate) fn members(&self) -> Arc<raft::Members> {

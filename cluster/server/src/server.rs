@@ -8,7 +8,7 @@ use drover_control::{Agenda, Controller};
 use drover_model::{AllocId, Allocation, Lint, NodeId};
 use drover_rpc::{CallError, Listener, Member, Metric, Peer, Registrar};
 use drover_scheduler::SchedulerBuilder;
-use drover_state::{Store, Writer};
+use drover_state::{Store, Writer, raft};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -253,6 +253,13 @@ impl Server {
     /// The latest Raft term that it has seen, which rises with each election.
     pub fn term(&self) -> u64 {
         self.core.log.replica().map_or(0, |replica| replica.status().borrow().term)
+    }
+
+    /// Its part in the Raft group and how far its log has come, once it is in a cluster.
+    pub fn raft(&self) -> Option<(raft::Status, raft::LogProgress)> {
+        let replica = self.core.log.replica().ok()?;
+        let status = replica.status().borrow().clone();
+        Some((status, replica.progress()))
     }
 
     /// Joins the server with this gossip address.

@@ -212,6 +212,13 @@ impl<'a> Scanner<'a> {
         let marker = &self.rest()[..run(self.rest(), is_word)];
         self.at += marker.len();
         let opening = start..self.at;
+        let blank = run(self.rest(), |c| matches!(c, ' ' | '\t'));
+        if !marker.is_empty() && blank > 0 && self.rest()[blank..].starts_with('\n') {
+            let what = if self.rest().starts_with(' ') { "space" } else { "tab" };
+            return Err(Problem::new(format!("there is a {what} after the heredoc's `{marker}`"))
+                .at(self.at..self.at + blank)
+                .help("take it out: the line must end right after that word"));
+        }
         if marker.is_empty() || !self.rest().starts_with('\n') {
             return Err(Problem::new("a heredoc starts with `<<`, a word and the end of the line")
                 .at(opening));

@@ -10,14 +10,15 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqA
 use serde_json::{Map, Value};
 
 use super::check::{Check, Trail, note};
-use crate::Diagnostic;
+use crate::{Diagnostic, nearest};
 
 /// The memory that the items of a job's lists and maps may take. Three bytes of JSON can stand for
 /// a task of a thousand, so a limit on a request's size is not enough.
 const MOST_BYTES: usize = 64 << 20;
 
 /// Fields of Nomad's job JSON that the server fills in or has retired. They are not settings.
-const NOT_SETTINGS: [&str; 11] = [
+const NOT_SETTINGS: [&str; 12] = [
+    "ID",
     "Status",
     "StatusDescription",
     "Stable",
@@ -274,7 +275,9 @@ impl<'a> Fields<'a> {
                 Some(name) if name == key || !self.object?.contains_key(*name) => {
                     return Some((name, value));
                 }
-                _ if is_zero(value) || NOT_SETTINGS.contains(&key.as_str()) => {}
+                _ if NOT_SETTINGS.contains(&key.as_str()) => {}
+                // Go sends a zero for each field that it has, but never a misspelt one.
+                _ if is_zero(value) && nearest(key, names.iter().copied()).is_none() => {}
                 _ => note(
                     self.found,
                     Diagnostic::warning(format!("unknown field `{key}` has no effect"))

@@ -165,6 +165,7 @@ impl Group {
     }
 
     pub(super) fn fill_defaults(&mut self, job: &str) {
+        self.scaling.iter_mut().for_each(|scaling| scaling.target.clear());
         for (name, volume) in &mut self.volumes {
             volume.name.clone_from(name);
         }

@@ -37,6 +37,32 @@ impl Identity {
     /// The name of the one that a task logs in to Vault with.
     pub const VAULT: &str = "vault_default";
 
+    /// The audience of the one towards the cluster.
+    pub const OWN_AUDIENCE: &str = "nomadproject.io";
+
+    /// The one towards the cluster, with the name and the audience that go without saying.
+    #[must_use]
+    pub fn spelled_out(mut self) -> Self {
+        if self.name.is_empty() {
+            self.name = Self::DEFAULT.to_owned();
+        }
+        if self.audience.is_empty() {
+            self.audience = vec![Self::OWN_AUDIENCE.to_owned()];
+        }
+        self
+    }
+
+    /// The reverse of that, so that a job which is read and sent back is the same job.
+    pub(super) fn shortened(mut self) -> Option<Self> {
+        if self.name == Self::DEFAULT {
+            self.name.clear();
+        }
+        if self.audience == [Self::OWN_AUDIENCE] {
+            self.audience.clear();
+        }
+        (self != Self::default()).then_some(self)
+    }
+
     pub(super) fn check(&self, check: &mut Check<'_>) {
         let is_plain = self.name.len() <= 128
             && self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));

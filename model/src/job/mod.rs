@@ -6,6 +6,7 @@ mod artifact;
 mod check;
 mod connect;
 mod constraint;
+mod datacenter;
 mod decode;
 mod gateway;
 mod group;

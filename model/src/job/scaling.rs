@@ -17,7 +17,7 @@ block! {
         kind "Type": String = "horizontal".into(),
         /// The autoscaler's settings.
         policy "Policy": Opaque,
-        /// The job, group and task that it scales.
+        /// The job, group and task that it scales, which the server fills in.
         target "Target": Labels,
     }
 }

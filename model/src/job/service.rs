@@ -134,6 +134,11 @@ impl Service {
         if let Some(weights) = &mut self.weights {
             (weights.passing, weights.warning) = (weights.passing.max(1), weights.warning.max(1));
         }
+        let sidecar = self.connect.as_mut().and_then(|connect| connect.sidecar_service.as_mut());
+        let proxy = sidecar.and_then(|sidecar| sidecar.proxy.as_mut());
+        for upstream in proxy.into_iter().flat_map(|proxy| &mut proxy.upstreams) {
+            upstream.mesh_gateway.take_if(|gateway| *gateway == Default::default());
+        }
         let check_restart = self.check_restart.take();
         for check in &mut self.checks {
             check.fill_defaults(

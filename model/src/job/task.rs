@@ -142,6 +142,8 @@ block! {
 impl Task {
     pub(super) fn fill_defaults(&mut self, job: &str, group: &str) {
         self.resources.fill_defaults();
+        self.identity = self.identity.take().and_then(Identity::shortened);
+        self.scaling_policies.iter_mut().for_each(|scaling| scaling.target.clear());
         for service in &mut self.services {
             service.fill_defaults(job, group, Some(&self.name));
         }

@@ -71,13 +71,16 @@ fn task_field(old: &Task, new: &Task) -> Option<&'static str> {
         "lifecycle" => lifecycle,
         "vault" => vault,
         "consul" => consul,
-        "identity" => identity,
         "identity" => identities,
         "secret" => secrets,
         "csi_plugin" => csi_plugin,
         "logs.disabled" => logs.disabled,
         "restart.render_templates" => restart.render_templates,
     )
+    .or_else(|| {
+        let [old, new] = [old, new].map(|task| task.identity.clone()?.shortened());
+        (old != new).then_some("identity")
+    })
 }
 
 impl Job {

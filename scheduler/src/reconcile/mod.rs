@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use drover_model::GroupChanges;
 use drover_model::job::JobType;
 use drover_model::{
     Allocation, ClientStatus, DeploymentId, DesiredStatus, EvalId, Evaluation, Index, JobVersion,
@@ -27,28 +28,6 @@ use crate::index::{NodeIndex, Slot};
 use crate::policy::Policy;
 use crate::rank::Rankings;
 use crate::snapshot::Records;
-
-/// How many of a group's allocations a plan sets out to change, in each way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GroupChanges {
-    /// New ones.
-    pub place: u32,
-    /// Ones that stop.
-    pub stop: u32,
-    /// Ones that move off a draining node.
-    pub migrate: u32,
-    /// Ones that take on the new version as they run.
-    pub in_place: u32,
-    /// Ones that are replaced by the new version.
-    pub destructive: u32,
-    /// New canaries.
-    pub canary: u32,
-    /// Ones that stay as they are.
-    pub ignore: u32,
-    /// Allocations of other jobs that are evicted for these.
-    pub preemptions: u32,
-}
 
 /// An allocation that is to be placed.
 pub(crate) struct Need<'s> {
@@ -145,6 +124,10 @@ fn by_group<'s>(
     groups.into_iter().map(in_order).collect()
 }
 
+fn tally(plan: &Plan) -> [usize; 4] {
+    [plan.stops.len(), plan.disconnects.len(), plan.reconnects.len(), plan.delays.len()]
+}
+
 impl Reconciler<'_> {
     pub(crate) fn reconcile<'s>(
         mut self,
@@ -177,14 +160,16 @@ impl Reconciler<'_> {
             for (group, position) in spec.job.groups.iter().zip(0..) {
                 let allocs = by_group.remove(group.name.as_str()).unwrap_or_default();
                 let subject = Subject { spec, position, group, allocs: &allocs };
-                let stops_before = wanted.plan.stops.len();
+                let before = tally(&wanted.plan);
                 let mut changes = if spec.job.kind.is_system() {
                     self.reconcile_system(&subject, &mut rollout, &mut wanted)
                 } else {
                     self.reconcile_replicated(&subject, &mut rollout, &mut wanted)
                 };
-                changes.stop = ((wanted.plan.stops.len() - stops_before) as u32)
-                    .saturating_sub(changes.migrate);
+                let after = tally(&wanted.plan);
+                [changes.stop, changes.disconnect, changes.reconnect, changes.reschedule_later] =
+                    std::array::from_fn(|kind| (after[kind] - before[kind]) as u32);
+                changes.stop = changes.stop.saturating_sub(changes.migrate);
                 wanted.groups.insert(group.name.clone(), changes);
             }
             rollout.finish(spec, &mut wanted.plan);
@@ -204,9 +189,7 @@ impl Reconciler<'_> {
             let before = wanted.plan.stops.len();
             wanted.plan.stops.extend(stops);
             if let stop @ 1.. = (wanted.plan.stops.len() - before) as u32 {
-                wanted
-                    .groups
-                    .insert(name.to_owned(), GroupChanges { stop, ..GroupChanges::default() });
+                wanted.groups.entry(name.to_owned()).or_default().stop = stop;
             }
         }
         wanted

@@ -28,8 +28,8 @@ pub(super) struct Datacenters;
 
 impl Filter for Datacenters {
     fn check(&self, candidate: &Candidate<'_>) -> Result<(), Rejection> {
-        let (wanted, name) = (&candidate.ask().job().datacenters, &candidate.node().datacenter);
-        if wanted.is_empty() || wanted.iter().any(|pattern| matches(pattern, name)) {
+        let name = &candidate.node().datacenter;
+        if candidate.ask().job().allows_datacenter(name) {
             return Ok(());
         }
         Err(Rejection::outside("in other datacenters").found(name))
@@ -38,14 +38,4 @@ impl Filter for Datacenters {
     fn key(&self, ask: &Ask<'_>, key: &mut Key) {
         key.add(&ask.job().datacenters);
     }
-}
-
-/// Whether `name` fits `pattern`, in which `*` is any text and nothing else is special.
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-    let find =
-        |name| middle.split('*').try_fold(name, |left: &str, part| Some(left.split_once(part)?.1));
-    between.and_then(find).is_some()
 }

@@ -157,6 +157,9 @@ pub struct Applied {
     /// The plans that were refused, by their evaluation. The others were applied.
     #[serde(skip)]
     pub refused_plans: Vec<(EvalId, PlanRefusal)>,
+    /// How many plans it held, those among them.
+    #[serde(skip)]
+    pub plans: usize,
 }
 
 impl State {

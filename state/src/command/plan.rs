@@ -63,7 +63,11 @@ impl ApplyPlans {
     }
 
     pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+        applied.plans = self.plans.len();
         for (mut plan, covered) in self.plans {
+            if txn.rules < Rules::V0_2 {
+                std::iter::once(&mut plan.eval).chain(&mut plan.follow_ups).for_each(as_in_0_1);
+            }
             let checked = check_fences(txn.state, &plan).and_then(|()| {
                 let placements = std::mem::take(&mut plan.placements).into_iter();
                 let placements: Vec<_> = placements
@@ -78,6 +82,14 @@ impl ApplyPlans {
             }
         }
         Ok(())
+    }
+}
+
+/// Drops what a replica of 0.1 would not keep, so that all hold the same.
+fn as_in_0_1(eval: &mut Evaluation) {
+    (eval.changes, eval.snapshot_index) = Default::default();
+    for failure in eval.failures.values_mut() {
+        (failure.asked, failure.node_pool) = Default::default();
     }
 }
 
@@ -283,6 +295,7 @@ fn settle_evals(txn: &mut Txn<'_>, eval: Evaluation, covered: &[EvalId]) {
                     (EvalStatus::Complete, format!("planned together with evaluation {}", eval.id));
                 (other.failures, other.queued) = (eval.failures.clone(), eval.queued.clone());
                 (other.deployment_id, other.blocked) = (eval.deployment_id, eval.blocked);
+                (other.changes, other.snapshot_index) = (eval.changes.clone(), eval.snapshot_index);
             } else {
                 continue;
             }

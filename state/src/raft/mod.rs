@@ -41,7 +41,7 @@ pub use machine::{Machine, MachineError, Position, View};
 pub use membership::{Member, Members, ServerId};
 pub use recovery::{read_stopped, recover_alone};
 pub use replica::Replica;
-pub use status::{Role, Status};
+pub use status::{Contact, LogProgress, Role, Status};
 #[cfg(feature = "sled")]
 pub use store::SledStore;
 pub use store::{FileStore, LogStore, MemoryStore, WriteSnapshot};

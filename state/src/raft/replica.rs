@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, oneshot, watch};
 use super::membership::{Change, is_sole_voter};
 use super::shell::{self, Event, Waiter};
 use super::{Config, Failure, LogStore, Machine, ProposeError, ReadError, ReceiveError, Role};
-use super::{ServerId, Status, Transport, wire};
+use super::{LogProgress, ServerId, Status, Transport, wire};
 
 /// Peers' messages past this many are dropped, as a network may drop them.
 const INBOX_LIMIT: usize = 4096;
@@ -24,6 +24,7 @@ struct Shared<O> {
     id: ServerId,
     events: Sender<Event<O>>,
     status: watch::Receiver<Status>,
+    progress: Arc<Mutex<LogProgress>>,
     store: Weak<dyn LogStore>,
     proposals: Arc<Semaphore>,
     reads: Arc<Semaphore>,
@@ -68,12 +69,15 @@ impl<O: Send + 'static> Replica<O> {
     ) -> Result<Self, Failure> {
         let store: Arc<dyn LogStore> = Arc::new(store);
         let weak_store = Arc::downgrade(&store);
-        let (events, status) = shell::start(&config, machine, store, Arc::new(transport))?;
+        let progress = Arc::default();
+        let (events, status) =
+            shell::start(&config, machine, store, Arc::new(transport), Arc::clone(&progress))?;
         let queue = |limit| Arc::new(Semaphore::new(limit));
         Ok(Self(Arc::new(Shared {
             id: config.id,
             events,
             status,
+            progress,
             store: weak_store,
             proposals: queue(config.queue_limit.into()),
             reads: queue(config.queue_limit.into()),
@@ -90,6 +94,11 @@ impl<O: Send + 'static> Replica<O> {
     /// Follows the replica's role, leader and members.
     pub fn status(&self) -> watch::Receiver<Status> {
         self.0.status.clone()
+    }
+
+    /// How far its log has come, and what it has heard of the others.
+    pub fn progress(&self) -> LogProgress {
+        self.0.progress.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Returns a command's index and output, once a quorum has it on disk and this server's

@@ -2,8 +2,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use super::journal::{Checkpoint, Record};
 use super::membership::Change;
 use super::node::{Action, Node};
 use super::{Config, Failure, LogStore, Machine, ProposeError, ReadError, Role, ServerId, Status};
-use super::{Transport, View, snapshot, wire};
+use super::{Contact, LogProgress, Position, Transport, View, snapshot, wire};
 
 /// The most events or tasks taken at once, so that a flood delays no tick and no answer for long.
 const BATCH: usize = 1024;
@@ -55,6 +55,8 @@ enum Chore {
 struct Shell<O> {
     node: Node<Proposer<O>, Reader>,
     tick: Duration,
+    election_timeout: Duration,
+    progress: Arc<Mutex<LogProgress>>,
     events: Sender<Event<O>>,
     disk: Sender<Record>,
     /// Slow work that nothing waits for.
@@ -72,6 +74,7 @@ pub(super) fn start<M: Machine>(
     mut machine: M,
     store: Arc<dyn LogStore>,
     transport: Arc<dyn Transport>,
+    progress: Arc<Mutex<LogProgress>>,
 ) -> Result<Ends<M::Output>, Failure> {
     let node = Node::recover(config, &*store, &mut machine)?;
     let (status, watcher) = watch::channel(node.status());
@@ -90,9 +93,18 @@ pub(super) fn start<M: Machine>(
             apply(machine, &machine_store, &task_queue, events)
         })?,
     ];
-    let tick = config.tick();
-    let mut shell =
-        Shell { node, tick, events: events.clone(), disk, chores, tasks, store, transport };
+    let mut shell = Shell {
+        node,
+        tick: config.tick(),
+        election_timeout: config.election_timeout.end,
+        progress,
+        events: events.clone(),
+        disk,
+        chores,
+        tasks,
+        store,
+        transport,
+    };
     spawn("raft", &events, move |_| {
         let failure = catching(|| shell.run(&inbox, &status)).err().map(Arc::new);
         if let Some(failure) = &failure {
@@ -125,6 +137,7 @@ impl<O: Send + 'static> Shell<O> {
             let actions = self.node.poll()?;
             // The status goes first: a sole voter reads on its strength, without asking the node.
             publish(status, self.node.status());
+            self.node.describe(&mut self.progress.lock().unwrap_or_else(PoisonError::into_inner));
             actions.into_iter().try_for_each(|action| self.act(action))?;
 
             let first = match self.node.leads_nobody() {
@@ -138,7 +151,7 @@ impl<O: Send + 'static> Shell<O> {
                     Event::Change(id, change, proposer) => self.node.change(id, &change, proposer),
                     Event::Transfer(to, caller) => caller.answer(self.node.transfer(to)),
                     Event::Read(reader) => self.node.read(reader),
-                    Event::Message(message, _place) => self.node.receive(*message),
+                    Event::Message(message, _place) => self.receive(*message),
                     Event::Saved => self.node.on_saved(),
                     Event::Applied(progress) => self.node.on_applied(progress),
                     Event::SnapshotTaken(at, bytes) => self.node.on_snapshot_taken(at, bytes),
@@ -152,6 +165,20 @@ impl<O: Send + 'static> Shell<O> {
                 next_tick = now + self.tick;
             }
         }
+    }
+
+    fn receive(&mut self, message: Message) {
+        if let Some(from) = ServerId::new(message.from) {
+            let now = Instant::now();
+            let new = Contact { heard: now, steady_since: now, last: Position::default() };
+            let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+            let contact = progress.peers.entry(from).or_insert(new);
+            if now - contact.heard > self.election_timeout {
+                contact.steady_since = now;
+            }
+            contact.heard = now;
+        }
+        self.node.receive(message);
     }
 
     // A worker hangs up only after it has sent its failure, so a send that fails needs no report.

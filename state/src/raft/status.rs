@@ -1,8 +1,10 @@
 //! What a replica says about itself.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
-use super::{Failure, Members, ServerId};
+use super::{Failure, Members, Position, ServerId};
 
 /// The part that a replica plays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,4 +44,32 @@ impl Status {
         let summary = |status: &Self| (status.role, status.leader, status.term, status.ready);
         summary(self) != summary(other) || self.members != other.members
     }
+}
+
+/// How far a replica's log has come. It changes with every write.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LogProgress {
+    /// The last entry.
+    pub last: Position,
+    /// The index up to which entries are committed.
+    pub committed: u64,
+    /// The index up to which they are applied.
+    pub applied: u64,
+    /// The last entry that the latest snapshot holds.
+    pub snapshot: Position,
+    /// The members that it has heard from.
+    pub peers: BTreeMap<ServerId, Contact>,
+}
+
+/// What a replica knows of another.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Contact {
+    /// When its last message came.
+    pub heard: Instant,
+    /// Since when it has not been silent for as long as an election timeout.
+    pub steady_since: Instant,
+    /// The last entry that it has. Only a leader knows.
+    pub last: Position,
 }

@@ -74,11 +74,16 @@ impl State {
         })
     }
 
-    /// The jobs that `job` has launched and that are still there, by status.
+    /// The jobs that `job` has launched and that are still there.
+    pub fn children<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Arc<JobRecord>> {
+        let named = self.jobs_in(&job.namespace, job.id.as_str()).take_while(|_| job.is_template());
+        named.filter(|child| child.job().parent_id == job.id)
+    }
+
+    /// How many of those have each status.
     pub(crate) fn count_children(&self, job: &Job) -> Children {
         let mut counted = Children::default();
-        let named = self.jobs_in(&job.namespace, job.id.as_str()).take_while(|_| job.is_template());
-        for child in named.filter(|child| child.job().parent_id == job.id) {
+        for child in self.children(job) {
             *counted.count_mut(child.status) += 1;
         }
         counted

@@ -146,6 +146,10 @@ impl TaskHandle for Container {
             cpu_time: Duration::from_nanos(
                 stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64()?,
             ),
+            system_time: Duration::from_nanos(
+                stats["cpu_stats"]["cpu_usage"]["usage_in_kernelmode"].as_u64().unwrap_or(0),
+            ),
+            ..Usage::default()
         })
     }
 

@@ -15,7 +15,8 @@ pub(super) fn read(root: &mut Section<'_>) -> Option<ServerConfig> {
         autopilot.set("cleanup_dead_servers", &mut config.cleanup_dead_servers);
         autopilot.set("server_stabilization_time", &mut config.stabilization_time);
         autopilot.set("min_quorum", &mut config.min_voters);
-        autopilot.without_effect(&["last_contact_threshold", "max_trailing_logs"]);
+        autopilot.set("last_contact_threshold", &mut config.last_contact_threshold);
+        autopilot.set("max_trailing_logs", &mut config.max_trailing_logs);
         autopilot.unsupported(&[
             "disable_upgrade_migration",
             "enable_custom_upgrades",

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use drover_alloc_runner::Usage;
 use drover_rpc::CallError;
 use drover_rpc::calls::{AllocUsage, HostUsage, MachineUsage, TaskUsage};
 use futures_util::future::join_all;
@@ -23,16 +24,30 @@ fn core_mhz(core: &Core) -> f64 {
     node.capacity.cpu_mhz as f64 / f64::from(node.cores.max(1))
 }
 
+fn between(name: String, before: &Usage, after: &Usage, span: Duration, mhz: f64) -> TaskUsage {
+    let share = |time: fn(&Usage) -> Duration| {
+        time(after).saturating_sub(time(before)).div_duration_f64(span)
+    };
+    let mut usage = TaskUsage::default();
+    usage.task = name;
+    usage.memory_bytes = after.memory_bytes;
+    usage.cpu_percent = share(|usage| usage.cpu_time) * 100.0;
+    usage.system_percent = share(|usage| usage.system_time) * 100.0;
+    usage.cpu_mhz = usage.cpu_percent / 100.0 * mhz;
+    usage
+}
+
 async fn of_tasks(core: Arc<Core>, call: AllocUsage) -> Result<Vec<TaskUsage>, CallError> {
     let (runner, mhz) = (runner(&core, call.alloc)?, core_mhz(&core));
     let measure = |task: drover_alloc_runner::TaskContext| async move {
         let (before, started) = (task.usage().await?, Instant::now());
         tokio::time::sleep(SAMPLE).await;
-        let (after, mut usage) = (task.usage().await?, TaskUsage::default());
-        let share =
-            after.cpu_time.saturating_sub(before.cpu_time).div_duration_f64(started.elapsed());
-        (usage.task, usage.memory_bytes, usage.cpu_percent, usage.cpu_mhz) =
-            (task.name().to_owned(), after.memory_bytes, share * 100.0, share * mhz);
+        let (after, span) = (task.usage().await?, started.elapsed());
+        let mut usage = between(task.name().to_owned(), &before, &after, span, mhz);
+        for (pid, now) in &after.processes {
+            let earlier = before.processes.get(pid).unwrap_or(now);
+            usage.processes.push(between(pid.to_string(), earlier, now, span, mhz));
+        }
         Some(usage)
     };
     let tasks: Vec<_> = runner
@@ -60,6 +75,10 @@ async fn of_machine(core: Arc<Core>, _: HostUsage) -> Result<MachineUsage, CallE
         ["MemTotal", "MemAvailable", "MemFree"].map(machine::memory);
     (usage.disk_size, usage.disk_used, usage.disk_available) =
         (disk.size, disk.used, disk.available);
+    usage.inodes_percent = disk.inodes_percent;
+    (usage.disk_device, usage.mount_point) =
+        machine::mount_of(&core.config.alloc_dir).unwrap_or_default();
+    usage.core_mhz = core_mhz(&core);
     usage.uptime = rustix::system::sysinfo().uptime as u64;
     Ok(usage)
 }

@@ -51,6 +51,9 @@ pub trait PlanMeter: Send + 'static {
     /// That plan, for a job of this type, is made.
     fn end(&mut self, _: JobType) {}
 
+    /// A job is through the queue. It `waited` for its turn, and from then its plan `took` so long.
+    fn served(&mut self, _waited: Period, _took: Period) {}
+
     /// The queue has this much in it now.
     fn depths(&mut self, _: QueueDepths) {}
 }
@@ -102,6 +105,12 @@ impl Planner {
         }
     }
 
+    fn finish(&mut self, state: &State, job: &JobKey, now: Timestamp) {
+        if let Some((queued, taken)) = self.queue.settle(state, job, now) {
+            self.meter.served(taken - queued, now - taken);
+        }
+    }
+
     fn plan_an_entry(&mut self, state: &State, now: Timestamp) -> (ApplyPlans, Manifest) {
         let (mut plans, mut manifest, mut weight) = (ApplyPlans::default(), Manifest::new(), 0);
         while weight < ENTRY_WEIGHT
@@ -110,13 +119,15 @@ impl Planner {
             self.meter.begin();
             let size = size_of_job(state, &eval.job);
             let slice = (size / PLANS_FOR_A_JOB).clamp(ENTRY_WEIGHT, Scheduler::SLICE);
-            let plan =
+            let mut plan =
                 self.scheduler.plan_at_most(&StateView(state), &eval, slice, now, &mut self.rng);
             self.meter.end(eval.kind);
             if changes_nothing(&plan, &eval) {
-                self.queue.settle(state, &eval.job, now);
+                self.finish(state, &eval.job, now);
                 continue;
             }
+            let blocked = plan.follow_ups.iter_mut().filter(|it| it.status == EvalStatus::Blocked);
+            blocked.chain([&mut plan.eval]).for_each(|it| it.snapshot_index = state.index());
             weight += plan.changed_allocs() + PLAN_WEIGHT + size / LOOKS_IN_A_WEIGHT;
             manifest.push((eval.job.clone(), eval.id));
             plans.push(plan, covered);
@@ -181,7 +192,7 @@ impl Controller for Planner {
                 Err(error) => Some(error.to_string()),
             };
             let Some(why) = refusal else {
-                self.queue.settle(state, &job, time.wall);
+                self.finish(state, &job, time.wall);
                 continue;
             };
             self.scheduler.roll_back(eval);

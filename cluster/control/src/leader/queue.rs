@@ -18,10 +18,11 @@ type Turn = (Reverse<u16>, u64);
 #[derive(Default)]
 pub(super) struct Queue {
     ready: BTreeMap<Turn, JobKey>,
-    turns: HashMap<JobKey, Turn>,
+    /// With the time since which each has waited.
+    turns: HashMap<JobKey, (Turn, Timestamp)>,
     arrivals: u64,
-    /// The jobs that have a plan in flight.
-    busy: HashSet<JobKey>,
+    /// The jobs that have a plan in flight, with when they were queued and when they were taken.
+    busy: HashMap<JobKey, (Timestamp, Timestamp)>,
     /// The jobs whose blocked evaluation is worth another try.
     woken: HashSet<JobKey>,
     /// How many plans in a row were refused, and when the next may be made.
@@ -54,7 +55,7 @@ impl Queue {
 
     /// Queues the job if it has an evaluation that is due, and notes when the next one is.
     pub(super) fn consider(&mut self, state: &State, job: &JobKey, now: Timestamp) {
-        if self.busy.contains(job) {
+        if self.busy.contains_key(job) {
             return;
         } else if let Some(&(_, until)) = self.refused.get(job).filter(|(_, until)| *until > now) {
             return self.timers.set(job, Some(until));
@@ -73,7 +74,8 @@ impl Queue {
             return;
         };
         self.arrivals += 1;
-        let turn = self.turns.entry(job.clone()).or_insert((Reverse(priority), self.arrivals));
+        let first = ((Reverse(priority), self.arrivals), now);
+        let (turn, _) = self.turns.entry(job.clone()).or_insert(first);
         self.ready.remove(turn);
         turn.0 = Reverse(priority);
         self.ready.insert(*turn, job.clone());
@@ -86,7 +88,7 @@ impl Queue {
         now: Timestamp,
     ) -> Option<(Arc<Evaluation>, Vec<EvalId>)> {
         while let Some((_, job)) = self.ready.pop_first() {
-            self.turns.remove(&job);
+            let queued = self.turns.remove(&job).map_or(now, |(_, since)| since);
             // Someone is likely to be watching the one that a user has caused.
             let is_a_users = |eval: &Evaluation| {
                 matches!(
@@ -107,7 +109,7 @@ impl Queue {
                 .collect();
             self.woken.remove(&job);
             if let Some(main) = main {
-                self.busy.insert(job);
+                self.busy.insert(job, (queued, now));
                 return Some((main, covered));
             }
         }
@@ -120,10 +122,17 @@ impl Queue {
         self.timers.take_all()
     }
 
-    pub(super) fn settle(&mut self, state: &State, job: &JobKey, now: Timestamp) {
-        self.busy.remove(job);
+    /// Returns when the job was queued, and when it was taken.
+    pub(super) fn settle(
+        &mut self,
+        state: &State,
+        job: &JobKey,
+        now: Timestamp,
+    ) -> Option<(Timestamp, Timestamp)> {
+        let times = self.busy.remove(job);
         self.refused.remove(job);
         self.consider(state, job, now);
+        times
     }
 
     /// Queues the job again, and returns whether it has been refused so often that it must wait.

@@ -57,6 +57,9 @@ pub struct Event {
     pub kind: Cow<'static, str>,
     /// The record afterwards, or as it last was.
     pub subject: Subject,
+    /// Whether it is a job that is gone, and not only stopped.
+    #[serde(default)]
+    pub is_purge: bool,
 }
 
 /// The record that an event is about. None of these types holds a secret.
@@ -89,7 +92,7 @@ impl Event {
     /// Says that `kind` happened to `subject`.
     #[doc(hidden)] // For the server.
     pub fn new(kind: &'static str, subject: Subject) -> Self {
-        Self { kind: kind.into(), subject }
+        Self { kind: kind.into(), subject, is_purge: false }
     }
 }
 

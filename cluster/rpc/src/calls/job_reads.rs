@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use drover_model::acl::Capability::{self, ReadJob};
 use drover_model::job::Scaling;
-use drover_model::{Deployment, Evaluation, Index, JobKey, JobRecord, Namespace};
+use drover_model::{
+    Deployment, Evaluation, Index, JobKey, JobRecord, JobVersion, Namespace, RequestId,
+};
 
 use super::{AllocSet, Allocs, Listing};
 use crate::Permission;
@@ -96,6 +98,8 @@ records! {
         allocs: AllocSet,
         /// Its newest deployment.
         deployment: Option<Arc<Deployment>>,
+        /// The status of each job that it has launched.
+        children: Vec<drover_model::JobStatus>,
     }
 
     /// A `scaling` block.
@@ -108,5 +112,42 @@ records! {
         create_index: Index,
         /// The write that last changed its job.
         modify_index: Index,
+    }
+}
+
+impl ScalingPolicy {
+    /// The block `scaling` of a `group` or, unless that is empty, of its `task`.
+    pub fn of(spec: &JobVersion, group: &str, task: &str, scaling: &Scaling) -> Self {
+        let job = &spec.job;
+        let target = [
+            ("Namespace", job.namespace.as_str()),
+            ("Job", job.id.as_str()),
+            ("Group", group),
+            ("Task", task),
+        ];
+        let name = format!("{target:?}{}", scaling.kind);
+        let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
+        let bits = digest.as_ref()[..16].iter().fold(0, |bits, &byte| bits << 8 | u128::from(byte));
+        let mut scaling = scaling.clone();
+        let named = target.into_iter().filter(|(_, name)| !name.is_empty());
+        scaling.target = named.map(|(part, name)| (part.to_owned(), name.to_owned())).collect();
+        scaling.enabled &= !job.stop;
+        Self {
+            id: RequestId::from_u128(bits).to_string(),
+            scaling,
+            create_index: spec.create_index,
+            modify_index: spec.index,
+        }
+    }
+
+    /// All those of a job.
+    pub fn all_of(spec: &JobVersion) -> impl Iterator<Item = Self> {
+        spec.job.groups.iter().flat_map(move |group| {
+            let of_tasks = group.tasks.iter().flat_map(|task| {
+                task.scaling_policies.iter().map(|scaling| (task.name.as_str(), scaling))
+            });
+            let all = group.scaling.iter().map(|scaling| ("", scaling)).chain(of_tasks);
+            all.map(move |(task, scaling)| Self::of(spec, &group.name, task, scaling))
+        })
     }
 }

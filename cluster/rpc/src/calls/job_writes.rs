@@ -168,7 +168,7 @@ records! {
         /// The index of that job's newest version, if the caller may read, list or register it.
         job_index: Index,
         /// What would happen to each group's allocations.
-        groups: BTreeMap<String, GroupPlan>,
+        groups: BTreeMap<String, drover_model::GroupChanges>,
         /// What could not be placed, by group.
         failures: BTreeMap<String, PlacementFailure>,
         /// Other jobs' allocations that would have to go.
@@ -179,25 +179,5 @@ records! {
         next_launch: Option<Timestamp>,
         /// What would be accepted but deserves a look.
         warnings: Vec<Diagnostic>,
-    }
-
-    /// How many of a group's allocations would meet each fate.
-    GroupPlan {
-        /// Left alone.
-        ignore: u32,
-        /// New.
-        place: u32,
-        /// Moved to another node.
-        migrate: u32,
-        /// Stopped.
-        stop: u32,
-        /// Changed while they run.
-        in_place: u32,
-        /// Replaced.
-        destructive: u32,
-        /// New, as canaries.
-        canary: u32,
-        /// Of other jobs, stopped to make room.
-        preemptions: u32,
     }
 }

@@ -109,10 +109,30 @@ records! {
         stabilization_time: Period,
         /// The fewest voters that are left.
         min_voters: u16,
+        /// For how long a healthy server may be silent.
+        last_contact_threshold: Period,
+        /// How many entries of the log it may lack.
+        max_trailing_logs: u64,
+        /// How each server is, by its id.
+        health: std::collections::BTreeMap<String, ServerHealth>,
         /// The group, each with what gossip knows of it.
         servers: Vec<(RaftPeer, Option<Member>)>,
         /// The ids of those whose state differs from the leader's, each with the index at which it did.
         diverged: std::collections::BTreeMap<String, drover_model::Index>,
+    }
+
+    /// How a server is, as its leader sees it.
+    ServerHealth {
+        /// Whether it is alive, in touch, up to date, and of the same state as the leader.
+        is_healthy: bool,
+        /// For how long it has been silent; `None` if it was never heard.
+        silence: Option<Period>,
+        /// The index of the last entry that it has.
+        last_index: u64,
+        /// That entry's term.
+        last_term: u64,
+        /// Since when it has been in touch, or out of it.
+        stable_since: drover_model::Timestamp,
     }
 
     /// One server's view of all.
@@ -135,5 +155,27 @@ records! {
         is_leader: bool,
         /// Whether it counts towards a quorum.
         is_voter: bool,
+    }
+}
+
+impl Autopilot {
+    /// Whether the server `id` is well. A leader of 0.1 tells only whether it is alive.
+    pub fn is_healthy(&self, id: &str) -> bool {
+        let is_alive = |(peer, member): &(RaftPeer, Option<Member>)| {
+            peer.id == id && member.as_ref().is_some_and(Member::is_alive)
+        };
+        self.health.get(id).map_or_else(|| self.servers.iter().any(is_alive), |it| it.is_healthy)
+    }
+
+    /// Whether all are.
+    pub fn are_all_healthy(&self) -> bool {
+        self.servers.iter().all(|(peer, _)| self.is_healthy(&peer.id))
+    }
+
+    /// How many more voters can fail before the quorum is lost.
+    pub fn failure_tolerance(&self) -> usize {
+        let voters = || self.servers.iter().map(|(peer, _)| peer).filter(|peer| peer.is_voter);
+        let healthy = voters().filter(|peer| self.is_healthy(&peer.id)).count();
+        healthy.saturating_sub(voters().count() / 2 + 1)
     }
 }

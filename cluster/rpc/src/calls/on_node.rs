@@ -193,6 +193,10 @@ records! {
         cpu_percent: f64,
         /// The same in MHz.
         cpu_mhz: f64,
+        /// The part of `cpu_percent` in the kernel.
+        system_percent: f64,
+        /// The same for each of its processes, with the process's id as `task`.
+        processes: Vec<TaskUsage>,
     }
 
     /// What a machine uses.
@@ -213,6 +217,14 @@ records! {
         disk_used: u64,
         /// What programs could still take of that.
         disk_available: u64,
+        /// How many of its inodes are used, in percent.
+        inodes_percent: f64,
+        /// Its device.
+        disk_device: String,
+        /// Where it is mounted.
+        mount_point: String,
+        /// The speed of one core, in MHz.
+        core_mhz: f64,
         /// Seconds since it started.
         uptime: u64,
     }

@@ -152,6 +152,16 @@ records! {
         set: AllocSet,
         /// The names of their nodes.
         node_names: BTreeMap<NodeId, String>,
+        /// For those that are shown whole: the nodes that each version of a job can now have.
+        reach: BTreeMap<drover_model::Index, Reach>,
+    }
+
+    /// The ready nodes that a job can have.
+    Reach {
+        /// How many its pool has.
+        in_pool: u32,
+        /// How many of those each of its datacenters has.
+        by_datacenter: BTreeMap<String, u32>,
     }
 
     /// A name that a search has found.

@@ -19,6 +19,7 @@ use super::Identity;
 use super::transport::Network;
 use crate::ServerError;
 use crate::log::Replica;
+use crate::metrics::TimedWriter;
 use crate::server::{Core, lock};
 
 const PLEDGE_HOLDS: Duration = Duration::from_secs(5);
@@ -73,6 +74,7 @@ pub(super) async fn enter(core: &Arc<Core>, charter: Charter) -> Result<RequestI
         let (id, Some(writer)) = (charter.id, writer.take()) else { return Ok(charter.id) };
         let (network, mut identity) =
             (Network::new(Arc::clone(&core.directory), charter.clone()), identity.clone());
+        let writer = TimedWriter(writer, Arc::clone(&core.log.apply_times));
         let opened =
             tokio::task::spawn_blocking(move || open_log(&mut identity, &charter, writer, network))
                 .await;
@@ -90,7 +92,7 @@ pub(super) async fn enter(core: &Arc<Core>, charter: Charter) -> Result<RequestI
 fn open_log(
     identity: &mut Identity,
     charter: &Charter,
-    writer: Writer,
+    writer: TimedWriter,
     network: Network,
 ) -> Result<Replica, ServerError> {
     let founders =

@@ -4,6 +4,7 @@ mod certificates;
 mod directory;
 mod feature;
 mod forming;
+pub(crate) mod health;
 mod identity;
 mod join_secrets;
 mod joining;

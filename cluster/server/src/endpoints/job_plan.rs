@@ -8,7 +8,7 @@ use drover_model::{
     Diagnostic, Explanation, Index, Job, JobRecord, JobVersion, RequestId, StopReason, Timestamp,
 };
 use drover_rpc::CallError;
-use drover_rpc::calls::{self, GroupPlan, JobPlan};
+use drover_rpc::calls::{self, JobPlan};
 use drover_state::{ApplyError, command};
 
 use super::listing::with_nodes;
@@ -75,13 +75,7 @@ async fn plan(
     let spec = next_version(plan.before.as_deref(), job, now)?;
     let forecast = Leading::of(&core)?.forecast(Arc::clone(&spec)).await?;
 
-    for (name, changes) in forecast.groups {
-        let group: &mut GroupPlan = plan.groups.entry(name).or_default();
-        (group.ignore, group.place, group.migrate, group.stop) =
-            (changes.ignore, changes.place, changes.migrate, changes.stop);
-        (group.in_place, group.destructive, group.canary, group.preemptions) =
-            (changes.in_place, changes.destructive, changes.canary, changes.preemptions);
-    }
+    plan.groups = forecast.groups;
     let evicted =
         forecast.plan.stops.iter().filter(|stop| matches!(stop.reason, StopReason::Preempted(_)));
     plan.preempted = with_nodes(

@@ -182,6 +182,30 @@ pub(super) fn with_nodes(
     reply
 }
 
+/// Adds the nodes that the jobs of these allocations can have.
+pub(super) fn with_reach(state: &State, mut reply: Allocs) -> Allocs {
+    let mut ready = std::collections::BTreeMap::<(&str, &str), u32>::new();
+    for node in state.nodes(..).filter(|node| node.is_schedulable()) {
+        *ready.entry((&node.pool, &node.datacenter)).or_default() += 1;
+    }
+    for alloc in &reply.set.0 {
+        let job = alloc.job();
+        reply.reach.entry(alloc.spec.index).or_insert_with(|| {
+            let mut reach = drover_rpc::calls::Reach::default();
+            for (&(pool, datacenter), count) in &ready {
+                if job.node_pool == pool || job.node_pool == drover_model::NodePool::ALL {
+                    reach.in_pool += count;
+                    if job.allows_datacenter(datacenter) {
+                        *reach.by_datacenter.entry(datacenter.to_owned()).or_default() += count;
+                    }
+                }
+            }
+            reach
+        });
+    }
+    reply
+}
+
 /// All of `allocs` as they come, or the page of them that `listing` asks for.
 pub(super) fn part_of<'a>(
     state: &State,

@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use drover_rpc::calls::{self, Membership, RaftPeer};
-use drover_rpc::{CallError, Member, Response};
+use drover_rpc::{CallError, Response};
 use drover_state::raft::ServerId;
 use futures_util::stream;
 
+use crate::cluster::health::{self, peers};
 use crate::cluster::{receive_messages, receive_snapshot};
 use crate::leader::remove_if_safe;
 use crate::log::{no_leader, unacknowledged};
 use crate::pipeline::{Asked, Endpoints};
-use crate::server::{Core, lock};
+use crate::server::Core;
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.raw(watch_servers);
@@ -23,16 +24,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         response.meta.index = core.store.snapshot().index();
         Ok(response)
     });
-    endpoints.on(|core, _: calls::GetAutopilot, _| async move {
-        let (mut autopilot, config) = (calls::Autopilot::default(), &core.config);
-        (autopilot.cleanup_dead_servers, autopilot.stabilization_time, autopilot.min_voters) =
-            (config.cleanup_dead_servers, config.stabilization_time, config.min_voters);
-        autopilot.servers =
-            peers(&core).into_iter().map(|(id, peer)| (peer, core.directory.member(id))).collect();
-        let diverged = lock(&core.upkeep.diverged);
-        autopilot.diverged = diverged.iter().map(|(id, index)| (id.to_string(), *index)).collect();
-        Ok(autopilot)
-    });
+    endpoints.on(|core, _: calls::GetAutopilot, _| async move { Ok(health::autopilot(&core)) });
     endpoints.on(|core, _: calls::ListPeers, _| async move {
         Ok(peers(&core).into_iter().map(|(_, peer)| peer.address).collect())
     });
@@ -79,19 +71,6 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(crate::upkeep::answer_digest);
     endpoints.on(receive_messages);
     endpoints.on(receive_snapshot);
-}
-
-fn peers(core: &Core) -> Vec<(ServerId, RaftPeer)> {
-    let (members, leader) = (core.log.members(), core.log.leader());
-    let describe = |(&id, member): (&ServerId, &drover_state::raft::Member)| {
-        let mut peer = RaftPeer::default();
-        (peer.id, peer.name) =
-            (id.to_string(), core.directory.member(id).as_ref().map(Member::full_name));
-        peer.address = core.directory.address_of(id).unwrap_or_else(|| member.address.clone());
-        (peer.is_leader, peer.is_voter) = (leader == Some(id), member.voter);
-        (id, peer)
-    };
-    members.iter().map(describe).collect()
 }
 
 fn find(core: &Core, id_or_address: &str) -> Result<(ServerId, RaftPeer), CallError> {

@@ -7,7 +7,7 @@ use drover_model::{Node, NodeId, NodePool};
 use drover_rpc::{CallError, MAX_CERTIFICATE_TTL, calls};
 use drover_state::{Topic, command};
 
-use super::listing::{Visible, onwards, page, page_in_order, part_of};
+use super::listing::{Visible, onwards, page, page_in_order, part_of, with_reach};
 use crate::Feature;
 use crate::pipeline::Endpoints;
 
@@ -38,7 +38,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             let visible = Visible::to(state, None, caller, Capability::ReadJob);
             let allocs =
                 state.node_allocs(call.node).filter(|alloc| visible.has(&alloc.job().namespace));
-            part_of(state, allocs, call.page.as_ref())
+            part_of(state, allocs, call.page.as_ref()).map(|page| with_reach(state, page))
         },
     );
     endpoints.write(|call: calls::SetEligibility| {

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
+use drover_model::JobRecord;
 use drover_model::acl::Capability;
-use drover_model::job::Scaling;
-use drover_model::{JobRecord, RequestId};
 use drover_rpc::calls::{JobOverview, JobScale, ListOverviews, ListScalingPolicies, ScalingPolicy};
 use drover_state::{State, Topic};
-use sha2::{Digest, Sha256};
 
 use super::job_reads::of_this_life;
 use super::listing::Visible;
@@ -34,7 +32,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             let jobs = Visible::to(state, call.namespace.as_ref(), caller, call.capability())
                 .jobs(state, "");
             Ok(jobs
-                .flat_map(|record| policies(record))
+                .flat_map(|record| ScalingPolicy::all_of(&record.current.spec))
                 .filter(|policy| call.id.as_ref().is_none_or(|id| *id == policy.id))
                 .map(Arc::new)
                 .collect())
@@ -50,39 +48,6 @@ fn overview(state: &State, record: &Arc<JobRecord>) -> JobOverview {
         state.job_allocs(&key).filter(|alloc| is_own(alloc.spec.create_index)).cloned().collect();
     overview.deployment =
         state.job_deployments(&key).find(|found| is_own(found.job_create_index)).cloned();
+    overview.children = state.children(record.job()).map(|child| child.status).collect();
     overview
-}
-
-fn policies(record: &JobRecord) -> Vec<ScalingPolicy> {
-    let (spec, job, mut policies) = (&record.current.spec, record.job(), Vec::new());
-    let mut add = |scaling: &Scaling, group: &str, task: &str| {
-        let mut policy = ScalingPolicy::default();
-        let target = [
-            ("Namespace", job.namespace.as_str()),
-            ("Job", job.id.as_str()),
-            ("Group", group),
-            ("Task", task),
-        ];
-        let digest = Sha256::digest(format!("{target:?}{}", scaling.kind));
-        policy.id = RequestId::from_u128(
-            digest.iter().take(16).fold(0, |bits, &byte| bits << 8 | u128::from(byte)),
-        )
-        .to_string();
-        (policy.scaling, policy.create_index, policy.modify_index) =
-            (scaling.clone(), spec.create_index, spec.index);
-        policy.scaling.target = target
-            .into_iter()
-            .filter(|(_, name)| !name.is_empty())
-            .map(|(part, name)| (part.to_owned(), name.to_owned()))
-            .collect();
-        policy.scaling.enabled &= !job.stop;
-        policies.push(policy);
-    };
-    for group in &job.groups {
-        group.scaling.iter().for_each(|scaling| add(scaling, &group.name, ""));
-        group.tasks.iter().for_each(|task| {
-            task.scaling_policies.iter().for_each(|scaling| add(scaling, &group.name, &task.name))
-        });
-    }
-    policies
 }

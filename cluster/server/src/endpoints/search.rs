@@ -6,7 +6,7 @@ use std::sync::Arc;
 use drover_model::acl::{Capability, Scope};
 use drover_model::{AllocId, DeploymentId, EvalId, Job, Node, NodeId};
 use drover_rpc::CallError;
-use drover_rpc::calls::{FuzzySearch, Listing, Match, Search};
+use drover_rpc::calls::{FuzzySearch, Listing, Match, ScalingPolicy, Search};
 use drover_state::{State, Topic};
 
 use super::listing::Visible;
@@ -14,8 +14,17 @@ use super::settings::visible_pools;
 use super::variables::listable;
 use crate::pipeline::{Caller, Endpoints};
 
-const KINDS: [&str; 8] =
-    ["jobs", "evals", "allocs", "nodes", "deployment", "namespaces", "node_pools", "vars"];
+const KINDS: [&str; 9] = [
+    "jobs",
+    "evals",
+    "allocs",
+    "nodes",
+    "deployment",
+    "namespaces",
+    "node_pools",
+    "vars",
+    "scaling_policy",
+];
 
 /// What one caller can search.
 struct View<'a> {
@@ -132,6 +141,11 @@ impl<'a> View<'a> {
                         .filter(move |found| visible.has(&found.job.namespace))
                         .map(|found| found.id.to_string()),
                 )
+            }
+            "scaling_policy" => {
+                let jobs = self.visible(Capability::ListScalingPolicies).jobs(state, "");
+                let policies = jobs.flat_map(|record| ScalingPolicy::all_of(&record.current.spec));
+                Box::new(policies.map(|policy| policy.id).filter(move |id| id.starts_with(prefix)))
             }
             "nodes" => Box::new(self.nodes(prefix).map(|node| node.id.to_string())),
             "vars" => Box::new(

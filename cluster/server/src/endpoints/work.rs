@@ -13,7 +13,7 @@ use drover_rpc::calls::{self, DeploymentAction, Written};
 use drover_state::command::{DeploymentStep, ReplaceAlloc, StepDeployment};
 use drover_state::{State, Topic};
 
-use super::listing::{Visible, page, page_in_order, with_nodes, writes_onwards};
+use super::listing::{Visible, page, page_in_order, with_nodes, with_reach, writes_onwards};
 use super::redaction;
 use crate::admission::step_deployment;
 use crate::pipeline::{Asked, Endpoints};
@@ -43,7 +43,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     );
     endpoints.read(
         |call: &calls::GetAlloc| Topic::Alloc(call.alloc),
-        |state, call| Ok(with_nodes(state, state.alloc(call.alloc).cloned())),
+        |state, call| Ok(with_reach(state, with_nodes(state, state.alloc(call.alloc).cloned()))),
     );
     endpoints.write(|call: calls::StopAlloc| {
         let mut command = ReplaceAlloc::new(call.alloc);

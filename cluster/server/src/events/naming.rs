@@ -1,12 +1,16 @@
 //! Which changes are events, and what they are called.
 
-use drover_model::{Allocation, Change, Delta, Deployment, JobRecord, Node};
+use drover_model::{Allocation, Change, Delta, Deployment, JobRecord, JobStatus, Node};
 use drover_rpc::calls::{Event, Subject};
 
 /// The collection of what has ended makes no event, and neither does a job's summary.
 pub(super) fn event(change: &Change) -> Option<Event> {
     Some(match change {
-        Change::Job(delta) => Event::new(of_job(delta)?, Subject::Job(delta.latest().clone())),
+        Change::Job(delta) => {
+            let mut event = Event::new(of_job(delta)?, Subject::Job(delta.latest().clone()));
+            event.is_purge = delta.after().is_none();
+            event
+        }
         Change::Alloc(delta) => Event::new(of_alloc(delta), Subject::Alloc(delta.after()?.clone())),
         Change::Eval(delta) => {
             Event::new("EvaluationUpdated", Subject::Eval(delta.after()?.clone()))
@@ -44,7 +48,14 @@ fn of_job(delta: &Delta<JobRecord>) -> Option<&'static str> {
         Delta::Changed { before, after }
             if before.current.spec.index == after.current.spec.index =>
         {
-            (before.modify_index != after.modify_index).then_some("JobUpdated")
+            // Nomad has no type for these, and names them after the write that usually makes them.
+            match after.status {
+                status if status == before.status => (before.current.stable
+                    != after.current.stable)
+                    .then_some("DeploymentStatusUpdate"),
+                JobStatus::Running => Some("PlanResult"),
+                _ => Some("AllocationUpdated"),
+            }
         }
         _ if delta.after().is_none_or(|after| after.job().stop) => Some("JobDeregistered"),
         _ => Some("JobRegistered"),

@@ -17,8 +17,6 @@ use crate::ServerConfig;
 use crate::pipeline::Asked;
 use crate::server::Core;
 
-const OWN_AUDIENCE: &str = "nomadproject.io";
-
 /// What the cluster itself reads of an identity.
 #[derive(Clone, Deserialize)]
 pub(crate) struct Claims {
@@ -36,7 +34,7 @@ pub(crate) fn verify(state: &State, token: &Secret) -> Result<Claims, CallError>
     let signer =
         signer.ok_or_else(|| CallError::denied("no key of this region has signed the identity"))?;
     let mut rules = Validation::new(Algorithm::RS256);
-    rules.set_audience(&[OWN_AUDIENCE]);
+    rules.set_audience(&[drover_model::job::Identity::OWN_AUDIENCE]);
     rules.set_required_spec_claims(&["aud"]);
     rules.validate_exp = false;
     let verified = jsonwebtoken::decode(
@@ -87,8 +85,11 @@ fn declared(alloc: &Allocation, task: &str, name: &str) -> Option<Identity> {
         let mut identity = own?.identity.clone().unwrap_or_default();
         identity.name = name.to_owned();
         identity.audience.extend(
-            (!identity.audience.iter().any(|known| known == OWN_AUDIENCE))
-                .then(|| OWN_AUDIENCE.to_owned()),
+            (!identity
+                .audience
+                .iter()
+                .any(|known| known == drover_model::job::Identity::OWN_AUDIENCE))
+            .then(|| drover_model::job::Identity::OWN_AUDIENCE.to_owned()),
         );
         return Some(identity);
     }

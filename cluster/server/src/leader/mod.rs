@@ -183,7 +183,7 @@ async fn begin(term: Term) -> Result<JoinSet<()>, ServerError> {
     let leases: Vec<Arc<Mutex<dyn AnyAgenda>>> =
         vec![shared(Timekeeper::default()), heartbeats.clone(), locks.clone()];
     Worker::start("leases", leases, &term, &mut loops)?;
-    let planning = Worker::start("scheduler", vec![planner.clone()], &term, &mut loops)?;
+    let planning = Worker::start(worker::SCHEDULER, vec![planner.clone()], &term, &mut loops)?;
     let others: Vec<Arc<Mutex<dyn AnyAgenda>>> = vec![
         deployments.clone(),
         shared(Drains::default()),

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
+use std::time::Instant;
 
 use drover_control::{Agenda, AnyAgenda, Controller, Outcome, Proposal, Ticket, Time};
 use drover_model::Period;
@@ -16,8 +17,12 @@ use super::{Term, proposals};
 use crate::ServerError;
 use crate::server::lock;
 
+/// The name of the worker that plans.
+pub(super) const SCHEDULER: &str = "scheduler";
+
 enum Message {
-    Update(Update),
+    /// With the moment at which it was applied.
+    Update(Update, Instant),
     Outcome(Origin, Outcome),
     Run(Box<dyn FnOnce() + Send>),
     Stop,
@@ -58,7 +63,9 @@ impl Worker {
         let (decided, to_carry_out) = async_mpsc::unbounded_channel();
         let (end, ended) = oneshot::channel();
         let updates = messages.clone();
-        term.core.store.follow(move |update| updates.send(Message::Update(update.clone())).is_ok());
+        term.core.store.follow(move |update| {
+            updates.send(Message::Update(update.clone(), Instant::now())).is_ok()
+        });
         let own_term = term.clone();
         let body = move || {
             let run = AssertUnwindSafe(|| run(&agendas, &own_term, &inbox, &decided));
@@ -95,6 +102,7 @@ fn run(
     inbox: &mpsc::Receiver<Message>,
     decided: &async_mpsc::UnboundedSender<Decided>,
 ) {
+    let is_scheduler = thread::current().name() == Some(SCHEDULER);
     let mut proposals = Vec::new();
     let mut wait: Option<Period> = None;
     loop {
@@ -104,7 +112,10 @@ fn run(
         };
         for message in first.into_iter().chain(inbox.try_iter()) {
             match message {
-                Message::Update(update) => {
+                Message::Update(update, applied) => {
+                    if is_scheduler {
+                        term.core.meters.catching_up.record(applied);
+                    }
                     agendas.iter().for_each(|agenda| lock(agenda).observe(&update));
                 }
                 Message::Outcome(Origin(position, ticket), outcome) => {

@@ -55,7 +55,6 @@ fn a_job_s_life_reaches_a_reader_on_a_client_in_order() {
     for wanted in [
         "NodeRegistration",
         "JobRegistered",
-        "JobUpdated",
         "EvaluationUpdated",
         "PlanResult",
         "ServiceRegistration",
@@ -64,6 +63,8 @@ fn a_job_s_life_reaches_a_reader_on_a_client_in_order() {
     ] {
         assert!(all.1.iter().any(|event| event["Type"] == wanted), "no {wanted}");
     }
+    let of_the_job = |event: &&Value| event["Topic"] == "Job" && event["Type"] == "PlanResult";
+    assert_eq!(all.1.iter().find(of_the_job).unwrap()["Payload"]["Job"]["Status"], "running");
     assert!(all.1.is_sorted_by_key(|event| event["Index"].as_u64().unwrap()));
     allocs.until("AllocationUpdateDesiredStatus");
     for event in &allocs.1 {
@@ -90,7 +91,7 @@ fn a_stream_resumes_at_an_index_keeps_to_its_namespace_and_ends_at_a_restore() {
     let from = format!("topic=Job&index={}", agent.get("job/second")["JobModifyIndex"]);
     let read = |query: &str| {
         let mut events = Stream::open(&agent, query).until("JobDeregistered");
-        events.retain(|event| !event.starts_with("JobUpdated"));
+        events.retain(|event| event.starts_with("Job"));
         events
     };
     assert_eq!(read(&from), ["JobRegistered second", "JobDeregistered first"]);

@@ -34,11 +34,13 @@ fn tar(folder: &Path, flags: &str, archive: &Path, members: &[&str]) {
     );
 }
 
-/// Whether `now` has all that `then` had. Later versions may add fields.
+/// Whether `now` has all that `then` had. Later versions may add fields, and fill in or leave out
+/// those that were not set.
 fn holds(now: &Value, then: &Value) -> bool {
     match (now, then) {
+        _ if [Value::Null, json!(""), json!([])].contains(then) => true,
         (Value::Object(now), Value::Object(then)) => {
-            then.iter().all(|(name, then)| now.get(name).is_some_and(|now| holds(now, then)))
+            then.iter().all(|(name, then)| holds(now.get(name).unwrap_or(&Value::Null), then))
         }
         (Value::Array(now), Value::Array(then)) => {
             now.len() == then.len() && now.iter().zip(then).all(|(now, then)| holds(now, then))

@@ -24,8 +24,8 @@ use super::applier::{self, Progress, Task};
 use super::journal::{Checkpoint, Record, Recovered};
 use super::membership::is_sole_voter;
 use super::{
-    Config, Failure, LogStore, Machine, Members, Position, ProposeError, ReadError, Role, ServerId,
-    Status,
+    Config, Failure, LogProgress, LogStore, Machine, Members, Position, ProposeError, ReadError,
+    Role, ServerId, Status,
 };
 
 /// Something for the caller to do. `P` stands for a proposer and `R` for a reader.
@@ -141,6 +141,20 @@ impl<P, R> Node<P, R> {
         let ready = self.leads() && self.applied.term == raft.term;
         let members = self.members.clone();
         Status { role, leader: self.leader(), term: raft.term, ready, members, failure: None }
+    }
+
+    /// Brings all of `progress` up to date but its times.
+    pub(super) fn describe(&self, progress: &mut LogProgress) {
+        let log = &self.raw.raft.raft_log;
+        let at = |index| Position { index, term: log.term(index).unwrap_or(0) };
+        progress.last = at(log.last_index());
+        progress.committed = log.committed;
+        progress.applied = self.applied.index;
+        progress.snapshot = self.raw.store().checkpoint.at;
+        progress.peers.retain(|id, contact| {
+            contact.last = if self.leads() { at(self.matched(*id)) } else { Position::default() };
+            self.members.contains_key(id)
+        });
     }
 
     /// Such a leader has no use for time, and sends no heartbeats that could be late.

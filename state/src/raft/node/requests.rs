@@ -101,7 +101,7 @@ impl<P, R> Node<P, R> {
             && follower.raw.raft.raft_log.committed == last_index
     }
 
-    fn matched(&self, server: ServerId) -> u64 {
+    pub(super) fn matched(&self, server: ServerId) -> u64 {
         self.raw.raft.prs().get(server.get()).map_or(0, |progress| progress.matched)
     }
 

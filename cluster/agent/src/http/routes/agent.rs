@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use drover_model::Period;
 use drover_rpc::{Member, MemberStatus, Permission, calls};
+use drover_state::raft::{LogProgress, Role, Status};
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -12,7 +14,7 @@ use crate::http::request::{
     Verb::{Get, Put},
 };
 use crate::http::router::Router;
-use crate::http::view::Date;
+use crate::http::view::{Date, map, with};
 use crate::sockets::with_port;
 
 pub(super) fn add(router: &mut Router) {
@@ -109,7 +111,8 @@ fn member(member: &Member) -> Value {
     };
     json!({
         "Name": member.full_name(), "Addr": member.address.ip(), "Port": member.address.port(),
-        "Status": status,
+        "Status": status, "ProtocolMin": 0, "ProtocolMax": 0, "ProtocolCur": 0,
+        "DelegateMin": 0, "DelegateMax": 0, "DelegateCur": 0,
         "Tags": {
             "role": "nomad", "id": card.id.to_string(), "region": card.region,
             "dc": card.datacenter, "build": card.version, "expect": card.expect.to_string(),
@@ -139,12 +142,13 @@ fn own(api: &Api) -> Value {
     });
     if let Some(server) = &parts.server {
         view["member"] = server.member().as_ref().map_or(json!({}), member);
-        view["stats"]["nomad"] =
-            json!({ "server": "true", "leader": server.is_leader().to_string() });
-        view["stats"]["raft"] = json!({
-            "applied_index": server.store().snapshot().index().to_string(),
-            "term": server.term().to_string(),
+        let raft = server.raft();
+        let leader = raft.as_ref().and_then(|(status, _)| status.members.get(&status.leader?));
+        view["stats"]["nomad"] = json!({
+            "server": "true", "leader": server.is_leader().to_string(),
+            "leader_addr": leader.map_or("", |leader| &leader.address),
         });
+        view["stats"]["raft"] = raft.as_ref().map_or(json!({}), raft_stats);
     }
     if let Some(issued) = parts.certificates.current() {
         view["stats"]["certificate"] =
@@ -157,6 +161,36 @@ fn own(api: &Api) -> Value {
         });
     }
     view
+}
+
+fn raft_stats((status, log): &(Status, LogProgress)) -> Value {
+    let members = status.members.iter().map(|(id, member)| {
+        let suffrage = if member.voter { "Voter" } else { "Nonvoter" };
+        format!("{{Suffrage:{suffrage} ID:{id} Address:{}}}", member.address)
+    });
+    let last_contact = match status.leader.and_then(|leader| log.peers.get(&leader)) {
+        _ if status.role == Role::Leader => "0".to_owned(),
+        Some(contact) => Period::from(contact.heard.elapsed()).to_string(),
+        None => "never".to_owned(),
+    };
+    let voters = status.members.values().filter(|member| member.voter).count() as u64;
+    let numbers = [
+        ("term", status.term),
+        ("last_log_index", log.last.index),
+        ("last_log_term", log.last.term),
+        ("commit_index", log.committed),
+        ("applied_index", log.applied),
+        ("fsm_pending", log.committed.saturating_sub(log.applied)),
+        ("last_snapshot_index", log.snapshot.index),
+        ("last_snapshot_term", log.snapshot.term),
+        ("num_peers", voters.saturating_sub(1)),
+        ("protocol_version", 3),
+    ];
+    let more = json!({
+        "state": format!("{:?}", status.role), "last_contact": last_contact,
+        "latest_configuration": format!("[{}]", members.collect::<Vec<_>>().join(" ")),
+    });
+    with(map(numbers.map(|(name, number)| (name, number.to_string()))), more)
 }
 
 async fn health(api: Arc<Api>) -> Answered {

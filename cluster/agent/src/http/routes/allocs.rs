@@ -16,7 +16,7 @@ use crate::http::request::{
 };
 use crate::http::router::Router;
 use crate::http::view::task_state::States;
-use crate::http::view::{alloc, to_value};
+use crate::http::view::{alloc, to_value, without_nulls};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/allocations", |api| async move {
@@ -29,10 +29,10 @@ pub(super) fn add(router: &mut Router) {
         });
         let reads_more = paging.reads(|field| STUB.get(field).is_none());
         let reads_job = paging.reads(|field| field == "Job");
-        let view = |found: &Allocation, Allocs { node_names, .. }: &Allocs| match reads_more {
-            true if reads_job => alloc::full(found, node_names),
-            true => alloc::without_job(found, node_names),
-            false => to_value(alloc::stub(found, node_names)),
+        let view = |found: &Allocation, reply: &Allocs| match reads_more {
+            true if reads_job => alloc::full(found, reply),
+            true => alloc::without_job(found, &reply.node_names, None),
+            false => to_value(alloc::stub(found, &reply.node_names)),
         };
         let (answer, next) = paging.fetch(ListAllocs::new, |all| &mut all.set.0, view).await?;
         Ok(next.on(stubs(&api, answer)?))
@@ -41,7 +41,7 @@ pub(super) fn add(router: &mut Router) {
         let Answer { reply, meta, .. } = api.ask(GetAlloc::new(api.id("alloc")?)).await?;
         Ok(Reply::found(
             "alloc",
-            reply.set.0.first().map(|found| alloc::full(found, &reply.node_names)),
+            reply.set.0.first().map(|found| without_nulls(alloc::full(found, &reply))),
         )
         .meta(meta))
     });

@@ -12,7 +12,7 @@ use crate::http::paging::{NextToken, Paging};
 use crate::http::reply::{Refusal, Reply};
 use crate::http::request::{Api, Verb::Get};
 use crate::http::router::Router;
-use crate::http::view::{eval, with};
+use crate::http::view::{eval, with, with_meta};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/evaluations", |api| async move {
@@ -20,21 +20,18 @@ pub(super) fn add(router: &mut Router) {
     });
     router.on(Get, "/v1/evaluations/count", |api| async move {
         page(&api).await.map(|(answer, _)| {
-            Reply::json(&json!({ "Count": answer.reply.len() })).meta(answer.meta)
+            let count = json!({ "Count": answer.reply.len() });
+            Reply::json(&with_meta(count, answer.meta)).meta(answer.meta)
         })
     });
     router.on(Get, "/v1/evaluation/:eval", |api| async move {
         let mut call = GetEval::new(api.id("eval")?);
         call.related = api.flag("related")?;
         let Answer { reply, meta, .. } = api.ask(call).await?;
-        let mut views = reply.iter().map(|found| eval::full(found));
-        Ok(Reply::found(
-            "eval",
-            views
-                .next()
-                .map(|first| with(first, json!({ "RelatedEvals": views.collect::<Vec<_>>() }))),
-        )
-        .meta(meta))
+        let related: Vec<_> = reply.iter().skip(1).map(|found| eval::related(found)).collect();
+        let first = reply.first().map(|first| eval::full(first));
+        Ok(Reply::found("eval", first.map(|first| with(first, json!({ "RelatedEvals": related }))))
+            .meta(meta))
     });
     router.on(Get, "/v1/evaluation/:eval/allocations", |api| async move {
         allocs::stubs(&api, api.ask(EvalAllocs::new(api.id("eval")?)).await?)
@@ -50,7 +47,7 @@ async fn page(api: &Api) -> Result<(Answer<Vec<Arc<Evaluation>>>, NextToken), Re
         (call.job, call.status) = (api.text("job").map(str::to_owned), status);
         call
     };
-    paging.fetch(call, |all| all, |found, _| eval::full(found)).await
+    paging.fetch(call, |all| all, |found, _| eval::with_nulls(found)).await
 }
 
 pub(super) fn list(answer: Answer<Vec<Arc<Evaluation>>>) -> Reply {

@@ -52,26 +52,31 @@ fn topic(text: &str) -> Result<(String, String), Refusal> {
 }
 
 fn line(reply: &Events, has_tls: bool) -> Value {
-    let event = |Event { kind, subject, .. }: &Event| {
+    let event = |Event { kind, subject, is_purge, .. }: &Event| {
         let record = match subject {
             Subject::Job(record) => view::job::full(record),
-            Subject::Alloc(alloc) => view::alloc::without_job(alloc, &reply.node_names),
+            Subject::Alloc(alloc) => {
+                view::without_nulls(view::alloc::without_job(alloc, &reply.node_names, None))
+            }
             Subject::Eval(eval) => view::eval::full(eval),
             Subject::Deployment(deployment) => view::deployment::full(deployment),
             Subject::Service(instance) => services::view(instance),
             Subject::Node(node) => view::node::full(node, has_tls),
-            Subject::NodePool(pool) => view::to_value(pool),
+            Subject::NodePool(pool) => super::scopes::pool(pool),
             Subject::Policy(policy) => view::acl::policy(policy),
             Subject::Role(role) => view::acl::role(role),
-            Subject::Token(token) => view::acl::token(token),
+            Subject::Token(token) => view::acl::token_in_event(token),
             _ => Value::Null,
         };
-        let keys = subject.keys();
+        let (keys, mut payload) = (subject.keys(), json!({ subject.topic(): record }));
+        if *is_purge {
+            payload["Deleted"] = true.into();
+        }
         json!({
             "Topic": subject.topic(), "Type": kind, "Key": keys.first(),
             "FilterKeys": keys.get(1..).filter(|keys| !keys.is_empty()),
             "Namespace": view::OrEmpty(subject.namespace()), "Index": reply.index,
-            "Payload": { subject.topic(): record },
+            "Payload": payload,
         })
     };
     json!({ "Index": reply.index, "Events": reply.events.iter().map(event).collect::<Value>() })

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::http::reply::{Refusal, Reply};
 use crate::http::request::{Api, Verb::Get};
 use crate::http::router::Router;
-use crate::http::view::Date;
+use crate::http::view::{Date, with};
 
 /// An empty frame this often keeps proxies from closing a quiet stream.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -29,7 +29,11 @@ pub(super) fn add(router: &mut Router) {
         ))
     });
     router.on(Get, "/v1/client/fs/stat/:alloc", |api| async move {
-        Ok(Reply::json(&entry(&api.call(StatFile::new(api.id("alloc")?, path(&api))).await?)))
+        let file = api.call(StatFile::new(api.id("alloc")?, path(&api))).await?;
+        let is_regular = FileType::from_raw_mode(file.mode) == FileType::RegularFile;
+        let is_text = is_regular && begins_as_text(&api).await.unwrap_or(false);
+        let kind = if is_text { "text/plain; charset=utf-8" } else { "application/octet-stream" };
+        Ok(Reply::json(&with(entry(&file), json!({ "ContentType": kind }))))
     });
     router.on(
         Get,
@@ -60,6 +64,14 @@ pub(super) fn add(router: &mut Router) {
 
 fn path(api: &Api) -> String {
     api.text("path").unwrap_or("/").to_owned()
+}
+
+/// Viewers show only a file whose type says that it is text.
+async fn begins_as_text(api: &Api) -> Result<bool, Refusal> {
+    let mut call = ReadFile::new(api.id("alloc")?, path(api));
+    call.limit = Some(512);
+    let start: Vec<u8> = api.stream(call).await?.map_ok(|chunk| chunk.data).try_concat().await?;
+    Ok(!start.contains(&0))
 }
 
 async fn read(api: &Api, follow: bool) -> Result<Items<Chunk>, Refusal> {

@@ -31,7 +31,9 @@ pub(super) fn add(router: &mut Router) {
         show(&api, true, |record| Ok(job::summary(record))).await
     });
     router.on(Get, "/v1/job/*job/versions", |api| async move {
-        show(&api, false, |record| versions(&api, record)).await
+        let Answer { reply, meta, .. } = api.ask(GetJob::new(api.job())).await?;
+        let all = reply.map(|record| versions(&api, &record)).transpose()?;
+        Ok(Reply::found("job", all.map(|all| view::with_meta(all, meta))).meta(meta))
     });
     router.on(Get, "/v1/job/*job/submission", |api| async move {
         show(&api, false, |record| submission(&api, record)).await
@@ -126,7 +128,10 @@ fn versions(api: &Api, record: &JobRecord) -> Result<Value, Refusal> {
         Some((base.or(all.get(position + 1).copied())?, version))
     });
     let diffs: Option<Vec<_>> = api.flag("diffs")?.then(|| {
-        pairs.map(|(old, new)| drover_jobspec::diff(Some(&old.spec.job), &new.spec.job)).collect()
+        let diff = |(old, new): (&VersionRecord, &&VersionRecord)| {
+            job::diff(&drover_jobspec::diff(Some(&old.spec.job), &new.spec.job))
+        };
+        pairs.map(diff).collect()
     });
     Ok(json!({
         "Versions": all.iter().map(|version| job::version(record, version)).collect::<Vec<_>>(),

@@ -6,7 +6,7 @@ use drover_jobspec::{Diff, Parser};
 use drover_model::acl::Capability;
 use drover_model::job::Labels;
 use drover_model::{Diagnostic, Index, Job, Submission};
-use drover_rpc::calls::{GroupPlan, JobPlan, PlanJob, RegisterJob, ValidateJob};
+use drover_rpc::calls::{JobPlan, PlanJob, RegisterJob, ValidateJob};
 use drover_rpc::{CallError, Options, Permission};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -17,7 +17,7 @@ use crate::http::reply::{Answered, Refusal, Reply};
 use crate::http::request::{Api, Verb::Put};
 use crate::http::router::Router;
 use crate::http::view::job::problems;
-use crate::http::view::{self, Date, map};
+use crate::http::view::{self, Date};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Put, "/v1/jobs/parse", parse);
@@ -178,7 +178,7 @@ async fn plan(api: &Api, id: &str) -> Answered {
     let (job, warnings, options) = valid_job(api, &mut body, Some(id))?;
     let mut plan = api.ask_with(PlanJob::new(job), options).await?.reply;
     merge(&mut plan.warnings, warnings);
-    let diff = body.take::<bool>("Diff")?.then(|| plan_diff(&plan));
+    let diff = body.take::<bool>("Diff")?.then(|| view::job::diff(&plan_diff(&plan)));
     let preempted: Vec<_> = plan
         .preempted
         .set
@@ -186,18 +186,12 @@ async fn plan(api: &Api, id: &str) -> Answered {
         .iter()
         .map(|alloc| view::alloc::stub(alloc, &plan.preempted.node_names))
         .collect();
-    let updates = plan
-        .groups
-        .iter()
-        .map(|(name, group)| (name, map(fates(group).map(|(field, _, count)| (field, count)))));
+    let preempted = view::to_value(Some(preempted).filter(|allocs| !allocs.is_empty()));
     let index = planned_index(&plan);
     Ok(Reply::json(&json!({
         "JobModifyIndex": index, "Index": index, "Diff": diff,
         "FailedTGAllocs": view::eval::failures(&plan.failures),
-        "Annotations": {
-            "DesiredTGUpdates": map(updates),
-            "PreemptedAllocs": Some(preempted).filter(|allocs| !allocs.is_empty()),
-        },
+        "Annotations": view::eval::annotations(&plan.groups, preempted),
         "CreatedEvals": plan.follow_ups.iter().map(view::eval::full).collect::<Vec<_>>(),
         "NextPeriodicLaunch": plan.next_launch.map(Date),
         "Warnings": problems("warning", &plan.warnings),
@@ -218,23 +212,9 @@ pub(in crate::http) fn plan_diff(plan: &JobPlan) -> Diff {
             .groups
             .get(&group.name)
             .into_iter()
-            .flat_map(fates)
+            .flat_map(view::eval::fates)
             .filter(|(_, word, count)| *count > 0 && !word.is_empty());
         group.updates = fates.map(|(_, word, count)| (word.to_owned(), count)).collect();
     }
     diff
-}
-
-/// Each count, with its field in the annotations and its words in the diff.
-fn fates(group: &GroupPlan) -> [(&'static str, &'static str, u32); 8] {
-    [
-        ("Ignore", "ignore", group.ignore),
-        ("Place", "create", group.place),
-        ("Migrate", "migrate", group.migrate),
-        ("Stop", "destroy", group.stop),
-        ("InPlaceUpdate", "in-place update", group.in_place),
-        ("DestructiveUpdate", "create/destroy update", group.destructive),
-        ("Canary", "canary", group.canary),
-        ("Preemptions", "", group.preemptions),
-    ]
 }

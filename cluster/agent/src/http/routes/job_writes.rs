@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_model::{Index, ScaleEvent};
+use drover_model::{Index, ScaleEvent, Timestamp};
 use drover_rpc::Call;
 use drover_rpc::calls::{self, Written};
 use serde_json::json;
@@ -15,6 +15,7 @@ use crate::http::request::{
     Verb::{Delete, Put},
 };
 use crate::http::router::Router;
+use crate::http::view::OrEmpty;
 
 pub(super) fn add(router: &mut Router) {
     router.on(Delete, "/v1/job/*job", |api| async move {
@@ -22,7 +23,7 @@ pub(super) fn add(router: &mut Router) {
         (call.purge, call.global, call.skip_shutdown_delay) =
             (api.flag("purge")?, api.flag("global")?, api.flag("no_shutdown_delay")?);
         call.eval_priority = priority("eval_priority", api.parse("eval_priority")?)?;
-        done(&api, call).await
+        Ok(written(&api.call(call).await?, json!({ "VolumeEvalID": "", "VolumeEvalIndex": 0 })))
     });
     router.on(Put, "/v1/job/*job/periodic/force", |api| async move {
         done(&api, calls::ForceLaunch::new(api.job())).await
@@ -92,6 +93,9 @@ async fn tag(api: Arc<Api>) -> Answered {
         (call.description, call.version) =
             (Some(body.take("Description")?), body.optional("Version")?);
     }
-    let more = json!({ "Name": name, "Description": call.description });
-    Ok(written(&api.call(call).await?, more))
+    let description = call.description.clone();
+    let done = api.call(call).await?;
+    let time = description.as_ref().map_or(Timestamp::default(), |_| Timestamp::now());
+    let more = json!({ "Name": name, "Description": OrEmpty(description), "TaggedTime": time });
+    Ok(written(&done, more))
 }

@@ -108,16 +108,7 @@ async fn gather(Parts { config, server, client, .. }: &Parts) -> Vec<Metric> {
             async { if settings.of_tasks { client.task_metrics().await } else { Vec::new() } };
         all.extend(<[Vec<Metric>; 2]>::from(tokio::join!(of_node, of_tasks)).concat());
     }
-    let resident_pages = std::fs::read_to_string("/proc/self/statm")
-        .ok()
-        .and_then(|text| text.split(' ').nth(1)?.parse::<f64>().ok());
-    all.extend(resident_pages.map(|pages| {
-        Metric::new(
-            "nomad.runtime.sys_bytes",
-            &[],
-            Reading::Gauge(pages * rustix::param::page_size() as f64),
-        )
-    }));
+    all.extend(own_memory());
     all.retain(|metric| {
         settings
             .prefixes
@@ -127,6 +118,19 @@ async fn gather(Parts { config, server, client, .. }: &Parts) -> Vec<Metric> {
             .is_none_or(|(_, is_shown)| *is_shown)
     });
     all
+}
+
+/// All that is resident, and the part of that which no file backs: the heap and the stacks.
+fn own_memory() -> Vec<Metric> {
+    let text = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages: Vec<f64> = text.split(' ').filter_map(|count| count.parse().ok()).collect();
+    let [_, resident, of_files, ..] = pages[..] else { return Vec::new() };
+    let gauge = |(name, pages): (&str, f64)| {
+        Metric::new(name, &[], Reading::Gauge(pages * rustix::param::page_size() as f64))
+    };
+    let all =
+        [("nomad.runtime.sys_bytes", resident), ("nomad.runtime.alloc_bytes", resident - of_files)];
+    all.map(gauge).into()
 }
 
 fn as_json(all: &[Metric]) -> Value {
@@ -153,6 +157,7 @@ fn as_json(all: &[Metric]) -> Value {
     json!({
         "Timestamp": jiff::Timestamp::now().strftime("%F %T +0000 UTC").to_string(),
         "Gauges": gauges, "Counters": counters, "Samples": samples, "Points": [],
+        "PrecisionGauges": [],
     })
 }
 

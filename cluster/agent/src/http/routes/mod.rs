@@ -26,6 +26,7 @@ mod tokens;
 mod variables;
 
 use drover_model::{EvalId, Index};
+use drover_rpc::Meta;
 use drover_rpc::calls::Written;
 use serde::Serialize;
 use serde_json::Value;
@@ -106,6 +107,9 @@ fn written(written: &Written, more: Value) -> Reply {
         job_modify_index: Index,
         index: Index,
         warnings: String,
+        known_leader: bool,
+        last_contact: u64,
+        next_token: &'static str,
         #[serde(flatten)]
         more: Value,
     }
@@ -116,12 +120,22 @@ fn written(written: &Written, more: Value) -> Reply {
         job_modify_index: written.job_index,
         index: written.index,
         warnings: view::job::problems("warning", &written.warnings),
+        known_leader: true,
+        last_contact: 0,
+        next_token: "",
         more,
     };
-    Reply::json(&outcome).index(written.index)
+    Reply::json(&outcome).meta(by_leader(written.index))
 }
 
 /// What the other writes answer.
 fn indexed(written: Written) -> Reply {
     Reply::empty().index(written.index)
+}
+
+/// Only a leader answers a write.
+fn by_leader(index: Index) -> Meta {
+    let mut meta = Meta::default();
+    (meta.index, meta.known_leader) = (index, true);
+    meta
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_model::{Drain, Period};
 use drover_rpc::Answer;
 use drover_rpc::Call;
-use drover_rpc::calls::{self, Allocs, Written};
+use drover_rpc::calls::{self, Written};
 use serde_json::{Value, json};
 
 use super::written;
@@ -16,7 +16,7 @@ use crate::http::request::{
     Verb::{Get, Put},
 };
 use crate::http::router::Router;
-use crate::http::view::{alloc, node, with};
+use crate::http::view::{alloc, node, with, without_nulls};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/nodes", |api| async move { list(&api, None).await });
@@ -29,10 +29,10 @@ pub(super) fn add(router: &mut Router) {
             .meta(meta))
     });
     router.on(Get, "/v1/node/:node/allocations", |api| async move {
-        let Answer { reply: Allocs { set, node_names, .. }, meta, .. } =
+        let Answer { mut reply, meta, .. } =
             api.ask(calls::NodeAllocs::new(api.id("node")?)).await?;
-        Ok(Reply::list(set.0, move |found, out| {
-            serde_json::to_writer(out, &alloc::full(found, &node_names))
+        Ok(Reply::list(std::mem::take(&mut reply.set.0), move |found, out| {
+            serde_json::to_writer(out, &without_nulls(alloc::full(found, &reply)))
         })
         .meta(meta))
     });

@@ -1,7 +1,7 @@
 //! What only a node can do or tell: signals, restarts, checks, usage and metadata.
 
-use drover_model::{AllocId, NodeId, Timestamp};
-use drover_rpc::calls::{self, CheckReport, MachineUsage, NodeMeta, TaskUsage};
+use drover_model::{AllocId, NodeId};
+use drover_rpc::calls::{self, CheckReport, NodeMeta};
 use serde_json::{Value, json};
 
 use crate::http::reply::{Refusal, Reply};
@@ -11,11 +11,11 @@ use crate::http::request::{
     Verb::{Get, Put},
 };
 use crate::http::router::Router;
-use crate::http::view::map;
+use crate::http::view::{map, usage, without_nulls};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/client/stats", |api| async move {
-        Ok(Reply::json(&machine(&api.call(calls::HostUsage::new(node(&api)?)).await?)))
+        Ok(Reply::json(&usage::of_machine(&api.call(calls::HostUsage::new(node(&api)?)).await?)))
     });
     router.on(Get, "/v1/client/metadata", |api| async move {
         Ok(meta(&api.call(calls::ReadNodeMeta::new(node(&api)?)).await?))
@@ -35,7 +35,9 @@ pub(super) fn add(router: &mut Router) {
         });
     }
     router.on(Get, "/v1/client/allocation/:alloc/stats", |api| async move {
-        Ok(Reply::json(&tasks(&api.call(calls::AllocUsage::new(api.id("alloc")?)).await?)))
+        Ok(Reply::json(&usage::of_tasks(
+            &api.call(calls::AllocUsage::new(api.id("alloc")?)).await?,
+        )))
     });
     for pattern in ["/v1/allocation/:alloc/checks", "/v1/client/allocation/:alloc/checks"] {
         router.on(Get, pattern, |api| async move {
@@ -63,7 +65,7 @@ fn named(name: Option<String>) -> Option<String> {
 }
 
 fn done((): ()) -> Reply {
-    Reply::json(&json!({}))
+    Reply::json(&json!({ "Index": 0 }))
 }
 
 fn meta(meta: &NodeMeta) -> Reply {
@@ -91,46 +93,5 @@ async fn checks(api: &Api, alloc: AllocId) -> Result<Value, Refusal> {
             "Output": result.output, "Timestamp": result.time.as_secs(),
         })
     };
-    Ok(map(reports.iter().map(|report| (&report.result.id, view(report)))))
-}
-
-fn tasks(tasks: &[TaskUsage]) -> Value {
-    let usage = |tasks: &[TaskUsage]| {
-        let (memory, percent, mhz) = tasks.iter().fold((0, 0.0, 0.0), |sum, task| {
-            (sum.0 + task.memory_bytes, sum.1 + task.cpu_percent, sum.2 + task.cpu_mhz)
-        });
-        json!({
-            "ResourceUsage": {
-                "MemoryStats": { "RSS": memory, "Measured": ["RSS"] },
-                "CpuStats": { "Percent": percent, "TotalTicks": mhz, "Measured": ["Percent"] },
-            },
-            "Timestamp": Timestamp::now(),
-        })
-    };
-    crate::http::view::with(
-        usage(tasks),
-        json!({ "Tasks": map(tasks.chunks(1).map(|one| (&one[0].task, usage(one)))) }),
-    )
-}
-
-fn machine(usage: &MachineUsage) -> Value {
-    let cores = usage.cores.iter().enumerate().map(|(number, (user, system))| {
-        json!({
-            "CPU": format!("cpu{number}"), "User": user, "System": system,
-            "Idle": 100.0 - user - system, "TotalPercent": user + system,
-        })
-    });
-    let disk = json!({
-        "Size": usage.disk_size, "Used": usage.disk_used, "Available": usage.disk_available,
-        "UsedPercent": usage.disk_used as f64 * 100.0 / usage.disk_size.max(1) as f64,
-    });
-    json!({
-        "Memory": {
-            "Total": usage.memory_total, "Available": usage.memory_available,
-            "Used": usage.memory_total.saturating_sub(usage.memory_available),
-            "Free": usage.memory_free,
-        },
-        "CPU": cores.collect::<Value>(), "CPUTicksConsumed": usage.cpu_mhz, "AllocDirStats": disk,
-        "DiskStats": [disk], "Uptime": usage.uptime, "Timestamp": Timestamp::now(),
-    })
+    Ok(map(reports.iter().map(|report| (&report.result.id, without_nulls(view(report))))))
 }

@@ -19,7 +19,7 @@ use crate::http::request::{
     Verb::{Delete, Get, Put},
 };
 use crate::http::router::Router;
-use crate::http::view::with;
+use crate::http::view::{Date, with, with_meta};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/operator/raft/configuration", |api| async move {
@@ -43,16 +43,17 @@ pub(super) fn add(router: &mut Router) {
         let settings = json!({
             "CleanupDeadServers": reply.cleanup_dead_servers, "MinQuorum": reply.min_voters,
             "ServerStabilizationTime": reply.stabilization_time.to_string(),
+            "LastContactThreshold": reply.last_contact_threshold.to_string(),
+            "MaxTrailingLogs": reply.max_trailing_logs, "EnableRedundancyZones": false,
+            "DisableUpgradeMigration": false, "EnableCustomUpgrades": false,
+            "CreateIndex": 0, "ModifyIndex": 0,
         });
         Ok(Reply::json(&settings).meta(meta))
     });
     router.on(Get, "/v1/operator/autopilot/health", health);
     router.on(Get, "/v1/operator/scheduler/configuration", |api| async move {
         let Answer { reply, meta, .. } = api.ask(calls::GetSchedulerConfig::new()).await?;
-        Ok(Reply::json(&json!({
-            "SchedulerConfig": reply, "Index": meta.index, "KnownLeader": meta.known_leader,
-        }))
-        .meta(meta))
+        Ok(Reply::json(&with_meta(json!({ "SchedulerConfig": reply }), meta)).meta(meta))
     });
     router.on(Put, "/v1/operator/scheduler/configuration", configure);
     router.on(Get, "/v1/operator/snapshot", save);
@@ -79,32 +80,30 @@ fn named_peer(api: &Api) -> Result<String, Refusal> {
         .ok_or_else(|| Refusal::invalid("the request needs an `id` or an `address`"))
 }
 
-/// A server is healthy while gossip takes it for alive. As on Nomad, 429 says that one is not.
+/// As on Nomad, 429 says that a server is not healthy.
 async fn health(api: Arc<Api>) -> Answered {
-    let calls::Autopilot { servers, diverged, .. } = api.call(calls::GetAutopilot::new()).await?;
-    let is_alive = |member: &Option<Member>| member.as_ref().is_some_and(Member::is_alive);
-    let voters = servers.iter().filter(|(peer, _)| peer.is_voter);
-    let spare = voters
-        .clone()
-        .filter(|(_, member)| is_alive(member))
-        .count()
-        .saturating_sub(voters.clone().count() / 2 + 1);
-    let is_healthy = diverged.is_empty() && servers.iter().all(|(_, member)| is_alive(member));
-    let views = servers.iter().map(|(peer, member)| {
-        with(
-            raft_peer(peer),
-            json!({
-                "Name": peer.name, "Healthy": is_alive(member) && !diverged.contains_key(&peer.id),
-            "DivergedAtIndex": diverged.get(&peer.id).map_or(0, |index| index.0),
-                "SerfStatus": if is_alive(member) { "alive" } else { "failed" },
-                "Version": member.as_ref().map(|member| &member.card.version),
-            }),
-        )
-    });
+    let autopilot = api.call(calls::GetAutopilot::new()).await?;
+    let view = |(peer, member): &(RaftPeer, Option<Member>)| {
+        let health = autopilot.health.get(&peer.id).cloned().unwrap_or_default();
+        let is_alive = member.as_ref().is_some_and(Member::is_alive);
+        let more = json!({
+            "Name": peer.name, "Healthy": autopilot.is_healthy(&peer.id),
+            "DivergedAtIndex": autopilot.diverged.get(&peer.id).map_or(0, |index| index.0),
+            "SerfStatus": if is_alive { "alive" } else { "failed" },
+            "Version": member.as_ref().map(|member| &member.card.version),
+            "LastContact": health.silence.map_or("-1ns".to_owned(), |time| time.to_string()),
+            "LastIndex": health.last_index, "LastTerm": health.last_term,
+            "StableSince": Date(health.stable_since),
+        });
+        with(raft_peer(peer), more)
+    };
+    let peers = || autopilot.servers.iter().map(|(peer, _)| peer);
+    let is_healthy = autopilot.are_all_healthy();
     let reply = Reply::json(&json!({
-        "Healthy": is_healthy, "FailureTolerance": spare, "Servers": views.collect::<Value>(),
-        "Voters": voters.map(|(peer, _)| &peer.id).collect::<Vec<_>>(),
-        "Leader": servers.iter().find(|(peer, _)| peer.is_leader).map(|(peer, _)| &peer.id),
+        "Healthy": is_healthy, "FailureTolerance": autopilot.failure_tolerance(),
+        "Servers": autopilot.servers.iter().map(view).collect::<Value>(),
+        "Voters": peers().filter(|peer| peer.is_voter).map(|peer| &peer.id).collect::<Vec<_>>(),
+        "Leader": peers().find(|peer| peer.is_leader).map(|peer| &peer.id),
     }));
     Ok(reply.status(if is_healthy { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS }))
 }

@@ -45,7 +45,7 @@ pub(super) fn add(router: &mut Router) {
     });
 }
 
-fn status(JobOverview { record, allocs, deployment, .. }: &JobOverview) -> Value {
+fn status(JobOverview { record, allocs, deployment, children, .. }: &JobOverview) -> Value {
     let (spec, job) = (&record.current.spec, record.job());
     let allocs = allocs.0.iter().map(|alloc| {
         json!({
@@ -54,7 +54,7 @@ fn status(JobOverview { record, allocs, deployment, .. }: &JobOverview) -> Value
             "DeploymentStatus": {
                 "Canary": alloc.canary, "Healthy": alloc.health.map(|health| health.healthy),
             },
-            "FollowupEvalID": OrEmpty(alloc.history().follow_up),
+            "FollowupEvalID": OrEmpty(alloc.history().follow_up), "HasPausedTask": false,
         })
     });
     let deployment = deployment.as_ref().map(|latest| {
@@ -66,9 +66,12 @@ fn status(JobOverview { record, allocs, deployment, .. }: &JobOverview) -> Value
             "RequiresPromotion": latest.status.is_active() && latest.groups.iter().any(|group| group.desired_canaries > 0 && !group.promoted),
         })
     });
+    let mut stub = job::stub(record, false);
+    stub.as_object_mut().and_then(|stub| stub.remove("Multiregion"));
     with(
-        job::stub(record, false),
+        stub,
         json!({
+            "ChildStatuses": job.is_template().then_some(children),
             "Version": spec.version,
             "GroupCountSum": job.groups.iter().map(|group| u64::from(group.count)).sum::<u64>(),
             "Allocs": allocs.collect::<Value>(),

@@ -14,7 +14,7 @@ use crate::http::request::{
     Verb::{Delete, Get, Put},
 };
 use crate::http::router::Router;
-use crate::http::view::{to_value, with};
+use crate::http::view::{to_value, with, with_hash};
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/namespaces", |api| async move {
@@ -39,16 +39,16 @@ pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/node/pools", |api| async move {
         let Answer { mut reply, meta, .. } = api.ask(calls::ListNodePools::new()).await?;
         Ok(Paging::of(&api)?
-            .cut_named(&mut reply, |pool| &pool.name, |pool| to_value(pool))
+            .cut_named(&mut reply, |found| &found.name, pool)
             .await?
-            .on(Reply::json(&reply))
+            .on(Reply::json(&reply.iter().map(|found| pool(found)).collect::<Value>()))
             .meta(meta))
     });
     router.on(Get, "/v1/node/pool/:name", |api| async move {
         let mut call = calls::ListNodePools::new();
         call.name = Some(api.part("name").into());
         let Answer { reply, meta, .. } = api.ask(call).await?;
-        Ok(Reply::found("node pool", reply.first().map(to_value)).meta(meta))
+        Ok(Reply::found("node pool", reply.first().map(|found| pool(found))).meta(meta))
     });
     router.on(Put, "/v1/node/pools", put_pool);
     router.on(Put, "/v1/node/pool/*name", put_pool);
@@ -75,5 +75,18 @@ async fn put_pool(api: Arc<Api>) -> Answered {
 }
 
 fn namespace(found: &NamespaceRecord) -> Value {
-    with(found, json!({ "Quota": "" }))
+    let absent = json!({
+        "Quota": "", "NodePoolConfiguration": null, "VaultConfiguration": null,
+        "ConsulConfiguration": null,
+    });
+    with(with_hash(to_value(found)), absent)
+}
+
+pub(super) fn pool(found: &NodePool) -> Value {
+    let is_built_in = [NodePool::ALL, NodePool::DEFAULT].contains(&found.name.as_str());
+    let view = match is_built_in {
+        true => with(found, json!({ "Hash": null })),
+        false => with_hash(to_value(found)),
+    };
+    with(view, json!({ "SchedulerConfiguration": null, "NodeIdentityTTL": 0 }))
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::http::reply::{Refusal, Reply};
 use crate::http::request::{Api, Verb::Put};
 use crate::http::router::Router;
-use crate::http::view::map;
+use crate::http::view::with_meta;
 
 const MOST_IDS: usize = 20;
 const MOST_NAMES: usize = 100;
@@ -49,12 +49,15 @@ fn matches<T>(
     most: usize,
     view: fn(&T) -> Value,
 ) -> Reply {
-    let matches = reply
-        .iter()
-        .map(|(kind, found)| (kind, found.iter().take(most).map(view).collect::<Value>()));
-    let truncations = reply.iter().map(|(kind, found)| (kind, found.len() > most));
-    Reply::json(
-        &json!({ "Matches": map(matches), "Truncations": map(truncations), "Index": meta.index }),
-    )
-    .meta(meta)
+    let is_of_all = reply.contains_key("jobs") && reply.contains_key("nodes");
+    let (mut matches, mut truncations) = (json!({}), json!({}));
+    // A search of everything names what Drover does not have, too.
+    let absent = ["host_volumes", "plugins", "volumes"].into_iter().filter(|_| is_of_all);
+    let all = reply.iter().map(|(kind, found)| (kind.as_str(), found.as_slice()));
+    for (kind, found) in all.chain(absent.map(|kind| (kind, &[][..]))) {
+        matches[kind] = found.iter().take(most).map(view).collect();
+        truncations[kind] = (found.len() > most).into();
+    }
+    Reply::json(&with_meta(json!({ "Matches": matches, "Truncations": truncations }), meta))
+        .meta(meta)
 }

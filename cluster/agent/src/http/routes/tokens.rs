@@ -73,17 +73,20 @@ pub(super) fn add(router: &mut Router) {
         api.call(calls::DeleteToken::new(api.id("token")?)).await.map(indexed)
     });
     router.on(Put, "/v1/acl/token/onetime", |api| async move {
-        let (ticket, secret) = api.call(calls::IssueTicket::new()).await?;
-        let (accessor, end) = (ticket.accessor, Date(ticket.expires));
-        let token = json!({ "AccessorID": accessor, "OneTimeSecretID": secret, "ExpiresAt": end });
-        Ok(Reply::json(&json!({ "OneTimeToken": token })))
+        let Answer { reply: (ticket, secret), meta, .. } =
+            api.ask(calls::IssueTicket::new()).await?;
+        let token = json!({
+            "AccessorID": ticket.accessor, "OneTimeSecretID": secret,
+            "ExpiresAt": Date(ticket.expires), "CreateIndex": meta.index, "ModifyIndex": meta.index,
+        });
+        Ok(Reply::json(&json!({ "OneTimeToken": token, "Index": meta.index })).index(meta.index))
     });
     router
         .on(Put, "/v1/acl/token/onetime/exchange", |api| async move {
-            let details = api
-                .call(calls::RedeemTicket::new(api.body().await?.required("OneTimeSecretID")?))
-                .await?;
-            Ok(Reply::json(&json!({ "Token": acl::token_details(&details) })))
+            let call = calls::RedeemTicket::new(api.body().await?.required("OneTimeSecretID")?);
+            let Answer { reply, meta, .. } = api.ask(call).await?;
+            let answer = json!({ "Token": acl::token_details(&reply), "Index": meta.index });
+            Ok(Reply::json(&answer).index(meta.index))
         })
         .public();
 }

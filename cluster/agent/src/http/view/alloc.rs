@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use drover_model::job::{JobType, Network, Task};
 use drover_model::{
     AllocId, Allocation, ClientStatus, DesiredStatus, EvalId, Index, JobId, Namespace, NodeId,
-    StopReason, Timestamp,
+    PlacementFailure, StopReason, Timestamp,
 };
+use drover_rpc::calls::{Allocs, Reach};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::task_state::States;
-use super::{Date, OrEmpty, job, map, with};
+use super::{Date, OrEmpty, eval, job, map, spec, with};
 
 pub(in crate::http) type NodeNames = BTreeMap<NodeId, String>;
 
@@ -57,6 +58,8 @@ pub(in crate::http) struct Stub<'a> {
 #[serde(rename_all = "PascalCase")]
 struct Transition {
     migrate: Option<bool>,
+    migrate_disable_placement: Option<bool>,
+    reschedule: Option<bool>,
     force_reschedule: Option<bool>,
     no_shutdown_delay: Option<bool>,
 }
@@ -78,9 +81,6 @@ pub(in crate::http) fn stub<'a>(alloc: &'a Allocation, names: &'a NodeNames) -> 
             "Delay": it.delay,
         })
     });
-    let [migrate, force_reschedule, no_shutdown_delay] =
-        [history.migrate, history.replace_now, history.skip_shutdown_delay]
-            .map(|is_set| is_set.then_some(true));
     Stub {
         id: alloc.id,
         eval_id: alloc.eval_id,
@@ -95,7 +95,7 @@ pub(in crate::http) fn stub<'a>(alloc: &'a Allocation, names: &'a NodeNames) -> 
         allocated_resources: None,
         desired_status: alloc.desired,
         desired_description: OrEmpty(history.stop_reason),
-        desired_transition: Transition { migrate, force_reschedule, no_shutdown_delay },
+        desired_transition: transition(alloc),
         client_status: alloc.status,
         client_description: match alloc.status {
             ClientStatus::Pending => "No tasks have started",
@@ -115,7 +115,7 @@ pub(in crate::http) fn stub<'a>(alloc: &'a Allocation, names: &'a NodeNames) -> 
         followup_eval_id: OrEmpty(history.follow_up),
         next_allocation: OrEmpty(history.next),
         reschedule_tracker: (!history.reschedules.is_empty())
-            .then(|| json!({ "Events": reschedules.collect::<Vec<_>>() })),
+            .then(|| json!({ "Events": reschedules.collect::<Vec<_>>(), "LastReschedule": "ok" })),
         preempted_allocations: Some(&history.preempted[..]).filter(|ids| !ids.is_empty()),
         preempted_by_allocation: OrEmpty(
             if let Some(StopReason::Preempted(by)) = history.stop_reason { Some(by) } else { None },
@@ -127,27 +127,73 @@ pub(in crate::http) fn stub<'a>(alloc: &'a Allocation, names: &'a NodeNames) -> 
     }
 }
 
-pub(in crate::http) fn full(alloc: &Allocation, names: &NodeNames) -> Value {
-    with(without_job(alloc, names), json!({ "Job": job::spec(&alloc.spec) }))
+/// `replace_now` is a forced reschedule for one that has failed, and `alloc stop` for any other.
+fn transition(alloc: &Allocation) -> Transition {
+    let history = alloc.history();
+    let is_forced = history.replace_now && alloc.status == ClientStatus::Failed;
+    let is_stopped = history.replace_now && !is_forced;
+    Transition {
+        migrate: (history.migrate || is_stopped).then_some(true),
+        migrate_disable_placement: None,
+        reschedule: is_stopped.then_some(false),
+        force_reschedule: is_forced.then_some(true),
+        no_shutdown_delay: (is_stopped || history.skip_shutdown_delay)
+            .then_some(history.skip_shutdown_delay),
+    }
 }
 
-pub(in crate::http) fn without_job(alloc: &Allocation, names: &NodeNames) -> Value {
-    let (group, demand, scores) = (alloc.group(), alloc.demand(), &alloc.scores);
-    let flat = |cpu: u64, memory: u64, memory_max: i64, disk: u64, networks: Value| {
-        json!({
-            "CPU": cpu, "Cores": 0, "MemoryMB": memory, "MemoryMaxMB": memory_max, "DiskMB": disk,
-            "IOPS": 0, "SecretsMB": 0, "Networks": networks,
-        })
-    };
+/// The whole of one of the allocations of `reply`.
+pub(in crate::http) fn full(alloc: &Allocation, reply: &Allocs) -> Value {
+    let view = without_job(alloc, &reply.node_names, reply.reach.get(&alloc.spec.index));
+    with(view, json!({ "Job": job::spec(&alloc.spec) }))
+}
+
+pub(in crate::http) fn without_job(
+    alloc: &Allocation,
+    names: &NodeNames,
+    reach: Option<&Reach>,
+) -> Value {
+    let (group, demand) = (alloc.group(), alloc.demand());
     let of_task = |task: &Task| {
-        flat(
-            cpu(alloc, task),
-            task.resources.memory_mb.into(),
-            memory_max(alloc, task),
-            0,
-            networks(alloc, Some(task)),
-        )
+        let more = json!({
+            "MemoryMaxMB": memory_max(alloc, task), "Networks": networks(alloc, Some(task)),
+        });
+        with(flat_resources(cpu(alloc, task), task.resources.memory_mb.into()), more)
     };
+    let shared = json!({ "DiskMB": demand.disk_mb, "Networks": networks(alloc, None) });
+    // On the node's own network it has none, which Nomad shows as an empty one.
+    let network = (!alloc.tasks.is_empty()).then(|| {
+        let network = alloc.network.as_deref().cloned().unwrap_or_default();
+        let (address, address_v6) = (OrEmpty(network.address), OrEmpty(network.address_v6));
+        with(network, json!({ "Address": address, "AddressIPv6": address_v6 }))
+    });
+    with(
+        stub(alloc, names),
+        json!({
+            "DeploymentID": OrEmpty(alloc.deployment_id),
+            "PreviousAllocation": OrEmpty(alloc.history().previous),
+            "AllocModifyIndex": alloc.desired_index,
+            "AllocatedResources": resources(alloc),
+            "Resources": with(flat_resources(demand.cpu_mhz, demand.memory_mb), shared.clone()),
+            "SharedResources": with(flat_resources(0, 0), shared),
+            "TaskResources": map(group.tasks.iter().map(|task| (&task.name, of_task(task)))),
+            "NetworkStatus": network,
+            "Metrics": metrics(alloc, reach),
+            "SigningKeyID": "",
+        }),
+    )
+}
+
+/// Resources in the form of a task's block.
+pub(super) fn flat_resources(cpu_mhz: u64, memory_mb: u64) -> Value {
+    json!({
+        "CPU": cpu_mhz, "Cores": 0, "MemoryMB": memory_mb, "MemoryMaxMB": 0, "DiskMB": 0, "IOPS": 0,
+        "SecretsMB": 0, "Networks": null, "Devices": null, "NUMA": null,
+    })
+}
+
+fn metrics(alloc: &Allocation, reach: Option<&Reach>) -> Value {
+    let scores = &alloc.scores;
     let winner = json!({
         "NodeID": alloc.node_id, "NormScore": scores.total,
         "Scores": map(scores.parts.iter().map(|(name, score)| (name, score))),
@@ -156,24 +202,15 @@ pub(in crate::http) fn without_job(alloc: &Allocation, names: &NodeNames) -> Val
         .runners_up
         .iter()
         .map(|(node, score)| json!({ "NodeID": node, "NormScore": score, "Scores": {} }));
-    with(
-        stub(alloc, names),
-        json!({
-            "DeploymentID": OrEmpty(alloc.deployment_id),
-            "PreviousAllocation": OrEmpty(alloc.history().previous),
-            "AllocModifyIndex": alloc.desired_index,
-            "AllocatedResources": resources(alloc),
-            "Resources": flat(demand.cpu_mhz, demand.memory_mb, 0, demand.disk_mb, networks(alloc, None)),
-            "SharedResources": flat(0, 0, 0, demand.disk_mb, networks(alloc, None)),
-            "TaskResources": map(group.tasks.iter().map(|task| (&task.name, of_task(task)))),
-            "NetworkStatus": alloc.network,
-            "Metrics": {
-                "NodesEvaluated": scores.nodes_evaluated, "NodesFiltered": 0, "NodesExhausted": 0,
-                "NodePool": alloc.job().node_pool,
-                "ScoreMetaData": std::iter::once(winner).chain(runners_up).collect::<Vec<_>>(),
-            },
-        }),
-    )
+    let mut counts = PlacementFailure::default();
+    counts.nodes_evaluated = scores.nodes_evaluated;
+    if let Some(reach) = reach {
+        counts.nodes_in_pool = reach.in_pool;
+        counts.nodes_available.clone_from(&reach.by_datacenter);
+    }
+    let scored: Vec<Value> = std::iter::once(winner).chain(runners_up).collect();
+    let more = json!({ "NodePool": alloc.job().node_pool, "ScoreMetaData": scored });
+    with(eval::metrics(&counts), more)
 }
 
 fn memory_max(alloc: &Allocation, task: &Task) -> i64 {
@@ -234,7 +271,10 @@ fn networks(alloc: &Allocation, task: Option<&Task>) -> Value {
             port.value =
                 own().find(|given| given.label == port.label).map_or(0, |given| given.value);
         }
-        with(network, json!({ "IP": OrEmpty(own().next().map(|port| port.address)) }))
+        with(
+            spec::network(&network),
+            json!({ "IP": OrEmpty(own().next().map(|port| port.address)) }),
+        )
     };
     let wanted = task.map_or(&alloc.group().networks, |task| &task.resources.networks);
     if wanted.is_empty() { Value::Null } else { wanted.iter().map(fill).collect() }

@@ -1,12 +1,14 @@
 //! Jobs, their versions and their summaries.
 
+use drover_jobspec::Diff;
 use drover_model::{
-    Diagnostic, Index, Job, JobRecord, JobStatus, JobVersion, Timestamp, VersionRecord, VersionTag,
+    Diagnostic, Index, JobRecord, JobStatus, JobVersion, Timestamp, VersionRecord, VersionTag,
 };
 use drover_rpc::calls::Standing;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::spec::Spec;
 use super::{map, with};
 
 /// A version of a job. Tools poll this, so it is written without a tree of values.
@@ -14,7 +16,7 @@ use super::{map, with};
 #[serde(rename_all = "PascalCase")]
 pub(in crate::http) struct Version<'a> {
     #[serde(flatten)]
-    job: &'a Job,
+    job: Spec<'a>,
     version: u64,
     submit_time: Timestamp,
     create_index: Index,
@@ -31,7 +33,7 @@ pub(in crate::http) struct Version<'a> {
 /// A version as an allocation carries it.
 pub(in crate::http) fn spec(spec: &JobVersion) -> Version<'_> {
     Version {
-        job: &spec.job,
+        job: Spec(spec),
         version: spec.version,
         submit_time: spec.submit_time,
         create_index: spec.create_index,
@@ -103,6 +105,16 @@ pub(in crate::http) fn standing(standing: &Standing) -> Value {
         "Health": standing.health, "NextLaunch": standing.next_launch,
         "PastRuns": standing.record.past_runs,
     })
+}
+
+/// Every group has its `Updates` and every task its `Annotations`, however few.
+pub(in crate::http) fn diff(diff: &Diff) -> Value {
+    let task = |task: &Diff| with(task, json!({ "Annotations": task.annotations }));
+    let group = |group: &Diff| {
+        let tasks: Vec<Value> = group.tasks.iter().map(task).collect();
+        with(group, json!({ "Updates": group.updates, "Tasks": tasks }))
+    };
+    with(diff, json!({ "TaskGroups": diff.task_groups.iter().map(group).collect::<Vec<_>>() }))
 }
 
 /// Problems as one text: a count and a list.

@@ -12,7 +12,7 @@ pub(in crate::http) fn stub(node: &Node) -> Value {
     let last_drain = node.last_drain.as_ref().map(|last| {
         with(
             last,
-            json!({ "StartedAt": Date(last.started_at), "UpdatedAt": Date(last.updated_at) }),
+            json!({ "StartedAt": Date(last.started_at), "UpdatedAt": Date(last.updated_at), "AccessorID": "" }),
         )
     });
     json!({
@@ -23,7 +23,7 @@ pub(in crate::http) fn stub(node: &Node) -> Value {
         "Drain": node.drain.is_some(), "LastDrain": last_drain,
         "SchedulingEligibility": node.eligibility, "Status": node.status, "StatusDescription": "",
         "Drivers": map(drivers),
-        "HostVolumes": map(node.host_volumes.iter().map(|(name, volume)| (name, with(volume, json!({ "Name": name }))))),
+        "HostVolumes": map(node.host_volumes.iter().map(|(name, volume)| (name, with(volume, json!({ "Name": name, "ID": "" }))))),
         "CreateIndex": node.create_index, "ModifyIndex": node.modify_index,
     })
 }
@@ -34,7 +34,7 @@ pub(in crate::http) fn resources(node: &Node) -> Value {
     let defaults = node.networks.iter().filter(|network| network.name == "default");
     let networks = defaults.map(|it| {
         json!({
-            "Mode": "host", "Device": it.device, "IP": it.address,
+            "Mode": "host", "Device": it.device, "IP": it.address, "MBits": 0,
             "CIDR": format!("{}/{}", it.address, family(it.address).1),
         })
     });
@@ -42,11 +42,12 @@ pub(in crate::http) fn resources(node: &Node) -> Value {
         let addresses = same.iter().map(|it| {
             json!({
                 "Alias": it.name, "Address": it.address, "Family": family(it.address).0,
-                "ReservedPorts": it.reserved_ports.to_string(),
+                "ReservedPorts": it.reserved_ports.to_string(), "Gateway": "",
             })
         });
         json!({
             "Mode": "host", "Device": same[0].device, "Addresses": addresses.collect::<Vec<_>>(),
+            "MacAddress": "", "Speed": 0,
         })
     });
     json!({
@@ -55,6 +56,7 @@ pub(in crate::http) fn resources(node: &Node) -> Value {
                 "CpuShares": node.capacity.cpu_mhz, "TotalCpuCores": node.cores,
                 "ReservableCpuCores": node.reservable_cores().collect::<Vec<_>>(),
             },
+            "Processors": processors(node),
             "Memory": { "MemoryMB": node.capacity.memory_mb },
             "Disk": { "DiskMB": node.capacity.disk_mb }, "Devices": null,
             "Networks": networks.collect::<Vec<_>>(), "NodeNetworks": by_device.collect::<Vec<_>>(),
@@ -66,6 +68,23 @@ pub(in crate::http) fn resources(node: &Node) -> Value {
             "Memory": { "MemoryMB": node.reserved.memory_mb },
             "Disk": { "DiskMB": node.reserved.disk_mb },
             "Networks": { "ReservedHostPorts": node.reserved_ports.to_string() },
+        },
+    })
+}
+
+/// The scheduler takes all cores for alike, and knows no NUMA nodes.
+fn processors(node: &Node) -> Value {
+    let speed = node.capacity.cpu_mhz / u64::from(node.cores.max(1));
+    let cores = node.reservable_cores().map(|id| {
+        json!({
+            "ID": id, "NodeID": 0, "SocketID": 0, "Grade": true, "Disable": false,
+            "BaseSpeed": speed, "MaxSpeed": 0, "GuessSpeed": 0,
+        })
+    });
+    json!({
+        "Topology": {
+            "Cores": cores.collect::<Vec<_>>(), "Nodes": [0], "Distances": null,
+            "OverrideTotalCompute": 0, "OverrideWitholdCompute": node.reserved.cpu_mhz,
         },
     })
 }
@@ -96,6 +115,9 @@ pub(in crate::http) fn full(node: &Node, has_tls: bool) -> Value {
             "Meta": node.meta, "Links": {}, "SecretID": "",
             "DrainStrategy": drain, "StatusUpdatedAt": node.status_time.as_secs(),
             "Events": events.collect::<Vec<_>>(), "HostNetworks": map(host_networks),
+            "CSIControllerPlugins": {}, "CSINodePlugins": {}, "GCVolumesOnNodeGC": false,
+            "CgroupParent": "", "ComputedClass": "", "IdentitySigningKeyID": "", "NodeMaxAllocs": 0,
+            "LastAllocUpdateIndex": 0, "LastMissedHeartbeatIndex": 0,
         }),
     )
 }

@@ -71,6 +71,11 @@ struct Event<'a> {
     failed_sibling: &'a str,
     task_signal: &'a str,
     task_signal_reason: &'a str,
+    download_error: &'a str,
+    disk_limit: u64,
+    generic_source: &'a str,
+    kill_error: &'a str,
+    vault_error: &'a str,
 }
 
 fn event(TaskEvent { time, kind, fails_task, .. }: &TaskEvent) -> Event<'_> {

@@ -1,15 +1,18 @@
 //! What a server counts and times. What the state shows is read only when it is asked for.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+mod timers;
 
-use drover_control::{PlanMeter, QueueDepths};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
+
+use drover_control::QueueDepths;
 use drover_model::job::JobType;
 use drover_model::{EvalStatus, JobStatus};
 use drover_rpc::{Metric, Reading};
 use drover_state::State;
 
+pub(crate) use self::timers::{ApplyTimes, PlanTimer, Stopwatch, TimedWriter};
+use crate::cluster::health;
 use crate::pipeline::Label;
 use crate::server::{Core, lock};
 
@@ -17,7 +20,6 @@ use crate::server::{Core, lock};
 const CALLER_SERIES: usize = 4096;
 /// Groups beyond this many have no summary.
 const SUMMARISED_GROUPS: usize = 2048;
-const RECENT_TIMES: usize = 256;
 
 type Calls = (&'static str, &'static str, Option<Label>);
 
@@ -28,58 +30,18 @@ pub(crate) struct Meters {
     planning: [Stopwatch; 4],
     /// From a plan's leaving the scheduler to its being applied.
     pub(crate) submitting: Stopwatch,
+    /// From a job's being queued to its turn, from then until its plan is applied, and both together.
+    waiting: Stopwatch,
+    processing: Stopwatch,
+    responding: Stopwatch,
+    /// From a write's being applied to the scheduler's seeing it.
+    pub(crate) catching_up: Stopwatch,
     /// The leader's queue.
     depths: Mutex<QueueDepths>,
 }
 
-/// Times the scheduler's plans, and keeps the depths of its queue.
-pub(crate) struct PlanTimer {
-    core: Arc<Core>,
-    started: Instant,
-}
-
-impl PlanTimer {
-    pub(crate) fn new(core: Arc<Core>) -> Self {
-        Self { core, started: Instant::now() }
-    }
-}
-
-impl PlanMeter for PlanTimer {
-    fn begin(&mut self) {
-        self.started = Instant::now();
-    }
-
-    fn end(&mut self, kind: JobType) {
-        self.core.meters.planning(kind).record(self.started);
-    }
-
-    fn depths(&mut self, depths: QueueDepths) {
-        *lock(&self.core.meters.depths) = depths;
-    }
-}
-
 const JOB_TYPES: [JobType; 4] =
     [JobType::Service, JobType::Batch, JobType::System, JobType::SysBatch];
-
-#[derive(Default)]
-pub(crate) struct Stopwatch(Mutex<(u64, f64, VecDeque<f64>)>);
-
-impl Stopwatch {
-    pub(crate) fn record(&self, started: Instant) {
-        let (millis, (count, sum, recent)) =
-            (started.elapsed().as_secs_f64() * 1e3, &mut *lock(&self.0));
-        (*count, *sum) = (*count + 1, *sum + millis);
-        recent.truncate(RECENT_TIMES - 1);
-        recent.push_front(millis);
-    }
-
-    fn metric(&self, name: &str) -> Metric {
-        let (count, sum, recent) = lock(&self.0).clone();
-        let mut recent = Vec::from(recent);
-        recent.sort_by(f64::total_cmp);
-        Metric::new(name, &[], Reading::times(count, sum, recent))
-    }
-}
 
 impl Meters {
     pub(crate) fn count(&self, call: &'static str, is_write: bool, caller: Option<Label>) {
@@ -130,20 +92,34 @@ pub(crate) fn all(core: &Core) -> Vec<Metric> {
     all.extend(JOB_TYPES.map(|kind| {
         meters.planning(kind).metric(&format!("nomad.nomad.worker.invoke_scheduler.{kind}"))
     }));
+    let (calls, reads) = lock(&meters.calls).iter().fold((0, 0), |(calls, reads), (key, count)| {
+        (calls + count, reads + if key.1 == "write" { 0 } else { *count })
+    });
+    let counter = |name: &str, count| Metric::new(name, &[], Reading::Counter(count));
+    let (log, progress) = (&core.log, core.log.progress());
     all.extend([
-        Metric::new(
-            "nomad.nomad.rpc.request",
-            &[],
-            Reading::Counter(lock(&meters.calls).values().sum()),
-        ),
-        core.log.commit_time.metric("nomad.raft.commitTime"),
+        counter("nomad.nomad.rpc.request", calls),
+        counter("nomad.nomad.rpc.query", reads),
+        counter("nomad.raft.apply", log.commit_time.count()),
+        log.commit_time.metric("nomad.raft.commitTime"),
+        log.apply_times.entries.metric("nomad.raft.fsm.apply"),
+        log.apply_times.plans.metric("nomad.nomad.plan.evaluate"),
         meters.submitting.metric("nomad.nomad.plan.submit"),
+        meters.waiting.metric("nomad.nomad.broker.wait_time"),
+        meters.processing.metric("nomad.nomad.broker.process_time"),
+        meters.responding.metric("nomad.nomad.broker.response_time"),
+        meters.catching_up.metric("nomad.nomad.worker.wait_for_index"),
         gauge("nomad.raft.appliedIndex", state.index().0 as usize),
-        gauge("nomad.raft.peers", core.log.members().len()),
+        gauge("nomad.raft.lastIndex", progress.last.index as usize),
+        gauge("nomad.state.snapshotIndex", progress.snapshot.index as usize),
+        gauge("nomad.raft.peers", log.members().len()),
     ]);
     if core.leading.borrow().is_some() {
         let QueueDepths { ready, in_flight, entries, .. } = *lock(&meters.depths);
+        let autopilot = health::autopilot(core);
         all.extend([
+            gauge("nomad.nomad.autopilot.healthy", autopilot.are_all_healthy().into()),
+            gauge("nomad.nomad.autopilot.failure_tolerance", autopilot.failure_tolerance()),
             gauge("nomad.nomad.broker.total_ready", ready),
             gauge("nomad.nomad.broker.total_unacked", in_flight),
             gauge("nomad.nomad.plan.queue_depth", entries),
