@@ -123,6 +123,7 @@ pub(super) fn plain(chunks: Items<Chunk>) -> Reply {
         .header("x-content-type-options", "nosniff")
 }
 
+/// One object follows the other with nothing between them, since clients cut them at each `}`.
 pub(super) fn framed(chunks: Items<Chunk>) -> Reply {
     let frames = stream::unfold(chunks, |mut chunks| async move {
         let frame = match tokio::time::timeout(HEARTBEAT, chunks.next()).await {
@@ -134,7 +135,7 @@ pub(super) fn framed(chunks: Items<Chunk>) -> Reply {
             }),
             Err(_) => Ok(json!({})),
         };
-        Some((frame.map(|frame| format!("{frame}\n").into()), chunks))
+        Some((frame.map(|frame| frame.to_string().into()), chunks))
     });
-    Reply::stream("application/x-ndjson", frames)
+    Reply::stream("application/json", frames)
 }
