@@ -25,6 +25,9 @@ pub(super) fn is_steady(job: &Job) -> bool {
     job.id.as_str() == "steady"
 }
 
+/// No node has this many megabytes.
+const TOO_MUCH_MEMORY: u32 = 1_000_000;
+
 /// Whether its allocations run, but never turn healthy.
 pub(super) fn is_sick(job: &Job) -> bool {
     job.groups[0].tasks[0].env.contains_key("SICK")
@@ -47,7 +50,11 @@ pub(super) fn draw(id: &str, rng: &mut SmallRng) -> Job {
             .with(|job| job.periodic.get_or_insert_default().cron = "*/30 * * * * * *".into()),
         _ => job(id, JobType::Batch).with(|job| job.parameterized = Some(Default::default())),
     };
-    let memory = if id == "cron" { 50 } else { rng.random_range(1..=3) * 300 };
+    let memory = match id {
+        "cron" => 50,
+        "api" if rng.random_ratio(1, 8) => TOO_MUCH_MEMORY,
+        _ => rng.random_range(1..=3) * 300,
+    };
     let time_to_stop = Period::from_secs(*[0, 1, 4, 12, 40].choose(rng).unwrap());
     let builder = builder.env("VERSION", &rng.random_range(0..2).to_string()).task(|task| {
         task.kill_timeout = time_to_stop;
