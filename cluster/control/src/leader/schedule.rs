@@ -1,5 +1,7 @@
 //! When a periodic job is due.
 
+mod dialect;
+
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 use drover_model::job::Periodic;
@@ -80,16 +82,13 @@ fn timestamp(time: &jiff::ZonedDateTime) -> Option<Timestamp> {
     time.timestamp().as_second().checked_mul(1_000_000_000).map(Timestamp::from_nanos)
 }
 
-/// In Nomad's syntax a sixth field is the year, and only with a seventh do seconds come first.
 fn parse(text: &str) -> Result<Cron, croner::errors::CronError> {
-    let text =
-        if text.split_whitespace().count() == 6 { format!("0 {text}") } else { text.to_owned() };
     CronParser::builder()
         .seconds(Seconds::Optional)
         .year(Year::Optional)
         .sloppy_ranges(true)
         .build()
-        .parse(&text)
+        .parse(&dialect::translate(text))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Periodic jobs follow the calendar, and get over a wrong date.
 
-use drover_model::Job;
 use drover_model::testing::batch_job;
+use drover_model::{Job, Timestamp};
 use drover_state::command::RegisterJob;
 
 use crate::alone::{Alone, DAY, HOUR, START};
@@ -81,4 +81,33 @@ fn of_the_runs_that_were_missed_without_a_leader_only_the_last_is_made_up_for() 
     alone.elect(0);
     alone.run(1);
     assert_eq!(launches(&alone), [5 * HOUR]);
+}
+
+/// The moments are the ones that Nomad names.
+#[test]
+fn expressions_are_read_as_on_nomad() {
+    // The start is noon on Thursday, the first of January 2026.
+    let days = |cron: &str| {
+        let schedule = drover_control::Schedule::of(periodic(cron).periodic.as_ref().unwrap());
+        let next = |time: &Timestamp| schedule.as_ref().unwrap().next_after(*time);
+        let moments =
+            std::iter::successors(Some(Timestamp::from_nanos(START * 1_000_000_000)), next);
+        Vec::from_iter(moments.skip(1).take(2).map(|time| (time.as_secs() - START + DAY / 2) / DAY))
+    };
+    for (cron, expected) in [
+        ("0 0 * * monday", [4, 11]),
+        ("0 0 * * Monday-FRIDAY", [1, 4]),
+        ("0 0 * * fridayL", [29, 57]),
+        ("0 0 * * tuesday#1", [5, 33]),
+        ("0 0 1 february,March *", [31, 59]),
+        ("0 0 1 september/2 *", [243, 304]),
+        ("0 0 * * 6-0", [2, 3]),
+        ("0 0 * * saturday-sunday", [2, 3]),
+        ("0 0 * * mon/6", [4, 11]),
+        ("0 0 ? ? ?", [1, 2]),
+        ("0 0 2,,3, * *", [1, 2]),
+        ("0 0 1 1 * */4", [1461, 2922]),
+    ] {
+        assert_eq!(days(cron), expected, "{cron}");
+    }
 }
