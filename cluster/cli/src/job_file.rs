@@ -90,6 +90,16 @@ impl JobFile {
         self.file.display().to_string()
     }
 
+    /// The words by which another command gets the same job.
+    pub(crate) fn words(&self) -> Vec<String> {
+        let Variables { values, var_files, hcl2_strict } = &self.variables;
+        let files = var_files.iter().map(|file| format!("-var-file={}", file.display()));
+        let values = values.iter().map(|(name, value)| format!("-var={name}={value}"));
+        let lenient = (!hcl2_strict).then(|| "-hcl2-strict=false".to_owned());
+        let json = self.json.then(|| "-json".to_owned());
+        files.chain(values).chain(lenient).chain(json).chain([self.name()]).collect()
+    }
+
     fn open(&self, base: Parser) -> Result<(Parser, String, Vec<u8>)> {
         let name = if self.name() == "-" { "<stdin>".to_owned() } else { self.name() };
         Ok((self.variables.parser(base, &self.file)?, name, read(&self.file)?))

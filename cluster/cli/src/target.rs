@@ -70,6 +70,22 @@ impl Target {
         flag.clone().or_else(|| std::env::var(variable).ok()).filter(|value| !value.is_empty())
     }
 
+    /// The flags that have chosen the agent, the region and the namespace. No token is among them.
+    pub(crate) fn words(&self) -> Vec<String> {
+        let flags = [
+            ("address", &self.address),
+            ("region", &self.region),
+            ("namespace", &self.namespace),
+            ("ca-cert", &self.ca_cert),
+            ("ca-path", &self.ca_path),
+            ("client-cert", &self.client_cert),
+            ("client-key", &self.client_key),
+            ("tls-server-name", &self.tls_server_name),
+        ];
+        let given = flags.iter().filter_map(|(name, it)| Some(format!("-{name}={}", it.as_ref()?)));
+        given.chain(self.tls_skip_verify.then(|| "-tls-skip-verify".to_owned())).collect()
+    }
+
     pub(crate) fn given_token(&self) -> Option<Secret> {
         self.setting("NOMAD_TOKEN").map(Secret::new)
     }

@@ -196,3 +196,45 @@ fn a_node_that_returns_is_not_judged_by_its_old_lease() {
     assert_eq!(server.wait_allocs("far", 1, "running"), alloc);
     assert_eq!(server.log().matches("has missed its heartbeat").count(), 1);
 }
+
+#[test]
+fn the_command_that_a_plan_prints_runs_the_job_that_was_planned() {
+    let agent = Agent::alone();
+    agent.cli("namespace apply team");
+    std::fs::write(agent.path("some.vars"), "copies = 0").unwrap();
+    let variables = "variable \"copies\" { default = 1 }\nvariable \"note\" { default = \"\" }\n";
+    let file = variables.to_owned()
+        + &job("tuned", IDLE, "meta { note = var.note }", "count = var.copies");
+    let note = "it's\t$HOME;\"*\"";
+    let flags =
+        format!("-namespace team -var-file some.vars -var note={note} -var x=1 -hcl2-strict=false");
+    let printed = said(&agent.with_job(&format!("job plan {flags}"), &file));
+    let command = printed.lines().find_map(|line| line.strip_prefix("cluster ")).expect(&printed);
+
+    let ran = std::process::Command::new("/bin/sh")
+        .args(["-c", &format!("\"$0\" {command}"), env!("CARGO_BIN_EXE_cluster")])
+        .env_clear()
+        .env("NOMAD_ADDR", format!("http://{}", agent.http))
+        .current_dir(agent.dir())
+        .output()
+        .unwrap();
+    assert!(ran.status.success(), "{command}: {}", said(&ran));
+    let stored = agent.get("job/tuned?namespace=team");
+    assert_eq!(
+        (&stored["Meta"]["note"], &stored["TaskGroups"][0]["Count"]),
+        (&note.into(), &0.into())
+    );
+}
+
+#[test]
+fn an_allocation_that_an_operator_marks_as_unhealthy_fails_its_deployment() {
+    let agent = Agent::alone();
+    agent.run(&job("judged", IDLE, "", "update { health_check = \"manual\" }"));
+    let alloc = agent.wait_allocs("judged", 1, "running");
+    let path = format!("deployment/allocation-health/{}", agent.column("deployments", "ID")[0]);
+    agent.put(&path, serde_json::json!({ "UnhealthyAllocationIDs": [alloc] }));
+    assert_eq!(
+        agent.column("deployments", "StatusDescription"),
+        ["Failed due to unhealthy allocations"]
+    );
+}

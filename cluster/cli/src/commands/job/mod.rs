@@ -17,6 +17,7 @@ use drover_jobspec::Parser;
 pub(super) use status::{Status, list};
 
 use crate::api::Client;
+use crate::target::Target;
 
 /// Those that also work without the word `job`.
 #[derive(Subcommand)]
@@ -59,10 +60,10 @@ pub(super) enum Job {
 }
 
 impl Short {
-    pub(super) async fn run(self, api: &Client, parser: Parser) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, target: &Target, parser: Parser) -> Result<u8> {
         match self {
             Self::Run(command) => command.run(api, parser).await,
-            Self::Plan(command) => command.run(api, parser).await,
+            Self::Plan(command) => command.run(api, target, parser).await,
             Self::Validate(command) => command.run(api, parser).await,
             Self::Inspect(command) => command.run(api).await,
             Self::Stop(command) => command.run(api).await,
@@ -71,9 +72,9 @@ impl Short {
 }
 
 impl Job {
-    pub(super) async fn run(self, api: &Client, parser: Parser) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, target: &Target, parser: Parser) -> Result<u8> {
         match self {
-            Self::Short(command) => command.run(api, parser).await,
+            Self::Short(command) => command.run(api, target, parser).await,
             Self::Init(command) => command.run(),
             Self::Action(command) => command.run(api).await,
             Self::Inspect(command) => command.run(api).await,

@@ -11,6 +11,7 @@ use crate::commands::done;
 use crate::job_file::JobFile;
 use crate::monitor::Monitor;
 use crate::show::{self, records, say};
+use crate::target::Target;
 
 #[derive(Args)]
 pub(in crate::commands) struct Run {
@@ -160,8 +161,14 @@ impl Validate {
     }
 }
 
+/// `word` as a shell must be given it.
+fn quoted(word: String) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_=.,/:@+%".contains(letter);
+    if word.chars().all(is_plain) { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 impl Plan {
-    pub(super) async fn run(self, api: &Client, parser: Parser) -> Result<u8> {
+    pub(super) async fn run(self, api: &Client, target: &Target, parser: Parser) -> Result<u8> {
         let job = Checked::new(api, &self.file, parser)?;
         let plan = job.explained(job.api.plan(job.spec.json()).await).await?;
         job.warn(&plan.warnings);
@@ -189,10 +196,11 @@ impl Plan {
             )
         });
         say!("\nJob Modify Index: {}", plan.job_modify_index);
+        let words = target.words().into_iter().chain(self.file.words());
         say!(
             "To run it only if nobody has changed the job since:\n\ncluster job run -check-index {} {}",
             plan.job_modify_index,
-            self.file.name()
+            Vec::from_iter(words.map(quoted)).join(" ")
         );
         let mut fates = plan.annotations.updates.values().flatten();
         Ok(fates
