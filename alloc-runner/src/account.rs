@@ -1,11 +1,12 @@
 //! The system user that a task runs as.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use drover_model::AllocId;
+use drover_model::job::Labels;
 
 /// A user's ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,20 +55,37 @@ impl Account {
     /// Asks the system's user database, which may block.
     pub fn named(name: &str) -> Option<Self> {
         let name = CString::new(name).ok()?;
-        let (mut entry, mut found) = (MaybeUninit::uninit(), std::ptr::null_mut());
-        let mut strings = vec![0; 16 * 1024];
-        // SAFETY: every pointer is valid for the call, and the buffer's length is its own. `found`
-        // is null or points to `entry`, then initialised.
-        let (uid, gid) = unsafe {
-            let (buffer, length) = (strings.as_mut_ptr(), strings.len());
-            libc::getpwnam_r(name.as_ptr(), entry.as_mut_ptr(), buffer, length, &raw mut found);
-            found.as_ref().map(|entry| (entry.pw_uid, entry.pw_gid))?
-        };
+        let (uid, gid, _home) = look_up(&name)?;
         let mut groups = vec![0; MAX_GROUPS];
         let mut count = libc::c_int::try_from(groups.len()).ok()?;
         // SAFETY: `groups` has room for `count` ids.
         unsafe { libc::getgrouplist(name.as_ptr(), gid, groups.as_mut_ptr(), &raw mut count) };
         let groups = groups.get(..usize::try_from(count).ok()?)?.to_vec();
         Some(Self { uid, gid, groups })
+    }
+}
+
+/// `USER`, `LOGNAME` and `HOME` as a login of `user` has them; none if there is no such user.
+pub(crate) async fn login_variables(user: &str) -> Labels {
+    let name = CString::new(user).ok();
+    let Some((_, _, home)) = crate::blocking::unblock(move || look_up(&name?)).await else {
+        return Labels::new();
+    };
+    let variables = [("HOME", home), ("LOGNAME", user.to_owned()), ("USER", user.to_owned())];
+    variables.map(|(name, value)| (name.to_owned(), value)).into()
+}
+
+/// A user's id, primary group and home. This may block.
+fn look_up(name: &CStr) -> Option<(u32, u32, String)> {
+    let (mut entry, mut found) = (MaybeUninit::uninit(), std::ptr::null_mut());
+    let mut strings = vec![0; 16 * 1024];
+    // SAFETY: every pointer is valid for the call, and the buffer's length is its own. `found`
+    // is null or points to `entry`, then initialised, whose strings are null or end in `strings`.
+    unsafe {
+        let (buffer, length) = (strings.as_mut_ptr(), strings.len());
+        libc::getpwnam_r(name.as_ptr(), entry.as_mut_ptr(), buffer, length, &raw mut found);
+        let entry = found.as_ref()?;
+        let home = if entry.pw_dir.is_null() { c"/" } else { CStr::from_ptr(entry.pw_dir) };
+        Some((entry.pw_uid, entry.pw_gid, home.to_string_lossy().into()))
     }
 }

@@ -63,6 +63,8 @@ pub(crate) struct Shared {
 pub(crate) struct Live {
     network: Option<OwnNetwork>,
     pub(crate) handles: BTreeMap<String, Arc<dyn TaskHandle>>,
+    /// What each task's driver lets it begin with.
+    pub(crate) base_variables: BTreeMap<String, Labels>,
     pub(crate) variables: BTreeMap<String, Labels>,
     /// What templates have set, which templates themselves do not see.
     pub(crate) rendered: BTreeMap<String, Labels>,

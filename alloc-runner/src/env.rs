@@ -14,6 +14,9 @@ use serde_json::Value;
 const PUBLIC: [&str; 9] =
     ["HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
 
+/// The `NOMAD_` variables in whose names Nomad leaves a port's label as it is.
+const ALSO_AS_WRITTEN: [&str; 3] = ["ALLOC_", "HOST_ADDR_", "HOST_IP_"];
+
 /// The variables of a task or of its group, and the node that they run on.
 #[derive(Clone)]
 pub struct Environment {
@@ -63,7 +66,10 @@ impl Environment {
                     alloc.cores_of(name).map(|core| core.to_string()).collect::<Vec<_>>().join(","),
                 );
             }
-            env.set("NOMAD_CPU_LIMIT", resources.cpu_mhz);
+            let of_cores = alloc.cores.as_ref().map_or(0, |cores| {
+                cores.cpu_mhz * u64::from(resources.cores) / cores.ids.len().max(1) as u64
+            });
+            env.set("NOMAD_CPU_LIMIT", u64::from(resources.cpu_mhz) + of_cores);
             env.set("NOMAD_MEMORY_LIMIT", resources.memory_mb);
             if alloc.oversubscribed && resources.memory_max_mb > 0 {
                 env.set("NOMAD_MEMORY_MAX_LIMIT", resources.memory_max_mb);
@@ -157,11 +163,21 @@ impl Environment {
         self
     }
 
-    /// The variables for a process. What a shell could not take in a name becomes `_`.
+    /// The variables for a process. In the names that begin with `NOMAD_`, what a shell could not
+    /// take becomes `_`. The job's own stay as they are written.
     pub fn variables(&self) -> Labels {
         let unusable = |c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.';
-        let variables = self.variables.iter();
-        variables.map(|(name, value)| (name.replace(unusable, "_"), value.clone())).collect()
+        let mut variables = Labels::new();
+        for (name, value) in &self.variables {
+            let rest = name.strip_prefix("NOMAD_");
+            if rest.is_some() {
+                variables.insert(name.replace(unusable, "_"), value.clone());
+            }
+            if rest.is_none_or(|rest| ALSO_AS_WRITTEN.iter().any(|kind| rest.starts_with(kind))) {
+                variables.insert(name.replace(['=', '\0'], "_"), value.clone());
+            }
+        }
+        variables
     }
 
     /// The value of a reference without its `${}`: a variable, `attr.*`, `meta.*` or `node.*`.

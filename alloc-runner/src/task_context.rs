@@ -44,7 +44,7 @@ impl TaskContext {
         self.alloc.dirs().task(&self.name)
     }
 
-    /// Its variables as they are now: the host's, `NOMAD_*`, those of hooks and templates, then its `env` block.
+    /// Its variables as they are now: the host's, its driver's, `NOMAD_*`, those of hooks and templates, then its `env` block.
     pub fn environment(&self) -> Environment {
         let rendered = self.alloc.live().rendered.get(&*self.name).cloned();
         self.environment_with(&rendered.unwrap_or_default())
@@ -53,11 +53,13 @@ impl TaskContext {
     pub(crate) fn environment_with(&self, rendered: &Labels) -> Environment {
         let alloc = self.alloc.alloc();
         let (task, isolated) = (alloc.group().task(&self.name), self.is_isolated());
-        let inherited = if self.runs_on_node() {
+        let mut inherited = if self.runs_on_node() {
             self.alloc.0.runtime.0.host_env.clone()
         } else {
             Labels::new()
         };
+        inherited
+            .extend(self.alloc.live().base_variables.get(&*self.name).cloned().unwrap_or_default());
         let mut env = Environment::new(&alloc, task, self.alloc.node(), inherited);
         if isolated {
             env.set_dirs("/alloc".as_ref(), "/local".as_ref(), "/secrets".as_ref());
@@ -81,6 +83,18 @@ impl TaskContext {
         // The `env` block may refer to what a template sets, which has the last word.
         rendered.iter().for_each(|(name, value)| env.set(name, value));
         env
+    }
+
+    /// Asks `driver` for the variables that go with the task's user.
+    pub(crate) async fn learn_base_variables(&self, driver: &dyn Driver) {
+        let mut user = self.task().user;
+        if user.contains('$') {
+            user = self.environment().interpolate(&user);
+        }
+        let variables = driver.base_variables(&user).await;
+        if !variables.is_empty() {
+            self.alloc.live().base_variables.insert(self.name.to_string(), variables);
+        }
     }
 
     fn driver(&self) -> Option<Arc<dyn Driver>> {

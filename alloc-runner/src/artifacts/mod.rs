@@ -9,6 +9,7 @@ mod disk;
 mod git;
 mod sandbox;
 mod source;
+mod subfolder;
 mod unpack;
 mod web;
 pub(crate) mod worker;

@@ -13,7 +13,7 @@ const HIDDEN: &str = "***";
 pub(super) struct Source {
     pub(super) url: Url,
     pub(super) is_git: bool,
-    /// What follows `//`: the only part that is wanted.
+    /// What follows `//`: the only part that is wanted. It may be a pattern.
     pub(super) subfolder: String,
     options: Labels,
 }
@@ -91,7 +91,7 @@ impl Source {
         {
             url.query_pairs_mut().append_pair(name, value);
         }
-        Ok(Self { url, is_git, subfolder: subfolder.trim_matches('/').to_owned(), options })
+        Ok(Self { url, is_git, subfolder: decoded(subfolder.trim_matches('/')), options })
     }
 
     pub(super) fn option(&self, name: &str) -> Option<&str> {

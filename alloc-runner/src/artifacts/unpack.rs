@@ -115,7 +115,7 @@ impl Unpacker {
     }
 
     /// Takes only what is in `subfolder`.
-    pub(super) fn within(&mut self, subfolder: &str) -> &mut Self {
+    pub(super) fn within(&mut self, subfolder: impl Into<PathBuf>) -> &mut Self {
         self.subfolder = subfolder.into();
         self
     }

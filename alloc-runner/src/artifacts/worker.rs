@@ -15,12 +15,14 @@ use serde::{Deserialize, Serialize};
 use super::confinement::Confinement;
 use super::source::Source;
 use super::unpack::{Format, Unpacker};
-use super::{ArtifactLimits, git, web};
+use super::{ArtifactLimits, git, subfolder, web};
 use crate::Place;
 
 pub(super) const PROGRAM_NAME: &str = "drover-fetch";
 /// The file or folder that is to become the artifact's destination.
 pub(super) const OUTPUT: &str = "output";
+/// Where an archive is unpacked while it is not known which of its folders is wanted.
+const WHOLE: &str = "whole";
 
 static EMBEDDED: AtomicBool = AtomicBool::new(false);
 
@@ -80,10 +82,12 @@ async fn fetch(request: Request, scratch: &Path) -> io::Result<()> {
     let source = Source::parse(&source, options)?;
     let root = Place::at(scratch);
     let mut unpacker = Unpacker::new(root.join(OUTPUT)?, limits, None);
-    unpacker.within(&source.subfolder);
+    let mut take_from = |tree: Place| {
+        unpacker.within(subfolder::resolve(&tree.path(), &source.subfolder)?).tree(&tree)
+    };
     if source.is_git {
         git::clone(&source, scratch)?;
-        return unpacker.tree(&root.join(git::TREE)?);
+        return take_from(root.join(git::TREE)?);
     }
     let (format, name) = Format::of(&source.file_name(), source.option("archive"))?;
     let file = scratch.join("download");
@@ -92,5 +96,9 @@ async fn fetch(request: Request, scratch: &Path) -> io::Result<()> {
         .await
         .map_err(|_| io::Error::other("it took too long"))??;
     let name = if is_file { "" } else { source.option("filename").unwrap_or(&name) };
-    unpacker.file(File::open(file)?, format, name)
+    if subfolder::is_pattern(&source.subfolder) {
+        Unpacker::new(root.join(WHOLE)?, limits, None).file(File::open(file)?, format, name)?;
+        return take_from(root.join(WHOLE)?);
+    }
+    unpacker.within(&source.subfolder).file(File::open(file)?, format, name)
 }

@@ -247,9 +247,6 @@ impl Exec {
         mounts.sort_by_key(|mount| mount.target.components().count());
 
         let mut launch = supervised::launch(spec, Some(account));
-        launch
-            .env
-            .extend((!spec.env.contains_key("PATH")).then(|| ("PATH".into(), USUAL_PATH.into())));
         let is_own = |path: &PathBuf| {
             spec.dirs
                 .root
@@ -303,6 +300,13 @@ impl Exec {
 
 #[async_trait]
 impl Driver for Exec {
+    async fn base_variables(&self, user: &str) -> drover_model::job::Labels {
+        let user = if user.is_empty() { USUAL_USER } else { user };
+        let mut variables = crate::account::login_variables(user).await;
+        variables.insert("PATH".into(), USUAL_PATH.into());
+        variables
+    }
+
     async fn fingerprint(&self) -> DriverStatus {
         let found = self.check_node().and_then(|()| {
             if self.flavour.name == JAVA.name { java::attributes() } else { Ok(Vec::new()) }

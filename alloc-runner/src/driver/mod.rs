@@ -49,6 +49,12 @@ pub trait Driver: Send + Sync {
     /// Whether it can run tasks on this machine, and if not, why.
     async fn fingerprint(&self) -> DriverStatus;
 
+    /// The variables that a task of `user`, which may be empty, begins with, such as `HOME`. They
+    /// replace those of the agent, and the job may refer to them and set them anew.
+    async fn base_variables(&self, _user: &str) -> drover_model::job::Labels {
+        Default::default()
+    }
+
     /// Does what may take long before a start, such as a pull. It is cancelled if the task is stopped.
     async fn prepare(&self, _spec: &TaskSpec) -> Result<(), DriverError> {
         Ok(())

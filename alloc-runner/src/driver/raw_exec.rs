@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use drover_model::job::{Dns, Group, Opaque, Task};
+use drover_model::job::{Dns, Group, Labels, Opaque, Task};
 use drover_model::{AllocId, DriverStatus, NodeId};
 
 use super::cgroups::Limit;
@@ -16,12 +16,13 @@ use crate::supervisor::{Launch, Supervisor};
 
 /// The `raw_exec` driver: no isolation, with or without root.
 ///
-/// Its `config` has `command`, `args` and `work_dir`. With root and cgroups that can be written, a
-/// task keeps to its `resources`.
+/// Its `config` has `command`, `args`, `work_dir` and `denied_envvars`. With root and cgroups that
+/// can be written, a task keeps to its `resources`.
 #[derive(Clone, Debug)]
 pub struct RawExec {
     runs: Runs,
     uses_cgroups: bool,
+    denied: DeniedVariables,
 }
 
 impl RawExec {
@@ -33,10 +34,10 @@ impl RawExec {
             node: NodeId::default(),
             cgroup_parent: None,
         };
-        Self { runs, uses_cgroups: true }
+        Self { runs, uses_cgroups: true, denied: DeniedVariables::default() }
     }
 
-    /// The same for a node. The settings are `no_cgroups` and `cgroup_parent`.
+    /// The same for a node. The settings are `no_cgroups`, `cgroup_parent` and `denied_envvars`.
     pub fn configured(
         DriverSetup { dir, config, node, agent_dirs: _ }: DriverSetup,
     ) -> Result<Self, DriverError> {
@@ -48,6 +49,7 @@ impl RawExec {
                 cgroup_parent: settings.text("cgroup_parent"),
             },
             uses_cgroups: settings.flag("no_cgroups") != Some(true),
+            denied: DeniedVariables::read(settings),
         })
     }
 
@@ -60,7 +62,7 @@ impl RawExec {
 
     /// Says what is wrong with a task's `config`, before any node has to.
     pub fn validate(config: &Opaque) -> Result<(), DriverError> {
-        Settings::check("raw_exec", config, Program::read)
+        Settings::check("raw_exec", config, read_config)
     }
 
     /// Refuses a `dns` block, since the task reads the node's own `/etc/resolv.conf`.
@@ -88,10 +90,14 @@ impl RawExec {
         })
     }
 
-    async fn launch(spec: &TaskSpec) -> Result<Launch, DriverError> {
-        let Program { command, args, work_dir } =
-            Settings::read("raw_exec", spec.config(), Program::read)?;
+    async fn launch(&self, spec: &TaskSpec) -> Result<Launch, DriverError> {
+        let (Program { command, args, work_dir }, denied) =
+            Settings::read("raw_exec", spec.config(), read_config)?;
         let mut launch = supervised::launch(spec, supervised::account(&spec.task.user).await?);
+        launch.env.retain(|(name, _)| {
+            let name = name.to_string_lossy();
+            !self.denied.has(&name) && !denied.has(&name)
+        });
         // What the task has brought along comes before the node's programs.
         let own = [&spec.dirs.local, &spec.dirs.root].map(|dir| dir.join(&command));
         launch.command = own
@@ -119,6 +125,10 @@ impl Driver for RawExec {
         status("raw_exec", true, self.runs.problem().map_or(Ok(Vec::new()), Err))
     }
 
+    async fn base_variables(&self, user: &str) -> Labels {
+        if user.is_empty() { Labels::new() } else { crate::account::login_variables(user).await }
+    }
+
     async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError> {
         if !spec.task.volume_mounts.is_empty() {
             return Err(DriverError::Fatal(
@@ -127,7 +137,7 @@ impl Driver for RawExec {
             ));
         }
         Self::check_dns(spec.alloc.group(), &spec.task)?;
-        let mut launch = Self::launch(spec).await?;
+        let mut launch = self.launch(spec).await?;
         launch.cgroups = self.limit(spec).await;
         self.runs.start(&spec.run, launch).await
     }
@@ -142,7 +152,7 @@ impl Driver for RawExec {
         words: &[String],
         terminal: bool,
     ) -> Result<ExecSession, DriverError> {
-        self.runs.visit(&spec.run, Self::launch(spec).await?, words, terminal).await
+        self.runs.visit(&spec.run, self.launch(spec).await?, words, terminal).await
     }
 
     async fn destroy(&self, run: &RunId) -> Result<(), DriverError> {
@@ -155,6 +165,34 @@ impl Driver for RawExec {
 
     fn supervisor_program(&self) -> Option<&Path> {
         self.runs.supervisor.separate_program()
+    }
+}
+
+fn read_config(settings: &mut Settings<'_>) -> (Program, DeniedVariables) {
+    (Program::read(settings), DeniedVariables::read(settings))
+}
+
+/// The names of the variables that a task goes without. A `*` in one stands for any text.
+#[derive(Clone, Debug, Default)]
+struct DeniedVariables(Vec<String>);
+
+impl DeniedVariables {
+    fn read(settings: &mut Settings<'_>) -> Self {
+        Self(settings.texts("denied_envvars").unwrap_or_default())
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| {
+            let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
+            let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+            let between = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+            between.is_some_and(|text| {
+                middle
+                    .split('*')
+                    .try_fold(text, |text, part| Some(text.split_once(part)?.1))
+                    .is_some()
+            })
+        })
     }
 }
 

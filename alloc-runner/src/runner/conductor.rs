@@ -106,6 +106,7 @@ impl Conductor {
         for hook in self.hooks.lock().await.iter_mut() {
             self.context.call(hook.prerun(&self.context)).await?;
         }
+        self.context.change(|progress| progress.is_prepared = true);
         Ok(())
     }
 

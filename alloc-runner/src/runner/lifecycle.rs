@@ -69,7 +69,8 @@ impl Lineup<'_> {
         if role.is_poststop() && !progress.abandoned {
             let ended = self.tasks().all(|(_, task)| task.is_dead());
             let anything_ran = self.tasks().any(|(_, task)| task.state.started_at.is_some());
-            return (ended && progress.stage >= Stage::Stopping).then_some(anything_ran);
+            return (ended && progress.stage >= Stage::Stopping)
+                .then_some(progress.is_prepared || anything_ran);
         }
         if progress.stage != Stage::Active {
             return Some(false);

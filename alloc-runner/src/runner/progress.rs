@@ -22,6 +22,9 @@ pub(crate) struct Progress {
     /// Whether it was told to stop before it had come to its own end.
     #[serde(default)]
     pub interrupted: bool,
+    /// Whether it has got its folders and its network, so that a task could run in it.
+    #[serde(default)]
+    pub is_prepared: bool,
     /// Whether it ends as lost.
     #[serde(default)]
     pub lost: bool,
@@ -95,6 +98,7 @@ impl Progress {
             health: alloc.health,
             network: alloc.network.clone(),
             interrupted: alloc.is_terminal(),
+            is_prepared: false,
             lost: false,
             deadline: None,
             expired: false,

@@ -77,6 +77,7 @@ impl<'a> TaskRunner<'a> {
             let name = self.context.task().driver;
             return DriverError::Fatal(format!("this node has no driver {name:?}")).into();
         };
+        self.context.learn_base_variables(&*driver).await;
         // The record may lag behind what an earlier agent did, and the driver knows better.
         let (handle, adopted) = match driver.adopt(run).await {
             Ok(Some(handle)) => (handle, true),
@@ -124,6 +125,10 @@ impl<'a> TaskRunner<'a> {
             }
             turn(true).await;
             prestart(hooks, context).await?;
+            // A template may have named the user.
+            if context.task().user.contains('$') {
+                context.learn_base_variables(driver).await;
+            }
             let spec = TaskSpec::new(context, run.clone());
             kill_signal(&spec.task.kill_signal, driver)?;
             if !spec.task.user.is_empty() && !driver.isolates_files() {

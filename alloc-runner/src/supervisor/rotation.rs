@@ -8,6 +8,9 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
 use super::LogFiles;
 
+/// A file ends with the first line that ends this near to its limit, so no line this long is split.
+const LONGEST_WHOLE_LINE: u64 = 64 * 1024;
+
 /// One stream of a task, for a driver that gets its output without a supervisor. Its calls block.
 pub struct RotatingLog {
     /// Held open, and no link is followed from it: the task may write to the folder, and must not
@@ -19,6 +22,8 @@ pub struct RotatingLog {
     index: u64,
     file: File,
     size: u64,
+    /// Whether the next byte begins a new file.
+    is_full: bool,
 }
 
 impl RotatingLog {
@@ -31,27 +36,27 @@ impl RotatingLog {
         let file = append_to(&dir, &prefix, index)?;
         let size = file.metadata()?.len();
         let (max_files, max_file_bytes) = (logs.max_files.max(1), logs.max_file_bytes.max(1));
-        Ok(Self { dir, prefix, max_files, max_file_bytes, index, file, size })
+        let is_full = size >= enough(max_file_bytes);
+        Ok(Self { dir, prefix, max_files, max_file_bytes, index, file, size, is_full })
     }
 
     /// Appends `bytes`, changing files at the end of a line where one is in reach.
     pub fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        loop {
-            let room = self.max_file_bytes.saturating_sub(self.size);
-            let Some((fits, _)) = usize::try_from(room)
-                .ok()
-                .filter(|&room| room < bytes.len())
-                .map(|room| bytes.split_at(room))
-            else {
-                self.size += bytes.len() as u64;
-                return self.file.write_all(bytes);
-            };
-            let cut = fits.iter().rposition(|&byte| byte == b'\n').map_or(fits.len(), |at| at + 1);
-            self.file.write_all(&bytes[..cut])?;
-            self.size = self.max_file_bytes;
-            bytes = &bytes[cut..];
-            self.rotate()?;
+        while !bytes.is_empty() {
+            if self.is_full {
+                self.rotate()?;
+            }
+            let up_to = |size: u64| size.saturating_sub(self.size).min(bytes.len() as u64) as usize;
+            let (early, fits) =
+                (up_to(enough(self.max_file_bytes) - 1), up_to(self.max_file_bytes));
+            let line_end = bytes[early..fits].iter().position(|&byte| byte == b'\n');
+            let (now, later) = bytes.split_at(line_end.map_or(fits, |at| early + at + 1));
+            self.size += now.len() as u64;
+            self.is_full = line_end.is_some() || self.size >= self.max_file_bytes;
+            self.file.write_all(now)?;
+            bytes = later;
         }
+        Ok(())
     }
 
     fn rotate(&mut self) -> io::Result<()> {
@@ -64,9 +69,14 @@ impl RotatingLog {
             }
         }
         self.file = append_to(&self.dir, &self.prefix, self.index)?;
-        self.size = 0;
+        (self.size, self.is_full) = (0, false);
         Ok(())
     }
+}
+
+/// The size from which the end of a line is the end of a file. It is at least 1.
+fn enough(max_file_bytes: u64) -> u64 {
+    max_file_bytes - LONGEST_WHOLE_LINE.min(max_file_bytes / 2)
 }
 
 fn append_to(dir: &OwnedFd, prefix: &str, index: u64) -> io::Result<File> {

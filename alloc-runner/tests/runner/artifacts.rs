@@ -164,3 +164,23 @@ async fn a_submodule_cannot_be_a_repository_of_the_node() {
     let events = fetch(&prepare, "git::SITE/r/.git", "true").await.unwrap_err();
     assert!(events.contains("git submodule"), "{events}");
 }
+
+#[tokio::test]
+async fn a_pattern_after_two_slashes_stands_for_the_one_folder_that_it_matches() {
+    let one = format!("{TREE}; mv app 'app 4.2'; tar -czf a.tgz 'app 4.2'");
+    for (subfolder, listing) in [
+        ("*", "bin\nlink\ntwin\n"),
+        ("app*/", "bin\nlink\ntwin\n"),
+        ("app 4.2", "bin\nlink\ntwin\n"),
+        ("*[0-9]/b*", "run\n"),
+    ] {
+        let got = fetch(&one, &format!("SITE/a.tgz//{subfolder}"), "ls").await;
+        assert_eq!(got.as_deref(), Ok(listing), "{subfolder}");
+    }
+    let two = format!("{TREE}; touch README; tar -czf a.tgz app README");
+    for (subfolder, cause) in [("*", "matches 2: README, app"), ("x*", "nothing in it matches x*")]
+    {
+        let story = fetch(&two, &format!("SITE/a.tgz//{subfolder}"), "ls").await.unwrap_err();
+        assert!(story.contains(cause), "{story}");
+    }
+}

@@ -70,3 +70,24 @@ async fn no_path_leads_outside_the_allocation_or_into_secrets() {
     assert!(read("main/local/none").await.unwrap_err().is_not_found());
     runner.destroy().await.unwrap();
 }
+
+#[test]
+fn logs_rotate_between_lines_however_the_output_is_cut_up() {
+    use drover_alloc_runner::supervisor::{LogFiles, RotatingLog};
+    for (line, piece, is_whole) in
+        [(100, 4096, true), (100, 7, true), (60_000, 4096, true), (300_000, 65_536, false)]
+    {
+        let dir = tempfile::tempdir().unwrap();
+        let mut files = LogFiles::default();
+        (files.dir, files.task) = (dir.path().into(), "main".into());
+        (files.max_files, files.max_file_bytes) = (99, 200_000);
+        let text = format!("{}\n", "x".repeat(line - 1)).repeat(600_000 / line);
+        let mut log = RotatingLog::open(&files, "stdout").unwrap();
+        text.as_bytes().chunks(piece).for_each(|piece| log.write(piece).unwrap());
+
+        let read = |n| std::fs::read_to_string(dir.path().join(format!("main.stdout.{n}"))).ok();
+        let parts = Vec::from_iter((0..).map_while(read));
+        assert!(parts.concat() == text && parts.iter().all(|part| part.len() <= 200_000));
+        assert_eq!(parts.iter().all(|part| part.ends_with('\n')), is_whole, "{line}, {piece}");
+    }
+}

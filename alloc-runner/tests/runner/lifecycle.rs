@@ -61,3 +61,15 @@ async fn a_restart_of_all_tasks_runs_a_finished_prestart_task_again() {
     assert!(report.tasks[1].finished_at.unwrap() <= report.tasks[0].started_at.unwrap());
     runner.destroy().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_poststop_task_runs_though_no_other_task_could_start() {
+    let machine = Machine::new();
+    let job = batch("true").task(|task| task.user = "no-such-user".into());
+    let runner = machine.run(and_task(job, "sweep", &format!("echo swept > {ORDER}"), |task| {
+        role(LifecycleHook::Poststop, false)(task);
+        task.user.clear();
+    }));
+    assert_eq!(soon(runner.wait()).await.status, ClientStatus::Failed);
+    assert_eq!(runner.files().read("alloc/data/order", 0, 99).await.unwrap(), b"swept\n");
+}

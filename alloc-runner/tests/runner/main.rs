@@ -5,6 +5,7 @@ mod artifacts;
 mod deadline;
 mod docker_api;
 mod drivers;
+mod environment;
 mod files;
 mod fork_server;
 mod fuzz;

@@ -381,3 +381,13 @@ fn a_wrong_setting_is_refused_by_name() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn a_task_begins_with_the_variables_of_its_user_and_a_path_that_the_job_can_extend() {
+    if skipped_without_root() {
+        return;
+    }
+    let job = sandboxed("echo $USER $LOGNAME $PATH; test -n \"$HOME\"", json!({}));
+    let seen = outcome(json!({}), job.env("PATH", "/local:${PATH}")).await.unwrap();
+    assert!(seen.starts_with("nobody nobody /local:/usr/local/sbin:"), "{seen}");
+}
