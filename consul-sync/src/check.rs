@@ -1,6 +1,7 @@
 //! A check as Consul takes it, and as Consul reports it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use drover_model::job::CheckType;
 use drover_model::{CheckInstance, CheckStatus, Period};
@@ -58,6 +59,11 @@ impl Check {
         &self.0.id
     }
 
+    /// Consul first runs it at some time within its interval.
+    pub(crate) fn first_result_within(&self) -> Duration {
+        (self.0.check.interval + self.0.check.timeout).as_duration()
+    }
+
     pub(crate) fn first_status(&self) -> &str {
         or(&self.0.check.initial_status, "critical")
     }
@@ -68,10 +74,14 @@ impl CheckState {
         match self.status.as_str() {
             "passing" => CheckStatus::Passing,
             "warning" => CheckStatus::Warning,
-            // Consul starts a check as critical, and its first run leaves some output.
-            _ if self.output.is_empty() => CheckStatus::Pending,
             _ => CheckStatus::Critical,
         }
+    }
+
+    /// Consul starts a check as critical and without output. One that has failed looks the same if
+    /// it has printed nothing, or if the agent discards output.
+    pub(crate) fn may_be_new(&self) -> bool {
+        self.output.is_empty() && self.verdict() == CheckStatus::Critical
     }
 }
 

@@ -50,18 +50,27 @@ pub(crate) fn pruned(mut value: Value) -> Value {
 /// Whether `found` has all of `wanted`. Consul adds defaults, and what its central settings say.
 pub(crate) fn covers(found: &Value, wanted: &Value) -> bool {
     match (found, wanted) {
-        (Value::Object(found), Value::Object(wanted)) => wanted
-            .iter()
-            .all(|(name, field)| covers(found.get(name).unwrap_or(&Value::Null), field)),
+        // The merge takes these for unset, and moves an upstream's `mesh_gateway` out of its `Config`.
+        _ if is_empty(wanted) || wanted.as_f64() == Some(0.0) => true,
+        (Value::Object(found), Value::Object(wanted)) => wanted.iter().all(|(name, field)| {
+            name == "mesh_gateway" || covers(found.get(name).unwrap_or(&Value::Null), field)
+        }),
         (Value::Array(found), Value::Array(wanted)) => {
-            let own = || found.iter().filter(|item| item["CentrallyConfigured"] != true);
+            let own = || found.iter().filter(|item| !is_central_upstream(item));
             // A merge with the central settings may reorder upstreams.
             own().count() == wanted.len()
                 && wanted.iter().all(|item| own().any(|known| covers(known, item)))
         }
         (Value::Number(found), Value::Number(wanted)) => found.as_f64() == wanted.as_f64(),
-        _ => found == wanted || (is_empty(found) && is_empty(wanted)),
+        _ => found == wanted,
     }
+}
+
+/// The agent's API does not say which they are, but no other upstream may go without a place to listen.
+fn is_central_upstream(item: &Value) -> bool {
+    item["DestinationName"].is_string()
+        && item["LocalBindPort"].as_u64().unwrap_or(0) == 0
+        && is_empty(&item["LocalBindSocketPath"])
 }
 
 fn proxy(instance: &ServiceInstance, block: &Proxy, own_port: u16) -> Result<Value, String> {
@@ -124,11 +133,7 @@ pub(crate) fn sidecar(
         id: format!("{}-sidecar-proxy", parent.id),
         name: format!("{}-sidecar-proxy", parent.name),
         kind: SIDECAR_KIND.into(),
-        address: if instance.service.address.is_empty() {
-            own.address.to_string()
-        } else {
-            parent.address.clone()
-        },
+        address: own.address.to_string(),
         port: own.value,
         tags: if block.tags.is_empty() { &parent.tags } else { &block.tags }.clone(),
         meta: if block.meta.is_empty() { &parent.meta } else { &block.meta }.clone(),
@@ -147,7 +152,7 @@ pub(crate) fn sidecar(
         );
         (open.check.name, open.check.kind) =
             ("Connect Sidecar Listening".into(), Some(CheckType::Tcp));
-        (open.check.interval, open.check.timeout) = (Period::from_secs(10), Period::from_secs(5));
+        (open.check.interval, open.check.timeout) = (Period::from_secs(10), Period::from_secs(10));
         checks.push(Check::new(open)?);
     }
     Ok(Registration { service, checks })

@@ -182,7 +182,7 @@ fn first_difference(wanted: &Service, tags: &[String], found: &Service) -> Optio
             })
         })
         .or_else(|| {
-            let same = found.addresses_beside_derived(wanted).eq(&wanted.tagged_addresses);
+            let same = found.has_addresses_of(wanted);
             let differing = (!same).then_some(&found.tagged_addresses)?;
             compare("TaggedAddresses", &wanted.tagged_addresses, differing)
         })

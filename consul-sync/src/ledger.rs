@@ -1,10 +1,12 @@
 //! What the loop has been told, and what it has learnt. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use drover_model::{CheckResult, CheckStatus, Timestamp};
+use tokio::time::Instant;
 
-use crate::{Checks, ConsulError, Found, Op, Owner, Reason, Registration, Wanted, diff};
+use crate::{Check, Checks, ConsulError, Found, Op, Owner, Reason, Registration, Wanted, diff};
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -15,12 +17,20 @@ pub(crate) struct Ledger {
     complete: bool,
     /// Until then, only these services can.
     withdrawn: BTreeSet<String>,
-    /// Checks whose last reading is not to be believed, since it is from before their reset.
+    /// Checks whose last reading is not to be believed, since it is from before they began anew.
     unread: BTreeSet<String>,
     checks: Checks,
     read_at: Timestamp,
+    /// The checks that have shown no result since they began.
+    awaited: BTreeMap<String, Awaited>,
     outage: Option<ConsulError>,
     refusals: BTreeMap<String, ConsulError>,
+}
+
+struct Awaited {
+    since: Instant,
+    /// At the last reading.
+    waited: Duration,
 }
 
 /// The writes of one pass, and the one-off wishes that they fulfil.
@@ -82,6 +92,12 @@ impl Ledger {
         });
         let refusals = taken.collect();
         self.unread.extend(self.wanted.reset.iter().cloned());
+        let added = ops.iter().flat_map(|(op, _)| match op {
+            Op::Register { checks, .. } => checks.as_slice(),
+            Op::RegisterCheck { check, .. } => std::slice::from_ref(&**check),
+            Op::Deregister { .. } | Op::DeregisterCheck { .. } => &[],
+        });
+        self.unread.extend(added.map(|check| check.id().to_owned()));
         let Wanted { retagged, reset, .. } = &mut self.wanted;
         Pass { ops, refusals, retagged: std::mem::take(retagged), reset: std::mem::take(reset) }
     }
@@ -97,9 +113,22 @@ impl Ledger {
         self.refusals = pass.refusals;
     }
 
-    pub(crate) fn observe(&mut self, checks: Result<Checks, ConsulError>, now: Timestamp) {
+    pub(crate) fn observe(
+        &mut self,
+        checks: Result<Checks, ConsulError>,
+        date: Timestamp,
+        now: Instant,
+    ) {
         self.outage = checks.as_ref().err().cloned();
-        (self.checks, self.read_at) = (checks.unwrap_or_default(), now);
+        let checks = checks.unwrap_or_default();
+        let awaited =
+            checks.iter().filter(|(_, state)| state.may_be_new()).filter_map(|(id, _)| {
+                let is_known = self.checks.contains_key(id) && !self.unread.contains(id);
+                let since = if is_known { self.awaited.get(id)?.since } else { now };
+                Some((id.clone(), Awaited { since, waited: now - since }))
+            });
+        self.awaited = awaited.collect();
+        (self.checks, self.read_at) = (checks, date);
         self.unread.clear();
     }
 
@@ -108,12 +137,16 @@ impl Ledger {
         let services = ids.filter_map(|id| self.wanted.services.get(id));
         // A sidecar's checks are not the workload's own.
         let services = services.filter(|one| one.service.kind != crate::connect::SIDECAR_KIND);
-        let checks = services.flat_map(|one| one.checks.iter().map(|c| (&one.service.id, c.id())));
+        let checks = services.flat_map(|one| one.checks.iter().map(|c| (&one.service.id, c)));
         checks.map(|(service, check)| self.result(service, check)).collect()
     }
 
-    fn result(&self, service: &str, check: &str) -> CheckResult {
-        let believed = !self.wanted.reset.contains(check) && !self.unread.contains(check);
+    fn result(&self, service: &str, check: &Check) -> CheckResult {
+        let awaited = self.awaited.get(check.id());
+        let is_new = awaited.is_some_and(|new| new.waited < check.first_result_within());
+        let check = check.id();
+        let believed =
+            !is_new && !self.wanted.reset.contains(check) && !self.unread.contains(check);
         let mut result = CheckResult::default();
         (result.id, result.time) = (check.to_owned(), self.read_at);
         if let Some(outage) = &self.outage {

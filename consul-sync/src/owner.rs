@@ -5,8 +5,7 @@ use drover_model::{RegistryError, ServiceInstance};
 use crate::connect::sidecar;
 use crate::{Check, Endpoint, Registration, Service, gateway};
 
-/// The tagged address that names a service's owner. Tags and metadata are the user's, and reach
-/// routers and templates.
+/// Names a service's owner. Tags and metadata are the user's, and reach routers and templates.
 const MARK: &str = "drover_owner";
 /// A digest of a proxy's settings. Consul adds to those, so only this shows that one has been taken out.
 const PROXY_MARK: &str = "drover_proxy";
@@ -15,8 +14,9 @@ const SOURCE: &str = "external-source";
 /// One of the programs that register services in an agent.
 ///
 /// Its services and checks have ids that begin with its prefix. It marks each service with its name,
-/// in the tagged address `drover_owner`, so several owners can share a prefix. A service with the
-/// prefix that names neither an owner nor an `external-source` is a stray, which any of them removes.
+/// so several owners can share a prefix. The mark `drover_owner` is a tagged address, or for a
+/// sidecar or a gateway a setting of its proxy. A service with the prefix that names neither an
+/// owner nor an `external-source` is a stray, which any of them removes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     name: String,
@@ -65,14 +65,7 @@ impl Owner {
             .chain(sidecar.transpose().map_err(refusal)?)
             .collect();
         for Registration { service, .. } in &mut all {
-            service
-                .tagged_addresses
-                .insert(MARK.into(), Endpoint { address: self.name.clone(), port: 0 });
-            if !service.proxy.is_null() {
-                let address =
-                    format!("{:08x}", crc32fast::hash(service.proxy.to_string().as_bytes()));
-                service.tagged_addresses.insert(PROXY_MARK.into(), Endpoint { address, port: 0 });
-            }
+            self.mark(service);
             if let Some(source) = &self.source {
                 service.meta.entry(SOURCE.into()).or_insert_with(|| source.clone());
             }
@@ -80,10 +73,23 @@ impl Owner {
         Ok(all)
     }
 
+    fn mark(&self, service: &mut Service) {
+        if service.proxy.is_null() && !service.kind.ends_with("-gateway") {
+            let mark = Endpoint { address: self.name.clone(), port: 0 };
+            service.tagged_addresses.insert(MARK.into(), mark);
+            return;
+        }
+        // A gateway can be told to listen on each of its tagged addresses.
+        let digest = crc32fast::hash(service.proxy.to_string().as_bytes());
+        let config = &mut service.proxy["Config"];
+        config[MARK] = self.name.as_str().into();
+        config[PROXY_MARK] = format!("{digest:08x}").into();
+    }
+
     /// Whether it may remove `found`.
     pub fn owns(&self, found: &Service) -> bool {
-        match found.tagged_addresses.get(MARK) {
-            Some(mark) => mark.address == self.name,
+        match marked_owner(found) {
+            Some(name) => name == self.name,
             // With no prefix, every service of the agent would be a stray.
             None => {
                 !self.prefix.is_empty()
@@ -95,8 +101,7 @@ impl Owner {
 
     /// The other owner that `found` names.
     pub(crate) fn rival<'a>(&self, found: &'a Service) -> Option<&'a str> {
-        let mark = found.tagged_addresses.get(MARK)?;
-        (mark.address != self.name).then_some(&mark.address)
+        marked_owner(found).filter(|name| *name != self.name)
     }
 
     /// Whether it may remove this check from one of its services. An operator's checks stay, such
@@ -104,4 +109,9 @@ impl Owner {
     pub(crate) fn owns_check(&self, id: &str) -> bool {
         id.starts_with(&self.prefix) && !id.starts_with("_service_maintenance:")
     }
+}
+
+fn marked_owner(service: &Service) -> Option<&str> {
+    let tagged = service.tagged_addresses.get(MARK).map(|mark| mark.address.as_str());
+    tagged.or_else(|| service.proxy["Config"][MARK].as_str())
 }

@@ -13,6 +13,10 @@ pub type Services = BTreeMap<String, Service>;
 
 /// The tagged addresses that Consul derives from a service's own.
 const DERIVED: [&str; 4] = ["lan_ipv4", "wan_ipv4", "lan_ipv6", "wan_ipv6"];
+/// How the names of those begin that Consul's servers add.
+const RESERVED: &str = "consul-";
+/// The same for those that the servers also overwrite.
+const VIRTUAL: &str = "consul-virtual";
 
 /// Consul takes any number for a port, and one such service of a stranger's must not hide the rest.
 fn or_zero<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u16, D::Error> {
@@ -135,14 +139,14 @@ impl From<&ServiceInstance> for Service {
 }
 
 impl Service {
-    /// Its tagged addresses without those that Consul may have added to `wanted`.
-    pub(crate) fn addresses_beside_derived<'a>(
-        &'a self,
-        wanted: &'a Self,
-    ) -> impl Iterator<Item = (&'a String, &'a Endpoint)> + Clone {
-        self.tagged_addresses.iter().filter(|(name, _)| {
-            !DERIVED.contains(&name.as_str()) || wanted.tagged_addresses.contains_key(*name)
-        })
+    /// Whether it has the tagged addresses of `wanted`, and beyond them only those that Consul adds.
+    pub(crate) fn has_addresses_of(&self, wanted: &Self) -> bool {
+        let (own, wanted) = (&self.tagged_addresses, &wanted.tagged_addresses);
+        let is_added = |name: &str| DERIVED.contains(&name) || name.starts_with(RESERVED);
+        own.keys().all(|name| wanted.contains_key(name) || is_added(name))
+            && wanted
+                .iter()
+                .all(|(name, at)| own.get(name) == Some(at) || name.starts_with(VIRTUAL))
     }
 
     pub(crate) fn derive_addresses(&mut self) {

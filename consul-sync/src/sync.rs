@@ -249,7 +249,7 @@ impl Shared {
     }
 
     fn observe(&self, checks: Result<Checks, ConsulError>) {
-        self.ledger().observe(checks, Timestamp::now());
+        self.ledger().observe(checks, Timestamp::now(), Instant::now());
         self.readings.send_replace(());
     }
 }

@@ -1,28 +1,63 @@
 //! An agent that exists only in memory.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
+use serde_json::{Value, json};
 
 use super::{AgentInfo, ConsulAgent, ConsulError};
-use crate::{Check, CheckState, Checks, Found, Op, Services};
+use crate::connect::SIDECAR_KIND;
+use crate::{Check, CheckState, Checks, Endpoint, Found, Op, Service, Services};
 
 /// Stands in for Consul in tests. Its clones are the same agent.
 ///
 /// Like Consul it adds tagged addresses and refuses metadata whose key begins with `consul-`. It
-/// runs no check: [`set_status`](Self::set_status) gives the results.
+/// runs no check: [`set_status`](Self::set_status) gives the results. The default behaves as Consul
+/// 1.8 does, and [`recent`](Self::recent) as 1.15 and later do.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryConsul(Arc<Mutex<State>>);
 
 #[derive(Debug, Default)]
 struct State {
     held: Found,
+    is_recent: bool,
+    discards_output: bool,
+    /// The central settings for upstreams, by their names.
+    upstream_defaults: BTreeMap<String, Value>,
     away: bool,
     calls: usize,
     writes: usize,
 }
 
 impl MemoryConsul {
+    /// One whose servers give what is in the mesh a virtual address, which comes back to the agent
+    /// as a tagged address.
+    pub fn recent() -> Self {
+        Self(Arc::new(Mutex::new(State { is_recent: true, ..State::default() })))
+    }
+
+    /// Makes it keep no check's output, as with `discard_check_output`.
+    pub fn discard_check_output(&self) {
+        self.state().discards_output = true;
+    }
+
+    /// Merges `config` into the upstream `name` of the sidecars that are registered from now on. A
+    /// sidecar that lacks that upstream gets it, as where proxies are transparent by default.
+    pub fn set_upstream_defaults(&self, name: &str, config: Value) {
+        self.state().upstream_defaults.insert(name.to_owned(), config);
+    }
+
+    /// The tagged addresses that a gateway's Envoy is told to listen on.
+    pub fn bound_tagged_addresses(&self, service_id: &str) -> BTreeMap<String, Endpoint> {
+        let state = self.state();
+        let gateway = state.held.services.get(service_id);
+        gateway
+            .filter(|one| one.proxy["Config"]["envoy_gateway_bind_tagged_addresses"] == true)
+            .map(|one| one.tagged_addresses.clone())
+            .unwrap_or_default()
+    }
+
     /// Makes every call fail, or work again.
     pub fn set_away(&self, away: bool) {
         self.state().away = away;
@@ -59,11 +94,47 @@ impl MemoryConsul {
     }
 }
 
+impl State {
+    /// `service` as the agent lists it.
+    fn completed(&self, mut service: Service) -> Service {
+        service.derive_addresses();
+        let is_sidecar = service.kind == SIDECAR_KIND;
+        let virtual_address = match service.kind.as_str() {
+            "terminating-gateway" => Some("consul-virtual:linked"),
+            _ => (is_sidecar || service.connect.native).then_some("consul-virtual"),
+        };
+        if let Some(name) = virtual_address.filter(|_| self.is_recent) {
+            let endpoint = Endpoint { address: "240.0.0.1".into(), port: service.port };
+            service.tagged_addresses.insert(name.into(), endpoint);
+        }
+        for (name, config) in self.upstream_defaults.iter().filter(|_| is_sidecar) {
+            let mut upstreams = service.proxy["Upstreams"].as_array().cloned().unwrap_or_default();
+            match upstreams.iter_mut().find(|upstream| upstream["DestinationName"] == **name) {
+                Some(own) => merge(&mut own["Config"], config),
+                // Consul knows it as `CentrallyConfigured`, but the agent's API leaves that out.
+                None => upstreams.push(json!({ "DestinationName": name, "Config": config })),
+            }
+            service.proxy["Upstreams"] = upstreams.into();
+        }
+        service
+    }
+}
+
+/// Consul takes a zero for a setting that is missing, and keeps `mesh_gateway` elsewhere.
+fn merge(own: &mut Value, central: &Value) {
+    for (key, value) in central.as_object().into_iter().flatten() {
+        if [Value::Null, json!(0), json!(false), json!("")].contains(&own[key]) {
+            own[key] = value.clone();
+        }
+    }
+    own.as_object_mut().map(|fields| fields.remove("mesh_gateway"));
+}
+
 #[async_trait]
 impl ConsulAgent for MemoryConsul {
     async fn describe(&self) -> Result<AgentInfo, ConsulError> {
-        let (version, datacenter) = ("1.8.7".into(), "dc1".into());
-        self.reach().map(|_| AgentInfo { version, datacenter, ..AgentInfo::default() })
+        let version = if self.reach()?.is_recent { "1.22.0" } else { "1.8.7" }.into();
+        Ok(AgentInfo { version, datacenter: "dc1".into(), ..AgentInfo::default() })
     }
 
     async fn services(&self) -> Result<Services, ConsulError> {
@@ -71,7 +142,12 @@ impl ConsulAgent for MemoryConsul {
     }
 
     async fn checks(&self) -> Result<Checks, ConsulError> {
-        Ok(self.reach()?.held.checks.clone())
+        let state = self.reach()?;
+        let mut checks = state.held.checks.clone();
+        if state.discards_output {
+            checks.values_mut().for_each(|check| check.output.clear());
+        }
+        Ok(checks)
     }
 
     async fn report(&self, result: &drover_model::CheckResult) -> Result<(), ConsulError> {
@@ -104,10 +180,9 @@ impl ConsulAgent for MemoryConsul {
                 return refuse(400, "metadata keys that begin with consul- are reserved");
             }
             Op::Register { service, checks: own } => {
-                let mut service = service.clone();
-                service.derive_addresses();
-                services.insert(service.id.clone(), *service);
                 checks.extend(own.iter().map(entry));
+                let service = state.completed((**service).clone());
+                state.held.services.insert(service.id.clone(), service);
             }
             Op::Deregister { service_id } => {
                 services.remove(service_id);

@@ -46,8 +46,12 @@ pub struct AgentInfo {
     pub server: bool,
     /// Whether the service mesh is switched on.
     pub connect: bool,
-    /// Its gRPC port, if that is open.
+    /// An open gRPC port: that with TLS if it is reached over HTTPS or has no other.
     pub grpc_port: Option<u16>,
+    /// The one for plain gRPC. Before Consul 1.14 it is the only one, and has TLS if HTTP has.
+    pub grpc_plain_port: Option<u16>,
+    /// The one for gRPC with TLS.
+    pub grpc_tls_port: Option<u16>,
     /// The versions of Envoy that it supports, if it says, with the newest first.
     pub envoy_versions: Vec<String>,
     /// Whether it is an Enterprise build that is licensed for namespaces.

@@ -97,10 +97,13 @@ impl ConsulAgent for HttpConsul {
         let own: Value = self.get("agent/self", "").await?;
         let (config, debug) = (&own["Config"], &own["DebugConfig"]);
         let text = |key: &str| config[key].as_str().unwrap_or_default().to_owned();
-        let grpc_port = ["GRPCTLSPort", "GRPCPort"]
-            .into_iter()
-            .skip(usize::from(self.tls_settings().is_none()))
-            .find_map(|key| u16::try_from(debug[key].as_u64()?).ok().filter(|port| *port > 0));
+        let open = |port: &Value| u16::try_from(port.as_u64()?).ok().filter(|port| *port > 0);
+        let [grpc_plain_port, grpc_tls_port] = [("Plaintext", "GRPCPort"), ("TLS", "GRPCTLSPort")]
+            .map(|(name, older)| open(&own["xDS"]["Ports"][name]).or(open(&debug[older])));
+        let grpc_port = match self.tls_settings() {
+            Some(_) => grpc_tls_port.or(grpc_plain_port),
+            None => grpc_plain_port.or(grpc_tls_port),
+        };
         let mut envoy_versions: Vec<String> =
             serde_json::from_value(own["xDS"]["SupportedProxies"]["envoy"].clone())
                 .unwrap_or_default();
@@ -126,6 +129,8 @@ impl ConsulAgent for HttpConsul {
             server: config["Server"] == true,
             connect: debug["ConnectEnabled"] == true,
             grpc_port,
+            grpc_plain_port,
+            grpc_tls_port,
             envoy_versions,
             namespaces,
         })

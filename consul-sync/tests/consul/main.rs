@@ -4,5 +4,6 @@ mod blocking;
 mod differ;
 mod enterprise;
 mod real;
+mod recent;
 mod samples;
 mod sync;

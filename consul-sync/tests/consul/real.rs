@@ -109,6 +109,19 @@ async fn consul_runs_http_tcp_and_grpc_checks_and_their_results_come_back() {
 }
 
 #[tokio::test]
+async fn a_check_fails_on_an_agent_that_discards_output() {
+    let consul = Consul::start("discard_check_output = true");
+    let mut web = service("web");
+    web.checks = vec![check("missing", CheckType::Http, consul.port)];
+    web.checks[0].check.path = "/v1/none".into();
+    web.checks[0].check.timeout = drover_model::Period::from_secs(1);
+    let sync = ConsulSync::builder(consul.client().await, owner()).start();
+    sync.register(workload([web])).await.unwrap();
+    let results = first_results(&sync).await;
+    assert_eq!((results[0].status, results[0].output.as_str()), (CheckStatus::Critical, ""));
+}
+
+#[tokio::test]
 async fn the_real_agent_settles_after_one_sync_and_the_twin_holds_the_same() {
     let consul = Consul::start("");
     let (real, twin) = (consul.client().await, MemoryConsul::default());
