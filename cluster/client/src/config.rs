@@ -35,6 +35,8 @@ pub struct ClientConfig {
     pub consul_grpc_address: Option<String>,
     /// The authority of that port, if it has another one.
     pub consul_grpc_ca_file: Option<PathBuf>,
+    /// The authorities for that port if neither it nor HTTPS has any.
+    pub consul_ca_files: Vec<PathBuf>,
     /// The auth method that services log in with.
     pub consul_service_method: String,
     /// The one that tasks log in with.
@@ -118,6 +120,7 @@ impl ClientConfig {
             consul: None,
             consul_grpc_address: None,
             consul_grpc_ca_file: None,
+            consul_ca_files: Vec::new(),
             consul_service_method: "nomad-workloads".into(),
             consul_task_method: "nomad-tasks".into(),
             #[cfg(feature = "vault")]

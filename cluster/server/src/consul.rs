@@ -6,6 +6,7 @@ use drover_model::job::{Identity, Provider, Service};
 use drover_rpc::CallError;
 
 use crate::admission::{plain, require};
+use crate::service_name::Variables;
 
 /// A server's settings for Consul.
 #[derive(Clone, Debug, Default)]
@@ -57,7 +58,9 @@ pub(crate) fn admit(config: &ConsulConfig, job: &mut Job) {
 /// A refusal is not a passing error, or the way to the leader would be tried again for it.
 pub(crate) async fn write_entries(config: &ConsulConfig, job: &Job) -> Result<(), CallError> {
     for group in &job.groups {
-        for entry in group.services.iter().filter_map(config_entry).collect::<Vec<_>>() {
+        for mut entry in group.services.iter().filter_map(config_entry).collect::<Vec<_>>() {
+            let name = entry["Name"].as_str().unwrap_or_default();
+            entry["Name"] = Variables::of_group(job, group).resolve(name).into();
             let agent = config.agent.as_ref().ok_or_else(|| {
                 CallError::invalid("a gateway needs the servers to have a Consul agent")
             })?;

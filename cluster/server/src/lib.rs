@@ -36,6 +36,7 @@ mod log;
 mod metrics;
 mod pipeline;
 mod server;
+mod service_name;
 mod upkeep;
 #[cfg_attr(not(feature = "vault"), path = "vault/absent.rs")]
 mod vault;

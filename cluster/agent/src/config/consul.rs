@@ -1,24 +1,41 @@
 //! The `consul` block.
 
 use drover_consul_sync::HttpConsul;
-use drover_model::{Period, Secret};
+use drover_model::{ClientTls, Period, Secret};
 
 use super::AgentConfig;
-use super::outside::{client_tls, identity};
+use super::outside::{client_tls, files_below, identity};
 use crate::Presence;
 use crate::hcl1::Section;
 
-fn connect(section: &mut Section<'_>, warnings: &mut Vec<String>) -> Option<HttpConsul> {
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let (mut tls, is_secure) = (
-        client_tls(section),
-        section
-            .get("ssl")
-            .unwrap_or(variable("CONSUL_HTTP_SSL").is_some_and(|value| value == "true")),
-    );
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// What the block leaves out comes from the variables that Consul's own commands read.
+fn certificates(section: &mut Section<'_>, warnings: &mut Vec<String>) -> ClientTls {
+    let mut tls = client_tls(section);
     tls.skip_verify = section.get("verify_ssl") == Some(false);
-    tls.ca_files
-        .extend(variable("CONSUL_CACERT").filter(|_| tls.ca_files.is_empty()).map(Into::into));
+    if tls.ca_files.is_empty() {
+        tls.ca_files.extend(variable("CONSUL_CACERT").map(Into::into));
+        match variable("CONSUL_CAPATH").map(|folder| files_below(folder.as_ref())) {
+            Some(Err(why)) => warnings.push(format!("CONSUL_CAPATH is not used: {why}")),
+            found => tls.ca_files.extend(found.into_iter().flatten().flatten()),
+        }
+    }
+    let own = variable("CONSUL_CLIENT_CERT").zip(variable("CONSUL_CLIENT_KEY"));
+    tls.identity = tls.identity.or(own.map(|(chain, key)| (chain.into(), key.into())));
+    tls
+}
+
+fn connect(
+    section: &mut Section<'_>,
+    tls: ClientTls,
+    warnings: &mut Vec<String>,
+) -> Option<HttpConsul> {
+    let is_secure = section.get("ssl");
+    let is_secure =
+        is_secure.unwrap_or(variable("CONSUL_HTTP_SSL").is_some_and(|value| value == "true"));
     let (token, timeout) = (
         section
             .get::<String>("token")
@@ -42,7 +59,8 @@ fn connect(section: &mut Section<'_>, warnings: &mut Vec<String>) -> Option<Http
 
 /// Without a block, an agent neither shows itself in Consul nor joins what it finds there.
 pub(super) fn read(section: &mut Section<'_>, is_given: bool, config: &mut AgentConfig) {
-    let agent = connect(section, &mut config.warnings);
+    let tls = certificates(section, &mut config.warnings);
+    let agent = connect(section, tls.clone(), &mut config.warnings);
     section.without_effect(&["allow_unauthenticated", "checks_use_advertise"]);
     section.unsupported(&["auth", "namespace"]);
     if section.get("share_ssl") == Some(false) {
@@ -58,11 +76,17 @@ pub(super) fn read(section: &mut Section<'_>, is_given: bool, config: &mut Agent
     }
     let mut unused = drover_client::ClientConfig::new("");
     let client = config.client.as_mut().unwrap_or(&mut unused);
-    (client.consul, client.consul_grpc_address, client.consul_grpc_ca_file) = (
-        agent.clone(),
-        section.with("grpc_address", super::general::host),
-        section.get("grpc_ca_file"),
-    );
+    client.consul = agent.clone();
+    client.consul_grpc_address = section
+        .with("grpc_address", super::general::host)
+        .filter(|address| !address.is_empty())
+        .or(variable("CONSUL_GRPC_ADDR"));
+    client.consul_grpc_ca_file = section
+        .get::<String>("grpc_ca_file")
+        .filter(|file| !file.is_empty())
+        .or(variable("CONSUL_GRPC_CACERT"))
+        .map(Into::into);
+    client.consul_ca_files = tls.ca_files;
     section.set("service_auth_method", &mut client.consul_service_method);
     section.set("task_auth_method", &mut client.consul_task_method);
 

@@ -1,5 +1,7 @@
 //! What allocations get of Consul beyond their services: tokens, sockets and Envoy's first settings.
 
+mod envoy;
+mod grpc;
 mod logins;
 mod proxies;
 mod sockets;
@@ -7,7 +9,7 @@ mod sockets;
 use std::sync::Arc;
 
 use drover_alloc_runner::{AllocRunner, RuntimeBuilder, workloads};
-use drover_consul_sync::{ConsulError, ConsulSync, HttpConsul};
+use drover_consul_sync::{ConsulSync, HttpConsul};
 use drover_model::TaskPhase;
 use drover_model::job::{Labels, Provider};
 
@@ -21,25 +23,6 @@ struct Link {
     config: ClientConfig,
     identities: Identities,
     tokens: logins::Tokens,
-}
-
-impl Link {
-    async fn grpc_address(&self) -> Result<String, ConsulError> {
-        if let Some(address) = &self.config.consul_grpc_address {
-            return Ok(address.clone());
-        }
-        let host = self
-            .agent
-            .address()
-            .rsplit_once(':')
-            .map(|(host, _)| host)
-            .filter(|host| *host != "unix");
-        Ok(format!(
-            "{}:{}",
-            host.unwrap_or("127.0.0.1"),
-            self.sync.describe().await?.grpc_port.unwrap_or(8502)
-        ))
-    }
 }
 
 pub(crate) fn add(

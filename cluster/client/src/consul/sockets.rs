@@ -39,13 +39,7 @@ async fn pass_on(link: Arc<Link>, name: &str, mut inner: UnixStream) -> io::Resu
     };
     match address.strip_prefix("unix://") {
         Some(path) => copy_bidirectional(&mut inner, &mut UnixStream::connect(path).await?).await,
-        None => {
-            copy_bidirectional(
-                &mut inner,
-                &mut TcpStream::connect(address.rsplit("://").next().unwrap_or_default()).await?,
-            )
-            .await
-        }
+        None => copy_bidirectional(&mut inner, &mut TcpStream::connect(&address).await?).await,
     }
 }
 

@@ -9,10 +9,12 @@ use drover_model::{Diagnostic, FieldPath, Job, Period};
 use serde_json::json;
 
 use super::require;
+use crate::service_name::Variables;
 
 pub(super) fn admit(job: &mut Job) -> Vec<Diagnostic> {
     let mut found = Vec::new();
-    for (position, group) in job.groups.iter_mut().enumerate() {
+    let names: Vec<Vec<String>> = job.groups.iter().map(|group| known_names(job, group)).collect();
+    for (position, (group, names)) in job.groups.iter_mut().zip(names).enumerate() {
         let at = FieldPath::root().field("TaskGroups").item(position);
         if let Some(task) = group.tasks.iter().position(|task| {
             task.services.iter().any(|service| {
@@ -27,8 +29,9 @@ pub(super) fn admit(job: &mut Job) -> Vec<Diagnostic> {
             );
         }
         let mut services = std::mem::take(&mut group.services);
-        for (position, service) in services.iter_mut().enumerate() {
-            let problem = join(group, service).and_then(|()| expose_checks(group, service)).err();
+        for (position, (service, name)) in services.iter_mut().zip(names).enumerate() {
+            let joined = join(group, service, &name);
+            let problem = joined.and_then(|()| expose_checks(group, service)).err();
             found.extend(problem.map(|problem| {
                 Diagnostic::error(format!("service {:?}: {problem}", service.name))
                     .at(at.field("Services").item(position).field("Connect"))
@@ -37,6 +40,12 @@ pub(super) fn admit(job: &mut Job) -> Vec<Diagnostic> {
         group.services = services;
     }
     found
+}
+
+/// The names of the group's services, as far as they can be resolved before there is an allocation.
+fn known_names(job: &Job, group: &Group) -> Vec<String> {
+    let variables = Variables::of_group(job, group);
+    group.services.iter().map(|service| variables.resolve(&service.name)).collect()
 }
 
 /// A service's name as a part of a task's name or a port's label, where no reference is resolved.
@@ -52,7 +61,7 @@ fn add_port(network: &mut Network, label: &str) {
     }
 }
 
-fn join(group: &mut Group, service: &mut Service) -> Result<(), String> {
+fn join(group: &mut Group, service: &mut Service, known_name: &str) -> Result<(), String> {
     let Service { connect: Some(connect), name, port, task, .. } = service else { return Ok(()) };
     match (
         connect.native,
@@ -76,22 +85,33 @@ fn join(group: &mut Group, service: &mut Service) -> Result<(), String> {
             if network.mode == "bridge" || network.mode.starts_with("cni/") =>
         {
             if sidecar.port.is_empty() {
-                sidecar.port = format!("connect-proxy-{}", plain(name));
+                sidecar.port = format!("connect-proxy-{}", plain(known_name));
                 add_port(network, &sidecar.port);
             }
             network
                 .ports()
                 .find(|port| port.label == sidecar.port)
                 .ok_or(format!("the group has no port {:?} for the sidecar", sidecar.port))?;
-            add_proxy(group, "proxy", name, connect.sidecar_task.as_ref());
+            add_proxy(group, "proxy", name, known_name, connect.sidecar_task.as_ref());
             Ok(())
         }
         (false, Some(_), None, _) => {
             Err("a sidecar needs its group to have one network, with `mode = \"bridge\"`".into())
         }
         (false, None, Some(gateway), [network]) => {
-            open_gateway(gateway, network, name, port)?;
-            add_proxy(group, gateway_kind(gateway), name, connect.sidecar_task.as_ref());
+            if gateway.mesh.is_none() && known_name.contains("${") {
+                return Err("a gateway has one entry in Consul, so its name cannot depend on \
+                            its allocation or its node"
+                    .into());
+            }
+            open_gateway(gateway, network, known_name, port)?;
+            add_proxy(
+                group,
+                gateway_kind(gateway),
+                name,
+                known_name,
+                connect.sidecar_task.as_ref(),
+            );
             Ok(())
         }
         (false, None, Some(_), _) => {
@@ -186,8 +206,14 @@ fn envoy(group: &Group, role: &str, name: &str) -> Task {
     task
 }
 
-fn add_proxy(group: &mut Group, role: &str, name: &str, changes: Option<&SidecarTask>) {
-    let (kind, fresh) = (format!("connect-{role}:{name}"), envoy(group, role, name));
+fn add_proxy(
+    group: &mut Group,
+    role: &str,
+    name: &str,
+    known_name: &str,
+    changes: Option<&SidecarTask>,
+) {
+    let (kind, fresh) = (format!("connect-{role}:{name}"), envoy(group, role, known_name));
     let task = match group.tasks.iter().position(|task| task.kind == kind) {
         Some(position) => &mut group.tasks[position],
         None => group.tasks.push_mut(fresh),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use drover_model::acl::TaskName;
-use drover_model::job::Identity;
-use drover_model::{AllocId, Allocation, RequestId, Secret, Timestamp};
+use drover_model::job::{Identity, Service};
+use drover_model::{AllocId, Allocation, Node, RequestId, Secret, Timestamp};
 use drover_rpc::CallError;
 use drover_rpc::calls::{SignIdentity, SignedIdentity};
 use drover_state::State;
@@ -16,6 +16,7 @@ use super::{active_signer, keystore};
 use crate::ServerConfig;
 use crate::pipeline::Asked;
 use crate::server::Core;
+use crate::service_name::Variables;
 
 /// What the cluster itself reads of an identity.
 #[derive(Clone, Deserialize)]
@@ -69,7 +70,8 @@ pub(crate) async fn sign(
     let mut signed = SignedIdentity::default();
     signed.issued = Timestamp::now();
     signed.expires = (!identity.ttl.is_zero()).then(|| signed.issued + identity.ttl);
-    let claims = claims(&core.config, &alloc, &call.task, &identity, &signed);
+    let node = core.store.snapshot().node(call.node).cloned();
+    let claims = claims(&core.config, &alloc, node.as_deref(), &call.task, &identity, &signed);
     let header = Header { kid: Some(key.id.to_string()), ..Header::new(Algorithm::RS256) };
     let signing = tokio::task::spawn_blocking(move || {
         jsonwebtoken::encode(&header, &claims, &EncodingKey::from_rsa_der(&der))
@@ -107,20 +109,28 @@ fn declared(alloc: &Allocation, task: &str, name: &str) -> Option<Identity> {
 fn claims(
     config: &ServerConfig,
     alloc: &Allocation,
+    node: Option<&Node>,
     task: &str,
     identity: &Identity,
     times: &SignedIdentity,
 ) -> Value {
     let TaskName { job, group, .. } = TaskName::of(alloc, task);
-    let (service, now) = (identity.service_name.as_str(), times.issued.as_secs());
-    let holder = if service.is_empty() { task } else { service };
-    let vault = alloc
-        .group()
-        .task(task)
-        .and_then(|task| task.vault.as_ref())
-        .filter(|_| identity.name.starts_with("vault_"));
+    let now = times.issued.as_secs();
+    let own = alloc.group().task(task);
+    let services = own.map_or(&alloc.group().services, |task| &task.services);
+    let holder = match services.iter().find(|one| one.identity.as_deref() == Some(identity)) {
+        Some(Service { name, port, .. }) if own.is_some() => {
+            format!("{name}:consul-service_{task}-{name}-{port}")
+        }
+        Some(Service { name, port, .. }) => format!("{name}:consul-service_{name}-{port}"),
+        None if identity.service_name.is_empty() => format!("{task}:{}", identity.name),
+        None => format!("{}:{}", identity.service_name, identity.name),
+    };
+    let service = Variables::of_alloc(alloc, own, node).resolve(&identity.service_name);
+    let vault =
+        own.and_then(|task| task.vault.as_ref()).filter(|_| identity.name.starts_with("vault_"));
     let mut claims = json!({
-        "sub": format!("{}:{}:{}:{group}:{holder}:{}", config.region, job.namespace, job.id, identity.name),
+        "sub": format!("{}:{}:{}:{group}:{holder}", config.region, job.namespace, job.id),
         "iss": config.oidc_issuer,
         "aud": if let [only] = &identity.audience[..] { json!(only) } else { json!(identity.audience) },
         "iat": now, "nbf": now, "exp": times.expires.map(Timestamp::as_secs),

@@ -77,7 +77,7 @@ fn agents_find_each_other_through_consul() {
     until(clients, |found| *found == json!([]));
 }
 
-fn gateway(kind: &str, script: &str, task: &str) -> String {
+pub(crate) fn gateway(kind: &str, script: &str, task: &str) -> String {
     let proxy = format!(
         "sidecar_task {{\ndriver = \"raw_exec\"\nshutdown_delay = \"0s\"\nconfig {{\ncommand = \"/bin/sh\"\nargs = [\"-c\", {script:?}]\n}}\n}}"
     );
@@ -174,6 +174,49 @@ fn a_gateway_and_a_template_log_in_with_their_identities_and_log_out_at_the_end(
     agent.cli("job stop -detach exit");
     until(logins, |count| *count == 0);
     assert_eq!(ask(&address, "GET", "agent/services", Value::Null), json!({}));
+}
+
+#[test]
+fn a_name_with_references_is_resolved_in_an_identity_an_entry_and_a_proxys_name() {
+    let (_consul, address, settings) = consul(
+        "primary_datacenter = \"dc1\"\nacl { enabled = true default_policy = \"deny\" tokens { master = \"root\" } }",
+    );
+    let identity = "consul { service_identity { aud = [\"consul.io\"] } }";
+    let agent = Agent::start(&[SERVER, CLIENT, &settings, identity]);
+    let config = json!({
+        "JWKSURL": format!("http://{}/.well-known/jwks.json", agent.http),
+        "BoundAudiences": ["consul.io"], "ClaimMappings": { "nomad_service": "service" },
+    });
+    let method = "nomad-workloads";
+    for (path, body) in [
+        ("acl/auth-method", json!({ "Name": method, "Type": "jwt", "Config": config })),
+        (
+            "acl/binding-rule",
+            json!({ "AuthMethod": method, "BindType": "service", "BindName": "${value.service}" }),
+        ),
+    ] {
+        until(|| ask(&address, "PUT", path, body.clone()), |answer| !answer.is_null());
+    }
+    let own = r#"meta { tier = "gold" }
+        env { PLACE = "${node.datacenter}" }
+        service { name = "${NOMAD_TASK_NAME}-${NOMAD_META_TIER}-${NOMAD_ALLOC_INDEX}-${PLACE}" }"#;
+    let named = |name: &str| {
+        gateway("terminating {}", IDLE, own).replace("name = \"exit\"", &format!("name = {name:?}"))
+    };
+    agent.run(&named("${NOMAD_JOB_NAME}-door"));
+    let alloc = agent.wait_allocs("exit", 1, "running");
+
+    // Each token is good for one name only.
+    let names = || {
+        let services = ask(&address, "GET", "agent/services", Value::Null);
+        Vec::from_iter(services.as_object().unwrap().values().map(|one| one["Service"].clone()))
+    };
+    until(names, |names| *names == ["exit-door", "main-gold-0-dc1"]);
+    assert!(ask(&address, "GET", "config/terminating-gateway/exit-door", Value::Null).is_object());
+    agent.file(&alloc, "connect-terminating-exit-door/secrets/envoy_bootstrap.json");
+
+    let refused = said(&agent.with_job("job run -detach", &named("door-${NOMAD_ALLOC_INDEX}")));
+    assert!(refused.contains("its name cannot depend on its allocation"), "{refused}");
 }
 
 #[test]

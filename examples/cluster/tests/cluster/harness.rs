@@ -113,6 +113,8 @@ pub(crate) struct Agent {
     pub(crate) gossip: String,
     /// What requests and commands are made with.
     pub(crate) token: String,
+    /// Variables that it has from its next start on.
+    pub(crate) variables: Vec<(&'static str, String)>,
     dir: TempDir,
     /// Stands where Consul would, and never answers.
     _no_consul: TcpListener,
@@ -150,6 +152,7 @@ impl Agent {
             rpc,
             gossip,
             token: String::new(),
+            variables: Vec::new(),
             dir,
             _no_consul: no_consul,
         };
@@ -182,6 +185,7 @@ impl Agent {
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("DOCKER_HOST", NO_DOCKER)
+            .envs(self.variables.clone())
             .current_dir(self.dir())
             .stdout(Stdio::piped())
             .stderr(log)

@@ -27,6 +27,7 @@ mod messages;
 mod networks;
 mod node_files;
 mod operating;
+mod recent_consul;
 mod recovery;
 mod regions;
 mod secrets;
