@@ -112,6 +112,11 @@ impl TaskContext {
         self.driver().is_some_and(|driver| driver.isolates_files())
     }
 
+    /// Its driver, if its `user` is not one of the node's.
+    pub(crate) fn driver_with_own_users(&self) -> Option<Arc<dyn Driver>> {
+        self.driver().filter(|driver| driver.has_own_users())
+    }
+
     /// Whether it has a driver, and that leaves it among the node's files.
     pub(crate) fn runs_on_node(&self) -> bool {
         self.driver().is_some_and(|driver| !driver.isolates_files())

@@ -27,7 +27,7 @@ use self::unpack::Unpacker;
 use self::worker::Request;
 use crate::blocking::unblock;
 use crate::dirs::remove_tree;
-use crate::{Account, HookError, Ownership, Place, TaskContext, TaskHook};
+use crate::{Account, HookError, Ownership, Place, RunId, TaskContext, TaskHook, TaskSpec};
 
 /// What one artifact may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +98,7 @@ impl Artifacts {
         let user = env.interpolate(&task.task().user);
         let runs_as_agent = user.is_empty() && task.runs_on_node();
         let chown = artifact.chown && !runs_as_agent && rustix::process::geteuid().is_root();
-        let owner = if chown { Some(unblock(move || owner(&user)).await?) } else { None };
+        let owner = if chown { Some(owner(task, user).await?) } else { None };
 
         let sandbox = self.sandbox.clone();
         let for_task = task.clone();
@@ -155,11 +155,27 @@ fn record(task: &TaskContext, position: usize, is_in_secrets: bool) -> io::Resul
     if is_in_secrets { task.secrets_records().join(name) } else { Ok(task.private_place(&name)) }
 }
 
-/// Whom `chown` gives the files to. This blocks.
-fn owner(user: &str) -> io::Result<Account> {
-    let name = if user.is_empty() { "nobody" } else { user };
-    Account::named(name)
-        .ok_or_else(|| io::Error::other(format!("`chown`: there is no user {name:?}")))
+/// Whom `chown` gives the files to.
+async fn owner(task: &TaskContext, user: String) -> io::Result<Account> {
+    let failed = |why: String| io::Error::other(format!("`chown`: {why}"));
+    if let Some(driver) = task.driver_with_own_users() {
+        let run = RunId::new(task.alloc_context().alloc().id, task.name(), 0);
+        match driver.account(&TaskSpec::new(task, run)).await {
+            Ok(Some(account)) => return Ok(account),
+            Ok(None) if user.is_empty() => {}
+            Ok(None) => {
+                let why =
+                    format!("its image is not known yet, so write the user {user:?} as UID:GID");
+                return Err(failed(why));
+            }
+            Err(error) => return Err(failed(error.to_string())),
+        }
+    }
+    let name = if user.is_empty() { "nobody".to_owned() } else { user };
+    unblock(move || {
+        Account::named(&name).ok_or_else(|| failed(format!("there is no user {name:?}")))
+    })
+    .await
 }
 
 #[async_trait]

@@ -34,6 +34,15 @@ pub(super) fn names(set: CapabilitySet) -> BTreeSet<&'static str> {
     set.iter_names().map(|(name, _)| name).collect()
 }
 
+/// Names one of `needed` that this process lacks, as root in a container may.
+pub(crate) fn require_of_agent(needed: CapabilitySet) -> Result<(), String> {
+    let own = rustix::thread::capabilities(None).map_or(needed, |sets| sets.effective);
+    match names(needed - own).first() {
+        Some(name) => Err(format!("the agent lacks the capability {}", name.to_lowercase())),
+        None => Ok(()),
+    }
+}
+
 /// What a task wants to have beyond its driver's, and to be without.
 #[derive(Clone, Copy)]
 pub(super) struct Wishes {

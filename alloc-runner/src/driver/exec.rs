@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use drover_model::job::{Labels, Opaque};
@@ -9,7 +10,7 @@ use drover_model::{AllocId, DriverStatus};
 use rustix::thread::CapabilitySet;
 
 use super::capabilities::{self, Wishes};
-use super::cgroups::{Controller, Device, Limit};
+use super::cgroups::{Cgroups, Controller, Device, Limit};
 use super::modes::{AllowedModes, Mode};
 use super::raw_exec::{Program, make_runnable};
 use super::supervised::{self, Runs};
@@ -17,6 +18,8 @@ use super::{
     Driver, DriverError, DriverSetup, ExecSession, RunId, Settings, TaskHandle, TaskSpec, java,
     status,
 };
+use crate::blocking::unblock;
+use crate::network::resolver;
 use crate::supervisor::{Launch, Mount, Sandbox, Supervisor};
 use crate::{Account, Ownership};
 
@@ -56,6 +59,7 @@ pub struct Exec {
     pids_limit: Option<u64>,
     devices: Vec<PathBuf>,
     skips_seccomp: bool,
+    has_made_cgroups: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -142,6 +146,7 @@ impl Exec {
             pids_limit: pids_limit(settings),
             devices: allowed_devices(settings),
             skips_seccomp: settings.flag("disable_seccomp") == Some(true),
+            has_made_cgroups: Arc::default(),
         })
     }
 
@@ -170,9 +175,26 @@ impl Exec {
                 self.flavour.name
             ));
         }
+        capabilities::require_of_agent(CapabilitySet::SYS_ADMIN)?;
         let mut needed = vec![Controller::Memory, Controller::Cpu, Controller::Devices];
         needed.extend(self.pids_limit.map(|_| Controller::Pids));
         self.runs.hierarchy().require(&needed)
+    }
+
+    /// Makes cgroups as for a task, until that has worked once. A tree that may be written can still
+    /// refuse, as when a cgroup of version 2 above the tasks' has processes of its own.
+    async fn try_cgroups(&self) -> Result<(), String> {
+        if self.has_made_cgroups.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let mut limits =
+            vec![Limit::Memory { reserved: 1 << 30, most: None }, Limit::CpuShares(100)];
+        limits.extend(self.pids_limit.map(Limit::Processes));
+        limits.push(Limit::Devices(Device::USUAL.into()));
+        let hierarchy = self.runs.hierarchy();
+        let tried = unblock(move || Cgroups::try_out(&hierarchy, &limits)).await;
+        self.has_made_cgroups.store(tried.is_ok(), Ordering::Relaxed);
+        tried.map_err(|error| format!("the agent cannot make cgroups for its tasks: {error}"))
     }
 
     fn config(&self, spec: &TaskSpec) -> Result<Config, DriverError> {
@@ -286,15 +308,11 @@ impl Exec {
         if let Some(account) = &launch.account {
             spec.context.give_folders_to(account)?;
         }
-        match spec.context.alloc_context().dns() {
-            Some(dns) => {
-                spec.context
-                    .place("etc/resolv.conf")?
-                    .write(crate::network::resolver_file(&dns), Ownership::mode(0o644))
-                    .await
-            }
-            None => Ok(()),
-        }
+        let Some(dns) = spec.context.alloc_context().dns() else { return Ok(()) };
+        let usual =
+            if launch.network.is_some() { resolver::of_own_network() } else { resolver::of_node() };
+        let file = spec.context.place("etc/resolv.conf")?;
+        file.write(resolver::amended(&usual, &dns), Ownership::mode(0o644)).await
     }
 }
 
@@ -308,9 +326,13 @@ impl Driver for Exec {
     }
 
     async fn fingerprint(&self) -> DriverStatus {
-        let found = self.check_node().and_then(|()| {
-            if self.flavour.name == JAVA.name { java::attributes() } else { Ok(Vec::new()) }
-        });
+        let checking = async {
+            self.check_node()?;
+            let is_java = self.flavour.name == JAVA.name;
+            let attributes = if is_java { java::attributes()? } else { Vec::new() };
+            self.try_cgroups().await.map(|()| attributes)
+        };
+        let found = checking.await;
         status(
             self.flavour.name,
             found.is_ok(),

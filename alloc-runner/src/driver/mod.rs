@@ -1,6 +1,6 @@
 //! Ways of running a task.
 
-mod capabilities;
+pub(crate) mod capabilities;
 mod cgroups;
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -35,7 +35,7 @@ pub use session::{ExecInput, ExecOutput, ExecSession};
 pub use settings::{DriverSetup, Settings};
 pub use spec::TaskSpec;
 
-use crate::{AllocContext, OwnNetwork, Signal, Uptime};
+use crate::{Account, AllocContext, OwnNetwork, Signal, Uptime};
 
 const KILL_AGAIN: Duration = Duration::from_secs(2);
 
@@ -93,6 +93,17 @@ pub trait Driver: Send + Sync {
     /// `/local` and `/secrets`, and inherit none of the agent's variables.
     fn isolates_files(&self) -> bool {
         false
+    }
+
+    /// Whether a task's `user` is one of its own root folder, such as an image's, and not the node's.
+    fn has_own_users(&self) -> bool {
+        false
+    }
+
+    /// For a driver that [has its own users](Self::has_own_users): the one that a task will run as.
+    /// `None` if that cannot be told before the task's hooks have run.
+    async fn account(&self, _spec: &TaskSpec) -> Result<Option<Account>, DriverError> {
+        Ok(None)
     }
 
     /// The program that supervises its tasks, if that is not this one. It also fetches artifacts for

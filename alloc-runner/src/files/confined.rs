@@ -89,7 +89,8 @@ impl TaskContext {
     #[doc(hidden)] // For the node's tokens and identities.
     pub async fn secret_ownership(&self) -> Ownership {
         let user = self.environment().interpolate(&self.task().user);
-        let is_other = !user.is_empty() && rustix::process::geteuid().is_root();
+        let is_of_node = !user.is_empty() && self.driver_with_own_users().is_none();
+        let is_other = is_of_node && rustix::process::geteuid().is_root();
         match if is_other { unblock(move || Account::named(&user)).await } else { None } {
             Some(account) => {
                 Ownership { mode: 0o600, uid: Some(account.uid), gid: Some(account.gid) }

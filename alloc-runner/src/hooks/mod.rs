@@ -49,6 +49,11 @@ pub trait AllocHook: Send {
         Ok(())
     }
 
+    /// Runs before every start of a task, ahead of that task's own hooks. An error is the task's.
+    async fn pre_task_start(&mut self, _task: &TaskContext) -> Result<(), HookError> {
+        Ok(())
+    }
+
     /// Runs when a task has started, started again or been adopted.
     async fn task_started(&mut self, _task: &TaskContext) -> Result<(), HookError> {
         Ok(())

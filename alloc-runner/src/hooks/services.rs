@@ -1,6 +1,7 @@
 //! Keeps the services of a group and of its tasks registered while they can answer.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use async_trait::async_trait;
 use drover_model::job::Provider;
@@ -62,6 +63,8 @@ pub(crate) struct GroupServices {
     /// The tasks whose requested restart keeps the group out of discovery.
     restarting: BTreeSet<String>,
     stopped: bool,
+    /// The allocation's own, when they were last announced.
+    address: Option<IpAddr>,
 }
 
 impl GroupServices {
@@ -69,6 +72,7 @@ impl GroupServices {
         if self.stopped || !self.restarting.is_empty() {
             return Ok(());
         }
+        self.address = alloc.address();
         self.registered.announce(alloc, None).await
     }
 }
@@ -91,6 +95,14 @@ impl AllocHook for GroupServices {
             self.restarting.insert(restart.task.name().to_owned());
         }
         self.announce_if_up(alloc).await
+    }
+
+    /// Its network may just have been made anew.
+    async fn pre_task_start(&mut self, task: &TaskContext) -> Result<(), HookError> {
+        if self.address == task.alloc_context().address() {
+            return Ok(());
+        }
+        self.announce_if_up(task.alloc_context()).await
     }
 
     async fn task_started(&mut self, task: &TaskContext) -> Result<(), HookError> {

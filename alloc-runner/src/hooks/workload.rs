@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::job::{AddressMode, Check, CheckType, Provider, Service};
-use drover_model::{Allocation, CheckInstance, JobKey, ServiceInstance, Workload};
+use drover_model::job::{AddressMode, Check, CheckType, Opaque, Provider, Service};
+use drover_model::{Allocation, AssignedPort, CheckInstance, JobKey, ServiceInstance, Workload};
 
 use crate::{AllocContext, Environment, HookError};
 
@@ -81,11 +81,24 @@ impl Resolver<'_> {
             (connect.sidecar_service, connect.gateway) =
                 serde_json::from_value(json).map_err(|error| error.to_string())?;
             instance.ports = self.alloc.ports.to_vec();
+            if let Some(sidecar) = &mut connect.sidecar_service {
+                self.tag_statistics(&mut sidecar.proxy.get_or_insert_default().config);
+            }
         }
         instance.id = format!("_nomad-task-{workload}-{}-{}", service.name, service.port);
         (instance.address, instance.port) = self.endpoint(&service.port, service.address_mode)?;
+        let sidecar = service.connect.as_ref().and_then(|connect| connect.sidecar_service.as_ref());
+        let is_of_host = matches!(service.address_mode, AddressMode::Auto | AddressMode::Host);
         if !service.address.is_empty() {
             instance.address.clone_from(&service.address);
+        } else if let Some(sidecar) = sidecar.filter(|_| is_of_host && service.port.is_empty()) {
+            instance.address = self.endpoint(&sidecar.port, AddressMode::Host)?.0;
+        } else if is_of_host
+            && service.provider == Provider::Consul
+            && self.port(&service.port).is_none()
+        {
+            // A number belongs to no host network, so the Consul agent's own address counts.
+            instance.address.clear();
         }
         for check in std::mem::take(&mut service.checks) {
             instance.checks.push(self.check(check, &service, &instance.id)?);
@@ -118,6 +131,29 @@ impl Resolver<'_> {
         Ok(instance)
     }
 
+    /// Has Envoy label its metrics with the allocation. The job's own tags come first, and win.
+    fn tag_statistics(&self, config: &mut Opaque) {
+        let tags = config.entry("envoy_stats_tags".into()).or_insert(serde_json::json!([]));
+        let Some(tags) = tags.as_array_mut() else { return };
+        for (name, value) in [
+            ("nomad.alloc_id=", self.alloc.id.to_string()),
+            ("nomad.group=", self.alloc.group().name.clone()),
+            ("nomad.job=", self.alloc.job().name.clone()),
+            ("nomad.namespace=", self.alloc.job().namespace.to_string()),
+        ] {
+            if !tags.iter().filter_map(|tag| tag.as_str()).any(|tag| tag.starts_with(name)) {
+                tags.push(format!("{name}{value}").into());
+            }
+        }
+    }
+
+    fn port(&self, label: &str) -> Option<&AssignedPort> {
+        self.alloc.ports.iter().find(|port| {
+            let owner = port.task.as_deref().map(|task| task.as_str());
+            port.label == label && (owner.is_none() || owner == self.task)
+        })
+    }
+
     fn resolve<'t>(&self, texts: impl IntoIterator<Item = &'t mut String>) {
         texts.into_iter().for_each(|text| *text = self.env.interpolate(text));
     }
@@ -135,11 +171,7 @@ impl Resolver<'_> {
         };
         let missing = || format!("`address_mode = \"{mode}\"` finds no address in a host network");
         let inner = inner.map(|address| address.ok_or_else(missing)).transpose()?;
-        let assigned = self.alloc.ports.iter().find(|port| {
-            let owner = port.task.as_deref().map(|task| task.as_str());
-            port.label == label && (owner.is_none() || owner == self.task)
-        });
-        let (address, port) = match (assigned, inner) {
+        let (address, port) = match (self.port(label), inner) {
             (Some(port), None) => (Some(port.address), port.value),
             (Some(port), Some(_)) => (inner, port.inner()),
             (None, _) if label.is_empty() => (inner, 0),

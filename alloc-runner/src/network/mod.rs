@@ -2,6 +2,7 @@
 
 mod cni;
 mod namespace;
+pub(crate) mod resolver;
 mod settings;
 
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use serde_json::json;
 use self::cni::Attachment;
 pub use self::settings::NetworkSettings;
 use crate::dirs::PRIVATE;
-use crate::{AllocContext, AllocDirs, AllocHook, HookError, Ownership};
+use crate::{AllocContext, AllocDirs, AllocHook, DriverError, HookError, Ownership, TaskContext};
 
 const NAMESPACE_FILE: &str = "netns";
 const RECORD_FILE: &str = "network.json";
@@ -42,6 +43,9 @@ impl OwnNetwork {
 }
 
 /// The hook that gives an allocation its network. One that an earlier agent made is taken as it is.
+///
+/// One that has ended with the engine that held it is made anew when a task next starts. The tasks
+/// that still run in the old one are restarted.
 #[derive(Clone, Debug, Default)]
 pub struct Networks(Arc<NetworkSettings>);
 
@@ -51,25 +55,28 @@ impl Networks {
         Self(Arc::new(settings))
     }
 
-    async fn attach(&self, context: &AllocContext, wanted: &Network) -> Result<(), String> {
+    /// `held` is the namespace that a driver has made, if one has.
+    async fn attach(&self, context: &AllocContext, held: Option<OwnNetwork>) -> Result<(), String> {
         let (alloc, settings, record) =
             (context.alloc(), &self.0, context.private_place(RECORD_FILE));
+        let Some(wanted) = alloc.group().networks.iter().find(|network| !network.is_host()) else {
+            return Ok(());
+        };
         let earlier = stored(&record.path());
-        let (network, is_new) =
-            match context.driver_network().await.map_err(|error| error.to_string())? {
-                Some(network) => (network, false),
-                None => {
-                    let place = context.private_place(NAMESPACE_FILE);
-                    let is_new = !namespace::is_alive(&place.path());
-                    if is_new {
-                        place.parent().map_err(|error| error.to_string())?;
-                        namespace::create(&place.path())
-                            .await
-                            .map_err(|error| format!("cannot make a namespace: {error}"))?;
-                    }
-                    (OwnNetwork::new(place.path(), None), is_new)
+        let (network, is_new) = match held {
+            Some(network) => (network, false),
+            None => {
+                let place = context.private_place(NAMESPACE_FILE);
+                let is_new = !namespace::is_alive(&place.path());
+                if is_new {
+                    place.parent().map_err(|error| error.to_string())?;
+                    namespace::create(&place.path())
+                        .await
+                        .map_err(|error| format!("cannot make a namespace: {error}"))?;
                 }
-            };
+                (OwnNetwork::new(place.path(), None), is_new)
+            }
+        };
         if let Some(result) = earlier
             .as_ref()
             .filter(|earlier| !is_new && earlier.namespace == network.namespace)
@@ -78,9 +85,18 @@ impl Networks {
             context.set_network(network, Some(cni::status(result)));
             return Ok(());
         }
+        let before = context.network().map(|before| before.namespace);
+        let before = before.or(earlier.as_ref().map(|earlier| earlier.namespace.clone()));
+        let is_replaced = before.is_some_and(|before| before != network.namespace);
+        let enter = |network: OwnNetwork, status| {
+            context.set_network(network, status);
+            if is_replaced {
+                restart_running_tasks(context);
+            }
+        };
         let list = match (wanted.mode.as_str(), wanted.mode.strip_prefix("cni/")) {
             ("none", _) => {
-                context.set_network(network, None);
+                enter(network, None);
                 return Ok(());
             }
             ("bridge", _) => settings.bridge(),
@@ -136,9 +152,20 @@ impl Networks {
         }
         let status = cni::status(attachment.result.insert(result));
         save(&attachment).await?;
-        context.set_network(network, Some(status));
+        enter(network, Some(status));
         Ok(())
     }
+}
+
+fn restart_running_tasks(context: &AllocContext) {
+    context.change(|progress| {
+        let running = progress.tasks.iter_mut().filter(|task| task.is_running());
+        running.for_each(|task| task.ask_to_restart("Its network had to be made anew"));
+    });
+}
+
+fn failure(cause: impl std::fmt::Display) -> String {
+    format!("cannot set up the network: {cause}")
 }
 
 fn stored(file: &Path) -> Option<Attachment> {
@@ -148,13 +175,28 @@ fn stored(file: &Path) -> Option<Attachment> {
 #[async_trait]
 impl AllocHook for Networks {
     async fn prerun(&mut self, context: &AllocContext) -> Result<(), HookError> {
-        let alloc = context.alloc();
-        let Some(wanted) = alloc.group().networks.iter().find(|network| !network.is_host()) else {
+        if context.alloc().group().networks.iter().all(Network::is_host) {
+            return Ok(());
+        }
+        let held = context.driver_network().await.map_err(failure).map_err(HookError::fatal)?;
+        self.attach(context, held).await.map_err(failure).map_err(HookError::fatal)
+    }
+
+    async fn pre_task_start(&mut self, task: &TaskContext) -> Result<(), HookError> {
+        let context = task.alloc_context();
+        let Some(current) = context.network().filter(|network| network.holder.is_some()) else {
             return Ok(());
         };
-        self.attach(context, wanted)
-            .await
-            .map_err(|cause| HookError::fatal(format!("cannot set up the network: {cause}")))
+        match context.driver_network().await {
+            Ok(held) if held.as_ref() == Some(&current) => Ok(()),
+            Ok(held) => {
+                self.attach(context, held).await.map_err(failure).map_err(HookError::passing)
+            }
+            // An engine may leave its containers running while it is away.
+            Err(_) if namespace::is_alive(&current.namespace) => Ok(()),
+            Err(DriverError::Passing(cause)) => Err(HookError::passing(failure(cause))),
+            Err(error) => Err(HookError::fatal(failure(error))),
+        }
     }
 
     async fn postrun(&mut self, context: &AllocContext) -> Result<(), HookError> {
@@ -175,24 +217,6 @@ impl AllocHook for Networks {
             .and(released)
             .map_err(|cause| HookError::fatal(format!("cannot take the network down: {cause}")))
     }
-}
-
-/// A `resolv.conf`. Without servers of its own it names the node's.
-pub(crate) fn resolver_file(dns: &Dns) -> String {
-    let of_node = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    let servers = dns.servers.iter().map(|server| format!("nameserver {server}")).chain(
-        of_node
-            .lines()
-            .filter(|line| dns.servers.is_empty() && line.starts_with("nameserver"))
-            .map(str::to_owned),
-    );
-    let lists = [("search", &dns.searches), ("options", &dns.options)]
-        .into_iter()
-        .filter(|(_, list)| !list.is_empty());
-    servers
-        .chain(lists.map(|(key, list)| format!("{key} {}", list.join(" "))))
-        .map(|line| line + "\n")
-        .collect()
 }
 
 impl AllocContext {

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 
 use drover_model::Allocation;
 use drover_model::job::Labels;
+use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
 
 use super::ADMIN_CHAIN;
+use crate::driver::capabilities::require_of_agent;
 
 const BRIDGE_PLUGINS: [&str; 5] = ["bridge", "firewall", "host-local", "loopback", "portmap"];
 
@@ -49,15 +51,11 @@ impl NetworkSettings {
     /// `network.MODE` is `true` for each mode that the node has, and else says why not.
     #[doc(hidden)] // For the node's fingerprint.
     pub fn attributes(&self) -> Labels {
-        let lacks_root = (!rustix::process::geteuid().is_root())
-            .then(|| "unavailable: the agent does not run as root".to_owned());
-        let missing = BRIDGE_PLUGINS
-            .iter()
-            .find(|plugin| !self.cni_path.iter().any(|dir| dir.join(plugin).is_file()));
-        let bridge = (
-            "bridge".to_owned(),
-            missing.map(|plugin| format!("unavailable: `cni_path` lacks the plugin {plugin}")),
-        );
+        let lacks_root = match rustix::process::geteuid().is_root() {
+            true => require_of_agent(CapabilitySet::NET_ADMIN | CapabilitySet::SYS_ADMIN).err(),
+            false => Some("the agent does not run as root".to_owned()),
+        };
+        let bridge = ("bridge".to_owned(), self.bridge_problem());
         let modes = [bridge, ("none".into(), None)]
             .into_iter()
             .chain(self.lists().into_keys().map(|name| (format!("cni/{name}"), None)));
@@ -65,10 +63,30 @@ impl NetworkSettings {
             .map(|(mode, problem)| {
                 (
                     format!("network.{mode}"),
-                    lacks_root.clone().or(problem).unwrap_or_else(|| "true".into()),
+                    lacks_root
+                        .clone()
+                        .or(problem)
+                        .map_or("true".into(), |why| format!("unavailable: {why}")),
                 )
             })
             .collect()
+    }
+
+    fn bridge_problem(&self) -> Option<String> {
+        let is_in = |dirs: &[PathBuf], name: &str| dirs.iter().any(|dir| dir.join(name).is_file());
+        if let Some(plugin) = BRIDGE_PLUGINS.iter().find(|plugin| !is_in(&self.cni_path, plugin)) {
+            return Some(format!("`cni_path` lacks the plugin {plugin}"));
+        }
+        let path =
+            Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
+        let (missing, _) = self.firewalls().find(|(program, _)| !is_in(&path, program))?;
+        Some(format!("the agent's PATH lacks {missing}"))
+    }
+
+    /// The bridge's subnets, each with the program that the plugins and the agent change its rules with.
+    fn firewalls(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let of_v6 = self.bridge_subnet_v6.iter().map(|subnet| ("ip6tables", subnet));
+        [("iptables", &self.bridge_subnet)].into_iter().chain(of_v6)
     }
 
     pub(super) fn lists(&self) -> BTreeMap<String, Value> {
@@ -130,10 +148,7 @@ impl NetworkSettings {
 
     /// Lets mapped ports through where forwarding is denied by default, as it is beside Docker.
     pub(super) async fn open_bridge(&self) -> Result<(), String> {
-        for (program, subnet) in
-            [("iptables", Some(&self.bridge_subnet)), ("ip6tables", self.bridge_subnet_v6.as_ref())]
-        {
-            let Some(subnet) = subnet else { continue };
+        for (program, subnet) in Vec::from_iter(self.firewalls()) {
             let run = async |action: &str| {
                 tokio::process::Command::new(program)
                     .args([

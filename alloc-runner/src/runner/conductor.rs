@@ -190,6 +190,13 @@ impl Conductor {
         }
     }
 
+    pub(super) async fn pre_task_start(&self, task: &TaskContext) -> Result<(), HookError> {
+        for hook in self.hooks.lock().await.iter_mut() {
+            self.context.call(hook.pre_task_start(task)).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn task_started(&self, task: &TaskContext) {
         for hook in self.hooks.lock().await.iter_mut() {
             self.note(self.context.call(hook.task_started(task)).await);

@@ -124,6 +124,7 @@ impl<'a> TaskRunner<'a> {
                 tokio::time::sleep(wait.as_duration()).await;
             }
             turn(true).await;
+            conductor.pre_task_start(context).await?;
             prestart(hooks, context).await?;
             // A template may have named the user.
             if context.task().user.contains('$') {

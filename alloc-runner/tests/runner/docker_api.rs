@@ -220,6 +220,63 @@ async fn a_stored_identity_token_goes_to_its_registry() {
 }
 
 #[tokio::test]
+async fn a_credential_helper_comes_before_auths_and_one_that_has_no_login_means_anonymous() {
+    let helpers = r#"cd /run; PATH=/run:$PATH
+        helper() { printf '#!/bin/sh\n%s\n' "$2" > docker-credential-$1; chmod +x docker-credential-$1; }
+        for name in own store plugin; do helper $name "echo '{\"Username\": \"$name\", \"Secret\": \"s\"}'"; done
+        helper empty 'echo credentials not found in native keychain; exit 1'
+        helper broken 'echo the keychain is locked; exit 1'"#;
+    if !is_isolated_after(helpers) {
+        return;
+    }
+    let (hub, own) = ("app:1", "reg.example/app:1");
+    let auths = json!({
+        "reg.example": { "auth": "ZmlsZTpz" }, "docker.io": { "username": "plain", "password": "s" },
+    });
+    // The image, the rest of the file, the plugin's helper, and whose login is sent or why none is.
+    for (image, mut file, helper, wanted) in [
+        (own, json!({}), Some("plugin"), Ok(Some("file"))),
+        (own, json!({ "credsStore": "store" }), None, Ok(Some("store"))),
+        (
+            own,
+            json!({ "credsStore": "store", "credHelpers": { "reg.example": "own" } }),
+            None,
+            Ok(Some("own")),
+        ),
+        (
+            own,
+            json!({ "credsStore": "store", "credHelpers": { "reg.example": "" } }),
+            None,
+            Ok(Some("file")),
+        ),
+        (own, json!({ "credsStore": "empty" }), None, Ok(None)),
+        (own, json!({ "credsStore": "empty" }), Some("plugin"), Ok(Some("plugin"))),
+        (own, json!({ "credsStore": "broken" }), None, Err("the keychain is locked")),
+        (hub, json!({}), None, Ok(Some("plain"))),
+        (hub, json!({ "credHelpers": { "index.docker.io": "own" } }), None, Ok(Some("own"))),
+        ("other.example/app:1", json!({}), Some("empty"), Ok(None)),
+    ] {
+        let machine = Machine::new();
+        let path = machine.0.path().join("logins");
+        file["auths"] = auths.clone();
+        std::fs::write(&path, file.to_string()).unwrap();
+        let mut settings = json!({ "auth": { "config": path, "helper": helper } });
+        drover_model::drop_nulls(&mut settings);
+        let (runner, heard) = run_with(&machine, settings, json!({ "image": image }), |_, _| None);
+        let events = story(&soon(runner.wait()).await);
+        let heard = heard.lock().unwrap();
+        let pull = heard.iter().find(|request| request.contains("images/create"));
+        let user = pull.map(|request| {
+            let sent = request.lines().find_map(|line| line.strip_prefix("x-registry-auth: "))?;
+            let login: Value = serde_json::from_slice(&BASE64_URL_SAFE.decode(sent).ok()?).ok()?;
+            login["username"].as_str().map(str::to_owned)
+        });
+        assert_eq!(user, wanted.ok().map(|user| user.map(Into::into)), "{file}: {events}");
+        assert!(wanted.err().is_none_or(|cause| events.contains(cause)), "{events}");
+    }
+}
+
+#[tokio::test]
 async fn an_images_name_cannot_lead_to_another_route_or_to_all_its_tags() {
     for name in ["../info?", "app:"] {
         let machine = Machine::new();

@@ -1,15 +1,15 @@
 //! Each built-in driver against the conformance suite, and what `exec` adds to it.
 
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use drover_alloc_runner::supervisor::Supervisor;
 use drover_alloc_runner::{Docker, Driver, DriverSetup, Exec, RawExec, Stream, conformance};
 use drover_model::{AllocId, TaskEventKind};
 use serde_json::{Value, json};
 
+use crate::engine::*;
 use crate::machine::*;
 
 fn shell(script: &str) -> Value {
@@ -115,66 +115,6 @@ async fn java_runs_a_class_with_its_options_path_and_arguments() {
     let heap = said.lines().find(|line| line.contains("Max. Heap Size")).unwrap();
     let mebibytes = heap.rsplit(' ').next().and_then(|size| size.strip_suffix('M')?.parse().ok());
     assert!(mebibytes.is_some_and(|size: f64| size < 200.0), "{heap}");
-}
-
-/// An engine with a network, a `/run` and a process table of its own, all of which end with it.
-struct Engine(Child, String);
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        let _may_have_ended = (self.0.kill(), self.0.wait());
-        let _may_be_busy = Command::new("find")
-            .args([
-                "/sys/fs/cgroup",
-                "-depth",
-                "-type",
-                "d",
-                "-path",
-                &format!("*/{}*", self.1),
-                "-delete",
-            ])
-            .status();
-    }
-}
-
-impl Engine {
-    /// It has the image `busybox:local`, whose files stay in the folder `image`.
-    async fn start(dir: &Path) -> Self {
-        let cgroup = format!("drover-test-{}", fastrand::u64(..));
-        std::fs::set_permissions(dir, PermissionsExt::from_mode(0o755)).unwrap();
-        let endpoint = endpoint(dir);
-        let script = format!(
-            "mount -t tmpfs none /run && echo {{}} > daemon.json && dockerd --config-file daemon.json -H {endpoint} --data-root $PWD/data --bridge none --iptables=false --cgroup-parent /{cgroup} --exec-opt native.cgroupdriver=cgroupfs; exit"
-        );
-        let mut command = Command::new("unshare");
-        command
-            .args(["--net", "--pid", "--mount-proc", "--fork", "--kill-child", "sh", "-c", &script])
-            .current_dir(dir)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let engine = Self(command.spawn().unwrap(), cgroup);
-        let image = "mkdir -p image/bin && cp $(command -v busybox) image/bin && for name in sh sleep id; do ln -sf busybox image/bin/$name; done && tar -C image -c . | docker import - busybox:local";
-        eventually(|| with_engine(dir, image)).await;
-        engine
-    }
-}
-
-fn endpoint(dir: &Path) -> String {
-    format!("unix://{}/docker.sock", dir.display())
-}
-
-/// Whether `script` succeeds.
-fn with_engine(dir: &Path, script: &str) -> bool {
-    let mut command = Command::new("sh");
-    command.args(["-c", script]).env("DOCKER_HOST", endpoint(dir)).current_dir(dir);
-    command.output().unwrap().status.success()
-}
-
-fn docker_setup(dir: &Path) -> DriverSetup {
-    let mut setup = DriverSetup::new(dir.join("docker"));
-    let settings = json!({ "endpoint": endpoint(dir), "gc": { "image": false } });
-    setup.config = serde_json::from_value(settings).unwrap();
-    setup
 }
 
 #[tokio::test]

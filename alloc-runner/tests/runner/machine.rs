@@ -163,6 +163,26 @@ pub(crate) fn skipped_without_root() -> bool {
     !is_root()
 }
 
+/// Runs this test again with a network, mounts, a `/run` and a process table of its own, after the
+/// commands `prelude`, and is true only in that run.
+pub(crate) fn is_isolated_after(prelude: &str) -> bool {
+    const MARK: &str = "DROVER_TEST_IS_ISOLATED";
+    if std::env::var_os(MARK).is_some() {
+        return true;
+    } else if skipped_without_root() {
+        return false;
+    }
+    let script = format!("set -e; ip link set lo up; mount -t tmpfs none /run\n{prelude}\n\"$@\"");
+    let mut command = std::process::Command::new("unshare");
+    command.args(["--net", "--pid", "--mount-proc", "--fork", "--kill-child"]).env(MARK, "");
+    command.args(["bash", "-c", &script, "isolated"]).arg(std::env::current_exe().unwrap());
+    let done = command.args(["--exact", std::thread::current().name().unwrap()]).output().unwrap();
+    let said = [done.stdout, done.stderr].concat();
+    let said = String::from_utf8_lossy(&said);
+    assert!(said.contains("ok. 1 passed"), "{said}");
+    false
+}
+
 /// That file of the process's cgroup, under either version.
 pub(crate) fn cgroup_file(pid: i32, controller: &str, name: &str) -> Option<String> {
     let membership = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;

@@ -2,9 +2,11 @@
 
 mod abilities;
 mod artifacts;
+mod containers;
 mod deadline;
 mod docker_api;
 mod drivers;
+mod engine;
 mod environment;
 mod files;
 mod fork_server;
@@ -13,10 +15,12 @@ mod health;
 mod hooks;
 mod lifecycle;
 mod machine;
+mod networks;
 mod panics;
 mod raw_exec;
 mod resources;
 mod restart;
 mod restore;
 mod sandbox;
+mod services;
 mod templates;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use drover_alloc_runner::supervisor::Supervisor;
 use drover_alloc_runner::{
-    AllocRunner, DriverError, DriverSetup, Exec, ExecOutput, Runtime, Stream,
+    AllocRunner, Driver, DriverError, DriverSetup, Exec, ExecOutput, Runtime, Stream,
 };
 use drover_model::job::{Volume, VolumeMount};
 use drover_model::testing::{self, JobBuilder};
@@ -366,6 +366,27 @@ async fn a_commands_terminal_is_one_of_the_sandbox() {
     }
     runner.destroy().await.unwrap();
     assert_eq!(String::from_utf8_lossy(&said), "/dev/pts/0\r\nby name\r\n");
+}
+
+#[tokio::test]
+async fn a_node_that_cannot_make_cgroups_does_not_offer_the_driver_and_says_why() {
+    if !is_isolated_after("") {
+        return;
+    }
+    let machine = Machine::new();
+    let usual = driver(machine.0.path(), json!({})).unwrap();
+    assert_eq!(usual.fingerprint().await.description, "Healthy");
+
+    // Every cgroup has a file of that name, so no folder can have it.
+    let misplaced = driver(machine.0.path(), json!({ "cgroup_parent": "cgroup.procs" })).unwrap();
+    let status = misplaced.fingerprint().await;
+    assert!(!status.healthy && status.description.contains("cgroup.procs"), "{status:?}");
+
+    // As in a container that is not privileged. Only this test's own mounts change.
+    let script = "findmnt -nl -t cgroup,cgroup2 -o TARGET | xargs -n1 mount -o remount,bind,ro";
+    assert!(Command::new("sh").args(["-c", script]).status().unwrap().success());
+    let status = usual.fingerprint().await;
+    assert!(!status.healthy && status.description.contains("Read-only"), "{status:?}");
 }
 
 #[test]

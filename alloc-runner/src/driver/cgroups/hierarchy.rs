@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Access, access};
+
 use super::ROOT;
 
 /// The cgroup that holds those of the tasks, unless the operator names another.
@@ -70,9 +72,15 @@ impl Hierarchy {
         Self { named_parent: parent.map(|name| name.trim_matches('/').to_owned()), layout }
     }
 
-    /// Says which of `controllers` is missing.
+    /// Says which of `controllers` is missing, or in a tree that the agent may not write.
     pub(in crate::driver) fn require(&self, controllers: &[Controller]) -> Result<(), String> {
-        controllers.iter().try_for_each(|&controller| self.parent(controller).map(drop))
+        controllers.iter().try_for_each(|&controller| {
+            let parent = self.parent(controller)?;
+            let nearest = parent.dir.ancestors().find(|dir| dir.is_dir()).unwrap_or(&parent.top);
+            access(nearest, Access::WRITE_OK).map_err(|error| {
+                format!("the agent cannot make cgroups in {}: {error}", nearest.display())
+            })
+        })
     }
 
     pub(super) fn parent(&self, controller: Controller) -> Result<Parent, String> {

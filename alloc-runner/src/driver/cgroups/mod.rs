@@ -37,6 +37,28 @@ impl Cgroups {
         limits: &[Limit],
         note: &Path,
     ) -> io::Result<Self> {
+        let made = Self::make(hierarchy, name, limits, |cgroups| cgroups.note(note));
+        made.or_else(|error| Self::release(note).and(Err(error)))
+    }
+
+    /// Makes cgroups and removes them again. This blocks.
+    pub(super) fn try_out(hierarchy: &Hierarchy, limits: &[Limit]) -> io::Result<()> {
+        let (name, mut folders) = (format!("drover-trial.{:x}", fastrand::u64(..)), Vec::new());
+        let made = Self::make(hierarchy, &name, limits, |cgroups| {
+            folders.clone_from(&cgroups.0);
+            Ok(())
+        });
+        let mut left = folders.iter().filter(|folder| folder.exists());
+        made.and(left.try_for_each(|folder| remove(folder)))
+    }
+
+    /// `first` is shown the folders before any is made. After an error some may be left.
+    fn make(
+        hierarchy: &Hierarchy,
+        name: &str,
+        limits: &[Limit],
+        first: impl FnOnce(&Self) -> io::Result<()>,
+    ) -> io::Result<Self> {
         let mut placed = Vec::new();
         for limit in limits {
             match hierarchy.parent(limit.controller()) {
@@ -49,18 +71,15 @@ impl Cgroups {
         }
         let mut cgroups = Self(placed.iter().map(|(_, parent)| parent.dir.join(name)).collect());
         cgroups.0.dedup();
-        cgroups.note(note)?;
-        let made = placed.iter().try_for_each(|(limit, parent)| {
+        first(&cgroups)?;
+        for (limit, parent) in placed {
             let cgroup = parent.dir.join(name);
             fs::create_dir_all(&cgroup).map_err(|error| {
                 io::Error::new(error.kind(), format!("cannot make {}: {error}", cgroup.display()))
             })?;
-            limit.apply(parent, &cgroup)
-        });
-        match made {
-            Ok(()) => Ok(cgroups),
-            Err(error) => Self::release(note).and(Err(error)),
+            limit.apply(&parent, &cgroup)?;
         }
+        Ok(cgroups)
     }
 
     fn note(&self, file: &Path) -> io::Result<()> {

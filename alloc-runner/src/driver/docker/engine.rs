@@ -152,9 +152,9 @@ impl Engine {
         self.json(body.into_iter().fold(request, RequestBuilder::json)).await
     }
 
-    /// The ids of the containers, running or not, that have all `labels`.
-    pub(super) async fn labelled(&self, labels: &[String]) -> Result<Vec<String>, Refusal> {
-        let filters = serde_json::json!({ "label": labels }).to_string();
+    /// The ids of the containers, running or not, that pass `filters`.
+    pub(super) async fn containers(&self, filters: &Value) -> Result<Vec<String>, Refusal> {
+        let filters = filters.to_string();
         let request = self.request(Method::GET, "containers/json").timeout(PATIENCE);
         let found = self.json(request.query(&[("all", "true"), ("filters", &filters)])).await?;
         let ids = found.as_array().into_iter().flatten().filter_map(|one| one["Id"].as_str());

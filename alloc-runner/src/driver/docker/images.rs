@@ -1,7 +1,7 @@
-//! Pulling and loading images, and removing pulled ones that nothing has used for a while.
+//! Pulling and loading images.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine as _;
@@ -10,6 +10,7 @@ use drover_model::TaskEventKind;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
+use super::collector::Collector;
 use super::config::{Image, Policy};
 use super::engine::Engine;
 use super::logins;
@@ -21,8 +22,8 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(15);
 pub(super) struct Images {
     pub(super) engine: Engine,
     pub(super) policy: Arc<Policy>,
-    /// When each one that this driver has pulled was last wanted.
-    pub(super) pulled: Arc<Mutex<HashMap<String, Instant>>>,
+    /// Unless they are kept for good.
+    pub(super) collector: Option<Arc<Collector>>,
 }
 
 /// The repository, and the tag or digest.
@@ -32,16 +33,11 @@ fn split(name: &str) -> (&str, &str) {
         .unwrap_or((name, "latest"))
 }
 
+fn is_always_fetched(image: &Image) -> bool {
+    image.force_pull || split(&image.name).1 == "latest"
+}
+
 impl Images {
-    fn pulled(&self) -> MutexGuard<'_, HashMap<String, Instant>> {
-        self.pulled.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn touch(&self, name: &str) -> Option<Instant> {
-        let now = Instant::now();
-        self.pulled().get_mut(name).map(|time| *time = now).map(|()| now)
-    }
-
     /// What the engine says of an image, if it has it.
     pub(super) async fn inspect(&self, name: &str) -> Result<Option<Value>, DriverError> {
         // It becomes a part of paths in the engine's API.
@@ -58,18 +54,58 @@ impl Images {
         }
     }
 
+    /// The same, and it is kept for `task`.
+    pub(super) async fn claim(
+        &self,
+        name: &str,
+        task: &TaskContext,
+    ) -> Result<Option<Value>, DriverError> {
+        let Some(collector) = &self.collector else { return self.inspect(name).await };
+        let _paused = collector.pause().await;
+        let found = self.inspect(name).await?;
+        if let Some(found) = &found {
+            collector.claim(task.alloc_context().alloc().id, task.name(), &found["Id"]);
+        }
+        Ok(found)
+    }
+
+    /// Gets the image of `task`, which is collected once no task needs it.
     pub(super) async fn ensure(
         &self,
         image: &Image,
         task: &TaskContext,
     ) -> Result<(), DriverError> {
-        let name = image.name.as_str();
-        self.touch(name);
-        let is_there = self.inspect(name).await?.is_some();
-        if is_there && !image.force_pull && split(name).1 != "latest" {
+        if self.claim(&image.name, task).await?.is_some() && !is_always_fetched(image) {
             return Ok(());
         }
-        let timeout = image.timeout.unwrap_or(self.policy.pull_timeout);
+        let Some(collector) = &self.collector else { return self.fetch(image, task).await };
+        let before = collector.present().await;
+        self.fetch(image, task).await?;
+        match (self.claim(&image.name, task).await?, before) {
+            (Some(found), Ok(before)) => collector.note_fetched(&found, &before),
+            (Some(_), Err(refusal)) => {
+                let name = &image.name;
+                tracing::warn!(%refusal, "cannot list the engine's images, so {name} will stay");
+            }
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    /// Gets an image that is never collected.
+    pub(super) async fn ensure_for_good(
+        &self,
+        image: &Image,
+        task: &TaskContext,
+    ) -> Result<(), DriverError> {
+        if self.inspect(&image.name).await?.is_some() && !is_always_fetched(image) {
+            return Ok(());
+        }
+        self.fetch(image, task).await
+    }
+
+    async fn fetch(&self, image: &Image, task: &TaskContext) -> Result<(), DriverError> {
+        let (name, timeout) = (&image.name, image.timeout.unwrap_or(self.policy.pull_timeout));
         let fetching = async {
             match &image.archive {
                 Some(file) => self.load(file, task).await,
@@ -80,9 +116,7 @@ impl Images {
             DriverError::Passing(format!(
                 "cannot get image {name} within its `image_pull_timeout` of {timeout}"
             ))
-        })??;
-        self.pulled().extend((!is_there).then(|| (name.to_owned(), Instant::now())));
-        Ok(())
+        })?
     }
 
     async fn load(&self, file: &str, task: &TaskContext) -> Result<(), DriverError> {
@@ -166,23 +200,5 @@ impl Images {
             }
         }
         Ok(())
-    }
-
-    /// The engine itself refuses to remove one that a container has.
-    pub(super) fn release(&self, name: String) {
-        let Some((delay, released)) = self.policy.image_delay.zip(self.touch(&name)) else {
-            return;
-        };
-        let images = self.clone();
-        // It outlasts the allocation, which may be long gone if it panics.
-        tokio::spawn(crate::panics::owned(async move {
-            tokio::time::sleep(delay.as_duration()).await;
-            let is_idle = images.pulled().get(&name) == Some(&released);
-            if is_idle
-                && images.engine.call(Method::DELETE, &format!("images/{name}"), None).await.is_ok()
-            {
-                images.pulled().remove(&name);
-            }
-        }));
     }
 }

@@ -1,5 +1,6 @@
 //! Runs containers on a Docker engine.
 
+mod collector;
 mod config;
 mod container;
 mod engine;
@@ -11,6 +12,7 @@ mod output;
 mod pins;
 mod record;
 mod request;
+mod users;
 mod visit;
 pub(crate) mod watchdog;
 
@@ -24,18 +26,20 @@ use drover_model::{AllocId, DriverStatus, NodeId};
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use self::collector::Collector;
 use self::config::{Config, Image, Policy};
 use self::container::Container;
 use self::engine::{Engine, Refusal};
 use self::images::Images;
 use self::pins::Pins;
 use self::record::Record;
+use self::users::Users;
 use super::{
     Driver, DriverError, DriverSetup, ExecSession, RunId, Settings, TaskHandle, TaskSpec, status,
     supervised,
 };
 use crate::supervisor::Supervisor;
-use crate::{AllocContext, OwnNetwork, Ownership, Signal};
+use crate::{Account, AllocContext, OwnNetwork, Ownership, Signal};
 
 const ALLOC_LABEL: &str = "com.hashicorp.nomad.alloc_id";
 const NODE_LABEL: &str = "drover.node";
@@ -66,14 +70,13 @@ impl Docker {
             .unwrap_or_else(|| "unix:///var/run/docker.sock".into());
         let engine = Engine::at(endpoint)
             .map_err(|problem| DriverError::Config(format!("docker: `endpoint` {problem}")))?;
+        let collector = policy.image_delay.map(|delay| {
+            Arc::new(Collector::new(engine.clone(), dir.join("images.json"), delay.as_duration()))
+        });
         Ok(Self {
             dir,
             node,
-            images: Images {
-                engine: engine.clone(),
-                policy: Arc::clone(&policy),
-                pulled: Arc::default(),
-            },
+            images: Images { engine: engine.clone(), policy: Arc::clone(&policy), collector },
             engine,
             policy,
             supervisor: Supervisor::default(),
@@ -146,6 +149,10 @@ impl Docker {
         }
     }
 
+    fn release_images(&self, alloc: AllocId, task: Option<&str>) {
+        self.images.collector.iter().for_each(|collector| collector.release(alloc, task));
+    }
+
     async fn inspect_patiently(&self, id: &str) -> Result<Option<Value>, DriverError> {
         for _ in 1..ADOPTION_TRIES {
             match self.engine.inspect(id).await {
@@ -159,9 +166,15 @@ impl Docker {
     }
 }
 
+fn container_name(run: &RunId) -> String {
+    let is_odd = |letter: char| !letter.is_ascii_alphanumeric() && !"_.-".contains(letter);
+    format!("{}-{}", run.task.replace(is_odd, "_"), run.alloc)
+}
+
 #[async_trait]
 impl Driver for Docker {
     async fn fingerprint(&self) -> DriverStatus {
+        self.images.collector.iter().for_each(|collector| collector.start());
         let found = self.engine.describe().await;
         let attributes = found.map_err(|refusal| refusal.message).map(|version| {
             let switches = [
@@ -200,7 +213,7 @@ impl Driver for Docker {
         record.logs =
             spec.log_files().map(|logs| (logs.dir, logs.task, logs.max_files, logs.max_file_bytes));
         let mut pins = Pins::within(self.of_alloc(spec.run.alloc));
-        let mut body = request::build(spec, config, &self.policy, &mut pins).await?;
+        let mut body = request::build(spec, config, &self.policy, &self.engine, &mut pins).await?;
         // The image's user is not known here. It gets the inner folders, and the outer one keeps the node's users out.
         let opened = [(".", 0o700), ("local", 0o777), ("secrets", 0o777)].into_iter().try_for_each(
             |(folder, mode)| Ownership::mode(mode).apply(&spec.context.place(folder)?.folder()?),
@@ -208,11 +221,7 @@ impl Driver for Docker {
         opened.map_err(|error| {
             DriverError::Fatal(format!("cannot prepare the task's folders: {error}"))
         })?;
-        let task = spec.run.task.replace(
-            |letter: char| !letter.is_ascii_alphanumeric() && !"_.-".contains(letter),
-            "_",
-        );
-        let name = format!("{task}-{}", spec.run.alloc);
+        let name = container_name(&spec.run);
         nobody::give_own_group(self, spec.run.alloc, &name, &mut body).await?;
         record.id = self.create(spec.run.alloc, &name, body).await?;
         record.write(&file).map_err(|error| {
@@ -235,6 +244,9 @@ impl Driver for Docker {
     async fn adopt(&self, run: &RunId) -> Result<Option<Arc<dyn TaskHandle>>, DriverError> {
         let Some(record) = Record::read(&self.file(run))? else { return Ok(None) };
         let found = self.inspect_patiently(&record.id).await?.unwrap_or_default();
+        if let Some(collector) = &self.images.collector {
+            collector.claim(run.alloc, &run.task, &found["Image"]);
+        }
         Ok((found["State"]["Status"] != "created")
             .then(|| Arc::new(Container::watch(self, record, self.file(run), &found)) as _))
     }
@@ -272,7 +284,7 @@ impl Driver for Docker {
             Some(running) => running,
             None => {
                 let task = context.task(alloc.group().tasks.first().map_or("", |task| &task.name));
-                self.images.ensure(&image, &task).await?;
+                self.images.ensure_for_good(&image, &task).await?;
                 let body = json!({
                     "Image": image.name, "Hostname": context.hostname(),
                     "HostConfig": { "NetworkMode": "none" },
@@ -287,12 +299,13 @@ impl Driver for Docker {
     }
 
     async fn destroy(&self, run: &RunId) -> Result<(), DriverError> {
-        let Some(record) = Record::read(&self.file(run))? else { return Ok(()) };
-        self.engine
-            .remove(&record.id)
-            .await
-            .map_err(|refusal| refusal.while_trying("remove the container"))?;
-        self.images.release(record.image);
+        let Some(record) = Record::read(&self.file(run))? else {
+            self.release_images(run.alloc, Some(&run.task));
+            return Ok(());
+        };
+        let removed = self.engine.remove(&record.id).await;
+        self.release_images(run.alloc, Some(&run.task));
+        removed.map_err(|refusal| refusal.while_trying("remove the container"))?;
         let _mostly_absent = std::fs::remove_file(watchdog::file(&self.file(run)));
         std::fs::remove_file(self.file(run))
             .map_err(|error| DriverError::Passing(error.to_string()))
@@ -300,24 +313,52 @@ impl Driver for Docker {
 
     async fn sweep(&self, alloc: AllocId) -> Result<(), DriverError> {
         if !self.of_alloc(alloc).exists() {
+            self.release_images(alloc, None);
             return Ok(());
         }
         let labels = [format!("{ALLOC_LABEL}={alloc}"), format!("{NODE_LABEL}={}", self.node)];
         let removing = async {
-            for id in self.engine.labelled(&labels).await? {
+            for id in self.engine.containers(&json!({ "label": labels })).await? {
                 self.engine.remove(&id).await?;
             }
             Ok::<(), Refusal>(())
         };
-        removing
-            .await
-            .map_err(|refusal| refusal.while_trying("remove the allocation's containers"))?;
+        let removed = removing.await;
+        self.release_images(alloc, None);
+        removed.map_err(|refusal| refusal.while_trying("remove the allocation's containers"))?;
         pins::sweep(&self.of_alloc(alloc));
         supervised::remove(self.of_alloc(alloc)).await
     }
 
     fn isolates_files(&self) -> bool {
         true
+    }
+
+    fn has_own_users(&self) -> bool {
+        true
+    }
+
+    async fn account(&self, spec: &TaskSpec) -> Result<Option<Account>, DriverError> {
+        let numbers = spec.task.user.split_once(':');
+        if let Some((Ok(uid), Ok(gid))) = numbers.map(|(uid, gid)| (uid.parse(), gid.parse())) {
+            return Ok(Some(Account { uid, gid, groups: vec![gid] }));
+        }
+        let Config { image, .. } = Settings::read("docker", spec.config(), Config::read)?;
+        // A template or an artifact that is still to come may be what gives the image.
+        let is_archive_missing = |file: &String| !spec.dirs.local.join(file).exists();
+        if image.name.contains("${") || image.archive.as_ref().is_some_and(is_archive_missing) {
+            return Ok(None);
+        }
+        if self.images.claim(&image.name, &spec.context).await?.is_none() {
+            self.prepare(spec).await?;
+        }
+        let found = self.images.inspect(&image.name).await?.unwrap_or_default();
+        let written = match spec.task.user.as_str() {
+            "" => found["Config"]["User"].as_str().unwrap_or_default(),
+            given => given,
+        };
+        let name = container_name(&spec.run);
+        Users::of_image(self, spec.run.alloc, &name, &image.name).await?.account(written).map(Some)
     }
 
     fn stop_signal(&self) -> Signal {

@@ -40,8 +40,13 @@ impl Record {
     }
 
     pub(super) fn write(&self, file: &Path) -> io::Result<()> {
-        let draft = file.with_added_extension("new");
-        std::fs::write(&draft, serde_json::to_vec(self)?)?;
-        std::fs::rename(draft, file)
+        replace_file(file, self)
     }
+}
+
+/// Readers find either the old content or the new.
+pub(super) fn replace_file(file: &Path, content: &impl Serialize) -> io::Result<()> {
+    let draft = file.with_added_extension("new");
+    std::fs::write(&draft, serde_json::to_vec(content)?)?;
+    std::fs::rename(draft, file)
 }

@@ -4,14 +4,25 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use drover_model::job::Dns;
+use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
 
 use super::config::{Config, Policy};
+use super::engine::Engine;
 use super::isolation::{self, forbidden};
 use super::pins::Pins;
 use crate::driver::capabilities;
-use crate::network::resolver_file;
+use crate::network::resolver;
 use crate::{DriverError, Ownership, TaskSpec};
+
+const USUAL_HOSTS: &str = "127.0.0.1 localhost
+::1 localhost ip6-localhost ip6-loopback
+fe00::0 ip6-localnet
+ff00::0 ip6-mcastprefix
+ff02::1 ip6-allnodes
+ff02::2 ip6-allrouters
+ff02::3 ip6-allhosts
+";
 
 fn set_unless_given(object: &mut Value, field: &str, value: Value) {
     if object[field].is_null() {
@@ -23,18 +34,21 @@ pub(super) async fn build(
     spec: &TaskSpec,
     mut config: Config,
     policy: &Policy,
+    engine: &Engine,
     pins: &mut Pins,
 ) -> Result<Value, DriverError> {
     let (mut body, mut host, mut env) =
         (config.container.take(), config.host.take(), spec.env.clone());
     isolation::check(&host, spec.run.alloc, policy)?;
     config.capabilities.check("docker", policy.allowed_caps)?;
-    let kept = config.capabilities.over(capabilities::usual(), policy.allowed_caps);
+    // The engine's own choice has raw sockets too, so an operator who allows them gives them to all.
+    let base = capabilities::usual() | CapabilitySet::NET_RAW;
+    let kept = config.capabilities.over(base, policy.allowed_caps);
     (host["CapDrop"], host["CapAdd"]) = (json!(["ALL"]), json!(capabilities::names(kept)));
     set_unless_given(&mut host, "LogConfig", policy.logging.clone());
     limit(spec, &config, policy, &mut host);
     let mut binds = storage(spec, &mut config, policy, &host, pins)?;
-    binds.extend(network(spec, &mut host).await.map_err(|error| {
+    binds.extend(network(spec, engine, &mut host).await.map_err(|error| {
         DriverError::Passing(format!("cannot write the task's network files: {error}"))
     })?);
 
@@ -53,9 +67,8 @@ pub(super) async fn build(
         .map(|port| port.label.clone())
         .filter(|label| !config.port_map.contains_key(label))
         .collect();
-    let is_published = !host["NetworkMode"]
-        .as_str()
-        .is_some_and(|mode| matches!(mode, "host" | "none") || mode.starts_with("container:"));
+    let is_published =
+        !host["NetworkMode"].as_str().is_some_and(|mode| mode.starts_with("container:"));
     for (label, inner) in ports.chain(own.iter().map(|label| (label, None))) {
         let port = spec.alloc.ports.iter().find(|port| {
             port.label == label.as_str()
@@ -208,23 +221,18 @@ fn storage(
         }
     }
     for (volume, wanted) in spec.volumes()?.iter().zip(&spec.task.volume_mounts) {
-        let options = [
-            if volume.read_only { "ro" } else { "rw" },
-            if volume.follows_node { "rslave" } else { "rprivate" },
-            &wanted.selinux_label,
-        ];
-        binds.push(format!(
-            "{}:{}:{}",
-            volume.source.display(),
-            volume.target.display(),
-            options.join(",").trim_end_matches(',')
-        ));
+        // Left to itself the engine makes a mount private, unless that would pin its own mounts.
+        let mut options = vec![if volume.read_only { "ro" } else { "rw" }];
+        options.extend(volume.follows_node.then_some("rslave"));
+        options.extend(Some(wanted.selinux_label.as_str()).filter(|label| !label.is_empty()));
+        let (source, target) = (volume.source.display(), volume.target.display());
+        binds.push(format!("{source}:{target}:{}", options.join(",")));
     }
     Ok(binds)
 }
 
 /// A container that joins another's network takes no names from the engine, so it gets them as files.
-async fn network(spec: &TaskSpec, host: &mut Value) -> io::Result<Vec<String>> {
+async fn network(spec: &TaskSpec, engine: &Engine, host: &mut Value) -> io::Result<Vec<String>> {
     let alloc = spec.context.alloc_context();
     let Dns { servers, searches, options, .. } = alloc.dns().unwrap_or_default();
     for (field, list) in [("Dns", servers), ("DnsSearch", searches), ("DnsOptions", options)] {
@@ -248,16 +256,21 @@ async fn network(spec: &TaskSpec, host: &mut Value) -> io::Result<Vec<String>> {
     let extra = take("ExtraHosts").into_iter().filter_map(|entry| {
         entry.split_once(':').map(|(name, address)| format!("{address} {name}\n"))
     });
-    let hosts: String = ["127.0.0.1 localhost\n::1 localhost\n".to_owned()]
+    let hosts: String = [USUAL_HOSTS.to_owned()]
         .into_iter()
         .chain(alloc.address().map(|address| format!("{address} {name}\n")))
         .chain(extra)
         .collect();
+    let mut files = vec![("hosts", hosts)];
+    if dns != Dns::default() {
+        // What the container would have without `dns`. The engine has put its own settings into that.
+        let held = engine.inspect(&holder).await.map_err(io::Error::other)?.unwrap_or_default();
+        let usual = std::fs::read_to_string(held["ResolvConfPath"].as_str().unwrap_or_default());
+        let usual = usual.unwrap_or_else(|_| resolver::of_own_network());
+        files.push(("resolv.conf", resolver::amended(&usual, &dns)));
+    }
     let mut binds = Vec::new();
-    for (file, text) in [("hosts", hosts)]
-        .into_iter()
-        .chain((dns != Dns::default()).then(|| ("resolv.conf", resolver_file(&dns))))
-    {
+    for (file, text) in files {
         let place = spec.context.private_place(file);
         place.write(text, Ownership::mode(0o644)).await?;
         binds.push(format!("{}:/etc/{file}", place.path().display()));
