@@ -30,6 +30,7 @@ LISTED = [
     r"/NOMAD_UPSTREAM_(ADDR|IP)_.*: 127\.0\.0\.1\b",
     r"/CONSUL_HTTP_ADDR: (\(absent\)|unix:///alloc/)",
     r"/pipe/path: alloc/tmp/consul_grpc.sock \| \.\./alloc/",
+    r"PORT\(svc_.*PORT\(connect-check-",
     # A gateway on the host's network.
     r"/socket_address/(port_value: (\(absent\)|8502) |address: 127.0.0.2 \| 127.0.0.1)|/NOMAD_ENVOY_\w+: [\d.]+:0 ",
 ]
@@ -343,7 +344,8 @@ def test_the_services_of_real_jobs_give_consul_the_same():
         parsed = json.loads(done.stdout)["Job"] if done.returncode == 0 else {"TaskGroups": []}
         for position, group in enumerate(parsed["TaskGroups"] or []):
             name = f"real-{number}-{position}"
-            if kept := only_services(name, parsed, group):
+            # Drover refuses a transparent proxy by name.
+            if (kept := only_services(name, parsed, group)) and '"TransparentProxy": {' not in json.dumps(kept):
                 print(name, path)
                 jobs[name] = kept
     assert jobs, "no job there has a service in Consul"

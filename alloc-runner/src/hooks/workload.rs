@@ -138,7 +138,7 @@ impl Resolver<'_> {
         for (name, value) in [
             ("nomad.alloc_id=", self.alloc.id.to_string()),
             ("nomad.group=", self.alloc.group().name.clone()),
-            ("nomad.job=", self.alloc.job().name.clone()),
+            ("nomad.job=", self.alloc.job().id.to_string()),
             ("nomad.namespace=", self.alloc.job().namespace.to_string()),
         ] {
             if !tags.iter().filter_map(|tag| tag.as_str()).any(|tag| tag.starts_with(name)) {
