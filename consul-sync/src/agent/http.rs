@@ -15,7 +15,7 @@ use crate::transport;
 pub(super) const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const IN_PATH: &AsciiSet = &ESCAPED.remove(b'/').remove(b'.');
 const MAX_ANSWER_BYTES: usize = 256 << 20;
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+const USUAL_WAIT: Duration = Duration::from_secs(270);
 
 /// A client of one Consul agent. Its clones share their connections.
 #[derive(Clone, Debug)]
@@ -31,6 +31,8 @@ pub struct HttpConsul {
 struct Answer {
     status: u16,
     index: Option<u64>,
+    /// How long ago the server that answered last heard from its leader.
+    last_contact: Duration,
     body: Vec<u8>,
 }
 
@@ -106,16 +108,37 @@ impl HttpConsul {
         parameters: &[(&str, &str)],
         after: u64,
     ) -> Result<(Option<Value>, u64), ConsulError> {
+        self.read_stale(path, parameters, after, USUAL_WAIT, Duration::ZERO).await
+    }
+
+    /// Like [`Self::read`], but it waits for up to `wait`, and any server may answer that has heard
+    /// from its leader within `max_stale`. With 0, only the leader does.
+    #[doc(hidden)] // For templates.
+    pub async fn read_stale(
+        &self,
+        path: &str,
+        parameters: &[(&str, &str)],
+        after: u64,
+        wait: Duration,
+        max_stale: Duration,
+    ) -> Result<(Option<Value>, u64), ConsulError> {
         let route = utf8_percent_encode(path, IN_PATH).to_string();
         let mut answer = None;
-        if after > 0 {
-            let (index, time) = (after.to_string(), self.timeout.saturating_add(LONGEST_WAIT));
-            let waiting = [parameters, &[("index", &index), ("wait", "270s")]].concat();
+        if after > 0 || !max_stale.is_zero() {
+            let (index, seconds) = (after.to_string(), format!("{}s", wait.as_secs_f64()));
+            let (mut all, mut time) = (parameters.to_vec(), self.timeout);
+            all.extend((!max_stale.is_zero()).then_some(("stale", "true")));
+            if after > 0 {
+                all.extend([("index", index.as_str()), ("wait", &seconds)]);
+                // Consul adds up to a sixteenth.
+                time = time.saturating_add(wait.saturating_add(wait / 8));
+            }
             // An index that has fallen, as after a restore, is not to be built on.
-            answer = Some(self.exchange(Method::GET, &route, &waiting, None, time).await?)
-                .filter(|answer| answer.index.is_none_or(|index| index >= after));
+            answer = Some(self.exchange(Method::GET, &route, &all, None, time).await?)
+                .filter(|answer| answer.index.is_none_or(|index| index >= after))
+                .filter(|answer| max_stale.is_zero() || answer.last_contact <= max_stale);
         }
-        let Answer { status, index, body } = match answer {
+        let Answer { status, index, body, .. } = match answer {
             Some(answer) => answer,
             None => self.exchange(Method::GET, &route, parameters, None, self.timeout).await?,
         };
@@ -203,14 +226,12 @@ impl HttpConsul {
                 .send()
                 .await
                 .map_err(|error| root_cause(&error))?;
-            let index = response
-                .headers()
-                .get("X-Consul-Index")
-                .and_then(|index| index.to_str().ok()?.parse().ok());
+            let number = |name| response.headers().get(name)?.to_str().ok()?.parse::<u64>().ok();
             Ok(Answer {
                 status: response.status().as_u16(),
                 // Nothing waits on an index of 0.
-                index: index.map(|index: u64| index.max(1)),
+                index: number("X-Consul-Index").map(|index| index.max(1)),
+                last_contact: Duration::from_millis(number("X-Consul-LastContact").unwrap_or(0)),
                 body: transport::body(response, MAX_ANSWER_BYTES).await?,
             })
         };

@@ -1,5 +1,7 @@
 //! Blocking reads, against set answers: a real agent gives these only by chance or by a fault.
 
+use std::time::Duration;
+
 use drover_consul_sync::{ConsulError, HttpConsul};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -9,6 +11,10 @@ type Read = Result<(Option<Value>, u64), ConsulError>;
 
 /// Reads a key after the index `after`, and gives also what was asked for.
 async fn read(after: u64, answers: &[&str]) -> (Read, Vec<String>) {
+    serve(answers, async |client| client.read("kv/a", &[], after).await).await
+}
+
+async fn serve(answers: &[&str], ask: impl AsyncFnOnce(HttpConsul) -> Read) -> (Read, Vec<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let client = HttpConsul::new(&listener.local_addr().unwrap().to_string()).unwrap();
     let mut targets = Vec::new();
@@ -23,7 +29,7 @@ async fn read(after: u64, answers: &[&str]) -> (Read, Vec<String>) {
         std::future::pending().await
     };
     let read = tokio::select! {
-        read = client.read("kv/a", &[], after) => read,
+        read = ask(client) => read,
         never = serving => never,
     };
     (read, targets)
@@ -35,6 +41,20 @@ async fn an_index_that_falls_begins_the_watch_anew() {
     let (read, targets) = read(9, &answers).await;
     assert_eq!(targets, ["/v1/kv/a?index=9&wait=270s", "/v1/kv/a"]);
     assert_eq!(read, Ok((Some(json!(2)), 5)));
+}
+
+#[tokio::test]
+async fn any_server_may_answer_unless_it_is_too_far_behind() {
+    let (wait, max_stale) = (Duration::from_secs(7), Duration::from_secs(5));
+    for (behind, wanted, reads) in [(5000, 1, 1), (5001, 2, 2)] {
+        let first =
+            format!("200 -\r\nX-Consul-Index: 4\r\nX-Consul-LastContact: {behind}\r\n\r\n1");
+        let ask =
+            async |client: HttpConsul| client.read_stale("kv/a", &[], 3, wait, max_stale).await;
+        let (read, targets) = serve(&[&first, "200 -\r\nX-Consul-Index: 4\r\n\r\n2"], ask).await;
+        assert_eq!(targets, ["/v1/kv/a?stale=true&index=3&wait=7s", "/v1/kv/a"][..reads]);
+        assert_eq!(read, Ok((Some(json!(wanted)), 4)));
+    }
 }
 
 #[tokio::test]
