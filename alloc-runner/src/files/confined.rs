@@ -101,7 +101,7 @@ impl TaskContext {
 }
 
 impl Place {
-    #[cfg(feature = "artifacts")]
+    #[cfg(any(feature = "artifacts", feature = "templates"))]
     pub(crate) fn at(root: &Path) -> Self {
         Self { root: root.to_owned(), names: Vec::new() }
     }

@@ -8,8 +8,10 @@ use drover_model::job::Template;
 use futures_util::future::select_all;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::go::strings::{bytes_from, text_from};
 use super::program::Program;
-use super::scope::{bytes_from, text_from};
+use super::scope::Inputs;
+use super::side_files::SideFile;
 use super::source::Query;
 use super::watches::{Share, Watches};
 use crate::blocking::unblock;
@@ -59,7 +61,9 @@ impl Follower {
         let mut text = block.data.clone();
         if text.is_empty() {
             let path = task.environment().interpolate(&block.source);
-            let read = async { task.place(&path)?.read(watches.limits.bytes as u64).await }
+            let read = watches
+                .files
+                .get(&task, &path)
                 .await
                 .map_err(|error| format!("cannot read {:?}: {error}", block.source))?;
             text = text_from(&read.ok_or(format!("its source {:?} does not exist", block.source))?);
@@ -91,10 +95,8 @@ impl Follower {
             self.shares.clear();
         }
         self.any_change().await;
-        if let Some((quiet, most)) =
-            self.block.wait.as_ref().and_then(|wait| Some((wait.min?.as_duration(), wait.max)))
-        {
-            let end = Instant::now() + most.map_or(quiet * 4, |most| most.as_duration());
+        if let Some((quiet, most)) = self.watches.settings.quiet_times(self.block.wait.as_ref()) {
+            let end = Instant::now() + most;
             while Instant::now() < end
                 && timeout_at(end.min(Instant::now() + quiet), self.any_change()).await.is_ok()
             {
@@ -104,10 +106,17 @@ impl Follower {
 
     /// Renders it as soon as all that it reads is there, and says whether the file has changed.
     pub(super) async fn refresh(&mut self) -> Result<bool, String> {
-        let bytes = bytes_from(&self.render().await?);
+        let (text, side_files) = self.render().await?;
         let place = destination(&self.task, &self.block)?;
-        let written =
-            self.write(&place, bytes).await.map_err(|error| format!("cannot write it: {error}"));
+        let written = async {
+            for file in side_files {
+                let written = file.write(&self.task, self.watches.limits.bytes as u64).await;
+                written.map_err(|problem| format!("writeToFile: {problem}"))?;
+            }
+            let written = self.write(&place, bytes_from(&text)).await;
+            written.map_err(|error| format!("cannot write it: {error}"))
+        };
+        let written = written.await;
         if !std::mem::replace(&mut self.is_in_use, true) {
             return written;
         }
@@ -131,7 +140,7 @@ impl Follower {
         self.task.write_file(place, bytes, ownership).await.map(|()| true)
     }
 
-    async fn render(&mut self) -> Result<String, String> {
+    async fn render(&mut self) -> Result<(String, Vec<SideFile>), String> {
         let (mut said, mut is_late) = (String::new(), false);
         loop {
             let answers = self
@@ -141,16 +150,29 @@ impl Follower {
                     Some((query.clone(), share.known.borrow_and_update().answer.clone()?))
                 })
                 .collect();
-            let (program, env) =
-                (Arc::clone(&self.program), self.task.environment_with(&BTreeMap::new()));
-            let env = env.without_inherited();
-            let limits = self.watches.limits;
-            let rendering = unblock(move || program.render(env, answers, limits)).await;
+            let inputs = Inputs {
+                env: Some(self.task.environment_with(&BTreeMap::new()).without_inherited()),
+                answers,
+                limits: self.watches.limits,
+                denied: self.watches.settings.function_denylist.clone(),
+            };
+            let program = Arc::clone(&self.program);
+            let rendering = unblock(move || program.render(inputs)).await;
             let is_whole = rendering.lacking.is_empty();
             // A rendering that lacks something may not get as far as the last one did, and a secret that is dropped would be issued anew.
             self.shares.retain(|query, _| !is_whole || rendering.used.contains(query));
+            let is_lost = |query: &&Query| {
+                self.shares.get(query).is_some_and(|share| share.known.borrow().is_given_up)
+            };
+            if let Some(query) = rendering.used.iter().find(is_lost) {
+                return Err(format!(
+                    "`{}` has failed as often as the node's settings allow",
+                    query.function
+                ));
+            }
             if is_whole {
-                return rendering.text.map_err(|mistake| mistake.to_string());
+                let text = rendering.text.map_err(|mistake| mistake.to_string())?;
+                return Ok((text, rendering.side_files));
             }
             let mut missing = Vec::new();
             for (query, name) in rendering.lacking {

@@ -9,9 +9,10 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::json;
 
+use super::go::strings::{bytes_from, text_from};
 use super::limits::Limits;
-use super::program::{BUILT_IN, ENGINE_FAILURE, Program};
-use super::scope::{Answers, bytes_from, text_from};
+use super::program::{ENGINE_FAILURE, Program};
+use super::scope::{Answers, Inputs};
 use super::{env_file, functions};
 use crate::Environment;
 
@@ -46,7 +47,8 @@ const TOKENS: [&str; 22] = [
 ];
 
 fn pipeline() -> impl Strategy<Value = String> + Clone {
-    let names: Vec<_> = functions::public().map(|(name, _)| *name).chain(BUILT_IN).collect();
+    let mut names: Vec<_> = functions::ALL.keys().copied().collect();
+    names.sort_unstable();
     select(&VALUES[..]).prop_map(String::from).prop_recursive(3, 12, 3, move |inner| {
         let call = (select(names.clone()), prop::collection::vec(inner.clone(), 0..4))
             .prop_map(|(name, args)| format!("{name} {}", args.join(" ")));
@@ -105,8 +107,10 @@ fn render(text: &str) -> Result<String, String> {
         Environment::new(&alloc, None, Arc::new(testing::node(1)), Labels::new())
     });
     let program = Program::parse(text, &Template::default()).map_err(|mistake| mistake.message)?;
+    let inputs =
+        |answers| Inputs { env: Some(ENV.clone()), answers, limits: LIMITS, denied: Vec::new() };
     let mut answers = Answers::new();
-    for query in program.render(ENV.clone(), Answers::new(), LIMITS).lacking.into_keys() {
+    for query in program.render(inputs(Answers::new())).lacking.into_keys() {
         let answer = match query.function {
             "key" | "file" => json!("a/b é"),
             "tree" => json!([{ "Key": "a", "Value": "1" }, { "Key": "b/c", "Value": "" }]),
@@ -116,7 +120,7 @@ fn render(text: &str) -> Result<String, String> {
         };
         answers.insert(query, Some(Arc::new(answer)));
     }
-    program.render(ENV.clone(), answers, LIMITS).text.map_err(|mistake| mistake.message)
+    program.render(inputs(answers)).text.map_err(|mistake| mistake.message)
 }
 
 #[test]

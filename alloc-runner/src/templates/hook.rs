@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use super::follower::{Follower, destination};
 use super::limits::Limits;
 use super::watches::Watches;
-use super::{TemplateSource, env_file};
+use super::{TemplateSettings, TemplateSource, env_file};
 use crate::{Companion, HookError, TaskContext, TaskHook};
 
 const REASON: &str = "Template re-rendered";
@@ -38,9 +38,18 @@ impl Templates {
     /// The same, where a result and each value on the way to it may have `bytes`, and not 64 MiB.
     /// The values that a rendering holds at once may have four times that.
     pub fn with_max_size(sources: Vec<Arc<dyn TemplateSource>>, bytes: u64) -> Self {
+        Self::with_settings(sources, bytes, TemplateSettings::default())
+    }
+
+    /// Like [`Self::with_max_size`], with the rest of a node's settings.
+    pub fn with_settings(
+        sources: Vec<Arc<dyn TemplateSource>>,
+        bytes: u64,
+        settings: TemplateSettings,
+    ) -> Self {
         // A sum of two sizes must not overflow.
         let bytes = bytes.min(usize::MAX as u64 / 4) as usize;
-        Self(Arc::new(Watches::new(sources, Limits { bytes, ..Limits::default() })))
+        Self(Arc::new(Watches::new(sources, Limits { bytes, ..Limits::default() }, settings)))
     }
 
     /// The hook for one task.

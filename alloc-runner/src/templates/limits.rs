@@ -1,17 +1,17 @@
 //! How much a template may ask of its node.
 
-use gotmpl::Value;
+use super::go::{VALUE_BYTES, Value, held_bytes};
 
 /// The most levels of blocks, of parentheses and fields, and of a value.
 pub(super) const DEEPEST: usize = 64;
-/// What any value counts for, besides its text.
-pub(super) const VALUE_BYTES: usize = 32;
+/// How many of the largest values a rendering may hold at once.
+const LARGEST_VALUES: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     /// The most bytes of a result, and of any value on the way to it.
     pub(super) bytes: usize,
-    /// The most actions of a rendering, and the most turns of its loops.
+    /// The most pipelines and turns of loops in a rendering.
     pub(super) steps: u64,
 }
 
@@ -22,27 +22,39 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// The size of `values` together, unless they are too large or too deep to go on with.
-    pub(super) fn measure(self, values: &[Value]) -> Result<usize, String> {
+    /// Fails if `values` together are too large or too deep to go on with.
+    pub(super) fn measure(self, values: &[Value]) -> Result<(), String> {
         fn spend(value: &Value, room: usize, depth: usize) -> Option<usize> {
             let (room, depth) = (room.checked_sub(VALUE_BYTES)?, depth.checked_sub(1)?);
             match value {
-                Value::String(text) => room.checked_sub(text.len()),
-                Value::List(items) => {
-                    items.iter().try_fold(room, |room, item| spend(item, room, depth))
+                Value::Text(text) => room.checked_sub(text.len()),
+                Value::List(list) => {
+                    list.items.iter().try_fold(room, |room, item| spend(item, room, depth))
                 }
-                Value::Map(map) => map.iter().try_fold(room, |room, (key, item)| {
-                    spend(item, room.checked_sub(key.len())?, depth)
+                Value::Map(map) => map.entries().iter().try_fold(room, |room, (key, item)| {
+                    spend(item, room.checked_sub(key.bytes())?, depth)
                 }),
+                Value::Struct(record) | Value::Pointer(record) => {
+                    record.fields().try_fold(room, |room, (_, item)| spend(item, room, depth))
+                }
                 _ => Some(room),
             }
         }
         let left = values.iter().try_fold(self.bytes, |room, value| spend(value, room, DEEPEST));
-        left.map(|left| self.bytes - left).ok_or_else(|| self.too_large())
+        left.map(drop).ok_or_else(|| self.too_large())
     }
 
-    pub(super) fn bounded(self, value: Value) -> Result<Value, String> {
-        self.measure(std::slice::from_ref(&value)).map(|_| value)
+    /// Fails if `value`, which a function has given, is too large, or too much with all others.
+    pub(super) fn admit(self, value: &Value) -> Result<(), String> {
+        // What exists already was measured as it was made.
+        if !value.is_shared() {
+            self.measure(std::slice::from_ref(value))?;
+        }
+        if held_bytes() / LARGEST_VALUES > self.bytes {
+            let each = self.size();
+            return Err(format!("its values together exceed {LARGEST_VALUES} times {each}"));
+        }
+        Ok(())
     }
 
     /// For a function that can tell the size of its result before it makes it.

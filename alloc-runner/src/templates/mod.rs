@@ -3,25 +3,31 @@
 //! [`Templates`] makes the hooks, each [`TemplateSource`] answers some of the functions, and
 //! [`TemplateLint`] finds mistakes before a job runs.
 
+mod certificates;
+mod check;
 mod env_file;
+mod exec;
 mod follower;
 mod functions;
 #[cfg(test)]
 mod fuzz;
-mod held;
+mod go;
 mod hook;
 mod limits;
 mod lint;
 mod program;
-mod rewrite;
 mod scope;
+mod settings;
+mod side_files;
 #[doc(hidden)] // The agent reads the same expressions in its configuration.
 pub mod sockaddr;
 mod source;
 mod syntax;
+mod trimming;
 mod watches;
 
+pub use go::strings::text_from;
 pub use hook::Templates;
 pub use lint::TemplateLint;
-pub use scope::text_from;
+pub use settings::{Retry, TemplateSettings};
 pub use source::{Query, Reading, SourceError, TemplateSource};

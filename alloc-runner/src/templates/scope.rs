@@ -1,32 +1,47 @@
 //! What the functions share during one rendering.
 
+use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::rc::Rc;
+use std::sync::Arc;
 
-use gotmpl::Value;
-
-use super::held::Held;
+use super::functions::is_built_in;
+use super::go::{Map, Type, Value};
 use super::limits::Limits;
+use super::side_files::SideFile;
 use super::source::Query;
 use crate::Environment;
 
 pub(super) type Answers = BTreeMap<Query, Option<Arc<serde_json::Value>>>;
-pub(super) type Map = BTreeMap<Arc<str>, Value>;
 
 /// The queries whose answers may hold secrets.
-const SECRET_SOURCES: [&str; 6] = ["caLeaf", "file", "key", "nomadVar", "secret", "tree"];
+const SECRET_SOURCES: [&str; 7] =
+    ["caLeaf", "file", "key", "nomadVar", "pkiCert", "secret", "tree"];
 
 const HIDDEN: &str = "<hidden>";
 
-pub(super) struct Scope {
-    pub(super) env: Environment,
-    /// Whether a key that a map lacks is an error.
-    pub(super) is_strict: bool,
+/// What a rendering is given.
+#[derive(Default)]
+pub(super) struct Inputs {
+    pub(super) env: Option<Environment>,
+    pub(super) answers: Answers,
     pub(super) limits: Limits,
+    /// The node's `function_denylist`.
+    pub(super) denied: Vec<String>,
+}
+
+pub(super) struct Scope {
+    pub(super) env: Option<Environment>,
+    pub(super) limits: Limits,
+    pub(super) scratch: Rc<Map>,
     /// The template's own text.
-    text: Arc<str>,
+    text: String,
     answers: Answers,
-    state: Mutex<State>,
+    denied: Vec<String>,
+    /// The maps that were changed, by address. Only they can hold themselves or a chain of any
+    /// length, so they are kept until the end and then emptied one by one.
+    changed: RefCell<HashMap<*const Map, Rc<Map>>>,
+    state: RefCell<State>,
 }
 
 #[derive(Default)]
@@ -34,39 +49,28 @@ pub(super) struct State {
     pub(super) used: BTreeSet<Query>,
     /// Each with the name that it may be shown by.
     pub(super) lacking: BTreeMap<Query, String>,
+    pub(super) side_files: Vec<SideFile>,
     /// Whether any value from now on may be made of a secret.
     pub(super) has_read_secret: bool,
     pub(super) line: usize,
-    pub(super) steps: u64,
-    pub(super) depth: u8,
-    pub(super) scratch: Map,
-    pub(super) scratch_bytes: usize,
-    pub(super) held: Held,
-    /// The arguments of a `print`, between their check and its call.
-    pub(super) operands: Vec<Value>,
-    pub(super) engine: Weak<gotmpl::Template>,
-    /// Values that would have a type of their own in Go, by address, each with its further fields.
-    /// Holding the value keeps the address from being used again.
-    typed: HashMap<usize, (Value, Value)>,
+    pub(super) depth: usize,
+    /// The calls of `executeTemplate` that are open.
+    pub(super) executions: u8,
+    steps: u64,
 }
 
-fn address(value: &Value) -> Option<usize> {
-    match value {
-        Value::Map(map) => Some(Arc::as_ptr(map).addr()),
-        Value::String(text) => Some(Arc::as_ptr(text).addr()),
-        _ => None,
-    }
+/// Whether `name` fits `pattern`, in which `*` stands for any text.
+fn fits(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    name.strip_prefix(start)
+        .is_some_and(|after| (0..=after.len()).any(|at| fits(rest, &after[at..])))
 }
 
 impl Scope {
-    pub(super) fn new(
-        text: Arc<str>,
-        env: Environment,
-        answers: Answers,
-        is_strict: bool,
-        limits: Limits,
-    ) -> Self {
-        Self { env, is_strict, limits, text, answers, state: Mutex::default() }
+    pub(super) fn new(text: String, Inputs { env, answers, limits, denied }: Inputs) -> Self {
+        let scratch = Rc::new(Map::new(Type::MAP, []));
+        let (changed, state) = Default::default();
+        Self { env, limits, scratch, text, answers, denied, changed, state }
     }
 
     /// `value` for a message, which more people may read than a secret. Since functions can change a
@@ -76,74 +80,66 @@ impl Scope {
         if is_safe { value } else { HIDDEN }
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn state(&self) -> RefMut<'_, State> {
+        self.state.borrow_mut()
+    }
+
+    pub(super) fn allow(&self, function: &str) -> Result<(), String> {
+        if self.denied.iter().any(|pattern| fits(pattern, function)) && !is_built_in(function) {
+            return Err(format!("{function} is disabled by the node's `function_denylist`"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn spend(&self, steps: u64) -> Result<(), String> {
+        let (mut state, most) = (self.state(), self.limits.steps);
+        state.steps += steps;
+        let too_many = || format!("the template takes more than {most} steps");
+        (state.steps <= most).then_some(()).ok_or_else(too_many)
+    }
+
+    /// `map`, for a change. One that a template can reach is changed in no other way.
+    pub(super) fn change<'a>(&self, map: &'a Rc<Map>) -> Result<&'a Map, String> {
+        if map.is_nil {
+            return Err("a nil map cannot be changed".into());
+        }
+        self.changed.borrow_mut().entry(Rc::as_ptr(map)).or_insert_with(|| Rc::clone(map));
+        Ok(map)
+    }
+
+    /// Each value is measured as it is made, but a change to a map within it can make it grow.
+    pub(super) fn measure_anew(&self, values: &[Value]) -> Result<(), String> {
+        if self.changed.borrow().is_empty() {
+            return Ok(());
+        }
+        values.chunks(1).try_for_each(|one| self.limits.measure(one))
     }
 
     /// The answer, if there is one. Without it the rendering is void, unless the thing `may_be_absent` and is known to be.
-    pub(super) fn ask(
-        &self,
-        function: &'static str,
-        args: Vec<String>,
-        may_be_absent: bool,
-    ) -> Option<Arc<serde_json::Value>> {
-        let query = Query { function, args };
+    pub(super) fn ask(&self, query: Query, may_be_absent: bool) -> Option<Arc<serde_json::Value>> {
         let answer = self.answers.get(&query);
         if answer.is_none_or(|value| value.is_none() && !may_be_absent) {
-            let name = match self.shown(query.subject()) {
-                HIDDEN => format!("{function}({HIDDEN}) on line {}", self.state().line),
-                subject => format!("{function}({subject})"),
-            };
-            self.state().lacking.entry(query.clone()).or_insert(name);
+            self.lack(query.clone());
         }
         let mut state = self.state();
         state.has_read_secret |=
-            SECRET_SOURCES.contains(&function) && answer.is_some_and(Option::is_some);
+            SECRET_SOURCES.contains(&query.function) && answer.is_some_and(Option::is_some);
         state.used.insert(query);
         answer?.clone()
     }
 
-    /// Gives a map or a string the `fields`. A key that such a map lacks reads as "", as in a Go map of strings.
-    pub(super) fn typed(&self, value: Value, fields: Value) -> Value {
-        self.state()
-            .typed
-            .extend(address(&value).map(|address| (address, (value.clone(), fields))));
-        value
-    }
-
-    pub(super) fn fields_of(&self, value: &Value) -> Option<Value> {
-        self.state().typed.get(&address(value)?).map(|(_, fields)| fields.clone())
+    /// Makes the rendering wait for another answer to `query`.
+    pub(super) fn lack(&self, query: Query) {
+        let name = match self.shown(query.subject()) {
+            HIDDEN => format!("{}({HIDDEN}) on line {}", query.function, self.state().line),
+            subject => format!("{}({subject})", query.function),
+        };
+        self.state().lacking.entry(query).or_insert(name);
     }
 }
 
-/// The engine's strings are UTF-8. So that a decoded key store can still be written, a byte that
-/// is not stands as one of the last 256 code points, which are for private use.
-const RAW_BYTES: u32 = 0x10_FF00;
-
-/// `bytes` as a template holds them, so that its result has them unchanged.
-pub fn text_from(bytes: &[u8]) -> String {
-    let raw = |byte: &u8| char::from_u32(RAW_BYTES + u32::from(*byte));
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            if u32::from(letter) < RAW_BYTES {
-                text.push(letter)
-            } else {
-                text.extend(letter.encode_utf8(&mut [0; 4]).as_bytes().iter().filter_map(raw))
-            }
-        }
-        text.extend(chunk.invalid().iter().filter_map(raw));
+impl Drop for Scope {
+    fn drop(&mut self) {
+        self.changed.get_mut().values().for_each(|map| map.clear());
     }
-    text
-}
-
-pub(super) fn bytes_from(text: &str) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(text.len());
-    for letter in text.chars() {
-        match u32::from(letter).checked_sub(RAW_BYTES) {
-            Some(byte) => bytes.push(byte as u8),
-            None => bytes.extend(letter.encode_utf8(&mut [0; 4]).bytes()),
-        }
-    }
-    bytes
 }

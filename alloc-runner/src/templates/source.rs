@@ -1,12 +1,13 @@
 //! Where templates get their data.
 
-use std::fmt;
+use std::path::Path;
 use std::time::Duration;
+use std::{fmt, io};
 
 use async_trait::async_trait;
 use serde_json::Value;
 
-use crate::TaskContext;
+use crate::{Place, TaskContext};
 
 /// Why a source has no answer for now. The task shows it, and the source is asked again.
 pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
@@ -16,10 +17,10 @@ pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
 #[non_exhaustive]
 pub struct Query {
     /// One of `key`, `tree`, `service`, `connect`, `services`, `node`, `nodes`, `datacenters`, `caLeaf`,
-    /// `caRoots`, `secret`, `secrets`, `nomadService`, `nomadServices`, `nomadVar`, `nomadVarList` and `file`.
-    /// The other functions are made of these.
+    /// `caRoots`, `peerings`, `partitions`, `exportedServices`, `importedServices`, `secret`, `secrets`,
+    /// `nomadService`, `nomadServices`, `nomadVar`, `nomadVarList` and `file`. The other functions are made of these.
     pub function: &'static str,
-    /// Its arguments, as the template has them.
+    /// Its arguments. A `secret` with more than its path is a write, even if the one other is empty.
     pub args: Vec<String>,
 }
 
@@ -42,6 +43,7 @@ impl fmt::Display for Query {
 #[non_exhaustive]
 pub struct Reading {
     /// What the function gives, or `None` if it does not exist. `nomadVar` gives its `Items` beside its metadata.
+    /// Of an object, a template sees the fields that consul-template's type has; one that is left out is empty.
     pub value: Option<Value>,
     /// The source's own mark of this version.
     pub index: u64,
@@ -69,11 +71,31 @@ pub trait TemplateSource: Send + Sync {
     ) -> Result<Reading, SourceError>;
 }
 
-/// The task's own files, of up to this many bytes.
-pub(super) struct OwnFiles(pub(super) usize);
+/// The files that templates may read.
+#[derive(Clone, Copy)]
+pub(super) struct Files {
+    pub(super) most_bytes: u64,
+    /// Whether they are only those of the task's allocation.
+    pub(super) is_sandboxed: bool,
+}
+
+impl Files {
+    /// Without the sandbox, an absolute path is the node's file, if there is one.
+    pub(super) async fn get(self, task: &TaskContext, path: &str) -> io::Result<Option<Vec<u8>>> {
+        let is_outside = !self.is_sandboxed && path.starts_with('/');
+        match if is_outside { tokio::fs::canonicalize(path).await.ok() } else { None } {
+            Some(real) => {
+                Place::at(Path::new("/")).join(real.strip_prefix("/").unwrap_or(&real))?
+            }
+            None => task.place(path)?,
+        }
+        .read(self.most_bytes)
+        .await
+    }
+}
 
 #[async_trait]
-impl TemplateSource for OwnFiles {
+impl TemplateSource for Files {
     fn audience(&self, task: &TaskContext, query: &Query) -> Option<String> {
         (query.function == "file").then(|| task.dirs().local.display().to_string())
     }
@@ -85,7 +107,7 @@ impl TemplateSource for OwnFiles {
         last: Option<&Reading>,
     ) -> Result<Reading, SourceError> {
         tokio::time::sleep(Duration::from_secs(if last.is_some() { 2 } else { 0 })).await;
-        let bytes = task.place(query.subject())?.read(self.0 as u64).await?;
+        let bytes = self.get(task, query.subject()).await?;
         Ok(Reading::new(bytes.map(|bytes| super::text_from(&bytes).into()), 0))
     }
 }

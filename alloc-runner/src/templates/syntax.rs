@@ -68,6 +68,15 @@ pub(super) fn trees(
             return Err(Mistake { line: text.lines().count().max(1), message });
         }
     }
-    let defined = defined.into_iter().map(|part| (part.name.into(), part.body));
-    Ok(defined.chain([(MAIN.into(), main)]).collect())
+    let mut trees = BTreeMap::from([(MAIN.to_owned(), main)]);
+    for part in defined {
+        // One that holds only spaces gives way to another of its name.
+        if trees.get(part.name.as_str()).is_none_or(ListNode::is_empty_tree) {
+            trees.insert(part.name.into(), part.body);
+        } else if !part.body.is_empty_tree() {
+            let message = format!("the template {:?} is defined twice", part.name.as_str());
+            return Err(Mistake { line: part.pos.line, message });
+        }
+    }
+    Ok(trees)
 }

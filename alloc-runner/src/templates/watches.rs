@@ -7,19 +7,22 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::certificates::Certificates;
 use super::limits::Limits;
-use super::source::{OwnFiles, Query, TemplateSource};
+use super::settings::{Retry, TemplateSettings};
+use super::source::{Files, Query, TemplateSource};
 use crate::{Companion, TaskContext};
 
 /// The least time between two reads, for a source whose answers do not wait.
 const PACE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Known {
     /// `None` before the first answer. It outlasts an outage.
     pub(super) answer: Option<Option<Arc<Value>>>,
     pub(super) trouble: Option<String>,
+    /// Whether it has failed more often than the node's settings allow.
+    pub(super) is_given_up: bool,
 }
 
 type Readers = Arc<Mutex<Vec<Weak<TaskContext>>>>;
@@ -38,14 +41,23 @@ pub(super) struct Share {
 
 pub(super) struct Watches {
     pub(super) limits: Limits,
+    pub(super) settings: TemplateSettings,
+    pub(super) files: Files,
     sources: Vec<Arc<dyn TemplateSource>>,
     live: Mutex<HashMap<(Query, String), Weak<Watch>>>,
 }
 
 impl Watches {
-    pub(super) fn new(mut sources: Vec<Arc<dyn TemplateSource>>, limits: Limits) -> Self {
-        sources.push(Arc::new(OwnFiles(limits.bytes)));
-        Self { limits, sources, live: Mutex::default() }
+    pub(super) fn new(
+        mut sources: Vec<Arc<dyn TemplateSource>>,
+        limits: Limits,
+        settings: TemplateSettings,
+    ) -> Self {
+        let files =
+            Files { most_bytes: limits.bytes as u64, is_sandboxed: !settings.disable_file_sandbox };
+        sources.insert(0, Arc::new(Certificates::new(sources.clone())));
+        sources.push(Arc::new(files));
+        Self { limits, settings, files, sources, live: Mutex::default() }
     }
 
     /// `None` if no source answers `query`.
@@ -70,6 +82,7 @@ impl Watches {
                 _reading: Companion::start(keep_reading(
                     Arc::clone(source),
                     query.clone(),
+                    self.settings.retry(query.function),
                     Arc::clone(&readers),
                     tell,
                 )),
@@ -85,10 +98,11 @@ impl Watches {
 async fn keep_reading(
     source: Arc<dyn TemplateSource>,
     query: Query,
+    retry: Retry,
     readers: Readers,
     tell: watch::Sender<Known>,
 ) {
-    let (mut last, mut pause) = (None, PACE);
+    let (mut last, mut failures) = (None, 0_u32);
     loop {
         // A task's rights end with it, so the newest one that still reads does the asking.
         let task = {
@@ -100,19 +114,20 @@ async fn keep_reading(
             let mut known = tell.borrow().clone();
             match source.read(&task, &query, last.as_ref()).await {
                 Ok(reading) => {
-                    (known, last, pause) = (
-                        Known { answer: Some(reading.value.clone().map(Arc::new)), trouble: None },
-                        Some(reading),
-                        PACE,
-                    )
+                    let answer = Some(reading.value.clone().map(Arc::new));
+                    known = Known { answer, trouble: None, is_given_up: false };
+                    last = Some(reading);
+                    failures = 0;
                 }
                 Err(error) => {
-                    (known.trouble, last, pause) =
-                        (Some(error.to_string()), None, LONGEST_PAUSE.min(pause * 2))
+                    last = None;
+                    failures = failures.saturating_add(1);
+                    known.trouble = Some(error.to_string());
+                    known.is_given_up = (1..failures).contains(&retry.attempts);
                 }
             }
             tell.send_if_modified(|told| std::mem::replace(told, known) != *told);
         }
-        tokio::time::sleep(pause).await;
+        tokio::time::sleep(if failures > 0 { retry.pause(failures).max(PACE) } else { PACE }).await;
     }
 }

@@ -23,4 +23,5 @@ mod restart;
 mod restore;
 mod sandbox;
 mod services;
+mod template_settings;
 mod templates;

@@ -53,7 +53,7 @@ impl TemplateSource for Fixed {
     }
 }
 
-fn with(job: JobBuilder, data: &str, env: bool) -> JobBuilder {
+pub(crate) fn with(job: JobBuilder, data: &str, env: bool) -> JobBuilder {
     let mut template = Template::default();
     (template.data, template.destination, template.env) = (data.into(), "local/out".into(), env);
     job.task(|task| task.templates = vec![template.clone()])
@@ -104,6 +104,26 @@ async fn functions_and_methods_work_on_what_a_source_gives() {
             r#"{{ scratch.MapSet "m" "k" 1 }}{{ scratch.SetX "m" 2 }}{{ scratch.Get "m" | toJSON }}"#,
             r#"{"k":1}"#,
         ),
+        (
+            r#"{{ with nomadVar "p" }}{{ .ItemsMap | toJSON }} {{ toJSON . }} {{ .Tuples }} {{ .Parent.Items.user }} {{ if .no }}T{{ end }}{{ end }}"#,
+            r#"{"a-b":"c","user":"ann"} {"a-b":"c","user":"ann"} [{a-b c} {user ann}] ann T"#,
+        ),
+        (
+            r#"{{ range ls "t" }}{{ . }} {{ printf "%+v" . }}{{ end }}"#,
+            "{ a 1 0 0 0 0 } &{Path: Key:a Value:1 CreateIndex:0 ModifyIndex:0 LockIndex:0 Flags:0 Session:}",
+        ),
+        (
+            r#"{{ range $port, $all := service "s" | byPort }}{{ $port }}{{ range $all }}{{ . }}{{ end }}{{ end }}"#,
+            "1{   map[] map[] map[]  map[]   [x] []  1 {0 0}}2{   map[] map[] map[m:n]  map[]   [x y] []  2 {0 0}}",
+        ),
+        (
+            r#"{{ sockaddr `GetAllInterfaces | include "name" "^lo$" | math "network" "-2" | attr "string"` }}"#,
+            "127.255.255.254/8",
+        ),
+        (
+            r#"{{ $a := sprig_dict }}{{ $end := $a }}{{ range 99999 }}{{ $end = (sprig_set $end "a" (sprig_dict)).a }}{{ end }}{{ len $a }}"#,
+            "1",
+        ),
         (r#"{{ base64Decode "AP+A" | base64Encode }}"#, "AP+A"),
         (
             r#"{{ 3 | printf "%s|%3v|%d" (print "a" (print 1 2)) (loop 1 | len) }} {{ 4 | print }}{{ print }}"#,
@@ -137,6 +157,44 @@ async fn functions_and_methods_work_on_what_a_source_gives() {
     );
 }
 
+/// Renders each template of a list in `tests/templates`, which has Nomad's result below it.
+async fn renders_as_listed(list: &str) {
+    let mut lines =
+        list.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).peekable();
+    let mut wrong = Vec::new();
+    while let (Some(line), Some(nomad)) = (lines.next(), lines.next()) {
+        let own = lines.next_if(|next| next.starts_with("    Drover: "));
+        let wanted = own.unwrap_or(nomad).trim_start().trim_start_matches("Drover: ");
+        let wanted = (wanted != "fails").then(|| serde_json::from_str::<String>(wanted).unwrap());
+        let text = line.trim_start_matches("strict: ").replace('⏎', "\n");
+        let job = with(batch("cat local/out"), &text, false).task(|task| {
+            task.env = [("WORD".into(), "sesame".into()), ("EMPTY".into(), String::new())].into();
+            task.templates[0].error_on_missing_key = line.starts_with("strict: ");
+        });
+        let found = run(job).await;
+        let is_crash = found.as_ref().is_err_and(|events| events.contains("engine has failed"));
+        if is_crash || found.as_ref().ok() != wanted.as_ref() {
+            wrong.push(format!("{line}\n  wanted {wanted:?}\n  found    {found:?}"));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[tokio::test]
+async fn the_language_gives_what_nomad_gives() {
+    renders_as_listed(include_str!("../templates/language.txt")).await;
+}
+
+#[tokio::test]
+async fn the_helpers_give_what_nomad_gives() {
+    renders_as_listed(include_str!("../templates/helpers.txt")).await;
+}
+
+#[tokio::test]
+async fn sprig_gives_what_nomad_gives() {
+    renders_as_listed(include_str!("../templates/sprig.txt")).await;
+}
+
 #[tokio::test]
 async fn a_result_becomes_the_environment() {
     let text = "export A = plain words # note\nB=\"two\\nlines\"\r\n\nC='a\"#b'";
@@ -158,7 +216,7 @@ async fn a_template_that_fails_or_knows_no_bounds_names_its_line() {
         ("{{ 1 | divide 0 }}", "line 2: divide: it divides by zero"),
         (
             r#"{{ $a := "x" }}{{ range loop 40 }}{{ $a = print $a $a }}{{ end }}"#,
-            "line 2: a value is larger than 64 MiB",
+            "line 2: print: a value is larger than 64 MiB",
         ),
         (r#"{{ $a := 1 }}{{ range loop 99 }}{{ $a = sprig_list $a }}{{ end }}"#, "deeper than 64"),
         (
@@ -169,6 +227,16 @@ async fn a_template_that_fails_or_knows_no_bounds_names_its_line() {
             r#"{{ define "t" }}{{ executeTemplate "t" }}{{ end }}{{ template "t" }}"#,
             "nested more than 8 times",
         ),
+        (r#"{{ define "t" }}{{ template "t" }}{{ end }}{{ template "t" }}"#, "more than 2000 deep"),
+        (r#"{{ $a := sprig_dict }}{{ $_ := sprig_set $a "a" $a }}{{ $a }}"#, "deeper than 64"),
+        (r#"{{ $a := sprig_dict }}{{ sprig_set $a "a" $a | toJSON }}"#, "deeper than 64"),
+        (
+            r#"{{ range service "s" }}{{ .Prot }}{{ end }}"#,
+            "HealthService has no field or method Prot",
+        ),
+        (r#"{{ (nomadVar "p").user.Trim }}"#, "NomadVarItem has no field or method Trim"),
+        (r#"{{ (parseJSON "{}").a.b }}"#, "there is no value to take .b of"),
+        (r#"{{ plugin "true" }}"#, "with the agent's rights"),
         (r#"{{ secret "s" }}"#, "no source for secret(s)"),
     ] {
         let events = run(with(batch("true"), &format!("first\n{text}"), false)).await.unwrap_err();
@@ -239,7 +307,7 @@ async fn a_result_past_the_size_that_is_set_fails_the_task_and_names_it() {
     for (text, cause) in [
         ("{{ range 1001 }}x{{ end }}", "the result is larger than 1000 bytes"),
         (&doubling, "a value is larger than 1000 bytes"),
-        ("{{ range 99 }}{{ scratch.Set (print .) 1 }}{{ end }}", "larger than 1000 bytes"),
+        ("{{ range 999 }}{{ scratch.Set (print .) 1 }}{{ end }}", "exceed 4 times 1000 bytes"),
     ] {
         let events = within_1000_bytes(text).await;
         assert!(events.contains(cause), "{events}");
@@ -272,13 +340,12 @@ async fn values_are_limited_together_while_they_are_held() {
     }
 }
 
-/// Each result would be small, so a refusal shows that the call was not made.
 #[tokio::test]
-async fn a_call_that_could_repeat_or_pad_a_value_past_the_limit_is_not_made() {
+async fn a_call_that_repeats_or_pads_a_value_stops_at_the_limit() {
     for call in [
-        r#"printf "%.0s%.0s" $a $a"#,
-        r#"$a | printf "%.0[1]s%.0[1]s""#,
-        r#"printf "%.999s%.*s" "a" 999 "b""#,
+        r#"printf "%s%s" $a $a"#,
+        r#"$a | printf "%[1]s%[1]s""#,
+        r#"printf "%999999s%*s" "a" 999999 "b""#,
         "sprig_dict $a 1 $a 2 $a 3",
     ] {
         let events = within_1000_bytes(&format!("{{{{ {call} | len }}}}")).await;
@@ -296,7 +363,8 @@ async fn a_failure_shows_nothing_that_is_made_of_a_secret() {
         (r#"regexMatch (print "(" $s) "a""#, "unclosed group"),
         (r#"executeTemplate $s"#, "undefined template: <hidden>"),
         (r#"secret $s"#, "no source for secret(<hidden>)"),
-        (r#"splitToMap "," $s "a""#, "lacks the separator"),
+        (r#"sockaddr $s"#, "sockaddr: <hidden>"),
+        (r#"service (print "a?" $s "=1")"#, "the parameter \"<hidden>\""),
         (r#"parseYAML (print "a: *" $s)"#, "not YAML at line 1"),
         (r#"index (loop 1) $n"#, "index out of range"),
         (r#"slice "a" $n"#, "index out of range"),

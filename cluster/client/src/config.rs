@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use drover_alloc_runner::templates::TemplateSettings;
 use drover_alloc_runner::{ArtifactLimits, ArtifactSandbox, NetworkSettings};
 use drover_consul_sync::HttpConsul;
 use drover_model::job::Opaque;
@@ -59,6 +60,12 @@ pub struct ClientConfig {
     pub use_client_consul_token: bool,
     /// The most bytes of a rendered template.
     pub max_template_size: u64,
+    /// What templates may do, how long they wait, and how their reads are tried again.
+    pub templates: TemplateSettings,
+    /// How far behind its leader a server may be that answers a template. With 0, only leaders do.
+    pub template_max_stale: Period,
+    /// The longest that one read of a template waits for a change.
+    pub template_query_wait: Period,
     /// Whether commands may be run in tasks through the API.
     pub allows_exec: bool,
     /// Caps each task's `kill_timeout`.
@@ -133,6 +140,9 @@ impl ClientConfig {
             artifact_sandbox: ArtifactSandbox::default(),
             use_client_consul_token: false,
             max_template_size: 64 << 20,
+            templates: TemplateSettings::default(),
+            template_max_stale: Period::from_secs(87_600 * 3600),
+            template_query_wait: Period::from_secs(270),
             allows_exec: true,
             max_kill_timeout: Period::from_secs(30),
             max_allocs: 50,

@@ -20,6 +20,20 @@ fn if_found(answer: Result<Value, VaultError>) -> Result<Option<Value>, VaultErr
     }
 }
 
+/// How long a secret that has no lease is good for. `life` is what Vault says beside its `data`.
+fn time_without_lease(data: &Value, life: Duration) -> Duration {
+    let id_life = seconds(&data["secret_id_ttl"]);
+    match data["expiration"].as_i64().filter(|_| data["certificate"].is_string()) {
+        Some(end) => seconds(&(end - Timestamp::now().as_secs()).into()).mul_f64(0.85),
+        None if data["secret_id"].is_string() && !id_life.is_zero() => id_life.mul_f64(0.85),
+        None if data["last_vault_rotation"].is_string() => {
+            seconds(&data["ttl"]) + Duration::from_secs(1)
+        }
+        None if life.is_zero() => LOOK_AGAIN,
+        None => LOOK_AGAIN.min(life.mul_f64(0.85)),
+    }
+}
+
 #[doc(hidden)] // For templates.
 impl Vault {
     /// The mount of the versioned key-value store that `path` is in, and the rest of `path`.
@@ -55,13 +69,21 @@ impl Vault {
         path: &str,
         fields: &[(&str, &str)],
     ) -> Result<Option<Value>, VaultError> {
+        if !fields.is_empty() {
+            return self.write(path, fields).await;
+        }
+        if_found(self.get(&self.full_path(path, "data/").await?.0).await)
+    }
+
+    /// Vault's answer to a write, which may have no `fields`.
+    pub async fn write(
+        &self,
+        path: &str,
+        fields: &[(&str, &str)],
+    ) -> Result<Option<Value>, VaultError> {
         let (full, is_versioned) = self.full_path(path, "data/").await?;
         let body: Value = fields.iter().copied().collect();
-        if_found(match fields {
-            [] => self.get(&full).await,
-            _ if is_versioned => self.put(&full, json!({ "data": body })).await,
-            _ => self.put(&full, body).await,
-        })
+        if_found(self.put(&full, if is_versioned { json!({ "data": body }) } else { body }).await)
     }
 
     /// The names below `path`.
@@ -84,16 +106,7 @@ impl Vault {
         let Some(lease) =
             answer["lease_id"].as_str().filter(|id| !id.is_empty() && !life.is_zero())
         else {
-            let pause =
-                match data["expiration"].as_i64().filter(|_| data["certificate"].is_string()) {
-                    Some(end) => seconds(&(end - Timestamp::now().as_secs()).into()).mul_f64(0.85),
-                    None if data["last_vault_rotation"].is_string() => {
-                        seconds(&data["ttl"]) + Duration::from_secs(1)
-                    }
-                    None if life.is_zero() => LOOK_AGAIN,
-                    None => LOOK_AGAIN.min(life.mul_f64(0.85)),
-                };
-            return sleep(pause.max(RETRY_PAUSE)).await;
+            return sleep(time_without_lease(data, life).max(RETRY_PAUSE)).await;
         };
         let (whole, mut since) = (life, Instant::now());
         while answer["renewable"] == true && life > whole / 2 {

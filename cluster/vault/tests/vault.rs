@@ -101,6 +101,21 @@ async fn a_token_is_kept_past_its_first_life_until_it_can_be_renewed_no_more() {
 }
 
 #[tokio::test]
+async fn a_secret_id_comes_of_a_write_with_no_fields_and_is_held_for_its_own_life() {
+    let server = start().await;
+    let vault = &server.root;
+    vault.write("sys/auth/approle", &[("type", "approle")]).await.unwrap();
+    vault.write("auth/approle/role/app", &[("secret_id_ttl", "2h")]).await.unwrap();
+    let answer = vault.write("auth/approle/role/app/secret-id", &[]).await.unwrap().unwrap();
+    assert_eq!(answer["data"]["secret_id_ttl"], 7200);
+
+    tokio::time::pause();
+    let began = tokio::time::Instant::now();
+    vault.hold(&answer).await;
+    assert!((3600..7200).contains(&began.elapsed().as_secs()));
+}
+
+#[tokio::test]
 async fn a_rate_limit_and_a_seal_are_waited_out_and_a_refusal_is_not() {
     let server = start().await;
     let vault = &server.root;

@@ -84,19 +84,20 @@ pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
     config
 }
 
-/// An address, or one of the usual go-sockaddr templates for one.
+/// An address, or a go-sockaddr template for one.
 pub(super) fn host(text: &str) -> Result<String, String> {
-    let Some((template, port)) =
-        text.trim().strip_prefix("{{").and_then(|rest| rest.split_once("}}"))
-    else {
+    let Some((template, port)) = text.trim().rsplit_once("}}") else {
         return if text.contains("provider=") {
             Err("cloud auto-join is not supported".into())
         } else {
             Ok(text.to_owned())
         };
     };
-    let found = sockaddr::find(template)?;
-    Ok(format!("{}{port}", found.ok_or("this machine has no such address")?))
+    match sockaddr::render(&format!("{template}}}}}"))?.split_whitespace().collect::<Vec<_>>()[..] {
+        [] => Err("this machine has no such address".into()),
+        [found] => Ok(format!("{found}{port}")),
+        ref all => Err(format!("it names more than one address: {}", all.join(" "))),
+    }
 }
 
 pub(super) fn host_and_port(port: u16) -> impl Fn(&str) -> Result<String, String> {

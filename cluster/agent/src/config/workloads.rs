@@ -104,23 +104,41 @@ pub(super) fn read(section: &mut Section<'_>, config: &mut ClientConfig) {
             "s3_timeout",
         ]);
     });
-    section.block("template", |template| {
-        config.max_template_size =
-            template.with("max_size", size).unwrap_or(config.max_template_size);
-        template.set("use_client_consul_token", &mut config.use_client_consul_token);
-        template.unsupported(&[
-            "disable_file_sandbox",
-            "function_denylist",
-            "function_blacklist",
-            "wait",
-            "wait_bounds",
-        ]);
-        template.without_effect(&[
-            "block_query_wait",
-            "consul_retry",
-            "max_stale",
-            "nomad_retry",
-            "vault_retry",
-        ]);
-    });
+    section.block("template", |template| templates(template, config));
+}
+
+fn templates(section: &mut Section<'_>, config: &mut ClientConfig) {
+    config.max_template_size = section.with("max_size", size).unwrap_or(config.max_template_size);
+    section.set("use_client_consul_token", &mut config.use_client_consul_token);
+    section.set("max_stale", &mut config.template_max_stale);
+    let query_wait = section.get("block_query_wait").filter(|wait: &Period| !wait.is_zero());
+    config.template_query_wait = query_wait.unwrap_or(config.template_query_wait);
+    let settings = &mut config.templates;
+    section.set("disable_file_sandbox", &mut settings.disable_file_sandbox);
+    // The second is its older name.
+    let lists = ["function_denylist", "function_blacklist"];
+    if lists.iter().any(|key| section.has(key)) {
+        settings.function_denylist =
+            lists.map(|key| section.list(key, str::parse::<String>)).concat();
+    }
+    for (key, wait) in [("wait", &mut settings.wait), ("wait_bounds", &mut settings.wait_bounds)] {
+        section.block(key, |section| {
+            wait.min = section.get("min");
+            wait.max = section.get("max");
+            if wait.max.is_some_and(|max| !max.is_zero() && Some(max) < wait.min) {
+                section.refuse("max", "cannot be less than `min`");
+            }
+        });
+    }
+    for (key, retry) in [
+        ("consul_retry", &mut settings.consul_retry),
+        ("vault_retry", &mut settings.vault_retry),
+        ("nomad_retry", &mut settings.nomad_retry),
+    ] {
+        section.block(key, |section| {
+            section.set("attempts", &mut retry.attempts);
+            section.set("backoff", &mut retry.backoff);
+            section.set("max_backoff", &mut retry.max_backoff);
+        });
+    }
 }

@@ -70,6 +70,41 @@ fn hcl1_and_json_say_the_same_however_they_are_saved() {
 }
 
 #[test]
+fn each_setting_for_templates_is_taken() {
+    let with = |lines: &str| {
+        load(&format!("data_dir = \"/d\"\nclient {{\nenabled = true\ntemplate {{\n{lines}\n}}\n}}"))
+    };
+    let config = with(
+        r#"function_denylist = ["env"], disable_file_sandbox = true, max_stale = "3s", block_query_wait = "4s"
+        wait { min = "1s", max = "2s" }
+        wait_bounds { max = "9s" }
+        vault_retry { attempts = 5, backoff = "6s", max_backoff = "7s" }"#,
+    )
+    .unwrap();
+    assert!(config.warnings.is_empty());
+    let client = config.client.unwrap();
+    let (settings, retry) = (&client.templates, client.templates.vault_retry);
+    assert_eq!(settings.function_denylist, ["env"]);
+    assert!(settings.disable_file_sandbox && retry.attempts == 5);
+    let waits = [settings.wait.min, settings.wait.max, settings.wait_bounds.max];
+    assert_eq!(waits, [1, 2, 9].map(Period::from_secs).map(Some));
+    let times =
+        [client.template_max_stale, client.template_query_wait, retry.backoff, retry.max_backoff];
+    assert_eq!(times, [3, 4, 6, 7].map(Period::from_secs));
+
+    assert!(
+        with("function_denylist = []")
+            .unwrap()
+            .client
+            .unwrap()
+            .templates
+            .function_denylist
+            .is_empty()
+    );
+    assert!(with(r#"wait { min = "2s", max = "1s" }"#).err().unwrap().contains("less than `min`"));
+}
+
+#[test]
 fn a_folders_files_merge_in_the_order_of_their_names() {
     let folder = tempfile::tempdir().unwrap();
     let files = [

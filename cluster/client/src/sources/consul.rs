@@ -4,15 +4,26 @@ use async_trait::async_trait;
 use drover_alloc_runner::TaskContext;
 use drover_alloc_runner::templates::{Query, Reading, SourceError, TemplateSource};
 use drover_consul_sync::{ConsulAgent, ConsulError, HttpConsul};
+use drover_model::Period;
+use futures_util::future::join_all;
+use serde_json::Value;
 
-use super::consul_shapes::shape;
+use super::consul_shapes::{Request, shape};
 use super::{located, tagged};
 
 pub(super) struct Catalogue {
     pub(super) agent: HttpConsul,
     /// Whether a task that has no token reads with the agent's.
     pub(super) lends_token: bool,
+    pub(super) max_stale: Period,
+    pub(super) wait: Period,
 }
+
+#[rustfmt::skip]
+const FUNCTIONS: [&str; 14] = [
+    "key", "tree", "service", "connect", "services", "node", "nodes", "datacenters", "caLeaf",
+    "caRoots", "peerings", "partitions", "exportedServices", "importedServices",
+];
 
 const NO_TOKEN: &str = "the task has no Consul token: give it a Consul identity, or set \
     `client { template { use_client_consul_token = true } }`";
@@ -21,20 +32,7 @@ const NO_TOKEN: &str = "the task has no Consul token: give it a Consul identity,
 impl TemplateSource for Catalogue {
     fn audience(&self, task: &TaskContext, query: &Query) -> Option<String> {
         let alloc = task.alloc_context().alloc();
-        matches!(
-            query.function,
-            "key"
-                | "tree"
-                | "service"
-                | "connect"
-                | "services"
-                | "node"
-                | "nodes"
-                | "datacenters"
-                | "caLeaf"
-                | "caRoots"
-        )
-        .then(|| {
+        FUNCTIONS.contains(&query.function).then(|| {
             if crate::consul::logs_in(task) || crate::consul::began_with_agent_token(task) {
                 format!("{}/{}", alloc.id, task.name())
             } else {
@@ -101,6 +99,11 @@ impl TemplateSource for Catalogue {
             "node" => format!("catalog/node/{subject}"),
             "caLeaf" => format!("agent/connect/ca/leaf/{subject}"),
             "caRoots" => "agent/connect/ca/roots".into(),
+            "peerings" | "partitions" => function.into(),
+            "exportedServices" | "importedServices" => {
+                parameters.push(("partition", subject));
+                function.replace("Services", "-services")
+            }
             _ => format!("catalog/{function}"),
         };
         let after = last.map_or(0, |last| last.index);
@@ -108,12 +111,14 @@ impl TemplateSource for Catalogue {
             // The route has no index to wait on.
             tokio::time::sleep(std::time::Duration::from_secs(15)).await;
         }
-        let (answer, index) = match agent.read(&path, &parameters, after).await {
-            Err(error @ ConsulError::Refused { status: 403, .. }) if is_anonymous => {
-                return Err(format!("{NO_TOKEN}; {error}").into());
-            }
-            read => read?,
-        };
+        let (wait, max_stale) = (self.wait.as_duration(), self.max_stale.as_duration());
+        let (mut answer, index) =
+            match agent.read_stale(&path, &parameters, after, wait, max_stale).await {
+                Err(error @ ConsulError::Refused { status: 403, .. }) if is_anonymous => {
+                    return Err(format!("{NO_TOKEN}; {error}").into());
+                }
+                read => read?,
+            };
         // Consul leaves out of a list what a caller may not see. A task that has been reading with
         // the agent's token is better off with the file that it has than with an empty list.
         if is_anonymous
@@ -122,12 +127,28 @@ impl TemplateSource for Catalogue {
         {
             return Err(NO_TOKEN.into());
         }
+        if let Some(names) =
+            answer.as_mut().filter(|_| function == "datacenters" && subject == "true")
+        {
+            *names = reachable(&agent, names).await;
+        }
         let named = query.args.iter().skip(1).map(String::as_str).chain([statuses]);
         let statuses: Vec<&str> = named
             .flat_map(|list| list.split(','))
             .map(str::trim)
             .filter(|one| !one.is_empty())
             .collect();
-        Ok(Reading::new(answer.map(|answer| shape(function, subject, &statuses, answer)), index))
+        let request =
+            Request { function, subject, statuses: &statuses, is_by_distance: !near.is_empty() };
+        Ok(Reading::new(answer.map(|answer| shape(&request, answer)), index))
     }
+}
+
+/// Those of the datacenters `names` whose leader answers.
+async fn reachable(agent: &HttpConsul, names: &Value) -> Value {
+    let names = names.as_array().into_iter().flatten().filter_map(Value::as_str);
+    let probes = names.map(|name| async move {
+        agent.read("catalog/services", &[("dc", name)], 0).await.ok().map(|_| name)
+    });
+    join_all(probes).await.into_iter().flatten().collect()
 }

@@ -14,22 +14,25 @@ fn sorted(list: &Value) -> Value {
     texts.into()
 }
 
-/// Consul writes an empty map as `null`.
-fn map(value: &Value) -> Value {
-    if value.is_null() { json!({}) } else { value.clone() }
+/// `list` with `change` made to each item, in the order of these `fields`.
+fn each(list: &Value, change: impl Fn(&Value) -> Value, fields: &[&str]) -> Value {
+    let mut all: Vec<Value> = items(list).map(change).collect();
+    all.sort_by_cached_key(|one| {
+        Vec::from_iter(fields.iter().map(|name| one[name].as_str().map(String::from)))
+    });
+    all.into()
+}
+
+/// `object` with each of the `new` fields.
+fn with<const N: usize>(object: &Value, new: [(&str, Value); N]) -> Value {
+    let mut fields = object.as_object().cloned().unwrap_or_default();
+    fields.extend(new.map(|(name, value)| (name.to_owned(), value)));
+    fields.into()
 }
 
 fn content(pair: &Value) -> Value {
     let bytes = BASE64_STANDARD.decode(pair["Value"].as_str().unwrap_or_default());
     text_from(&bytes.unwrap_or_default()).into()
-}
-
-fn node(node: &Value) -> Value {
-    json!({
-        "ID": node["ID"], "Node": node["Node"], "Address": node["Address"],
-        "Datacenter": node["Datacenter"], "TaggedAddresses": map(&node["TaggedAddresses"]),
-        "Meta": map(&node["Meta"]),
-    })
 }
 
 fn status(entry: &Value) -> &'static str {
@@ -46,8 +49,14 @@ fn status(entry: &Value) -> &'static str {
 }
 
 fn check(check: &Value) -> Value {
-    let names = ["CheckID", "Name", "Status", "Notes", "Output"];
-    names.into_iter().map(|name| (name, check[name].clone())).collect()
+    let definition = &check["Definition"];
+    let durations = [
+        ("IntervalDuration", "Interval"),
+        ("TimeoutDuration", "Timeout"),
+        ("DeregisterCriticalServiceAfterDuration", "DeregisterCriticalServiceAfter"),
+    ];
+    let durations = durations.map(|(ours, theirs)| (ours, definition[theirs].clone()));
+    with(check, [("Definition", with(definition, durations))])
 }
 
 fn instance(entry: &Value) -> Value {
@@ -55,57 +64,82 @@ fn instance(entry: &Value) -> Value {
     let address = if service["Address"] == "" { &node["Address"] } else { &service["Address"] };
     json!({
         "Node": node["Node"], "NodeID": node["ID"], "NodeAddress": node["Address"],
-        "NodeTaggedAddresses": map(&node["TaggedAddresses"]), "NodeMeta": map(&node["Meta"]),
+        "NodeTaggedAddresses": node["TaggedAddresses"], "NodeMeta": node["Meta"],
         "ID": service["ID"], "Name": service["Service"], "Address": address,
         "Port": service["Port"], "Tags": sorted(&service["Tags"]),
-        "ServiceMeta": map(&service["Meta"]),
-        "ServiceTaggedAddresses": map(&service["TaggedAddresses"]),
+        "ServiceMeta": service["Meta"],
+        "ServiceTaggedAddresses": service["TaggedAddresses"],
         "Weights": service["Weights"], "Status": status(entry),
         "Checks": items(&entry["Checks"]).map(check).collect::<Value>(),
     })
 }
 
-/// Those with one of `statuses`, or if there are none those that pass.
-fn instances(entries: &Value, statuses: &[&str]) -> Value {
-    let statuses = if statuses.is_empty() { &["passing"] } else { statuses };
-    let is_wanted = |entry: &&Value| statuses.contains(&"any") || statuses.contains(&status(entry));
-    let mut all: Vec<Value> = items(entries).filter(is_wanted).map(instance).collect();
-    all.sort_by_cached_key(|one| (one["Node"].to_string(), one["ID"].to_string()));
-    all.into()
-}
-
 fn pair(pair: &Value, prefix: &str) -> Value {
     let key = pair["Key"].as_str().and_then(|key| key.strip_prefix(prefix)).unwrap_or_default();
-    json!({
-        "Path": pair["Key"], "Key": key.trim_start_matches('/'), "Value": content(pair),
-        "Flags": pair["Flags"],
-    })
+    let key = key.trim_start_matches('/').into();
+    with(pair, [("Path", pair["Key"].clone()), ("Key", key), ("Value", content(pair))])
 }
 
-fn root(root: &Value) -> Value {
-    json!({
-        "ID": root["ID"], "Name": root["Name"], "Active": root["Active"],
-        "RootCertPEM": root["RootCert"],
-    })
+fn export(export: &Value) -> Value {
+    let names = |kind: &str| Value::from_iter(items(&export["Consumers"][kind]).cloned());
+    let consumers = json!({ "Peers": names("Peers"), "Partitions": names("Partitions") });
+    with(export, [("Consumers", consumers)])
 }
 
-/// What `function` gives, when Consul has given `answer` about `subject`.
-pub(super) fn shape(function: &str, subject: &str, statuses: &[&str], answer: Value) -> Value {
-    match function {
+/// What a template has asked for.
+pub(super) struct Request<'a> {
+    pub(super) function: &'a str,
+    pub(super) subject: &'a str,
+    /// Those that an instance may have. With none it must pass.
+    pub(super) statuses: &'a [&'a str],
+    /// Whether Consul has put the nearest first, which then stays so.
+    pub(super) is_by_distance: bool,
+}
+
+/// What the function gives, when Consul has given `answer`. Fields that a template's type lacks may stay.
+pub(super) fn shape(request: &Request<'_>, answer: Value) -> Value {
+    let order = |fields| if request.is_by_distance { &[][..] } else { fields };
+    match request.function {
         "key" => content(&answer[0]),
-        "tree" => items(&answer).map(|one| pair(one, subject)).collect(),
-        "service" | "connect" => instances(&answer, statuses),
+        "tree" => each(&answer, |one| pair(one, request.subject), &[]),
+        "service" | "connect" => {
+            let statuses =
+                if request.statuses.is_empty() { &["passing"] } else { request.statuses };
+            let is_wanted =
+                |one: &&Value| statuses.contains(&"any") || statuses.contains(&status(one));
+            each(
+                &items(&answer).filter(is_wanted).cloned().collect(),
+                instance,
+                order(&["Node", "ID"]),
+            )
+        }
         "services" => {
             let all = answer.as_object().into_iter().flatten();
             all.map(|(name, tags)| json!({ "Name": name, "Tags": sorted(tags) })).collect()
         }
-        "nodes" => items(&answer).map(node).collect(),
+        "nodes" => each(&answer, Value::clone, order(&["Node", "Address"])),
         "node" if !answer.is_null() => {
             let services = answer["Services"].as_object().into_iter().flat_map(|all| all.values());
-            json!({ "Node": node(&answer["Node"]), "Services": Vec::from_iter(services) })
+            let service = |one: &Value| with(one, [("Tags", sorted(&one["Tags"]))]);
+            with(
+                &answer,
+                [("Services", each(&services.cloned().collect(), service, &["Service", "ID"]))],
+            )
         }
         "datacenters" => sorted(&answer),
-        "caRoots" => items(&answer["Roots"]).map(root).collect(),
+        "caRoots" => {
+            each(&answer["Roots"], |one| with(one, [("RootCertPEM", one["RootCert"].clone())]), &[])
+        }
+        "peerings" => {
+            let peering = |one: &Value| with(one, [("PeeringState", one["State"].clone())]);
+            each(&answer, peering, &["PeeringState", "Partition", "Name"])
+        }
+        "partitions" => each(&answer, Value::clone, &["Name"]),
+        "exportedServices" => each(&answer, export, &["Service"]),
+        // Consul Enterprise wraps the list.
+        "importedServices" => {
+            each(answer.get("ImportedServices").unwrap_or(&answer), Value::clone, &["Service"])
+        }
         _ => answer,
     }
 }

@@ -16,13 +16,19 @@ pub(crate) fn templates(
     identities: &Identities,
     vault: Option<Arc<dyn TemplateSource>>,
 ) -> Templates {
-    let mut sources: Vec<Arc<dyn TemplateSource>> =
-        vec![Arc::new(native::Native(identities.clone()))];
+    let (max_stale, wait) = (config.template_max_stale, config.template_query_wait);
+    let native = native::Native { identities: identities.clone(), max_stale, wait };
+    let mut sources: Vec<Arc<dyn TemplateSource>> = vec![Arc::new(native)];
     let lends_token = config.use_client_consul_token;
-    let catalogue = config.consul.clone().map(|agent| consul::Catalogue { agent, lends_token });
+    let catalogue = config.consul.clone().map(|agent| consul::Catalogue {
+        agent,
+        lends_token,
+        max_stale,
+        wait,
+    });
     sources.extend(catalogue.map(|catalogue| Arc::new(catalogue) as _));
     sources.extend(vault);
-    Templates::with_max_size(sources, config.max_template_size)
+    Templates::with_settings(sources, config.max_template_size, config.templates.clone())
 }
 
 /// Takes `NAME@PLACE` apart.

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use drover_alloc_runner::TaskContext;
 use drover_alloc_runner::templates::{Query, Reading, SourceError, TemplateSource};
 use drover_model::job::Identity;
-use drover_model::{Index, Namespace, VariableKey};
+use drover_model::{Index, Namespace, Period, VariableKey};
 use drover_rpc::calls::{GetVariable, ListServices, ListVariables, OpenVariable};
 use drover_rpc::{Credential, Options};
 use serde_json::{Value, json};
@@ -14,7 +14,11 @@ use serde_json::{Value, json};
 use super::{located, tagged};
 use crate::workload_identity::Identities;
 
-pub(super) struct Native(pub(super) Identities);
+pub(super) struct Native {
+    pub(super) identities: Identities,
+    pub(super) max_stale: Period,
+    pub(super) wait: Period,
+}
 
 fn variable(found: &OpenVariable) -> Value {
     json!({
@@ -45,10 +49,9 @@ impl TemplateSource for Native {
         query: &Query,
         last: Option<&Reading>,
     ) -> Result<Reading, SourceError> {
-        let servers =
-            self.0.servers.clone().with_credential(Credential::Token(
-                self.0.valid(task, Identity::DEFAULT).await?.token,
-            ));
+        let servers = self.identities.servers.clone().with_credential(Credential::Token(
+            self.identities.valid(task, Identity::DEFAULT).await?.token,
+        ));
         let ((subject, place), own) =
             (located(query.subject()), task.alloc_context().alloc().job().namespace.clone());
         // The place is `NAMESPACE.REGION` for a variable, and a region for a service.
@@ -61,8 +64,9 @@ impl TemplateSource for Native {
             if namespace.is_empty() { own } else { Namespace::from(namespace) },
             Options::after(Index(last.map_or(0, |last| last.index))),
         );
-        (options.stale, options.region) =
-            (last.is_some(), Some(region.to_owned()).filter(|region| !region.is_empty()));
+        options.stale = last.is_some() && !self.max_stale.is_zero();
+        options.region = Some(region.to_owned()).filter(|region| !region.is_empty());
+        options.wait = Some(self.wait);
         let (value, meta) = match query.function {
             "nomadVar" => {
                 let answer = servers
@@ -100,9 +104,11 @@ impl TemplateSource for Native {
                 let answer = servers.ask(call, options).await?;
                 let has_tag = |tags: &[String]| tag.is_empty() || tags.iter().any(|one| one == tag);
                 let instances = answer.reply.iter().filter(|one| has_tag(&one.tags)).map(|one| {
+                    let mut tags = one.tags.clone();
+                    tags.sort_unstable();
                     json!({
                         "ID": one.id, "Name": one.name, "Node": one.node_id, "Address": one.address,
-                        "Port": one.port, "Datacenter": one.datacenter, "Tags": one.tags,
+                        "Port": one.port, "Datacenter": one.datacenter, "Tags": tags,
                         "JobID": one.job.id, "AllocID": one.alloc_id,
                     })
                 });
@@ -127,6 +133,9 @@ impl TemplateSource for Native {
                 )
             }
         };
+        if last.is_some() && meta.last_contact > self.max_stale {
+            return self.read(task, query, None).await;
+        }
         // A server that lags must not take a template back in time.
         Ok(last
             .filter(|last| meta.index.0 < last.index)

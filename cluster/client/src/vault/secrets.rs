@@ -14,6 +14,7 @@ type Names = [(&'static str, &'static str)];
 
 /// Each field as a template and as Vault name it.
 const FIELDS: &Names = &[
+    ("RequestID", "request_id"),
     ("Data", "data"),
     ("LeaseID", "lease_id"),
     ("LeaseDuration", "lease_duration"),
@@ -24,12 +25,20 @@ const AUTH_FIELDS: &Names = &[
     ("ClientToken", "client_token"),
     ("Accessor", "accessor"),
     ("Policies", "policies"),
+    ("Metadata", "metadata"),
     ("LeaseDuration", "lease_duration"),
     ("Renewable", "renewable"),
 ];
+const WRAPPING_FIELDS: &Names = &[
+    ("Token", "token"),
+    ("TTL", "ttl"),
+    ("CreationTime", "creation_time"),
+    ("WrappedAccessor", "wrapped_accessor"),
+];
 
 fn for_template(answer: &Value, names: &Names) -> Value {
-    names.iter().map(|(ours, theirs)| (*ours, answer[theirs].clone())).collect()
+    let fields = names.iter().map(|(ours, theirs)| (*ours, answer[theirs].clone()));
+    if answer.is_null() { Value::Null } else { fields.collect() }
 }
 
 fn for_vault(secret: &Value, names: &Names) -> Value {
@@ -84,11 +93,21 @@ impl TemplateSource for Secrets {
             .args
             .iter()
             .skip(1)
+            .filter(|field| !field.is_empty())
             .map(|field| field.split_once('=').ok_or("an argument is not KEY=VALUE"))
             .collect::<Result<Vec<_>, _>>()?;
-        let secret = client.secret(query.subject(), &fields).await?.map(|answer| {
+        let answer = if query.args.len() > 1 {
+            client.write(query.subject(), &fields).await?
+        } else {
+            client.secret(query.subject(), &[]).await?
+        };
+        let secret = answer.map(|answer| {
             let mut secret = for_template(&answer, FIELDS);
-            secret["Auth"] = for_template(&answer["auth"], AUTH_FIELDS);
+            // A write may be answered with nothing.
+            if !secret.is_null() {
+                secret["Auth"] = for_template(&answer["auth"], AUTH_FIELDS);
+                secret["WrapInfo"] = for_template(&answer["wrap_info"], WRAPPING_FIELDS);
+            }
             secret
         });
         Ok(Reading::new(secret, mark))

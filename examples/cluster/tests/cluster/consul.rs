@@ -234,6 +234,31 @@ fn a_template_gets_a_keys_very_bytes_however_many_slashes_it_writes() {
 }
 
 #[test]
+fn a_template_gets_instances_by_name_or_by_distance_with_their_tags_in_order_and_their_checks() {
+    let (_consul, address, settings) = consul("");
+    for node in ["a", "b"] {
+        let check = json!({ "Name": "up", "Status": "passing", "ServiceID": "db", "Definition": { "Interval": "90s" } });
+        let service = json!({ "Service": "db", "Tags": ["z", node] });
+        let entry =
+            json!({ "Node": node, "Address": "10.0.0.1", "Service": service, "Check": check });
+        until(|| ask(&address, "PUT", "catalog/register", entry.clone()), |done| *done == true);
+    }
+    // A node without a coordinate is the farthest.
+    let place = json!({ "Node": "b", "Coord": { "Vec": vec![0; 8], "Error": 1, "Height": 1 } });
+    ask(&address, "PUT", "coordinate/update", place);
+    until(|| ask(&address, "GET", "coordinate/node/b", Value::Null), |all| all[0].is_object());
+    let agent = Agent::start(&[SERVER, CLIENT, &settings]);
+    let text = concat!(
+        r#"{{ range service "db~b" }}{{ .Node }}{{ end }} {{ range service "db" }}{{ .Tags }}"#,
+        "{{ range .Checks }}{{ .Node }},{{ .ServiceTags }},{{ .Definition.IntervalDuration }};{{ end }}{{ end }}",
+    );
+    let template = format!("template {{\ndata = {text:?}\ndestination = \"local/out\"\n}}");
+    agent.run(&job_with("web", IDLE, "", &template));
+    let alloc = agent.wait_allocs("web", 1, "running");
+    assert_eq!(agent.file(&alloc, "main/local/out"), "ba [a z]a,[z a],1m30s;[b z]b,[z b],1m30s;");
+}
+
+#[test]
 fn a_template_reads_with_the_agents_token_only_if_that_is_lent() {
     let (_consul, address, settings) = consul(
         "primary_datacenter = \"dc1\"\nacl { enabled = true default_policy = \"deny\" tokens { master = \"root\" } }",
