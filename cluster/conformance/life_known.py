@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from life_cluster import Alloc, View
-from life_story import Step, Story
-
-NEW_VERSION = ("register", "resubmit", "replace", "spoil", "touch", "recount", "regroup", "move", "scale", "revert")
+from life_story import NEW_VERSION, Step, Story
 
 
 class Difference(NamedTuple):
@@ -51,11 +49,15 @@ class Difference(NamedTuple):
 
 
 def is_by_chance(it: Difference) -> bool:
-    """A system job's rollout may begin on any node."""
+    """A system job's rollout may begin on any node, and a deployment may fail before or after one more attempt."""
     def anywhere(view: View) -> Counter:
         return Counter(alloc._replace(node="", born=alloc.born == it.round) for alloc in view.allocs)
 
-    return it.kind == "system" and it.nomad[:3] == it.drover[:3] and anywhere(it.nomad) == anywhere(it.drover) and not any(it.refusals)
+    if it.nomad[:3] != it.drover[:3] or any(it.refusals):
+        return False
+    has_failed = it.drover.deployment is not None and it.drover.deployment[1] == "failed"
+    is_a_race = has_failed and set(it.nomad.allocs) == set(it.drover.allocs) and it.is_all(lambda alloc: alloc.status == "failed")
+    return is_a_race or (it.kind == "system" and anywhere(it.nomad) == anywhere(it.drover))
 
 
 def replaces_the_failed(it: Difference) -> bool:
@@ -135,6 +137,12 @@ def only_drover_places(it: Difference) -> bool:
     return not it.on_nomad and it.is_all(lambda alloc: alloc.born == it.round)
 
 
+def comes_back_as_it_was(it: Difference) -> bool:
+    has_failed = it.drover.deployment is not None and it.drover.deployment[1] == "failed"
+    is_old = any(alloc.born == it.round and alloc.version != it.drover.version for alloc in it.drover.running())
+    return has_failed and is_old and it.is_all(lambda alloc: alloc.born == it.round)
+
+
 KNOWN: dict[str, Callable[[Difference], bool]] = {
     "A new version leaves a failed allocation": lambda it: it.step.name in NEW_VERSION
     and (replaces_the_failed(it) or begins_with_the_failed(it)),
@@ -164,6 +172,9 @@ KNOWN: dict[str, Callable[[Difference], bool]] = {
     "Batch work that a drain has cut off": lambda it: it.kind.endswith("batch") and it.step.name not in NEW_VERSION
     and only_nomad_refills(it, it.story.cut_off),
     "A deployment may stay `running`": never_succeeds,
+    "After a failed deployment, an old allocation": comes_back_as_it_was,
+    "An allocation that a new version replaces": lambda it: it.step.name == "kill" and only_drover_places(it)
+    and all(it.story.seat(alloc) in it.story.renewed for alloc in it.on_drover),
     "A node that becomes eligible": lambda it: it.kind == "sysbatch" and it.step.name in ("drain", "eligibility") and only_drover_places(it),
 }
 

@@ -9,6 +9,7 @@ from life_cluster import Alloc, Cluster, View
 from node_support import block
 
 KINDS = ["service"] * 6 + ["batch"] * 2 + ["system"] * 2 + ["sysbatch"] * 2
+NEW_VERSION = ("register", "resubmit", "replace", "spoil", "touch", "recount", "regroup", "move", "scale", "revert")
 # It runs until USR1 ends it well, or KILL makes it fail.
 SCRIPT = "trap 'exit 0' USR1 INT; sleep 3600 >/dev/null 2>&1 & wait"
 RESCHEDULE = {
@@ -75,6 +76,7 @@ class Story:
     ineligible: set[str] = field(default_factory=set)
     cut_off: set[tuple] = field(default_factory=set)  # the seats whose work was stopped, or whose job was
     finished: set[tuple] = field(default_factory=set)
+    renewed: set[tuple] = field(default_factory=set)  # the failed seats that a new version has filled
     was_collected: bool = False
 
     def __post_init__(self) -> None:
@@ -107,7 +109,10 @@ class Story:
             self.cut_off |= self.finished
         self.cut_off -= {self.seat(alloc) for alloc in view.running()}
         self.failed |= {self.seat(alloc) for alloc in view.allocs if alloc.status == "failed"}
-        self.failed -= {self.seat(alloc) for alloc in view.running() if not alloc.canary}
+        filled = self.failed & {self.seat(alloc) for alloc in view.running() if not alloc.canary}
+        self.failed -= filled
+        if step.name in NEW_VERSION:
+            self.renewed |= filled
         if view.is_deploying():
             self.unproven = {alloc.group for alloc in view.running() if not alloc.healthy}
         elif view.deployment is None:
