@@ -64,7 +64,8 @@ impl ReportAllocs {
             }
             let has_ended = alloc.status.is_terminal() && !before.status.is_terminal();
             let is_done = alloc.status == ClientStatus::Complete && alloc.job().kind.is_batch();
-            if has_ended && !is_done && alloc.desired == DesiredStatus::Run {
+            let is_dispensable = alloc.health != before.health && is_ailing_surplus(txn, &alloc);
+            if ((has_ended && !is_done) || is_dispensable) && alloc.desired == DesiredStatus::Run {
                 failed.insert(alloc.job().key());
             }
             if before.status == ClientStatus::Unknown && alloc.status != before.status {
@@ -103,6 +104,15 @@ impl ReportAllocs {
         }
         Ok(())
     }
+}
+
+/// One beyond its group's count runs on only while it is well, and no deployment may be watching it.
+fn is_ailing_surplus(txn: &Txn<'_>, alloc: &Allocation) -> bool {
+    let record = txn.state.job(&alloc.job().key());
+    let group = record.and_then(|record| record.job().group(&alloc.group().name));
+    txn.rules >= Rules::V0_2
+        && alloc.health.is_some_and(|health| !health.healthy)
+        && group.is_some_and(|group| alloc.index >= group.count)
 }
 
 /// Stops a replacement that has not started, if the work turns out to be done already.

@@ -3,9 +3,9 @@
 use drover_control::Sweep;
 use drover_model::job::{Group, JobType};
 use drover_model::testing::{JobBuilder, batch_job, job, node, service_job};
-use drover_model::{ClientStatus, Deployment, DeploymentStatus, Drain, JobKey, Period, Secret};
+use drover_model::{AllocReport, Health, ClientStatus, Deployment, DeploymentStatus, Drain, JobKey, Period, Secret};
 use drover_state::command::{
-    DeploymentStep, RegisterJob, RegisterNode, ReplaceAlloc, RevertJob, SetDrain, StepDeployment,
+    DeploymentStep, RegisterJob, RegisterNode, ReplaceAlloc, ReportAllocs, RevertJob, SetDrain, StepDeployment,
     StopJob,
 };
 
@@ -192,4 +192,20 @@ fn a_revert_to_what_the_job_already_is_runs_nothing_again() {
         (alone.state().job(&key()).unwrap().current.spec.version, alone.live()),
         (2, vec![])
     );
+}
+
+#[test]
+fn a_spared_copy_goes_when_it_turns_out_unhealthy_after_all_deployments_have_ended() {
+    let mut alone = Alone::with_nodes(1);
+    alone.start(service_job("it").count(2).build());
+    let spared = alone.allocs().into_iter().find(|alloc| alloc.index == 1).unwrap();
+    alone.submit(service_job("it").count(1).env("VERSION", "1"));
+    alone.steer(1, DeploymentStep::Fail("by an operator".into()));
+    assert!(!alone.state().alloc(spared.id).unwrap().is_terminal());
+    let mut report = AllocReport::new(&spared, ClientStatus::Running);
+    report.deployment_id = spared.deployment_id;
+    report.health = Some(Health::new(false, alone.now().wall));
+    alone.write(ReportAllocs::new(spared.node_id, vec![report]));
+    alone.run(1);
+    assert!(alone.state().alloc(spared.id).unwrap().is_terminal());
 }
