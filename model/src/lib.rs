@@ -58,6 +58,7 @@ mod task_state;
 pub mod testing;
 mod time;
 mod variable;
+mod wildcard;
 
 #[doc(hidden)] // For those that pick one of a machine's addresses.
 pub use address::is_private;
@@ -106,6 +107,7 @@ pub use secret::Secret;
 pub use task_state::{TaskEvent, TaskEventKind, TaskPhase, TaskState};
 pub use time::{ParsePeriodError, Period, Timestamp};
 pub use variable::{Variable, VariableKey, VariableLock};
+pub use wildcard::fits_wildcards;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -34,7 +34,8 @@ impl AllowedModes {
     pub(super) fn check(&self, driver: &str, mode: Mode, value: &str) -> Result<(), DriverError> {
         let word = if value.starts_with("container:") { "container" } else { value };
         let mut listed = self.0.get(mode.list).into_iter().flatten();
-        if mode.safe.contains(&value) || listed.any(|entry| entry == word || matches(entry, value))
+        if mode.safe.contains(&value)
+            || listed.any(|entry| entry == word || drover_model::fits_wildcards(entry, value))
         {
             return Ok(());
         }
@@ -65,14 +66,4 @@ impl Mode {
         }
         entries
     }
-}
-
-/// Whether `text` is `pattern`, in which each `*` stands for anything.
-fn matches(pattern: &str, text: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
-    between.is_some_and(|between| {
-        middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)).is_some()
-    })
 }

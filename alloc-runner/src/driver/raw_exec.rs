@@ -182,17 +182,7 @@ impl DeniedVariables {
     }
 
     fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|pattern| {
-            let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
-            let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-            let between = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-            between.is_some_and(|text| {
-                middle
-                    .split('*')
-                    .try_fold(text, |text, part| Some(text.split_once(part)?.1))
-                    .is_some()
-            })
-        })
+        self.0.iter().any(|pattern| drover_model::fits_wildcards(pattern, name))
     }
 }
 

@@ -159,11 +159,6 @@ fn remoteness(rule: &Scope, wanted: &Scope) -> Option<(bool, usize)> {
 
 /// How many bytes of `name` the stars of `pattern` stand for, if it matches.
 fn distance(pattern: &str, name: &str) -> Option<usize> {
-    let Some((first, rest)) = pattern.split_once('*') else {
-        return (pattern == name).then_some(0);
-    };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(first)?.strip_suffix(last)?;
-    middle.split('*').try_fold(between, |rest, part| Some(rest.split_once(part)?.1))?;
-    Some(name.len() - pattern.bytes().filter(|&byte| byte != b'*').count())
+    crate::fits_wildcards(pattern, name)
+        .then(|| name.len() - pattern.bytes().filter(|&byte| byte != b'*').count())
 }

@@ -3,10 +3,12 @@
 use drover_control::Sweep;
 use drover_model::job::{Group, JobType};
 use drover_model::testing::{JobBuilder, batch_job, job, node, service_job};
-use drover_model::{AllocReport, Health, ClientStatus, Deployment, DeploymentStatus, Drain, JobKey, Period, Secret};
+use drover_model::{
+    AllocReport, ClientStatus, Deployment, DeploymentStatus, Drain, Health, JobKey, Period, Secret,
+};
 use drover_state::command::{
-    DeploymentStep, RegisterJob, RegisterNode, ReplaceAlloc, ReportAllocs, RevertJob, SetDrain, StepDeployment,
-    StopJob,
+    DeploymentStep, RegisterJob, RegisterNode, ReplaceAlloc, ReportAllocs, RevertJob, SetDrain,
+    StepDeployment, StopJob,
 };
 
 use crate::alone::Alone;
