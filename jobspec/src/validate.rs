@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use drover_model::{Diagnostic, Job, Lint};
+use drover_model::{Diagnostic, Job, Lint, Step};
 
 use crate::problem::MOST_PROBLEMS;
 use crate::{Diagnostics, JobSpec};
@@ -54,7 +54,7 @@ fn locate(spec: &JobSpec, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
             let span = spec.span_at(problem.path.steps());
             let line = problem.line_in_field.and_then(|line| {
                 quoted_line(&source.text, &span, line)
-                    .or_else(|| heredoc_line(&source.text, &span, line))
+                    .or_else(|| heredoc_line(&source.text, &span, line, value_line(spec, &problem)))
             });
             problem.location = Some(source.location(line.unwrap_or(span)));
         }
@@ -91,20 +91,37 @@ fn quoted_line(text: &str, span: &Range<usize>, line: usize) -> Option<Range<usi
     (!found.is_empty() && found != inside).then(|| start..start + found.len())
 }
 
+/// The text of the line that `problem` is about, once its field has been evaluated.
+fn value_line<'a>(spec: &'a JobSpec, problem: &Diagnostic) -> Option<&'a str> {
+    let value = problem.path.steps().iter().try_fold(&spec.json, |value, step| match step {
+        Step::Item(position) => value.get(position),
+        Step::Field(name) => value.get(name.as_str()),
+    });
+    value?.as_str()?.lines().nth(problem.line_in_field?.checked_sub(1)?)
+}
+
 /// Line `line` of the heredoc that begins on the first line of `span`, if one does.
-fn heredoc_line(text: &str, span: &Range<usize>, line: usize) -> Option<Range<usize>> {
-    let first = text.get(..span.start)?.rfind('\n').map_or(0, |end| end + 1);
-    let mut lines = text[first..].split_inclusive('\n');
-    let end_mark = lines.clone().next()?.rsplit_once("<<")?.1.trim_start_matches('-').trim();
+///
+/// An interpolation above it may have added lines, so the nearest that reads `content` is taken.
+fn heredoc_line(
+    text: &str,
+    span: &Range<usize>,
+    line: usize,
+    content: Option<&str>,
+) -> Option<Range<usize>> {
+    let mut end = text.get(..span.start)?.rfind('\n').map_or(0, |before| before + 1);
+    let mut lines = text[end..].split_inclusive('\n').map(move |whole| {
+        end += whole.len();
+        let start = end - whole.trim_start().len();
+        start..start + whole.trim().len()
+    });
+    let end_mark = text[lines.next()?].rsplit_once("<<")?.1.trim_start_matches('-');
     if end_mark.ends_with(['"', ',']) {
         return None;
     }
-    let before: usize = lines
-        .by_ref()
-        .take(line)
-        .map(|passed| (passed.trim() != end_mark).then_some(passed.len()))
-        .sum::<Option<usize>>()?;
-    let (found, start) = (lines.next()?, first + before);
-    Some(start + found.len() - found.trim_start().len()..start + found.trim_end().len())
-        .filter(|span| !span.is_empty())
+    let body: Vec<_> = lines.take_while(|line| text[line.clone()] != *end_mark).collect();
+    let alike =
+        (1..).zip(&body).filter(|(_, it)| text.get((*it).clone()) == content.map(str::trim));
+    let nearest = alike.min_by_key(|(number, _)| line.abs_diff(*number)).map(|(_, found)| found);
+    nearest.or(body.get(line.checked_sub(1)?)).cloned().filter(|span| !span.is_empty())
 }

@@ -3,6 +3,7 @@
 //! [`Templates`] makes the hooks, each [`TemplateSource`] answers some of the functions, and
 //! [`TemplateLint`] finds mistakes before a job runs.
 
+mod balance;
 mod certificates;
 mod check;
 mod env_file;

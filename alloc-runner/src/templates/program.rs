@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use drover_model::job::Template;
 use gotmpl::parse::ListNode;
 
+use super::balance;
 use super::check::check;
 use super::exec::run;
 use super::functions::{self, Table};
@@ -56,6 +57,7 @@ impl Program {
     ) -> Result<Self, Mistake> {
         let [left, right] = [(&block.left_delimiter, "{{"), (&block.right_delimiter, "}}")]
             .map(|(given, usual)| if given.is_empty() { usual } else { given });
+        balance::check(text, left, right)?;
         let text = &guarded(text, left, right);
         let mut trees = syntax::trees(text, left, right)?;
         let mistakes = trees.values_mut().filter_map(|tree| check(tree, text, functions).err());

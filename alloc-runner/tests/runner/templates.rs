@@ -295,9 +295,13 @@ fn nesting_past_64_levels_is_refused_by_name() {
 
 #[test]
 fn blocks_that_do_not_match_their_ends_are_refused() {
-    for text in ["kept{{ end }}lost", "kept{{ else }}lost", "{{ if 1 }}a", r#"{{ define "t" }}a"#] {
-        assert!(mistake(text).unwrap().contains("an `end`"), "{text}");
+    for text in ["kept{{ end }}lost", "kept{{ else }}lost"] {
+        assert!(mistake(text).unwrap().contains("has no block"), "{text}");
     }
+    for text in ["{{ if 1 }}a", r#"{{ define "t" }}a"#] {
+        assert!(mistake(text).unwrap().contains("an `end` is missing"), "{text}");
+    }
+    assert!(mistake("{{ env \"a\nb\" }}").unwrap().contains("not closed on its line"));
     assert!(mistake("{{ env").unwrap().contains("unclosed"));
 }
 

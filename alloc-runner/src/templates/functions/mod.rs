@@ -98,6 +98,7 @@ impl Call<'_> {
             if !counts.contains(&count) {
                 return Err(match most {
                     MANY => format!("it takes {least} or more arguments, and has {count}"),
+                    1 if least == 1 => format!("it takes 1 argument, and has {count}"),
                     _ if least == most => format!("it takes {least} arguments, and has {count}"),
                     _ => format!("it takes {least} to {most} arguments, and has {count}"),
                 });

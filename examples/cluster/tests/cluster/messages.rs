@@ -23,6 +23,12 @@ fn the_line_that_is_shown_is_the_one_with_the_mistake() {
         (container(mounts), "sorce", "did you mean `source`?"),
         (container("privileged = \"maybe\""), "privileged", "true or false"),
         (with_template("<<-EOT\n  ${NOMAD_JOB_ID}\n  {{ evn \"A\" }}\n  EOT"), "evn", "`env`"),
+        (with_template("<<EOT\n${\"a\\nb\"}\n{{ evn }}\nc\nd\nEOT"), "evn", "`env`"),
+        (with_template("<<EOT\na\n{{ env \"B }}\n{{ env \"c\" }}\nEOT"), "\"B", "not closed"),
+        (with_template("<<EOT\na\n{{ env `B }}\nc\nEOT"), "`B", "not closed"),
+        (with_template("<<EOT\na\n{{- /* b\nc\nEOT"), "/*", "not closed"),
+        (with_template("<<EOT\na\n{{ end }}\nc\nEOT"), "{{ end", "has no block"),
+        (with_template("<<EOT\n{{ with 1 }}\n{{ if 1 }}{{ end }}\nEOT"), "with", "is missing"),
         (with_template("<<EOT \nfine\nEOT"), "<<EOT", "there is a space after"),
     ];
     for (file, word, cause) in cases {
