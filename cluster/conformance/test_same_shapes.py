@@ -73,6 +73,7 @@ LISTED = re.compile("|".join([
     r"DeploymentStatus is (missing|null)",
     r"plan (parameterized|periodic): .*(DesiredTGUpdates\.g|Updates\.create) is missing",
     r"CreatedEvals is empty",
+    r"RequireProgressBy is string",
     r"Diffs?\b.*Objects\[\]\.(Objects|Fields) is empty",
     r"node/\{id\}/evaluate: \.(Features|HeartbeatTTL|LeaderRPCAddr|NumNodes|SchedulingEligibility|Servers|SignedIdentity) ",
     r"^Allocation: .*NodesAvailable\.dc1 is missing",
