@@ -198,7 +198,7 @@ class Survey:
         for name in ("flaky", "everywhere", "called", "timed", "picky"):
             self.read_job(name)
         self.read("jobs", "jobs/statuses?include_children=true", "allocations?task_states=false")
-        self.put("search", {"Prefix": "f", "Context": "all"})
+        self.put("search", {"Prefix": "fla", "Context": "all"})
         self.put("search/fuzzy", {"Text": "ever", "Context": "all"})
         self.call("DELETE", "job/picky?purge=true")
 
@@ -206,6 +206,7 @@ class Survey:
         node = self.agent.node()["ID"]
         alloc = start(self.agent, job("moved", block("update", max_parallel=0), task()))
         self.put("job/moved/scale", {"Target": {"Group": "g"}, "Count": 2, "Message": "more"})
+        self.agent.wait_allocs("moved", 2)
         self.put("allocation/{id}/stop", id=alloc)
         self.agent.wait_allocs("moved", 1, "complete")
         self.read("job/moved/scale", "allocation/{id}", note="stopped", id=alloc)
