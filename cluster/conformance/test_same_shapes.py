@@ -80,7 +80,7 @@ LISTED = re.compile("|".join([
     r"^ACLPolicy: .*RulesJSON is map",
 ]))
 # Whether these are set depends on the moment at which a record is seen.
-MOMENTARY = re.compile(r"\.(StartedAt|FinishedAt|LastRestart|DesiredTransition\.\w+|VersionTag|LastDrain|DrainStrategy) "
+MOMENTARY = re.compile(r"\.(StartedAt|FinishedAt|LastRestart|DesiredTransition\.\w+|DeploymentStatus\.\w+|VersionTag|LastDrain|DrainStrategy) "
                        r"is (null|\w+; Nomad gives null)|^Allocation: .*\.(TaskStates|NetworkStatus) is missing")
 # Nomad has these types too, for other writes than those of this survey.
 IN_THE_MANUAL = {"NodeEligibility", "DeploymentAllocHealth"}
