@@ -59,13 +59,6 @@ pub(super) struct State {
     steps: u64,
 }
 
-/// Whether `name` fits `pattern`, in which `*` stands for any text.
-fn fits(pattern: &str, name: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
-    name.strip_prefix(start)
-        .is_some_and(|after| (0..=after.len()).any(|at| fits(rest, &after[at..])))
-}
-
 impl Scope {
     pub(super) fn new(text: String, Inputs { env, answers, limits, denied }: Inputs) -> Self {
         let scratch = Rc::new(Map::new(Type::MAP, []));
@@ -85,7 +78,9 @@ impl Scope {
     }
 
     pub(super) fn allow(&self, function: &str) -> Result<(), String> {
-        if self.denied.iter().any(|pattern| fits(pattern, function)) && !is_built_in(function) {
+        if self.denied.iter().any(|pattern| drover_model::fits_wildcards(pattern, function))
+            && !is_built_in(function)
+        {
             return Err(format!("{function} is disabled by the node's `function_denylist`"));
         }
         Ok(())
