@@ -21,16 +21,17 @@ IDENTITY = "identity {\n env = true\n}"
 SHOW_IDENTITY = "printenv NOMAD_TOKEN > local/part; mv local/part local/jwt; exec sleep 600"
 
 
-def job_hcl(name: str, script: str = "exec sleep 600", *, count: int = 1, job: str = "", group: str = "",
-            task: str = "") -> str:
-    """Group `main` with the shell task `work`. `job`, `group` and `task` add lines to that block."""
+def job_hcl(name: str, script: str = "exec sleep 600", *, count: int | None = 1, memory: int = 32,
+            names: tuple[str, str] = ("main", "work"), job: str = "", group: str = "", task: str = "", resources: str = "") -> str:
+    """One group with one shell task, which have these `names`. `job`, `group`, `task` and `resources` add lines to that block."""
+    group_name, task_name = names
     return f"""
 job "{name}" {{
   {job}
-  group "main" {{
-    count = {count}
+  group "{group_name}" {{
+    {"" if count is None else f"count = {count}"}
     {group}
-    task "work" {{
+    task "{task_name}" {{
       driver = "raw_exec"
       config {{
         command = "/bin/sh"
@@ -38,7 +39,8 @@ job "{name}" {{
       }}
       resources {{
         cpu    = 20
-        memory = 32
+        memory = {memory}
+        {resources}
       }}
       {task}
     }}

@@ -7,10 +7,15 @@ import shutil
 import signal
 import subprocess
 import tarfile
-from contextlib import suppress
+import time
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from harness import Service, wait_for
+from harness import Agent, Service, wait_for
+from node_support import block
+
+IMAGE, PAUSE_IMAGE = "busybox:local", "pause:local"  # Not "latest", which is pulled even when it is present.
+IDLE = "trap 'exit 0' TERM; sleep 3600 & wait"  # Process 1 of a container ignores a signal that it does not trap.
 
 
 def root_filesystem(origin: str) -> bytes:
@@ -77,6 +82,15 @@ class Docker(Service):
         """A task's container, found by the name that operators know it by."""
         return json.loads(self("container", "inspect", f"{name}-{alloc}"))[0]
 
+    def containers(self, *filters: str) -> set[str]:
+        """Stopped ones too."""
+        return set(self("ps", "--all", "--quiet", "--no-trunc", *(f"--filter={each}" for each in filters)).split())
+
+    def created_since(self, moment: float) -> list[str]:
+        """The names of containers created since then, even those that are gone."""
+        return self("events", f"--since={moment}", f"--until={time.time()}", "--filter=type=container",
+                    "--filter=event=create", "--format={{.Actor.Attributes.name}}").split()
+
     def close(self) -> None:
         with suppress(subprocess.TimeoutExpired):
             self.kill(signal.SIGTERM)
@@ -86,3 +100,26 @@ class Docker(Service):
             for folder, _, _ in os.walk(parent, topdown=False):
                 with suppress(OSError):
                     os.rmdir(folder)
+
+
+@contextmanager
+def running_docker():
+    """An engine that has IMAGE and PAUSE_IMAGE."""
+    with closing(Containerd()) as containerd, closing(Docker(containerd)) as engine:
+        engine.add_image(IMAGE)
+        engine.add_image(PAUSE_IMAGE, f'ENTRYPOINT ["/bin/sh", "-c", "{IDLE}"]')
+        yield engine
+
+
+def docker_agent(docker: Docker, *settings: str):
+    config = block("config", block("gc", image=False), *settings, endpoint=docker.endpoint, infra_image=PAUSE_IMAGE)
+    with closing(Agent(drivers="raw_exec,docker", extra_hcl=block('plugin "docker"', config))) as started:
+        wait_for(lambda: started.node()["Drivers"]["docker"]["Healthy"], "the docker driver to be healthy", 60)
+        yield started
+
+
+def container(script: str | None = IDLE, *nested: str, name: str = "main", extra: str = "", memory: int = 64, **config) -> str:
+    """A docker task that runs a shell script. `nested` and `config` go in its config block, `extra` beside it."""
+    shell = {"command": "/bin/sh", "args": ["-c", script]} if script else {}
+    return block(f'task "{name}"', block("config", *nested, **{"image": IMAGE} | shell | config),
+                 block("resources", cpu=50, memory=memory), extra, driver="docker")

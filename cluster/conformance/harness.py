@@ -13,7 +13,9 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import requests
 
@@ -22,6 +24,8 @@ CLI = os.environ.get("CLI", "nomad")
 LOOPBACK = "127.0.0.1"
 JOIN_SECRET = "a-secret-that-only-these-checks-use-0123456789"  # Drover's agents need one under access control.
 _handed_out: set[int] = set()
+Json = dict[str, Any]
+T = TypeVar("T")
 
 
 def free_port() -> int:
@@ -34,13 +38,15 @@ def free_port() -> int:
                 return port
 
 
-def wait_for(probe, what: str, timeout: float = 30):
+def wait_for(probe: Callable[[], T], what: str, timeout: float = 30) -> T:
     """Returns the first truthy result of `probe`; fails naming `what` and the last thing seen."""
-    deadline, last = time.monotonic() + timeout, None
+    deadline = time.monotonic() + timeout
+    last: object = None
     while time.monotonic() < deadline:
         try:
-            if last := probe():
-                return last
+            if found := probe():
+                return found
+            last = found
         except (requests.RequestException, AssertionError, LookupError, OSError, TypeError) as error:
             last = error
         time.sleep(0.1)
@@ -54,12 +60,18 @@ class Service:
     environment: dict[str, str] = {}
 
     def __init__(self) -> None:
-        self.dir = Path(tempfile.mkdtemp(prefix="accept-"))
+        self.dir = Path(tempfile.mkdtemp(prefix="checks-"))
         self.dir.chmod(0o755)
         self.port = free_port()
         self.address = f"http://{LOOPBACK}:{self.port}"
         self.token: str | None = None
-        self.process: subprocess.Popen | None = None
+        self.process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def child(self) -> subprocess.Popen[bytes]:
+        """`process`, for callers that know it has been started."""
+        assert self.process, "the service has not been started"
+        return self.process
 
     def spawn(self, *command: str) -> None:
         no_engine = {"DOCKER_HOST": f"unix://{self.dir}/no-docker.sock"}  # A check that wants an engine names its own.
@@ -75,24 +87,24 @@ class Service:
             self.process.send_signal(how)
             self.process.wait(60)
 
-    def request(self, method: str, path: str, /, body=None, token: str | None = None, **params) -> requests.Response:
+    def request(self, method: str, path: str, /, body: Any = None, token: str | None = None, **params: Any) -> requests.Response:
         """`token=""` sends no token at all; None sends this service's own."""
         token = self.token if token is None else token
         headers = {self.token_header: token} if token else {}
         return requests.request(method, self.address + path, json=body, params=params, headers=headers, timeout=60)
 
-    def call(self, method: str, path: str, /, body=None, **params):
+    def call(self, method: str, path: str, /, body: Any = None, **params: Any) -> Any:
         reply = self.request(method, path, body, **params)
         assert reply.ok, f"{method} {path}: {reply.status_code} {reply.text[:500]}"
         return reply.json() if reply.content else None
 
-    def get(self, path: str, /, **params):
+    def get(self, path: str, /, **params: Any) -> Any:
         return self.call("GET", path, **params)
 
-    def put(self, path: str, /, body=None, **params):
+    def put(self, path: str, /, body: Any = None, **params: Any) -> Any:
         return self.call("PUT", path, body, **params)
 
-    def delete(self, path: str, /, **params):
+    def delete(self, path: str, /, **params: Any) -> Any:
         return self.call("DELETE", path, **params)
 
     def close(self) -> None:
@@ -115,7 +127,7 @@ class Service:
 class Consul(Service):
     token_header = "X-Consul-Token"
 
-    def __init__(self, **config) -> None:
+    def __init__(self, **config: Any) -> None:
         super().__init__()
         self.grpc_port = free_port()
         ports = {name: free_port() for name in ("server", "serf_lan")}
@@ -144,6 +156,7 @@ class Agent(Service):
     """One agent. The `*_hcl` arguments add lines to that block of its configuration."""
 
     token_header = "X-Nomad-Token"
+    acl: bool
 
     def __init__(self, *, server: bool = True, client: bool = True, acl: bool = False, region: str = "global",
                  datacenter: str = "dc1", bootstrap_expect: int = 1, join: "Agent | None" = None,
@@ -235,8 +248,8 @@ plugin "raw_exec" {{
                 raise AssertionError(f"{error}\n{log}") from None
 
     def wait_ready(self) -> None:
-        wait_for(lambda: self.process.poll() is not None or self.get("/v1/status/leader", token=""), "a leader", 60)
-        assert self.process.poll() is None, f"the agent exited with status {self.process.returncode}"
+        wait_for(lambda: self.child.poll() is not None or self.get("/v1/status/leader", token=""), "a leader", 60)
+        assert self.child.poll() is None, f"the agent exited with status {self.child.returncode}"
         if self.acl and not self.token:
             self.token = wait_for(lambda: self.put("/v1/acl/bootstrap"), "the ACL bootstrap")["SecretID"]
         if self.is_client and self.is_server:
@@ -247,36 +260,40 @@ plugin "raw_exec" {{
 
     def _skip_first_boot_backoff(self) -> None:
         """Nomad's client can register before its own server has a keyring, then sleeps up to 30 s."""
-        lost_race = lambda: "keyring has not been initialized" in self.log()
+
+        def lost_race() -> bool:
+            return "keyring has not been initialized" in self.log()
+
         wait_for(lambda: lost_race() or self.node(), "the node to register", 60)
         if lost_race() and not self.get("/v1/nodes"):
             wait_for(lambda: "initialized keyring" in self.log(), "the keyring")
             self.kill()
             self.spawn(AGENT, "agent", "-config", "agent.hcl")
 
-    def node(self) -> dict:
-        return [node for node in self.get("/v1/nodes") if node["Name"] == self.name][0]
+    def node(self) -> Json:
+        nodes: list[Json] = self.get("/v1/nodes")
+        return [node for node in nodes if node["Name"] == self.name][0]
 
-    def cli(self, *arguments: str, stdin: str | None = None, check: bool = True) -> subprocess.CompletedProcess:
+    def cli(self, *arguments: str, stdin: str | None = None, check: bool = True) -> subprocess.CompletedProcess[str]:
         environment = os.environ | {"NOMAD_ADDR": self.address, "NOMAD_TOKEN": self.token or ""}
         done = subprocess.run([CLI, *arguments], input=stdin, env=environment, cwd=self.dir,
                               capture_output=True, text=True, timeout=120)
         assert not check or done.returncode == 0, f"{arguments}: exit {done.returncode}\n{done.stdout}{done.stderr}"
         return done
 
-    def parse(self, hcl: str) -> dict:
+    def parse(self, hcl: str) -> Any:
         return self.put("/v1/jobs/parse", {"JobHCL": hcl})
 
-    def run(self, hcl: str, **request) -> dict:
+    def run(self, hcl: str, **request: Any) -> Any:
         """Registers a job without waiting for it."""
         return self.put("/v1/jobs", {"Job": self.parse(hcl), **request})
 
-    def allocs(self, job: str, status: str | None = None, **params) -> list[dict]:
+    def allocs(self, job: str, status: str | None = None, **params: Any) -> list[Json]:
         found = self.get(f"/v1/job/{job}/allocations", **params)
         return sorted((a for a in found if status in (None, a["ClientStatus"])), key=lambda a: a["CreateIndex"])
 
-    def wait_allocs(self, job: str, count: int = 1, status: str = "running", timeout: float = 45, **params) -> list[dict]:
-        def exactly():
+    def wait_allocs(self, job: str, count: int = 1, status: str = "running", timeout: float = 45, **params: Any) -> list[Json]:
+        def exactly() -> list[Json]:
             found = self.allocs(job, status, **params)
             assert len(found) == count, [(a["Name"], a["ClientStatus"]) for a in self.allocs(job, **params)]
             return found
@@ -297,7 +314,7 @@ plugin "raw_exec" {{
 
     def close(self) -> None:
         try:
-            if self.is_client and self.process.poll() is None:
+            if self.is_client and self.child.poll() is None:
                 self.stop_all_jobs()
         except (AssertionError, requests.RequestException) as error:
             print(f"{self.name} could not stop its jobs: {error}")

@@ -1,29 +1,12 @@
 """Sets what the product has made of a job against what the real Nomad has made of it, value by value."""
 
-import os
 import re
-import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
-
-import pytest
 
 from harness import Agent
 
 ABSENT = "(absent)"
-
-
-@pytest.fixture(scope="module")
-def private_run() -> Iterator[None]:
-    """Covers the machine's own Docker and the addresses that its CNI plugins have handed out."""
-    assert b"\0isolated\0" in Path("/proc/1/cmdline").read_bytes(), "start these checks with ./run"
-    with ExitStack() as stack:
-        for folder in filter(os.path.isdir, ("/run", "/etc/docker")):
-            subprocess.run(["mount", "--no-mtab", "-t", "tmpfs", "-o", "mode=755", "tmpfs", folder], check=True)
-            stack.callback(subprocess.run, ["umount", "--no-mtab", "--lazy", folder], check=True)
-        yield
 
 
 def chance_values(agent: Agent, alloc_id: str) -> dict[str, str]:

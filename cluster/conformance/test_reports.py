@@ -13,25 +13,9 @@ from collections import Counter
 
 import pytest
 
-from harness import AGENT, Agent, Consul, Vault, wait_for
-from node_support import (
-    DATA,
-    FAIL_AT_ONCE,
-    LOOP,
-    Node,
-    Web,
-    block,
-    data,
-    events,
-    job,
-    read,
-    small_chroot,
-    start,
-    state,
-    task,
-    template,
-    wait_equal,
-)
+from harness import AGENT, Agent, Vault, wait_for
+from node_support import (DATA, FAIL_AT_ONCE, LOOP, Node, Web, block, data, events, job, read, small_chroot, start, state, task,
+                          template, wait_equal)
 
 QUICK = {"health_check": "task_states", "min_healthy_time": "1s"}
 NO_ROLLOUT = block("update", max_parallel=0)
@@ -106,12 +90,6 @@ def output_of(agent, name, script, extra="", driver="raw_exec", group=""):
 
 
 @pytest.fixture(scope="module")
-def consul():
-    with contextlib.closing(Consul()) as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
 def one_node(consul, tmp_path_factory):
     shelf = tmp_path_factory.mktemp("shelf")
     shelf.chmod(0o755)
@@ -165,6 +143,7 @@ def test_poststop_runs_when_the_main_task_could_not_be_started(agent, own):
 
 
 @pytest.mark.parametrize("driver", [pytest.param("raw_exec", marks=nomad_fails("Nomad 1.11.3 mends only exec")), "exec"])
+@pytest.mark.root
 def test_home_user_and_logname_are_those_of_the_tasks_user(agent, driver):
     seen = output_of(agent, f"who-{driver.replace('_', '-')}", "echo $USER,$LOGNAME,$HOME", 'user = "daemon"', driver)
     assert seen.strip() == f"daemon,daemon,{pwd.getpwnam('daemon').pw_dir}"

@@ -5,10 +5,8 @@ With JOBS, a folder of job files, the services of each are compared too, on task
 
 import base64
 import json
-import os
 import subprocess
 from contextlib import closing, suppress
-from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
@@ -16,9 +14,9 @@ import pytest
 from harness import LOOPBACK, Agent, Consul, wait_for
 from node_support import BRIDGE, HTTP_PORT, IDLE, Recorder, block, job, read, shell, task
 from shapes import Nomad
-from side_by_side import chance_values, flattened, private_run, unlisted  # noqa: F401
+from side_by_side import chance_values, flattened, unlisted
 
-pytestmark = [pytest.mark.usefixtures("private_run"), pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.root, pytest.mark.usefixtures("private_run"), pytest.mark.timeout(1800)]
 # Each is in docs/compatibility.md.
 LISTED = [
     r"/drover_(owner|proxy)(/Address)?: \(absent\)",
@@ -333,11 +331,9 @@ def only_services(name, parsed, group):
     return has_any and {"ID": name, "Name": parsed["Name"], "Meta": parsed["Meta"], "TaskGroups": [kept]}
 
 
-def test_the_services_of_real_jobs_give_consul_the_same():
-    if "JOBS" not in os.environ:
-        pytest.skip("JOBS names no folder of job files")
+def test_the_services_of_real_jobs_give_consul_the_same(real_jobs):
     jobs = {}
-    files = [path for path in sorted(Path(os.environ["JOBS"]).rglob("*")) if path.suffix in (".nomad", ".hcl", ".job")]
+    files = [path for path in sorted(real_jobs.rglob("*")) if path.suffix in (".nomad", ".hcl", ".job")]
     for number, path in enumerate(path for path in files if path.is_file() and b"service" in path.read_bytes()):
         flags = [f"-var-file={path.name}.vars"] * path.with_name(f"{path.name}.vars").exists()
         done = subprocess.run(["nomad", "job", "run", "-output", *flags, path.name], cwd=path.parent, capture_output=True)

@@ -7,13 +7,13 @@ from contextlib import closing
 
 import pytest
 
-from docker_support import Containerd, Docker
+from docker_support import IDLE, IMAGE, PAUSE_IMAGE, running_docker
 from harness import Agent, wait_for
 from node_support import BRIDGE, FAIL_AT_ONCE, HTTP_PORT, block, job
 from shapes import Nomad
-from side_by_side import chance_values, flattened, private_run, unlisted  # noqa: F401
+from side_by_side import chance_values, flattened, unlisted
 
-pytestmark = [pytest.mark.usefixtures("private_run"), pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.root, pytest.mark.usefixtures("private_run"), pytest.mark.timeout(900)]
 # Each is in docs/compatibility.md.
 LISTED = [
     r"^/Config/Labels/drover.node: \(absent\)",
@@ -23,8 +23,6 @@ LISTED = [
     r"^/Mounts/.*/Mode: \(absent\) \| True",
     r"^/resolv.conf/nameserver 127.0.0.53: True \| \(absent\)",
 ]
-IMAGE, PAUSE_IMAGE = "busybox:local", "pause:local"
-IDLE = "trap 'exit 0' TERM; sleep 3600 & wait"  # Process 1 of a container ignores a signal that it does not trap.
 # Addresses that are kept for documentation. Nothing asks them.
 RESOLVER = "nameserver 127.0.0.53\nnameserver 192.0.2.53\nsearch node.test\noptions ndots:3\n"
 VOLUME = block('volume "shared"', type="host", source="shared")
@@ -97,9 +95,7 @@ def docker(tmp_path_factory):
     resolver = tmp_path_factory.mktemp("etc") / "resolv.conf"
     resolver.write_text(RESOLVER)
     subprocess.run(["mount", "--no-mtab", "--bind", resolver, "/etc/resolv.conf"], check=True)
-    with closing(Containerd()) as containerd, closing(Docker(containerd)) as engine:
-        engine.add_image(IMAGE)
-        engine.add_image(PAUSE_IMAGE, f'ENTRYPOINT ["/bin/sh", "-c", "{IDLE}"]')
+    with running_docker() as engine:
         engine.add_image("defaults:local", f'CMD ["/bin/sh", "-c", "{IDLE}"]', "USER 1000", "WORKDIR /bin", "EXPOSE 81",
                          "ENV PATH=/bin HOME=/own USER=own LANG=own TMPDIR=/own", "LABEL a=b")
         engine("network", "create", "--subnet=198.51.100.0/24", "own")

@@ -20,6 +20,7 @@ from life_known import KNOWN, Difference, name_of
 from life_story import Step, Story
 from shapes import Nomad
 
+pytestmark = pytest.mark.root
 SEED, LANES, ROUNDS = (int(os.environ.get(name, default)) for name, default in (("SEED", 1), ("LANES", 12), ("ROUNDS", 10)))
 # Nomad gathers reports and verdicts for up to a second before it acts on them.
 QUIET, PATIENCE, TIME_LIMIT = 1.5, 5, 60

@@ -13,6 +13,7 @@ from harness import Agent, wait_for
 from node_support import FAIL_AT_ONCE, block, job, serve, start, task, template
 from shapes import Nomad, differences
 
+pytestmark = pytest.mark.root
 QUICK = {"health_check": "task_states", "min_healthy_time": "1s"}
 
 # As many kinds of block as a node without Consul, Vault and Docker can run.

@@ -12,6 +12,7 @@ from node_support import DATA, FAIL_AT_ONCE, block, job, read, small_chroot, tas
 from shapes import Nomad
 from test_reports import files_at, tar_gz
 
+pytestmark = pytest.mark.root
 OF_THE_AGENT = {"SITE_SETTING": "site", "SITE_OTHER": "other", "USER": "root", "LOGNAME": "root", "HOME": "/root", "LANG": "C.UTF-8",
                 "CONSUL_TOKEN": "hush", "CONSUL_HTTP_TOKEN": "hush", "VAULT_TOKEN": "hush", "NOMAD_TOKEN": "hush", "NOMAD_LICENSE": "hush",
                 "AWS_ACCESS_KEY_ID": "hush", "AWS_SECRET_ACCESS_KEY": "hush", "AWS_SESSION_TOKEN": "hush",
@@ -137,7 +138,7 @@ def test_the_same_tasks_of_a_group_run(both, own, case):
     for agent in both:
         agent.run(job(case, FAIL_AT_ONCE, *LINEUPS[case], kind="batch").replace("WEB", web.address))
         if case.startswith("stopped"):
-            wait_for(lambda: any(event["Type"] in ("Started", "Template") for state in (agent.allocs(case)[0]["TaskStates"] or {}).values()  # noqa: B023
+            wait_for(lambda: any(event["Type"] in ("Started", "Template") for state in (agent.allocs(case)[0]["TaskStates"] or {}).values()
                                  for event in state["Events"]), "the task to wait", 60)
             agent.delete(f"/v1/job/{case}")
         alloc = ended(agent, case)

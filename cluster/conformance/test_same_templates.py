@@ -21,7 +21,7 @@ from template_support import FAILS, WAITS, Renderer, Template, read_cases, write
 HERE = Path(__file__).parent
 LISTS = [*sorted((HERE / "../../alloc-runner/tests/templates").glob("*.txt")), HERE / "template_sources.txt"]
 ENV = {"WORD": "sesame", "EMPTY": ""}
-pytestmark = pytest.mark.timeout(1500)
+pytestmark = [pytest.mark.root, pytest.mark.timeout(1500)]
 
 
 class World:
@@ -287,10 +287,8 @@ class Supplier:
         return {name: "4321" if re.search("port|count|limit", name, re.IGNORECASE) else f"the-{name}" for name in names if not own.match(name)}
 
 
-def test_templates_of_real_jobs_give_the_same_bytes(world):
-    if not os.environ.get("JOBS"):
-        pytest.skip("JOBS names no folder of job files")
-    templates = templates_of(Path(os.environ["JOBS"]), world.agents[0])
+def test_templates_of_real_jobs_give_the_same_bytes(real_jobs, world):
+    templates = templates_of(real_jobs, world.agents[0])
     supplier = Supplier(world, templates)
     supplier.make_named()
     renderers = [Renderer(world.agents[0], supplier.env(), supplier.make_missing), Renderer(world.agents[1], supplier.env())]

@@ -2,10 +2,13 @@
 
 import contextlib
 
+import pytest
+
 from harness import Agent
 from node_support import block, shell
 from shapes import Nomad
 
+pytestmark = pytest.mark.root
 JOB = """job "it" {
   %(job)s
   group "g" {

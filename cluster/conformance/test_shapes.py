@@ -15,6 +15,7 @@ from harness import Agent, wait_for
 from node_support import HTTP_PORT, block, job, serve, start, task, template
 from shapes import Nomad, differences
 
+pytestmark = pytest.mark.root
 ROUTES = """
     jobs jobs?meta=true jobs/statuses job/web job/once job/huge job/nightly job/web/versions job/web/submission?version=0
     job/web/summary job/nightly/summary job/web/allocations job/huge/allocations job/web/evaluations job/huge/evaluations

@@ -5,35 +5,13 @@ from contextlib import closing
 
 import pytest
 
-from harness import AGENT, LOOPBACK, Consul, wait_for
-from node_support import (
-    HTTP_PORT,
-    IDLE,
-    Node,
-    block,
-    data,
-    events,
-    job,
-    ports,
-    read,
-    refusal,
-    start,
-    state,
-    stop_jobs,  # noqa: F401
-    task,
-    template,
-    wait_equal,
-)
+from harness import AGENT, LOOPBACK, wait_for
+from node_support import (HTTP_PORT, IDLE, Node, block, data, events, job, ports, read, refusal, start, state, task, template,
+                          wait_equal)
 
 pytestmark = pytest.mark.usefixtures("stop_jobs")
 NOTE = "cat $NOMAD_TASK_DIR/out >> $NOMAD_ALLOC_DIR/data/{}"
 WATCHER = f"trap '{NOTE.format('signalled')}' HUP; {NOTE.format('started')}; while true; do sleep 0.3; done"
-
-
-@pytest.fixture(scope="module")
-def consul():
-    with closing(Consul()) as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
