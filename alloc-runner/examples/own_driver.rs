@@ -26,18 +26,17 @@ async fn greet(name: String, run: u32, failures: u32) -> Exit {
 #[async_trait]
 impl Driver for Functions {
     async fn fingerprint(&self) -> DriverStatus {
-        let mut status = DriverStatus::default();
-        (status.detected, status.healthy) = (true, true);
-        status
+        DriverStatus { detected: true, healthy: true, ..DriverStatus::default() }
     }
 
     async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError> {
         let (name, failures) = Settings::read("functions", spec.config(), |settings| {
             (settings.required("name"), settings.parsed("failures", "a count"))
         })?;
-        let (exit, work) =
-            (watch::Sender::new(None), greet(name, spec.run.number, failures.unwrap_or(0)));
-        let (ended, mut stopped) = (exit.clone(), exit.subscribe());
+        let exit = watch::Sender::new(None);
+        let work = greet(name, spec.run.number, failures.unwrap_or(0));
+        let ended = exit.clone();
+        let mut stopped = exit.subscribe();
         tokio::spawn(async move {
             tokio::select! {
                 outcome = work => drop(ended.send_replace(Some(outcome))),
@@ -98,7 +97,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .alloc_hook(|| Announce)
         .build()?;
     let job = testing::batch_job("greeter").task(|task| {
-        (task.driver, task.restart.delay) = ("functions".into(), Period::from_millis(200));
+        task.driver = "functions".into();
+        task.restart.delay = Period::from_millis(200);
         task.config =
             [("name".into(), "${NOMAD_ALLOC_NAME}".into()), ("failures".into(), 2.into())].into();
     });

@@ -10,7 +10,6 @@ use drover_model::job::Labels;
 
 /// A user's ids.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Account {
     /// The user.
     pub uid: u32,
@@ -77,12 +76,14 @@ pub(crate) async fn login_variables(user: &str) -> Labels {
 
 /// A user's id, primary group and home. This may block.
 fn look_up(name: &CStr) -> Option<(u32, u32, String)> {
-    let (mut entry, mut found) = (MaybeUninit::uninit(), std::ptr::null_mut());
+    let mut entry = MaybeUninit::uninit();
+    let mut found = std::ptr::null_mut();
     let mut strings = vec![0; 16 * 1024];
     // SAFETY: every pointer is valid for the call, and the buffer's length is its own. `found`
     // is null or points to `entry`, then initialised, whose strings are null or end in `strings`.
     unsafe {
-        let (buffer, length) = (strings.as_mut_ptr(), strings.len());
+        let buffer = strings.as_mut_ptr();
+        let length = strings.len();
         libc::getpwnam_r(name.as_ptr(), entry.as_mut_ptr(), buffer, length, &raw mut found);
         let entry = found.as_ref()?;
         let home = if entry.pw_dir.is_null() { c"/" } else { CStr::from_ptr(entry.pw_dir) };

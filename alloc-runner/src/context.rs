@@ -12,11 +12,12 @@ use drover_model::{
 use tokio::sync::watch;
 
 use crate::runner::Progress;
-use crate::{AllocDirs, DriverError, Environment, OwnNetwork, Runtime, TaskContext, TaskHandle};
+use crate::{
+    AllocDirs, Driver, DriverError, Environment, OwnNetwork, Runtime, TaskContext, TaskHandle,
+};
 
 /// Whether an allocation is new to its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Origin {
     /// It is.
     Fresh,
@@ -120,6 +121,19 @@ impl AllocContext {
         self.0.runtime.0.registries.get(&provider).cloned()
     }
 
+    /// The node's drivers.
+    pub fn drivers(&self) -> impl Iterator<Item = &Arc<dyn Driver>> {
+        self.0.runtime.0.drivers.values()
+    }
+
+    /// Asks each task that runs for a restart, which does not count against its restart policy.
+    pub fn restart_running_tasks(&self, reason: &str) {
+        self.change(|progress| {
+            let running = progress.tasks.iter_mut().filter(|task| task.is_running());
+            running.for_each(|task| task.ask_to_restart(reason));
+        });
+    }
+
     /// What it does now.
     pub fn report(&self) -> AllocReport {
         let alloc = self.alloc();
@@ -133,7 +147,6 @@ impl AllocContext {
     }
 
     /// Whether it has been asked to stop, as opposed to ending by itself.
-    #[doc(hidden)] // For the node's own hooks.
     pub fn is_told_to_stop(&self) -> bool {
         self.0.progress.borrow().told_to_stop
     }

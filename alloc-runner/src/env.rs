@@ -35,7 +35,8 @@ impl Environment {
         node: Arc<Node>,
         inherited: Labels,
     ) -> Self {
-        let (job, group) = (alloc.job(), alloc.group());
+        let job = alloc.job();
+        let group = alloc.group();
         let mut env = Self {
             inherited: inherited.keys().cloned().collect(),
             variables: inherited,
@@ -97,7 +98,8 @@ impl Environment {
         }
         let own_meta = task.into_iter().flat_map(|task| &task.meta);
         for (key, value) in job.meta.iter().chain(&group.meta).chain(own_meta) {
-            let (key, value) = (env.interpolate(key), env.interpolate(value));
+            let key = env.interpolate(key);
+            let value = env.interpolate(value);
             env.set(format!("NOMAD_META_{}", key.to_uppercase()), &value);
             env.set(format!("NOMAD_META_{key}"), value);
         }
@@ -203,7 +205,8 @@ impl Environment {
     /// Replaces each known reference. Others stay as they are, for a shell to expand, and `$${`
     /// stands for `${`.
     pub fn interpolate(&self, text: &str) -> String {
-        let (mut done, mut rest) = (String::new(), text);
+        let mut done = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
             done.push_str(before);
             rest = after;

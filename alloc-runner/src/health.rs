@@ -28,7 +28,7 @@ pub(crate) struct CheckReading {
 
 /// Where a trial stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum HealthStatus {
     /// The allocation has been sound for `min_healthy_time`.
     Healthy,
     /// It never will be, for this reason.
@@ -71,8 +71,9 @@ impl Trial {
         tasks: &[TaskState],
         checks: &[CheckReading],
         now: Timestamp,
-    ) -> Verdict {
-        let (mut obstacle, mut starts) = (None, Vec::new());
+    ) -> HealthStatus {
+        let mut obstacle = None;
+        let mut starts = Vec::new();
         for state in tasks {
             let lifecycle = group.task(&state.name).and_then(|task| task.lifecycle.as_ref());
             if lifecycle.is_some_and(|cycle| cycle.hook == LifecycleHook::Poststop) {
@@ -81,9 +82,13 @@ impl Trial {
             let may_end = lifecycle.is_some_and(|cycle| !cycle.sidecar);
             let name = &state.name;
             match state.phase {
-                _ if state.failed => return Verdict::Unhealthy(format!("Task {name:?} failed")),
+                _ if state.failed => {
+                    return HealthStatus::Unhealthy(format!("Task {name:?} failed"));
+                }
                 TaskPhase::Dead if may_end => {}
-                TaskPhase::Dead => return Verdict::Unhealthy(format!("Task {name:?} has ended")),
+                TaskPhase::Dead => {
+                    return HealthStatus::Unhealthy(format!("Task {name:?} has ended"));
+                }
                 TaskPhase::Running => starts.push(state.started_at),
                 _ => obstacle = Some(format!("task {name:?} is not running")),
             }
@@ -95,13 +100,14 @@ impl Trial {
         // That is by the wall clock, so it is compared with nothing but itself.
         let has_started = starts.iter().any(|start| !self.starts.contains(start));
         let since = self.sound_since.filter(|_| !has_started).unwrap_or(now);
-        (self.sound_since, self.starts) = (obstacle.is_none().then_some(since), starts);
+        self.sound_since = obstacle.is_none().then_some(since);
+        self.starts = starts;
 
         let deadline = self.began + self.healthy_deadline;
         match self.sound_since.map(|since| since + self.min_healthy_time) {
-            Some(due) if due <= now => Verdict::Healthy,
-            due if now < deadline => Verdict::Undecided(due.unwrap_or(deadline).min(deadline)),
-            _ => Verdict::Unhealthy(format!(
+            Some(due) if due <= now => HealthStatus::Healthy,
+            due if now < deadline => HealthStatus::Undecided(due.unwrap_or(deadline).min(deadline)),
+            _ => HealthStatus::Unhealthy(format!(
                 "Not healthy for the min_healthy_time of {} by the healthy_deadline of {}{}",
                 self.min_healthy_time,
                 self.healthy_deadline,
@@ -138,12 +144,13 @@ mod tests {
         let mut trial = Trial::begin(&alloc, at(0)).unwrap();
         let mut observe = |started, now| {
             let mut task = TaskState::new("main");
-            (task.phase, task.started_at) = (TaskPhase::Running, Some(at(started)));
+            task.phase = TaskPhase::Running;
+            task.started_at = Some(at(started));
             trial.observe(alloc.group(), &[task], &[], at(now))
         };
-        assert_eq!(observe(3600, 1), Verdict::Undecided(at(11)));
-        assert_eq!(observe(2, 5), Verdict::Undecided(at(15)));
-        assert_eq!(observe(2, 15), Verdict::Healthy);
+        assert_eq!(observe(3600, 1), HealthStatus::Undecided(at(11)));
+        assert_eq!(observe(2, 5), HealthStatus::Undecided(at(15)));
+        assert_eq!(observe(2, 15), HealthStatus::Healthy);
     }
 
     #[test]
@@ -154,18 +161,19 @@ mod tests {
         let mut alloc = job.alloc(AllocId::from_u128(1));
         alloc.deployment_id = Some(DeploymentId::from_u128(1));
         let mut task = TaskState::new("main");
-        (task.phase, task.started_at) = (TaskPhase::Running, Some(at(0)));
+        task.phase = TaskPhase::Running;
+        task.started_at = Some(at(0));
         let mut trial = Trial::begin(&alloc, at(0)).unwrap();
         let mut observe = |status, now| {
             let check =
                 CheckReading { name: "up".into(), status, on_update: OnUpdate::RequireHealthy };
             trial.observe(alloc.group(), &[task.clone()], &[check], at(now))
         };
-        assert_eq!(observe(CheckStatus::Passing, 1), Verdict::Undecided(at(11)));
-        assert_eq!(observe(CheckStatus::Critical, 5), Verdict::Undecided(at(300)));
-        assert_eq!(observe(CheckStatus::Passing, 7), Verdict::Undecided(at(17)));
-        assert_eq!(observe(CheckStatus::Passing, 17), Verdict::Healthy);
+        assert_eq!(observe(CheckStatus::Passing, 1), HealthStatus::Undecided(at(11)));
+        assert_eq!(observe(CheckStatus::Critical, 5), HealthStatus::Undecided(at(300)));
+        assert_eq!(observe(CheckStatus::Passing, 7), HealthStatus::Undecided(at(17)));
+        assert_eq!(observe(CheckStatus::Passing, 17), HealthStatus::Healthy);
         let late = observe(CheckStatus::Critical, 300);
-        assert!(matches!(late, Verdict::Unhealthy(why) if why.contains("check \"up\"")));
+        assert!(matches!(late, HealthStatus::Unhealthy(why) if why.contains("check \"up\"")));
     }
 }

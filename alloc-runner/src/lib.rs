@@ -51,7 +51,7 @@ mod task_context;
 #[cfg(feature = "templates")]
 pub mod templates;
 
-pub use abilities::{Abilities, Feature};
+pub use abilities::Abilities;
 pub use account::Account;
 #[cfg(feature = "artifacts")]
 pub use artifacts::{ArtifactLimits, ArtifactSandbox, Artifacts};
@@ -66,13 +66,13 @@ pub use driver::{
     Driver, DriverError, DriverSetup, Exec, ExecInput, ExecOutput, ExecSession, Exit, MemoryDriver,
     RawExec, RunId, Settings, TaskHandle, TaskSpec, Usage,
 };
+pub use drover_model::job::Feature;
 pub use env::Environment;
 pub use files::{
     AllocFiles, FileError, FileInfo, LogChunk, LogReader, LogStart, Ownership, Place, Stream,
 };
-#[doc(hidden)] // For the node's Consul hooks.
 pub use hooks::workloads;
-pub use hooks::{AllocHook, Companion, HookError, TaskHook, TaskRestart, WriteRetry};
+pub use hooks::{AllocHook, BackgroundTask, HookError, TaskHook, TaskRestart, WriteRetry};
 pub use network::{NetworkSettings, Networks, OwnNetwork};
 pub use runner::AllocRunner;
 pub use runtime::{Restored, Runtime, RuntimeBuilder};

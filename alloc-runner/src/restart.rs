@@ -13,7 +13,7 @@ pub(crate) struct Attempts {
 
 /// What a policy says about one more restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum RestartDecision {
     /// An attempt is left. Start the task after this delay.
     Restart(Period),
     /// None is left. Start the task after this delay, in the next interval.
@@ -30,7 +30,12 @@ impl Attempts {
 
     /// Asks for a restart at `now`. `jitter` is any random number, and adds up to a quarter to the
     /// policy's delay.
-    pub(crate) fn next(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: u64) -> Verdict {
+    pub(crate) fn next(
+        &mut self,
+        policy: &RestartPolicy,
+        now: Timestamp,
+        jitter: u64,
+    ) -> RestartDecision {
         // An earlier agent's clock may have been ahead.
         self.since = self.since.min(now);
         if now >= self.since + policy.interval {
@@ -39,11 +44,13 @@ impl Attempts {
         if self.used < policy.attempts {
             self.used += 1;
             let extra = Period::from_nanos(jitter % (policy.delay.as_nanos() / 4 + 1));
-            return Verdict::Restart(policy.delay + extra);
+            return RestartDecision::Restart(policy.delay + extra);
         }
         match policy.mode {
-            RestartMode::Delay => Verdict::WaitOutInterval(self.since + policy.interval - now),
-            _ => Verdict::GiveUp,
+            RestartMode::Delay => {
+                RestartDecision::WaitOutInterval(self.since + policy.interval - now)
+            }
+            _ => RestartDecision::GiveUp,
         }
     }
 }
@@ -63,30 +70,30 @@ mod tests {
             (attempts, interval, delay, waits) in (0..5_u32, 5..100_u64, 0..20_u64, any::<bool>()),
             exits in prop::collection::vec((0..40_u64, any::<u64>()), 0..50),
         ) {
-            let (interval, delay) = (Period::from_secs(interval), Period::from_secs(delay));
+            let interval = Period::from_secs(interval); let delay = Period::from_secs(delay);
             let mut policy = RestartPolicy::default();
-            (policy.attempts, policy.interval, policy.delay) = (attempts, interval, delay);
+            policy.attempts = attempts; policy.interval = interval; policy.delay = delay;
             policy.mode = if waits { RestartMode::Delay } else { RestartMode::Fail };
             let mut now = Timestamp::default();
-            let (mut tracker, mut end, mut granted) = (Attempts::new(now), now + interval, 0);
+            let mut tracker = Attempts::new(now); let mut end = now + interval; let mut granted = 0;
             for (lifetime, jitter) in exits {
                 now = now + Period::from_secs(lifetime);
                 if now >= end {
-                    (end, granted) = (now + interval, 0);
+                    end = now + interval; granted = 0;
                 }
                 match tracker.next(&policy, now, jitter) {
-                    Verdict::Restart(wait) => {
+                    RestartDecision::Restart(wait) => {
                         granted += 1;
                         prop_assert!(granted <= attempts);
                         prop_assert!(delay <= wait);
                         prop_assert!(wait.saturating_mul(4) <= delay.saturating_mul(5));
                         now = now + wait;
                     }
-                    Verdict::WaitOutInterval(wait) => {
+                    RestartDecision::WaitOutInterval(wait) => {
                         now = now + wait;
                         prop_assert_eq!((waits, granted, now), (true, attempts, end));
                     }
-                    Verdict::GiveUp => prop_assert_eq!((waits, granted), (false, attempts)),
+                    RestartDecision::GiveUp => prop_assert_eq!((waits, granted), (false, attempts)),
                 }
             }
         }

@@ -57,7 +57,6 @@ pub struct Runtime(pub(crate) Arc<Parts>);
 pub struct RuntimeBuilder(Parts);
 
 /// What an earlier agent left.
-#[non_exhaustive]
 pub struct Restored {
     /// A runner for each sound record, those that have ended included.
     pub runners: Vec<AllocRunner>,
@@ -89,10 +88,10 @@ impl Runtime {
     /// Asks each driver whether it can run tasks.
     pub async fn fingerprint(&self) -> BTreeMap<String, DriverStatus> {
         let asking = self.0.drivers.values().map(|driver| async move {
-            caught(driver.fingerprint()).await.unwrap_or_else(|cause| {
-                let mut status = DriverStatus::default();
-                (status.detected, status.description) = (true, cause);
-                status
+            caught(driver.fingerprint()).await.unwrap_or_else(|cause| DriverStatus {
+                detected: true,
+                description: cause,
+                ..DriverStatus::default()
             })
         });
         self.0.drivers.keys().cloned().zip(futures_util::future::join_all(asking).await).collect()
@@ -131,7 +130,8 @@ impl Runtime {
         &self,
         mut turn: impl FnMut(AllocId) -> F,
     ) -> Result<Restored, StoreError> {
-        let (mut sound, mut damaged) = (Vec::new(), Vec::new());
+        let mut sound = Vec::new();
+        let mut damaged = Vec::new();
         for (alloc, bytes) in self.0.store.load().await? {
             match format::decode(&bytes) {
                 Ok(record) => sound.push(record),

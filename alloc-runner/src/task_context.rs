@@ -50,9 +50,20 @@ impl TaskContext {
         self.environment_with(&rendered.unwrap_or_default())
     }
 
-    pub(crate) fn environment_with(&self, rendered: &Labels) -> Environment {
+    /// Its variables without those that templates have set.
+    pub fn environment_before_templates(&self) -> Environment {
+        self.environment_with(&Labels::new())
+    }
+
+    /// Replaces the variables that templates set, which count for more than the `env` block.
+    pub fn set_template_variables(&self, variables: Labels) {
+        self.alloc.live().rendered.insert(self.name.to_string(), variables);
+    }
+
+    fn environment_with(&self, rendered: &Labels) -> Environment {
         let alloc = self.alloc.alloc();
-        let (task, isolated) = (alloc.group().task(&self.name), self.is_isolated());
+        let task = alloc.group().task(&self.name);
+        let isolated = self.is_isolated();
         let mut inherited = if self.runs_on_node() {
             self.alloc.0.runtime.0.host_env.clone()
         } else {
@@ -113,12 +124,12 @@ impl TaskContext {
     }
 
     /// Its driver, if its `user` is not one of the node's.
-    pub(crate) fn driver_with_own_users(&self) -> Option<Arc<dyn Driver>> {
+    pub fn driver_with_own_users(&self) -> Option<Arc<dyn Driver>> {
         self.driver().filter(|driver| driver.has_own_users())
     }
 
     /// Whether it has a driver, and that leaves it among the node's files.
-    pub(crate) fn runs_on_node(&self) -> bool {
+    pub fn runs_on_node(&self) -> bool {
         self.driver().is_some_and(|driver| !driver.isolates_files())
     }
 
@@ -178,8 +189,8 @@ impl TaskContext {
         words: &[String],
         terminal: bool,
     ) -> Result<ExecSession, ControlError> {
-        let ((_, number), driver) =
-            (self.running().await?, self.driver().ok_or(ControlError::Inactive)?);
+        let (_, number) = self.running().await?;
+        let driver = self.driver().ok_or(ControlError::Inactive)?;
         let run = RunId { alloc: self.alloc.alloc().id, task: self.name.to_string(), number };
         Ok(driver.exec(&TaskSpec::new(self, run), words, terminal).await?)
     }
@@ -200,7 +211,6 @@ impl TaskContext {
     }
 
     /// Does what a `change_mode` of `restart` or `signal` asks for, if the task runs.
-    #[doc(hidden)] // For the node's tokens and identities.
     pub async fn tell_of_change(&self, mode: ChangeMode, signal: &str, reason: &str) {
         let told = match (mode, signal.parse::<Signal>()) {
             (ChangeMode::Restart, _) => self.restart(reason),

@@ -84,8 +84,8 @@ fn measure(settings: &Settings, scheduler: &SchedulerBuilder) -> Result<()> {
         settings.scale > 0.0 && settings.scale <= 100.0,
         "--scale must be above 0, and 100 at most"
     );
-    let (chosen, earlier) =
-        (choose(&settings.scenarios)?, settings.compare.as_deref().map(Report::read).transpose()?);
+    let chosen = choose(&settings.scenarios)?;
+    let earlier = settings.compare.as_deref().map(Report::read).transpose()?;
     let program = settings
         .program
         .clone()

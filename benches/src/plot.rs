@@ -49,7 +49,8 @@ fn chart(area: &DrawingArea<SVGBackend<'_>, Shift>, curves: &[&Curve]) -> Result
         .x_label_area_size(40)
         .y_label_area_size(80)
         .build_cartesian_2d(0.0..right, 0.0..top * 1.1)?;
-    let ([across, up], label) = (&curves[0].axes, |value: &f64| number(*value));
+    let [across, up] = &curves[0].axes;
+    let label = |value: &f64| number(*value);
     chart
         .configure_mesh()
         .x_desc(across)

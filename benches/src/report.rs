@@ -96,10 +96,8 @@ impl Outcome {
         for (position, figure) in last.figures.iter_mut().enumerate() {
             let others = rounds.iter().filter_map(|round| Some(round.figures.get(position)?.value));
             let mut values: Vec<f64> = others.chain([figure.value]).collect();
-            (figure.value, figure.range) = (
-                quantile(&mut values, 0.5),
-                (quantile(&mut values, 0.0), quantile(&mut values, 1.0)),
-            );
+            figure.value = quantile(&mut values, 0.5);
+            figure.range = (quantile(&mut values, 0.0), quantile(&mut values, 1.0));
         }
         last
     }

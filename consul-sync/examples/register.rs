@@ -22,14 +22,17 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let port = listener.local_addr()?.port();
 
-    let mut open = CheckInstance::default();
-    (open.id, open.address, open.port) = (format!("demo-open-{port}"), "127.0.0.1".into(), port);
-    (open.check.kind, open.check.interval) = (Some(CheckType::Http), Period::from_secs(1));
+    let id = format!("demo-open-{port}");
+    let mut open = CheckInstance { id, address: "127.0.0.1".into(), port, ..Default::default() };
+    open.check.kind = Some(CheckType::Http);
+    open.check.interval = Period::from_secs(1);
     let mut web = ServiceInstance::default();
-    (web.id, web.service.name) = ("demo-web".into(), "web".into());
-    (web.address, web.port, web.checks) = ("127.0.0.1".into(), port, vec![open]);
-    let mut workload = Workload::default();
-    (workload.id, workload.services) = ("demo".into(), vec![web]);
+    web.id = "demo-web".into();
+    web.service.name = "web".into();
+    web.address = "127.0.0.1".into();
+    web.port = port;
+    web.checks = vec![open];
+    let workload = Workload { id: "demo".into(), services: vec![web], ..Workload::default() };
     sync.register(workload).await?;
     sync.remove_orphans();
 

@@ -23,7 +23,6 @@ pub struct Check(CheckInstance, Option<String>);
 /// What an agent says of a check.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-#[non_exhaustive]
 pub struct CheckState {
     /// Its service; empty for a check of the node.
     #[serde(rename = "ServiceID")]
@@ -49,8 +48,7 @@ impl Check {
 
     /// One that has the health of the service `service_id`.
     pub(crate) fn alias(id: String, service_id: &str) -> Self {
-        let mut instance = CheckInstance::default();
-        instance.id = id;
+        let instance = CheckInstance { id, ..CheckInstance::default() };
         Self(instance, Some(service_id.to_owned()))
     }
 

@@ -144,15 +144,16 @@ pub(crate) fn sidecar(
     };
     let mut checks = vec![Check::alias(format!("{}:alias", service.id), &parent.id)];
     if !block.disable_default_tcp_check {
-        let mut open = CheckInstance::default();
-        (open.id, open.address, open.port) = (
-            format!("{}:{}:{}", service.id, own.address, own.value),
-            own.address.to_string(),
-            own.value,
-        );
-        (open.check.name, open.check.kind) =
-            ("Connect Sidecar Listening".into(), Some(CheckType::Tcp));
-        (open.check.interval, open.check.timeout) = (Period::from_secs(10), Period::from_secs(10));
+        let mut open = CheckInstance {
+            id: format!("{}:{}:{}", service.id, own.address, own.value),
+            address: own.address.to_string(),
+            port: own.value,
+            ..CheckInstance::default()
+        };
+        open.check.name = "Connect Sidecar Listening".into();
+        open.check.kind = Some(CheckType::Tcp);
+        open.check.interval = Period::from_secs(10);
+        open.check.timeout = Period::from_secs(10);
         checks.push(Check::new(open)?);
     }
     Ok(Registration { service, checks })

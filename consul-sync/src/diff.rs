@@ -7,7 +7,6 @@ use crate::{Check, Checks, Owner, Service, Services};
 
 /// A service with its checks. [`Owner::registrations`] makes them.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Registration {
     /// The service.
     pub service: Service,
@@ -45,16 +44,12 @@ pub struct Found {
 pub enum Op {
     /// Adds or replaces a service, and adds `checks` in the same step, so that a new service is
     /// never seen without them.
-    #[non_exhaustive]
     Register { service: Box<Service>, checks: Vec<Check> },
     /// Removes a service and its checks.
-    #[non_exhaustive]
     Deregister { service_id: String },
     /// Adds a check to a service.
-    #[non_exhaustive]
     RegisterCheck { service_id: String, check: Box<Check> },
     /// Removes a check.
-    #[non_exhaustive]
     DeregisterCheck { service_id: String, check_id: String },
 }
 
@@ -65,7 +60,6 @@ pub enum Reason {
     /// The agent does not have it.
     Missing,
     /// The agent has it otherwise.
-    #[non_exhaustive]
     Changed {
         /// The first field that differs, by Consul's name.
         field: &'static str,
@@ -137,7 +131,8 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
     for (check_id, state) in
         BTreeMap::from_iter(other_checks).into_iter().filter(|(id, c)| !is_kept(&c.service_id, id))
     {
-        let (service_id, check_id) = (state.service_id.clone(), check_id.to_owned());
+        let service_id = state.service_id.clone();
+        let check_id = check_id.to_owned();
         removals.push(Op::DeregisterCheck { service_id, check_id });
     }
     // A check that moves to another service has been written there above.
@@ -162,7 +157,8 @@ fn compare<T: PartialEq + Debug + ?Sized>(name: &'static str, a: &T, b: &T) -> O
 }
 
 fn first_difference(wanted: &Service, tags: &[String], found: &Service) -> Option<Reason> {
-    let (overridable, overridden) = (&wanted.enable_tag_override, &found.enable_tag_override);
+    let overridable = &wanted.enable_tag_override;
+    let overridden = &found.enable_tag_override;
     compare("Name", &wanted.name, &found.name)
         .or_else(|| compare("Kind", &wanted.kind, &found.kind))
         .or_else(|| compare("Address", &wanted.address, &found.address))

@@ -24,8 +24,8 @@ pub fn config_entry(service: &Service) -> Option<Value> {
         .as_ref()
         .map(|ingress| json!(ingress))
         .or(gateway.terminating.as_ref().map(|links| json!(links)))?;
-    (entry["Kind"], entry["Name"]) =
-        (format!("{}-gateway", gateway_kind(gateway)).into(), service.name.as_str().into());
+    entry["Kind"] = format!("{}-gateway", gateway_kind(gateway)).into();
+    entry["Name"] = service.name.as_str().into();
     Some(pruned(entry))
 }
 

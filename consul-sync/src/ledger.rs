@@ -77,7 +77,8 @@ impl Ledger {
     }
 
     pub(crate) fn mark_complete(&mut self) {
-        (self.complete, self.withdrawn) = (true, BTreeSet::new());
+        self.complete = true;
+        self.withdrawn = BTreeSet::new();
     }
 
     pub(crate) fn begin(&mut self, found: &Found, owner: &Owner) -> Pass {
@@ -128,7 +129,8 @@ impl Ledger {
                 Some((id.clone(), Awaited { since, waited: now - since }))
             });
         self.awaited = awaited.collect();
-        (self.checks, self.read_at) = (checks, date);
+        self.checks = checks;
+        self.read_at = date;
         self.unread.clear();
     }
 
@@ -147,14 +149,16 @@ impl Ledger {
         let check = check.id();
         let believed =
             !is_new && !self.wanted.reset.contains(check) && !self.unread.contains(check);
-        let mut result = CheckResult::default();
-        (result.id, result.time) = (check.to_owned(), self.read_at);
+        let mut result =
+            CheckResult { id: check.to_owned(), time: self.read_at, ..CheckResult::default() };
         if let Some(outage) = &self.outage {
             result.output = outage.to_string();
         } else if let Some(refusal) = self.refusals.get(service) {
-            (result.status, result.output) = (CheckStatus::Critical, refusal.to_string());
+            result.status = CheckStatus::Critical;
+            result.output = refusal.to_string();
         } else if let Some(state) = self.checks.get(check).filter(|_| believed) {
-            (result.status, result.output) = (state.verdict(), state.output.clone());
+            result.status = state.verdict();
+            result.output = state.output.clone();
         }
         result
     }

@@ -34,13 +34,11 @@ mod ledger;
 mod owner;
 mod service;
 mod sync;
-#[doc(hidden)] // The Vault client and the node's own checks connect in the same way.
-pub mod transport;
+mod transport;
 
 pub use agent::{AgentInfo, ConsulAgent, ConsulError, HttpConsul, InvalidAddress, MemoryConsul};
 pub use check::{Check, CheckState, Checks};
 pub use diff::{Found, Op, Reason, Registration, Wanted, diff};
-#[doc(hidden)] // For the servers' admission of gateways.
 pub use gateway::{config_entry, gateway_kind};
 pub use owner::Owner;
 pub use service::{Endpoint, Native, Service, Services, Weights};

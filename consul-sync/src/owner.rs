@@ -52,10 +52,8 @@ impl Owner {
         let mut service = Service::from(instance);
         let connect = instance.service.connect.as_deref();
         if let Some(block) = connect.and_then(|connect| connect.gateway.as_ref()) {
-            (service.kind, service.proxy) = (
-                format!("{}-gateway", gateway::gateway_kind(block)),
-                gateway::proxy(instance, block),
-            );
+            service.kind = format!("{}-gateway", gateway::gateway_kind(block));
+            service.proxy = gateway::proxy(instance, block);
         }
         let sidecar = connect
             .and_then(|connect| connect.sidecar_service.as_ref())

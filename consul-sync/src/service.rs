@@ -73,7 +73,6 @@ pub struct Service {
 /// A service's own part in the mesh.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-#[non_exhaustive]
 pub struct Native {
     /// Whether it needs no sidecar.
     pub native: bool,
@@ -82,7 +81,6 @@ pub struct Native {
 /// An address and a port.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-#[non_exhaustive]
 pub struct Endpoint {
     /// The address.
     pub address: String,
@@ -94,7 +92,6 @@ pub struct Endpoint {
 /// A service's weights in DNS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-#[non_exhaustive]
 pub struct Weights {
     /// While its checks pass.
     pub passing: u32,
@@ -141,7 +138,8 @@ impl From<&ServiceInstance> for Service {
 impl Service {
     /// Whether it has the tagged addresses of `wanted`, and beyond them only those that Consul adds.
     pub(crate) fn has_addresses_of(&self, wanted: &Self) -> bool {
-        let (own, wanted) = (&self.tagged_addresses, &wanted.tagged_addresses);
+        let own = &self.tagged_addresses;
+        let wanted = &wanted.tagged_addresses;
         let is_added = |name: &str| DERIVED.contains(&name) || name.starts_with(RESERVED);
         own.keys().all(|name| wanted.contains_key(name) || is_added(name))
             && wanted

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use drover_model::{CheckResult, RegistryError, ServiceRegistry, Timestamp, Workload};
+use drover_model::{Backoff, CheckResult, RegistryError, ServiceRegistry, Timestamp, Workload};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -74,7 +74,6 @@ impl ConsulSync {
     }
 
     /// Whether it has been told of any service of `workload`.
-    #[doc(hidden)] // For a node that restores its allocations.
     pub fn knows(&self, workload: &str) -> bool {
         self.shared.ledger().knows(workload)
     }
@@ -121,7 +120,8 @@ impl ConsulSyncBuilder {
 
     /// Starts the loop on the current tokio runtime.
     pub fn start(self) -> ConsulSync {
-        let (shared, (flushes, asked)) = (Arc::new(self.0), mpsc::channel(16));
+        let shared = Arc::new(self.0);
+        let (flushes, asked) = mpsc::channel(16);
         let mut worker = JoinSet::new();
         worker.spawn(shared.clone().work(asked));
         ConsulSync { shared, flushes, _worker: Arc::new(worker) }
@@ -172,8 +172,10 @@ impl Shared {
     }
 
     async fn work(self: Arc<Self>, mut flushes: mpsc::Receiver<Flush>) {
-        let (mut pause, mut next_reading) = (FIRST_RETRY, Instant::now());
-        let (mut next_pass, mut away) = (Instant::now() + self.repair_interval, false);
+        let mut backoff = Backoff::new(FIRST_RETRY, self.repair_interval);
+        let mut next_reading = Instant::now();
+        let mut next_pass = Instant::now() + self.repair_interval;
+        let mut away = false;
         let mut logged = None;
         loop {
             let watched = !away && self.readings.receiver_count() > 0;
@@ -193,9 +195,13 @@ impl Shared {
             // A machine without Consul is in order for as long as nothing needs it.
             let trouble = outcome.clone().err().filter(|_| self.ledger().wants_any());
             away = trouble.as_ref().is_some_and(ConsulError::is_outage);
-            let wait = if trouble.is_some() { pause } else { self.repair_interval };
-            next_pass = Instant::now() + wait.min(self.repair_interval);
-            pause = if trouble.is_some() { pause.saturating_mul(2) } else { FIRST_RETRY };
+            let wait = if trouble.is_some() {
+                backoff.next_pause()
+            } else {
+                backoff.reset();
+                self.repair_interval
+            };
+            next_pass = Instant::now() + wait;
             if trouble != logged {
                 match &trouble {
                     Some(error) => tracing::warn!(%error, "cannot sync services; trying again"),
@@ -234,7 +240,8 @@ impl Shared {
                 Err(error) => drop(pass.refusals.insert(op.service_id().to_owned(), error)),
             }
         }
-        let (wrote, refusal) = (!pass.ops.is_empty(), pass.refusals.values().next().cloned());
+        let wrote = !pass.ops.is_empty();
+        let refusal = pass.refusals.values().next().cloned();
         self.ledger().finish(pass, outage.is_some());
         if let Some(error) = outage {
             return Err(self.lose_touch(error));

@@ -4,14 +4,13 @@ use drover_model::{ClientTls, root_cause};
 use reqwest::{Certificate, ClientBuilder, Identity, Response};
 
 /// With no `tls` it is for plain HTTP, which spares reading the system's authorities.
-pub fn client(tls: Option<&ClientTls>) -> Result<ClientBuilder, String> {
+pub(crate) fn client(tls: Option<&ClientTls>) -> Result<ClientBuilder, String> {
     #[allow(deprecated, reason = "ring builds with a C compiler alone")]
     let _may_have_one = rustls::crypto::ring::default_provider().install_default();
     let mut builder = ClientBuilder::new();
     let Some(tls) = tls else { return Ok(builder.tls_certs_only([])) };
-    let ([roots, own], unusable) = (tls.read().map_err(|error| error.to_string())?, |error| {
-        format!("cannot use the certificates: {}", root_cause(&error))
-    });
+    let [roots, own] = tls.pem(std::fs::read)?;
+    let unusable = |error| format!("cannot use the certificates: {}", root_cause(&error));
     if tls.identity.is_some() {
         builder = builder.identity(Identity::from_pem(&own).map_err(unusable)?);
     }
@@ -22,7 +21,7 @@ pub fn client(tls: Option<&ClientTls>) -> Result<ClientBuilder, String> {
 }
 
 /// The body, unless it has more than `limit` bytes.
-pub async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
+pub(crate) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     while let Some(piece) = response.chunk().await.map_err(|error| root_cause(&error))? {
         if bytes.len() + piece.len() > limit {

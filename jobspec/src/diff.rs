@@ -17,7 +17,6 @@ const KEYS: [&str; 6] = ["Label", "DestPath", "GetterSource", "DestinationName",
 
 /// What became of a field or a block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Change {
     /// It is the same.
     #[default]
@@ -33,7 +32,6 @@ pub enum Change {
 /// How a job, a group, a task or any other block differs. It serialises as in Nomad's API.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-#[non_exhaustive]
 pub struct Diff {
     /// What became of it.
     #[serde(rename = "Type")]
@@ -67,7 +65,6 @@ pub struct Diff {
 /// How one value differs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-#[non_exhaustive]
 pub struct FieldDiff {
     /// What became of it.
     #[serde(rename = "Type")]
@@ -99,7 +96,8 @@ pub fn diff(old: Option<&Job>, new: &Job) -> Diff {
 }
 
 fn of_group(name: &str, old: Option<(&Job, &Group)>, new: Option<(&Job, &Group)>) -> Diff {
-    let (before, after) = (old.map(|(_, group)| group), new.map(|(_, group)| group));
+    let before = old.map(|(_, group)| group);
+    let after = new.map(|(_, group)| group);
     let mut group = outer(before, after, &["Name", "Tasks"]);
     group.name = name.to_owned();
     let grows = before.map_or(0, |group| group.count) < after.map_or(0, |group| group.count);
@@ -114,8 +112,8 @@ fn of_group(name: &str, old: Option<(&Job, &Group)>, new: Option<(&Job, &Group)>
     }
     let tasks = before.into_iter().chain(after).flat_map(|group| &group.tasks);
     for name in tasks.map(|task| &task.name).collect::<BTreeSet<_>>() {
-        let (old_task, new_task) =
-            (before.and_then(|group| group.task(name)), after.and_then(|group| group.task(name)));
+        let old_task = before.and_then(|group| group.task(name));
+        let new_task = after.and_then(|group| group.task(name));
         let mut task = outer(old_task, new_task, &["Name"]);
         let effect = match (task.change, old.zip(new_task)) {
             (Change::Added, _) => Some("forces create"),
@@ -137,8 +135,8 @@ fn of_group(name: &str, old: Option<(&Job, &Group)>, new: Option<(&Job, &Group)>
             }
             _ => None,
         };
-        (task.name, task.annotations) =
-            (name.clone(), effect.map(str::to_owned).into_iter().collect());
+        task.name = name.clone();
+        task.annotations = effect.map(str::to_owned).into_iter().collect();
         group.tasks.push(task);
     }
     group.note_inner_changes();
@@ -197,14 +195,17 @@ fn outer<T: Serialize>(old: Option<&T>, new: Option<&T>, apart: &[&str]) -> Diff
 }
 
 fn of_block(name: &str, old: &Value, new: &Value) -> Diff {
-    let (mut before, mut after, mut objects) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    let mut before = BTreeMap::new();
+    let mut after = BTreeMap::new();
+    let mut objects = Vec::new();
     for key in [old, new]
         .into_iter()
         .filter_map(Value::as_object)
         .flat_map(Map::keys)
         .collect::<BTreeSet<_>>()
     {
-        let (was, is) = (&old[key], &new[key]);
+        let was = &old[key];
+        let is = &new[key];
         if LABELS.contains(&key.as_str())
             || ![was, is].iter().any(|value| value.is_object() || value.is_array())
         {
@@ -224,7 +225,8 @@ fn of_block(name: &str, old: &Value, new: &Value) -> Diff {
 /// A field that holds a block, or a list of blocks or of strings.
 fn of_part(key: &str, old: &Value, new: &Value) -> Vec<Diff> {
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    let (mut gone, mut come) = (items(old), items(new));
+    let mut gone = items(old);
+    let mut come = items(new);
     let holds_blocks = gone.iter().chain(&come).any(Value::is_object);
     if OPAQUE.contains(&key) && !(key == "Config" && holds_blocks) {
         let [before, after] = [old, new].map(|value| {
@@ -242,7 +244,8 @@ fn of_part(key: &str, old: &Value, new: &Value) -> Vec<Diff> {
     } else if old.is_object() || new.is_object() {
         return vec![of_block(key, old, new)];
     }
-    let (existed, exists) = (!gone.is_empty(), !come.is_empty());
+    let existed = !gone.is_empty();
+    let exists = !come.is_empty();
     drop_those_in(&mut gone, new);
     drop_those_in(&mut come, old);
     if !holds_blocks {
@@ -327,7 +330,8 @@ fn of_fields(
     names
         .into_iter()
         .map(|name| {
-            let (old, new) = (set(&name, old.remove(&name)), set(&name, new.remove(&name)));
+            let old = set(&name, old.remove(&name));
+            let new = set(&name, new.remove(&name));
             of_field(name, old, new)
         })
         .collect()

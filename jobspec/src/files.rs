@@ -73,7 +73,8 @@ impl Files for DiskFiles {
 
     fn list(&self, folder: &Path, depth: usize) -> io::Result<Vec<PathBuf>> {
         let root = Path::new(".").join(&self.base).join(folder);
-        let (mut found, mut pending) = (Vec::new(), vec![(PathBuf::new(), 1)]);
+        let mut found = Vec::new();
+        let mut pending = vec![(PathBuf::new(), 1)];
         while let Some((below, level)) = pending.pop() {
             let entries = match std::fs::read_dir(root.join(&below)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,

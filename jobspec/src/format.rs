@@ -49,7 +49,9 @@ fn lay_out(source: &Source, limits: &Limits) -> Result<String, Problem> {
         .filter(|token| !token.in_template)
         .map(|token| (token.kind, source.text[token.span()].trim_end()))
         .collect();
-    let (mut out, mut paragraph, mut open) = (String::new(), Vec::new(), Vec::new());
+    let mut out = String::new();
+    let mut paragraph = Vec::new();
+    let mut open = Vec::new();
     for tokens in tokens.split_inclusive(|(kind, _)| *kind == Kind::Newline) {
         let tokens = tokens.strip_suffix(&[(Kind::Newline, "")]).unwrap_or(tokens);
         let line = Line::of(tokens, indentation(&mut open, opened(tokens)));
@@ -95,7 +97,8 @@ impl Line {
         if let [code @ .., (Kind::Comment, text)] = tokens
             && !code.is_empty()
         {
-            (tokens, comment) = (code, Some((*text).to_owned()));
+            tokens = code;
+            comment = Some((*text).to_owned());
         }
         let equals = tokens.iter().position(|token| *token == (Kind::Symbol, "="));
         let equals = equals.filter(|&position| opened(&tokens[position..]) == 0);

@@ -23,8 +23,10 @@ pub(crate) fn parse(text: &str, limits: &Limits) -> Result<Value, Problem> {
 
 /// Refuses text that is too deep or too large before any of it is built.
 fn measure(text: &str, limits: &Limits) -> Result<(), Problem> {
-    let (budget, mut depth, mut in_string, mut escaped) =
-        (Budget::new(*limits), 0_usize, false, false);
+    let budget = Budget::new(*limits);
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut escaped = false;
     for (at, byte) in text.bytes().enumerate() {
         let mut cost = Size::default();
         match byte {
@@ -32,8 +34,14 @@ fn measure(text: &str, limits: &Limits) -> Result<(), Problem> {
             b'\\' => escaped = in_string,
             b'"' => in_string = !in_string,
             _ if in_string => {}
-            b'{' => (depth, cost) = (depth + 1, Size { values: 1, bytes: OBJECT_BYTES }),
-            b'[' => (depth, cost) = (depth + 1, Size::values(1)),
+            b'{' => {
+                depth += 1;
+                cost = Size { values: 1, bytes: OBJECT_BYTES };
+            }
+            b'[' => {
+                depth += 1;
+                cost = Size::values(1);
+            }
             b'}' | b']' => depth = depth.saturating_sub(1),
             b',' => cost = Size::values(1),
             _ => {}

@@ -55,7 +55,6 @@ pub use files::{DiskFiles, Files, MemoryFiles};
 pub use format::format;
 pub use limits::Limits;
 pub use parser::Parser;
-#[doc(hidden)] // For the commands `node pool apply` and `var put`.
 pub use small_files::{node_pool, variable};
 pub use spec::JobSpec;
 pub use validate::Validated;

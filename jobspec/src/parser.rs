@@ -137,9 +137,11 @@ impl Parser {
             lower_file(&source, &self.inputs, &*self.files, self.limits, &mut sources)
         });
         let Some(job) = job else { return Err(Diagnostics::new(found, sources)) };
-        let mut submission = Submission::default();
-        submission.format = "hcl2".to_owned();
-        submission.variable_flags = self.inputs.environment.clone();
+        let mut submission = Submission {
+            format: "hcl2".to_owned(),
+            variable_flags: self.inputs.environment.clone(),
+            ..Submission::default()
+        };
         submission.variable_flags.extend(self.inputs.arguments.clone());
         Ok(JobSpec { json: job.json, places: Some(job.place), found, sources, submission })
     }

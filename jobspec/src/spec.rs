@@ -62,8 +62,7 @@ impl JobSpec {
                 problem.help("a job has `ID` and `TaskGroups`, as `job run -output` prints them")
             );
         }
-        let mut submission = Submission::default();
-        submission.format = "json".to_owned();
+        let submission = Submission { format: "json".to_owned(), ..Submission::default() };
         Ok(Self {
             json,
             places: None,

@@ -13,7 +13,6 @@ const MOST_JSON_BYTES: usize = 32 << 20;
 
 /// A job without errors.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Validated {
     /// The job, with its defaults filled in.
     pub job: Job,
@@ -43,7 +42,8 @@ fn locate(spec: &JobSpec, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
     found.sort_by_key(|found| !found.is_error());
     let unshown = found.len().saturating_sub(MOST_PROBLEMS);
     found.truncate(MOST_PROBLEMS);
-    let (source, mut all) = (&spec.sources[0], spec.found.clone());
+    let source = &spec.sources[0];
+    let mut all = spec.found.clone();
     let most_located =
         if spec.places.is_some() { MOST_PROBLEMS } else { MOST_JSON_BYTES / source.text.len() };
     for (position, mut problem) in found.into_iter().enumerate() {
@@ -87,7 +87,8 @@ fn quoted_line(text: &str, span: &Range<usize>, line: usize) -> Option<Range<usi
     let inside = text.get(span.clone())?.strip_prefix('"')?.strip_suffix('"')?;
     let before: usize =
         inside.split_inclusive("\\n").take(line.checked_sub(1)?).map(str::len).sum();
-    let (found, start) = (inside[before..].split("\\n").next()?, span.start + 1 + before);
+    let found = inside[before..].split("\\n").next()?;
+    let start = span.start + 1 + before;
     (!found.is_empty() && found != inside).then(|| start..start + found.len())
 }
 

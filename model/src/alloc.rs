@@ -56,7 +56,6 @@ impl ClientStatus {
 /// There are millions of these, hence the short stored names, the inline short lists and the boxed
 /// rare fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Allocation<J = Arc<JobVersion>> {
     /// Identifies it.
     #[serde(rename = "i")]

@@ -7,7 +7,6 @@ use crate::{AllocId, Allocation, ClientStatus, DeploymentId, Index, TaskState, T
 
 /// The verdict on an allocation for its deployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Health {
     /// Whether it is healthy.
     #[serde(rename = "h")]

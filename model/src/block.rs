@@ -14,7 +14,6 @@ macro_rules! block {
         $(#[$meta])*
         #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
         #[serde(default)]
-        #[non_exhaustive]
         pub struct $name {
             $($(#[$field_meta])* #[serde(rename = $json)] pub $field: $type,)*
         }
@@ -59,6 +58,13 @@ macro_rules! block {
     (@kept $value:expr, $type:ty, $default:expr) => { true };
 }
 
+/// Like `block!`, for a part of a job. Other programs build those, so they must be free to grow.
+macro_rules! job_block {
+    ($(#[$meta:meta])* pub struct $($rest:tt)*) => {
+        $crate::block::block! { $(#[$meta])* #[non_exhaustive] pub struct $($rest)* }
+    };
+}
+
 /// A record that can write some of its fields, so that an API can show others in their place.
 pub trait Fields {
     /// Adds to `map` each field whose JSON name passes `is_wanted`.
@@ -94,7 +100,6 @@ macro_rules! words {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize)]
-        #[non_exhaustive]
         pub enum $name { $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)+ }
 
         impl $name {
@@ -118,4 +123,4 @@ macro_rules! words {
     };
 }
 
-pub(crate) use {block, words};
+pub(crate) use {block, job_block, words};

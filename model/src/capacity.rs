@@ -21,7 +21,6 @@ words! {
 
 /// What a node has or an allocation takes. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Capacity {
     /// Processor time, in MHz.
     pub cpu_mhz: u64,

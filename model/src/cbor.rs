@@ -57,7 +57,8 @@ fn is_plainly_shallow(bytes: &[u8]) -> bool {
 /// Decoding recurses as deep as its input says, so that is looked at first.
 fn check_depth(bytes: &[u8]) -> Result<(), Error> {
     // How many items each open list or map has left; `None` if a mark ends it.
-    let (mut decoder, mut open) = (Decoder::new(bytes), vec![Some(1_u64)]);
+    let mut decoder = Decoder::new(bytes);
+    let mut open = vec![Some(1_u64)];
     while let Some(left) = open.last_mut() {
         if *left == Some(0) {
             open.pop();

@@ -2,11 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::acl::{Policy, Role, Token};
-use crate::{
-    Allocation, Deployment, Evaluation, JobRecord, NamespaceRecord, Node, NodePool, RootKey,
-    SchedulerConfig, ServiceRegistration, Variable,
-};
+use crate::{NodeId, SchedulerConfig, tables};
 
 /// A record before and after a write. At least one side is there.
 #[derive(Clone, Debug)]
@@ -59,42 +55,23 @@ impl<T> Delta<T> {
     }
 }
 
-/// One thing that a write did. Watchers and the scheduler's index all follow these.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Change {
-    /// A job's versions, status or summary.
-    Job(Delta<JobRecord>),
-    /// A node.
-    Node(Delta<Node>),
-    /// An allocation.
-    Alloc(Delta<Allocation>),
-    /// An evaluation.
-    Eval(Delta<Evaluation>),
-    /// A deployment.
-    Deployment(Delta<Deployment>),
-    /// An instance of a native service.
-    Service(Delta<ServiceRegistration>),
-    /// A namespace.
-    Namespace(Delta<NamespaceRecord>),
-    /// A node pool.
-    NodePool(Delta<NodePool>),
-    /// How the region schedules.
-    SchedulerConfig(Delta<SchedulerConfig>),
-    /// A policy.
-    Policy(Delta<Policy>),
-    /// A role.
-    Role(Delta<Role>),
-    /// A token.
-    Token(Delta<Token>),
-    /// A variable.
-    Variable(Delta<Variable>),
-    /// A root key.
-    RootKey(Delta<RootKey>),
-    /// Another server leads, or the leader's wall clock has jumped. Pending deadlines have moved along.
-    Clock,
-    /// An allocation on this node no longer has to wait for one that has ended on another.
-    SlotFreed(crate::NodeId),
-    /// A snapshot has replaced everything: whatever was derived from the state must be rebuilt.
-    Reset,
+macro_rules! changes {
+    ($($variant:ident($record:ty) $field:ident $topic:ident $details:tt)*) => {
+        /// One thing that a write did. Watchers and the scheduler's index all follow these.
+        #[derive(Clone, Debug)]
+        pub enum Change {
+            $(#[doc = concat!("A record of the table `", stringify!($field), "`.")]
+            $variant(Delta<$record>),)*
+            /// How the region schedules.
+            SchedulerConfig(Delta<SchedulerConfig>),
+            /// Another server leads, or the leader's wall clock has jumped. Pending deadlines have moved along.
+            Clock,
+            /// An allocation on this node no longer has to wait for one that has ended on another.
+            SlotFreed(NodeId),
+            /// A snapshot has replaced everything: whatever was derived from the state must be rebuilt.
+            Reset,
+        }
+    };
 }
+
+tables!(all => changes);

@@ -1,5 +1,6 @@
 //! How a client of an HTTP API secures its connections.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 
 /// The certificates for reaching a Consul, a Vault or an agent. The default trusts the system's authorities.
@@ -16,29 +17,25 @@ pub struct ClientTls {
 
 impl ClientTls {
     /// The PEM text of the authorities, and that of the certificate with its key. Either may be empty.
-    #[doc(hidden)] // For the clients of Consul and Vault.
-    pub fn read(&self) -> std::io::Result<[Vec<u8>; 2]> {
-        let join = |files: Vec<&PathBuf>| {
-            let read = |file: &PathBuf| {
-                std::fs::read(file).map_err(|error| {
-                    std::io::Error::other(format!("cannot read {}: {error}", file.display()))
-                })
-            };
-            files
-                .into_iter()
-                .map(read)
-                .collect::<std::io::Result<Vec<_>>>()
-                .map(|texts| texts.join(&b'\n'))
+    ///
+    /// `read` gives a file's content. An error names the file.
+    pub fn pem<E: Display>(
+        &self,
+        read: impl Fn(PathBuf) -> Result<Vec<u8>, E>,
+    ) -> Result<[Vec<u8>; 2], String> {
+        let read = |file: &PathBuf| {
+            read(file.clone()).map_err(|error| format!("cannot read {}: {error}", file.display()))
         };
-        Ok([
-            join(self.ca_files.iter().collect())?,
-            join(self.identity.iter().flat_map(|(chain, key)| [chain, key]).collect())?,
-        ])
+        let roots: Vec<_> = self.ca_files.iter().map(read).collect::<Result<_, _>>()?;
+        let own = self.identity.iter().flat_map(|(chain, key)| [chain, key]);
+        let own: Vec<_> = own.map(read).collect::<Result<_, _>>()?;
+        Ok([roots.join(&b'\n'), own.join(&b'\n')])
     }
 }
 
-/// The innermost cause. Those around an HTTP client's say little, and quote a URL that may hold a secret.
-#[doc(hidden)] // For the HTTP clients of the other crates.
+/// The message of an error's innermost cause.
+///
+/// An HTTP client's outer errors say little, and quote a URL that may hold a secret.
 pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }

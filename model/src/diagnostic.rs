@@ -9,7 +9,6 @@ use crate::FieldName;
 
 /// Whether a problem stops a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Severity {
     /// The job runs, but probably not as its author meant.
     Warning,
@@ -89,7 +88,6 @@ impl fmt::Display for FieldPath {
 /// A place in a source file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-#[non_exhaustive]
 pub struct Location {
     /// The file's name, as the user gave it.
     pub file: String,
@@ -207,7 +205,6 @@ impl fmt::Display for Diagnostic {
 impl std::error::Error for Diagnostic {}
 
 /// The name among `known` that `written` is most likely a misspelling of.
-#[doc(hidden)] // For the did-you-mean messages of the other crates.
 pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let most_edits = (written.len() / 3).clamp(1, 3);
     let written = written.to_lowercase();

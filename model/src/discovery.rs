@@ -70,6 +70,7 @@ block! {
 
 block! {
     /// A service at a known address.
+    #[non_exhaustive]
     pub struct ServiceInstance {
         /// Identifies it among all instances: `_nomad-task-ALLOC-TASK-NAME-PORT` in a cluster.
         id "ID": String,
@@ -134,7 +135,6 @@ block! {
 
 impl CheckResult {
     /// Whether two sets of results are for the same checks, in the same order and statuses.
-    #[doc(hidden)] // For the two registries.
     pub fn same_statuses(these: &[Self], those: &[Self]) -> bool {
         let key = |result: &Self| (result.id.clone(), result.status);
         these.iter().map(key).eq(those.iter().map(key))

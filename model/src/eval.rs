@@ -62,7 +62,6 @@ words! {
 /// How many of a group's allocations a plan sets out to change, in each way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct GroupChanges {
     /// New ones.
     #[serde(skip_serializing_if = "is_zero")]

@@ -72,11 +72,9 @@ block! {
 
 /// One thing that a node lacks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Shortfall {
     /// There is too little of something.
     #[serde(rename_all = "PascalCase")]
-    #[non_exhaustive]
     Amount {
         /// What a job file calls it, such as `memory`.
         resource: String,
@@ -89,7 +87,6 @@ pub enum Shortfall {
     },
     /// A static port is not free.
     #[serde(rename_all = "PascalCase")]
-    #[non_exhaustive]
     Port {
         /// Its number.
         port: u16,

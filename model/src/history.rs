@@ -38,7 +38,6 @@ block! {
 
 /// The replacement of a failed allocation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Reschedule {
     /// When it was replaced.
     pub time: Timestamp,

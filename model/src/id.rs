@@ -17,7 +17,8 @@ pub struct ParseIdError(String);
 
 /// The lowest and highest id that start with the digits of `prefix`.
 fn prefix_bounds(prefix: &str) -> Result<(u128, u128), ParseIdError> {
-    let (mut low, mut free_bits) = (0_u128, 128_u32);
+    let mut low = 0_u128;
+    let mut free_bits = 128_u32;
     for character in prefix.chars().filter(|&character| character != '-') {
         let digit = character.to_digit(16).filter(|_| free_bits > 0);
         let digit = digit.ok_or_else(|| ParseIdError(prefix.to_owned()))?;

@@ -8,7 +8,7 @@ use crate::{Allocation, ClientStatus, DesiredStatus, EvalStatus, Evaluation, Job
 
 words! {
     /// How a job that is meant to keep running fares.
-    pub enum Verdict {
+    pub enum HealthLevel {
         /// Every group has all its allocations running.
         Healthy = "healthy",
         /// Some group is short of allocations.
@@ -22,7 +22,7 @@ block! {
     /// Whether a job that should be up is. `Display` gives the line that an operator reads.
     pub struct JobHealth {
         /// In one word.
-        verdict "Verdict": Verdict,
+        verdict "Verdict": HealthLevel,
         /// A sentence for each group that is short, with the cause.
         causes "Causes": Vec<String>,
     }
@@ -70,7 +70,7 @@ fn trouble(
     group: &Group,
     allocs: &[&Allocation],
     evals: &[&Evaluation],
-) -> Option<(Verdict, String)> {
+) -> Option<(HealthLevel, String)> {
     let own = || allocs.iter().filter(|alloc| alloc.group().name == group.name);
     let up = own().filter(|alloc| is_up(alloc)).count();
     let on_nodes = if job.kind == JobType::System {
@@ -108,7 +108,7 @@ fn trouble(
     let cause =
         cause.as_deref().unwrap_or(if is_starting { "starting" } else { "see `job explain`" });
     Some((
-        if is_down { Verdict::Failing } else { Verdict::Degraded },
+        if is_down { HealthLevel::Failing } else { HealthLevel::Degraded },
         format!("group {:?} has {up} of {wanted} running ({cause})", group.name),
     ))
 }

@@ -126,7 +126,6 @@ block! {
 
 impl Children {
     /// The count of those with this status.
-    #[doc(hidden)] // For `drover-state`, which keeps the counts.
     pub fn count_mut(&mut self, status: JobStatus) -> &mut u32 {
         match status {
             JobStatus::Pending => &mut self.pending,
@@ -257,7 +256,6 @@ impl JobRecord {
 
 impl GroupSummary {
     /// The count of allocations with this status.
-    #[doc(hidden)] // For `drover-state`, which keeps the counts.
     pub fn count_mut(&mut self, status: ClientStatus) -> &mut u32 {
         match status {
             ClientStatus::Pending => &mut self.starting,

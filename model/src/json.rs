@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 /// Takes out each field that is null, at any depth.
-#[doc(hidden)] // For the clients of Docker and of the API.
 pub fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => fields.retain(|_, field| {

@@ -22,10 +22,10 @@ pub mod acl;
 mod address;
 mod alloc;
 mod alloc_report;
+mod backoff;
 mod block;
 mod capacity;
 #[cfg(feature = "cbor")]
-#[doc(hidden)] // For the crates that store and send records.
 pub mod cbor;
 mod change;
 mod claim;
@@ -44,26 +44,27 @@ mod job_health;
 mod job_record;
 mod json;
 mod lineage;
-mod namespace;
 mod node;
-mod node_pool;
 mod past_run;
 mod plan;
 mod port;
 mod root_key;
+mod rules;
 mod scheduling;
 mod secret;
+mod tables;
 mod task_state;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod time;
 mod variable;
 mod wildcard;
+pub mod write;
 
-#[doc(hidden)] // For those that pick one of a machine's addresses.
 pub use address::is_private;
 pub use alloc::{Allocation, ClientStatus, DesiredStatus, ReservedCores};
 pub use alloc_report::{AllocReport, Health, NetworkStatus};
+pub use backoff::Backoff;
 pub use block::Fields;
 pub use capacity::{Capacity, Dimension};
 pub use change::{Change, Delta};
@@ -72,7 +73,9 @@ pub use claim::{
     NamedInstance, Resource, SlotWait, Wait,
 };
 pub use client_tls::{ClientTls, root_cause};
-pub use deployment::{Deployment, DeploymentStatus, GroupRollout};
+pub use deployment::{
+    Deployment, DeploymentStatus, DeploymentStep, GroupRollout, NextStep, RegionStage,
+};
 pub use diagnostic::{Diagnostic, FieldPath, Location, Severity, Step, nearest};
 pub use discovery::{
     CheckInstance, CheckResult, CheckStatus, RegistryError, ServiceInstance, ServiceRegistration,
@@ -88,22 +91,22 @@ pub use id::{
     Namespace, NodeId, ParseIdError, RequestId, RoleId,
 };
 pub use job::{Job, Lint};
-pub use job_health::{JobHealth, Verdict};
+pub use job_health::{HealthLevel, JobHealth};
 pub use job_record::{
     Children, GroupSummary, JobRecord, JobStatus, JobVersion, ScaleEvent, Submission,
     VersionRecord, VersionTag,
 };
 pub use json::drop_nulls;
 pub use lineage::{Lineage, Membership};
-pub use namespace::{NamespaceCapabilities, NamespaceRecord};
 pub use node::{DriverStatus, Eligibility, HostNetwork, HostVolume, Node, NodeEvent, NodeStatus};
-pub use node_pool::NodePool;
 pub use past_run::{PastRun, RunOutcome};
-pub use plan::{Delay, DeploymentUpdate, InPlaceUpdate, Plan, Stop, StopReason};
+pub use plan::{Delay, DeploymentUpdate, InPlaceUpdate, Plan, PlanTarget, Stop, StopReason};
 pub use port::{AssignedPort, ParsePortsError, PortRanges};
 pub use root_key::{KeyState, RootKey, Sealed, Signer};
+pub use rules::Rules;
 pub use scheduling::{Algorithm, PreemptionConfig, SchedulerConfig};
 pub use secret::Secret;
+pub use tables::*;
 pub use task_state::{TaskEvent, TaskEventKind, TaskPhase, TaskState};
 pub use time::{ParsePeriodError, Period, Timestamp};
 pub use variable::{Variable, VariableKey, VariableLock};

@@ -35,6 +35,7 @@ impl Membership {
         self.former.retain(|&former| Some(former) != lineage);
         self.former.splice(..0, self.lineage);
         self.former.truncate(Self::FORMER_KEPT);
-        (self.lineage, self.index) = (lineage, Index(0));
+        self.lineage = lineage;
+        self.index = Index(0);
     }
 }

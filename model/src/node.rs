@@ -34,6 +34,7 @@ words! {
 
 block! {
     /// A machine that runs allocations. Its secret is kept apart, so that no view can show it.
+    #[non_exhaustive]
     pub struct Node {
         /// Identifies it across restarts.
         id "ID": NodeId,

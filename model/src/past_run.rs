@@ -39,11 +39,9 @@ block! {
 
 impl PastRun {
     /// How many a job keeps.
-    #[doc(hidden)] // For `drover-state`, which keeps the runs.
     pub const KEPT: usize = 100;
 
     /// Sums up the `allocs` of the run `spec`, which has ended by `now`.
-    #[doc(hidden)] // For `drover-state`, which keeps the runs.
     pub fn of(spec: &JobVersion, allocs: &[&Allocation], now: Timestamp) -> Self {
         let tasks = || allocs.iter().flat_map(|alloc| &alloc.tasks);
         let starts = tasks().flat_map(|task| {

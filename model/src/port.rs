@@ -70,7 +70,6 @@ impl fmt::Display for PortRanges {
 
 /// A port that an allocation holds on its node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct AssignedPort {
     /// The label that the job gave it.
     #[serde(rename = "l")]

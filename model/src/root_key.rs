@@ -5,7 +5,6 @@ use crate::{Index, KeyId, Timestamp};
 
 /// Bytes that are encrypted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
 pub struct Sealed {
     /// The key that opens them.
     pub key: KeyId,
@@ -66,5 +65,13 @@ block! {
         modulus "N": Vec<u8>,
         /// The public exponent, big-endian.
         exponent "E": Vec<u8>,
+    }
+}
+
+impl crate::Record for RootKey {
+    type Key = KeyId;
+
+    fn key(&self) -> KeyId {
+        self.id
     }
 }

@@ -101,7 +101,6 @@ impl TaskState {
 
 /// Something that happened to a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct TaskEvent {
     /// When.
     #[serde(rename = "t")]
@@ -129,7 +128,6 @@ impl TaskEvent {
 
 /// What happened to a task. `Display` gives the sentence that an operator reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum TaskEventKind {
     /// The node has taken it on.
     Received,
@@ -146,7 +144,6 @@ pub enum TaskEventKind {
     /// It has started.
     Started,
     /// It has exited.
-    #[non_exhaustive]
     Terminated {
         /// Its exit code.
         exit_code: i32,
@@ -158,7 +155,6 @@ pub enum TaskEventKind {
         message: Box<str>,
     },
     /// It will be started again.
-    #[non_exhaustive]
     Restarting {
         /// After this wait.
         delay: Period,
@@ -170,7 +166,6 @@ pub enum TaskEventKind {
     /// Someone has asked to restart it, for this reason.
     RestartSignaled(Box<str>),
     /// It is being sent a signal.
-    #[non_exhaustive]
     Signaling {
         /// The signal's name.
         signal: Box<str>,
@@ -180,7 +175,6 @@ pub enum TaskEventKind {
     /// It has left discovery and is stopped after this wait.
     ShutdownDelay(Period),
     /// It has been asked to stop.
-    #[non_exhaustive]
     Killing {
         /// How long it may take.
         timeout: Period,

@@ -57,7 +57,10 @@ impl JobBuilder {
 
     /// Sets the processor time and the memory.
     pub fn resources(self, cpu_mhz: u32, memory_mb: u32) -> Self {
-        self.task(|task| (task.resources.cpu_mhz, task.resources.memory_mb) = (cpu_mhz, memory_mb))
+        self.task(|task| {
+            task.resources.cpu_mhz = cpu_mhz;
+            task.resources.memory_mb = memory_mb;
+        })
     }
 
     /// Runs `script` in a shell.

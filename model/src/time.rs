@@ -119,7 +119,6 @@ impl Period {
     }
 
     /// Its two largest units, such as `3h5m`, `42s` or `180ms`, for people to read.
-    #[doc(hidden)] // For the web page and the command line.
     pub fn rounded(self) -> String {
         let seconds = self.0 / SECOND;
         if seconds == 0 {
@@ -200,7 +199,8 @@ fn parse_nanos(text: &str) -> Option<u64> {
 
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (hours, minutes) = (self.0 / (3600 * SECOND), self.0 / (60 * SECOND) % 60);
+        let hours = self.0 / (3600 * SECOND);
+        let minutes = self.0 / (60 * SECOND) % 60;
         let seconds = Duration::from_nanos(self.0 % (60 * SECOND));
         match (hours, minutes) {
             _ if self.0 == 0 => f.write_str("0s"),

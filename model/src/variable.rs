@@ -46,7 +46,6 @@ block! {
 
 /// A hold on a variable, which keeps all others from changing it.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
 pub struct VariableLock {
     /// What its holder shows to renew or release it.
     pub id: Secret,
@@ -94,7 +93,6 @@ impl Variable {
     pub const MAX_BYTES: usize = 64 << 10;
 
     /// A warning about the keys of `items` that a template cannot name with a dot, if there are any.
-    #[doc(hidden)] // For the API and the command line.
     pub fn key_warning(items: &Labels) -> Option<String> {
         let is_plain = |key: &str| {
             !key.is_empty() && key.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
@@ -106,5 +104,13 @@ impl Variable {
             odd.join(", "),
             odd.first()?
         ))
+    }
+}
+
+impl crate::Record for Variable {
+    type Key = VariableKey;
+
+    fn key(&self) -> VariableKey {
+        self.key.clone()
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::Ask;
 use crate::index::{NodeIndex, Slot};
-use crate::policy::{Company, Policy};
+use crate::policy::{CollocatedAllocs, Policy};
 
 /// One allocation that found no place.
 pub(crate) struct Waiting {
@@ -57,8 +57,8 @@ impl Blocked {
         policy: &Policy,
         config: &SchedulerConfig,
     ) -> Vec<JobKey> {
-        let (changed, is_all_woken) =
-            (std::mem::take(&mut self.changed), std::mem::take(&mut self.is_all_woken));
+        let changed = std::mem::take(&mut self.changed);
+        let is_all_woken = std::mem::take(&mut self.is_all_woken);
         if changed.is_empty() && !is_all_woken {
             return Vec::new();
         }
@@ -67,8 +67,9 @@ impl Blocked {
                 return false;
             };
             let may_evict = config.preemption.allows(ask.job().kind);
-            let mut nodes =
-                changed.iter().filter_map(|&slot| index.candidate(slot, &ask, Company::default()));
+            let mut nodes = changed
+                .iter()
+                .filter_map(|&slot| index.candidate(slot, &ask, CollocatedAllocs::default()));
             nodes.any(|it| {
                 it.node.is_schedulable()
                     && (may_evict

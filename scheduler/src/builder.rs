@@ -22,7 +22,8 @@ pub struct SchedulerBuilder {
 
 impl Default for SchedulerBuilder {
     fn default() -> Self {
-        let (policy, config) = (Policy::default(), SchedulerConfig::default());
+        let policy = Policy::default();
+        let config = SchedulerConfig::default();
         crate::rules::add_built_ins(Self { policy, config })
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::{
-    AllocId, Allocation, Change, Delta, Deployment, EvalId, EvalStatus, Evaluation, Index, Job,
-    JobKey, JobVersion, Node, NodeId, Plan, Timestamp, Trigger,
+    AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, EvalStatus, Evaluation,
+    Index, Job, JobKey, JobVersion, Node, NodeId, Plan, PlanTarget, Rules, Timestamp, Trigger,
 };
 use rand::Rng;
 use rustc_hash::FxHashMap;
@@ -16,6 +16,8 @@ use crate::{Scheduler, Snapshot};
 #[derive(Default)]
 pub struct MemoryState {
     index: u64,
+    /// That of the last plan.
+    time: Timestamp,
     nodes: BTreeMap<NodeId, Arc<Node>>,
     jobs: FxHashMap<JobKey, Entry>,
     allocs: FxHashMap<AllocId, Arc<Allocation>>,
@@ -57,14 +59,14 @@ impl MemoryState {
             Trigger::JobRegister,
             Timestamp::default(),
         );
-        (eval.job_index, eval.create_index) = (index, index);
+        eval.job_index = index;
+        eval.create_index = index;
         let held = &mut self.jobs.entry(job.key()).or_default().spec;
         if held.as_ref().is_none_or(|held| held.job != job) {
-            let mut spec = JobVersion::default();
-            (spec.version, spec.create_index) =
-                held.as_ref().map_or((0, index), |held| (held.version + 1, held.create_index));
-            (spec.job, spec.index) = (job, index);
-            *held = Some(Arc::new(spec));
+            let version = held.as_ref().map_or(0, |held| held.version + 1);
+            let create_index = held.as_ref().map_or(index, |held| held.create_index);
+            let submit_time = Timestamp::default();
+            *held = Some(Arc::new(JobVersion { job, version, index, create_index, submit_time }));
         }
         eval
     }
@@ -77,7 +79,8 @@ impl MemoryState {
         let alloc = Arc::make_mut(held);
         change(alloc);
         alloc.modify_index = index;
-        self.changes.push(Change::Alloc(Delta::put(Some(before), Arc::clone(held))));
+        let delta = Delta::put(Some(before), Arc::clone(held));
+        self.record(delta);
     }
 
     /// Changes a job's latest deployment, as its watcher or an operator would.
@@ -118,49 +121,60 @@ impl MemoryState {
 
     /// Makes the changes of `plan`, and returns its evaluation.
     pub fn apply(&mut self, plan: Plan) -> Evaluation {
-        let (index, job) = (self.next_index(), &plan.eval.job);
-        for update in plan.deployment_updates {
-            self.change_deployment(job, |held| {
-                (held.status, held.description) = (update.status, update.description)
-            });
-        }
-        for (name, total) in &plan.desired_totals {
-            self.change_deployment(job, |held| {
-                held.groups
-                    .iter_mut()
-                    .filter(|it| it.group == *name)
-                    .for_each(|it| it.desired_total = *total)
-            });
-        }
-        plan.stops.iter().for_each(|stop| self.change_alloc(stop.id, |alloc| stop.apply(alloc)));
-        if let Some(spec) = self.job(job).cloned() {
-            plan.updates.iter().for_each(|update| {
-                self.change_alloc(update.id, |alloc| update.apply(alloc, &spec, plan.eval.id))
-            });
-        }
-        plan.delays
-            .iter()
-            .for_each(|delay| self.change_alloc(delay.id, |alloc| delay.apply(alloc)));
-        plan.disconnects.iter().for_each(|delay| {
-            self.change_alloc(delay.id, |alloc| delay.apply_disconnect(alloc, plan.time))
-        });
-        plan.reconnects.iter().for_each(|&id| self.change_alloc(id, Allocation::reconnect));
+        let job = plan.eval.job.clone();
+        let spec = self.job(&job).cloned();
+        self.time = plan.time;
+        let index = self.next_index();
+        let now = self.time;
+        let mut target = Target { state: self, job, index };
+        plan.apply_to(&mut target, spec.as_ref(), now, Rules::LATEST).0
+    }
 
-        let entry = self.jobs.entry(job.clone()).or_default();
-        entry.deployment = plan.deployment.map(Arc::new).or(entry.deployment.take());
-        entry.allocs.extend(plan.placements.iter().map(|alloc| alloc.id));
-        for mut alloc in plan.placements {
-            if let Some(previous) = alloc.history().previous {
-                self.change_alloc(previous, |previous| {
-                    previous.history_mut().next = Some(alloc.id)
-                });
-            }
-            (alloc.create_index, alloc.modify_index, alloc.modify_time) = (index, index, plan.time);
-            let alloc = Arc::new(alloc);
-            self.allocs.insert(alloc.id, Arc::clone(&alloc));
-            self.changes.push(Change::Alloc(Delta::Added(alloc)));
+    /// Tells the allocation's deployment and the scheduler of `delta`.
+    fn record(&mut self, delta: Delta<Allocation>) {
+        let before = delta.before().map(Arc::as_ref);
+        let alloc = delta.latest();
+        if alloc.deployment_id.is_some() && Deployment::is_affected(before, alloc) {
+            let now = self.time;
+            self.change_deployment(&alloc.job().key(), |deployment| {
+                deployment.follow(before, alloc, now, Rules::LATEST);
+            });
         }
-        plan.eval
+        self.changes.push(Change::Alloc(delta));
+    }
+}
+
+/// The records of the job whose plan is being applied as the write `index`.
+struct Target<'a> {
+    state: &'a mut MemoryState,
+    job: JobKey,
+    index: Index,
+}
+
+impl PlanTarget for Target<'_> {
+    fn change_alloc(&mut self, id: AllocId, change: impl FnOnce(&mut Allocation)) {
+        self.state.change_alloc(id, change);
+    }
+
+    fn add_alloc(&mut self, mut alloc: Allocation) {
+        alloc.create_index = self.index;
+        alloc.modify_index = self.index;
+        alloc.modify_time = self.state.time;
+        let alloc = Arc::new(alloc);
+        self.state.jobs.entry(self.job.clone()).or_default().allocs.push(alloc.id);
+        self.state.allocs.insert(alloc.id, Arc::clone(&alloc));
+        self.state.record(Delta::Added(alloc));
+    }
+
+    fn change_deployment(&mut self, id: DeploymentId, change: impl FnOnce(&mut Deployment)) {
+        if self.state.latest_deployment(&self.job).is_some_and(|latest| latest.id == id) {
+            self.state.change_deployment(&self.job, change);
+        }
+    }
+
+    fn add_deployment(&mut self, deployment: Deployment) {
+        let entry = self.state.jobs.entry(self.job.clone()).or_default();
+        entry.deployment = Some(Arc::new(deployment));
     }
 }
 

@@ -35,7 +35,6 @@ pub struct Scheduler {
 
 /// What planning a version of a job would do.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Forecast {
     /// The plan, which holds no room.
     pub plan: Plan,
@@ -136,13 +135,17 @@ impl Scheduler {
             plan.eval.status = EvalStatus::Complete;
         } else if eval.status != EvalStatus::Blocked {
             let mut blocked = plan.eval.clone();
-            (blocked.id, blocked.previous, blocked.trigger) =
-                (EvalId::random(rng), Some(eval.id), Trigger::QueuedAllocs);
-            (blocked.status, blocked.description) =
-                (EvalStatus::Blocked, "created to place remaining allocations".into());
-            (blocked.create_time, blocked.wait_until, blocked.node_id) = (now, None, None);
+            blocked.id = EvalId::random(rng);
+            blocked.previous = Some(eval.id);
+            blocked.trigger = Trigger::QueuedAllocs;
+            blocked.status = EvalStatus::Blocked;
+            blocked.description = "created to place remaining allocations".into();
+            blocked.create_time = now;
+            blocked.wait_until = None;
+            blocked.node_id = None;
             blocked.changes.clear();
-            (plan.eval.status, plan.eval.blocked) = (EvalStatus::Complete, Some(blocked.id));
+            plan.eval.status = EvalStatus::Complete;
+            plan.eval.blocked = Some(blocked.id);
             plan.follow_ups.push(blocked);
         }
         if plan.eval.changes.is_empty() && plan.eval.status != EvalStatus::Blocked {
@@ -246,8 +249,10 @@ mod tests {
 
     #[test]
     fn nodes_that_come_and_go_leave_the_index_small_and_plans_in_flight_whole() {
-        let (mut state, mut scheduler) = (MemoryState::new(), Scheduler::new());
-        let (now, rng) = (Timestamp::default(), &mut rand::rng());
+        let mut state = MemoryState::new();
+        let mut scheduler = Scheduler::new();
+        let now = Timestamp::default();
+        let rng = &mut rand::rng();
         let [first, second] = ["first", "second"]
             .map(|name| state.register(testing::service_job(name).resources(100, 6000).build()));
         let churn = |scheduler: &mut Scheduler, numbers: std::ops::Range<u32>| {

@@ -10,7 +10,8 @@ use drover_state::{Request, Writer};
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = std::env::args().nth(1).ok_or("give a folder for the log")?;
-    let (id, writer) = (ServerId::new(1).ok_or("an id is not 0")?, Writer::new());
+    let id = ServerId::new(1).ok_or("an id is not 0")?;
+    let writer = Writer::new();
     let store = writer.store().clone();
     let replica = Replica::start(
         Config::new(id).bootstrap([(id, "here")]),

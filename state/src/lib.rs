@@ -33,9 +33,10 @@ mod topic;
 mod txn;
 
 pub use check::Inconsistency;
-pub use command::{Applied, ApplyError, Command, Request, Rules};
+pub use command::{Applied, ApplyError, Command, Request};
 pub use digest::Digest;
+pub use drover_model::Rules;
 pub use snapshot::FormatError;
 pub use store::{Store, Update, Writer};
-pub use tables::{Sizes, State};
+pub use tables::{Sizes, State, Stored};
 pub use topic::Topic;

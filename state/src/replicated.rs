@@ -1,12 +1,14 @@
 //! The tables as the state machine of a Raft log.
 
 use std::io::{self, Read, Write};
+use std::time::Instant;
 
 use drover_model::{Index, cbor};
+use metrics::histogram;
 
 use crate::raft::{Machine, MachineError, Position, View};
 use crate::snapshot::{FORMAT_VERSION, encode, read_version};
-use crate::{Applied, ApplyError, FormatError, Request, State, Writer};
+use crate::{Applied, ApplyError, Command, FormatError, Request, State, Writer};
 
 impl Request {
     /// The log entry to propose to a [`Replica`](crate::raft::Replica) whose machine is a [`Writer`].
@@ -30,11 +32,15 @@ impl Machine for Writer {
     type View = State;
 
     fn apply(&mut self, at: Position, entry: &[u8]) -> Result<Self::Output, MachineError> {
-        Ok(self.stage(
-            Index(at.index + self.draft.ahead_of_log),
-            at.term,
-            Request::from_entry(entry)?,
-        ))
+        let started = Instant::now();
+        let request = Request::from_entry(entry)?;
+        let has_plans = matches!(request.command, Command::ApplyPlans(_));
+        let outcome = self.stage(Index(at.index + self.draft.ahead_of_log), at.term, request);
+        histogram!("nomad.raft.fsm.apply").record(started.elapsed());
+        if has_plans {
+            histogram!("nomad.nomad.plan.evaluate").record(started.elapsed());
+        }
+        Ok(outcome)
     }
 
     fn skip(&mut self, at: Position) {

@@ -12,7 +12,6 @@ use crate::{Applied, ApplyError, Request, State, Topic};
 
 /// The state after some writes, and what those writes did.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Update {
     /// The state after them.
     pub state: Arc<State>,
@@ -160,7 +159,8 @@ impl Writer {
 
     /// Applies `request` as the next write, and shows the result to readers.
     pub fn apply(&mut self, request: Request) -> Result<Applied, ApplyError> {
-        let (index, term) = (Index(self.draft.index.0 + 1), request.term.unwrap_or(0));
+        let index = Index(self.draft.index.0 + 1);
+        let term = request.term.unwrap_or(0);
         let result = self.stage(index, term, request);
         self.publish();
         result

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::{
-    AllocId, Allocation, Change, Delta, Deployment, DeploymentId, DeploymentStatus, EvalId,
-    Evaluation, GroupSummary, Index, Job, JobKey, JobRecord, JobStatus, JobVersion, Node, PastRun,
-    RequestId, ServiceRegistration, Timestamp, Trigger,
+    AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, Evaluation, GroupSummary,
+    Index, Job, JobKey, JobRecord, JobStatus, JobVersion, Node, PastRun, RequestId,
+    ServiceRegistration, Timestamp, Trigger,
 };
 
-use crate::{Rules, State};
+use crate::{Rules, State, Stored};
 
 /// A command checks its conditions against `state` first, and only then writes through this.
 pub(crate) struct Txn<'a> {
@@ -68,6 +68,21 @@ impl<'a> Txn<'a> {
         self.changes.push(change);
     }
 
+    /// Stores `record` as made or changed by this write.
+    pub(crate) fn put<R: Stored>(&mut self, mut record: R) {
+        let index = self.index();
+        let before = self.state.get::<R>(&record.key());
+        record.set_indexes(before.map_or(index, |before| before.indexes().0), index);
+        self.changes.push(R::change(R::table_mut(self.state).put(Arc::new(record), index)));
+    }
+
+    /// Whether there was such a record to remove.
+    pub(crate) fn remove<R: Stored>(&mut self, key: &R::Key) -> bool {
+        let index = self.index();
+        let removed = R::table_mut(self.state).0.remove(key, index);
+        removed.map(|delta| self.changes.push(R::change(delta))).is_some()
+    }
+
     pub(crate) fn add_job(&mut self, record: JobRecord) {
         self.jobs.insert(record.job().key(), record);
     }
@@ -94,15 +109,12 @@ impl<'a> Txn<'a> {
         self.deployments.get_mut(&id)
     }
 
-    pub(crate) fn add_deployment(&mut self, mut deployment: Deployment) {
+    pub(crate) fn put_deployment(&mut self, mut deployment: Deployment) {
         // One that was written with its job is now being filled in.
         let before = self.state.deployment(deployment.id);
-        (deployment.create_index, deployment.create_time) = before
-            .map_or((self.index(), self.now), |before| (before.create_index, before.create_time));
+        deployment.create_index = before.map_or(self.index(), |before| before.create_index);
+        deployment.create_time = before.map_or(self.now, |before| before.create_time);
         deployment.rollout = before.map_or(deployment.rollout, |before| before.rollout);
-        if self.rules >= Rules::V0_2 && deployment.status == DeploymentStatus::Running {
-            deployment.groups.iter_mut().for_each(|rollout| rollout.begin_deadline(self.now));
-        }
         self.deployments.insert(deployment.id, deployment);
     }
 
@@ -139,7 +151,8 @@ impl<'a> Txn<'a> {
     pub(crate) fn put_eval(&mut self, mut eval: Evaluation) {
         eval.create_index =
             self.state.eval(eval.id).map_or(self.index(), |before| before.create_index);
-        (eval.modify_index, eval.modify_time) = (self.index(), self.now);
+        eval.modify_index = self.index();
+        eval.modify_time = self.now;
         self.job_mut(&eval.job); // Its status may change.
         self.changes.push(Change::Eval(self.state.put_eval(Arc::new(eval))));
     }
@@ -149,35 +162,24 @@ impl<'a> Txn<'a> {
     }
 
     pub(crate) fn put_alloc(&mut self, mut alloc: Allocation) {
-        (alloc.modify_index, alloc.modify_time) = (self.index(), self.now);
+        alloc.modify_index = self.index();
+        alloc.modify_time = self.now;
         if alloc.status.is_terminal() {
             self.keep_services(alloc.id, |_| false);
         }
         let delta = self.state.put_alloc(Arc::new(alloc));
         self.count_in_summary(&delta);
-        self.count_in_deployment(&delta);
-        self.end_waits(&delta);
-        self.changes.push(Change::Alloc(delta));
-    }
-
-    /// Wakes the nodes that have waited for an allocation's end. A group whose allocation has had
-    /// to wait gets its whole progress deadline anew.
-    fn end_waits(&mut self, delta: &Delta<Allocation>) {
-        let (Some(before), alloc, now) = (delta.before(), delta.latest(), self.now) else { return };
-        if before.is_stopping() && !alloc.is_stopping() {
+        let before = delta.before().map(Arc::as_ref);
+        let alloc = delta.latest();
+        if let Some(id) = alloc.deployment_id.filter(|_| Deployment::is_affected(before, alloc)) {
+            let now = self.now;
+            let rules = self.rules;
+            self.deployment_mut(id).into_iter().for_each(|it| it.follow(before, alloc, now, rules));
+        }
+        if before.is_some_and(Allocation::is_stopping) && !alloc.is_stopping() {
             self.changes.extend(self.state.free_slot(alloc).into_iter().map(Change::SlotFreed));
         }
-        if self.rules >= Rules::V0_2
-            && before.is_waiting()
-            && !alloc.is_waiting()
-            && let Some(deployment) = alloc.deployment_id.and_then(|id| self.deployment_mut(id))
-            && deployment.status.is_active()
-            && let Some(rollout) =
-                deployment.groups.iter_mut().find(|rollout| rollout.group == alloc.group().name)
-        {
-            rollout.require_progress_by =
-                rollout.require_progress_by.map(|_| now + rollout.progress_deadline);
-        }
+        self.changes.push(Change::Alloc(delta));
     }
 
     /// Changes what the servers want of an allocation, which wakes its node.
@@ -239,7 +241,8 @@ impl<'a> Txn<'a> {
     }
 
     fn count_in_summary(&mut self, delta: &Delta<Allocation>) {
-        let (alloc, rules) = (delta.latest(), self.rules);
+        let alloc = delta.latest();
+        let rules = self.rules;
         let Some(record) = self.job_mut(&alloc.job().key()) else { return };
         // One of a purged job that is updated in place is new to the job that took the name.
         let was_counted = |before: &&Arc<Allocation>| {
@@ -259,44 +262,13 @@ impl<'a> Txn<'a> {
         }
     }
 
-    fn count_in_deployment(&mut self, delta: &Delta<Allocation>) {
-        let (alloc, now, rules) = (delta.latest(), self.now, self.rules);
-        let before = delta.before().filter(|before| before.deployment_id == alloc.deployment_id);
-        let verdict = |alloc: &Arc<Allocation>| alloc.health.map(|health| health.healthy);
-        let (was, is) = (before.and_then(verdict), verdict(alloc));
-        if before.is_some() && was == is {
-            return;
-        }
-        let deployment = alloc.deployment_id.and_then(|id| self.deployment_mut(id));
-        let Some(deployment) = deployment.filter(|deployment| deployment.status.is_active()) else {
-            return;
-        };
-        let group = &alloc.group().name;
-        let Some(rollout) = deployment.groups.iter_mut().find(|rollout| rollout.group == *group)
-        else {
-            return;
-        };
-        if before.is_none() {
-            rollout.placed += 1;
-            rollout.canaries.extend(alloc.canary.then_some(alloc.id));
-        }
-        for (count, healthy) in [(&mut rollout.healthy, true), (&mut rollout.unhealthy, false)] {
-            *count = (*count + u32::from(is == Some(healthy)))
-                .saturating_sub((was == Some(healthy)).into());
-        }
-        // The time that the first has waited for room is not taken from that for its health.
-        let is_first = rules >= Rules::V0_2 && before.is_none() && rollout.placed == 1;
-        if is == Some(true) || is_first || rollout.require_progress_by.is_none() {
-            rollout.begin_deadline(now);
-        }
-    }
-
     /// Stores the working copies that have changed.
     pub(crate) fn commit(mut self) -> Vec<EvalId> {
         let index = self.index();
         for (id, mut deployment) in std::mem::take(&mut self.deployments) {
             if self.state.deployment(id).is_none_or(|before| **before != deployment) {
-                (deployment.modify_index, deployment.modify_time) = (index, self.now);
+                deployment.modify_index = index;
+                deployment.modify_time = self.now;
                 self.changes
                     .push(Change::Deployment(self.state.put_deployment(Arc::new(deployment))));
             }
@@ -328,8 +300,7 @@ impl<'a> Txn<'a> {
 pub(crate) fn summary_of<'a>(record: &'a mut JobRecord, group: &str) -> &'a mut GroupSummary {
     let position =
         record.summary.iter().position(|summary| summary.group == group).unwrap_or_else(|| {
-            let mut summary = GroupSummary::default();
-            summary.group = group.to_owned();
+            let summary = GroupSummary { group: group.to_owned(), ..GroupSummary::default() };
             record.summary.reserve_exact(1);
             record.summary.push(summary);
             record.summary.len() - 1

@@ -9,10 +9,10 @@ use crate::{AllocContext, Place};
 
 impl AllocContext {
     /// Writes a tar of `alloc/data` and each task's `local`. Its tasks must have ended. This blocks.
-    #[doc(hidden)] // For the node's migration of disks.
     pub fn export_disk(&self, writer: impl Write) -> io::Result<()> {
-        let (mut archive, root, alloc) =
-            (tar::Builder::new(writer), &self.dirs().root, self.alloc());
+        let mut archive = tar::Builder::new(writer);
+        let root = &self.dirs().root;
+        let alloc = self.alloc();
         archive.follow_symlinks(false);
         let mut paths: Vec<PathBuf> = alloc
             .group()
@@ -38,7 +38,6 @@ impl AllocContext {
     }
 
     /// Takes in what [`export_disk`](Self::export_disk) wrote, before any task starts. This blocks.
-    #[doc(hidden)] // For the node's migration of disks.
     pub fn import_disk(&self, reader: impl Read) -> io::Result<()> {
         let whole = Place::at(&self.dirs().root);
         let mut unpacker = Unpacker::new(whole, ArtifactLimits::unlimited(), None);

@@ -142,7 +142,7 @@ fn program(task: &TaskContext) -> io::Result<PathBuf> {
         // Unlike the binary's path, this still works after an upgrade has replaced the file.
         return Ok("/proc/self/exe".into());
     }
-    let mut drivers = task.alloc_context().0.runtime.0.drivers.values();
+    let mut drivers = task.alloc_context().drivers();
     drivers.find_map(|driver| driver.supervisor_program()).map(Path::to_owned).ok_or_else(|| {
         io::Error::other(
             "this program cannot fetch artifacts; call `supervisor::run_if_requested` first in \

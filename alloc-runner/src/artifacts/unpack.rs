@@ -144,9 +144,10 @@ impl Unpacker {
                 self.limits.files
             )));
         }
-        self.owner
-            .iter()
-            .for_each(|owner| (ownership.uid, ownership.gid) = (Some(owner.uid), Some(owner.gid)));
+        self.owner.iter().for_each(|owner| {
+            ownership.uid = Some(owner.uid);
+            ownership.gid = Some(owner.gid);
+        });
         let put = match content {
             // One that is there, such as `local` or `alloc/data`, keeps its permissions and its owner.
             Content::Folder if place == self.destination => match place.open_folder() {
@@ -219,7 +220,8 @@ impl Unpacker {
         let _may_be_absent = unlinkat(&folder, name, AtFlags::empty());
         symlinkat(target, &folder, name)?;
         let Some(owner) = &self.owner else { return Ok(()) };
-        let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
+        let uid = Uid::from_raw(owner.uid);
+        let gid = Gid::from_raw(owner.gid);
         // By a descriptor, since another task could put a second name of some file in its place.
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let link = File::from(openat(&folder, name, flags, Mode::empty())?);
@@ -268,15 +270,13 @@ impl Unpacker {
             let is_sparse = entry.header().entry_type().is_gnu_sparse();
             let stored = if is_sparse { entry.header().entry_size()? } else { entry.size() };
             room.set(stored.saturating_add(MOST_HEADER_BYTES));
-            let (path, target, header) = (
-                entry.path()?.into_owned(),
-                entry.link_name()?.unwrap_or_default().into_owned(),
-                entry.header(),
-            );
+            let path = entry.path()?.into_owned();
+            let target = entry.link_name()?.unwrap_or_default().into_owned();
+            let header = entry.header();
             let mut ownership = Ownership::mode(header.mode().unwrap_or(0o644));
             if self.is_verbatim && rustix::process::geteuid().is_root() {
-                (ownership.uid, ownership.gid) =
-                    (header.uid()?.try_into().ok(), header.gid()?.try_into().ok());
+                ownership.uid = header.uid()?.try_into().ok();
+                ownership.gid = header.gid()?.try_into().ok();
             }
             match header.entry_type() {
                 EntryType::Directory => self.put(&path, ownership, Content::Folder)?,
@@ -304,10 +304,8 @@ impl Unpacker {
         let mut archive = zip::ZipArchive::new(file)?;
         for position in 0..archive.len() {
             let mut entry = archive.by_index(position)?;
-            let (path, mode) = (
-                PathBuf::from(&*String::from_utf8_lossy(entry.name_raw())),
-                entry.unix_mode().filter(|mode| mode & 0o777 != 0),
-            );
+            let path = PathBuf::from(&*String::from_utf8_lossy(entry.name_raw()));
+            let mode = entry.unix_mode().filter(|mode| mode & 0o777 != 0);
             if entry.is_dir() {
                 self.put(&path, Ownership::mode(mode.unwrap_or(0o755)), Content::Folder)?;
             } else if entry.is_symlink() {

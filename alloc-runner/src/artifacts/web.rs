@@ -64,10 +64,9 @@ async fn checksum(
         Ok(url) => get(client, source, headers, url).await,
         Err(error) => Err(io::Error::other(error)),
     };
-    let (mut response, mut list) = (
-        response.map_err(|error| io::Error::other(format!("the checksum file: {error}")))?,
-        Vec::new(),
-    );
+    let mut response =
+        response.map_err(|error| io::Error::other(format!("the checksum file: {error}")))?;
+    let mut list = Vec::new();
     while let Some(piece) =
         response.chunk().await.map_err(failure)?.filter(|_| list.len() < LARGEST_CHECKSUM_FILE)
     {
@@ -94,11 +93,9 @@ pub(super) async fn download(
         Some(written) => Some(checksum(&client, source, headers, written).await?),
         None => None,
     };
-    let (mut response, mut file, mut room) = (
-        get(&client, source, headers, source.url_and_login().0).await?,
-        tokio::fs::File::create(file).await?,
-        limit,
-    );
+    let mut response = get(&client, source, headers, source.url_and_login().0).await?;
+    let mut file = tokio::fs::File::create(file).await?;
+    let mut room = limit;
     while let Some(piece) = response.chunk().await.map_err(failure)? {
         room = room
             .checked_sub(piece.len() as u64)

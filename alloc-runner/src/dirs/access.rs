@@ -70,7 +70,7 @@ impl TaskContext {
     }
 
     /// Makes `account` the owner of an isolated task's folders. This blocks.
-    pub(crate) fn give_folders_to(&self, account: &Account) -> io::Result<()> {
+    pub fn give_folders_to(&self, account: &Account) -> io::Result<()> {
         let owned = |mode| Ownership { mode, uid: Some(account.uid), gid: Some(account.gid) };
         let users = self.alloc_context().unisolated_users();
         let root = if users.is_empty() {

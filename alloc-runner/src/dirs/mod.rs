@@ -21,7 +21,6 @@ pub(crate) const PRIVATE: &str = ".private";
 
 /// Where an allocation's files are on the node.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct AllocDirs {
     /// Holds all the rest.
     pub root: PathBuf,
@@ -33,7 +32,6 @@ pub struct AllocDirs {
 
 /// Where a task's files are on the node.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct TaskDirs {
     /// The folder with the task's name, which holds `local`, `secrets` and `tmp`.
     pub root: PathBuf,

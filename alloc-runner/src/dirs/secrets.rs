@@ -76,7 +76,7 @@ impl TaskContext {
     }
 
     /// Adds the remedy to the error of a write into `secrets`, if that is a full tmpfs. This blocks.
-    pub(crate) fn explain_full_secrets(&self, error: io::Error) -> io::Error {
+    pub fn explain_full_secrets(&self, error: io::Error) -> io::Error {
         if error.kind() != ErrorKind::StorageFull || self.secrets_tmpfs().is_none() {
             return error;
         }
@@ -88,7 +88,7 @@ impl TaskContext {
     }
 
     /// A private folder for records of what `secrets` holds. It is removed when that is mounted anew.
-    pub(crate) fn secrets_records(&self) -> Place {
+    pub fn secrets_records(&self) -> Place {
         self.private_place("in-secrets")
     }
 

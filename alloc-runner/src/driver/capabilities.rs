@@ -45,12 +45,12 @@ pub(crate) fn require_of_agent(needed: CapabilitySet) -> Result<(), String> {
 
 /// What a task wants to have beyond its driver's, and to be without.
 #[derive(Clone, Copy)]
-pub(super) struct Wishes {
+pub(super) struct Changes {
     added: CapabilitySet,
     dropped: CapabilitySet,
 }
 
-impl Wishes {
+impl Changes {
     pub(super) fn read(settings: &mut Settings<'_>) -> Self {
         let [added, dropped] = ["cap_add", "cap_drop"]
             .map(|key| read(settings, key).unwrap_or(CapabilitySet::empty()));

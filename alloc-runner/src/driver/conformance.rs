@@ -25,10 +25,8 @@ async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
 }
 
 async fn expect_output(runner: &AllocRunner, stream: Stream, wanted: &str) {
-    let (mut reader, mut seen) = (
-        runner.logs("main", stream, LogStart::FromStart(0), true).await.expect("logs"),
-        Vec::new(),
-    );
+    let mut reader = runner.logs("main", stream, LogStart::FromStart(0), true).await.expect("logs");
+    let mut seen = Vec::new();
     while seen.len() < wanted.len()
         && let Some(chunk) = soon(wanted, reader.next()).await.expect("a log")
     {
@@ -70,9 +68,11 @@ pub async fn check_driver<D: Driver + 'static>(
         let config =
             serde_json::from_value::<drover_model::job::Opaque>(shell(script)).expect("a `config`");
         let job = testing::batch_job("job").task(|task| {
-            (task.driver, task.config, task.kill_signal) =
-                ("it".into(), config.clone(), "SIGTERM".into());
-            (task.restart.attempts, task.kill_timeout) = (0, Period::from_secs(1));
+            task.driver = "it".into();
+            task.config = config.clone();
+            task.kill_signal = "SIGTERM".into();
+            task.restart.attempts = 0;
+            task.kill_timeout = Period::from_secs(1);
             task.env.insert("WORD".into(), "two words".into());
         });
         job.alloc(AllocId::from_u128(fastrand::u128(..)))
@@ -99,10 +99,9 @@ pub async fn check_driver<D: Driver + 'static>(
     for terminal in [false, true] {
         let words = ["/bin/sh", "-c", "read line; test -t 0; echo $line $WORD $?; exit 3"]
             .map(String::from);
-        let (mut session, mut seen) = (
-            runner.context().task("main").exec(&words, terminal).await.expect("a command"),
-            Vec::new(),
-        );
+        let mut session =
+            runner.context().task("main").exec(&words, terminal).await.expect("a command");
+        let mut seen = Vec::new();
         session.input().send(ExecInput::Data(b"typed\n".to_vec())).await.expect("typing");
         let last = loop {
             match soon("the command", session.next()).await {

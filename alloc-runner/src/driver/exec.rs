@@ -9,7 +9,7 @@ use drover_model::job::{Labels, Opaque};
 use drover_model::{AllocId, DriverStatus};
 use rustix::thread::CapabilitySet;
 
-use super::capabilities::{self, Wishes};
+use super::capabilities::{self, Changes};
 use super::cgroups::{Cgroups, Controller, Device, Limit};
 use super::modes::{AllowedModes, Mode};
 use super::raw_exec::{Program, make_runnable};
@@ -79,7 +79,7 @@ const NAMESPACES: [Mode; 2] = [
 struct Config {
     program: Program,
     modes: [Option<&'static str>; 2],
-    capabilities: Wishes,
+    capabilities: Changes,
 }
 
 impl Flavour {
@@ -87,7 +87,7 @@ impl Flavour {
         Config {
             program: (self.program)(settings),
             modes: NAMESPACES.map(|mode| settings.choice(mode.key, &MODES)),
-            capabilities: Wishes::read(settings),
+            capabilities: Changes::read(settings),
         }
     }
 }
@@ -283,10 +283,8 @@ impl Exec {
         launch.command = own
             .inspect(|_| make_runnable(spec, &program.command))
             .map_or(program.command.into(), |own| Path::new("/").join(own));
-        (launch.args, launch.work_dir) = (
-            program.args.into_iter().map(Into::into).collect(),
-            program.work_dir.unwrap_or_else(|| "/".into()),
-        );
+        launch.args = program.args.into_iter().map(Into::into).collect();
+        launch.work_dir = program.work_dir.unwrap_or_else(|| "/".into());
         let capabilities =
             capabilities.over(CapabilitySet::NET_BIND_SERVICE, self.allowed_caps).bits();
         launch.sandbox = Some(Sandbox {

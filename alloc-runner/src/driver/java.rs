@@ -35,11 +35,9 @@ pub(super) fn program(settings: &mut Settings<'_>) -> Program {
         runtime().map_or("java".into(), |path| path.display().to_string()),
         settings,
     );
-    let (mut words, jar, class) = (
-        settings.texts("jvm_options").unwrap_or_default(),
-        settings.text("jar_path"),
-        settings.text("class"),
-    );
+    let mut words = settings.texts("jvm_options").unwrap_or_default();
+    let jar = settings.text("jar_path");
+    let class = settings.text("class");
     if jar.is_none() && class.is_none() {
         settings.refuse("jar_path", "or `class` must be set");
     }

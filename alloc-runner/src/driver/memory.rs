@@ -47,9 +47,12 @@ impl Run {
 #[async_trait]
 impl Driver for MemoryDriver {
     async fn fingerprint(&self) -> DriverStatus {
-        let mut status = DriverStatus::default();
-        (status.detected, status.healthy, status.description) = (true, true, "Healthy".into());
-        status
+        DriverStatus {
+            detected: true,
+            healthy: true,
+            description: "Healthy".into(),
+            ..DriverStatus::default()
+        }
     }
 
     async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError> {

@@ -163,7 +163,6 @@ pub trait TaskHandle: Send + Sync {
 
 /// Identifies one run of one task, the same across restarts of the agent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub struct RunId {
     /// The allocation.
     pub alloc: AllocId,
@@ -235,7 +234,6 @@ pub enum DriverError {
     Config(String),
     /// The same, with the place of the mistake.
     #[error("{message}")]
-    #[non_exhaustive]
     Setting {
         /// What is wrong.
         message: String,
@@ -266,10 +264,13 @@ pub struct Usage {
 
 /// The status of the driver `name`: its attributes below `driver.NAME`, or why it cannot work.
 fn status(name: &str, detected: bool, found: Result<Vec<(&str, String)>, String>) -> DriverStatus {
-    let mut status = DriverStatus::default();
-    (status.detected, status.healthy, status.update_time) =
-        (detected, found.is_ok(), Timestamp::now());
-    status.description = found.as_ref().map_or_else(Clone::clone, |_| "Healthy".into());
+    let mut status = DriverStatus {
+        detected,
+        healthy: found.is_ok(),
+        update_time: Timestamp::now(),
+        description: found.as_ref().map_or_else(Clone::clone, |_| "Healthy".into()),
+        ..DriverStatus::default()
+    };
     if let Ok(attributes) = found {
         status.attributes.insert(format!("driver.{name}"), "true".into());
         status.attributes.extend(

@@ -105,10 +105,8 @@ impl RawExec {
             .find(|path| path.is_file())
             .inspect(|_| make_runnable(spec, &command))
             .unwrap_or(command.into());
-        (launch.args, launch.work_dir) = (
-            args.into_iter().map(Into::into).collect(),
-            work_dir.unwrap_or_else(|| spec.dirs.root.clone()),
-        );
+        launch.args = args.into_iter().map(Into::into).collect();
+        launch.work_dir = work_dir.unwrap_or_else(|| spec.dirs.root.clone());
         if !launch.work_dir.is_dir() {
             return Err(DriverError::Fatal(format!(
                 "the working folder {} does not exist",
@@ -206,8 +204,8 @@ impl Program {
     }
 
     pub(super) fn called(command: String, settings: &mut Settings<'_>) -> Self {
-        let (args, work_dir) =
-            (settings.texts("args").unwrap_or_default(), settings.text("work_dir"));
+        let args = settings.texts("args").unwrap_or_default();
+        let work_dir = settings.text("work_dir");
         // Before a node has resolved it, a reference may stand for an absolute path.
         if work_dir
             .as_ref()

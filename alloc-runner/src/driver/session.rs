@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use super::DriverError;
-use crate::{Companion, TaskContext};
+use crate::{BackgroundTask, TaskContext};
 
 const KEPT_OUTPUT: usize = 4 << 10;
 
@@ -18,7 +18,6 @@ pub enum ExecInput {
     /// The end of that.
     End,
     /// The size of its terminal.
-    #[non_exhaustive]
     Resize {
         /// Its height.
         rows: u16,
@@ -51,7 +50,7 @@ pub enum ExecOutput {
 pub struct ExecSession {
     input: mpsc::Sender<ExecInput>,
     output: mpsc::Receiver<ExecOutput>,
-    _work: Companion,
+    _work: BackgroundTask,
 }
 
 impl ExecSession {
@@ -62,12 +61,13 @@ impl ExecSession {
     where
         F: Future<Output = i32> + Send + 'static,
     {
-        let ((input, typed), (shown, output)) = (mpsc::channel(4), mpsc::channel(4));
+        let (input, typed) = mpsc::channel(4);
+        let (shown, output) = mpsc::channel(4);
         let working = work(typed, shown.clone());
         Self {
             input,
             output,
-            _work: Companion::start(async move {
+            _work: BackgroundTask::start(async move {
                 drop(shown.send(ExecOutput::Exited(working.await)).await)
             }),
         }
@@ -95,12 +95,11 @@ impl TaskContext {
         let running = async {
             let words: Vec<String> =
                 [command.to_owned()].into_iter().chain(args.iter().cloned()).collect();
-            let (mut session, mut output) = (
-                self.exec(&words, false)
-                    .await
-                    .map_err(|error| DriverError::Passing(error.to_string()))?,
-                Vec::new(),
-            );
+            let mut session = self
+                .exec(&words, false)
+                .await
+                .map_err(|error| DriverError::Passing(error.to_string()))?;
+            let mut output = Vec::new();
             let _may_have_ended = session.input.send(ExecInput::End).await;
             loop {
                 match session.next().await.unwrap_or(ExecOutput::Exited(-1)) {

@@ -11,7 +11,6 @@ use super::DriverError;
 
 /// What a node gives a driver that it makes.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct DriverSetup {
     /// A folder for it alone.
     pub dir: PathBuf,

@@ -11,7 +11,6 @@ use crate::supervisor::{LogFiles, Mount};
 use crate::{AllocDirs, Deadline, TaskContext, TaskDirs, Uptime};
 
 /// All that a driver needs to start a task.
-#[non_exhaustive]
 pub struct TaskSpec {
     /// The run.
     pub run: RunId,
@@ -36,8 +35,9 @@ impl TaskSpec {
     }
 
     pub(crate) fn new(context: &TaskContext, run: RunId) -> Self {
-        let (mut task, env, alloc) =
-            (context.task(), context.environment(), context.alloc_context());
+        let mut task = context.task();
+        let env = context.environment();
+        let alloc = context.alloc_context();
         task.config.values_mut().for_each(|value| env.interpolate_json(value));
         task.user = env.interpolate(&task.user);
         task.volume_mounts
@@ -72,10 +72,8 @@ impl TaskSpec {
 
     /// The memory that is reserved for it, and the most that it may use if there is a limit.
     pub fn memory_bytes(&self) -> (u64, Option<u64>) {
-        let (reserved, most) = (
-            u64::from(self.task.resources.memory_mb),
-            if self.alloc.oversubscribed { self.task.resources.memory_max_mb } else { 0 },
-        );
+        let reserved = u64::from(self.task.resources.memory_mb);
+        let most = if self.alloc.oversubscribed { self.task.resources.memory_max_mb } else { 0 };
         (
             reserved << 20,
             u64::try_from(most).ok().map(|most| most.max(reserved).saturating_mul(1 << 20)),
@@ -84,7 +82,8 @@ impl TaskSpec {
 
     /// Its weight against other tasks, within the kernel's range for `cpu.shares`.
     pub fn cpu_shares(&self) -> u64 {
-        let (resources, node) = (&self.task.resources, self.context.alloc_context().node());
+        let resources = &self.task.resources;
+        let node = self.context.alloc_context().node();
         (u64::from(resources.cpu_mhz)
             + u64::from(resources.cores) * node.capacity.cpu_mhz / u64::from(node.cores.max(1)))
         .clamp(2, 262_144)

@@ -102,7 +102,8 @@ impl Runs {
             .ok_or_else(|| DriverError::Passing("the task has ended".into()))?;
         let (command, args) =
             words.split_first().ok_or_else(|| DriverError::Config("there is no command".into()))?;
-        (launch.command, launch.args) = (command.into(), args.iter().map(Into::into).collect());
+        launch.command = command.into();
+        launch.args = args.iter().map(Into::into).collect();
         launch.cgroups = Cgroups::noted(&self.note(run)).0;
         task.visit(launch, terminal).await.map_err(|error| DriverError::Passing(error.to_string()))
     }
@@ -176,7 +177,8 @@ pub(super) async fn account(user: &str) -> Result<Option<Account>, DriverError> 
     if user.is_empty() {
         return Ok(None);
     }
-    let (name, own) = (user.to_owned(), rustix::process::geteuid());
+    let name = user.to_owned();
+    let own = rustix::process::geteuid();
     match unblock(move || Account::named(&name)).await {
         None => Err(DriverError::Fatal(format!("user {user:?} does not exist on this node"))),
         Some(account) if account.uid == own.as_raw() => Ok(None),

@@ -26,7 +26,6 @@ pub struct Place {
 
 /// A file's permissions, and its owner unless that is the agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Ownership {
     /// The permissions. The set-user-id and set-group-id bits are never applied.
     pub mode: u32,
@@ -42,7 +41,8 @@ impl Ownership {
         Self { mode, uid: None, gid: None }
     }
 
-    pub(crate) fn apply(self, file: &File) -> io::Result<()> {
+    /// Gives `file` this owner and mode.
+    pub fn apply(self, file: &File) -> io::Result<()> {
         if self.uid.is_some() || self.gid.is_some() {
             std::os::unix::fs::fchown(file, self.uid, self.gid)?;
         }
@@ -68,7 +68,8 @@ impl AllocContext {
 impl TaskContext {
     /// The place that a job means by `path`: relative to the task's folder, or as the task sees it.
     pub fn place(&self, path: &str) -> io::Result<Place> {
-        let (root, written) = (self.alloc_context().dirs().root.clone(), Path::new(path));
+        let root = self.alloc_context().dirs().root.clone();
+        let written = Path::new(path);
         let within = match written.strip_prefix(&root) {
             Ok(within) => within.to_owned(),
             Err(_) if written.starts_with("/alloc") => written.to_owned(),
@@ -86,7 +87,6 @@ impl TaskContext {
     }
 
     /// Files that only the task's user may read, if that is known here. Else its folder guards them.
-    #[doc(hidden)] // For the node's tokens and identities.
     pub async fn secret_ownership(&self) -> Ownership {
         let user = self.environment().interpolate(&self.task().user);
         let is_of_node = !user.is_empty() && self.driver_with_own_users().is_none();
@@ -101,8 +101,8 @@ impl TaskContext {
 }
 
 impl Place {
-    #[cfg(any(feature = "artifacts", feature = "templates"))]
-    pub(crate) fn at(root: &Path) -> Self {
+    /// The folder `root`, which nothing that is joined to it can leave.
+    pub fn at(root: &Path) -> Self {
         Self { root: root.to_owned(), names: Vec::new() }
     }
 
@@ -163,7 +163,7 @@ impl Place {
     }
 
     /// Opens the folder that is there. This blocks.
-    pub(crate) fn open_folder(&self) -> io::Result<File> {
+    pub fn open_folder(&self) -> io::Result<File> {
         self.descend(&self.names, false)
     }
 
@@ -180,7 +180,8 @@ impl Place {
         ownership: Ownership,
         fill: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> io::Result<()> {
-        let ((folder, name), draft) = (self.parent()?, format!(".draft-{:x}", fastrand::u64(..)));
+        let (folder, name) = self.parent()?;
+        let draft = format!(".draft-{:x}", fastrand::u64(..));
         let mut file = File::from(openat(
             &folder,
             &draft,
@@ -194,7 +195,7 @@ impl Place {
     }
 
     /// Opens the regular file that is there. Merely opening a device or a pipe can have effects.
-    pub(crate) fn open(&self) -> io::Result<File> {
+    pub fn open(&self) -> io::Result<File> {
         let (name, above) =
             self.names.split_last().ok_or_else(|| io::Error::other("it names no file"))?;
         let folder = self.descend(above, false)?;
@@ -228,7 +229,7 @@ impl Place {
     }
 
     /// Lets whoever may read the regular file that is there run it. This blocks.
-    pub(crate) fn make_executable(&self) -> io::Result<()> {
+    pub fn make_executable(&self) -> io::Result<()> {
         let file = self.open()?;
         let found = Some(file.metadata()?)
             .filter(|found| found.is_file() && found.nlink() == 1)
@@ -238,7 +239,8 @@ impl Place {
 
     /// Puts a file with `bytes` there, likewise whole or not at all.
     pub async fn write(&self, bytes: impl Into<Vec<u8>>, ownership: Ownership) -> io::Result<()> {
-        let (place, bytes) = (self.clone(), bytes.into());
+        let place = self.clone();
+        let bytes = bytes.into();
         unblock(move || place.replace_with(ownership, |file| file.write_all(&bytes))).await
     }
 

@@ -17,7 +17,6 @@ const FALLBACK_POLL: Duration = Duration::from_millis(200);
 
 /// One of a task's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Stream {
     /// Standard output.
     Stdout,
@@ -27,7 +26,6 @@ pub enum Stream {
 
 /// Where reading begins, in bytes of the output that is still kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum LogStart {
     /// This far after its start.
     FromStart(u64),
@@ -37,7 +35,6 @@ pub enum LogStart {
 
 /// A piece of output.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct LogChunk {
     /// The file that it is from, such as `alloc/logs/web.stdout.0`.
     pub file: String,
@@ -70,8 +67,8 @@ impl LogReader {
             return Err(FileError::UnknownTask(task.name().into()));
         }
         let stream = if stream == Stream::Stdout { "stdout" } else { "stderr" };
-        let (files, prefix) =
-            (AllocFiles::new(alloc.dirs().root.clone()), format!("{}.{stream}.", task.name()));
+        let files = AllocFiles::new(alloc.dirs().root.clone());
+        let prefix = format!("{}.{stream}.", task.name());
         let mut reader = Self { task, files, prefix, index: 0, offset: 0, follow, writes: None };
         let sizes = reader.sizes().await?;
         let total: u64 = sizes.iter().map(|&(_, size)| size).sum();
@@ -80,7 +77,8 @@ impl LogReader {
             LogStart::FromEnd(offset) => total.saturating_sub(offset),
         };
         for (index, size) in sizes {
-            (reader.index, reader.offset) = (index, skipped);
+            reader.index = index;
+            reader.offset = skipped;
             if skipped <= size {
                 break;
             }
@@ -122,7 +120,8 @@ impl LogReader {
                 return Ok(Some(LogChunk { file, offset, data }));
             }
             let Some((index, _)) = later else { return Ok(None) };
-            (self.index, self.offset) = (index, 0);
+            self.index = index;
+            self.offset = 0;
         }
     }
 

@@ -27,7 +27,6 @@ pub struct AllocFiles {
 
 /// A file or a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct FileInfo {
     /// The last part of its path.
     pub name: String,
@@ -59,7 +58,6 @@ pub enum FileError {
     UnknownTask(String),
     /// The system refused, or there is no such file.
     #[error("cannot read {path:?}: {cause}")]
-    #[non_exhaustive]
     Io {
         /// The path as it was asked for.
         path: String,
@@ -118,7 +116,8 @@ impl AllocFiles {
         path: &str,
         work: impl FnOnce(&Self, &str) -> T + Send + 'static,
     ) -> T {
-        let (files, path) = (self.clone(), path.to_owned());
+        let files = self.clone();
+        let path = path.to_owned();
         unblock(move || work(&files, &path)).await
     }
 

@@ -7,12 +7,12 @@ use drover_model::job::Provider;
 use drover_model::{CheckInstance, CheckStatus};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{AllocHook, Companion, HookError, TaskRestart, workloads};
+use super::{AllocHook, BackgroundTask, HookError, TaskRestart, workloads};
 use crate::{AllocContext, TaskContext};
 
 /// The watchers of each task's checks, and under `None` those of the group's.
 #[derive(Default)]
-pub(crate) struct CheckRestarts(BTreeMap<Option<String>, Vec<Companion>>);
+pub(crate) struct CheckRestarts(BTreeMap<Option<String>, Vec<BackgroundTask>>);
 
 impl CheckRestarts {
     fn arm(&mut self, context: &AllocContext, task: Option<&str>) {
@@ -28,7 +28,7 @@ impl CheckRestarts {
                         .into_iter()
                         .map(String::as_str)
                         .find(|name| !name.is_empty()));
-                    watchers.push(Companion::start(watch(
+                    watchers.push(BackgroundTask::start(watch(
                         context.clone(),
                         provider,
                         workload.id.clone(),
@@ -81,7 +81,8 @@ async fn watch(
     };
     sleep_until(Instant::now() + rule.grace.as_duration()).await;
     let patience = check.interval.saturating_mul(u64::from(rule.limit) - 1).as_duration();
-    let (mut results, mut deadline) = (registry.check_results(&workload, None).await, None);
+    let mut results = registry.check_results(&workload, None).await;
+    let mut deadline = None;
     loop {
         let status = results.iter().find(|result| result.id == id).map(|result| result.status);
         let is_failing = status == Some(CheckStatus::Critical)

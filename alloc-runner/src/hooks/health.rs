@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::task::JoinSet;
 
 use super::{AllocHook, HookError, workloads};
-use crate::health::{CheckReading, Trial, Verdict};
+use crate::health::{CheckReading, HealthStatus, Trial};
 use crate::{AllocContext, clock, panics};
 
 #[derive(Default)]
@@ -42,10 +42,11 @@ impl AllocHook for HealthHook {
     /// The failure that ends an allocation must be in its last report, however the trial lags.
     async fn pre_stop(&mut self, context: &AllocContext) -> Result<(), HookError> {
         self.trial.shutdown().await;
-        let (alloc, tasks) = (context.alloc(), context.report().tasks);
+        let alloc = context.alloc();
+        let tasks = context.report().tasks;
         if !context.is_told_to_stop()
             && let Some(mut trial) = open_trial(context)
-            && let Verdict::Unhealthy(reason) =
+            && let HealthStatus::Unhealthy(reason) =
                 trial.observe(alloc.group(), &tasks, &[], clock::steady())
         {
             condemn(context, alloc.deployment_id, &reason);
@@ -77,9 +78,9 @@ async fn judge(context: AllocContext, deployment: Option<DeploymentId>, mut tria
         let checks: Vec<_> = watched.iter().flat_map(Watched::readings).collect();
         let now = clock::steady();
         let again = match trial.observe(context.alloc().group(), &tasks, &checks, now) {
-            Verdict::Healthy => return context.set_health(deployment, true),
-            Verdict::Unhealthy(reason) => return condemn(&context, deployment, &reason),
-            Verdict::Undecided(again) => again,
+            HealthStatus::Healthy => return context.set_health(deployment, true),
+            HealthStatus::Unhealthy(reason) => return condemn(&context, deployment, &reason),
+            HealthStatus::Undecided(again) => again,
         };
         let mut check_changes: FuturesUnordered<_> = watched
             .iter()

@@ -1,7 +1,7 @@
 //! Steps around an allocation and around each of its tasks.
 
+mod background;
 mod check_restart;
-mod companion;
 mod health;
 mod payload;
 mod script_checks;
@@ -12,8 +12,8 @@ mod write_retry;
 
 use async_trait::async_trait;
 
+pub use background::BackgroundTask;
 pub(crate) use check_restart::CheckRestarts;
-pub use companion::Companion;
 pub(crate) use health::HealthHook;
 pub(crate) use payload::PayloadFile;
 pub(crate) use script_checks::ScriptChecks;
@@ -114,7 +114,6 @@ pub trait TaskHook: Send {
 }
 
 /// A restart that is about to happen.
-#[non_exhaustive]
 pub struct TaskRestart {
     /// The task.
     pub task: TaskContext,
@@ -125,7 +124,6 @@ pub struct TaskRestart {
 /// Why a hook failed. The message becomes a task event.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-#[non_exhaustive]
 pub struct HookError {
     /// What went wrong, and the remedy.
     pub message: String,

@@ -11,7 +11,8 @@ pub(crate) struct PayloadFile;
 #[async_trait]
 impl TaskHook for PayloadFile {
     async fn prestart(&mut self, task: &TaskContext) -> Result<(), HookError> {
-        let (wanted, alloc) = (task.task().dispatch_payload, task.alloc_context().alloc());
+        let wanted = task.task().dispatch_payload;
+        let alloc = task.alloc_context().alloc();
         let (Some(wanted), Some(payload)) = (wanted, alloc.job().payload.as_ref()) else {
             return Ok(());
         };

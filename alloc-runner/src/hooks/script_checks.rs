@@ -6,16 +6,17 @@ use async_trait::async_trait;
 use drover_model::job::CheckType;
 use drover_model::{CheckInstance, CheckResult, CheckStatus, ServiceRegistry, Timestamp};
 
-use super::{Companion, HookError, TaskHook, workloads};
+use super::{BackgroundTask, HookError, TaskHook, workloads};
 use crate::TaskContext;
 
 #[derive(Default)]
-pub(crate) struct ScriptChecks(Vec<Companion>);
+pub(crate) struct ScriptChecks(Vec<BackgroundTask>);
 
 #[async_trait]
 impl TaskHook for ScriptChecks {
     async fn poststart(&mut self, task: &TaskContext) -> Result<(), HookError> {
-        let (context, mut running) = (task.alloc_context(), Vec::new());
+        let context = task.alloc_context();
+        let mut running = Vec::new();
         let is_alone = context.alloc().group().tasks.len() == 1;
         for (provider, workload) in
             workloads(context, Some(task.name()))?.into_iter().chain(workloads(context, None)?)
@@ -34,7 +35,11 @@ impl TaskHook for ScriptChecks {
                     .iter()
                     .filter(|check| check.check.kind == Some(CheckType::Script) && is_here(check));
                 running.extend(scripts.map(|check| {
-                    Companion::start(repeat(task.clone(), Arc::clone(&registry), check.clone()))
+                    BackgroundTask::start(repeat(
+                        task.clone(),
+                        Arc::clone(&registry),
+                        check.clone(),
+                    ))
                 }));
             }
         }
@@ -58,7 +63,8 @@ async fn repeat(
     CheckInstance { id, check, .. }: CheckInstance,
 ) {
     loop {
-        let (env, mut result) = (task.environment(), CheckResult::default());
+        let env = task.environment();
+        let mut result = CheckResult::default();
         let args: Vec<String> =
             check.args.iter().map(|argument| env.interpolate(argument)).collect();
         (result.status, result.output) = match task
@@ -73,7 +79,8 @@ async fn repeat(
             Ok((_, output)) => (CheckStatus::Critical, output),
             Err(error) => (CheckStatus::Critical, error.to_string()),
         };
-        (result.id, result.time) = (id.clone(), Timestamp::now());
+        result.id = id.clone();
+        result.time = Timestamp::now();
         registry.report_check(result).await;
         tokio::time::sleep(check.interval.as_duration()).await;
     }

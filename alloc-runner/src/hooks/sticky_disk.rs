@@ -12,7 +12,8 @@ pub(crate) struct StickyDisk;
 #[async_trait]
 impl AllocHook for StickyDisk {
     async fn prerun(&mut self, context: &AllocContext) -> Result<(), HookError> {
-        let (alloc, new) = (context.alloc(), context.dirs());
+        let alloc = context.alloc();
+        let new = context.dirs();
         let disk = &alloc.group().ephemeral_disk;
         let Some(previous) = alloc.history().previous.filter(|_| disk.sticky || disk.migrate)
         else {

@@ -12,7 +12,8 @@ pub fn workloads(
     context: &AllocContext,
     task: Option<&str>,
 ) -> Result<BTreeMap<Provider, Workload>, HookError> {
-    let (alloc, mut workloads) = (context.alloc(), BTreeMap::new());
+    let alloc = context.alloc();
+    let mut workloads = BTreeMap::new();
     let services = services(&alloc, task);
     if services.is_empty() {
         return Ok(workloads);
@@ -21,14 +22,13 @@ pub fn workloads(
     let env = env.without_inherited();
     let resolver = Resolver { context, alloc: &alloc, task, env };
     for service in services {
-        let workload = workloads.entry(service.provider).or_insert_with(|| {
-            let mut workload = Workload::default();
-            workload.id = workload_id(&alloc, task);
-            workload.alloc_id = Some(alloc.id);
-            workload.job = JobKey::new(alloc.job().namespace.clone(), alloc.job().id.clone());
-            workload.alloc_name = alloc.name();
-            workload.task = task.map(str::to_owned);
-            workload
+        let workload = workloads.entry(service.provider).or_insert_with(|| Workload {
+            id: workload_id(&alloc, task),
+            alloc_id: Some(alloc.id),
+            job: JobKey::new(alloc.job().namespace.clone(), alloc.job().id.clone()),
+            alloc_name: alloc.name(),
+            task: task.map(str::to_owned),
+            ..Workload::default()
         });
         let instance = resolver.service(service, &workload.id);
         let named = |problem| HookError::fatal(format!("service {:?}: {problem}", service.name));

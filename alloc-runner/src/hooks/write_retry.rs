@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use drover_model::Backoff;
+
 use crate::TaskContext;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -12,6 +14,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 pub struct WriteRetry {
     task: TaskContext,
     title: &'static str,
+    backoff: Backoff,
     /// `None` unless the last attempt has failed.
     pause: Option<Duration>,
 }
@@ -19,7 +22,8 @@ pub struct WriteRetry {
 impl WriteRetry {
     /// Its events go to `task`, under `title`.
     pub fn new(task: &TaskContext, title: &'static str) -> Self {
-        Self { task: task.clone(), title, pause: None }
+        let backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+        Self { task: task.clone(), title, backoff, pause: None }
     }
 
     /// Repeats `attempt` until it succeeds. If this is cancelled, the next call goes on where it was.
@@ -35,20 +39,20 @@ impl WriteRetry {
     }
 
     /// Takes in the outcome of an attempt.
-    pub(crate) fn note(&mut self, outcome: Result<(), impl Display>) {
-        self.pause = match (outcome, self.pause) {
-            (Ok(()), _) => None,
-            (Err(_), Some(pause)) => Some(LONGEST_PAUSE.min(pause * 2)),
-            (Err(error), None) => {
+    pub fn note(&mut self, outcome: Result<(), impl Display>) {
+        match &outcome {
+            Ok(()) => self.backoff.reset(),
+            Err(_) if self.backoff.has_failed() => {}
+            Err(error) => {
                 let message = format!("{error}. The task keeps what it has, and this is retried");
                 self.task.say(self.title, message);
-                Some(FIRST_PAUSE)
             }
-        };
+        }
+        self.pause = outcome.is_err().then(|| self.backoff.next_pause());
     }
 
     /// How long to wait for the next attempt, if one is needed.
-    pub(crate) fn pause(&self) -> Option<Duration> {
+    pub fn pause(&self) -> Option<Duration> {
         self.pause
     }
 }

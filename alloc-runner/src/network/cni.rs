@@ -125,7 +125,8 @@ impl Attachment {
             .map(|dir| dir.join(kind))
             .find(|file| file.is_file())
             .ok_or_else(|| format!("the CNI plugin {kind:?} is not in `cni_path`"))?;
-        (config["name"], config["cniVersion"]) = (self.list["name"].clone(), self.version().into());
+        config["name"] = self.list["name"].clone();
+        config["cniVersion"] = self.version().into();
         previous.into_iter().for_each(|result| config["prevResult"] = result.clone());
         if plugin["capabilities"]["portMappings"] == true {
             config["runtimeConfig"] = json!({ "portMappings": self.ports });
@@ -199,14 +200,16 @@ pub(super) fn status(result: &Value) -> NetworkStatus {
     entries.sort_by_key(|(address, interface)| {
         (interface["sandbox"].as_str().is_none_or(str::is_empty), address.is_ipv6())
     });
-    let mut status = NetworkStatus::default();
-    status.address = entries.first().map(|(address, _)| *address);
-    status.address_v6 = entries.iter().map(|(address, _)| *address).find(IpAddr::is_ipv6);
-    status.interface = entries
-        .first()
-        .and_then(|(_, interface)| interface["name"].as_str())
-        .unwrap_or(INTERFACE)
-        .to_owned();
+    let mut status = NetworkStatus {
+        address: entries.first().map(|(address, _)| *address),
+        address_v6: entries.iter().map(|(address, _)| *address).find(IpAddr::is_ipv6),
+        interface: entries
+            .first()
+            .and_then(|(_, interface)| interface["name"].as_str())
+            .unwrap_or(INTERFACE)
+            .to_owned(),
+        ..NetworkStatus::default()
+    };
     let mut dns = Dns::default();
     [dns.servers, dns.searches, dns.options] = ["nameservers", "search", "options"]
         .map(|key| serde_json::from_value(result["dns"][key].clone()).unwrap_or_default());
@@ -229,8 +232,11 @@ mod tests {
         let mut writing = std::process::Command::new("sh");
         writing.args(["-c", "printf %s \"$0\" > odd; chmod +x odd", &plugin]).current_dir(dir);
         assert!(writing.status().unwrap().success());
-        (list["name"], list["plugins"]) = ("odd".into(), json!([{ "type": "odd" }]));
-        let (container, namespace, args) = ("c".into(), PathBuf::new(), String::new());
+        list["name"] = "odd".into();
+        list["plugins"] = json!([{ "type": "odd" }]);
+        let container = "c".into();
+        let namespace = PathBuf::new();
+        let args = String::new();
         Attachment { container, namespace, list, args, ports: json!([]), result: None }
     }
 
@@ -248,7 +254,8 @@ mod tests {
             (json!({ "cniVersion": "1.1.0" }), new, "1.1.0"),
         ] {
             let dir = tempfile::tempdir().unwrap();
-            let (mut network, path) = (network(dir.path(), list, script), [dir.path().into()]);
+            let mut network = network(dir.path(), list, script);
+            let path = [dir.path().into()];
             let result = network.add(&path).await.unwrap();
             assert_eq!(status(&result).address, Some([10, 0, 0, 2].into()));
             network.result = Some(result);

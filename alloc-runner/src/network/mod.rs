@@ -27,7 +27,6 @@ static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(())
 
 /// The network namespace that an allocation's tasks share.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct OwnNetwork {
     /// Its file.
     pub namespace: PathBuf,
@@ -57,8 +56,9 @@ impl Networks {
 
     /// `held` is the namespace that a driver has made, if one has.
     async fn attach(&self, context: &AllocContext, held: Option<OwnNetwork>) -> Result<(), String> {
-        let (alloc, settings, record) =
-            (context.alloc(), &self.0, context.private_place(RECORD_FILE));
+        let alloc = context.alloc();
+        let settings = &self.0;
+        let record = context.private_place(RECORD_FILE);
         let Some(wanted) = alloc.group().networks.iter().find(|network| !network.is_host()) else {
             return Ok(());
         };
@@ -91,7 +91,7 @@ impl Networks {
         let enter = |network: OwnNetwork, status| {
             context.set_network(network, status);
             if is_replaced {
-                restart_running_tasks(context);
+                context.restart_running_tasks("Its network had to be made anew");
             }
         };
         let list = match (wanted.mode.as_str(), wanted.mode.strip_prefix("cni/")) {
@@ -104,7 +104,8 @@ impl Networks {
                 .and_then(|name| settings.lists().remove(name))
                 .ok_or_else(|| format!("this node has no network {mode:?}"))?,
         };
-        let (job, env) = (alloc.job(), context.environment());
+        let job = alloc.job();
+        let env = context.environment();
         let own = [
             ("IgnoreUnknown", "true"),
             ("NOMAD_NAMESPACE", job.namespace.as_str()),
@@ -157,13 +158,6 @@ impl Networks {
     }
 }
 
-fn restart_running_tasks(context: &AllocContext) {
-    context.change(|progress| {
-        let running = progress.tasks.iter_mut().filter(|task| task.is_running());
-        running.for_each(|task| task.ask_to_restart("Its network had to be made anew"));
-    });
-}
-
 fn failure(cause: impl std::fmt::Display) -> String {
     format!("cannot set up the network: {cause}")
 }
@@ -204,7 +198,8 @@ impl AllocHook for Networks {
     }
 
     async fn sweep(&mut self, _: AllocId, dirs: &AllocDirs) -> Result<(), HookError> {
-        let (private, mut detached) = (dirs.root.join(PRIVATE), Ok(()));
+        let private = dirs.root.join(PRIVATE);
+        let mut detached = Ok(());
         if let Some(attachment) = stored(&private.join(RECORD_FILE)) {
             let _alone = ONE_AT_A_TIME.lock().await;
             detached = attachment.delete(&self.0.cni_path).await.and_then(|()| {
@@ -232,15 +227,14 @@ impl AllocContext {
 
     /// The name resolution that its group, or else its network, asks for.
     pub fn dns(&self) -> Option<Dns> {
-        let (mut dns, env) = (
-            self.alloc()
-                .group()
-                .networks
-                .iter()
-                .find_map(|network| network.dns.clone())
-                .or_else(|| self.report().network?.dns)?,
-            self.environment(),
-        );
+        let mut dns = self
+            .alloc()
+            .group()
+            .networks
+            .iter()
+            .find_map(|network| network.dns.clone())
+            .or_else(|| self.report().network?.dns)?;
+        let env = self.environment();
         dns.servers
             .iter_mut()
             .chain(&mut dns.searches)

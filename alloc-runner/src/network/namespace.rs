@@ -44,7 +44,8 @@ fn raise_loopback() -> io::Result<()> {
     // SAFETY: all zeros are a valid `ifreq`, and the call only reads it.
     let failed = unsafe {
         let mut request: libc::ifreq = std::mem::zeroed();
-        (request.ifr_name[0], request.ifr_name[1]) = (b'l' as _, b'o' as _);
+        request.ifr_name[0] = b'l' as _;
+        request.ifr_name[1] = b'o' as _;
         request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
         libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) != 0
     };

@@ -49,7 +49,6 @@ impl Default for NetworkSettings {
 
 impl NetworkSettings {
     /// `network.MODE` is `true` for each mode that the node has, and else says why not.
-    #[doc(hidden)] // For the node's fingerprint.
     pub fn attributes(&self) -> Labels {
         let lacks_root = match rustix::process::geteuid().is_root() {
             true => require_of_agent(CapabilitySet::NET_ADMIN | CapabilitySet::SYS_ADMIN).err(),

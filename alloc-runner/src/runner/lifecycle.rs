@@ -39,12 +39,12 @@ impl Role {
 }
 
 /// The tasks of a group other than its poststop tasks, and how far they have come.
-pub(super) struct Lineup<'a> {
+pub(super) struct StartOrder<'a> {
     pub group: &'a Group,
     pub progress: &'a Progress,
 }
 
-impl Lineup<'_> {
+impl StartOrder<'_> {
     fn tasks(&self) -> impl Iterator<Item = (Role, &TaskProgress)> {
         let tasks = self.progress.tasks.iter();
         let roles = tasks.map(|task| (Role::of(self.group, &task.state.name), task));

@@ -1,11 +1,11 @@
 //! One allocation at work, and the handle to it.
 
-mod conductor;
+mod alloc_loop;
 mod fence;
-mod keeper;
 mod lifecycle;
 mod outcome;
 mod progress;
+mod progress_writer;
 mod task;
 
 use std::io;
@@ -15,7 +15,7 @@ use drover_model::{AllocId, AllocReport, Allocation, ClientStatus, TaskPhase};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use self::conductor::Conductor;
+use self::alloc_loop::AllocLoop;
 use self::lifecycle::Role;
 pub(crate) use self::progress::{Progress, Stage, TaskProgress};
 use crate::{
@@ -29,7 +29,7 @@ const RESTART_REASON: &str = "User requested task to restart";
 #[derive(Clone)]
 pub struct AllocRunner {
     context: AllocContext,
-    conductor: Arc<AbortHandle>,
+    alloc_loop: Arc<AbortHandle>,
     /// Its sender is dropped with the conductor.
     alive: watch::Receiver<()>,
 }
@@ -43,12 +43,12 @@ impl AllocRunner {
     ) -> Self {
         let context = AllocContext::new(runtime, alloc, stored);
         let (life, alive) = watch::channel(());
-        let conductor = Conductor::run(context.clone(), turn);
-        let conductor = tokio::spawn(async move {
+        let alloc_loop = AllocLoop::run(context.clone(), turn);
+        let alloc_loop = tokio::spawn(async move {
             let _life = life;
-            conductor.await;
+            alloc_loop.await;
         });
-        Self { context, conductor: Arc::new(conductor.abort_handle()), alive }
+        Self { context, alloc_loop: Arc::new(alloc_loop.abort_handle()), alive }
     }
 
     /// The allocation's id.
@@ -89,13 +89,15 @@ impl AllocRunner {
 
     /// Takes on a newer version of the allocation, in place. A terminal one stops it.
     pub fn update(&self, alloc: Allocation) {
-        let (stop, deployment) = (alloc.is_terminal(), alloc.deployment_id);
+        let stop = alloc.is_terminal();
+        let deployment = alloc.deployment_id;
         self.context.change(|progress| {
             if stop {
                 progress.tell_to_stop();
             }
             if progress.deployment != deployment {
-                (progress.deployment, progress.health) = (deployment, None);
+                progress.deployment = deployment;
+                progress.health = None;
             }
             self.context.0.alloc.send_replace(Arc::new(alloc));
         });
@@ -195,16 +197,19 @@ impl AllocRunner {
 
     /// Lets go of the allocation and leaves its tasks running, for [`Runtime::restore`] to adopt.
     pub async fn detach(&self) {
-        if !self.conductor.is_finished() {
-            self.conductor.abort();
+        if !self.alloc_loop.is_finished() {
+            self.alloc_loop.abort();
             self.wait().await;
-            keeper::store(&self.context).await;
+            progress_writer::store(&self.context).await;
         }
     }
 
     /// Stops it without `shutdown_delay` or poststop tasks, and removes its folders and record.
     pub async fn destroy(&self) -> io::Result<()> {
-        self.context.change(|progress| (progress.told_to_stop, progress.abandoned) = (true, true));
+        self.context.change(|progress| {
+            progress.told_to_stop = true;
+            progress.abandoned = true;
+        });
         self.wait().await;
         self.context.0.runtime.discard(self.id()).await
     }

@@ -4,7 +4,7 @@ use drover_model::job::RestartPolicy;
 use drover_model::{Period, TaskEventKind, Timestamp};
 
 use super::TaskProgress;
-use crate::restart::Verdict;
+use crate::restart::RestartDecision;
 use crate::{DriverError, Exit, HookError};
 
 pub(super) enum Outcome {
@@ -99,11 +99,11 @@ impl Outcome {
 fn by_policy(task: &mut TaskProgress, given: &Circumstances<'_>) -> Option<(Period, &'static str)> {
     let RestartPolicy { attempts, interval, .. } = *given.policy;
     match task.attempts.next(given.policy, given.now, given.jitter) {
-        Verdict::Restart(delay) => Some((delay, "Restart within policy")),
-        Verdict::WaitOutInterval(delay) => {
+        RestartDecision::Restart(delay) => Some((delay, "Restart within policy")),
+        RestartDecision::WaitOutInterval(delay) => {
             Some((delay, "Exceeded allowed attempts, applying a delay"))
         }
-        Verdict::GiveUp => {
+        RestartDecision::GiveUp => {
             let reason = match attempts {
                 0 => "Policy allows no restarts".to_owned(),
                 _ => format!(

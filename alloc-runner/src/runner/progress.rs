@@ -143,7 +143,8 @@ impl Progress {
     pub(crate) fn report(&self, alloc: &Allocation) -> AllocReport {
         let mut report = AllocReport::new(alloc, self.status());
         report.tasks = self.tasks.iter().map(|task| task.state.clone()).collect();
-        (report.deployment_id, report.health) = (self.deployment, self.health);
+        report.deployment_id = self.deployment;
+        report.health = self.health;
         report.network.clone_from(&self.network);
         report
     }
@@ -178,6 +179,7 @@ impl TaskProgress {
     pub(crate) fn count_restart(&mut self) {
         self.state.phase = TaskPhase::Pending;
         self.state.restarts += 1;
-        (self.state.last_restart, self.state.finished_at) = (Some(Timestamp::now()), None);
+        self.state.last_restart = Some(Timestamp::now());
+        self.state.finished_at = None;
     }
 }

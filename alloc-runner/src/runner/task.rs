@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use drover_model::{TaskEventKind, TaskPhase, Timestamp};
 
-use super::conductor::{Conductor, hook_failure};
+use super::alloc_loop::{AllocLoop, hook_failure};
 use super::lifecycle::Role;
 use super::outcome::{Circumstances, Outcome};
 use super::{Stage, TaskProgress, fence};
@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub(super) struct TaskRunner<'a> {
-    conductor: &'a Conductor,
+    alloc_loop: &'a AllocLoop,
     context: TaskContext,
     driver: Option<Arc<dyn Driver>>,
     hooks: Vec<Box<dyn TaskHook>>,
@@ -29,31 +29,31 @@ enum Interruption {
 }
 
 impl<'a> TaskRunner<'a> {
-    pub(super) fn new(conductor: &'a Conductor, context: TaskContext) -> Self {
-        let parts = &conductor.context.0.runtime.0;
+    pub(super) fn new(alloc_loop: &'a AllocLoop, context: TaskContext) -> Self {
+        let parts = &alloc_loop.context.0.runtime.0;
         let driver = parts.drivers.get(&context.task().driver).cloned();
         let hooks = parts.task_hooks.iter().map(|make| make()).collect();
-        Self { conductor, context, driver, hooks }
+        Self { alloc_loop, context, driver, hooks }
     }
 
     pub(super) async fn run(mut self) {
         // A restart of all tasks revives one that has ended, as long as the allocation is active.
         while let Some(task) = self.alive().await {
-            let alloc = self.conductor.context.alloc().id;
+            let alloc = self.alloc_loop.context.alloc().id;
             let run = RunId { alloc, task: self.context.name().to_owned(), number: task.run };
-            let conductor = self.conductor;
-            let outcome = match conductor.context.contain(self.attempt(&run, task.restart_at)).await
-            {
-                Some(outcome) => outcome,
-                None => self.end_after_panic().await,
-            };
+            let alloc_loop = self.alloc_loop;
+            let outcome =
+                match alloc_loop.context.contain(self.attempt(&run, task.restart_at)).await {
+                    Some(outcome) => outcome,
+                    None => self.end_after_panic().await,
+                };
             self.conclude(&run, outcome).await;
         }
     }
 
     /// What its driver cannot end now is swept when the allocation ends.
     async fn end_after_panic(&mut self) -> Outcome {
-        let alloc = &self.conductor.context;
+        let alloc = &self.alloc_loop.context;
         let handle = alloc.live().handles.remove(self.context.name());
         if let Some(handle) = handle {
             alloc.contain(handle.stop(Signal::KILL, Duration::ZERO)).await;
@@ -65,8 +65,9 @@ impl<'a> TaskRunner<'a> {
     }
 
     fn alive(&self) -> impl Future<Output = Option<TaskProgress>> + use<'a> {
-        let (conductor, task) = (self.conductor, self.context.clone());
-        conductor.context.until(move |progress| match progress.task(task.name()) {
+        let alloc_loop = self.alloc_loop;
+        let task = self.context.clone();
+        alloc_loop.context.until(move |progress| match progress.task(task.name()) {
             Some(task) if !task.is_dead() => Some(Some(task.clone())),
             _ => (progress.stage != Stage::Active).then_some(None),
         })
@@ -90,8 +91,10 @@ impl<'a> TaskRunner<'a> {
         self.context.set_handle(Some(handle.clone()));
         self.context.change(|task| {
             if !adopted || !task.is_running() {
-                (task.state.phase, task.launched) = (TaskPhase::Running, true);
-                (task.state.started_at, task.restart_at) = (Some(Timestamp::now()), None);
+                task.state.phase = TaskPhase::Running;
+                task.launched = true;
+                task.state.started_at = Some(Timestamp::now());
+                task.restart_at = None;
                 task.note(TaskEventKind::Started);
             }
         });
@@ -109,10 +112,11 @@ impl<'a> TaskRunner<'a> {
         run: &RunId,
         not_before: Option<Timestamp>,
     ) -> Result<Arc<dyn TaskHandle>, Outcome> {
-        let Self { conductor, context, hooks, .. } = self;
+        let Self { alloc_loop, context, hooks, .. } = self;
         let turn = |wanted: bool| {
-            conductor.until(move |lineup| {
-                (lineup.may_start(Role::of(lineup.group, &run.task)) == Some(wanted)).then_some(())
+            alloc_loop.until(move |start_order| {
+                (start_order.may_start(Role::of(start_order.group, &run.task)) == Some(wanted))
+                    .then_some(())
             })
         };
         let prepare = async {
@@ -124,7 +128,7 @@ impl<'a> TaskRunner<'a> {
                 tokio::time::sleep(wait.as_duration()).await;
             }
             turn(true).await;
-            conductor.pre_task_start(context).await?;
+            alloc_loop.pre_task_start(context).await?;
             prestart(hooks, context).await?;
             // A template may have named the user.
             if context.task().user.contains('$') {
@@ -156,16 +160,16 @@ impl<'a> TaskRunner<'a> {
         handle: &dyn TaskHandle,
         adopted: bool,
     ) -> Outcome {
-        let Self { conductor, context, hooks, .. } = self;
-        conductor.task_started(context).await;
-        let order = conductor.until(|lineup| {
-            if lineup.must_stop(Role::of(lineup.group, context.name())) {
+        let Self { alloc_loop, context, hooks, .. } = self;
+        alloc_loop.task_started(context).await;
+        let order = alloc_loop.until(|start_order| {
+            if start_order.must_stop(Role::of(start_order.group, context.name())) {
                 return Some(Interruption::Stop);
             }
-            let task = lineup
+            let task = start_order
                 .progress
                 .task(context.name())
-                .filter(|_| lineup.progress.stage == Stage::Active)?;
+                .filter(|_| start_order.progress.stage == Stage::Active)?;
             task.fault
                 .clone()
                 .map(Interruption::Hook)
@@ -183,12 +187,13 @@ impl<'a> TaskRunner<'a> {
         }
         let mut delay = context.task().shutdown_delay;
         if matches!(interruption, Interruption::Restart) {
-            conductor.pre_task_restart(context, true).await;
-            delay = delay.max(conductor.context.alloc().group().shutdown_delay.unwrap_or_default());
+            alloc_loop.pre_task_restart(context, true).await;
+            delay =
+                delay.max(alloc_loop.context.alloc().group().shutdown_delay.unwrap_or_default());
         }
         let exit = tokio::select! {
             biased;
-            () = conductor.wait_out(delay, |event| context.emit(event)) => {
+            () = alloc_loop.wait_out(delay, |event| context.emit(event)) => {
                 kill(context, driver, handle).await
             }
             exit = handle.wait() => exit,
@@ -201,16 +206,17 @@ impl<'a> TaskRunner<'a> {
     }
 
     async fn conclude(&mut self, run: &RunId, outcome: Outcome) {
-        let Self { conductor, context, hooks, driver } = self;
-        let (alloc, policy) = (conductor.context.alloc(), context.task().restart);
+        let Self { alloc_loop, context, hooks, driver } = self;
+        let alloc = alloc_loop.context.alloc();
+        let policy = context.task().restart;
         let role = Role::of(alloc.group(), context.name());
         let hooks_know = matches!(outcome, Outcome::Recycled(_));
         let was_tried = !matches!(outcome, Outcome::Skipped);
 
         // Its supervisor may have killed it for that, and sooner than this process has noticed.
-        fence::expire_if_due(&conductor.context);
+        fence::expire_if_due(&alloc_loop.context);
         // One change holds the exit and its consequence, so no crash can come between the two.
-        let again = conductor.context.change(|progress| {
+        let again = alloc_loop.context.change(|progress| {
             let stops = progress.told_to_stop || progress.stage != Stage::Active;
             let given = Circumstances {
                 policy: &policy,
@@ -221,13 +227,14 @@ impl<'a> TaskRunner<'a> {
             };
             let task = progress.tasks.iter_mut().find(|task| task.state.name == run.task)?;
             let delay = outcome.settle(task, &given);
-            (task.run, task.fault) = (task.run + 1, None);
+            task.run += 1;
+            task.fault = None;
             task.restart_at = delay.map(|delay| given.now + delay);
             match delay {
                 Some(_) => task.count_restart(),
                 None => {
-                    (task.state.phase, task.state.finished_at) =
-                        (TaskPhase::Dead, Some(Timestamp::now()))
+                    task.state.phase = TaskPhase::Dead;
+                    task.state.finished_at = Some(Timestamp::now());
                 }
             }
             delay
@@ -237,13 +244,13 @@ impl<'a> TaskRunner<'a> {
                 note(context, hook.postrun(context)).await;
             }
         } else if !hooks_know {
-            conductor.pre_task_restart(context, false).await;
+            alloc_loop.pre_task_restart(context, false).await;
         }
         // Until the store has the exit, the driver's memory of it keeps the task from running again.
         if was_tried
-            && conductor.keeper.stored().await
+            && alloc_loop.progress_writer.stored().await
             && let Some(driver) = driver
-            && let Some(Err(error)) = conductor.context.contain(driver.destroy(run)).await
+            && let Some(Err(error)) = alloc_loop.context.contain(driver.destroy(run)).await
         {
             tracing::warn!(alloc = %run.alloc, task = run.task, %error, "cannot clean up a run");
         }

@@ -95,7 +95,10 @@ fn read(bytes: &[u8], start: u64, places: &mut Places) -> u64 {
         };
         let body = end + HEAD_BYTES;
         match (length, bytes[body..].get(..length as usize)) {
-            (REMOVAL, _) => (_, end) = (places.remove(&alloc), body),
+            (REMOVAL, _) => {
+                _ = places.remove(&alloc);
+                end = body;
+            }
             (_, Some(record)) => {
                 end = body + record.len();
                 places.insert(alloc, start + body as u64..start + end as u64);
@@ -145,12 +148,14 @@ impl Journal {
         }
         self.file.write_all_at(entries, self.end)?;
         self.file.sync_data()?;
-        (self.end, self.is_unsure) = (read(entries, self.end, &mut self.places), false);
+        self.end = read(entries, self.end, &mut self.places);
+        self.is_unsure = false;
         Ok(())
     }
 
     fn compact(&mut self) -> io::Result<()> {
-        let (mut entries, draft) = (Vec::new(), self.folder.join(NAME).with_extension("new"));
+        let mut entries = Vec::new();
+        let draft = self.folder.join(NAME).with_extension("new");
         self.load()?
             .iter()
             .for_each(|(alloc, record)| put_entry(&mut entries, *alloc, Some(record)));
@@ -163,7 +168,8 @@ impl Journal {
         self.file = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         self.end = read(&entries, 0, &mut self.places);
         // The next append syncs the folder, and with it the new name.
-        (self.compact_at, self.is_unsure) = (compact_at(&self.places), true);
+        self.compact_at = compact_at(&self.places);
+        self.is_unsure = true;
         Ok(())
     }
 }

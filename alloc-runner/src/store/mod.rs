@@ -33,7 +33,6 @@ pub trait RunnerStore: Send + Sync {
 pub enum StoreError {
     /// The storage has failed.
     #[error("cannot use the allocation records in {place}: {cause}")]
-    #[non_exhaustive]
     Storage {
         /// Where the records are.
         place: String,
@@ -46,7 +45,6 @@ pub enum StoreError {
          run the release that wrote it",
         format::VERSION
     )]
-    #[non_exhaustive]
     NewerFormat {
         /// The allocation.
         alloc: AllocId,

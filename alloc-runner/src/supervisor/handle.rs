@@ -32,7 +32,6 @@ pub enum SupervisorError {
     )]
     NotEmbedded,
     #[error("cannot start the supervisor {}: {cause}", .program.display())]
-    #[non_exhaustive]
     Spawn { program: PathBuf, cause: io::Error },
     #[error("{0}")]
     NotStarted(String),
@@ -40,10 +39,8 @@ pub enum SupervisorError {
         "the run in {} uses supervisor protocol {found} and this release {VERSION}; \
          stop the task with the release that started it", .dir.display()
     )]
-    #[non_exhaustive]
     Version { dir: PathBuf, found: String },
     #[error("cannot use the supervisor's folder {}: {cause}", .dir.display())]
-    #[non_exhaustive]
     Folder { dir: PathBuf, cause: io::Error },
 }
 
@@ -77,7 +74,7 @@ impl Supervisor {
     }
 
     /// The program that was given to [`at`](Self::at).
-    pub(crate) fn separate_program(&self) -> Option<&Path> {
+    pub fn separate_program(&self) -> Option<&Path> {
         self.program.as_deref()
     }
 
@@ -93,7 +90,8 @@ impl Supervisor {
 
     /// Starts a task and returns once it runs. `dir` stands for this run, and must not exist.
     pub async fn start(&self, dir: &Path, launch: Launch) -> Result<Supervised, SupervisorError> {
-        let (program, dir) = (self.program()?.to_owned(), dir.to_owned());
+        let program = self.program()?.to_owned();
+        let dir = dir.to_owned();
         let fork_server = Arc::clone(&self.fork_server);
         let run = unblock(move || spawn(&fork_server, program, dir, launch)).await?;
         if run.receive().await {
@@ -166,7 +164,7 @@ impl Supervised {
         let first = Record::read(&self.dir.join(RECORD))?.process.filter(|&first| {
             tree::Process::read(first.pid).is_some_and(|found| found.identity == first)
         });
-        super::visit::start(
+        super::exec_session::start(
             launch,
             first.ok_or_else(|| io::Error::other("the task has ended"))?.pid,
             terminal,

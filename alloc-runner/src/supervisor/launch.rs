@@ -30,7 +30,7 @@ pub struct Launch {
     /// The folders of the cgroups that it joins.
     pub cgroups: Vec<PathBuf>,
     /// What shuts it off from the node. This takes root.
-    pub(crate) sandbox: Option<Sandbox>,
+    pub sandbox: Option<Sandbox>,
     /// How many files it may open; by default as many as the agent was started with.
     pub open_files: Option<u64>,
     /// When it is killed, unless [`Supervised::kill_at`](super::Supervised::kill_at) moves that.
@@ -41,7 +41,8 @@ pub struct Launch {
 
 /// A root folder, mounts and namespaces of a task's own.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sandbox {
+#[non_exhaustive]
+pub struct Sandbox {
     /// The folder that becomes `/`. It also gets a `/dev`, a `/proc` and a `/sys`.
     pub root: PathBuf,
     /// What is mounted there, in order.
@@ -75,7 +76,7 @@ pub struct Mount {
     /// Whether what the node mounts below it later shows in the task.
     pub follows_node: bool,
     /// Whether what the task's folder holds at `target` still shows, over it. It is then read-only.
-    pub(crate) is_underlay: bool,
+    pub is_underlay: bool,
 }
 
 impl Mount {

@@ -15,6 +15,7 @@
 //! has come, and when it is sent the signal 0.
 
 mod confinement;
+mod exec_session;
 mod fork_server;
 mod handle;
 mod launch;
@@ -27,14 +28,12 @@ mod seccomp;
 mod serve;
 mod sysfs;
 mod tree;
-mod visit;
 
 use std::ffi::OsStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use handle::{Supervised, Supervisor, SupervisorError};
-pub(crate) use launch::Sandbox;
-pub use launch::{Launch, LogFiles, Mount};
+pub use launch::{Launch, LogFiles, Mount, Sandbox};
 pub use open_files::raise_open_files_limit;
 pub(crate) use record::BOOT_ID;
 pub use record::Ending;

@@ -67,7 +67,8 @@ impl Record {
 
     /// Reads the complete lines, passing over any that it does not know.
     pub(super) fn read(path: &Path) -> io::Result<Self> {
-        let (mut record, mut same_boot) = (Self::default(), false);
+        let mut record = Self::default();
+        let mut same_boot = false;
         let bytes = fs::read(path)?;
         let text = String::from_utf8_lossy(&bytes);
         let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));

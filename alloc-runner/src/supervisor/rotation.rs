@@ -35,7 +35,8 @@ impl RotatingLog {
         let index = indexes(&dir, &prefix)?.into_iter().max().unwrap_or(0);
         let file = append_to(&dir, &prefix, index)?;
         let size = file.metadata()?.len();
-        let (max_files, max_file_bytes) = (logs.max_files.max(1), logs.max_file_bytes.max(1));
+        let max_files = logs.max_files.max(1);
+        let max_file_bytes = logs.max_file_bytes.max(1);
         let is_full = size >= enough(max_file_bytes);
         Ok(Self { dir, prefix, max_files, max_file_bytes, index, file, size, is_full })
     }
@@ -47,8 +48,8 @@ impl RotatingLog {
                 self.rotate()?;
             }
             let up_to = |size: u64| size.saturating_sub(self.size).min(bytes.len() as u64) as usize;
-            let (early, fits) =
-                (up_to(enough(self.max_file_bytes) - 1), up_to(self.max_file_bytes));
+            let early = up_to(enough(self.max_file_bytes) - 1);
+            let fits = up_to(self.max_file_bytes);
             let line_end = bytes[early..fits].iter().position(|&byte| byte == b'\n');
             let (now, later) = bytes.split_at(line_end.map_or(fits, |at| early + at + 1));
             self.size += now.len() as u64;
@@ -69,7 +70,8 @@ impl RotatingLog {
             }
         }
         self.file = append_to(&self.dir, &self.prefix, self.index)?;
-        (self.size, self.is_full) = (0, false);
+        self.size = 0;
+        self.is_full = false;
         Ok(())
     }
 }

@@ -30,7 +30,8 @@ pub(super) fn unshare(flags: UnshareFlags) -> io::Result<()> {
 
 /// Runs in the task's first process, which has one thread and has joined `cgroups`.
 pub(super) fn enter(sandbox: &Sandbox, cgroups: &[PathBuf]) -> io::Result<()> {
-    let (root, hidden) = (sandbox.root.as_path(), format!(".node-{:x}", fastrand::u128(..)));
+    let root = sandbox.root.as_path();
+    let hidden = format!(".node-{:x}", fastrand::u128(..));
     let mut own = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWCGROUP;
     own.set(UnshareFlags::NEWIPC, !sandbox.shares_ipc);
     let change_root = || {

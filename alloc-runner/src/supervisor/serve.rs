@@ -121,7 +121,8 @@ impl Task {
             let ready: Vec<_> = polled.iter().map(|fd| !fd.revents().is_empty()).collect();
             let mut ready = ready.into_iter();
             let mut next_is_ready = || ready.next() == Some(true);
-            let (child_changed, agent_waits) = (next_is_ready(), next_is_ready());
+            let child_changed = next_is_ready();
+            let agent_waits = next_is_ready();
 
             self.outputs.retain_mut(|output| !next_is_ready() || output.copy(&mut buffer) != Ok(0));
             agents.retain(|agent| !next_is_ready() || self.pass_signal_on(agent));
@@ -234,11 +235,9 @@ fn command(launch: &Launch, report: File) -> io::Result<Command> {
         .args(&launch.args)
         .env_clear()
         .envs(launch.env.iter().map(|(name, value)| (name, value)));
-    let (confinement, sandbox, work_dir) = (
-        Confinement::prepare(launch, Vec::new())?,
-        launch.sandbox.clone(),
-        launch.work_dir.clone(),
-    );
+    let confinement = Confinement::prepare(launch, Vec::new())?;
+    let sandbox = launch.sandbox.clone();
+    let work_dir = launch.work_dir.clone();
     let cgroups = launch.cgroups.clone();
     if sandbox.as_ref().is_some_and(|sandbox| !sandbox.shares_pids) {
         sandbox::unshare(UnshareFlags::NEWPID)?;

@@ -19,7 +19,8 @@ const READ_ONLY: MountFlags = HARMLESS.union(MountFlags::RDONLY);
 
 /// `on_node` says where a path of the node is to be found meanwhile.
 pub(super) fn mount(cgroups: &[PathBuf], on_node: impl Fn(&Path) -> PathBuf) -> io::Result<()> {
-    let (system, root) = (Path::new("/sys"), Path::new(CGROUP_ROOT));
+    let system = Path::new("/sys");
+    let root = Path::new(CGROUP_ROOT);
     // A new one lists the interfaces of the task's network, and not those of the node's.
     if fresh("sysfs", "/sys", HARMLESS, c"").is_err() {
         // An agent in a user namespace may be refused that, and may have to leave mounts covered.

@@ -8,7 +8,8 @@ pub(super) fn check(text: &str, left: &str, right: &str) -> Result<(), Mistake> 
         line: 1 + text[..text.len() - rest.len()].matches('\n').count(),
         message: message.to_owned(),
     };
-    let (mut rest, mut open) = (text, Vec::new());
+    let mut rest = text;
+    let mut open = Vec::new();
     while let Some((_, inner)) = rest.split_once(left) {
         let trimmed =
             inner.strip_prefix('-').filter(|after| after.starts_with(char::is_whitespace));

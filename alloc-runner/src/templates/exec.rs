@@ -148,7 +148,8 @@ impl<'a> Run<'a> {
             Value::Uint(end) => Box::new((0..*end).map(|at| (Value::Nil, Value::Uint(at)))),
             other => return Err(format!("`range` cannot go over a {}", other.type_name())),
         };
-        let (outside, mut flow) = (self.variables.len(), None);
+        let outside = self.variables.len();
+        let mut flow = None;
         for (key, item) in turns {
             self.scope.spend(1)?;
             for (name, value) in names.iter().rev().zip([item.clone(), key]) {

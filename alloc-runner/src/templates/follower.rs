@@ -32,7 +32,7 @@ pub(super) struct Follower {
 }
 
 pub(super) fn destination(task: &TaskContext, block: &Template) -> Result<Place, String> {
-    task.place(&task.environment_with(&BTreeMap::new()).interpolate(&block.destination))
+    task.place(&task.environment_before_templates().interpolate(&block.destination))
         .map_err(|error| error.to_string())
 }
 
@@ -141,7 +141,8 @@ impl Follower {
     }
 
     async fn render(&mut self) -> Result<(String, Vec<SideFile>), String> {
-        let (mut said, mut is_late) = (String::new(), false);
+        let mut said = String::new();
+        let mut is_late = false;
         loop {
             let answers = self
                 .shares
@@ -151,7 +152,7 @@ impl Follower {
                 })
                 .collect();
             let inputs = Inputs {
-                env: Some(self.task.environment_with(&BTreeMap::new()).without_inherited()),
+                env: Some(self.task.environment_before_templates().without_inherited()),
                 answers,
                 limits: self.watches.limits,
                 denied: self.watches.settings.function_denylist.clone(),

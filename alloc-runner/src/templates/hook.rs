@@ -15,7 +15,7 @@ use super::follower::{Follower, destination};
 use super::limits::Limits;
 use super::watches::Watches;
 use super::{TemplateSettings, TemplateSource, env_file};
-use crate::{Companion, HookError, TaskContext, TaskHook};
+use crate::{BackgroundTask, HookError, TaskContext, TaskHook};
 
 const REASON: &str = "Template re-rendered";
 
@@ -59,19 +59,20 @@ impl Templates {
 }
 
 /// `None` until all have been rendered or one has failed.
-type Verdict = Option<Result<(), HookError>>;
+type RestartDecision = Option<Result<(), HookError>>;
 
 struct Hook {
     watches: Arc<Watches>,
     /// A start of the task settles what it was owed before.
     starts: Arc<AtomicU64>,
-    work: Option<(watch::Receiver<Verdict>, Companion)>,
+    work: Option<(watch::Receiver<RestartDecision>, BackgroundTask)>,
 }
 
 #[async_trait]
 impl TaskHook for Hook {
     async fn prestart(&mut self, task: &TaskContext) -> Result<(), HookError> {
-        let (blocks, afresh) = (task.task().templates, task.task().restart.render_templates);
+        let blocks = task.task().templates;
+        let afresh = task.task().restart.render_templates;
         if blocks.is_empty() {
             return Ok(());
         }
@@ -81,12 +82,10 @@ impl TaskHook for Hook {
             let _rendering_will_tell = load_variables(task, &blocks, self.watches.limits).await;
         }
         let (verdict, _) = self.work.get_or_insert_with(|| {
-            let ((tell, verdict), task, watches, starts) = (
-                watch::channel(None),
-                task.clone(),
-                Arc::clone(&self.watches),
-                Arc::clone(&self.starts),
-            );
+            let (tell, verdict) = watch::channel(None);
+            let task = task.clone();
+            let watches = Arc::clone(&self.watches);
+            let starts = Arc::clone(&self.starts);
             let work = async move {
                 let Err(problem) = keep_rendered(&task, &blocks, &watches, &starts, &tell).await;
                 let error = HookError::fatal(format!("Template failed: {problem}"));
@@ -94,7 +93,7 @@ impl TaskHook for Hook {
                 task.running_now().await;
                 task.interrupt(error);
             };
-            (verdict, Companion::start(work))
+            (verdict, BackgroundTask::start(work))
         });
         if !task.is_running() {
             verdict
@@ -134,7 +133,7 @@ async fn load_variables(
         };
         variables.extend(read.await.map_err(about(block))?);
     }
-    task.alloc_context().live().rendered.insert(task.name().to_owned(), variables);
+    task.set_template_variables(variables);
     Ok(())
 }
 
@@ -150,7 +149,7 @@ async fn keep_rendered(
     blocks: &[Template],
     watches: &Arc<Watches>,
     starts: &AtomicU64,
-    tell: &watch::Sender<Verdict>,
+    tell: &watch::Sender<RestartDecision>,
 ) -> Result<std::convert::Infallible, String> {
     let is_adopted = task.is_running();
     // What was rendered once stays as the task got it from the earlier agent.
@@ -223,10 +222,8 @@ async fn react(task: &TaskContext, changed: Vec<&Template>) -> Result<(), String
     for block in changed {
         if let (ChangeMode::Script, Some(script)) = (block.change_mode, &block.change_script) {
             let env = task.environment();
-            let (command, args) = (
-                env.interpolate(&script.command),
-                script.args.iter().map(|arg| env.interpolate(arg)).collect::<Vec<_>>(),
-            );
+            let command = env.interpolate(&script.command);
+            let args = script.args.iter().map(|arg| env.interpolate(arg)).collect::<Vec<_>>();
             let problem = match task.run_script(&command, &args, script.timeout.as_duration()).await
             {
                 Ok((0, _)) => {

@@ -25,7 +25,8 @@ impl Limits {
     /// Fails if `values` together are too large or too deep to go on with.
     pub(super) fn measure(self, values: &[Value]) -> Result<(), String> {
         fn spend(value: &Value, room: usize, depth: usize) -> Option<usize> {
-            let (room, depth) = (room.checked_sub(VALUE_BYTES)?, depth.checked_sub(1)?);
+            let room = room.checked_sub(VALUE_BYTES)?;
+            let depth = depth.checked_sub(1)?;
             match value {
                 Value::Text(text) => room.checked_sub(text.len()),
                 Value::List(list) => {

@@ -20,7 +20,6 @@ mod program;
 mod scope;
 mod settings;
 mod side_files;
-#[doc(hidden)] // The agent reads the same expressions in its configuration.
 pub mod sockaddr;
 mod source;
 mod syntax;

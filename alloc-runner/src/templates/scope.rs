@@ -87,7 +87,8 @@ impl Scope {
     }
 
     pub(super) fn spend(&self, steps: u64) -> Result<(), String> {
-        let (mut state, most) = (self.state(), self.limits.steps);
+        let mut state = self.state();
+        let most = self.limits.steps;
         state.steps += steps;
         let too_many = || format!("the template takes more than {most} steps");
         (state.steps <= most).then_some(()).ok_or_else(too_many)

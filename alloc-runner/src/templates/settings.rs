@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use drover_model::Period;
 use drover_model::job::Wait;
+use drover_model::{Backoff, Period};
 
 /// The settings of [`Templates`](super::Templates), named as in Nomad's `client { template { } }`.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,8 +60,10 @@ impl Default for Retry {
 impl Retry {
     /// The pause after this many failures in a row.
     pub(super) fn pause(self, failures: u32) -> Duration {
-        let pause = self.backoff.saturating_mul(1 << failures.saturating_sub(1).min(32));
-        if self.max_backoff.is_zero() { pause } else { pause.min(self.max_backoff) }.as_duration()
+        let longest = Some(self.max_backoff).filter(|longest| !longest.is_zero());
+        let longest = longest.map_or(Duration::from_secs(u32::MAX.into()), Period::as_duration);
+        let mut backoff = Backoff::new(self.backoff.as_duration(), longest);
+        (0..failures.clamp(1, 33)).map(|_| backoff.next_pause()).max().unwrap_or_default()
     }
 }
 

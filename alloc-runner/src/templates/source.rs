@@ -14,7 +14,6 @@ pub type SourceError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a template asks for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub struct Query {
     /// One of `key`, `tree`, `service`, `connect`, `services`, `node`, `nodes`, `datacenters`, `caLeaf`,
     /// `caRoots`, `peerings`, `partitions`, `exportedServices`, `importedServices`, `secret`, `secrets`,

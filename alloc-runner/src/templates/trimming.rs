@@ -10,7 +10,8 @@ const SPACES: [char; 4] = [' ', '\t', '\r', '\n'];
 pub(super) fn guarded(text: &str, left: &str, right: &str) -> String {
     let guard = format!("{left}\"\"{right}");
     let mut out = String::new();
-    let (mut rest, mut trims_start) = (text, false);
+    let mut rest = text;
+    let mut trims_start = false;
     loop {
         let (plain, inner) = rest.split_once(left).unwrap_or((rest, ""));
         let trims_end = inner.strip_prefix('-').is_some_and(|after| after.starts_with(SPACES));

@@ -11,7 +11,7 @@ use super::certificates::Certificates;
 use super::limits::Limits;
 use super::settings::{Retry, TemplateSettings};
 use super::source::{Files, Query, TemplateSource};
-use crate::{Companion, TaskContext};
+use crate::{BackgroundTask, TaskContext};
 
 /// The least time between two reads, for a source whose answers do not wait.
 const PACE: Duration = Duration::from_millis(100);
@@ -30,7 +30,7 @@ type Readers = Arc<Mutex<Vec<Weak<TaskContext>>>>;
 struct Watch {
     known: watch::Receiver<Known>,
     readers: Readers,
-    _reading: Companion,
+    _reading: BackgroundTask,
 }
 
 /// A template's share of a watch, which ends with the last of them.
@@ -64,22 +64,18 @@ impl Watches {
     pub(super) fn join(&self, task: &TaskContext, query: &Query) -> Option<Share> {
         let (source, audience) =
             self.sources.iter().find_map(|source| Some((source, source.audience(task, query)?)))?;
-        let (mut live, key, reader) = (
-            self.live.lock().unwrap_or_else(PoisonError::into_inner),
-            (query.clone(), audience),
-            Arc::new(task.clone()),
-        );
+        let mut live = self.live.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = (query.clone(), audience);
+        let reader = Arc::new(task.clone());
         if live.len() == live.capacity() {
             live.retain(|_, watch| watch.strong_count() > 0);
         }
         let watch = live.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let ((tell, known), readers) = (
-                watch::channel(Known::default()),
-                Arc::new(Mutex::new(vec![Arc::downgrade(&reader)])),
-            );
+            let (tell, known) = watch::channel(Known::default());
+            let readers = Arc::new(Mutex::new(vec![Arc::downgrade(&reader)]));
             Arc::new(Watch {
                 known,
-                _reading: Companion::start(keep_reading(
+                _reading: BackgroundTask::start(keep_reading(
                     Arc::clone(source),
                     query.clone(),
                     self.settings.retry(query.function),
@@ -102,7 +98,8 @@ async fn keep_reading(
     readers: Readers,
     tell: watch::Sender<Known>,
 ) {
-    let (mut last, mut failures) = (None, 0_u32);
+    let mut last = None;
+    let mut failures = 0_u32;
     loop {
         // A task's rights end with it, so the newest one that still reads does the asking.
         let task = {

@@ -13,7 +13,10 @@ fn what_nodes_cannot_do_is_refused_by_name_and_place() {
     let job = service("true")
         .dynamic_port("http")
         .group(|group| group.networks[0].mode = "bridge".into())
-        .task(|task| (task.driver, task.vault) = ("docker".into(), Some(Default::default())));
+        .task(|task| {
+            task.driver = "docker".into();
+            task.vault = Some(Default::default());
+        });
     assert_eq!(
         problems(&Abilities::default(), job.clone()),
         [

@@ -13,7 +13,8 @@ use crate::machine::*;
 /// Runs `prepare` in the server's folder, and then a task with the artifact. Gives its output, or else its events.
 async fn fetch(prepare: &str, source: &str, script: &str) -> Result<String, String> {
     let (machine, listener) = (Machine::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (root, mut artifact) = (machine.0.path().to_owned(), Artifact::default());
+    let root = machine.0.path().to_owned();
+    let mut artifact = Artifact::default();
     assert!(
         Command::new("sh")
             .args(["-ec", prepare])
@@ -24,10 +25,8 @@ async fn fetch(prepare: &str, source: &str, script: &str) -> Result<String, Stri
             .success(),
         "{prepare}"
     );
-    (artifact.source, artifact.destination) = (
-        source.replace("SITE", &format!("http://{}", listener.local_addr().unwrap())),
-        "local/got".into(),
-    );
+    artifact.source = source.replace("SITE", &format!("http://{}", listener.local_addr().unwrap()));
+    artifact.destination = "local/got".into();
     std::thread::spawn(move || {
         for mut socket in listener.incoming().flatten() {
             let head: Vec<String> = BufReader::new(&socket)
@@ -45,7 +44,8 @@ async fn fetch(prepare: &str, source: &str, script: &str) -> Result<String, Stri
         }
     });
     let mut limits = ArtifactLimits::default();
-    (limits.files, limits.unpacked_bytes) = (100, 1 << 20);
+    limits.files = 100;
+    limits.unpacked_bytes = 1 << 20;
     let job = batch(&format!("cd local/got; {script}"))
         .task(|task| task.artifacts = vec![artifact.clone()]);
     let runner = machine

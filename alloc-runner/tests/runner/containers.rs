@@ -39,17 +39,18 @@ async fn a_host_volume_may_be_the_root_or_lie_in_the_engines_own_folder() {
     let dir = machine.0.path();
     let _engine = Engine::start(dir).await;
     for (name, path) in [("root", PathBuf::from("/")), ("engine", dir.join("data/containers"))] {
-        let mut volume = HostVolume::default();
-        (volume.path, volume.read_only) = (path.display().to_string(), true);
+        let volume = HostVolume { path: path.display().to_string(), read_only: true };
         node.host_volumes.insert(name.into(), volume);
     }
     let driver = Docker::configured(docker_setup(dir)).unwrap();
     let runtime = Runtime::builder(node, dir.join("allocs")).driver("docker", driver).build();
     let runtime = runtime.unwrap();
     for (name, script) in [("root", "test -d /v/usr"), ("engine", "test -d /v/$HOSTNAME*")] {
-        let (mut volume, mut mount) = (Volume::default(), VolumeMount::default());
+        let mut volume = Volume::default();
+        let mut mount = VolumeMount::default();
         volume.source = name.into();
-        (mount.volume, mount.destination) = ("v".into(), "/v".into());
+        mount.volume = "v".into();
+        mount.destination = "/v".into();
         let job = batch("").group(|group| drop(group.volumes.insert("v".into(), volume.clone())));
         let job = job.task(|task| {
             contain(task, "busybox:local", script);
@@ -85,7 +86,8 @@ async fn a_containers_secrets_and_artifacts_are_for_the_user_that_its_image_has(
     assert!(with_engine(dir, image));
     let mut artifact = Artifact::default();
     artifact.source = format!("http://{}/file", site.local_addr().unwrap());
-    (artifact.destination, artifact.chown) = ("local".into(), true);
+    artifact.destination = "local".into();
+    artifact.chown = true;
     std::thread::spawn(move || {
         for mut socket in site.incoming().flatten() {
             BufReader::new(&socket).lines().map_while(Result::ok).find(String::is_empty);
@@ -102,7 +104,8 @@ async fn a_containers_secrets_and_artifacts_are_for_the_user_that_its_image_has(
                 "users:1",
                 "busybox cat /secrets/token; busybox stat -c %u:%g /local/file",
             );
-            (task.user, task.artifacts) = (user.into(), vec![artifact.clone()]);
+            task.user = user.into();
+            task.artifacts = vec![artifact.clone()];
         })
     };
     for (user, owner) in [

@@ -24,8 +24,10 @@ pub(crate) async fn abandon_before_deadline(runner: AllocRunner) {
 async fn a_deadline_cuts_delays_short_and_batch_work_is_then_lost() {
     let machine = Machine::new();
     let long = Period::from_secs(900);
-    let job = batch("trap '' INT; echo $$; exec sleep 600")
-        .task(|task| (task.shutdown_delay, task.kill_timeout) = (long, long));
+    let job = batch("trap '' INT; echo $$; exec sleep 600").task(|task| {
+        task.shutdown_delay = long;
+        task.kill_timeout = long;
+    });
     let runner = machine.builder().max_kill_timeout(long).build().unwrap().run(job.alloc(ID));
     let task = pids(&runner).await[0];
     runner.set_deadline(after(0));

@@ -51,8 +51,11 @@ async fn exec_reports_a_kill_for_memory_and_leaves_no_cgroup() {
         );
     }
     let (machine, id) = (Machine::new(), AllocId::from_u128(u128::from(std::process::id()) << 96));
-    let job = batch("touch /bin/new || echo read-only; x=a; while :; do x=$x$x; done")
-        .task(|task| (task.driver, task.resources.memory_mb) = ("exec".into(), 16));
+    let job =
+        batch("touch /bin/new || echo read-only; x=a; while :; do x=$x$x; done").task(|task| {
+            task.driver = "exec".into();
+            task.resources.memory_mb = 16;
+        });
     let runner = machine
         .builder()
         .driver("exec", exec(machine.0.path()))
@@ -98,8 +101,8 @@ async fn java_runs_a_class_with_its_options_path_and_arguments() {
     });
     let job = batch("").task(|task| {
         task.resources.memory_mb = 200;
-        (task.driver, task.config) =
-            ("java".into(), serde_json::from_value(config.clone()).unwrap())
+        task.driver = "java".into();
+        task.config = serde_json::from_value(config.clone()).unwrap();
     });
     let runtime = machine.builder().driver("java", java).build().unwrap();
     let runner = runtime.run(job.alloc(AllocId::from_u128(fastrand::u128(..))));
@@ -195,8 +198,8 @@ async fn docker_conforms() {
     let mut config = config("printf '%40000s\\n' long; printf unended");
     config["tty"] = true.into();
     let job = batch("").task(|task| {
-        (task.driver, task.config) =
-            ("docker".into(), serde_json::from_value(config.clone()).unwrap())
+        task.driver = "docker".into();
+        task.config = serde_json::from_value(config.clone()).unwrap();
     });
     let machine = Machine::new();
     let builder = machine.builder().driver("docker", Docker::configured(setup).unwrap());
@@ -224,8 +227,8 @@ async fn a_container_is_killed_at_its_deadline_without_an_agent() {
         "image": "busybox:local", "network_mode": "none", "command": "/bin/sleep", "args": ["600"],
     });
     let job = service("").task(|task| {
-        (task.driver, task.config) =
-            ("docker".into(), serde_json::from_value(config.clone()).unwrap())
+        task.driver = "docker".into();
+        task.config = serde_json::from_value(config.clone()).unwrap();
     });
     let runner = machine.builder().driver("docker", driver).build().unwrap().run(job.alloc(ID));
     runner.set_deadline(crate::deadline::after(900));

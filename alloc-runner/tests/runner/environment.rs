@@ -30,8 +30,7 @@ async fn variables(job: JobBuilder) -> Vec<String> {
     let mut port = drover_model::job::Port::default();
     port.label = "a-b".into();
     alloc.ports.push(AssignedPort::new(None, &port, [127, 0, 0, 1].into(), 20_000));
-    let mut cores = ReservedCores::default();
-    (cores.ids, cores.cpu_mhz) = (vec![0], 2000);
+    let cores = ReservedCores { ids: vec![0], cpu_mhz: 2000 };
     alloc.cores = Some(cores.into());
     stdout(&runtime.build().unwrap().run(alloc)).await.lines().map(Into::into).collect()
 }
@@ -71,8 +70,10 @@ async fn home_user_and_logname_are_those_of_the_tasks_user_unless_the_job_sets_t
 
 #[tokio::test]
 async fn names_and_limits_are_as_on_nomad() {
-    let job =
-        batch("").env("x-y", "1").task(|it| (it.resources.cores, it.resources.cpu_mhz) = (1, 0));
+    let job = batch("").env("x-y", "1").task(|it| {
+        it.resources.cores = 1;
+        it.resources.cpu_mhz = 0;
+    });
     let all = variables(job).await;
     for wanted in ["x-y=1", "NOMAD_PORT_a_b=", "NOMAD_HOST_IP_a-b=", "NOMAD_CPU_LIMIT=2000"] {
         assert!(has(&all, wanted), "{wanted}");

@@ -14,10 +14,10 @@ async fn read(runner: &AllocRunner, start: LogStart) -> String {
 #[tokio::test]
 async fn logs_are_rotated_and_read_as_one() {
     let machine = Machine::new();
-    let runner = machine.run(
-        batch("seq 1000001 1560000")
-            .task(|task| (task.logs.max_files, task.logs.max_file_size_mb) = (2, 1)),
-    );
+    let runner = machine.run(batch("seq 1000001 1560000").task(|task| {
+        task.logs.max_files = 2;
+        task.logs.max_file_size_mb = 1;
+    }));
     soon(runner.wait()).await;
 
     let files = runner.files().list("alloc/logs").await.unwrap();
@@ -79,8 +79,10 @@ fn logs_rotate_between_lines_however_the_output_is_cut_up() {
     {
         let dir = tempfile::tempdir().unwrap();
         let mut files = LogFiles::default();
-        (files.dir, files.task) = (dir.path().into(), "main".into());
-        (files.max_files, files.max_file_bytes) = (99, 200_000);
+        files.dir = dir.path().into();
+        files.task = "main".into();
+        files.max_files = 99;
+        files.max_file_bytes = 200_000;
         let text = format!("{}\n", "x".repeat(line - 1)).repeat(600_000 / line);
         let mut log = RotatingLog::open(&files, "stdout").unwrap();
         text.as_bytes().chunks(piece).for_each(|piece| log.write(piece).unwrap());

@@ -141,7 +141,8 @@ async fn a_service_is_registered_anew_on_a_restart_and_leaves_before_the_shutdow
     let mut shop = Service::default();
     shop.name = "${NOMAD_JOB_NAME}-shop".into();
     let job = restarts(service(""), 1).group(|group| {
-        (group.services, group.shutdown_delay) = (vec![shop.clone()], Some(Period::from_secs(900)));
+        group.services = vec![shop.clone()];
+        group.shutdown_delay = Some(Period::from_secs(900));
     });
     let runner = builder.driver("raw_exec", driver.clone()).build().unwrap().run(job.alloc(ID));
     assert_eq!(journal.through("+job-shop").await, "+job-shop");

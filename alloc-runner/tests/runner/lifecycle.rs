@@ -8,7 +8,8 @@ const ORDER: &str = "$NOMAD_ALLOC_DIR/data/order";
 fn role(hook: LifecycleHook, sidecar: bool) -> impl Fn(&mut Task) {
     move |task| {
         let lifecycle = task.lifecycle.insert(Lifecycle::default());
-        (lifecycle.hook, lifecycle.sidecar) = (hook, sidecar);
+        lifecycle.hook = hook;
+        lifecycle.sidecar = sidecar;
     }
 }
 

@@ -52,7 +52,8 @@ pub(crate) fn service(script: &str) -> JobBuilder {
 
 pub(crate) fn restarts(job: JobBuilder, attempts: u32) -> JobBuilder {
     job.task(|task| {
-        (task.restart.attempts, task.restart.delay) = (attempts, Period::from_millis(1))
+        task.restart.attempts = attempts;
+        task.restart.delay = Period::from_millis(1);
     })
 }
 
@@ -66,7 +67,8 @@ pub(crate) fn and_task(
     let config = batch(script).build().groups[0].tasks[0].config.clone();
     job.group(|group| {
         let mut task = group.tasks[0].clone();
-        (task.name, task.config) = (name.into(), config.clone());
+        task.name = name.into();
+        task.config = config.clone();
         change(&mut task);
         group.tasks.push(task);
     })

@@ -49,7 +49,8 @@ impl ServiceRegistry for Announced {
 
 fn settings() -> NetworkSettings {
     let mut settings = NetworkSettings::default();
-    (settings.cni_path, settings.cni_config_dir) = (vec!["/run/cni".into()], "/run/cni".into());
+    settings.cni_path = vec!["/run/cni".into()];
+    settings.cni_config_dir = "/run/cni".into();
     settings
 }
 
@@ -93,8 +94,10 @@ async fn after_a_restart_of_the_engine_all_tasks_and_services_are_in_one_new_net
         "busybox readlink /proc/self/ns/net >> $NOMAD_ALLOC_DIR/data/$NOMAD_TASK_NAME; {IDLE}"
     );
     let mut web = Service::default();
-    (web.name, web.port) = ("web".into(), "80".into());
-    (web.provider, web.address_mode) = (Provider::Native, AddressMode::Alloc);
+    web.name = "web".into();
+    web.port = "80".into();
+    web.provider = Provider::Native;
+    web.address_mode = AddressMode::Alloc;
     // One restart for the container's end, and one in case it meets the engine on its way down.
     let job =
         restarts(apart(service(&script)), 2).group(|group| group.services = vec![web.clone()]);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_alloc_runner::{
-    AllocContext, AllocHook, Companion, Driver, DriverError, HookError, MemoryDriver, RunId,
+    AllocContext, AllocHook, BackgroundTask, Driver, DriverError, HookError, MemoryDriver, RunId,
     TaskContext, TaskHandle, TaskHook, TaskSpec,
 };
 use drover_model::{AllocId, ClientStatus, DriverStatus};
@@ -15,7 +15,7 @@ use crate::machine::*;
 struct Buggy {
     step: &'static str,
     tasks: MemoryDriver,
-    companion: Option<Companion>,
+    background: Option<BackgroundTask>,
 }
 
 impl Buggy {
@@ -49,7 +49,7 @@ impl TaskHook for Buggy {
         let id = task.alloc_context().alloc().id;
         self.reach("poststart", id);
         if (self.step, id) == ("companion", ID) {
-            self.companion = Some(Companion::start(async { panic!("a bug in companion") }));
+            self.background = Some(BackgroundTask::start(async { panic!("a bug in companion") }));
         }
         Ok(())
     }
@@ -81,7 +81,7 @@ async fn a_panic_fails_its_allocation_says_why_and_leaves_nothing_running() {
     for step in ["prerun", "prestart", "start", "task_started", "poststart", "companion"] {
         let (machine, tasks) = (Machine::new(), MemoryDriver::default());
         let shared = tasks.clone();
-        let buggy = move || Buggy { step, tasks: shared.clone(), companion: None };
+        let buggy = move || Buggy { step, tasks: shared.clone(), background: None };
         let builder = machine.builder().driver("raw_exec", buggy());
         let runtime = builder.alloc_hook(buggy.clone()).task_hook(buggy).build().unwrap();
         let other = runtime.run(service("").alloc(AllocId::from_u128(1)));

@@ -53,8 +53,7 @@ async fn a_task_has_its_share_and_cannot_leave_its_core_and_its_cgroups_go_with_
     let machine = Machine::new();
     let job = service("echo $$; taskset ffff nproc; exec sleep 600").resources(0, 64);
     let mut alloc = job.task(|task| task.resources.cores = 1).alloc(ID);
-    let mut cores = ReservedCores::default();
-    cores.ids = vec![0];
+    let cores = ReservedCores { ids: vec![0], ..ReservedCores::default() };
     alloc.cores = Some(cores.into());
     let runner = machine.builder().build().unwrap().run(alloc);
     let pid = pids(&runner).await[0];

@@ -30,8 +30,8 @@ fn driver(dir: &Path, settings: Value) -> Result<Exec, DriverError> {
 fn node(machine: &Machine, settings: Value) -> Runtime {
     let (dir, mut node) = (machine.0.path(), testing::node(1));
     fs::create_dir_all(dir.join("volume")).unwrap();
-    let mut volume = HostVolume::default();
-    volume.path = dir.join("volume").display().to_string();
+    let volume =
+        HostVolume { path: dir.join("volume").display().to_string(), ..HostVolume::default() };
     node.host_volumes.insert("volume".into(), volume);
     let builder = Runtime::builder(node, dir.join("allocs"));
     builder.driver("exec", driver(dir, settings).unwrap()).build().unwrap()
@@ -151,7 +151,8 @@ async fn no_mount_allows_set_user_id_files_and_only_the_devices_allow_devices() 
     if skipped_without_root() {
         return;
     }
-    let (mut volume, mut mount) = (Volume::default(), VolumeMount::default());
+    let mut volume = Volume::default();
+    let mut mount = VolumeMount::default();
     volume.source = "volume".into();
     mount.volume = "own".into();
     mount.destination = "/volume".into();
@@ -266,11 +267,11 @@ async fn a_command_in_a_task_is_confined_as_the_task_is() {
              cat cgroup oom_score_adj; readlink ns/pid ns/ipc ns/uts ns/mnt ns/cgroup"
         )
     };
-    let (task, visitor) =
+    let (task, process) =
         (visit(&runner, &describe("1")).await, visit(&runner, &describe("$$")).await);
     runner.destroy().await.unwrap();
     assert!(task.contains("Seccomp:\t2") && task.contains("mnt:["), "{task}");
-    assert_eq!(visitor, task);
+    assert_eq!(process, task);
 }
 
 #[tokio::test]

@@ -55,7 +55,9 @@ impl TemplateSource for Fixed {
 
 pub(crate) fn with(job: JobBuilder, data: &str, env: bool) -> JobBuilder {
     let mut template = Template::default();
-    (template.data, template.destination, template.env) = (data.into(), "local/out".into(), env);
+    template.data = data.into();
+    template.destination = "local/out".into();
+    template.env = env;
     job.task(|task| task.templates = vec![template.clone()])
 }
 

@@ -114,7 +114,8 @@ fn in_consul() -> Result<Vec<String>> {
 }
 
 fn services_are_up() -> Result<usize> {
-    let (mut running, mut registered) = (Vec::new(), Vec::new());
+    let mut running = Vec::new();
+    let mut registered = Vec::new();
     for id in SERVICES {
         let job = ask(api(0), "GET", &format!("job/{id}"), &Value::Null)?;
         let mut live = list(api(0), &format!("job/{id}/allocations"))?;
@@ -178,8 +179,8 @@ fn is_final(alloc: &Value, runs: &Path) -> bool {
 /// A job whose node was lost may run again elsewhere. Nothing else may.
 fn batch_jobs_ran_once(runs: &Path) -> Result<usize> {
     let (jobs, allocs) = eventually(|| {
-        let (jobs, allocs) =
-            (list(api(0), "jobs?prefix=batch-")?, list(api(0), "allocations?task_states=false")?);
+        let jobs = list(api(0), "jobs?prefix=batch-")?;
+        let allocs = list(api(0), "allocations?task_states=false")?;
         let complete: BTreeSet<String> =
             allocs.iter().filter(|it| is_final(it, runs)).map(|it| text(&it["JobID"])).collect();
         let waiting: Vec<String> = jobs
@@ -193,7 +194,8 @@ fn batch_jobs_ran_once(runs: &Path) -> Result<usize> {
     let mut complete = BTreeSet::new();
     // They come in the order in which they were placed.
     for alloc in allocs.iter().filter(|alloc| alloc["JobType"] == "batch") {
-        let (id, job) = (text(&alloc["ID"]), text(&alloc["JobID"]));
+        let id = text(&alloc["ID"]);
+        let job = text(&alloc["JobID"]);
         let record = fs::read_to_string(runs.join(&id)).unwrap_or_default();
         ensure!(
             !record.contains("end\nstart"),

@@ -82,10 +82,8 @@ struct Fault {
 impl Fault {
     fn rules(&self) -> Vec<String> {
         let all = format!("{}-{}", ip(0), ip(AGENTS.len() - 1));
-        let (incoming, outgoing) = (
-            format!("INPUT -i eth0 -m iprange --src-range {all}"),
-            format!("OUTPUT -o eth0 -m iprange --dst-range {all}"),
-        );
+        let incoming = format!("INPUT -i eth0 -m iprange --src-range {all}");
+        let outgoing = format!("OUTPUT -o eth0 -m iprange --dst-range {all}");
         match self.kind {
             Partition | PartitionLeader => vec![incoming, outgoing],
             Deafen => vec![incoming],
@@ -116,8 +114,8 @@ impl Fault {
             Freeze => self.signal(lab, "STOP")?,
             RestartConsul => lab.kill_consul(),
             FillDisk => {
-                let (mut filler, block) =
-                    (File::create(lab.disk(self.agent).join("filler"))?, vec![0; 1 << 20]);
+                let mut filler = File::create(lab.disk(self.agent).join("filler"))?;
+                let block = vec![0; 1 << 20];
                 while filler.write_all(&block).is_ok() {}
             }
             KillAll => (0..AGENTS.len()).for_each(|agent| lab.kill(agent)),
@@ -168,12 +166,14 @@ fn pause_until(time: Instant) {
 pub(crate) fn inflict(lab: &mut Lab, seed: u64, count: u32, only: &[Kind]) -> Result<Vec<Rewind>> {
     let kinds = if only.is_empty() { KINDS } else { only };
     let mut rewinds = Vec::new();
-    let (mut rng, mut under_way, mut counts) =
-        (StdRng::seed_from_u64(seed), Vec::<Fault>::new(), BTreeMap::<Kind, u32>::new());
+    let mut rng = StdRng::seed_from_u64(seed);
+    let mut under_way = Vec::<Fault>::new();
+    let mut counts = BTreeMap::<Kind, u32>::new();
     let mut diary = File::create(lab.log_file("faults"))?;
     let mut note = |what: &str, fault: &Fault| {
         let second = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64() % 86_400.0;
-        let (hour, minute) = (second as u32 / 3600, second as u32 / 60 % 60);
+        let hour = second as u32 / 3600;
+        let minute = second as u32 / 60 % 60;
         writeln!(
             diary,
             "{hour:02}:{minute:02}:{:06.3} {what} {:?} {} ({})",
@@ -184,20 +184,16 @@ pub(crate) fn inflict(lab: &mut Lab, seed: u64, count: u32, only: &[Kind]) -> Re
         )
     };
     for number in 1..=count + 1 {
-        let (kind, agent, step) = (
-            *kinds.choose(&mut rng).unwrap_or(&Kill),
-            rng.random_range(0..AGENTS.len()),
-            rng.random_range(1..AGENTS.len()),
-        );
+        let kind = *kinds.choose(&mut rng).unwrap_or(&Kill);
+        let agent = rng.random_range(0..AGENTS.len());
+        let step = rng.random_range(1..AGENTS.len());
         // Most are over before a node counts as lost, and some are not.
-        let (length, gap) = (
-            if rng.random_ratio(1, 5) {
-                rng.random_range(4000..8000)
-            } else {
-                rng.random_range(50..2500)
-            },
-            rng.random_range(0..2000),
-        );
+        let length = if rng.random_ratio(1, 5) {
+            rng.random_range(4000..8000)
+        } else {
+            rng.random_range(50..2500)
+        };
+        let gap = rng.random_range(0..2000);
         let next = Instant::now() + Duration::from_millis(gap);
         // An operator restores a cluster that is whole.
         let is_alone = matches!(kind, Restore | Rebuild) || number > count;

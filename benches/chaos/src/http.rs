@@ -76,7 +76,8 @@ impl<'a> Request<'a> {
 
     /// The body of a success.
     pub(crate) fn fetch(&self) -> Result<Vec<u8>> {
-        let (Self { address, method, path, .. }, answer) = (self, self.send());
+        let Self { address, method, path, .. } = self;
+        let answer = self.send();
         let Answer { status, body, .. } =
             answer.with_context(|| format!("{method} {address}/v1/{path}"))?;
         let said = || String::from_utf8_lossy(&body);

@@ -120,7 +120,8 @@ impl Lab {
 
     /// Makes the management token on new servers, which only their own machine may ask for.
     pub(crate) fn bootstrap(&self) -> Result<()> {
-        let (file, authority) = (self.dir.join("token"), self.disk(0).join("ca.pem"));
+        let file = self.dir.join("token");
+        let authority = self.disk(0).join("ca.pem");
         fs::write(&file, TOKEN)?;
         let line = format!(
             "env NOMAD_ADDR=https://{} NOMAD_CACERT={} {} acl bootstrap {}",
@@ -155,7 +156,8 @@ impl Lab {
     }
 
     fn build(&self, agent: usize) -> Result<()> {
-        let (name, disk) = (AGENTS[agent], self.disk(agent));
+        let name = AGENTS[agent];
+        let disk = self.disk(agent);
         fs::create_dir(&disk)?;
         self.set_clock(agent, 0)?;
         let steps = [
@@ -194,8 +196,8 @@ impl Lab {
     }
 
     fn spawn(&self, name: &str, line: &str) -> Result<Child> {
-        let (log, mut words) =
-            (File::options().create(true).append(true).open(self.log_file(name))?, line.split(' '));
+        let log = File::options().create(true).append(true).open(self.log_file(name))?;
+        let mut words = line.split(' ');
         let mut command = Command::new(words.next().unwrap_or_default());
         command
             .args(words)

@@ -54,7 +54,8 @@ fn main() -> Result<()> {
 }
 
 fn run(settings: &Settings, lab: &mut Lab) -> Result<()> {
-    let (runs, is_settled) = (&lab.dir.join("runs"), &AtomicBool::new(false));
+    let runs = &lab.dir.join("runs");
+    let is_settled = &AtomicBool::new(false);
     std::fs::create_dir(runs)?;
     let (record, rewinds) = std::thread::scope(|threads| {
         let watcher = threads.spawn(|| tasks::watch(is_settled));
@@ -67,7 +68,8 @@ fn run(settings: &Settings, lab: &mut Lab) -> Result<()> {
 }
 
 fn work_under_faults(settings: &Settings, lab: &mut Lab, runs: &Path) -> Result<Vec<Rewind>> {
-    let (is_over, seed) = (&AtomicBool::new(false), settings.seed);
+    let is_over = &AtomicBool::new(false);
+    let seed = settings.seed;
     workload::begin()?;
     let (rewinds, jobs, calls) = std::thread::scope(|threads| {
         let jobs = threads.spawn(move || workload::change_jobs(seed, runs, is_over));

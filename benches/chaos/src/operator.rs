@@ -71,7 +71,8 @@ pub(crate) struct Rewind {
 /// The users wait meanwhile, so that nothing is undone that they were promised.
 pub(crate) fn rewind(lab: &mut Lab, is_disaster: bool, rng: &mut StdRng) -> Result<Rewind> {
     let _users_wait = workload::PAUSE.write().unwrap_or_else(PoisonError::into_inner);
-    let (began, asked) = (Instant::now(), api(rng.random_range(SERVERS)));
+    let began = Instant::now();
+    let asked = api(rng.random_range(SERVERS));
     let request = |method, body| Request {
         body,
         patience: LONG_PATIENCE,

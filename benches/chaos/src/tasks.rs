@@ -68,7 +68,8 @@ pub(crate) struct Record {
 }
 
 pub(crate) fn watch(is_over: &AtomicBool) -> Result<Record> {
-    let (mut record, mut live) = (Record::default(), BTreeMap::<u32, usize>::new());
+    let mut record = Record::default();
+    let mut live = BTreeMap::<u32, usize>::new();
     while !is_over.load(Ordering::Relaxed) {
         let found = running()?;
         // Asked after the search, so those that are left have run beside all that it found.
@@ -151,7 +152,8 @@ impl Record {
 
     /// Returns how many have ended. The single service is left out, since silence is its order.
     pub(crate) fn check_none_ended_unasked(&self, orders: &Orders<'_>) -> Result<usize> {
-        let (mut ended, mut seen) = (0, BTreeSet::new());
+        let mut ended = 0;
+        let mut seen = BTreeSet::new();
         for task in self.tasks.iter().filter(|task| task.job != SINGLE) {
             let Task { alloc, slot, .. } = task;
             // A task that was stopped comes back only by a restore.

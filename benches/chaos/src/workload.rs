@@ -88,7 +88,8 @@ pub(crate) fn update_service(asked: SocketAddr) -> Result<()> {
 
 /// Updates and scales the services, and runs batch jobs. Gives each job's last acknowledged index.
 pub(crate) fn change_jobs(seed: u64, runs: &Path, is_over: &AtomicBool) -> BTreeMap<String, u64> {
-    let (mut rng, mut acknowledged) = (StdRng::seed_from_u64(seed ^ 0x6a6f_6273), BTreeMap::new());
+    let mut rng = StdRng::seed_from_u64(seed ^ 0x6a6f_6273);
+    let mut acknowledged = BTreeMap::new();
     for round in (1..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
         std::thread::sleep(Duration::from_millis(rng.random_range(0..1000)));
         let _turn = PAUSE.read();
@@ -135,13 +136,15 @@ pub(crate) fn read_variable(agent: usize, key: u8) -> Option<(Call, u64)> {
 
 /// Reads variables, and writes them with and without a check of what it last saw.
 pub(crate) fn change_variables(seed: u64, writer: u64, is_over: &AtomicBool) -> Vec<Call> {
-    let (mut rng, mut calls, mut last_seen) =
-        (StdRng::seed_from_u64(seed ^ writer << 32), Vec::new(), [(0, 0); KEYS as usize]);
+    let mut rng = StdRng::seed_from_u64(seed ^ writer << 32);
+    let mut calls = Vec::new();
+    let mut last_seen = [(0, 0); KEYS as usize];
     for value in (writer << 32..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
         std::thread::sleep(Duration::from_millis(rng.random_range(0..60)));
         let _turn = PAUSE.read();
-        let (agent, key, choice) =
-            (rng.random_range(0..AGENTS.len()), rng.random_range(0..KEYS), rng.random_range(0..8));
+        let agent = rng.random_range(0..AGENTS.len());
+        let key = rng.random_range(0..KEYS);
+        let choice = rng.random_range(0..8);
         let last = &mut last_seen[usize::from(key)];
         if choice < 3 {
             if let Some((call @ Call { step: Step::Saw(seen), .. }, index)) =
@@ -152,7 +155,8 @@ pub(crate) fn change_variables(seed: u64, writer: u64, is_over: &AtomicBool) -> 
             }
             continue;
         }
-        let (expected, began) = ((choice < 7).then_some(*last), now());
+        let expected = (choice < 7).then_some(*last);
+        let began = now();
         let path = format!(
             "var/chaos/{key}{}",
             expected.map(|(_, index)| format!("?cas={index}")).unwrap_or_default()

@@ -59,9 +59,12 @@ pub(super) struct Filled {
 }
 
 pub(super) async fn fill(trial: &mut Trial<'_>, rig: &Rig, size: Size) -> Result<Filled> {
-    let (servers, process, mut urgent, mut samples) =
-        (&rig.leader().peer(), rig.leader().process_id(), Vec::new(), Vec::new());
-    let (before, started) = (processor_time(process)?, Instant::now());
+    let servers = &rig.leader().peer();
+    let process = rig.leader().process_id();
+    let mut urgent = Vec::new();
+    let mut samples = Vec::new();
+    let before = processor_time(process)?;
+    let started = Instant::now();
     let submit = stream::iter(0..size.jobs)
         .map(|number| servers.call(RegisterJob::new(size.job(number).into())))
         .buffered(8)
@@ -114,13 +117,15 @@ pub(super) async fn fill(trial: &mut Trial<'_>, rig: &Rig, size: Size) -> Result
 
 /// Reads every allocation back, node by node.
 pub(super) async fn check(trial: &mut Trial<'_>, rig: &Rig, size: Size) -> Result<()> {
-    let (servers, nodes, mut names) =
-        (rig.leader().peer(), rig.check_nodes().await?, HashSet::new());
+    let servers = rig.leader().peer();
+    let nodes = rig.check_nodes().await?;
+    let mut names = HashSet::new();
     let mut answers = stream::iter(&nodes)
         .map(async |node| (node, servers.call(NodeAllocs::new(node.id)).await))
         .buffered(4);
     while let Some((node, allocs)) = answers.next().await {
-        let (allocs, mut ports) = (allocs?.set.0, HashSet::new());
+        let allocs = allocs?.set.0;
+        let mut ports = HashSet::new();
         let used: Capacity = allocs.iter().map(|alloc| alloc.demand()).sum();
         ensure!(node.allocatable().short_of(used).is_none(), "{} is overfull", node.name);
         for alloc in allocs.iter().filter(|alloc| alloc.job().id.as_str().starts_with("job-")) {
@@ -174,7 +179,8 @@ async fn run(trial: &mut Trial<'_>, servers: usize) -> Result<()> {
     let mut rig = Rig::start(trial, servers, size.nodes, "").await?;
     let filled = fill(trial, &rig, size).await?;
     let peak = megabytes(rig.leader().process_id(), "status", "VmHWM")?;
-    let (elections, of_nodes) = (rig.elections() - 1, processor_time(rig.nodes_process_id())?);
+    let elections = rig.elections() - 1;
+    let of_nodes = processor_time(rig.nodes_process_id())?;
     let restart = kill(&mut rig, size).await?;
     check(trial, &rig, size).await?;
 
@@ -208,7 +214,8 @@ async fn run(trial: &mut Trial<'_>, servers: usize) -> Result<()> {
 
 /// Kills the leader, and times it until it has taken a new write and its own copy shows that.
 async fn kill(rig: &mut Rig, size: Size) -> Result<Duration> {
-    let (job, started) = (testing::service_job("after-the-kill").count(0).build(), Instant::now());
+    let job = testing::service_job("after-the-kill").count(0).build();
+    let started = Instant::now();
     rig.restart(rig.leader)?;
     let mut stale = Options::default();
     stale.stale = true;

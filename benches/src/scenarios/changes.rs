@@ -11,8 +11,9 @@ use super::world::{self, World};
 use crate::trial::{Trial, millis};
 
 pub(super) fn preemption(trial: &mut Trial<'_>) -> Result<()> {
-    let (mut world, mut config, urgent) =
-        (World::new(trial), SchedulerConfig::default(), trial.size(1000, 10));
+    let mut world = World::new(trial);
+    let mut config = SchedulerConfig::default();
+    let urgent = trial.size(1000, 10);
     let sized = |number: u32, count: u32, priority: u16| {
         world::job(number, count).resources(2000, 4096).with(|job| job.priority = priority).build()
     };
@@ -47,7 +48,8 @@ pub(super) fn preemption(trial: &mut Trial<'_>) -> Result<()> {
 }
 
 pub(super) fn in_place(trial: &mut Trial<'_>) -> Result<()> {
-    let (mut world, count) = (World::new(trial), trial.size(100_000, 100));
+    let mut world = World::new(trial);
+    let count = trial.size(100_000, 100);
     let eval = world.state.register(world::job(0, count).build());
     world.place(trial, eval)?;
     trial.figure("Placing it", millis(std::mem::take(&mut world.scheduling)), "ms");

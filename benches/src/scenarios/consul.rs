@@ -8,17 +8,22 @@ use drover_model::{AllocId, CheckInstance, ServiceInstance};
 use crate::trial::{Trial, millis, timed};
 
 pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
-    let (owner, mut wanted, mut found) =
-        (Owner::new("node", "_nomad-").source("nomad"), Wanted::default(), Found::default());
+    let owner = Owner::new("node", "_nomad-").source("nomad");
+    let mut wanted = Wanted::default();
+    let mut found = Found::default();
     for _ in 0..trial.size(10_000, 10) {
-        let (mut instance, mut check, alloc) =
-            (ServiceInstance::default(), CheckInstance::default(), AllocId::random(&mut trial.rng));
-        (check.id, check.port, check.check.kind) =
-            (format!("_nomad-check-{alloc}"), 80, Some(CheckType::Tcp));
-        (instance.id, instance.address, instance.port) =
-            (format!("_nomad-task-{alloc}-group-web-web-http"), "10.0.0.1".into(), 80);
-        (instance.service.name, instance.service.tags, instance.checks) =
-            ("web".into(), vec!["public".into(), "v2".into()], vec![check]);
+        let mut instance = ServiceInstance::default();
+        let mut check = CheckInstance::default();
+        let alloc = AllocId::random(&mut trial.rng);
+        check.id = format!("_nomad-check-{alloc}");
+        check.port = 80;
+        check.check.kind = Some(CheckType::Tcp);
+        instance.id = format!("_nomad-task-{alloc}-group-web-web-http");
+        instance.address = "10.0.0.1".into();
+        instance.port = 80;
+        instance.service.name = "web".into();
+        instance.service.tags = vec!["public".into(), "v2".into()];
+        instance.checks = vec![check];
         for one in owner.registrations(&instance)? {
             let mut state = CheckState::default();
             state.service_id.clone_from(&one.service.id);

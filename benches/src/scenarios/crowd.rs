@@ -42,17 +42,21 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
 
 async fn crowd(trial: &mut Trial<'_>) -> Result<()> {
     let rig = Rig::start(trial, 1, trial.size(100, 4), SETTINGS).await?;
-    let (address, servers, process) =
-        (&rig.leader().http, rig.leader().peer(), rig.leader().process_id());
-    let (jobs, seconds, before) =
-        (trial.size(100, 2), trial.size(60, 2), megabytes(process, "status", "VmRSS")?);
-    let (mut silent, mut callers, [woken, streamed]) =
-        (Vec::new(), JoinSet::<Result<()>>::new(), [(); 2].map(|()| Arc::new(AtomicU64::new(0))));
+    let address = &rig.leader().http;
+    let servers = rig.leader().peer();
+    let process = rig.leader().process_id();
+    let jobs = trial.size(100, 2);
+    let seconds = trial.size(60, 2);
+    let before = megabytes(process, "status", "VmRSS")?;
+    let mut silent = Vec::new();
+    let mut callers = JoinSet::<Result<()>>::new();
+    let [woken, streamed] = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
     for _ in 0..trial.size(2000, 4) {
         silent.push(TcpStream::connect(address).await?);
     }
     for number in 0..trial.size(1000, 4) {
-        let (address, woken) = (address.clone(), Arc::clone(&woken));
+        let address = address.clone();
+        let woken = Arc::clone(&woken);
         let path = format!("job/job-{}/summary", number % jobs);
         let mut seen = fetch(&address, &path).await?;
         callers.spawn(async move {
@@ -65,8 +69,9 @@ async fn crowd(trial: &mut Trial<'_>) -> Result<()> {
     }
     for _ in 0..trial.size(100, 2) {
         silent.push(request(address, "event/stream").await?);
-        let (mut stream, streamed, mut buffer) =
-            (request(address, "event/stream").await?, Arc::clone(&streamed), vec![0; 64 << 10]);
+        let mut stream = request(address, "event/stream").await?;
+        let streamed = Arc::clone(&streamed);
+        let mut buffer = vec![0; 64 << 10];
         callers.spawn(async move {
             // The answer's head and the heartbeats come even if no event does.
             let mut has_event = false;
@@ -79,7 +84,9 @@ async fn crowd(trial: &mut Trial<'_>) -> Result<()> {
         });
     }
 
-    let (started, mut writes, mut reads) = (Instant::now(), Vec::new(), Vec::new());
+    let started = Instant::now();
+    let mut writes = Vec::new();
+    let mut reads = Vec::new();
     for round in (0..).take_while(|_| started.elapsed().as_secs() < seconds.into()) {
         let job = testing::service_job(&format!("job-{}", round % jobs))
             .count(2)

@@ -43,7 +43,8 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
 
 async fn costs(trial: &mut Trial<'_>, size: Size) -> Result<[f64; 5]> {
     let rig = Rig::start(trial, 1, size.nodes, "").await?;
-    let (filled, servers) = (challenge::fill(trial, &rig, size).await?, &rig.leader().peer());
+    let filled = challenge::fill(trial, &rig, size).await?;
+    let servers = &rig.leader().peer();
     challenge::check(trial, &rig, size).await?;
     let [clock, processor] = [filled.time, filled.processor_time]
         .map(|time| time.as_secs_f64() * 1e6 / f64::from(size.allocs()));

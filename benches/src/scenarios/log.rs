@@ -20,10 +20,12 @@ fn append<S: LogStore>(
     name: &str,
     open: fn(PathBuf) -> io::Result<S>,
 ) -> Result<()> {
-    let (folder, count) = (tempfile::tempdir()?, trial.size(2000, 10));
+    let folder = tempfile::tempdir()?;
+    let count = trial.size(2000, 10);
     // About what eight registrations come to, and about as easy to compress.
     let record: Vec<u8> = (0..8 << 10).map(|_| trial.rng.random_range(0..16)).collect();
-    let (store, before) = (open(folder.path().into())?, processor_time("self")?);
+    let store = open(folder.path().into())?;
+    let before = processor_time("self")?;
     let (appended, time) =
         timed(|| (0..count).try_for_each(|number| store.append(number.into(), record.clone(), 0)));
     appended?;

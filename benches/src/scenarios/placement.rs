@@ -50,7 +50,9 @@ pub(super) fn spread(trial: &mut Trial<'_>) -> Result<()> {
 }
 
 fn place(trial: &mut Trial<'_>, jobs: Vec<Job>, aim: f64) -> Result<World> {
-    let (mut world, each, all) = (World::new(trial), jobs[0].groups[0].count, jobs.len() as u32);
+    let mut world = World::new(trial);
+    let each = jobs[0].groups[0].count;
+    let all = jobs.len() as u32;
     let evals: Vec<_> = jobs.into_iter().map(|job| world.state.register(job)).collect();
     for (eval, done) in evals.into_iter().zip(1..) {
         world.place(trial, eval)?;

@@ -12,7 +12,9 @@ use crate::trial::{millis, quantile};
 
 /// From submitting `job` until all its allocations are placed, or updated, and stored.
 pub(super) async fn place(servers: &Peer, job: Job) -> Result<Duration> {
-    let (key, count, started) = (job.key(), job.groups[0].count as usize, Instant::now());
+    let key = job.key();
+    let count = job.groups[0].count as usize;
+    let started = Instant::now();
     let written = servers.call(RegisterJob::new(job.into())).await?;
     let mut seen = Index(0);
     loop {
@@ -52,9 +54,10 @@ pub(super) async fn update(servers: &Peer) -> Result<f64> {
 /// The heartbeat of one more node, which has no driver and so gets no work.
 pub(super) async fn heartbeat(servers: &Peer) -> Result<f64> {
     let mut node = Node::default();
-    (node.id, node.name) = (NodeId::random(&mut rand::rng()), "probe".into());
-    let (id, servers) =
-        (node.id, servers.clone().with_credential(Credential::Node(node.id, Secret::new("probe"))));
+    node.id = NodeId::random(&mut rand::rng());
+    node.name = "probe".into();
+    let id = node.id;
+    let servers = servers.clone().with_credential(Credential::Node(node.id, Secret::new("probe")));
     servers.call(RegisterNode::new(Box::new(node))).await?;
     median(1001, async |_| {
         let started = Instant::now();
@@ -88,7 +91,8 @@ pub(super) async fn wake_up(servers: &Peer) -> Result<f64> {
 /// Fetching a page that must hold `expected`.
 pub(super) async fn page(address: &str, path: &str, expected: &str) -> Result<f64> {
     median(9, async |_| {
-        let (started, mut page) = (Instant::now(), String::new());
+        let started = Instant::now();
+        let mut page = String::new();
         let mut socket = std::net::TcpStream::connect(address)?;
         socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
         socket.read_to_string(&mut page)?;

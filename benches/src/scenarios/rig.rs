@@ -75,7 +75,8 @@ impl Rig {
         nodes: u32,
         more: &str,
     ) -> Result<Self> {
-        let (program, seed) = (trial.program, trial.seed);
+        let program = trial.program;
+        let seed = trial.seed;
         let mut rig = Self {
             servers: Vec::new(),
             leader: 0,
@@ -85,7 +86,8 @@ impl Rig {
         };
         let ports: Vec<u16> = free_ports().take(3 * servers).collect();
         for (number, own) in ports.as_chunks().0.iter().enumerate() {
-            let ([http, rpc, serf], first) = (own, ports[2]);
+            let [http, rpc, serf] = own;
+            let first = ports[2];
             let settings = format!(
                 r#"name = "server-{number}"
                 data_dir = "server-{number}"

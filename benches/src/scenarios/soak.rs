@@ -49,9 +49,11 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
 }
 
 async fn soak(trial: &mut Trial<'_>) -> Result<()> {
-    let (nodes, seconds) = (trial.size(20, 4), trial.size(1800, 4));
+    let nodes = trial.size(20, 4);
+    let seconds = trial.size(1800, 4);
     let rig = Rig::start(trial, 1, nodes, SETTINGS).await?;
-    let (servers, client) = (rig.leader().peer(), rig.start_client()?);
+    let servers = rig.leader().peer();
+    let client = rig.start_client()?;
     rig.until("the client", async || {
         Ok((servers.call(ListNodes::new(Listing::default())).await?.len() > nodes as usize)
             .then_some(()))
@@ -75,8 +77,10 @@ async fn soak(trial: &mut Trial<'_>) -> Result<()> {
             .build()
     };
 
-    let (started, mut samples, mut jobs, mut turns) =
-        (Instant::now(), Vec::new(), 0, tokio::time::interval(JOB_EVERY));
+    let started = Instant::now();
+    let mut samples = Vec::new();
+    let mut jobs = 0;
+    let mut turns = tokio::time::interval(JOB_EVERY);
     turns.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while started.elapsed().as_secs() < seconds.into() {
         turns.tick().await;

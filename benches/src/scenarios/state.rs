@@ -28,16 +28,21 @@ fn apply(
 }
 
 fn started(alloc: &Allocation) -> AllocReport {
-    let (mut report, mut task) = (AllocReport::default(), TaskState::new("main"));
+    let mut report = AllocReport::default();
+    let mut task = TaskState::new("main");
     task.events = [TaskEventKind::Received, TaskEventKind::Setup, TaskEventKind::Started]
         .map(|kind| TaskEvent::new(Timestamp::now(), kind))
         .into();
-    (report.id, report.status, report.tasks) = (alloc.id, ClientStatus::Running, vec![task]);
+    report.id = alloc.id;
+    report.status = ClientStatus::Running;
+    report.tasks = vec![task];
     report
 }
 
 pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
-    let (mut world, mut writer, jobs) = (World::new(trial), Writer::new(), trial.size(200, 2));
+    let mut world = World::new(trial);
+    let mut writer = Writer::new();
+    let jobs = trial.size(200, 2);
     let [mut joining, mut registering, mut placing, mut reporting] = [Duration::ZERO; 4];
     for node in world.state.nodes() {
         apply(
@@ -61,7 +66,8 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
         let drafted = world.state.register(job);
         let mut plan =
             world.scheduler.plan(&world.state, &drafted, Timestamp::now(), &mut trial.rng);
-        (plan.eval.id, plan.job_index) = (eval.id, spec.index);
+        plan.eval.id = eval.id;
+        plan.job_index = spec.index;
         plan.placements.iter_mut().for_each(|alloc| alloc.spec = spec.clone());
         let mut plans = ApplyPlans::default();
         plans.push(plan, Vec::new());
@@ -77,8 +83,9 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
             writer.store().snapshot().node_allocs(node.id).map(|alloc| started(alloc)).collect();
         apply(&mut writer, trial, &mut reporting, ReportAllocs::new(node.id, reports))?;
     }
-    let (state, allocs, mut snapshot) =
-        (writer.store().snapshot(), f64::from(jobs * 1000), Vec::new());
+    let state = writer.store().snapshot();
+    let allocs = f64::from(jobs * 1000);
+    let mut snapshot = Vec::new();
     let (written, writing) = timed(|| state.write_snapshot(&mut snapshot));
     written?;
     let (restored, reading) = timed(|| State::read_snapshot(&snapshot[..]));

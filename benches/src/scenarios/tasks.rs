@@ -12,16 +12,15 @@ use crate::process::megabytes;
 use crate::trial::{Trial, millis};
 
 pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
-    let (dir, count) = (tempfile::tempdir()?, trial.size(100, 3));
+    let dir = tempfile::tempdir()?;
+    let count = trial.size(100, 3);
     tokio::runtime::Runtime::new()?.block_on(async {
         let driver =
             RawExec::new(dir.path().join("runs")).supervisor(Supervisor::at(trial.program));
         let builder = Runtime::builder(testing::node(1), dir.path().join("allocs"))
             .store(FileStore::open(dir.path().join("records"))?);
-        let (runtime, job) = (
-            builder.driver("raw_exec", driver).build()?,
-            testing::service_job("idle").script("echo $PPID; exec sleep 600"),
-        );
+        let runtime = builder.driver("raw_exec", driver).build()?;
+        let job = testing::service_job("idle").script("echo $PPID; exec sleep 600");
         let started = Instant::now();
         let runners: Vec<_> = (0..count)
             .map(|_| runtime.run(job.clone().alloc(AllocId::random(&mut trial.rng))))

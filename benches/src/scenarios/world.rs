@@ -25,8 +25,10 @@ pub(super) struct World {
 
 /// A job in one of twenty shapes, with a constraint and a port.
 pub(super) fn job(number: u32, count: u32) -> JobBuilder {
-    let (shape, mut linux) = (number % 20, Constraint::default());
-    (linux.attribute, linux.value) = ("${attr.kernel.name}".into(), "linux".into());
+    let shape = number % 20;
+    let mut linux = Constraint::default();
+    linux.attribute = "${attr.kernel.name}".into();
+    linux.value = "linux".into();
     let job = testing::service_job(&format!("job-{number}")).count(count).dynamic_port("http");
     job.resources(100 + shape % 5 * 100, 256 + shape / 5 * 256)
         .with(|job| job.constraints.push(linux))
@@ -37,11 +39,10 @@ impl World {
     pub(super) fn new(trial: &mut Trial<'_>) -> Self {
         let mut state = MemoryState::new();
         for number in 0..trial.size(10_000, 200) {
-            let (mut node, size) = (testing::node(number), 1 << trial.rng.random_range(0..4));
-            (node.id, node.capacity) = (
-                NodeId::random(&mut trial.rng),
-                Capacity::new(8000 * size, 16_384 * size, 1 << 20),
-            );
+            let mut node = testing::node(number);
+            let size = 1 << trial.rng.random_range(0..4);
+            node.id = NodeId::random(&mut trial.rng);
+            node.capacity = Capacity::new(8000 * size, 16_384 * size, 1 << 20);
             node.meta.insert("rack".into(), format!("r{}", number % RACKS));
             if trial.rng.random_ratio(1, 20) {
                 node.attributes.insert("kernel.name".into(), "windows".into());
@@ -76,8 +77,8 @@ impl World {
             });
             let applying;
             (eval, applying) = timed(|| self.state.apply(plan));
-            (self.scheduling, self.applying) =
-                (self.scheduling + planning, self.applying + applying);
+            self.scheduling += planning;
+            self.applying += applying;
         }
         self.observe();
         eval
@@ -93,8 +94,9 @@ impl World {
     pub(super) fn check(&self, expected: u32) -> Result<Vec<(&Node, Capacity)>> {
         let nodes: HashMap<NodeId, &Node> =
             self.state.nodes().map(|node| (node.id, &**node)).collect();
-        let (mut used, mut ports, mut names) =
-            (HashMap::<NodeId, Capacity>::new(), HashSet::new(), HashSet::new());
+        let mut used = HashMap::<NodeId, Capacity>::new();
+        let mut ports = HashSet::new();
+        let mut names = HashSet::new();
         for alloc in self.state.live_allocs() {
             let node = nodes.get(&alloc.node_id).context("an allocation is on no node")?;
             ensure!(

@@ -71,6 +71,7 @@ impl AgentBuilder {
 
     /// Starts an agent, and returns once its API listens.
     pub async fn start(self, mut config: AgentConfig) -> Result<Agent, AgentError> {
+        drover_rpc::metric::install_recorder();
         config.secure()?.iter().for_each(|note| tracing::warn!("{note}"));
         if let Some(server) = &mut config.server {
             server.acl = server.acl.take().or(config.acl.then(Default::default));
@@ -96,16 +97,19 @@ impl AgentBuilder {
             AgentError::Listen { what: "HTTP", address: config.http.bind, cause }
         })?;
 
-        let (mut server, mut gossip_address) = (None, None);
+        let abilities = crate::checks::abilities(self.abilities);
+        let mut server = None;
+        let mut gossip_address = None;
         if let Some(mut settings) = config.server.clone() {
             settings.tls = certificates.for_rpc(&config);
             let builder = self
                 .server
-                .admission(Runnable::new(self.abilities))
+                .admission(Runnable(abilities.clone()))
                 .lint(PortLabels)
                 .lint(PortVariables);
             let (started, address) = start_server(builder, settings, &config, &data_dir).await?;
-            (server, gossip_address) = (Some(started), Some(address));
+            server = Some(started);
+            gossip_address = Some(address);
             if handed.is_some() {
                 joining::forget_handed_secret(&data_dir.path);
             }
@@ -126,9 +130,15 @@ impl AgentBuilder {
             None => (Peer::new(list.clone()), Some(list)),
         };
 
-        let (mut client, (announce, started)) = (None, watch::channel(Weak::new()));
+        let mut client = None;
+        let (announce, started) = watch::channel(Weak::new());
         if let Some(mut settings) = config.client.clone() {
             settings.node.http_address.clone_from(&http_address);
+            let features: Vec<_> = abilities.features().map(Feature::name).collect();
+            settings
+                .node
+                .attributes
+                .insert(drover_model::Node::FEATURES.into(), features.join(","));
             let builder = self.client.runtime(move |runtime| {
                 let started = started.clone();
                 runtime.task_hook(move || TaskApi::new(started.clone()))
@@ -179,8 +189,9 @@ async fn start_server(
     settings.advertise_gossip =
         tokio::net::lookup_host(&gossip_address).await.map_err(unresolved)?.next();
     settings.advertise_rpc = Some(rpc_address);
-    (settings.name, settings.region, settings.datacenter) =
-        (config.name.clone(), config.region.clone(), config.datacenter.clone());
+    settings.name = config.name.clone();
+    settings.region = config.region.clone();
+    settings.datacenter = config.datacenter.clone();
     settings.data_dir = config.server_folder(&data_dir.path).filter(|_| !data_dir.is_temporary());
     settings.join_secret = config.join_secret.clone().or(settings.join_secret);
     settings.certificate_hosts.extend(certificates::server_hosts(config));
@@ -198,7 +209,7 @@ async fn start_client(
 ) -> Result<Client, AgentError> {
     settings.state_dir = data_dir.path.join(settings.state_dir);
     settings.alloc_dir = data_dir.path.join(settings.alloc_dir);
-    (settings.node.name, settings.node.datacenter) =
-        (config.name.clone(), config.datacenter.clone());
+    settings.node.name = config.name.clone();
+    settings.node.datacenter = config.datacenter.clone();
     Ok(builder.start(settings, servers.clone()).await?)
 }

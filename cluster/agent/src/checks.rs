@@ -24,12 +24,11 @@ const BUILT_IN: [Feature; 13] = [
 ];
 
 /// Refuses what no node can run, since an update would take a healthy copy down for it.
-pub(crate) struct Runnable(Abilities);
+pub(crate) struct Runnable(pub(crate) Abilities);
 
-impl Runnable {
-    pub(crate) fn new(added: Abilities) -> Self {
-        Self(BUILT_IN.into_iter().fold(added, Abilities::feature))
-    }
+/// What an agent can do with the drivers and hooks that have been `added`.
+pub(crate) fn abilities(added: Abilities) -> Abilities {
+    BUILT_IN.into_iter().fold(added, Abilities::feature)
 }
 
 impl Admission for Runnable {

@@ -19,7 +19,6 @@ pub enum AgentError {
         "this agent does not start, because {exposure}. {}, or set `insecure = true` to accept that. With `bind_addr = \"127.0.0.1\"` it serves only this machine",
         if *is_upgrading { "Take `tls.rpc_upgrade_mode` out" } else { "Switch access control on with `acl { enabled = true }`, which also has agents authenticate each other (`cluster init` does it all)" }
     )]
-    #[non_exhaustive]
     Exposed {
         /// Who could do what.
         exposure: String,
@@ -31,7 +30,6 @@ pub enum AgentError {
     Removed(String),
     /// Its folder cannot be used.
     #[error("cannot use the data folder {}: {cause}", path.display())]
-    #[non_exhaustive]
     DataDir {
         /// The folder.
         path: PathBuf,
@@ -40,7 +38,6 @@ pub enum AgentError {
     },
     /// One of its ports cannot be opened.
     #[error("cannot use {address} for {what}: {cause}")]
-    #[non_exhaustive]
     Listen {
         /// What the port is for.
         what: &'static str,

@@ -7,7 +7,7 @@ use proptest::sample::{Index as Pick, select};
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
 use serde_json::{Value, json};
 
-use crate::filter::{Allowance, Filter};
+use crate::filter::{Budget, Filter};
 use crate::{ConfigLoader, policy};
 
 fn run<S: Strategy>(cases: u32, inputs: S, test: impl Fn(S::Value) -> TestCaseResult) {
@@ -46,8 +46,10 @@ fn damaged(text: &str, edits: &[Edit]) -> String {
         if words.is_empty() {
             break;
         }
-        let (word, piece) = (*at.get(&words), *other.get(PIECES));
-        let (at, from) = (at.index(tokens.len()), other.index(tokens.len()));
+        let word = *at.get(&words);
+        let piece = *other.get(PIECES);
+        let at = at.index(tokens.len());
+        let from = other.index(tokens.len());
         // Changing a word mostly leaves the syntax whole, and so reaches what lies behind it.
         match kind % 10 {
             0..=2 => tokens[word] = piece.to_owned(),
@@ -102,7 +104,7 @@ fn filter() -> impl Strategy<Value = (String, bool)> {
 }
 
 fn verdict(filter: &str, record: &Value) -> Result<bool, String> {
-    Filter::parse(filter)?.holds(record, &mut Allowance::new())
+    Filter::parse(filter)?.holds(record, &mut Budget::new())
 }
 
 #[test]
@@ -224,9 +226,10 @@ fn configuration() {
     run(200, (spellings(all), any::<Pick>(), edits()), |(texts, which, edits)| {
         let [json, blocks, labels] = texts.each_ref().map(|text| {
             let config = load(text).map_err(|error| messages(error.problems))?;
-            let (server, client) = (config.server, config.client);
-            let (server, client) =
-                (server.map(|server| server.join), client.map(|client| client.node));
+            let server = config.server;
+            let client = config.client;
+            let server = server.map(|server| server.join);
+            let client = client.map(|client| client.node);
             Ok::<_, Vec<String>>((config.http, config.warnings, server, client))
         });
         prop_assert_eq!(&json, &blocks);

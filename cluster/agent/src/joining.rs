@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use drover_client::Client;
-use drover_model::NodeId;
+use drover_model::{Backoff, NodeId};
 use drover_rpc::{Credential, Credentials, Enrolment, JoinSecret, ServerList, Tls};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -149,13 +149,14 @@ async fn keep_stored(
 ) {
     let (_no_list, nothing_learnt) = watch::channel(Vec::new());
     let mut learnt = parts.server_list.as_ref().map_or(nothing_learnt, ServerList::learnt);
-    let mut pause = RETRY;
+    let mut backoff = Backoff::new(RETRY * 2, LONGEST_RETRY);
     loop {
         let credentials = issued.borrow_and_update().clone();
         let servers = learnt.borrow_and_update().clone();
         let storing = credentials.map(|credentials| {
             let node = parts.client.as_ref().filter(|_| parts.server.is_none()).map(Client::id);
-            let (configured, folder) = (parts.config.servers.clone(), folder.clone());
+            let configured = parts.config.servers.clone();
+            let folder = folder.clone();
             tokio::task::spawn_blocking(move || {
                 store(&folder, node, credentials, configured, servers)
             })
@@ -164,12 +165,15 @@ async fn keep_stored(
             Some(storing) => storing.await.map_err(io::Error::other).flatten().err(),
             None => None,
         };
-        pause = match &failure {
+        let pause = match &failure {
             Some(error) => {
                 tracing::warn!("cannot store the certificate in {}: {error}", folder.display());
-                (pause * 2).min(LONGEST_RETRY)
+                backoff.next_pause()
             }
-            None => RETRY,
+            None => {
+                backoff.reset();
+                Duration::ZERO
+            }
         };
         tokio::select! {
             Ok(()) = issued.changed() => {}
@@ -211,7 +215,7 @@ fn replace(folder: &Path, name: &str, content: &[u8], mode: u32) -> io::Result<(
 
 /// Renews a client's certificate while its connection, which needs no new one, stays open.
 async fn keep_renewed(list: ServerList, mut issued: watch::Receiver<Option<Credentials>>) {
-    let mut pause = RETRY;
+    let mut backoff = Backoff::new(RETRY, LONGEST_RETRY);
     loop {
         let Ok(Some(credentials)) = issued.wait_for(Option::is_some).await.map(|held| held.clone())
         else {
@@ -224,12 +228,12 @@ async fn keep_renewed(list: ServerList, mut issued: watch::Receiver<Option<Crede
         match list.renew_certificate().await {
             Ok(()) => {
                 tracing::info!("this node's certificate has been renewed");
-                pause = RETRY;
+                backoff.reset();
             }
             Err(error) => {
                 tracing::warn!("cannot renew this node's certificate: {error}");
+                let pause = backoff.next_pause().min(credentials.ttl.as_duration() / 6);
                 tokio::time::sleep(pause).await;
-                pause = (pause * 2).min(LONGEST_RETRY).min(credentials.ttl.as_duration() / 6);
             }
         }
     }

@@ -41,10 +41,8 @@ pub use builder::AgentBuilder;
 pub use config::{
     AgentConfig, ConfigError, ConfigLoader, JOIN_SECRET_VARIABLE, Listen, Telemetry, UiSettings,
 };
-#[doc(hidden)] // For `node move`.
 pub use drover_client::request_move;
 pub use error::AgentError;
-#[doc(hidden)] // For the tests that go through every route.
 pub use http::{RouteInfo, routes};
 pub use joining::{AUTHORITY_FILE, JOIN_SECRET_FILE};
 pub use presence::Presence;

@@ -98,8 +98,8 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Rule>, Vec<Diagnostic>> {
         name: "policy".into(),
         text: text.trim_start_matches('\u{feff}').to_owned(),
     });
-    let (entries, mut findings) =
-        (hcl1::parse(&source).map_err(|problem| vec![*problem])?, Findings::default());
+    let entries = hcl1::parse(&source).map_err(|problem| vec![*problem])?;
+    let mut findings = Findings::default();
     let rules = Section::read(String::new(), entries.iter().collect(), &mut findings, read);
     if findings.errors.is_empty() { Ok(rules) } else { Err(findings.errors) }
 }
@@ -140,12 +140,10 @@ fn read(root: &mut Section<'_>) -> Vec<Rule> {
         ("sentinel", None, &ABSENT),
     ];
     for (key, scope, grammar) in single {
-        let (count, (capabilities, is_empty)) = (
-            root.count(key),
-            root.block(key, |block| {
-                (granted(block, grammar), !block.has("policy") && !block.has("capabilities"))
-            }),
-        );
+        let count = root.count(key);
+        let (capabilities, is_empty) = root.block(key, |block| {
+            (granted(block, grammar), !block.has("policy") && !block.has("capabilities"))
+        });
         if count > 1 || count == 1 && is_empty {
             root.refuse(key, "must be one block, with a `policy`");
         }

@@ -19,7 +19,6 @@ const REST: Duration = Duration::from_secs(15);
 
 /// How an agent shows itself in Consul and finds its servers there.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Presence {
     /// The Consul agent.
     pub consul: HttpConsul,
@@ -65,28 +64,26 @@ impl Presence {
                 Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?))
             })
         };
-        let (mut instance, mut check) = (ServiceInstance::default(), CheckInstance::default());
-        (instance.id, (instance.address, instance.port)) =
-            (format!("{PREFIX}{name}-{tag}-{address}"), split(address)?);
-        (check.id, (check.address, check.port)) =
-            (format!("{}-open", instance.id), split(checked)?);
-        (check.check.name, check.check.kind, check.check.interval, check.check.timeout) = (
-            format!("Drover {tag}"),
-            Some(CheckType::Tcp),
-            Period::from_secs(10),
-            Period::from_secs(3),
-        );
-        (instance.service.name, instance.service.tags, instance.checks) = (
-            name.to_owned(),
-            [tag.to_owned()].into_iter().chain(self.tags.clone()).collect(),
-            vec![check],
-        );
+        let mut instance = ServiceInstance::default();
+        instance.id = format!("{PREFIX}{name}-{tag}-{address}");
+        (instance.address, instance.port) = split(address)?;
+        let (address, port) = split(checked)?;
+        let id = format!("{}-open", instance.id);
+        let mut check = CheckInstance { id, address, port, ..CheckInstance::default() };
+        check.check.name = format!("Drover {tag}");
+        check.check.kind = Some(CheckType::Tcp);
+        check.check.interval = Period::from_secs(10);
+        check.check.timeout = Period::from_secs(3);
+        instance.service.name = name.to_owned();
+        instance.service.tags = [tag.to_owned()].into_iter().chain(self.tags.clone()).collect();
+        instance.checks = vec![check];
         instance.service.meta.insert("drover_region".into(), parts.config.region.clone());
         Some(instance)
     }
 
     pub(crate) async fn advertise(&self, parts: &Parts) -> Option<ConsulSync> {
-        let (mut workload, http) = (Workload::default(), parts.http_address.as_str());
+        let mut workload = Workload::default();
+        let http = parts.http_address.as_str();
         let mut ports = Vec::from_iter(
             parts.client.as_ref().map(|_| (&self.client_service, "http", http, http)),
         );
@@ -101,15 +98,13 @@ impl Presence {
                     .map(|(tag, address, checked)| (&self.server_service, tag, address, checked)),
             );
         }
-        (workload.id, workload.services) = (
-            WORKLOAD.into(),
-            ports
-                .into_iter()
-                .filter_map(|(name, tag, address, checked)| {
-                    self.service(parts, name, tag, address, checked)
-                })
-                .collect(),
-        );
+        workload.id = WORKLOAD.into();
+        workload.services = ports
+            .into_iter()
+            .filter_map(|(name, tag, address, checked)| {
+                self.service(parts, name, tag, address, checked)
+            })
+            .collect();
         let owner = self.advertises.then(|| {
             Owner::new(format!("{}.{}", parts.config.name, parts.config.region), PREFIX)
                 .source("nomad")
@@ -172,7 +167,8 @@ impl Presence {
         {
             return Ok(false);
         }
-        let (mut all, known) = (self.servers(&parts.config.region, "rpc").await?, list.addresses());
+        let mut all = self.servers(&parts.config.region, "rpc").await?;
+        let known = list.addresses();
         if all.iter().any(|address| !known.contains(address)) {
             all.extend(
                 known.into_iter().filter(|address| !all.contains(address)).collect::<Vec<_>>(),

@@ -4,21 +4,21 @@ use std::io;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use drover_alloc_runner::{Companion, HookError, TaskContext, TaskHook};
+use drover_alloc_runner::{BackgroundTask, HookError, TaskContext, TaskHook};
 use drover_rpc::threads;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use crate::agent::Parts;
-use crate::http::{self, Door, Place};
+use crate::http::{self, ConnectionSlot, Entrance};
 
 const CONNECTIONS: usize = 100;
 
 pub(crate) struct TaskApi {
     /// Restored tasks have their hooks before the agent has all its parts.
     parts: watch::Receiver<Weak<Parts>>,
-    serving: Option<Companion>,
+    serving: Option<BackgroundTask>,
 }
 
 impl TaskApi {
@@ -33,7 +33,7 @@ impl TaskHook for TaskApi {
         // Most tasks never call the API, so they run without it if need be.
         match listen(task) {
             Ok(listener) => {
-                self.serving = Some(Companion::start(serve(self.parts.clone(), listener)))
+                self.serving = Some(BackgroundTask::start(serve(self.parts.clone(), listener)))
             }
             Err(error) => task.say("Task API", format!("cannot open secrets/api.sock: {error}")),
         }
@@ -55,7 +55,8 @@ fn listen(task: &TaskContext) -> io::Result<UnixListener> {
 }
 
 async fn serve(mut parts: watch::Receiver<Weak<Parts>>, listener: UnixListener) {
-    let (mut connections, places) = (JoinSet::new(), Arc::new(Semaphore::new(CONNECTIONS)));
+    let mut connections = JoinSet::new();
+    let places = Arc::new(Semaphore::new(CONNECTIONS));
     loop {
         let Ok((socket, _)) = listener.accept().await else {
             tokio::time::sleep(http::ACCEPT_PAUSE).await;
@@ -75,7 +76,7 @@ async fn serve(mut parts: watch::Receiver<Weak<Parts>>, listener: UnixListener) 
             let watched = parts.watched.clone();
             let conversing = async move {
                 if let Ok(socket) = UnixStream::from_std(socket) {
-                    http::converse(parts, Door::Task, Place::new(place), socket).await;
+                    http::converse(parts, Entrance::Task, ConnectionSlot::new(place), socket).await;
                 }
             };
             connections.spawn_on(watched.watch("a task's API", conversing), &threads::requests());

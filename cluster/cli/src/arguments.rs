@@ -11,7 +11,8 @@ pub(crate) fn with_two_dashes(
     root: &Command,
     mut given: impl Iterator<Item = OsString>,
 ) -> Vec<OsString> {
-    let (mut command, mut rewritten) = (Cow::Borrowed(root), Vec::from_iter(given.next()));
+    let mut command = Cow::Borrowed(root);
+    let mut rewritten = Vec::from_iter(given.next());
     let mut given = given.peekable();
     // To Nomad's users, and so under a link of that name, `init` is short for `job init`.
     let is_nomad = rewritten.first().is_some_and(|name| Path::new(name).ends_with("nomad"));
@@ -29,7 +30,8 @@ pub(crate) fn with_two_dashes(
             if let Cow::Borrowed(outer) = command
                 && let Some(inner) = outer.find_subcommand(text)
             {
-                (command, words) = (with_flags(inner), 0);
+                command = with_flags(inner);
+                words = 0;
             }
             // Once a command for a task has begun, the flags are that command's.
             let is_last_flag = text == "--"
@@ -69,20 +71,6 @@ pub(crate) fn with_two_dashes(
         rewritten.push(flag);
     }
     rewritten
-}
-
-/// `command` without the subcommands that `arguments`, from [`with_two_dashes`], do not name.
-///
-/// Clap copies the shared flags into every subcommand, which takes a fifth of a short command's time.
-pub(crate) fn only_named(command: &Command, arguments: &[OsString]) -> Command {
-    let is_word = |argument: &OsString| !argument.as_encoded_bytes().starts_with(b"-");
-    let word = arguments.iter().enumerate().skip(1).find(|(_, argument)| is_word(argument));
-    match word.and_then(|(at, word)| Some((at, command.find_subcommand(word)?))) {
-        Some((at, inner)) => Command::new(&*command.get_name().to_owned().leak())
-            .args(command.get_arguments())
-            .subcommand(only_named(inner, &arguments[at..])),
-        None => command.clone(),
-    }
 }
 
 /// A command gets its flags only when it is built, since building them all would take 2 ms.

@@ -44,7 +44,8 @@ mod tests {
     #[test]
     fn every_command_has_an_example_that_it_accepts() {
         let root = with_examples(Program::command(), "");
-        let (mut pending, mut wrong) = (vec![&root], Vec::new());
+        let mut pending = vec![&root];
+        let mut wrong = Vec::new();
         while let Some(command) = pending.pop() {
             pending.extend(command.get_subcommands().filter(|inner| !inner.is_hide_set()));
             if !command.has_subcommands() {

@@ -56,7 +56,8 @@ fn limits() -> Result<Limits> {
 
 /// A whole file, or standard input for `-`. It reads only just past the size limit.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    let (mut content, most) = (Vec::new(), u64::from(limits()?.file_bytes));
+    let mut content = Vec::new();
+    let most = u64::from(limits()?.file_bytes);
     let read = match path.to_str() {
         Some("-") => std::io::stdin().take(most + 1).read_to_end(&mut content),
         _ => {

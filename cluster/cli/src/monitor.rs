@@ -39,7 +39,7 @@ async fn watch<T: DeserializeOwned>(api: &Client, path: &str, index: &mut u64) -
         match api.get(path).watch(index).await {
             Err(error)
                 if attempts < ATTEMPTS
-                    && !error.is_silence()
+                    && !error.is_timeout()
                     && error.status().is_none_or(|status| status >= 500) =>
             {
                 attempts += 1
@@ -62,7 +62,8 @@ impl Monitor {
             say!("Evaluation ID: {id}");
             return Ok(0);
         }
-        let (eval, format) = (self.evaluation(api, &id.to_string()).await?, self.format());
+        let eval = self.evaluation(api, &id.to_string()).await?;
+        let format = self.format();
         let finished = format!(
             "Evaluation {:?} finished with status {:?}",
             format.id(&eval.id),
@@ -164,8 +165,10 @@ impl Monitor {
         let (format, path, mut index, mut said) =
             (self.format(), format!("deployment/{id}"), 0, String::new());
         note("==>", format_args!("Monitoring deployment {:?}", format.id(&id)));
-        let (mut since, mut told) = (Timestamp::default(), BTreeSet::new());
-        let (of_allocs, mut allocs_index) = (format!("deployment/allocations/{id}"), 0);
+        let mut since = Timestamp::default();
+        let mut told = BTreeSet::new();
+        let of_allocs = format!("deployment/allocations/{id}");
+        let mut allocs_index = 0;
         loop {
             let deployment: Deployment = tokio::select! {
                 biased;

@@ -1,49 +1,57 @@
-//! The answers that go on: logs, files and terminals.
+//! The answers that go on: logs, files, terminals, and lists that have further pages.
 
 use anyhow::{Context, Result};
-use http_body_util::BodyExt;
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::Role;
 
-use crate::api::{Client, Request};
+use crate::api::{Error, Request};
+use crate::show;
 
-impl Client {
-    /// A task's `stdout` or `stderr`, as plain bytes.
-    pub(crate) fn log(&self, alloc: &str, task: &str, stream: &str) -> Request<'_> {
-        self.get(&format!("client/fs/logs/{alloc}"))
-            .with("task", task)
-            .with("type", stream)
-            .with("plain", true)
-    }
+/// The commands' own ways to read an answer.
+pub(crate) trait Answers {
+    /// Gives `take` each piece of the answer as it comes.
+    async fn stream(self, take: impl FnMut(&[u8])) -> Result<()>;
+
+    /// Copies the answer to standard output as it comes.
+    async fn print(self) -> Result<()>;
+
+    /// The answer. If it is a page that others follow, standard error says how to get the next.
+    async fn page(self) -> Result<Value, Error>;
+
+    async fn websocket(self) -> Result<WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>>;
 }
 
-impl Request<'_> {
-    /// Gives `take` each piece of the answer as it comes.
-    pub(crate) async fn stream(self, mut take: impl FnMut(&[u8])) -> Result<()> {
-        let client = self.client;
-        let mut body = self.send().await?.into_body();
-        while let Some(frame) = client.while_alive(body.frame()).await? {
-            take(&frame.context("the answer was cut off")?.into_data().unwrap_or_default());
+impl Answers for Request<'_> {
+    async fn stream(self, mut take: impl FnMut(&[u8])) -> Result<()> {
+        let mut response = self.send().await?;
+        while let Some(piece) = response.chunk().await.context("the answer was cut off")? {
+            take(&piece);
         }
         Ok(())
     }
 
-    /// Copies the answer to standard output as it comes.
-    pub(crate) async fn print(self) -> Result<()> {
-        self.stream(crate::show::bytes).await
+    async fn print(self) -> Result<()> {
+        self.stream(show::bytes).await
     }
 
-    pub(crate) async fn websocket(mut self) -> Result<WebSocketStream<TokioIo<Upgraded>>> {
-        self.headers = vec![
-            ("connection", "Upgrade".into()),
-            ("upgrade", "websocket".into()),
-            ("sec-websocket-version", "13".into()),
-            ("sec-websocket-key", generate_key()),
-        ];
-        let socket = TokioIo::new(hyper::upgrade::on(self.send().await?).await?);
+    async fn page(self) -> Result<Value, Error> {
+        let response = self.send().await?;
+        if let Some(token) = response.header("x-nomad-nexttoken") {
+            show::complain(format_args!("There are more: -page-token={token:?}"));
+        }
+        response.json().await
+    }
+
+    async fn websocket(self) -> Result<WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>> {
+        let request = self
+            .header("connection", "Upgrade")
+            .header("upgrade", "websocket")
+            .header("sec-websocket-version", "13")
+            .header("sec-websocket-key", generate_key());
+        let socket = request.send().await?.upgrade().await?;
         Ok(WebSocketStream::from_raw_socket(socket, Role::Client, None).await)
     }
 }

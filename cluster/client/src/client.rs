@@ -103,8 +103,8 @@ impl ClientBuilder {
         self.0.push(Arc::new(move |runtime, config, node| {
             let mut setup = DriverSetup::new(config.state_dir.join(state_dir::DRIVERS).join(&name));
             setup.agent_dirs = vec![config.state_dir.clone()];
-            (setup.node, setup.config) =
-                (node, config.driver_settings.get(&name).cloned().unwrap_or_default());
+            setup.node = node;
+            setup.config = config.driver_settings.get(&name).cloned().unwrap_or_default();
             Ok(if config.allows_driver(&name) {
                 runtime.driver(&name, make(setup)?)
             } else {
@@ -135,14 +135,15 @@ impl ClientBuilder {
         state_dir::prepare(&config)?;
         let Identity { id, secret } = Identity::open(&config.state_dir)?;
         let membership = MembershipFile::open(&config.state_dir)?;
-        let (mut node, meta) = (fingerprint::machine(&config, id)?, AppliedMeta::open(&config)?);
+        let mut node = fingerprint::machine(&config, id)?;
+        let meta = AppliedMeta::open(&config)?;
         node.meta = meta.over(&config.node.meta);
         let records = config.state_dir.join(state_dir::RECORDS);
         let store = FileStore::open(&records).map_err(|error| in_folder(&records, &error))?;
 
         let outbox = Arc::new(Outbox::default());
-        let (native, reports) =
-            (Arc::new(NativeRegistry::new(Arc::clone(&outbox))), Arc::clone(&outbox));
+        let native = Arc::new(NativeRegistry::new(Arc::clone(&outbox)));
+        let reports = Arc::clone(&outbox);
         let starts = Arc::new(StartGate::default());
         let gate = Arc::clone(&starts);
         let owner = Owner::new(id.to_string(), "_nomad-").source("nomad");
@@ -265,31 +266,26 @@ impl Client {
     }
 
     /// Whether its servers control access or keep an audit log, as it has last heard.
-    #[doc(hidden)] // For the agent's HTTP API.
     pub fn is_guarded(&self) -> bool {
         self.core.guard.is_on()
     }
 
     /// What its machine has, has given out and uses. Measuring takes a tenth of a second.
-    #[doc(hidden)] // For the agent's HTTP API.
     pub async fn node_metrics(&self) -> Vec<Metric> {
         crate::metrics::of_node(&self.core).await
     }
 
     /// What each of its running tasks uses. Measuring takes a tenth of a second.
-    #[doc(hidden)] // For the agent's HTTP API.
     pub async fn task_metrics(&self) -> Vec<Metric> {
         crate::metrics::of_tasks(&self.core).await
     }
 
     /// Answers the calls about this node's allocations, with no server in between and no check of rights.
-    #[doc(hidden)] // For the agent's HTTP API.
     pub fn peer(&self) -> Peer {
         endpoints::peer(&self.core)
     }
 
     /// Whether it has a runner for this allocation.
-    #[doc(hidden)] // For the agent's HTTP API.
     pub fn has(&self, alloc: drover_model::AllocId) -> bool {
         self.core.runners.get(alloc).is_some()
     }

@@ -101,7 +101,6 @@ pub struct AddressRange(pub(crate) IpNet);
 /// Text that is not an [`AddressRange`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("write a range of addresses such as 10.0.0.0/8")]
-#[non_exhaustive]
 pub struct InvalidRange;
 
 impl std::str::FromStr for AddressRange {

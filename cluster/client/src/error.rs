@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 pub enum ClientError {
     /// One of its files or folders cannot be used.
     #[error("{}: {cause}", path.display())]
-    #[non_exhaustive]
     Data {
         /// The file or folder.
         path: PathBuf,

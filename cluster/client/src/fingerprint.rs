@@ -29,14 +29,17 @@ fn reserve_cores(node: &mut Node, wanted: &[u16], processors: &[u16]) -> Result<
 
 /// What does not change while the client runs.
 pub(crate) fn machine(config: &ClientConfig, id: NodeId) -> Result<Node, ClientError> {
-    let (mut node, system) = (config.node.clone(), rustix::system::uname());
-    let (hostname, disk) = (system.nodename().to_string_lossy(), Disk::of(&config.alloc_dir));
+    let mut node = config.node.clone();
+    let system = rustix::system::uname();
+    let hostname = system.nodename().to_string_lossy();
+    let disk = Disk::of(&config.alloc_dir);
     let or = |given: u64, found: u64| if given == 0 { found } else { given };
-    let (mhz, memory) =
-        (machine::core_mhz().unwrap_or(ASSUMED_CORE_MHZ), machine::memory("MemTotal"));
+    let mhz = machine::core_mhz().unwrap_or(ASSUMED_CORE_MHZ);
+    let memory = machine::memory("MemTotal");
     let processors = machine::processors();
-    (node.id, node.cores, node.networks) =
-        (id, processors.len() as u16, networks(&config.networks)?);
+    node.id = id;
+    node.cores = processors.len() as u16;
+    node.networks = networks(&config.networks)?;
     node.capacity.cpu_mhz = or(node.capacity.cpu_mhz, mhz * u64::from(node.cores));
     reserve_cores(&mut node, &config.reserved_processors, &processors)?;
     node.capacity.memory_mb = or(node.capacity.memory_mb, memory >> 20);
@@ -110,15 +113,18 @@ fn networks(choices: &[NetworkChoice]) -> Result<Vec<HostNetwork>, ClientError> 
                 .or_else(|| Some(interfaces.first()?.name.clone()))
                 .filter(|_| choice.cidr.is_none())
         };
-        let (name, before) = (choice.interface.clone().or_else(routed), networks.len());
+        let name = choice.interface.clone().or_else(routed);
+        let before = networks.len();
         for found in interfaces.iter().filter(|found| {
             name.as_ref().is_none_or(|name| *name == found.name)
                 && choice.cidr.is_none_or(|cidr| cidr.0.contains(&found.ip()))
         }) {
-            let mut network = HostNetwork::default();
-            (network.name, network.device, network.address) =
-                (choice.name.clone(), found.name.clone(), found.ip());
-            network.reserved_ports = choice.reserved_ports.clone();
+            let network = HostNetwork {
+                name: choice.name.clone(),
+                device: found.name.clone(),
+                address: found.ip(),
+                reserved_ports: choice.reserved_ports.clone(),
+            };
             networks.push(network);
         }
         if networks.len() == before {

@@ -19,7 +19,6 @@
 //!
 //! `drover-agent` adds configuration files and the HTTP API.
 
-mod backoff;
 mod client;
 mod collector;
 mod config;
@@ -37,6 +36,7 @@ mod meta;
 mod metrics;
 mod migration;
 mod outbox;
+mod retry;
 mod runners;
 mod secret_file;
 mod session;

@@ -68,7 +68,8 @@ pub(crate) fn default_interface() -> Option<String> {
 
 /// The device and the mount point of the file system that holds `folder`.
 pub(crate) fn mount_of(folder: &Path) -> Option<(String, String)> {
-    let (folder, mounts) = (folder.canonicalize().ok()?, read_to_string("/proc/self/mounts").ok()?);
+    let folder = folder.canonicalize().ok()?;
+    let mounts = read_to_string("/proc/self/mounts").ok()?;
     let read = |line: &str| {
         let mut fields = line.split(' ').map(|field| field.replace("\\040", " "));
         fields.next().zip(fields.next())

@@ -64,7 +64,8 @@ impl MembershipFile {
     }
 
     async fn write(&self) -> io::Result<()> {
-        let (path, latest) = (self.state_dir.join(FILE), self.latest.subscribe());
+        let path = self.state_dir.join(FILE);
+        let latest = self.latest.subscribe();
         let writing = Arc::clone(&self.writing);
         let write = move || {
             let _writing = lock(&writing);
@@ -104,7 +105,8 @@ fn ignore_absence(error: io::Error) -> io::Result<()> {
 
 pub(crate) async fn keep_stored(core: Arc<Core>) {
     let file = &core.membership;
-    let (mut latest, mut has_failed) = (file.latest.subscribe(), false);
+    let mut latest = file.latest.subscribe();
+    let mut has_failed = false;
     latest.mark_changed();
     while has_failed || latest.changed().await.is_ok() {
         let written = file.write().await;

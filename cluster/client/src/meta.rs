@@ -40,10 +40,11 @@ impl AppliedMeta {
     }
 
     fn report(&self, configured: &Labels) -> NodeMeta {
-        let mut report = NodeMeta::default();
-        (report.effective, report.configured, report.applied) =
-            (self.over(configured), configured.clone(), self.values.clone());
-        report
+        NodeMeta {
+            effective: self.over(configured),
+            configured: configured.clone(),
+            applied: self.values.clone(),
+        }
     }
 }
 
@@ -72,7 +73,8 @@ pub(crate) async fn apply(core: Arc<Core>, call: ApplyNodeMeta) -> Result<NodeMe
     call.changes.keys().try_for_each(|key| check_key(key))?;
     // On a thread of its own, so that a caller who leaves cannot part the disk from the memory.
     let applying = tokio::task::spawn_blocking(move || {
-        let (mut held, configured) = (core.meta.blocking_lock(), &core.config.node.meta);
+        let mut held = core.meta.blocking_lock();
+        let configured = &core.config.node.meta;
         let mut new = held.clone();
         new.values.extend(call.changes);
         new.values.retain(|key, value| value.is_some() || configured.contains_key(key));

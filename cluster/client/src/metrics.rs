@@ -32,7 +32,8 @@ pub(crate) async fn of_node(core: &Arc<Core>) -> Vec<Metric> {
         ("node_pool", node.pool),
     ];
     let with = |name: &'static str, value: String| [labels.clone(), vec![(name, value)]].concat();
-    let (mut taken, mut statuses) = (Capacity::ZERO, Vec::new());
+    let mut taken = Capacity::ZERO;
+    let mut statuses = Vec::new();
     for runner in core.runners.all() {
         let status = runner.report().status;
         taken += if status.is_terminal() { Capacity::ZERO } else { runner.alloc().demand() };
@@ -108,7 +109,8 @@ pub(crate) async fn of_node(core: &Arc<Core>) -> Vec<Metric> {
 pub(crate) async fn of_tasks(core: &Arc<Core>) -> Vec<Metric> {
     let peer = &endpoints::peer(core);
     let measure = |runner: AllocRunner| async move {
-        let (alloc, mut all) = (runner.alloc(), Vec::new());
+        let alloc = runner.alloc();
+        let mut all = Vec::new();
         for usage in peer.call(AllocUsage::new(alloc.id)).await.unwrap_or_default() {
             let Some(task) = alloc.group().task(&usage.task) else { continue };
             let labels = vec![

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use crate::backoff::Backoff;
+use crate::retry::Retry;
 
 const PIECE: usize = 64 << 10;
 /// How long the other node may be out of reach.
@@ -24,11 +24,8 @@ pub(crate) async fn export(runner: AllocRunner) -> impl Stream<Item = Result<Chu
     let (reader, writer) = tokio::io::duplex(PIECE);
     let writer = BufWriter::with_capacity(PIECE, SyncIoBridge::new(writer));
     let packing = spawn_blocking(move || runner.context().export_disk(writer));
-    let pieces = ReaderStream::with_capacity(reader, PIECE).map_ok(|bytes| {
-        let mut chunk = Chunk::default();
-        chunk.data = bytes.into();
-        chunk
-    });
+    let pieces = ReaderStream::with_capacity(reader, PIECE)
+        .map_ok(|bytes| Chunk { data: bytes.into(), ..Chunk::default() });
     pieces
         .chain(stream::once(packing).filter_map(|packed| async {
             packed.map_err(io::Error::from).flatten().err().map(Err)
@@ -45,12 +42,10 @@ impl Migration {
             .0
             .stream(ExportDisk::new(previous, context.alloc().id), Options::default())
             .await?;
-        let (mut reader, context) = (
-            SyncIoBridge::new(StreamReader::new(
-                pieces.map_ok(|chunk| Cursor::new(chunk.data)).map_err(io::Error::other),
-            )),
-            context.clone(),
-        );
+        let mut reader = SyncIoBridge::new(StreamReader::new(
+            pieces.map_ok(|chunk| Cursor::new(chunk.data)).map_err(io::Error::other),
+        ));
+        let context = context.clone();
         // A failure of the sender comes after the archive's end.
         let unpacked = spawn_blocking(move || {
             context.import_disk(&mut reader).and_then(|()| io::copy(&mut reader, &mut io::sink()))
@@ -62,7 +57,8 @@ impl Migration {
 
 /// Half of a database is worse than none.
 fn empty(context: &AllocContext) -> io::Result<()> {
-    let (alloc, dirs) = (context.alloc(), context.dirs());
+    let alloc = context.alloc();
+    let dirs = context.dirs();
     for folder in alloc
         .group()
         .tasks
@@ -84,7 +80,8 @@ fn empty(context: &AllocContext) -> io::Result<()> {
 #[async_trait]
 impl AllocHook for Migration {
     async fn prerun(&mut self, context: &AllocContext) -> Result<(), HookError> {
-        let (alloc, done) = (context.alloc(), context.private_place("migrated"));
+        let alloc = context.alloc();
+        let done = context.private_place("migrated");
         let Some(previous) =
             alloc.history().previous.filter(|_| alloc.group().ephemeral_disk.migrate)
         else {
@@ -102,20 +99,21 @@ impl AllocHook for Migration {
         // One on this node has handed its folders over already.
         if !context.dirs().root.with_file_name(previous.to_string()).exists() {
             say(format!("Waiting for allocation {} to end, and for its data", previous.short()));
-            let (mut backoff, mut deadline) = (Backoff::default(), None);
+            let mut retry = Retry::default();
+            let mut deadline = None;
             while let Err(error) = self.import(context, previous).await {
                 let context = context.clone();
                 spawn_blocking(move || empty(&context))
                     .await
                     .map_err(HookError::fatal)?
                     .map_err(HookError::fatal)?;
-                if !error.is_passing()
+                if !error.is_transient()
                     || Instant::now() > *deadline.get_or_insert(Instant::now() + PATIENCE)
                 {
                     say(format!("Starting with an empty disk: {error}"));
                     break;
                 }
-                backoff.after("migrate a disk", &error).await;
+                retry.after("migrate a disk", &error).await;
             }
         }
         done.write([], Ownership::mode(0o600)).await.map_err(HookError::fatal)

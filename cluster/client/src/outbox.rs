@@ -8,8 +8,8 @@ use drover_rpc::Peer;
 use drover_rpc::calls::ReportAllocs;
 use tokio::sync::Notify;
 
-use crate::backoff::Backoff;
 use crate::client::{Core, lock};
+use crate::retry::Retry;
 
 /// Keeps a log entry small.
 const ALLOCS_IN_A_CALL: usize = 512;
@@ -50,7 +50,8 @@ impl Outbox {
     }
 
     pub(crate) async fn deliver(core: Arc<Core>, servers: Peer) {
-        let (outbox, mut backoff) = (&core.outbox, Backoff::default());
+        let outbox = &core.outbox;
+        let mut retry = Retry::default();
         let _never_closed = core.is_registered.subscribe().wait_for(|&is_so| is_so).await.map(drop);
         loop {
             let mut call = ReportAllocs::new(core.id, Vec::new());
@@ -68,9 +69,9 @@ impl Outbox {
             if call.reports.is_empty() && call.services.is_empty() {
                 outbox.news.notified().await;
             } else if let Err(error) = servers.call(call.clone()).await {
-                backoff.after("report on allocations", &error).await;
+                retry.after("report on allocations", &error).await;
             } else {
-                backoff = Backoff::default();
+                retry = Retry::default();
                 outbox.acknowledge(&call);
             }
         }

@@ -37,7 +37,8 @@ impl Runners {
     }
 
     pub(crate) fn forget(&self, runner: &AllocRunner) {
-        let (mut set, status) = (lock(&self.0), runner.status());
+        let mut set = lock(&self.0);
+        let status = runner.status();
         set.live.remove(&runner.id());
         if status.is_terminal() && !runner.is_interrupted() {
             set.collected.push((runner.id(), status));

@@ -1,7 +1,9 @@
 //! Files that hold a task's credentials.
 
 use async_trait::async_trait;
-use drover_alloc_runner::{AllocContext, AllocHook, Companion, HookError, TaskContext, WriteRetry};
+use drover_alloc_runner::{
+    AllocContext, AllocHook, BackgroundTask, HookError, TaskContext, WriteRetry,
+};
 
 /// Writes at `path` in the task's folder, for the task's user.
 pub(crate) async fn write(
@@ -34,7 +36,7 @@ pub(crate) async fn give(
 
 /// Files whose content never changes. Dropping this ends the retries.
 #[derive(Default)]
-pub(crate) struct SecretFiles(Vec<Companion>);
+pub(crate) struct SecretFiles(Vec<BackgroundTask>);
 
 impl SecretFiles {
     /// Like [`give`], but if the task runs, a write that fails is retried beside it.
@@ -51,7 +53,7 @@ impl SecretFiles {
         }
         let task = task.clone();
         let name = name.to_owned();
-        self.0.push(Companion::start(async move {
+        self.0.push(BackgroundTask::start(async move {
             let mut retry = WriteRetry::new(&task, "Secrets");
             retry.until_written(|| give(&task, &name, content.clone())).await;
         }));

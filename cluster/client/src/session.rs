@@ -180,7 +180,8 @@ impl Session {
             match action {
                 Action::Register(membership) => self.register(membership),
                 Action::Heartbeat => {
-                    let (servers, call) = (self.servers.clone(), Heartbeat::new(core.id));
+                    let servers = self.servers.clone();
+                    let call = Heartbeat::new(core.id);
                     self.lease = async move { servers.call(call).await }.boxed();
                 }
                 Action::Ask { known, mode } => self.ask(known, mode),
@@ -231,8 +232,7 @@ impl Session {
     }
 
     fn register(&mut self, membership: Option<Membership>) {
-        let mut call = RegisterNode::new(Box::new(self.core.node.borrow().clone()));
-        call.membership = membership;
+        let call = RegisterNode { node: Box::new(self.core.node.borrow().clone()), membership };
         let servers = self.servers.clone();
         self.lease = async move { servers.call(call).await }.boxed();
     }
@@ -241,7 +241,8 @@ impl Session {
         let follows = mode == AskMode::Follow;
         let mut options = if follows { Options::after(known) } else { Options::default() };
         options.stale = follows;
-        let (servers, call) = (self.servers.clone(), NodeWork::new(self.core.id, known));
+        let servers = self.servers.clone();
+        let call = NodeWork::new(self.core.id, known);
         self.work = async move {
             servers.ask(call, options).await.map(|answer| (answer.meta.index, answer.reply))
         }
@@ -261,6 +262,9 @@ pub(crate) async fn keep_described(core: Arc<Core>) {
         {
             consul.remove_orphans();
         }
-        core.describe(|held| (held.drivers, held.attributes) = (node.drivers, node.attributes));
+        core.describe(|held| {
+            held.drivers = node.drivers;
+            held.attributes = node.attributes;
+        });
     }
 }

@@ -32,7 +32,8 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
 
 /// Returns once it is on the disk.
 pub(crate) fn write<T: Serialize>(path: &Path, content: &T) -> io::Result<()> {
-    let (folder, draft) = (path.parent().unwrap_or(Path::new(".")), path.with_extension("new"));
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let draft = path.with_extension("new");
     fs::create_dir_all(folder)?;
     let mut file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use drover_alloc_runner::{
-    Companion, HookError, Ownership, Stopwatch, TaskContext, TaskHook, WriteRetry,
+    BackgroundTask, HookError, Ownership, Stopwatch, TaskContext, TaskHook, WriteRetry,
 };
 use drover_model::job::Identity;
 use drover_model::{NodeId, Timestamp};
@@ -12,7 +12,7 @@ use drover_rpc::calls::{SignIdentity, SignedIdentity};
 use drover_rpc::{CallError, ErrorKind, Peer};
 use serde::{Deserialize, Serialize};
 
-use crate::backoff::wait_for;
+use crate::retry::wait_for;
 
 const LARGEST_RECORD: u64 = 1 << 20;
 
@@ -100,7 +100,7 @@ impl Identities {
         wait_for(
             &format!("identity {name:?}"),
             |message| task.say("Identity", message),
-            |error: &CallError| error.is_passing() || error.kind() == ErrorKind::Internal,
+            |error: &CallError| error.is_transient() || error.kind() == ErrorKind::Internal,
             || self.servers.call(call.clone()),
         )
         .await
@@ -158,7 +158,8 @@ async fn show(
     identity: &Identity,
     Received { signed, .. }: &Received,
 ) -> Result<(), HookError> {
-    let (name, token) = (identity.name.as_str(), signed.token.expose());
+    let name = identity.name.as_str();
+    let token = signed.token.expose();
     let (variable, usual_file) = match name {
         Identity::DEFAULT => ("NOMAD_TOKEN".to_owned(), "secrets/nomad_token".to_owned()),
         _ => (format!("NOMAD_TOKEN_{name}"), format!("secrets/nomad_{name}.jwt")),
@@ -182,7 +183,7 @@ async fn show(
 /// Only the identities that a task is shown are signed here. Hooks that need one ask for themselves.
 pub(crate) struct IdentityHook {
     identities: Identities,
-    renewals: Vec<Companion>,
+    renewals: Vec<BackgroundTask>,
 }
 
 impl IdentityHook {
@@ -223,7 +224,7 @@ impl TaskHook for IdentityHook {
             };
             let identities = self.identities.clone();
             let renewal = identities.keep_fresh(task.clone(), identity, signed, is_shown);
-            self.renewals.push(Companion::start(renewal));
+            self.renewals.push(BackgroundTask::start(renewal));
         }
         Ok(())
     }

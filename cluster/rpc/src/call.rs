@@ -14,17 +14,14 @@ pub trait Call: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     type Reply: Serialize + DeserializeOwned + Send + Sync + 'static;
 
     /// Who answers it.
-    #[doc(hidden)] // For the agents themselves.
     fn route(&self) -> Route;
 
     /// What the caller must be allowed.
-    #[doc(hidden)] // For the agents themselves.
     fn permission(&self) -> Permission;
 }
 
 /// Who answers a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Route {
     /// The region's leader, or any of its servers if the caller accepts a stale answer.
     Read,
@@ -42,41 +39,20 @@ pub enum Route {
     Node(NodeId),
 }
 
-/// Declares calls. `new` takes the fields before the `;`, and those after it start out empty.
-macro_rules! calls {
-    ($(
-        $(#[$meta:meta])*
-        $name:ident $wire:literal {
-            $($(#[$needed_meta:meta])* $needed:ident: $needed_type:ty),* $(,)?
-            $(; $($(#[$extra_meta:meta])* $extra:ident: $extra_type:ty),+ $(,)?)?
-        } -> $reply:ty, |$call:pat_param| ($route:expr, $permission:expr);
-    )*) => {$(
-        $(#[$meta])*
-        #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-        #[non_exhaustive]
-        pub struct $name {
-            $($(#[$needed_meta])* pub $needed: $needed_type,)*
-            $($($(#[$extra_meta])* #[serde(default)] pub $extra: $extra_type,)+)?
-        }
-
-        impl $name {
-            /// The call, with its optional fields empty.
-            #[allow(clippy::new_without_default)]
-            pub fn new($($needed: $needed_type),*) -> Self {
-                Self { $($needed,)* $($($extra: Default::default(),)+)? }
-            }
-        }
-
-        #[allow(unused_variables)]
+/// Makes calls of existing types. After `=>` come the reply, who answers, and the permission.
+macro_rules! impl_calls {
+    ($($name:ident $wire:expr => $reply:ty, |$call:pat_param| ($route:expr, $permission:expr);)*) => {$(
         impl $crate::Call for $name {
             const NAME: &'static str = $wire;
             type Reply = $reply;
 
+            #[allow(unused_variables)]
             fn route(&self) -> $crate::Route {
                 let $call = self;
                 $route
             }
 
+            #[allow(unused_variables)]
             fn permission(&self) -> $crate::Permission {
                 let $call = self;
                 $permission
@@ -85,17 +61,27 @@ macro_rules! calls {
     )*};
 }
 
+/// Declares calls. `new` takes the fields before the `;`, and those after it start out empty.
+macro_rules! calls {
+    ($(
+        $(#[$meta:meta])*
+        $name:ident $wire:literal $fields:tt -> $reply:ty, |$call:pat_param| $access:tt;
+    )*) => {
+        drover_model::messages! { $($(#[$meta])* $name $fields)* }
+        $crate::call::impl_calls! { $($name $wire => $reply, |$call| $access;)* }
+    };
+}
+
 /// Declares parts of calls and replies, which may gain fields in later versions.
 macro_rules! records {
     ($($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$meta])*
         #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
         #[serde(default)]
-        #[non_exhaustive]
         pub struct $name {
             $($(#[$field_meta])* pub $field: $type,)*
         }
     )*};
 }
 
-pub(crate) use {calls, records};
+pub(crate) use {calls, impl_calls, records};

@@ -76,7 +76,7 @@ impl CallError {
     }
 
     /// Whether the same call may succeed later.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(
             self.kind,
             ErrorKind::Busy | ErrorKind::Throttled | ErrorKind::NoLeader | ErrorKind::Unreachable

@@ -50,7 +50,8 @@ fn damaged(bytes: &[u8], edits: &[Edit]) -> Vec<u8> {
         if bytes.is_empty() {
             break;
         }
-        let (at, from) = (at.index(bytes.len()), other.index(bytes.len()));
+        let at = at.index(bytes.len());
+        let from = other.index(bytes.len());
         let stretch = |start: usize| start..bytes.len().min(start + usize::from(byte % 32));
         let (range, new) = match kind % 8 {
             0 | 1 => (at..at + 1, vec![bytes[at] ^ (1 << (byte % 8))]),
@@ -82,7 +83,8 @@ type Conversation = Vec<(Kind, Vec<u8>)>;
 
 /// Its bytes, with the damage inside the frame `only`, or else anywhere.
 fn on_the_wire(frames: &Conversation, only: Option<Pick>, edits: &[Edit]) -> Vec<u8> {
-    let (mut wire, only) = (Vec::new(), only.map(|pick| pick.index(frames.len())));
+    let mut wire = Vec::new();
+    let only = only.map(|pick| pick.index(frames.len()));
     for (position, (kind, bytes)) in frames.iter().enumerate() {
         let bytes = damaged(bytes, if only == Some(position) { edits } else { &[] });
         wire.push(*kind as u8);
@@ -117,7 +119,8 @@ static CALLS: LazyLock<(Vec<Conversation>, Router)> = LazyLock::new(|| {
             Err(CallError::denied(call.permission()))
         });
     }
-    let (mut all, node) = (Default::default(), testing::node(1));
+    let mut all = Default::default();
+    let node = testing::node(1);
     let items = [("key".to_owned(), Secret::new("value"))].into();
     let permission = Permission::All(vec![Permission::READ_NODES, Permission::OwnNode(node.id)]);
     add(&mut all, calls::RegisterJob::new(job().into()), false);
@@ -134,8 +137,8 @@ static CALLS: LazyLock<(Vec<Conversation>, Router)> = LazyLock::new(|| {
 });
 
 static ANSWERS: LazyLock<[Conversation; 3]> = LazyLock::new(|| {
-    let (mut spec, mut record) = (JobVersion::default(), JobRecord::default());
-    spec.job = job();
+    let mut record = JobRecord::default();
+    let spec = JobVersion { job: job(), ..JobVersion::default() };
     record.current.spec = spec.into();
     let subjects = [
         Subject::Job(record.into()),
@@ -145,7 +148,8 @@ static ANSWERS: LazyLock<[Conversation; 3]> = LazyLock::new(|| {
     ];
     let events = subjects.map(|subject| Event::new("Happened", subject)).into();
     let reply = (Kind::Data, encoded(&Events { events, ..Events::default() }));
-    let (meta, nothing) = (encoded(&Meta::default()), Vec::new);
+    let meta = encoded(&Meta::default());
+    let nothing = Vec::new;
     [
         vec![(Kind::Waiting, nothing()), (Kind::One, meta.clone()), reply.clone()],
         vec![(Kind::Many, meta), reply.clone(), reply, (Kind::End, nothing())],
@@ -239,8 +243,10 @@ fn gossip(victim: Pick, is_inside: bool, edits: &[Edit]) {
         let card = ServerCard { id: number.into(), name: number.to_string(), ..Default::default() };
         Swim::new(Identity::new(address(number), &card), Envelope::new(&[], false))
     };
-    let (mut servers, plain) = ([0, 1, 2].map(server), Envelope::new(&[], false));
-    let (victim, mut sent) = (victim.index(24), 0);
+    let mut servers = [0, 1, 2].map(server);
+    let plain = Envelope::new(&[], false);
+    let victim = victim.index(24);
+    let mut sent = 0;
     for (swim, _) in &mut servers[1..] {
         swim.greet(address(0), tokio::sync::oneshot::channel().0);
     }
@@ -275,7 +281,7 @@ fn gossip(victim: Pick, is_inside: bool, edits: &[Edit]) {
     }
 
     let sealed = Envelope::new(&[drover_model::Secret::new("key")], false);
-    let datagram = sealed.seal(&Packet::Who { ticket: 1 }).remove(0);
+    let datagram = sealed.seal(&Packet::Who { one_time_token: 1 }).remove(0);
     let forged = damaged(&datagram, edits);
     assert_eq!(forged == datagram, sealed.open(&forged).is_ok());
 }

@@ -28,39 +28,31 @@ mod gossip;
 mod join;
 mod log_tap;
 mod message;
-mod metric;
+pub mod metric;
 mod net;
 mod peer;
-mod permission;
 mod router;
-#[doc(hidden)] // For the agents themselves.
 pub mod tasks;
-#[doc(hidden)] // For the agents themselves.
 pub mod threads;
 
-pub use call::Call;
+pub use call::{Call, Route};
+pub use drover_model::acl::Permission;
 pub use error::{CallError, ErrorKind};
-pub use gossip::{Member, MemberStatus, ServerCard};
+pub use gossip::{Gossip, Member, MemberStatus, ServerCard};
 pub use join::{
     Application, Authority, Credentials, Enrolment, Grant, JoinError, JoinSecret,
     MAX_CERTIFICATE_TTL, Refusal, Registrar,
 };
 pub use log_tap::LogTap;
-pub use message::{Context, Credential, Meta, Options};
+pub use message::{
+    Body, Context, Credential, Meta, Options, Origin, Payload, Request, Response, Role, Upload, Via,
+};
 pub use metric::{Metric, Reading};
-pub use net::{Dialer, ServerList, Tls, TlsError, TlsSettings};
+pub use net::{
+    Dialer, Listener, MAX_CALL_BYTES, PerAddress, ServerList, Tls, TlsError, TlsSettings,
+};
 pub use peer::{Answer, Handler, Items, Peer};
 pub use router::Router;
-
-// The plumbing that the server, the client and the agent share.
-#[doc(hidden)]
-pub use {
-    call::Route,
-    gossip::Gossip,
-    message::{Body, Origin, Payload, Request, Response, Role, Upload, Via},
-    net::{Listener, MAX_CALL_BYTES, PerAddress},
-    permission::Permission,
-};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -36,7 +36,6 @@ fn followers() -> MutexGuard<'static, Vec<Follower>> {
 
 /// Hands log entries to whoever makes a [`FollowLog`](crate::calls::FollowLog) call.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct LogTap;
 
 impl LogTap {
@@ -47,7 +46,6 @@ impl LogTap {
     }
 
     /// What is logged from now on, at `level` or above.
-    #[doc(hidden)] // For the server and the client.
     pub fn follow(
         level: &str,
     ) -> Result<impl Stream<Item = Result<LogLine, CallError>> + use<>, CallError> {
@@ -95,7 +93,8 @@ fn line(level: Level, message: String) -> LogLine {
 
 impl<S: Subscriber> Layer<S> for LogTap {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let (level, mut message) = (*event.metadata().level(), String::new());
+        let level = *event.metadata().level();
+        let mut message = String::new();
         let _infallible = DefaultFields::new().format_fields(Writer::new(&mut message), event);
         for follower in followers().iter_mut().filter(|follower| level <= follower.level) {
             if follower.missed > 0

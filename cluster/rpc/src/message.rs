@@ -25,7 +25,6 @@ pub enum Credential {
     /// The bearer of a token.
     Token(Secret),
     /// A node, with the secret that it registered.
-    #[doc(hidden)] // For the agents themselves.
     Node(NodeId, Secret),
 }
 
@@ -47,17 +46,13 @@ pub struct Options {
     /// A write is applied once, however often it is sent with this id.
     pub request: Option<RequestId>,
     /// How many servers have passed it on.
-    #[doc(hidden)] // For the agents themselves.
     pub hops: u8,
     /// Set by a server that asks another to hand a call to a node, only if that node is linked to it.
-    #[doc(hidden)] // For the agents themselves.
     pub direct: bool,
     /// The node whose certificate it came in with, which the first server tells those after it.
-    #[doc(hidden)] // For the agents themselves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certified: Option<NodeId>,
     /// The user's request that it is made for.
-    #[doc(hidden)] // For the agents themselves.
     pub via: Option<Arc<Via>>,
     /// The Vault token of whoever submits a job. It is never stored.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,7 +62,6 @@ pub struct Options {
 /// A user's request to an agent, for the audit log and the limits. It holds no secret.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Via {
     /// Where it came from, unless from a task's socket.
     pub address: Option<std::net::IpAddr>,
@@ -88,7 +82,6 @@ impl Options {
 /// What any answer says about itself.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Meta {
     /// The last write that bears on it.
     pub index: Index,
@@ -100,7 +93,6 @@ pub struct Meta {
 
 /// Where a request came from. The receiving side sets this, so a caller cannot forge it.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Origin {
     /// The other end of the connection; `None` within a process.
     pub address: Option<SocketAddr>,
@@ -114,7 +106,6 @@ pub struct Origin {
 
 /// What the other end of a connection is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Role {
     /// Nothing says: it is in this process, or names are not verified.
     #[default]
@@ -187,7 +178,6 @@ impl Payload {
 }
 
 /// A call of any type.
-#[non_exhaustive]
 pub struct Request {
     /// Its [`Call::NAME`].
     pub name: Cow<'static, str>,
@@ -199,15 +189,12 @@ pub struct Request {
 
 /// What comes with a call.
 #[derive(Default)]
-#[non_exhaustive]
 pub struct Context {
     /// What the caller has asked for.
     pub options: Options,
     /// Where it came from.
-    #[doc(hidden)] // For the agents themselves.
     pub origin: Origin,
     /// Any bytes that follow it.
-    #[doc(hidden)] // For the agents themselves.
     pub upload: Option<Upload>,
 }
 
@@ -230,7 +217,6 @@ impl Request {
 }
 
 /// An answer of any type.
-#[non_exhaustive]
 pub struct Response {
     /// What it says about itself.
     pub meta: Meta,

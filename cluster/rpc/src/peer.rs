@@ -15,11 +15,9 @@ use crate::{Body, Call, CallError, Credential, Meta, Options, Origin, Request, R
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
     /// Answers `request`. The future is dropped if the caller gives up.
-    #[doc(hidden)] // For the agents themselves.
     async fn handle(&self, request: Request) -> Result<Response, CallError>;
 
     /// Whether it will never answer again, as a connection that has ended.
-    #[doc(hidden)] // For the agents themselves.
     fn is_closed(&self) -> bool {
         false
     }
@@ -27,7 +25,6 @@ pub trait Handler: Send + Sync + 'static {
 
 /// A reply and what it says about itself.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Answer<T> {
     /// The reply.
     pub reply: T,
@@ -53,14 +50,12 @@ impl Peer {
     }
 
     /// Calls a `handler` that others hold too.
-    #[doc(hidden)] // For the agents themselves.
     pub fn shared(handler: Arc<dyn Handler>) -> Self {
         Self { handler, callback: None, credential: None }
     }
 
     /// Lets the other side call `handler`, over the connection that this side has made.
     #[must_use]
-    #[doc(hidden)] // For the agents themselves.
     pub fn with_callback(self, handler: &Peer) -> Self {
         Self { callback: Some(Arc::clone(&handler.handler)), ..self }
     }
@@ -104,7 +99,6 @@ impl Peer {
     }
 
     /// Sends a request of any type, as coming from here.
-    #[doc(hidden)] // For the agents themselves.
     pub async fn send(&self, mut request: Request) -> Result<Response, CallError> {
         let callback = self.callback.clone().map(Self::shared);
         request.context.origin = Origin { callback, ..Origin::default() };

@@ -45,7 +45,6 @@ impl Router {
     }
 
     /// Answers calls of type `C` with a whole response, whose replies must be `C::Reply`s.
-    #[doc(hidden)] // For the agents themselves.
     pub fn on_raw<C: Call, F>(
         mut self,
         answer: impl Fn(C, Context) -> F + Send + Sync + 'static,

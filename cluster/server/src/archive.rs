@@ -20,7 +20,6 @@ const CHECKSUM_BYTES: usize = 32;
 /// What a snapshot file holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct SnapshotInfo {
     /// The region that it was taken of.
     pub region: String,

@@ -25,10 +25,9 @@ fn identify(config: &ConsulConfig, services: &mut [Service]) {
         service.identity =
             service.identity.take().or(config.service_identity.clone().map(Box::new));
         if let Some(identity) = &mut service.identity {
-            (identity.name, identity.service_name) = (
-                format!("consul-service_{}-{}", plain(&service.name), plain(&service.port)),
-                service.name.clone(),
-            );
+            identity.name =
+                format!("consul-service_{}-{}", plain(&service.name), plain(&service.port));
+            identity.service_name = service.name.clone();
         }
     }
 }

@@ -12,7 +12,6 @@ use drover_state::raft::Failure;
 pub enum ServerError {
     /// Its folder cannot be used, or is not what it should be.
     #[error("{}: {cause}", path.display())]
-    #[non_exhaustive]
     Data {
         /// The file or folder.
         path: PathBuf,

@@ -34,6 +34,7 @@ mod keyring;
 mod leader;
 mod log;
 mod metrics;
+mod parts;
 mod pipeline;
 mod server;
 mod service_name;
@@ -43,7 +44,6 @@ mod vault;
 
 pub use admission::Admission;
 pub use archive::{ArchiveError, SnapshotInfo, inspect_snapshot};
-#[doc(hidden)] // For tests, until a release has a feature to hold back.
 pub use cluster::Feature;
 pub use cluster::{founders_addresses, recover_alone};
 pub use config::{AclConfig, RateLimit, ServerConfig};

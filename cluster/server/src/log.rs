@@ -5,14 +5,13 @@ use std::sync::Arc;
 use drover_model::{RequestId, Secret, Timestamp};
 use drover_rpc::{CallError, ErrorKind};
 use drover_state::raft::{self, ProposeError, ReadError, ServerId, Status};
-use drover_state::{Applied, ApplyError, Command, Request, Rules};
+use drover_state::{Applied, ApplyError, Command, Request, Rules, Store};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
 use crate::admission::Admitted;
 use crate::cluster::{Directory, Feature};
 use crate::leader::TermClock;
-use crate::metrics::{ApplyTimes, Stopwatch};
 
 /// An entry that no message can carry to the followers would hold up all that come after it.
 const MAX_ENTRY_BYTES: usize = drover_rpc::MAX_CALL_BYTES as usize - (2 << 20);
@@ -22,9 +21,8 @@ pub(crate) type Replica = raft::Replica<Result<Applied, ApplyError>>;
 pub(crate) struct Log {
     replica: watch::Sender<Option<Replica>>,
     directory: Arc<Directory>,
+    pub(crate) store: Store,
     pub(crate) opened: std::time::Instant,
-    pub(crate) commit_time: Stopwatch,
-    pub(crate) apply_times: Arc<ApplyTimes>,
     pub(crate) clock: TermClock,
 }
 
@@ -33,13 +31,12 @@ pub(crate) fn no_leader(cause: impl std::fmt::Display) -> CallError {
 }
 
 impl Log {
-    pub(crate) fn new(directory: Arc<Directory>) -> Self {
+    pub(crate) fn new(directory: Arc<Directory>, store: Store) -> Self {
         Self {
             replica: watch::Sender::new(None),
             directory,
+            store,
             opened: std::time::Instant::now(),
-            commit_time: Stopwatch::default(),
-            apply_times: Arc::default(),
             clock: TermClock::default(),
         }
     }
@@ -47,7 +44,12 @@ impl Log {
     /// The latest rules that all servers of the region know.
     pub(crate) fn rules(&self) -> Rules {
         const V0_2: Feature = Feature::new("applying commands by the rules of 0.2", [0, 2, 0]);
-        V0_2.check_among(&self.directory, &self.members()).map_or(Rules::V0_1, |()| Rules::V0_2)
+        self.supports(&V0_2).map_or(Rules::V0_1, |()| Rules::V0_2)
+    }
+
+    /// Whether all servers of the region are new enough for `feature`. If not, names the others.
+    pub(crate) fn supports(&self, feature: &Feature) -> Result<(), CallError> {
+        feature.check_among(&self.directory, &self.members())
     }
 
     pub(crate) fn set(&self, replica: Replica) {
@@ -139,9 +141,7 @@ impl Log {
                 entry.len()
             )));
         }
-        let started = std::time::Instant::now();
         let (_, outcome) = self.replica()?.propose(entry).await.map_err(unacknowledged)?;
-        self.commit_time.record(started);
         Ok(outcome)
     }
 
@@ -202,7 +202,7 @@ pub(crate) fn refusal(error: ApplyError) -> CallError {
         | NoSuchAlloc(_)
         | NoSuchDeployment(_) => CallError::not_found(error),
         WrongNodeSecret(_) => CallError::new(ErrorKind::Denied, error),
-        ApplyError::SpentTicket => CallError::denied(error),
+        ApplyError::SpentOneTimeToken => CallError::denied(error),
         StaleTerm { .. } => no_leader(error),
         _ => CallError::invalid(error),
     }

@@ -1,28 +1,28 @@
-//! Starting and stopping a server, and what its parts share.
+//! Starting and stopping a server.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_control::{Agenda, Controller};
-use drover_model::{AllocId, Allocation, Lint, NodeId};
+use drover_model::Lint;
 use drover_rpc::{CallError, Listener, Member, Metric, Peer, Registrar};
 use drover_scheduler::SchedulerBuilder;
 use drover_state::{Store, Writer, raft};
 use tokio::net::{TcpListener, UdpSocket};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::admission::{Admissions, Warn};
-use crate::cluster::{self, Certificates, Directory, Feature, Forming, Identity, Issuer};
+use crate::cluster::{Certificates, Directory, Feature, Forming, Founder, Identity, Issuer};
 use crate::endpoints::ReportGate;
 use crate::events::History;
-use crate::keyring::{self, Keystore};
-use crate::leader::{self, AgendaFactory, Leading};
+use crate::keyring::{Keyring, Keystore};
+use crate::leader::{self, AgendaFactory, Leader, Leadership};
 use crate::log::Log;
-use crate::metrics::{self, Meters};
-use crate::pipeline::{NodeLinks, Pipeline, Throttle, audit};
-use crate::upkeep::{self, Upkeep};
+use crate::metrics::{self, Gauges};
+use crate::parts::{Core, Failure, Part};
+use crate::pipeline::{OwnPeer, audit};
+use crate::upkeep::Replicas;
 use crate::{Admission, ServerConfig, ServerError};
 
 /// A running server. Dropping it stops it as a crash would.
@@ -40,53 +40,9 @@ pub struct ServerBuilder {
     controllers: Vec<AgendaFactory>,
 }
 
-pub(crate) struct Core {
-    pub(crate) config: ServerConfig,
-    pub(crate) store: Store,
-    pub(crate) events: Option<History>,
-    pub(crate) log: Log,
-    pub(crate) directory: Arc<Directory>,
-    pub(crate) forming: Forming,
-    /// Set if the cluster issues its own.
-    pub(crate) certificates: Option<Certificates>,
-    pub(crate) node_links: NodeLinks,
-    pub(crate) keystore: Keystore,
-    pub(crate) meters: Meters,
-    pub(crate) throttle: Throttle,
-    pub(crate) reports: ReportGate,
-    pub(crate) upkeep: Upkeep,
-    pub(crate) scheduler: SchedulerBuilder,
-    pub(crate) admissions: Admissions,
-    pub(crate) controllers: Vec<AgendaFactory>,
-    /// Set while this server leads and its loops run.
-    pub(crate) leading: watch::Sender<Option<Arc<Leading>>>,
-    pub(crate) failure: watch::Sender<Option<ServerError>>,
-}
-
 /// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Core {
-    /// A node gets credentials only for what it runs.
-    pub(crate) fn running_on(
-        &self,
-        node: NodeId,
-        id: AllocId,
-    ) -> Result<Arc<Allocation>, CallError> {
-        let state = self.store.snapshot();
-        let alloc =
-            state.alloc(id).filter(|alloc| alloc.node_id == node && !alloc.status.is_terminal());
-        alloc.cloned().ok_or_else(|| {
-            CallError::not_found(format!("allocation {id} does not run on this node"))
-        })
-    }
-
-    pub(crate) fn fail(&self, error: ServerError) {
-        tracing::error!("{error}");
-        self.failure.send_modify(|failure| *failure = failure.take().or(Some(error)));
-    }
 }
 
 impl ServerBuilder {
@@ -155,61 +111,61 @@ impl ServerBuilder {
             store: writer.store().clone(),
             events: config
                 .keeps_events
-                .then(|| History::of(writer.store(), config.event_buffer_size)),
-            log: Log::new(Arc::clone(&directory)),
+                .then(|| Arc::new(History::of(writer.store(), config.event_buffer_size))),
+            log: Arc::new(Log::new(Arc::clone(&directory), writer.store().clone())),
             directory,
-            forming: Forming::new(identity, writer),
-            certificates,
-            node_links: NodeLinks::default(),
-            keystore: Keystore::new(config.data_dir.as_deref()),
-            meters: Meters::default(),
-            throttle: Throttle::default(),
-            reports: ReportGate::new(),
-            upkeep: Upkeep::default(),
-            scheduler: self.scheduler,
-            admissions: self.admissions,
-            controllers: self.controllers,
-            leading: watch::Sender::new(None),
-            failure: watch::Sender::new(None),
-            config,
+            forming: Arc::new(Forming::new(identity, writer)),
+            certificates: certificates.map(Arc::new),
+            node_links: Arc::default(),
+            keystore: Arc::new(Keystore::new(config.data_dir.as_deref())),
+            meters: Arc::default(),
+            throttle: Arc::default(),
+            reports: Arc::new(ReportGate::new()),
+            upkeep: Arc::default(),
+            scheduler: Arc::new(self.scheduler),
+            admissions: Arc::new(self.admissions),
+            controllers: self.controllers.into(),
+            leading: Leadership::default(),
+            failure: Failure::default(),
+            config: Arc::new(config),
         });
-        cluster::reopen(&core).await?;
+        metrics::register();
+        let founder = || Founder::of(&core);
+        founder().reopen().await?;
 
-        let issuer = || Arc::new(Issuer(Arc::clone(&core))) as Arc<dyn Registrar>;
+        let issuer = || Issuer::of(&core);
+        let registrar = || Arc::new(issuer()) as Arc<dyn Registrar>;
         let listener = Listener::new(rpc)
             .max_per_address(core.config.max_connections_per_address)
             .tls(core.config.tls.clone(), &core.config.region)
-            .registrar(core.certificates.is_some().then(issuer))
+            .registrar(core.certificates.is_some().then(registrar))
             .allow_plain(core.config.rpc_upgrade_mode)
             .watched_by(core.directory.tasks());
         // A server without one of its tasks would look well and do nothing.
-        let (owner, failing) = (core.directory.tasks(), Arc::clone(&core));
+        let owner = core.directory.tasks();
+        let failing = Arc::clone(&core);
         let mut tasks = JoinSet::new();
         tasks.spawn(async move {
             let message = failing.directory.tasks().panicked().await;
-            failing.fail(ServerError::Internal(message));
+            failing.failure.report(ServerError::Internal(message));
         });
-        tasks.spawn(owner.watch("the RPC listener", listener.serve(Pipeline::peer(&core))));
+        tasks.spawn(owner.watch("the RPC listener", listener.serve(OwnPeer::of(&core).peer())));
+        tasks.spawn(owner.watch("the renewal of certificates", issuer().keep_certified()));
         tasks.spawn(
-            owner.watch("the renewal of certificates", cluster::keep_certified(Arc::clone(&core))),
+            owner.watch("the exchange of certificates", issuer().fetch_cross_certificates()),
         );
-        tasks.spawn(owner.watch(
-            "the exchange of certificates",
-            cluster::fetch_cross_certificates(Arc::clone(&core)),
-        ));
-        tasks.spawn(owner.watch("joining", cluster::join(Arc::clone(&core))));
-        tasks.spawn(
-            owner.watch("remembering the members", cluster::remember_members(Arc::clone(&core))),
-        );
-        tasks.spawn(owner.watch("founding", cluster::found(Arc::clone(&core))));
-        tasks.spawn(owner.watch("the keystore", keyring::keep_wrapping_keys(Arc::clone(&core))));
-        tasks.spawn(owner.watch("the upkeep of replicas", upkeep::run(Arc::clone(&core))));
+        tasks.spawn(owner.watch("joining", founder().join()));
+        tasks.spawn(owner.watch("remembering the members", founder().remember_members()));
+        tasks.spawn(owner.watch("founding", founder().found()));
+        tasks.spawn(owner.watch("the keystore", Keyring::of(&core).keep_wrapping_keys()));
+        tasks.spawn(owner.watch("the upkeep of replicas", Replicas::of(&core).run()));
         #[cfg(feature = "vault")]
         tasks.spawn(owner.watch(
             "the renewal of the Vault token",
-            crate::vault::keep_own_token(Arc::clone(&core)),
+            crate::vault::VaultTokens::of(&core).keep_own_token(),
         ));
-        tasks.spawn(owner.watch("the leader", leader::lead_when_elected(Arc::clone(&core))));
+        let leading = leader::lead_when_elected(Arc::new(Leader::of(&core)));
+        tasks.spawn(owner.watch("the leader", leading));
         Ok(Server { core, tasks: Mutex::new(tasks) })
     }
 }
@@ -222,7 +178,7 @@ impl Server {
 
     /// Makes any of [`drover_rpc::calls`]. Those that another agent must answer are passed on.
     pub fn peer(&self) -> Peer {
-        Pipeline::peer(&self.core)
+        OwnPeer::of(&self.core).peer()
     }
 
     /// This server's own copy of the state, which may lag behind the leader's.
@@ -240,9 +196,9 @@ impl Server {
         self.core.directory.member(self.core.directory.id)
     }
 
-    /// Its calls, latencies and, if it leads, its queues and jobs.
+    /// Its calls and, if it leads, its queues and jobs. Latencies go to the `metrics` facade.
     pub fn metrics(&self) -> Vec<Metric> {
-        metrics::all(&self.core)
+        Gauges::of(&self.core).all()
     }
 
     /// Whether it knows of a leader.
@@ -278,14 +234,13 @@ impl Server {
     }
 
     /// Whether all servers of this region are new enough for `feature`. If not, names the others.
-    #[doc(hidden)] // As `Feature` is.
     pub fn supports(&self, feature: &Feature) -> Result<(), CallError> {
-        feature.check(&self.core)
+        self.core.log.supports(feature)
     }
 
     /// Returns once the server can no longer do its work, with the cause.
     pub async fn failed(&self) -> ServerError {
-        let mut failure = self.core.failure.subscribe();
+        let mut failure = self.core.failure.0.subscribe();
         loop {
             if let Some(error) = failure.borrow_and_update().clone() {
                 return error;
@@ -306,7 +261,7 @@ impl Server {
 
     async fn stop(&self, for_good: bool) {
         self.core.log.shutdown().await;
-        self.core.events.iter().for_each(History::close);
+        self.core.events.iter().for_each(|events| events.close());
         self.core.directory.gossip.stop(for_good).await;
         let mut tasks = std::mem::take(&mut *lock(&self.tasks));
         tasks.shutdown().await;
@@ -318,7 +273,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         // Callers may still hold a peer, and with it the core.
         self.core.log.abandon();
-        self.core.events.iter().for_each(History::close);
+        self.core.events.iter().for_each(|events| events.close());
         self.core.leading.send_replace(None);
     }
 }

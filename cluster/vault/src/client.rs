@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use drover_consul_sync::transport;
 use drover_model::{ClientTls, Secret, root_cause};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{Method, StatusCode, Url};
+use reqwest::{Certificate, ClientBuilder, Identity, Method, StatusCode, Url};
 use serde_json::Value;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -29,10 +29,8 @@ pub enum VaultError {
     #[error("cannot use Vault's settings: {0}")]
     Settings(String),
     #[error("cannot reach Vault at {address}: {cause}")]
-    #[non_exhaustive]
     Unreachable { address: String, cause: String },
     #[error("Vault refused {path} (status {status}): {answer}")]
-    #[non_exhaustive]
     Refused { path: String, status: u16, answer: String },
 }
 
@@ -55,14 +53,28 @@ fn redirect(attempt: Attempt<'_>) -> Action {
     }
 }
 
+fn secured(tls: &ClientTls) -> Result<ClientBuilder, String> {
+    let [roots, own] = tls.pem(std::fs::read)?;
+    let unusable = |error| format!("cannot use the certificates: {}", root_cause(&error));
+    let mut builder = ClientBuilder::new().tls_danger_accept_invalid_certs(tls.skip_verify);
+    if !tls.ca_files.is_empty() {
+        builder = builder.tls_certs_only(Certificate::from_pem_bundle(&roots).map_err(unusable)?);
+    }
+    match tls.identity {
+        Some(_) => Ok(builder.identity(Identity::from_pem(&own).map_err(unusable)?)),
+        None => Ok(builder),
+    }
+}
+
 impl Vault {
     /// A client of the Vault at the URL `address`. It connects at the first call.
     pub fn new(address: &str, tls: &ClientTls) -> Result<Self, VaultError> {
+        #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+        let _may_have_one = rustls::crypto::ring::default_provider().install_default();
         let builder = match Url::parse(address).as_ref().map(Url::scheme) {
-            Ok(scheme @ ("http" | "https")) => {
-                transport::client((scheme == "https").then_some(tls))
-                    .map_err(VaultError::Settings)?
-            }
+            // This spares reading the system's authorities.
+            Ok("http") => ClientBuilder::new().tls_certs_only([]),
+            Ok("https") => secured(tls).map_err(VaultError::Settings)?,
             _ => {
                 return Err(VaultError::Settings(format!(
                     "the address {address:?} must begin with http:// or https://"
@@ -104,7 +116,6 @@ impl Vault {
     }
 
     /// Its `version`, `cluster_name` and `cluster_id`, among others.
-    #[doc(hidden)] // For the node's fingerprint.
     pub async fn health(&self) -> Result<Value, VaultError> {
         Self { namespace: String::new(), ..self.clone() }
             .get("sys/health?standbyok=true&perfstandbyok=true")
@@ -146,10 +157,13 @@ impl Vault {
             .send()
             .await
             .map_err(|error| unreachable(root_cause(&error)))?;
-        let (status, bytes) = (
-            response.status(),
-            transport::body(response, LARGEST_ANSWER).await.map_err(unreachable)?,
-        );
+        let status = response.status();
+        let body = Limited::new(reqwest::Body::from(response), LARGEST_ANSWER).collect().await;
+        let bytes = body.map_err(|error| match error.is::<LengthLimitError>() {
+            true => unreachable(format!("the answer is larger than {LARGEST_ANSWER} bytes")),
+            false => unreachable(root_cause(&*error)),
+        });
+        let bytes = bytes?.to_bytes();
         let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         // A proxy's own page would pass for an empty secret, or with 404 for an absent one.
         let is_telling = status.is_success() || status == StatusCode::NOT_FOUND;

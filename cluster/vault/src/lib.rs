@@ -17,5 +17,4 @@ mod secrets;
 mod tokens;
 
 pub use client::{Vault, VaultError};
-#[doc(hidden)] // Only hidden calls give it.
 pub use tokens::TokenInfo;

@@ -34,7 +34,6 @@ fn time_without_lease(data: &Value, life: Duration) -> Duration {
     }
 }
 
-#[doc(hidden)] // For templates.
 impl Vault {
     /// The mount of the versioned key-value store that `path` is in, and the rest of `path`.
     async fn versioned<'a>(&self, path: &'a str) -> Result<Option<(String, &'a str)>, VaultError> {
@@ -102,13 +101,15 @@ impl Vault {
             tokio::join!(own.keep_alive(), sleep(least));
             return;
         }
-        let (data, mut life) = (&answer["data"], seconds(&answer["lease_duration"]));
+        let data = &answer["data"];
+        let mut life = seconds(&answer["lease_duration"]);
         let Some(lease) =
             answer["lease_id"].as_str().filter(|id| !id.is_empty() && !life.is_zero())
         else {
             return sleep(time_without_lease(data, life).max(RETRY_PAUSE)).await;
         };
-        let (whole, mut since) = (life, Instant::now());
+        let whole = life;
+        let mut since = Instant::now();
         while answer["renewable"] == true && life > whole / 2 {
             sleep(life / 2).await;
             life = loop {

@@ -12,7 +12,6 @@ pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// What Vault says of a token.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct TokenInfo {
     /// The token role that it was made from; empty if none.
     pub role: String,
@@ -30,7 +29,6 @@ pub(crate) fn seconds(value: &Value) -> Duration {
     Duration::from_secs(value.as_u64().unwrap_or(0).min(u32::MAX.into()))
 }
 
-#[doc(hidden)] // For Drover's server and client.
 impl Vault {
     async fn issue(&self, path: String, body: Value) -> Result<Secret, VaultError> {
         let answer = self.put(&path, body).await?;
@@ -81,11 +79,12 @@ impl Vault {
 
     /// Whether the token role `role` may make tokens for the entity with `alias`.
     pub async fn role_allows(&self, role: &str, alias: &str) -> Result<bool, VaultError> {
-        let (answer, alias) =
-            (self.get(&format!("auth/token/roles/{role}")).await?, alias.to_lowercase());
+        let answer = self.get(&format!("auth/token/roles/{role}")).await?;
+        let alias = alias.to_lowercase();
         Ok(texts(&answer["data"]["allowed_entity_aliases"]).any(|pattern| {
             let mut parts = pattern.split('*');
-            let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
+            let first = parts.next().unwrap_or_default();
+            let last = parts.next_back();
             let rest = alias
                 .strip_prefix(first)
                 .and_then(|rest| parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)));

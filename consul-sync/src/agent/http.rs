@@ -93,7 +93,6 @@ impl HttpConsul {
     }
 
     /// Its certificates, if it speaks HTTPS.
-    #[doc(hidden)] // For the node's proxies and the agent's settings.
     pub fn tls_settings(&self) -> Option<&ClientTls> {
         self.tls.as_ref()
     }
@@ -101,7 +100,6 @@ impl HttpConsul {
     /// Reads `/v1/<path>`, which is `None` if there is no such thing, and its index, which is 0 if
     /// the route has none. With an index `after` above 0, Consul holds the answer back for up to
     /// five minutes, until that has changed.
-    #[doc(hidden)] // For templates, and for finding servers.
     pub async fn read(
         &self,
         path: &str,
@@ -113,7 +111,6 @@ impl HttpConsul {
 
     /// Like [`Self::read`], but it waits for up to `wait`, and any server may answer that has heard
     /// from its leader within `max_stale`. With 0, only the leader does.
-    #[doc(hidden)] // For templates.
     pub async fn read_stale(
         &self,
         path: &str,
@@ -125,8 +122,10 @@ impl HttpConsul {
         let route = utf8_percent_encode(path, IN_PATH).to_string();
         let mut answer = None;
         if after > 0 || !max_stale.is_zero() {
-            let (index, seconds) = (after.to_string(), format!("{}s", wait.as_secs_f64()));
-            let (mut all, mut time) = (parameters.to_vec(), self.timeout);
+            let index = after.to_string();
+            let seconds = format!("{}s", wait.as_secs_f64());
+            let mut all = parameters.to_vec();
+            let mut time = self.timeout;
             all.extend((!max_stale.is_zero()).then_some(("stale", "true")));
             if after > 0 {
                 all.extend([("index", index.as_str()), ("wait", &seconds)]);
@@ -206,10 +205,8 @@ impl HttpConsul {
         time: Duration,
     ) -> Result<Answer, ConsulError> {
         let exchange = async {
-            let (scheme, host) = (
-                if self.tls.is_some() { "https" } else { "http" },
-                self.socket().map_or(self.address.as_str(), |_| "localhost"),
-            );
+            let scheme = if self.tls.is_some() { "https" } else { "http" };
+            let host = self.socket().map_or(self.address.as_str(), |_| "localhost");
             let parameters: Vec<_> =
                 parameters.iter().filter(|(_, value)| !value.is_empty()).collect();
             let mut request = self

@@ -66,7 +66,8 @@ impl MemoryConsul {
     /// Gives a check, if it exists, the status `passing`, `warning` or `critical`.
     pub fn set_status(&self, check_id: &str, status: &str) {
         if let Some(check) = self.state().held.checks.get_mut(check_id) {
-            (check.status, check.output) = (status.to_owned(), format!("set to {status}"));
+            check.status = status.to_owned();
+            check.output = format!("set to {status}");
         }
     }
 
@@ -160,8 +161,8 @@ impl ConsulAgent for MemoryConsul {
             )
         };
         let check = state.held.checks.get_mut(&result.id).ok_or_else(unknown)?;
-        (check.status, check.output) =
-            (crate::check::word(result.status).into(), result.output.clone());
+        check.status = crate::check::word(result.status).into();
+        check.output = result.output.clone();
         Ok(())
     }
 
@@ -170,7 +171,8 @@ impl ConsulAgent for MemoryConsul {
         let Found { services, checks } = &mut state.held;
         let refuse = |status, answer: &str| Err(ConsulError::refused(op, status, answer));
         let entry = |check: &Check| {
-            let (service_id, status) = (op.service_id().into(), check.first_status().into());
+            let service_id = op.service_id().into();
+            let status = check.first_status().into();
             (check.id().to_owned(), CheckState { service_id, status, output: String::new() })
         };
         match op {

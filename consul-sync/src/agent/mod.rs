@@ -64,13 +64,10 @@ pub struct AgentInfo {
 #[allow(missing_docs)] // Each message says it.
 pub enum ConsulError {
     #[error("cannot reach Consul at {address}: {cause}")]
-    #[non_exhaustive]
     Unreachable { address: String, cause: String },
     #[error("Consul refused to {request} (status {status}): {answer}")]
-    #[non_exhaustive]
     Refused { request: String, status: u16, answer: String },
     #[error("service {id} belongs to {owner}; give it another id")]
-    #[non_exhaustive]
     Taken { id: String, owner: String },
     #[error(
         "cannot use the namespace {0:?}: this Consul has none, which takes an Enterprise licence"

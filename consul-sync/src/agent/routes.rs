@@ -15,7 +15,6 @@ use crate::{Checks, Op, Services};
 
 impl HttpConsul {
     /// Writes a configuration entry, such as that of a gateway.
-    #[doc(hidden)] // For the servers' admission of gateways.
     pub async fn write_entry(&self, entry: &Value, namespace: &str) -> Result<(), ConsulError> {
         let purpose = format!(
             "write the {} entry {}",
@@ -34,7 +33,6 @@ impl HttpConsul {
     }
 
     /// Trades a workload's identity for a token. `None` if the agent controls no access.
-    #[doc(hidden)] // For the node's hooks.
     pub async fn login(
         &self,
         method: &str,
@@ -62,7 +60,6 @@ impl HttpConsul {
     }
 
     /// Ends a token that [`login`](Self::login) gave.
-    #[doc(hidden)] // For the node's hooks.
     pub async fn logout(&self, token: Secret) -> Result<(), ConsulError> {
         self.clone()
             .token(token)
@@ -76,7 +73,8 @@ impl HttpConsul {
         &self,
         route: &str,
     ) -> Result<(BTreeMap<String, T>, HashMap<String, String>), ConsulError> {
-        let (mut all, mut places) = (BTreeMap::new(), HashMap::new());
+        let mut all = BTreeMap::new();
+        let mut places = HashMap::new();
         for namespace in self.all_namespaces().await? {
             let mut found: BTreeMap<String, T> = self.get(route, &namespace).await?;
             places.extend(
@@ -95,7 +93,8 @@ impl HttpConsul {
 impl ConsulAgent for HttpConsul {
     async fn describe(&self) -> Result<AgentInfo, ConsulError> {
         let own: Value = self.get("agent/self", "").await?;
-        let (config, debug) = (&own["Config"], &own["DebugConfig"]);
+        let config = &own["Config"];
+        let debug = &own["DebugConfig"];
         let text = |key: &str| config[key].as_str().unwrap_or_default().to_owned();
         let open = |port: &Value| u16::try_from(port.as_u64()?).ok().filter(|port| *port > 0);
         let [grpc_plain_port, grpc_tls_port] = [("Plaintext", "GRPCPort"), ("TLS", "GRPCTLSPort")]
@@ -150,10 +149,8 @@ impl ConsulAgent for HttpConsul {
 
     async fn report(&self, result: &CheckResult) -> Result<(), ConsulError> {
         let route = format!("agent/check/update/{}", utf8_percent_encode(&result.id, ESCAPED));
-        let (body, namespace) = (
-            json!({ "Status": crate::check::word(result.status), "Output": result.output }),
-            self.namespaces.known().checks.get(&result.id).cloned().unwrap_or_default(),
-        );
+        let body = json!({ "Status": crate::check::word(result.status), "Output": result.output });
+        let namespace = self.namespaces.known().checks.get(&result.id).cloned().unwrap_or_default();
         self.call(
             &format!("update check {}", result.id),
             Method::PUT,
@@ -167,10 +164,9 @@ impl ConsulAgent for HttpConsul {
 
     async fn apply(&self, op: &Op) -> Result<(), ConsulError> {
         let removal = |kind, id| format!("{kind}/deregister/{}", utf8_percent_encode(id, ESCAPED));
-        let (mut caller, mut namespace) = (
-            self.clone(),
-            self.namespaces.known().services.get(op.service_id()).cloned().unwrap_or_default(),
-        );
+        let mut caller = self.clone();
+        let mut namespace =
+            self.namespaces.known().services.get(op.service_id()).cloned().unwrap_or_default();
         let (route, body) = match op {
             Op::Register { service, checks } => {
                 namespace = self.usable(&service.namespace).await?.to_owned();

@@ -11,7 +11,8 @@ async fn each_write_comes_with_its_reason() {
     let writes = sync_once(&consul, &wanted(&[web.clone(), service("db")])).await;
     assert_eq!(writes, ["register t-db: it is missing", "register t-web: it is missing"]);
 
-    (web.port, web.checks) = (81, vec![idle_check("new", 1)]);
+    web.port = 81;
+    web.checks = vec![idle_check("new", 1)];
     assert_eq!(
         sync_once(&consul, &wanted(&[web])).await,
         [

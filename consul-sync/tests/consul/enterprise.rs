@@ -46,7 +46,8 @@ impl Fake {
             ),
             ["agent", "checks"] => (200, json!({})),
             ["agent", "service", "register"] => {
-                (body["Service"], body["Namespace"]) = (body["Name"].take(), namespace.into());
+                body["Service"] = body["Name"].take();
+                body["Namespace"] = namespace.into();
                 self.services.push(body);
                 (200, Value::Null)
             }

@@ -90,7 +90,8 @@ async fn consul_runs_http_tcp_and_grpc_checks_and_their_results_come_back() {
         check("open", CheckType::Tcp, consul.port),
         check("rpc", CheckType::Grpc, consul.grpc_port),
     ];
-    (web.checks[0].check.path, web.checks[1].check.path) = ("/v1/agent/checks".into(), "no".into());
+    web.checks[0].check.path = "/v1/agent/checks".into();
+    web.checks[1].check.path = "no".into();
     let sync = ConsulSync::builder(client.clone(), owner()).start();
     sync.register(workload([web.clone()])).await.unwrap();
     let results = first_results(&sync).await;
@@ -228,7 +229,8 @@ async fn an_agent_that_asks_for_a_certificate_is_reached_over_tls() {
         HttpConsul::new(&format!("127.0.0.1:{port}")).unwrap().tls(tls.clone())
     };
     let mut tls = drover_model::ClientTls::default();
-    (tls.ca_files, tls.identity) = (vec![chain.clone()], Some((chain, key)));
+    tls.ca_files = vec![chain.clone()];
+    tls.identity = Some((chain, key));
     eventually(async || client(&tls).describe().await.is_ok()).await;
     tls.identity = None;
     assert!(client(&tls).describe().await.unwrap_err().is_outage());

@@ -14,18 +14,25 @@ pub(crate) fn owner() -> Owner {
 
 pub(crate) fn service(name: &str) -> ServiceInstance {
     let mut instance = ServiceInstance::default();
-    (instance.id, instance.service.name) = (format!("t-{name}"), name.into());
-    (instance.address, instance.port) = ("127.0.0.1".into(), 80);
+    instance.id = format!("t-{name}");
+    instance.service.name = name.into();
+    instance.address = "127.0.0.1".into();
+    instance.port = 80;
     instance
 }
 
 pub(crate) fn check(name: &str, kind: CheckType, port: u16) -> CheckInstance {
-    let mut instance = CheckInstance::default();
-    (instance.id, instance.address, instance.port) =
-        (format!("t-{name}"), "127.0.0.1".into(), port);
+    let mut instance = CheckInstance {
+        id: format!("t-{name}"),
+        address: "127.0.0.1".into(),
+        port,
+        ..CheckInstance::default()
+    };
     let check = &mut instance.check;
-    (check.name, check.kind) = (name.into(), Some(kind));
-    (check.interval, check.timeout) = (Period::from_secs(1), Period::from_secs(5));
+    check.name = name.into();
+    check.kind = Some(kind);
+    check.interval = Period::from_secs(1);
+    check.timeout = Period::from_secs(5);
     instance
 }
 
@@ -37,9 +44,7 @@ pub(crate) fn idle_check(name: &str, port: u16) -> CheckInstance {
 }
 
 pub(crate) fn workload(services: impl Into<Vec<ServiceInstance>>) -> Workload {
-    let mut workload = Workload::default();
-    (workload.id, workload.services) = ("w".into(), services.into());
-    workload
+    Workload { id: "w".into(), services: services.into(), ..Workload::default() }
 }
 
 pub(crate) fn wanted(services: &[ServiceInstance]) -> Wanted {

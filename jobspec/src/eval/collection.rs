@@ -80,7 +80,8 @@ impl<'a> Evaluator<'a> {
     }
 
     pub(super) fn for_expression(&mut self, each: &'a ForExpr) -> Result<Value, Problem> {
-        let (mut items, mut groups) = (Vec::new(), BTreeMap::<Text, Vec<Value>>::new());
+        let mut items = Vec::new();
+        let mut groups = BTreeMap::<Text, Vec<Value>>::new();
         let names = (each.intro.key_var.as_ref(), &each.intro.value_var);
         self.for_each(names, &each.intro.collection_expr, |this| {
             if let Some(condition) = &each.cond

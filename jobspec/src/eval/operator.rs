@@ -16,7 +16,8 @@ impl<'a> Evaluator<'a> {
 
     pub(super) fn binary(&mut self, operation: &'a BinaryOp) -> Result<Value, Problem> {
         use BinaryOperator::*;
-        let (left, right) = (self.eval(&operation.lhs_expr)?, self.eval(&operation.rhs_expr)?);
+        let left = self.eval(&operation.lhs_expr)?;
+        let right = self.eval(&operation.rhs_expr)?;
         let in_left = |problem: Problem| problem.at(span_of(&operation.lhs_expr));
         let in_right = |problem: Problem| problem.at(span_of(&operation.rhs_expr));
         let flags =

@@ -94,7 +94,8 @@ impl<'a> Pieces<'a> {
 
     /// Removes the indentation that all lines share. Blank lines neither count nor change.
     fn dedent(&mut self) {
-        let (mut lines, mut starts_line) = (Vec::new(), true);
+        let mut lines = Vec::new();
+        let mut starts_line = true;
         for piece in &mut self.all {
             match piece {
                 Piece::Text(text) => {

@@ -73,7 +73,8 @@ fn coalescelist(call: &Call<'_>) -> Outcome {
 }
 
 fn compact(call: &Call<'_>) -> Outcome {
-    let (texts, empty) = (Type::Text.convert_each(call.items(0)?.iter())?, Value::from(""));
+    let texts = Type::Text.convert_each(call.items(0)?.iter())?;
+    let empty = Value::from("");
     Ok(Value::list(texts.into_iter().filter(|text| !text.is_null() && *text != empty)))
 }
 
@@ -89,7 +90,8 @@ fn concat(call: &Call<'_>) -> Outcome {
 }
 
 fn distinct(call: &Call<'_>) -> Outcome {
-    let (items, mut seen) = (Type::Any.convert_each(call.items(0)?.iter())?, BTreeSet::new());
+    let items = Type::Any.convert_each(call.items(0)?.iter())?;
+    let mut seen = BTreeSet::new();
     Ok(Value::list(items.iter().filter(|&item| seen.insert(item)).cloned()))
 }
 
@@ -190,7 +192,9 @@ fn setproduct(call: &Call<'_>) -> Outcome {
 }
 
 fn slice(call: &Call<'_>) -> Outcome {
-    let (items, start, end) = (call.items(0)?, call.args[1].count()?, call.args[2].count()?);
+    let items = call.items(0)?;
+    let start = call.args[1].count()?;
+    let end = call.args[2].count()?;
     let outside = || failed(format!("a list of {} has no part from {start} to {end}", items.len()));
     Ok(like(&call.args[0], items.get(start..end).ok_or_else(outside)?.to_vec()))
 }
@@ -202,7 +206,8 @@ fn sort(call: &Call<'_>) -> Outcome {
 }
 
 fn zipmap(call: &Call<'_>) -> Outcome {
-    let (keys, values) = (call.items(0)?, call.items(1)?);
+    let keys = call.items(0)?;
+    let values = call.items(1)?;
     if keys.len() != values.len() {
         return Err(failed(format!("there are {} keys for {} values", keys.len(), values.len())));
     }

@@ -59,7 +59,8 @@ fn cannot_read(path: &Path, error: &io::Error) -> Problem {
 }
 
 fn read(call: &Call<'_>) -> Result<Vec<u8>, Problem> {
-    let (path, most) = (expanded(call)?, call.budget.limits.file_bytes);
+    let path = expanded(call)?;
+    let most = call.budget.limits.file_bytes;
     let content =
         call.files.read(&path, most.into()).map_err(|error| cannot_read(&path, &error))?;
     call.budget.work(STEPS_PER_FILE + content.len() / 8)?;

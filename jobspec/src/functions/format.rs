@@ -20,7 +20,8 @@ static VERB: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 fn formatlist(call: &Call<'_>) -> Outcome {
-    let (pattern, args) = (call.text(0)?, &call.args[1..]);
+    let pattern = call.text(0)?;
+    let args = &call.args[1..];
     let mut lengths = args.iter().filter_map(Value::as_items).map(<[_]>::len);
     let rows = lengths.next().unwrap_or(1);
     if lengths.any(|length| length != rows) {
@@ -37,7 +38,9 @@ fn formatlist(call: &Call<'_>) -> Outcome {
 }
 
 fn format(call: &Call<'_>, mut rest: &str, args: &[Value]) -> Outcome {
-    let (mut out, mut next, mut used) = (String::new(), 1, 0);
+    let mut out = String::new();
+    let mut next = 1;
+    let mut used = 0;
     while let Some(start) = rest.find('%') {
         out.push_str(&rest[..start]);
         let verb = VERB
@@ -54,9 +57,11 @@ fn format(call: &Call<'_>, mut rest: &str, args: &[Value]) -> Outcome {
         let arg = args
             .get(position.wrapping_sub(1))
             .ok_or_else(|| failed(format!("there is no argument for `{whole}`")))?;
-        (next, used) = (position + 1, used.max(position));
+        next = position + 1;
+        used = used.max(position);
         let precision = precision.strip_prefix('.').map(|digits| digits.parse().unwrap_or(0));
-        let (text, width) = (render(arg, letter, flags, precision)?, width.parse().unwrap_or(0));
+        let text = render(arg, letter, flags, precision)?;
+        let width = width.parse().unwrap_or(0);
         call.budget.work((width + text.len()) / 4)?;
         call.room_for(1, out.len() + width + text.len())?;
         let gap = width.saturating_sub(text.chars().count());
@@ -113,7 +118,8 @@ fn render(
         }
         ("e" | "E" | "f" | "g" | "G", _) => {
             let float = arg.number()?.to_f64();
-            let (size, places) = (float.abs(), precision.unwrap_or(6));
+            let size = float.abs();
+            let places = precision.unwrap_or(6);
             let digits = match letter {
                 "f" => format!("{size:.places$}"),
                 "e" | "E" => with_exponent(&format!("{size:.places$e}")),

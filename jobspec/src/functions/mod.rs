@@ -119,7 +119,8 @@ impl Call<'_> {
 
     /// A list of `items`, given up on as soon as it is too large.
     fn list(&self, items: impl Iterator<Item = Outcome>) -> Outcome {
-        let (mut kept, mut size) = (Vec::new(), Size::default());
+        let mut kept = Vec::new();
+        let mut size = Size::default();
         for item in items {
             let item = item?;
             size = size.plus(item.size());

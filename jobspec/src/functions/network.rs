@@ -48,7 +48,8 @@ fn parts(range: IpNet, added: &Value) -> Result<(usize, u128), Problem> {
 }
 
 fn cidrhost(call: &Call<'_>) -> Outcome {
-    let (range, host) = (network(call)?, call.args[1].whole()?);
+    let range = network(call)?;
+    let host = call.args[1].whole()?;
     let distance = u128::from(host.unsigned_abs());
     let offset =
         if host < 0 { bits(range.hostmask()).checked_sub(distance - 1) } else { Some(distance) };
@@ -63,7 +64,8 @@ fn cidrsubnet(call: &Call<'_>) -> Outcome {
 }
 
 fn cidrsubnets(call: &Call<'_>) -> Outcome {
-    let (range, mut used) = (network(call)?, Some(0_u128));
+    let range = network(call)?;
+    let mut used = Some(0_u128);
     call.list(call.args[1..].iter().map(|added| {
         let (length, size) = parts(range, added)?;
         let start = used.and_then(|used| used.checked_next_multiple_of(size));

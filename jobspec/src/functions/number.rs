@@ -27,7 +27,8 @@ fn choose(call: &Call<'_>, better: fn(Number, Number) -> Number) -> Outcome {
 }
 
 fn parseint(call: &Call<'_>) -> Outcome {
-    let (text, base) = (call.text(0)?, call.args[1].whole()?);
+    let text = call.text(0)?;
+    let base = call.args[1].whole()?;
     if !(2..=62).contains(&base) {
         return Err(failed("the base must be from 2 to 62"));
     }

@@ -38,14 +38,17 @@ fn characters(call: &Call<'_>) -> Result<Text, Problem> {
 }
 
 fn indent(call: &Call<'_>) -> Outcome {
-    let (spaces, text) = (call.args[0].count()?, call.text(1)?);
+    let spaces = call.args[0].count()?;
+    let text = call.text(1)?;
     call.room_for(text.matches('\n').count() + 1, spaces)?;
     call.budget.work(spaces / 4)?;
     Ok(text.replace('\n', &format!("\n{}", " ".repeat(spaces))).into())
 }
 
 fn join(call: &Call<'_>) -> Outcome {
-    let (separator, mut parts, mut bytes) = (call.text(0)?, Vec::new(), 0);
+    let separator = call.text(0)?;
+    let mut parts = Vec::new();
+    let mut bytes = 0;
     for list in &call.args[1..] {
         for item in list.items()? {
             let part = item.text()?;
@@ -58,14 +61,18 @@ fn join(call: &Call<'_>) -> Outcome {
 }
 
 fn regex_replace(call: &Call<'_>) -> Outcome {
-    let (text, pattern, template) = (call.text(0)?, call.text(1)?, call.text(2)?);
+    let text = call.text(0)?;
+    let pattern = call.text(1)?;
+    let template = call.text(2)?;
     // Compiling is slow, and at worst each byte of the text meets each part of the pattern.
     call.budget.work(pattern.len().saturating_mul(200 + text.len() / 4).saturating_add(5000))?;
     let regex = RegexBuilder::new(&ascii_classes(&pattern))
         .size_limit(PATTERN_BYTES)
         .build()
         .map_err(failed)?;
-    let (mut out, mut copied, references) = (String::new(), 0, template.matches('$').count());
+    let mut out = String::new();
+    let mut copied = 0;
+    let references = template.matches('$').count();
     for found in regex.captures_iter(&text) {
         let whole = found.get_match();
         call.budget.work(16 + template.len())?;
@@ -79,7 +86,8 @@ fn regex_replace(call: &Call<'_>) -> Outcome {
 
 /// In Go's patterns `\d`, `\s` and `\w` match only ASCII.
 fn ascii_classes(pattern: &str) -> String {
-    let (mut out, mut rest) = (String::new(), pattern.chars());
+    let mut out = String::new();
+    let mut rest = pattern.chars();
     while let Some(next) = rest.next() {
         match (next == '\\').then(|| rest.next()).flatten() {
             Some('d') => out.push_str("[[:digit:]]"),
@@ -95,13 +103,16 @@ fn ascii_classes(pattern: &str) -> String {
 }
 
 fn replace(call: &Call<'_>) -> Outcome {
-    let (text, old, new) = (call.text(0)?, call.text(1)?, call.text(2)?);
+    let text = call.text(0)?;
+    let old = call.text(1)?;
+    let new = call.text(2)?;
     call.room_for(text.matches(&*old).count(), new.len())?;
     Ok(text.replace(&*old, &new).into())
 }
 
 fn split(call: &Call<'_>) -> Outcome {
-    let (separator, text) = (call.text(0)?, call.text(1)?);
+    let separator = call.text(0)?;
+    let text = call.text(1)?;
     call.list(
         text.split(&*separator)
             .filter(|part| !separator.is_empty() || !part.is_empty())
@@ -119,7 +130,8 @@ pub(super) fn strrev(call: &Call<'_>) -> Outcome {
 }
 
 fn substr(call: &Call<'_>) -> Outcome {
-    let (text, offset) = (characters(call)?, call.args[1].whole()?);
+    let text = characters(call)?;
+    let offset = call.args[1].whole()?;
     let start =
         if offset < 0 { (text.graphemes(true).count() as i64 + offset).max(0) } else { offset };
     let length = usize::try_from(call.args[2].whole()?).unwrap_or(usize::MAX);
@@ -127,7 +139,8 @@ fn substr(call: &Call<'_>) -> Outcome {
 }
 
 fn title(call: &Call<'_>) -> Outcome {
-    let (mut out, mut starts_word) = (String::new(), true);
+    let mut out = String::new();
+    let mut starts_word = true;
     for next in call.text(0)?.chars() {
         if starts_word {
             out.extend(next.to_uppercase())

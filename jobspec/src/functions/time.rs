@@ -11,8 +11,8 @@ pub(super) const FUNCTIONS: &[Function] =
     &[function("formatdate", 2..=2, formatdate), function("timeadd", 2..=2, timeadd)];
 
 fn moment(value: &Value) -> Result<ZonedDateTime, Problem> {
-    let (text, invalid) =
-        (value.text()?, || value.is_not("a time such as \"2030-01-31T12:00:00Z\""));
+    let text = value.text()?;
+    let invalid = || value.is_not("a time such as \"2030-01-31T12:00:00Z\"");
     let instant: Timestamp = text.parse().map_err(|_| invalid())?;
     let offset =
         jiff::fmt::temporal::Pieces::parse(&*text).map_err(|_| invalid())?.to_numeric_offset();
@@ -29,9 +29,12 @@ fn timeadd(call: &Call<'_>) -> Outcome {
 }
 
 fn formatdate(call: &Call<'_>) -> Outcome {
-    let (layout, time) = (call.text(0)?, moment(&call.args[1])?);
+    let layout = call.text(0)?;
+    let time = moment(&call.args[1])?;
     call.budget.work(layout.len() * 4)?;
-    let (mut rest, mut out, mut quoted) = (&*layout, String::new(), false);
+    let mut rest = &*layout;
+    let mut out = String::new();
+    let mut quoted = false;
     while let Some(next) = rest.chars().next() {
         let mut length = next.len_utf8();
         if rest.starts_with("''") {

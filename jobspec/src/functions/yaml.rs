@@ -81,7 +81,8 @@ impl Reader<'_> {
         self.budget.compute(Size::bytes(OBJECT_BYTES))?;
         let mut fields = Fields::new();
         while let Some(key) = self.next(depth)? {
-            let (key, value) = (key.text()?, self.next(depth)?.unwrap_or(Value::Null));
+            let key = key.text()?;
+            let value = self.next(depth)?.unwrap_or(Value::Null);
             if &*key == "<<" {
                 self.budget.compute(Size::values(value.fields()?.len()))?;
                 fields.extend(value.fields()?.clone());
@@ -118,7 +119,8 @@ fn scalar(text: String) -> Value {
 }
 
 fn yamlencode(call: &Call<'_>) -> Outcome {
-    let (value, mut out) = (&call.args[0], String::new());
+    let value = &call.args[0];
+    let mut out = String::new();
     // Each line is indented by its depth.
     call.budget
         .work((value.size().bytes + value.size().values).saturating_mul(1 + value.depth() / 2))?;
@@ -198,15 +200,16 @@ fn write_text(text: &str, indent: usize, out: &mut String) {
 /// Writes `text` in double quotes, folded at spaces if there is an `indent` for further lines.
 fn write_quoted(text: &str, indent: Option<usize>, out: &mut String) {
     out.push('"');
-    let (mut column, mut after_space) =
-        (out.chars().rev().take_while(|&next| next != '\n').take(WIDTH + 1).count(), true);
+    let mut column = out.chars().rev().take_while(|&next| next != '\n').take(WIDTH + 1).count();
+    let mut after_space = true;
     for (at, next) in text.char_indices() {
         let before = out.len();
         match (next, indent) {
             (' ', Some(indent)) if column > WIDTH && !after_space && at + 1 < text.len() => {
                 new_line(indent, out);
                 out.extend(text[at + 1..].starts_with(' ').then_some('\\'));
-                (column, after_space) = (out.len() - before - 1, true);
+                column = out.len() - before - 1;
+                after_space = true;
                 continue;
             }
             ('"' | '\\', _) => out.extend(['\\', next]),
@@ -220,7 +223,8 @@ fn write_quoted(text: &str, indent: Option<usize>, out: &mut String) {
             _ if needs_escape(next) => out.push_str(&format!("\\U{:08X}", u32::from(next))),
             _ => out.push(next),
         }
-        (column, after_space) = (column + out[before..].chars().count(), next == ' ');
+        column += out[before..].chars().count();
+        after_space = next == ' ';
     }
     out.push('"');
 }

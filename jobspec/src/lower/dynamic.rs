@@ -25,7 +25,8 @@ impl<'a> Lowering<'a> {
                 .emit(Size { values: written.labels.len(), bytes: labels.sum() })?;
             return read(self, written);
         }
-        let (span, body) = (written.span, &block.body);
+        let span = written.span;
+        let body = &block.body;
         let is_known = |item: &&Structure| match item {
             Structure::Attribute(line) => ARGUMENTS.contains(&line.key.as_str()),
             Structure::Block(content) => content.has_ident("content") && !content.is_labeled(),

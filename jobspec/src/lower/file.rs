@@ -26,9 +26,11 @@ pub(crate) fn lower_file(
         Ok(body) => body,
         Err(problem) => return (None, vec![problem.in_source(source)]),
     };
-    let (budget, mut errors) = (Budget::new(limits), Problems::default());
-    let (mut variables, mut locals, mut job) =
-        (Variables::new(&source.text, &budget), Vec::new(), None);
+    let budget = Budget::new(limits);
+    let mut errors = Problems::default();
+    let mut variables = Variables::new(&source.text, &budget);
+    let mut locals = Vec::new();
+    let mut job = None;
     for item in body.iter().take_while(|_| !budget.is_spent()) {
         match item {
             _ if errors.is_full() => break,

@@ -120,9 +120,11 @@ pub(super) fn hand_down(job: &mut Part, budget: &Budget) -> Finished {
         let bytes = block.json.to_string().len();
         budget.emit(Size { values: bytes / 4, bytes }).map(|()| block.clone())
     };
-    let (job_vault, job_secrets) = (job.take("vault"), job.take_all("secret"));
+    let job_vault = job.take("vault");
+    let job_secrets = job.take_all("secret");
     for mut group in job.take_all("TaskGroups") {
-        let (vault, secrets) = (group.take("vault"), group.take_all("secret"));
+        let vault = group.take("vault");
+        let secrets = group.take_all("secret");
         for mut task in group.take_all("Tasks") {
             if let Some(vault) =
                 vault.as_ref().or(job_vault.as_ref()).filter(|_| !task.has("Vault"))

@@ -16,7 +16,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn open_block_at(&mut self, kind: Kind, written: &Written<'a>, depth: usize) -> Part {
-        let (failures, mut part) = (self.failures, self.start(&written.span, 0));
+        let failures = self.failures;
+        let mut part = self.start(&written.span, 0);
         self.each_item(written.body, |this, item| {
             let result = match (item, kind) {
                 (Structure::Attribute(line), _) => {
@@ -69,8 +70,8 @@ impl<'a> Lowering<'a> {
         let mut part = self.open_block_at(Kind::Opaque, &written, depth);
         self.evaluator.budget.emit(Size::bytes(written.name.len() + OBJECT_BYTES))?;
         for label in written.labels.iter().rev() {
-            let (name, mut outer) =
-                (label.json.as_str().unwrap_or_default(), self.start(&written.span, 1));
+            let name = label.json.as_str().unwrap_or_default();
+            let mut outer = self.start(&written.span, 1);
             self.evaluator.budget.emit(Size::bytes(name.len() + OBJECT_BYTES))?;
             outer.push(name.to_owned(), part);
             part = outer;

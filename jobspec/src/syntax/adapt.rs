@@ -76,7 +76,8 @@ impl<'a> Object<'a> {
             )
             .at(span));
         }
-        (out[self.open], out[at]) = (b'[', b']');
+        out[self.open] = b'[';
+        out[at] = b']';
         self.separators.into_iter().for_each(|separator| out[separator] = b',');
         Ok(())
     }
@@ -87,7 +88,8 @@ pub(super) fn adapt(text: &str, tokens: &[Token], is_body: bool) -> Result<Strin
     let mut frame = if is_body { Frame::Body { in_argument: false } } else { Frame::Expression };
     let mut outer = Vec::new();
     for (position, token) in tokens.iter().enumerate() {
-        let (span, written) = (token.span(), &text[token.span()]);
+        let span = token.span();
+        let written = &text[token.span()];
         match (token.kind, &mut frame) {
             (Kind::Comment, _) | (Kind::Newline, Frame::Expression) => out[span.clone()].fill(b' '),
             (Kind::Close, _) => {

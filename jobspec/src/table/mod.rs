@@ -6,6 +6,8 @@ mod connect;
 mod group;
 mod job;
 #[cfg(test)]
+mod model_fields;
+#[cfg(test)]
 mod reference;
 mod service;
 mod small_files;

@@ -52,7 +52,8 @@ fn reference() -> String {
     );
     text.push_str("| Block | Arguments | Blocks |\n| --- | --- | --- |\n");
     // Breadth first, so that each is met at its outermost place.
-    let (mut found, mut next) = (vec![("job".to_owned(), &JOB)], 0);
+    let mut found = vec![("job".to_owned(), &JOB)];
+    let mut next = 0;
     while let Some((path, outer)) = found.get(next).cloned() {
         for (name, block) in
             outer.fields.iter().filter_map(|field| Some((field.name, inner(field)?)))

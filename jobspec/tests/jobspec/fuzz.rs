@@ -89,7 +89,8 @@ fn files() -> impl Strategy<Value = Vec<u8>> {
 
 fn parser() -> Parser {
     let mut limits = Limits::default();
-    (limits.values, limits.expanded_bytes) = (20_000, 1 << 20);
+    limits.values = 20_000;
+    limits.expanded_bytes = 1 << 20;
     Parser::new().limits(limits).files(MemoryFiles::default().with("a.txt", "text"))
 }
 

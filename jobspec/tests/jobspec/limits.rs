@@ -6,7 +6,8 @@ use crate::with_task;
 
 fn refusal(file: String) -> String {
     let mut limits = Limits::default();
-    (limits.values, limits.expanded_bytes) = (20_000, 1 << 20);
+    limits.values = 20_000;
+    limits.expanded_bytes = 1 << 20;
     let read = move || {
         let _no_overflow = format("j.hcl", &file);
         Parser::new().limits(limits).check("j.hcl", file).map(drop).unwrap_err().to_string()

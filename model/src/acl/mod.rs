@@ -14,11 +14,13 @@
 //! ```
 
 mod capability;
+mod permission;
 mod policy;
 mod rights;
 mod token;
 
 pub use capability::Capability;
+pub use permission::Permission;
 pub use policy::{Attachment, Policy, Role, Rule, Scope};
 pub use rights::{Rights, TaskName};
-pub use token::{Ticket, Token, TokenKind};
+pub use token::{OneTimeToken, Token, TokenKind};

@@ -8,7 +8,6 @@ use crate::{Index, Namespace, RoleId};
 
 /// What a rule is about. In a name, `*` stands for any text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Scope {
     /// The namespaces with this name.
     Namespace(String),
@@ -28,7 +27,6 @@ pub enum Scope {
 
 /// What is allowed in one scope.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Rule {
     /// The scope.
     pub scope: Scope,
@@ -110,5 +108,23 @@ block! {
         create_index "CreateIndex": Index,
         /// The write that last changed it.
         modify_index "ModifyIndex": Index,
+    }
+}
+
+impl crate::Record for Policy {
+    type Key = String;
+    const IS_GLOBAL: bool = true;
+
+    fn key(&self) -> String {
+        self.name.clone()
+    }
+}
+
+impl crate::Record for Role {
+    type Key = RoleId;
+    const IS_GLOBAL: bool = true;
+
+    fn key(&self) -> RoleId {
+        self.id
     }
 }

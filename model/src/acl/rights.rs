@@ -7,7 +7,6 @@ use crate::{Allocation, JobKey, Namespace};
 
 /// A task as policies know it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct TaskName {
     /// Its job, or the periodic or parameterized one that launched it.
     pub job: JobKey,

@@ -48,7 +48,7 @@ impl Token {
 
 block! {
     /// A one-time token: its secret is exchanged, once, for that of a token.
-    pub struct Ticket {
+    pub struct OneTimeToken {
         /// The token that it stands for.
         accessor "AccessorID": AccessorId,
         /// When it stops working.

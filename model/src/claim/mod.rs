@@ -36,7 +36,6 @@ pub enum Resource {
 
 /// Something of which a node has one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Instance {
     /// A port.
     Port(HostPort),
@@ -174,7 +173,8 @@ impl Allocation {
     /// Whether both are the same copy of a group: the one with this index, or for a system job the
     /// one on this node. A job that was purged and submitted again has the same slots.
     pub fn shares_slot(&self, other: &Self) -> bool {
-        let (job, others) = (self.job(), other.job());
+        let job = self.job();
+        let others = other.job();
         let is_per_node = job.kind.is_system() || others.kind.is_system();
         self.index == other.index
             && (!is_per_node || self.node_id == other.node_id)

@@ -30,7 +30,6 @@ impl SlotWait {
 
 /// What keeps an allocation from starting. `Display` gives the sentence that an operator reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Wait {
     /// This allocation, on this other node, has its slot.
     Elsewhere(AllocId, NodeId),

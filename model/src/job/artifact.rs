@@ -2,7 +2,7 @@
 
 use super::Labels;
 use super::check::Check;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 
 words! {
     /// What an artifact's destination is.
@@ -16,7 +16,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// Something that is downloaded before a task starts.
     pub struct Artifact {
         /// Its URL.

@@ -2,9 +2,9 @@
 
 use super::{Gateway, Identity, Labels, LogConfig, Opaque, Resources, VolumeMount};
 use crate::Period;
-use crate::block::block;
+use crate::block::job_block;
 
-block! {
+job_block! {
     /// A service's part in the mesh.
     pub struct Connect {
         /// Whether the task speaks the mesh's protocol itself.
@@ -18,7 +18,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// The proxy beside a service, as Consul sees it.
     pub struct SidecarService {
         /// Its tags; by default those of the service.
@@ -34,7 +34,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// What a sidecar forwards.
     pub struct Proxy {
         /// Where the service listens.
@@ -54,7 +54,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// Another service, made reachable on a local port or socket.
     pub struct Upstream {
         /// Its name.
@@ -84,7 +84,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// The way to an upstream in another datacenter.
     pub struct UpstreamGateway {
         /// `local`, `remote` or `none`.
@@ -92,7 +92,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// Paths that a proxy lets through from outside the mesh.
     pub struct Expose {
         /// The paths.
@@ -102,7 +102,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// One path that a proxy lets through.
     pub struct ExposePath {
         /// The path.
@@ -116,7 +116,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// What is redirected through a proxy.
     pub struct TransparentProxy {
         /// The user that the proxy runs as.
@@ -136,7 +136,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// Changes to the task that runs a proxy. What is empty stays as it would be.
     pub struct SidecarTask {
         /// Its name.

@@ -2,7 +2,7 @@
 
 use super::JobType;
 use super::check::Check;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 
 words! {
     /// How the two sides of a constraint or an affinity are compared.
@@ -48,7 +48,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// A rule that a node must meet.
     #[derive(Eq, Hash)]
     pub struct Constraint {
@@ -61,7 +61,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A rule that a node had better meet.
     #[derive(Eq, Hash)]
     pub struct Affinity {
@@ -76,7 +76,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A wish to have allocations spread over the values of an attribute.
     #[derive(Eq, Hash)]
     pub struct Spread {
@@ -89,7 +89,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// The share that one value gets of a spread.
     #[derive(Eq, Hash)]
     pub struct SpreadTarget {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{Labels, Opaque};
 use crate::Period;
-use crate::block::block;
+use crate::block::job_block;
 
-block! {
+job_block! {
     /// A gateway of the mesh. One of `ingress`, `terminating` and `mesh` is set.
     pub struct Gateway {
         /// The proxy that it runs on.
@@ -20,7 +20,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// The proxy of a gateway.
     pub struct GatewayProxy {
         /// How long a connection to a service may take.
@@ -38,7 +38,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// An address that a gateway listens on.
     pub struct BindAddress {
         /// What to call it.
@@ -50,7 +50,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A way into the mesh.
     pub struct Ingress {
         /// Its TLS towards callers.
@@ -60,7 +60,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A gateway's TLS towards callers.
     pub struct GatewayTls {
         /// Whether it is on.
@@ -76,7 +76,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// Where a gateway gets its certificate.
     pub struct SecretDiscovery {
         /// The proxy's name for the service that has it.
@@ -86,7 +86,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// One port of an ingress gateway.
     pub struct IngressListener {
         /// Its number.
@@ -98,7 +98,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A service behind an ingress gateway.
     pub struct IngressService {
         /// Its name, or `*`.
@@ -120,7 +120,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// Changes to HTTP headers.
     pub struct HeaderChanges {
         /// Added beside any of the same name.
@@ -132,7 +132,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A way out of the mesh.
     pub struct Terminating {
         /// The services outside.
@@ -140,7 +140,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A service outside the mesh.
     pub struct LinkedService {
         /// Its name.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::check::Check;
 use super::*;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 use crate::{Capacity, Period};
 
-block! {
+job_block! {
     /// Tasks that share a node, a network and a folder. Each copy of a group is an allocation.
     pub struct Group {
         /// Names it within its job.
@@ -57,7 +57,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// The folder of an allocation.
     pub struct EphemeralDisk {
         /// The room that scheduling sets aside for it, in MiB.
@@ -90,7 +90,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// What becomes of an allocation whose node is out of touch.
     pub struct Disconnect {
         /// How long it counts as unknown before it counts as lost.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::check::Check as Checker;
 use super::{AddressMode, Provider, Service};
 use crate::Period;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 
 words! {
     /// What a check does.
@@ -33,7 +33,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// A test of a service's health.
     pub struct Check {
         /// What to call it.
@@ -91,7 +91,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// When a failing check restarts a task.
     pub struct CheckRestart {
         /// How many failures in a row do; 0 for never.

@@ -3,9 +3,9 @@
 use super::check::Check;
 use super::{ChangeMode, Labels, Opaque};
 use crate::Period;
-use crate::block::block;
+use crate::block::job_block;
 
-block! {
+job_block! {
     /// A signed token that says which task holds it.
     pub struct Identity {
         /// What to call it; empty or `default` for the one towards the cluster.
@@ -89,7 +89,7 @@ impl Identity {
     }
 }
 
-block! {
+job_block! {
     /// The Vault token of a task.
     pub struct Vault {
         /// The role that it logs in with.
@@ -115,7 +115,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A secret that is fetched before a task starts.
     pub struct TaskSecret {
         /// What `${secret.NAME.KEY}` calls it.

@@ -2,9 +2,9 @@
 
 use super::JobType;
 use super::check::Check;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 
-block! {
+job_block! {
     /// When copies of a job are launched.
     pub struct Periodic {
         /// Whether any are.
@@ -34,7 +34,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// What a dispatch must supply.
     pub struct Parameterized {
         /// Whether it brings a payload.
@@ -46,7 +46,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// Where a task finds the payload of its dispatch.
     pub struct DispatchPayload {
         /// The file, in the task's `local` folder.

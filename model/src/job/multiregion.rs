@@ -2,9 +2,9 @@
 
 use super::Labels;
 use super::check::Check;
-use crate::block::block;
+use crate::block::job_block;
 
-block! {
+job_block! {
     /// The regions that each get a copy of a job.
     pub struct Multiregion {
         /// How a new version moves through them.
@@ -14,7 +14,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// How a new version moves through regions.
     pub struct MultiregionStrategy {
         /// How many deploy at a time; 0 for all.
@@ -24,7 +24,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// What differs in one region's copy of a job.
     pub struct Region {
         /// The region.

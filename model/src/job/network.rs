@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::check::Check;
 use super::{Group, Labels};
-use crate::block::block;
+use crate::block::job_block;
 
-block! {
+job_block! {
     /// The network of a group.
     pub struct Network {
         /// `host` (also when empty), `bridge`, `none` or `cni/NAME`.
@@ -26,7 +26,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A port that a group asks for.
     pub struct Port {
         /// The name that services and `NOMAD_PORT_*` know it by.
@@ -42,7 +42,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// The name resolution of an allocation.
     pub struct Dns {
         /// The name servers.
@@ -54,7 +54,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// What CNI plugins are told.
     pub struct Cni {
         /// Their `CNI_ARGS`.

@@ -10,7 +10,6 @@ use crate::{Diagnostic, FieldPath};
 
 /// A job without errors.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ValidJob {
     /// The job.
     pub job: Job,
@@ -21,7 +20,6 @@ pub struct ValidJob {
 /// A job with at least one error.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", .diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
-#[non_exhaustive]
 pub struct InvalidJob {
     /// All its errors and warnings.
     pub diagnostics: Vec<Diagnostic>,
@@ -139,5 +137,6 @@ fn inherit(job: &mut Job, json: Option<&Value>) {
     // The groups now hold all that these said, so two spellings of one job compare as equal.
     job.update =
         optional(Update::usual(kind), [(job.update.as_ref(), field(json, "Update")), (None, None)]);
-    (job.reschedule, job.migrate) = (None, None);
+    job.reschedule = None;
+    job.migrate = None;
 }

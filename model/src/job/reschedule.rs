@@ -2,7 +2,7 @@
 
 use super::JobType;
 use super::check::Check;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 use crate::{History, Period, Timestamp};
 
 words! {
@@ -17,7 +17,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// When a failed allocation is replaced by another. The default is never.
     pub struct ReschedulePolicy {
         /// How many replacements one interval allows.

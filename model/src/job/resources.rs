@@ -2,9 +2,9 @@
 
 use super::check::Check;
 use super::{Affinity, Constraint, Network};
-use crate::block::block;
+use crate::block::job_block;
 
-block! {
+job_block! {
     /// What a task takes from its node.
     pub struct Resources {
         /// Processor time, in MHz. It is 100 where neither this nor `cores` is set.
@@ -30,7 +30,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A request for devices.
     pub struct Device {
         /// A type, `vendor/type` or `vendor/type/model`.
@@ -44,7 +44,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// How a task's cores lie among NUMA nodes.
     pub struct Numa {
         /// `none`, `prefer` or `require`: whether they share one.
@@ -68,7 +68,8 @@ impl Resources {
             "set `cpu` or `cores`, not both",
         );
         check.require("MemoryMB", self.memory_mb >= 10, "`memory` must be at least 10");
-        let (least, most) = (self.memory_mb, self.memory_max_mb);
+        let least = self.memory_mb;
+        let most = self.memory_max_mb;
         if !matches!(most, 0 | -1) && most < i64::from(least) {
             check
                 .field("MemoryMaxMB")

@@ -3,7 +3,7 @@
 use super::JobType;
 use super::check::Check;
 use crate::Period;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 
 words! {
     /// What follows once a task has used up its attempts.
@@ -15,7 +15,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// When a task is started again on the same node. The default is that of a service.
     pub struct RestartPolicy {
         /// How many restarts one interval allows.

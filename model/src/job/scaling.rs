@@ -2,9 +2,9 @@
 
 use super::check::Check;
 use super::{Labels, Opaque};
-use crate::block::block;
+use crate::block::job_block;
 
-block! {
+job_block! {
     /// The bounds of a group's count or a task's resources, and a policy for an autoscaler.
     pub struct Scaling {
         /// The least; by default the group's count.

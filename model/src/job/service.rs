@@ -2,7 +2,7 @@
 
 use super::check::Check as Checker;
 use super::{Check, CheckRestart, Connect, Identity, Labels, OnUpdate};
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 
 /// The most bytes of a name that holds references. Once they are resolved it may have 63.
 const LONGEST_PATTERN: usize = 255;
@@ -33,7 +33,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// Something that others find by name.
     pub struct Service {
         /// What it is found by; by default `JOB-GROUP` or `JOB-GROUP-TASK`.
@@ -81,7 +81,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A service's weights in Consul's DNS.
     pub struct Weights {
         /// While its checks pass.
@@ -91,7 +91,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// The Consul that a group or a task uses.
     pub struct Consul {
         /// The cluster, by its name in the agent's configuration.
@@ -115,8 +115,9 @@ impl Service {
         }
         if self.name.contains("${") {
             // What is longer makes no valid name, and would be copied into every service.
-            let (job, group, task) =
-                (clipped(job, 64), clipped(group, 64), task.map(|task| clipped(task, 64)));
+            let job = clipped(job, 64);
+            let group = clipped(group, 64);
+            let task = task.map(|task| clipped(task, 64));
             let base = task
                 .map_or_else(|| format!("{job}-{group}"), |task| format!("{job}-{group}-{task}"));
             let names = [
@@ -132,7 +133,8 @@ impl Service {
             }
         }
         if let Some(weights) = &mut self.weights {
-            (weights.passing, weights.warning) = (weights.passing.max(1), weights.warning.max(1));
+            weights.passing = weights.passing.max(1);
+            weights.warning = weights.warning.max(1);
         }
         let sidecar = self.connect.as_mut().and_then(|connect| connect.sidecar_service.as_mut());
         let proxy = sidecar.and_then(|sidecar| sidecar.proxy.as_mut());
@@ -173,7 +175,6 @@ impl Service {
 
 impl super::Job {
     /// The Consul namespace of `group`, or of its `task`; empty for the default one.
-    #[doc(hidden)] // For the server and the client.
     pub fn consul_namespace_of<'a>(
         &'a self,
         group: &'a super::Group,

@@ -2,7 +2,7 @@
 
 use super::check::Check;
 use super::*;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 use crate::{Diagnostic, JobId, JobKey, Namespace};
 
 /// The most allocations that one job may ask for.
@@ -34,7 +34,7 @@ impl JobType {
     }
 }
 
-block! {
+job_block! {
     /// A job's specification. Its version and status are kept beside it, not in it.
     pub struct Job {
         /// Names it within its namespace.
@@ -96,7 +96,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// What the web page shows about a job.
     pub struct Ui {
         /// A few sentences.
@@ -106,7 +106,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A link on a job's page.
     pub struct UiLink {
         /// Its text.

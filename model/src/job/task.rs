@@ -3,9 +3,9 @@
 use super::check::Check;
 use super::*;
 use crate::Period;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 
-block! {
+job_block! {
     /// A process, a container or whatever else a driver runs.
     pub struct Task {
         /// Names it within its group.
@@ -85,7 +85,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// Makes a task a helper of the main tasks.
     pub struct Lifecycle {
         /// When it starts.
@@ -95,7 +95,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// How a task's output is kept.
     pub struct LogConfig {
         /// How many files are kept of each stream.
@@ -107,7 +107,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A command that an operator may run in a task.
     pub struct Action {
         /// What it is asked for by.
@@ -119,7 +119,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// The hours in which a task runs.
     pub struct Schedule {
         /// When they start and end.
@@ -127,7 +127,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// The start and end of a task's hours.
     pub struct ScheduleCron {
         /// A cron expression.

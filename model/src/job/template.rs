@@ -2,7 +2,7 @@
 
 use super::check::Check;
 use crate::Period;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 
 words! {
     /// What happens to a task when something that it was given changes.
@@ -18,7 +18,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// A file that is rendered before a task starts, and again when its sources change.
     pub struct Template {
         /// The template's text.
@@ -58,7 +58,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// A command that runs in a task when a template has changed.
     pub struct ChangeScript {
         /// The program.
@@ -72,7 +72,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// How long a template's sources must be quiet.
     pub struct Wait {
         /// The quiet time.

@@ -3,7 +3,7 @@
 use super::JobType;
 use super::check::Check;
 use crate::Period;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 
 words! {
     /// What makes a new allocation count as healthy.
@@ -17,7 +17,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// How a new version is rolled out.
     pub struct Update {
         /// How many allocations are replaced at a time; 0 for all at once, with no deployment.
@@ -41,7 +41,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// How allocations leave a draining node.
     pub struct Migrate {
         /// How many move at a time.

@@ -1,26 +1,33 @@
 //! Whether a new version of a group can take over a running allocation.
 
-use super::{Group, Job, Task};
+use super::{Group, Job, LogConfig, RestartPolicy, Task};
 
 /// What a new version means for the allocations of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum UpdateKind {
     /// They keep running and take on the new version.
     InPlace,
     /// They are replaced.
-    #[non_exhaustive]
     Destructive {
         /// The first setting that forces it, such as `task "web": env`.
         field: String,
     },
 }
 
-/// The name of the first of the listed fields in which `$old` and `$new` differ.
+/// The name of the first field that `replaces` lists and in which `$old` and `$new` differ.
+///
+/// Every field of the type must be in one of the lists, or this does not compile. Those in
+/// `nested` are compared by the caller.
 macro_rules! first_difference {
-    ($old:expr, $new:expr, $($name:literal => $($field:ident).+,)+) => {
-        $(if $old.$($field).+ != $new.$($field).+ { Some($name) } else)+ { None }
-    };
+    (
+        $type:ident, $old:expr, $new:expr,
+        replaces { $($field:ident $name:literal),+ $(,)? }
+        nested { $($nested:ident),* $(,)? }
+        in_place { $($kept:ident),* $(,)? }
+    ) => {{
+        let $type { $($field,)+ $($nested: _,)* $($kept: _,)* } = $old;
+        $(if *$field != $new.$field { Some($name) } else)+ { None }
+    }};
 }
 
 impl UpdateKind {
@@ -34,13 +41,27 @@ fn destructive_field(
     (old_job, old): (&Job, &Group),
     (new_job, new): (&Job, &Group),
 ) -> Option<String> {
-    let of_job = first_difference!(old_job, new_job, "consul_namespace" => consul_namespace,);
-    let of_group = first_difference!(old, new,
-        "network" => networks,
-        "ephemeral_disk" => ephemeral_disk,
-        "volume" => volumes,
-        "consul" => consul,
-    );
+    let of_job = first_difference! { Job, old_job, new_job,
+        replaces { consul_namespace "consul_namespace" }
+        nested { groups, meta }
+        in_place {
+            id, name, namespace, region, kind, priority, all_at_once, datacenters, node_pool,
+            constraints, affinities, spreads, update, reschedule, migrate, multiregion, periodic,
+            parameterized, parent_id, dispatched, dispatch_idempotency_token, payload, stop,
+            vault_namespace, ui,
+        }
+    };
+    let of_group = first_difference! { Group, old, new,
+        replaces {
+            networks "network", ephemeral_disk "ephemeral_disk", volumes "volume", consul "consul",
+        }
+        nested { tasks, meta }
+        in_place {
+            name, count, constraints, affinities, spreads, services, restart, reschedule, update,
+            migrate, disconnect, stop_after_client_disconnect, max_client_disconnect,
+            prevent_reschedule_on_lost, shutdown_delay, scaling,
+        }
+    };
     if let Some(field) = of_job.or(of_group) {
         return Some(field.to_owned());
     }
@@ -59,25 +80,30 @@ fn destructive_field(
 
 /// What a running task has already been given, and so cannot take on.
 fn task_field(old: &Task, new: &Task) -> Option<&'static str> {
-    first_difference!(old, new,
-        "driver" => driver,
-        "config" => config,
-        "user" => user,
-        "env" => env,
-        "resources" => resources,
-        "artifact" => artifacts,
-        "template" => templates,
-        "volume_mount" => volume_mounts,
-        "lifecycle" => lifecycle,
-        "vault" => vault,
-        "consul" => consul,
-        "identity" => identities,
-        "secret" => secrets,
-        "csi_plugin" => csi_plugin,
-        "logs.disabled" => logs.disabled,
-        "restart.render_templates" => restart.render_templates,
-    )
-    .or_else(|| {
+    let own = first_difference! { Task, old, new,
+        replaces {
+            driver "driver", config "config", user "user", env "env", resources "resources",
+            artifacts "artifact", templates "template", volume_mounts "volume_mount",
+            lifecycle "lifecycle", vault "vault", consul "consul", identities "identity",
+            secrets "secret", csi_plugin "csi_plugin",
+        }
+        nested { meta, logs, restart, identity }
+        in_place {
+            name, constraints, affinities, services, leader, kill_signal, kill_timeout,
+            shutdown_delay, dispatch_payload, actions, scaling_policies, schedule, kind,
+        }
+    };
+    let of_logs = first_difference! { LogConfig, &old.logs, new.logs,
+        replaces { disabled "logs.disabled" }
+        nested {}
+        in_place { max_files, max_file_size_mb }
+    };
+    let of_restart = first_difference! { RestartPolicy, &old.restart, new.restart,
+        replaces { render_templates "restart.render_templates" }
+        nested {}
+        in_place { attempts, interval, delay, mode }
+    };
+    own.or(of_logs).or(of_restart).or_else(|| {
         let [old, new] = [old, new].map(|task| task.identity.clone()?.shortened());
         (old != new).then_some("identity")
     })

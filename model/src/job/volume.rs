@@ -2,7 +2,7 @@
 
 use super::Group;
 use super::check::Check;
-use crate::block::{block, words};
+use crate::block::{job_block, words};
 use crate::{Diagnostic, Period};
 
 words! {
@@ -15,7 +15,7 @@ words! {
     }
 }
 
-block! {
+job_block! {
     /// A volume that a group asks for.
     pub struct Volume {
         /// What its tasks call it.
@@ -39,7 +39,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// How a storage plugin mounts a volume.
     pub struct MountOptions {
         /// The file system.
@@ -49,7 +49,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// Where a task sees one of its group's volumes.
     pub struct VolumeMount {
         /// The volume's name in the group.
@@ -65,7 +65,7 @@ block! {
     }
 }
 
-block! {
+job_block! {
     /// Makes a task a storage plugin.
     pub struct CsiPlugin {
         /// The plugin's name.

@@ -16,8 +16,7 @@ fn id(number: u128) -> AllocId {
 
 fn on_core(job: JobBuilder, number: u128, core: u16) -> Allocation {
     let mut alloc = job.task(|task| task.resources.cores = 1).alloc(id(number));
-    let mut cores = ReservedCores::default();
-    cores.ids = vec![core];
+    let cores = ReservedCores { ids: vec![core], ..ReservedCores::default() };
     alloc.cores = Some(cores.into());
     alloc
 }

@@ -43,7 +43,8 @@ impl Resident {
     }
 
     pub(super) fn follow(&mut self, alloc: &Allocation) {
-        (self.spec, self.position) = (Arc::clone(&alloc.spec), alloc.group_position);
+        self.spec = Arc::clone(&alloc.spec);
+        self.position = alloc.group_position;
     }
 }
 

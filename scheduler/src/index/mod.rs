@@ -1,7 +1,7 @@
 //! The dense node index: committed state plus the plans in flight, kept up to date from changes.
 
+mod changed_nodes;
 mod in_flight;
-mod journal;
 mod load;
 
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use std::sync::Arc;
 use drover_model::{Allocation, Capacity, Delta, Node, NodeId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(crate) use changed_nodes::{ChangedNodes, Cursor};
 pub(crate) use in_flight::InFlight;
-pub(crate) use journal::{Cursor, Journal};
 pub use load::Resident;
 pub(crate) use load::{Holding, Load};
 
-use crate::policy::Company;
+use crate::policy::CollocatedAllocs;
 use crate::{Ask, Candidate, Snapshot};
 
 /// A node's position in the index. It keeps it until the index is compacted.
@@ -57,9 +57,9 @@ pub(crate) struct NodeIndex {
     ids: Vec<NodeId>,
     slots: FxHashMap<NodeId, Slot>,
     /// The nodes whose own record has changed.
-    pub(crate) records: Journal,
+    pub(crate) records: ChangedNodes,
     /// The nodes of which anything has changed.
-    pub(crate) changes: Journal,
+    pub(crate) changes: ChangedNodes,
     /// How many nodes have been purged since it was built or compacted.
     purges: usize,
 }
@@ -141,10 +141,10 @@ impl NodeIndex {
         &'a self,
         slot: Slot,
         ask: &'a Ask<'a>,
-        company: Company,
+        collocated: CollocatedAllocs,
     ) -> Option<Candidate<'a>> {
         let Entry { node, room, load } = &self.entries[slot];
-        Some(Candidate { ask, node: node.as_deref()?, room, load, company })
+        Some(Candidate { ask, node: node.as_deref()?, room, load, collocated })
     }
 
     /// The node with nothing on it, as filters that do not depend on usage see it.
@@ -154,7 +154,7 @@ impl NodeIndex {
         ask: &'a Ask<'a>,
     ) -> Option<Candidate<'a>> {
         static EMPTY: std::sync::LazyLock<Load> = std::sync::LazyLock::new(Load::default);
-        Some(Candidate { load: &EMPTY, ..self.candidate(slot, ask, Company::default())? })
+        Some(Candidate { load: &EMPTY, ..self.candidate(slot, ask, CollocatedAllocs::default())? })
     }
 
     pub(crate) fn follow_node(&mut self, delta: &Delta<Node>) -> Slot {

@@ -1,6 +1,6 @@
 //! Finding nodes for what the reconciler wants placed.
 
-mod census;
+mod group_counts;
 mod preempt;
 mod refusal;
 mod run;
@@ -13,12 +13,12 @@ use std::sync::Arc;
 use drover_model::{Allocation, Plan, SchedulerConfig};
 use rand::Rng;
 
-use census::Census;
+use group_counts::GroupCounts;
 
 use crate::Ask;
 use crate::blocked::Waiting;
 use crate::index::{Holding, InFlight, NodeIndex, Slot};
-use crate::policy::{Company, Policy};
+use crate::policy::{CollocatedAllocs, Policy};
 use crate::rank::Rankings;
 use crate::reconcile::{Need, Wanted};
 use crate::snapshot::Records;
@@ -50,15 +50,15 @@ impl Placer<'_> {
         let mut is_cut_short = plan.stops.len() > slice || plan.updates.len() > slice;
         plan.stops.truncate(slice);
         plan.updates.truncate(slice);
-        let mut census = Census::of(
+        let mut group_counts = GroupCounts::of(
             if needs.is_empty() { &[] } else { &allocs },
             self.index,
             needs.len().min(slice),
         );
         for alloc in plan.stops.iter().filter_map(|stop| self.snapshot.alloc(stop.id)) {
             if let Some((slot, holding)) = self.take_off(alloc) {
-                let group = census.number(&alloc.group().name);
-                census.count(slot, group, -1);
+                let group = group_counts.number(&alloc.group().name);
+                group_counts.count(slot, group, -1);
                 self.in_flight.stop(plan.eval.id, slot, holding);
             }
         }
@@ -69,7 +69,8 @@ impl Placer<'_> {
             .collect();
         plan.placements.reserve_exact(needs.len().min(slice));
 
-        let (mut waiting, mut rest) = (Vec::new(), needs.as_slice());
+        let mut waiting = Vec::new();
+        let mut rest = needs.as_slice();
         while let [first, ..] = rest {
             let Some(ask) = Ask::new(first.spec, first.position, first.index, self.config) else {
                 break;
@@ -85,7 +86,7 @@ impl Placer<'_> {
             if is_cut_short {
                 // What has yet to stop may hold the room, so a failure now would mislead.
             } else if let Some(done) =
-                self.place_alike(rankings, &ask, alike, &mut census, &mut plan, slice)
+                self.place_alike(rankings, &ask, alike, &mut group_counts, &mut plan, slice)
             {
                 if done < alike.len() {
                     let spared = first.spared.iter().flat_map(|spared| spared.iter().copied());
@@ -112,7 +113,7 @@ impl Placer<'_> {
             homeless.into_iter().filter_map(|position| Ask::new(spec?, position, 0, self.config))
         {
             let failure = refusal::survey(self.index, self.policy, &ask, |_| {
-                Some((Company::default(), None))
+                Some((CollocatedAllocs::default(), None))
             });
             plan.eval.failures.insert(ask.group().name.clone(), failure);
         }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Placer;
 use super::run::Run;
 use crate::index::{Cursor, Load, NodeIndex, Slot};
-use crate::policy::Verdict;
+use crate::policy::RejectionKind;
 use crate::reconcile::Need;
 use crate::snapshot::Records;
 use crate::{Candidate, Resident};
@@ -78,7 +78,7 @@ impl Evictions {
         run: &Run<'_>,
         only: Option<Slot>,
     ) -> Option<(Slot, Vec<AllocId>)> {
-        let candidate = |slot: Slot| index.candidate(slot, run.ranker.ask, run.company(slot));
+        let candidate = |slot: Slot| index.candidate(slot, run.ranker.ask, run.collocated(slot));
         let is_allowed =
             |slot: Slot| run.tallies.rejection(&run.ranker.ranking.partition, slot).is_none();
         let exactly = |slot: Slot| {
@@ -143,7 +143,7 @@ fn victims(
     };
     let mut residents: Vec<&Resident> = candidate.residents().iter().filter(is_fair_game).collect();
     if residents.is_empty()
-        || !fit(candidate.load).is_err_and(|no| no.verdict == Verdict::Exhausted)
+        || !fit(candidate.load).is_err_and(|no| no.verdict == RejectionKind::Exhausted)
     {
         return None;
     }

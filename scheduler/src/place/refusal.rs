@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use super::Placer;
 use super::run::Run;
 use crate::index::{NodeIndex, Slot};
-use crate::policy::{Company, Policy, Verdict};
+use crate::policy::{CollocatedAllocs, Policy, RejectionKind};
 use crate::rules::is_in_pool;
 use crate::{Ask, Rejection};
 
@@ -18,9 +18,10 @@ const NAMED_NODES: usize = 3;
 impl Placer<'_> {
     /// Says why nothing was found for `unplaced`, each of which is for one node or for any.
     pub(super) fn explain(&self, run: &mut Run<'_>, unplaced: &[Option<Slot>], plan: &mut Plan) {
-        let (ask, now) = (run.ranker.ask, self.index.changes.now());
+        let ask = run.ranker.ask;
+        let now = self.index.changes.now();
         let only: FxHashSet<Slot> = unplaced.iter().flatten().copied().collect();
-        let is_shared = only.is_empty() && run.census.is_empty() && run.tallies.is_empty();
+        let is_shared = only.is_empty() && run.group_counts.is_empty() && run.tallies.is_empty();
         let mut failure = match &run.ranker.ranking.refusal {
             Some((seen, failure)) if is_shared && *seen == now => failure.clone(),
             _ => {
@@ -31,7 +32,7 @@ impl Placer<'_> {
                         && run.ranker.suitable.contains(slot);
                     (!is_served).then(|| {
                         (
-                            run.company(slot),
+                            run.collocated(slot),
                             run.tallies.rejection(&run.ranker.ranking.partition, slot),
                         )
                     })
@@ -57,7 +58,7 @@ pub(super) fn survey(
     index: &NodeIndex,
     policy: &Policy,
     ask: &Ask<'_>,
-    look: impl Fn(Slot) -> Option<(Company, Option<Rejection>)>,
+    look: impl Fn(Slot) -> Option<(CollocatedAllocs, Option<Rejection>)>,
 ) -> PlacementFailure {
     let mut failure = PlacementFailure::default();
     let mut nearest: Vec<(f64, NearMiss)> = Vec::new();
@@ -65,9 +66,9 @@ pub(super) fn survey(
         failure.nodes_available.insert(datacenter.clone(), 0);
     }
     for (slot, node) in index.nodes() {
-        let Some((company, by_set_rule)) = look(slot) else { continue };
+        let Some((collocated, by_set_rule)) = look(slot) else { continue };
         let (Some(bare), Some(candidate)) =
-            (index.bare_candidate(slot, ask), index.candidate(slot, ask, company))
+            (index.bare_candidate(slot, ask), index.candidate(slot, ask, collocated))
         else {
             continue;
         };
@@ -76,16 +77,18 @@ pub(super) fn survey(
             .and_then(|()| policy.suits(&bare))
             .and_then(|()| by_set_rule.map_or(Ok(()), Err));
         let rejection = verdict.and_then(|()| policy.fits(&candidate)).err();
-        if rejection.as_ref().is_none_or(|no| no.verdict != Verdict::Outside) {
+        if rejection.as_ref().is_none_or(|no| no.verdict != RejectionKind::Outside) {
             failure.nodes_evaluated += 1;
             *failure.nodes_available.entry(node.datacenter.clone()).or_default() += 1;
         }
         let Some(rejection) = rejection else { continue };
         count(&mut failure, node, &rejection);
-        if rejection.verdict == Verdict::Exhausted {
-            let mut miss = NearMiss::default();
-            (miss.node_id, miss.node_name, miss.shortfalls) =
-                (node.id, node.name.clone(), policy.shortfalls(&candidate));
+        if rejection.verdict == RejectionKind::Exhausted {
+            let miss = NearMiss {
+                node_id: node.id,
+                node_name: node.name.clone(),
+                shortfalls: policy.shortfalls(&candidate),
+            };
             if !miss.shortfalls.is_empty() {
                 nearest.push((miss.shortfalls.iter().map(Shortfall::distance).sum(), miss));
                 nearest.sort_by(|(a, this), (b, that)| {
@@ -114,11 +117,11 @@ fn count(
     Rejection { verdict, reason, found }: &Rejection,
 ) {
     let (by_rule, by_class) = match verdict {
-        Verdict::Outside => (&mut failure.outside, None),
-        Verdict::Unsuitable | Verdict::Unavailable => {
+        RejectionKind::Outside => (&mut failure.outside, None),
+        RejectionKind::Unsuitable | RejectionKind::Unavailable => {
             (&mut failure.filtered, Some(&mut failure.class_filtered))
         }
-        Verdict::Exhausted => (&mut failure.exhausted, Some(&mut failure.class_exhausted)),
+        RejectionKind::Exhausted => (&mut failure.exhausted, Some(&mut failure.class_exhausted)),
     };
     *by_rule.entry(reason.to_string()).or_default() += 1;
     if let Some(by_class) = by_class.filter(|_| !node.class.is_empty()) {

@@ -3,19 +3,19 @@
 use drover_model::Plan;
 
 use super::Placer;
-use super::census::Census;
+use super::group_counts::GroupCounts;
 use super::preempt::Evictions;
 use super::tallies::Tallies;
 use crate::Ask;
 use crate::index::{NodeIndex, Slot};
-use crate::policy::Company;
+use crate::policy::CollocatedAllocs;
 use crate::rank::{Ranker, Rankings};
 use crate::reconcile::Need;
 
 /// The placing of like allocations, which share one ranking.
 pub(super) struct Run<'a> {
     pub(super) ranker: Ranker<'a>,
-    pub(super) census: &'a mut Census,
+    pub(super) group_counts: &'a mut GroupCounts,
     pub(super) tallies: Tallies,
     /// The census's number for the group.
     group: usize,
@@ -23,17 +23,17 @@ pub(super) struct Run<'a> {
 }
 
 impl Run<'_> {
-    pub(super) fn company(&self, slot: Slot) -> Company {
-        self.census.company(slot, self.group)
+    pub(super) fn collocated(&self, slot: Slot) -> CollocatedAllocs {
+        self.group_counts.collocated(slot, self.group)
     }
 
     pub(super) fn rescore(&mut self, index: &NodeIndex, slot: Slot, has_failed: bool) {
-        self.ranker.rescore(index, slot, Company { has_failed, ..self.company(slot) });
+        self.ranker.rescore(index, slot, CollocatedAllocs { has_failed, ..self.collocated(slot) });
     }
 
     /// Notes that a node has gained or lost one of the group's allocations.
     pub(super) fn count(&mut self, index: &NodeIndex, slot: Slot, step: i32) {
-        self.census.count(slot, self.group, step);
+        self.group_counts.count(slot, self.group, step);
         self.tallies.count(&self.ranker.ranking.partition, slot, step);
         self.rescore(index, slot, false);
     }
@@ -46,19 +46,21 @@ impl Placer<'_> {
         rankings: &mut Rankings,
         ask: &Ask<'_>,
         needs: &[Need<'_>],
-        census: &mut Census,
+        group_counts: &mut GroupCounts,
         plan: &mut Plan,
         slice: usize,
     ) -> Option<usize> {
         let quotas = self.policy.quotas(ask);
         let ranker = rankings.ranker(self.index, self.policy, ask, &quotas);
-        let group = census.number(&ask.group().name);
-        let tallies = Tallies::new(quotas, &ranker.ranking.partition, census, group);
-        let shared: Vec<Slot> = census.slots().collect();
-        let mut run = Run { ranker, census, tallies, group, evictions: Evictions::default() };
+        let group = group_counts.number(&ask.group().name);
+        let tallies = Tallies::new(quotas, &ranker.ranking.partition, group_counts, group);
+        let shared: Vec<Slot> = group_counts.slots().collect();
+        let mut run = Run { ranker, group_counts, tallies, group, evictions: Evictions::default() };
         shared.iter().for_each(|&slot| run.rescore(self.index, slot, false));
 
-        let (mut unplaced, mut is_full, mut is_cut_short) = (Vec::new(), false, false);
+        let mut unplaced = Vec::new();
+        let mut is_full = false;
+        let mut is_cut_short = false;
         for need in needs {
             if plan.placements.len() >= slice {
                 is_cut_short = true;
@@ -77,7 +79,9 @@ impl Placer<'_> {
             self.explain(&mut run, &unplaced, plan);
         }
         // The ranking is shared with other jobs. Nodes that this run has changed are in the journal.
-        shared.iter().for_each(|&slot| run.ranker.rescore(self.index, slot, Company::default()));
+        shared
+            .iter()
+            .for_each(|&slot| run.ranker.rescore(self.index, slot, CollocatedAllocs::default()));
         (!is_cut_short).then_some(needs.len() - unplaced.len())
     }
 }

@@ -6,10 +6,10 @@ use drover_model::{AllocId, Allocation, Plan, Stop, StopReason};
 
 use super::Placer;
 use super::run::Run;
-use super::tallies::Podium;
+use super::tallies::TopScores;
 use crate::Assignment;
 use crate::index::Slot;
-use crate::policy::Company;
+use crate::policy::CollocatedAllocs;
 use crate::rank::Ranked;
 use crate::reconcile::Need;
 
@@ -56,7 +56,8 @@ impl Placer<'_> {
         }
         plan.stops
             .extend(need.previous.zip(need.displaces).map(|(old, reason)| Stop::new(old, reason)));
-        (alloc.eval_id, alloc.create_time) = (plan.eval.id, plan.time);
+        alloc.eval_id = plan.eval.id;
+        alloc.create_time = plan.time;
         if !evicted.is_empty() {
             alloc.history_mut().preempted = evicted;
         }
@@ -73,7 +74,7 @@ impl Placer<'_> {
         run: &mut Run<'_>,
         need: &Need<'_>,
         plan: &mut Plan,
-    ) -> Option<Podium> {
+    ) -> Option<TopScores> {
         let mut taken = Vec::new();
         let best = need.spared.as_deref()?.iter().find_map(|&alloc| {
             let (slot, holding) = self.take_off(alloc)?;
@@ -94,7 +95,7 @@ impl Placer<'_> {
     }
 
     /// The node to take, and then up to two runners-up.
-    fn choose(&self, run: &mut Run<'_>, need: &Need<'_>) -> Option<Podium> {
+    fn choose(&self, run: &mut Run<'_>, need: &Need<'_>) -> Option<TopScores> {
         run.tallies.judge(&run.ranker.ranking.partition);
         let only = |slot: Slot| run.tallies.only(run.ranker.ranking, slot);
         if let Some(slot) = need.node {
@@ -115,9 +116,11 @@ impl Placer<'_> {
         best: &[Ranked],
         failed_on: &[Slot],
     ) -> Option<Allocation> {
-        let (slot, ask) = (best[0].slot(), run.ranker.ask);
-        let company = Company { has_failed: failed_on.contains(&slot), ..run.company(slot) };
-        let candidate = self.index.candidate(slot, ask, company)?;
+        let slot = best[0].slot();
+        let ask = run.ranker.ask;
+        let collocated =
+            CollocatedAllocs { has_failed: failed_on.contains(&slot), ..run.collocated(slot) };
+        let candidate = self.index.candidate(slot, ask, collocated)?;
         let mut alloc = Allocation::new(
             id,
             Arc::clone(need.spec),
@@ -125,7 +128,8 @@ impl Placer<'_> {
             need.index,
             self.index.id(slot),
         );
-        (alloc.deployment_id, alloc.canary) = (need.deployment_id, need.canary);
+        alloc.deployment_id = need.deployment_id;
+        alloc.canary = need.canary;
         alloc.oversubscribed = self.config.memory_oversubscription;
         let mut picks = Assignment::new(&candidate, self.rng);
         for (_, assigner) in &self.policy.assigners {
@@ -137,8 +141,8 @@ impl Placer<'_> {
             .scores(&candidate)
             .chain(run.tallies.parts(&run.ranker.ranking.partition, slot));
         parts.for_each(|(name, score)| alloc.scores.parts.push((name.clone(), score)));
-        (alloc.scores.total, alloc.scores.nodes_evaluated) =
-            (best[0].score, run.ranker.ranking.len() as u32);
+        alloc.scores.total = best[0].score;
+        alloc.scores.nodes_evaluated = run.ranker.ranking.len() as u32;
         for next in &best[1..] {
             alloc.scores.runners_up.push((self.index.id(next.slot()), next.score));
         }

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use smol_str::SmolStr;
 
-use super::census::Census;
+use super::group_counts::GroupCounts;
 use crate::index::Slot;
 use crate::rank::{Partition, Ranked, Ranking};
 use crate::{Quota, Rejection, Scope, Tally};
@@ -20,12 +20,12 @@ struct Sheet {
 pub(super) struct Tallies(Vec<Sheet>);
 
 /// One to three nodes, best first.
-pub(super) struct Podium {
+pub(super) struct TopScores {
     nodes: [Ranked; 3],
     len: usize,
 }
 
-impl Podium {
+impl TopScores {
     fn of(winner: Ranked) -> Self {
         Self { nodes: [winner; 3], len: 1 }
     }
@@ -37,7 +37,8 @@ impl Podium {
             }
         }
         if let Some(free) = self.nodes.get_mut(self.len) {
-            (*free, self.len) = (ranked, self.len + 1);
+            *free = ranked;
+            self.len += 1;
         }
     }
 
@@ -46,7 +47,7 @@ impl Podium {
     }
 }
 
-impl Deref for Podium {
+impl Deref for TopScores {
     type Target = [Ranked];
 
     fn deref(&self) -> &[Ranked] {
@@ -63,7 +64,7 @@ impl Tallies {
     pub(super) fn new(
         quotas: Vec<(SmolStr, Quota)>,
         partition: &Partition,
-        census: &Census,
+        group_counts: &GroupCounts,
         group: usize,
     ) -> Self {
         let sheet = |((name, quota), values): ((SmolStr, Quota), &crate::rank::Values)| Sheet {
@@ -74,13 +75,16 @@ impl Tallies {
         };
         let mut sheets: Vec<Sheet> =
             quotas.into_iter().zip(&partition.attributes).map(sheet).collect();
-        for slot in census.slots() {
-            let company = census.company(slot, group);
+        for slot in group_counts.slots() {
+            let collocated = group_counts.collocated(slot, group);
             for (sheet, &value) in
                 sheets.iter_mut().zip(values(partition, partition.bucket_of(slot)))
             {
-                sheet.counts[value] +=
-                    if sheet.quota.scope == Scope::Job { company.of_job } else { company.of_group };
+                sheet.counts[value] += if sheet.quota.scope == Scope::Job {
+                    collocated.of_job
+                } else {
+                    collocated.of_group
+                };
             }
         }
         Self(sheets)
@@ -107,7 +111,8 @@ impl Tallies {
                     .filter(|((value, nodes), _)| value.is_some() && *nodes > 0)
                     .map(|(_, count)| count)
             };
-            let (fewest, most) = (in_use().min().unwrap_or(0), in_use().max().unwrap_or(0));
+            let fewest = in_use().min().unwrap_or(0);
+            let most = in_use().max().unwrap_or(0);
             let is_pooled = |value: &Option<SmolStr>| {
                 quota.is_pooled.as_ref().zip(value.as_ref()).is_some_and(|(is, value)| is(value))
             };
@@ -152,26 +157,26 @@ impl Tallies {
         })
     }
 
-    pub(super) fn only(&self, ranking: &Ranking, slot: Slot) -> Option<Podium> {
+    pub(super) fn only(&self, ranking: &Ranking, slot: Slot) -> Option<TopScores> {
         let (bucket, ranked) = ranking.get(slot)?;
-        Some(Podium::of(ranked.plus(self.bonus(&ranking.partition, bucket)?)))
+        Some(TopScores::of(ranked.plus(self.bonus(&ranking.partition, bucket)?)))
     }
 
-    pub(super) fn best(&self, ranking: &Ranking) -> Option<Podium> {
-        let mut podium: Option<Podium> = None;
+    pub(super) fn best(&self, ranking: &Ranking) -> Option<TopScores> {
+        let mut top_scores: Option<TopScores> = None;
         for bucket in 0..ranking.partition.buckets.len() {
             let Some(bonus) = self.bonus(&ranking.partition, bucket) else { continue };
             let Some((top, rest)) = ranking.bucket(bucket).split_first() else { continue };
-            let podium = match &mut podium {
-                None => podium.insert(Podium::of(top.plus(bonus))),
-                Some(podium) if podium.would_take(top.plus(bonus)) => {
-                    podium.offer(top.plus(bonus));
-                    podium
+            let top_scores = match &mut top_scores {
+                None => top_scores.insert(TopScores::of(top.plus(bonus))),
+                Some(top_scores) if top_scores.would_take(top.plus(bonus)) => {
+                    top_scores.offer(top.plus(bonus));
+                    top_scores
                 }
                 Some(_) => continue,
             };
-            rest.iter().take(6).for_each(|ranked| podium.offer(ranked.plus(bonus)));
+            rest.iter().take(6).for_each(|ranked| top_scores.offer(ranked.plus(bonus)));
         }
-        podium
+        top_scores
     }
 }

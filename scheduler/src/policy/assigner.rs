@@ -19,21 +19,21 @@ use super::{Ask, Candidate, Filter, Key, Rejection};
 ///
 /// ```
 /// # use drover_scheduler::{Assigner, Assignment, Candidate, Rejection, Scheduler};
-/// /// Gives each task one of the seats that its node lists in `meta.seats`.
-/// struct Seats;
-/// impl Assigner for Seats {
+/// /// Gives each task one of the licences that its node lists in `meta.licences`.
+/// struct Licences;
+/// impl Assigner for Licences {
 ///     fn assign(&self, candidate: &Candidate<'_>, picks: &mut Assignment<'_>) -> Result<(), Rejection> {
-///         let seats = candidate.node().meta.get("seats");
+///         let licences = candidate.node().meta.get("licences");
 ///         for task in &candidate.ask().group().tasks {
-///             let mut names = seats.iter().flat_map(|seats| seats.split(','));
-///             if !names.any(|name| picks.take_named(Some(task), "seat", name)) {
-///                 return Err(Rejection::exhausted("seats"));
+///             let mut names = licences.iter().flat_map(|licences| licences.split(','));
+///             if !names.any(|name| picks.take_named(Some(task), "licence", name)) {
+///                 return Err(Rejection::exhausted("licences"));
 ///             }
 ///         }
 ///         Ok(())
 ///     }
 /// }
-/// let builder = Scheduler::builder().assigner("seats", Seats);
+/// let builder = Scheduler::builder().assigner("licences", Licences);
 /// ```
 pub trait Assigner: Send + Sync {
     /// Takes what the allocation needs. Whether that works may depend on nothing but the [`Candidate`].
@@ -163,12 +163,14 @@ impl<'a> Assignment<'a> {
             let wanted = (ask.group().tasks.iter().enumerate())
                 .flat_map(|(at, task)| std::iter::repeat_n(at, task.resources.cores.into()));
             wanted.eq(self.cores.iter().map(|&(position, _)| position)).then_some(())?;
-            let mut cores = ReservedCores::default();
-            cores.ids = self.cores.iter().map(|&(_, core)| core).collect();
-            cores.cpu_mhz = u64::from(ask.cores()) * self.candidate.core_mhz();
+            let cores = ReservedCores {
+                ids: self.cores.iter().map(|&(_, core)| core).collect(),
+                cpu_mhz: u64::from(ask.cores()) * self.candidate.core_mhz(),
+            };
             alloc.cores = Some(Box::new(cores));
         }
-        (alloc.ports, alloc.named) = (self.ports, self.named.into());
+        alloc.ports = self.ports;
+        alloc.named = self.named.into();
         Some(())
     }
 }

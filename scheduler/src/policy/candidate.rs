@@ -32,7 +32,8 @@ impl<'a> Ask<'a> {
     ) -> Option<Self> {
         let group = spec.job.groups.get(position as usize)?;
         let cores = group.tasks.iter().map(|task| u32::from(task.resources.cores)).sum();
-        let (demand, ports) = (group.demand(), group.ports().count());
+        let demand = group.demand();
+        let ports = group.ports().count();
         Some(Self { spec, position, index, group, config, demand, cores, ports })
     }
 
@@ -86,7 +87,7 @@ impl<'a> Ask<'a> {
 
 /// What the job that is being placed has to do with one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Company {
+pub(crate) struct CollocatedAllocs {
     pub(crate) of_group: u32,
     pub(crate) of_job: u32,
     pub(crate) has_failed: bool,
@@ -99,7 +100,7 @@ pub struct Candidate<'a> {
     pub(crate) node: &'a Node,
     pub(crate) room: &'a Room,
     pub(crate) load: &'a Load,
-    pub(crate) company: Company,
+    pub(crate) collocated: CollocatedAllocs,
 }
 
 impl<'a> Candidate<'a> {
@@ -171,16 +172,16 @@ impl<'a> Candidate<'a> {
 
     /// How many allocations of the same group are on the node.
     pub fn siblings(&self) -> u32 {
-        self.company.of_group
+        self.collocated.of_group
     }
 
     /// How many allocations of any group of the same job are on the node.
     pub fn job_siblings(&self) -> u32 {
-        self.company.of_job
+        self.collocated.of_job
     }
 
     /// Whether the allocation replaces one that failed on this node.
     pub fn has_failed_here(&self) -> bool {
-        self.company.has_failed
+        self.collocated.has_failed
     }
 }

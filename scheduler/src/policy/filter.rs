@@ -46,7 +46,7 @@ pub trait Filter: Send + Sync {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum RejectionKind {
     Outside,
     Unsuitable,
     Unavailable,
@@ -56,7 +56,7 @@ pub(crate) enum Verdict {
 /// Why a node will not do. Nodes that are rejected with the same words are counted together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
-    pub(crate) verdict: Verdict,
+    pub(crate) verdict: RejectionKind,
     pub(crate) reason: SmolStr,
     pub(crate) found: Option<SmolStr>,
 }
@@ -64,22 +64,22 @@ pub struct Rejection {
 impl Rejection {
     /// The node is not for this job at all. `place` follows "3 are", as `in other pools` does.
     pub fn outside(place: impl AsRef<str>) -> Self {
-        Self { verdict: Verdict::Outside, reason: SmolStr::new(place), found: None }
+        Self { verdict: RejectionKind::Outside, reason: SmolStr::new(place), found: None }
     }
 
     /// The node fails `rule`. A system job leaves such a node.
     pub fn unsuitable(rule: impl AsRef<str>) -> Self {
-        Self { verdict: Verdict::Unsuitable, reason: SmolStr::new(rule), found: None }
+        Self { verdict: RejectionKind::Unsuitable, reason: SmolStr::new(rule), found: None }
     }
 
     /// The node fails `rule` for now. What already runs there stays.
     pub fn unavailable(rule: impl AsRef<str>) -> Self {
-        Self { verdict: Verdict::Unavailable, reason: SmolStr::new(rule), found: None }
+        Self { verdict: RejectionKind::Unavailable, reason: SmolStr::new(rule), found: None }
     }
 
     /// The node has too little of `resource`. Evicting other allocations may help.
     pub fn exhausted(resource: impl AsRef<str>) -> Self {
-        Self { verdict: Verdict::Exhausted, reason: SmolStr::new(resource), found: None }
+        Self { verdict: RejectionKind::Exhausted, reason: SmolStr::new(resource), found: None }
     }
 
     /// Adds the value that the node really has.
@@ -89,6 +89,6 @@ impl Rejection {
     }
 
     pub(crate) fn evicts(&self) -> bool {
-        matches!(self.verdict, Verdict::Outside | Verdict::Unsuitable)
+        matches!(self.verdict, RejectionKind::Outside | RejectionKind::Unsuitable)
     }
 }

@@ -14,9 +14,9 @@ use smol_str::SmolStr;
 
 pub(crate) use assigner::AssignerFilter;
 pub use assigner::{Assigner, Assignment};
-pub(crate) use candidate::Company;
+pub(crate) use candidate::CollocatedAllocs;
 pub use candidate::{Ask, Candidate};
-pub(crate) use filter::Verdict;
+pub(crate) use filter::RejectionKind;
 pub use filter::{Filter, Rejection};
 pub use key::Key;
 pub use scorer::Scorer;

@@ -34,7 +34,6 @@ pub enum Scope {
 
 /// How many allocations are on nodes with one value of an attribute.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Tally<'a> {
     /// The value; `None` for nodes that lack the attribute.
     pub value: Option<&'a str>,

@@ -14,7 +14,7 @@ pub(crate) use heap::Ranked;
 pub(crate) use partition::{Partition, Values};
 
 use crate::index::{Cursor, NodeIndex, Slot};
-use crate::policy::{Company, Policy};
+use crate::policy::{CollocatedAllocs, Policy};
 use crate::{Ask, Key, Quota};
 
 /// How many rankings are kept, and as many sets of suitable nodes. One takes 20 bytes a node.
@@ -81,8 +81,8 @@ pub(crate) struct Ranker<'a> {
 }
 
 impl Ranker<'_> {
-    pub(crate) fn rescore(&mut self, index: &NodeIndex, slot: Slot, company: Company) {
-        let candidate = index.candidate(slot, self.ask, company);
+    pub(crate) fn rescore(&mut self, index: &NodeIndex, slot: Slot, collocated: CollocatedAllocs) {
+        let candidate = index.candidate(slot, self.ask, collocated);
         match candidate.filter(|it| self.suitable.contains(slot) && self.policy.fits(it).is_ok()) {
             Some(candidate) => {
                 let score = self.policy.scores(&candidate).map(|(_, score)| score).sum();
@@ -103,7 +103,9 @@ impl Ranker<'_> {
             );
         });
         let mut seen = self.ranking.seen_changes;
-        index.changes.catch_up(&mut seen, |slot| self.rescore(index, slot, Company::default()));
+        index
+            .changes
+            .catch_up(&mut seen, |slot| self.rescore(index, slot, CollocatedAllocs::default()));
         self.ranking.seen_changes = seen;
     }
 }

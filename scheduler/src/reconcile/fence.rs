@@ -89,8 +89,7 @@ impl Reconciler<'_> {
             if is_kept && (is_wanted || all.clone().any(waits)) {
                 self.fenced.stopping.insert(alloc.id);
                 if alloc.status != ClientStatus::Unknown {
-                    let mut delay = Delay::default();
-                    delay.id = alloc.id;
+                    let delay = Delay { id: alloc.id, ..Delay::default() };
                     plan.disconnects.push(delay);
                 }
             }
@@ -109,9 +108,11 @@ impl Reconciler<'_> {
 
     fn look_again(&mut self, fence: Fence, plan: &mut Plan) {
         if !fence.has_follow_up {
-            let mut delay = Delay::default();
-            (delay.id, delay.until) = (fence.alloc, Some(fence.until));
-            delay.follow_up = self.follow_up(plan, fence.until, Trigger::NodeUpdate);
+            let delay = Delay {
+                id: fence.alloc,
+                until: Some(fence.until),
+                follow_up: self.follow_up(plan, fence.until, Trigger::NodeUpdate),
+            };
             plan.delays.push(delay);
         }
     }

@@ -1,7 +1,7 @@
 //! Comparing what a job wants with what exists.
 
 mod fence;
-mod presence;
+mod node_contact;
 mod replicated;
 mod reschedule;
 mod rollout;
@@ -79,7 +79,7 @@ pub(crate) struct Wanted<'s> {
 }
 
 /// One group of the newest version, and its allocations by index and then by age.
-struct Subject<'s, 'a> {
+struct GroupAllocs<'s, 'a> {
     spec: &'s Arc<JobVersion>,
     position: u32,
     group: &'s drover_model::job::Group,
@@ -136,7 +136,8 @@ impl Reconciler<'_> {
     ) -> Wanted<'s> {
         let mut plan =
             Plan::new(self.eval.clone(), spec.map_or(Index(0), |spec| spec.index), self.now);
-        (plan.eval.failures, plan.eval.queued) = Default::default();
+        plan.eval.failures.clear();
+        plan.eval.queued.clear();
         let create_index = spec.map(|spec| spec.create_index);
         let spec = spec.filter(|spec| !spec.job.stop && !spec.job.is_template());
         let allocs = snapshot.job_allocs(&self.eval.job);
@@ -159,7 +160,7 @@ impl Reconciler<'_> {
         if let Some(spec) = spec {
             for (group, position) in spec.job.groups.iter().zip(0..) {
                 let allocs = by_group.remove(group.name.as_str()).unwrap_or_default();
-                let subject = Subject { spec, position, group, allocs: &allocs };
+                let subject = GroupAllocs { spec, position, group, allocs: &allocs };
                 let before = tally(&wanted.plan);
                 let mut changes = if spec.job.kind.is_system() {
                     self.reconcile_system(&subject, &mut rollout, &mut wanted)
@@ -220,18 +221,23 @@ impl Reconciler<'_> {
             shared.wait_until = shared.wait_until.max(Some(time));
             return shared.id;
         }
-        let mut eval = Evaluation::default();
-        (eval.id, eval.job, eval.trigger) =
-            (EvalId::random(self.rng), self.eval.job.clone(), trigger);
-        (eval.kind, eval.priority, eval.job_index) =
-            (self.eval.kind, self.eval.priority, plan.job_index);
-        (eval.wait_until, eval.previous, eval.create_time) =
-            (Some(time), Some(self.eval.id), self.now);
-        eval.description = match trigger {
-            Trigger::AllocFailure => "created for delayed rescheduling",
-            _ => "created for delayed disconnect timeout",
-        }
-        .into();
+        let eval = Evaluation {
+            id: EvalId::random(self.rng),
+            job: self.eval.job.clone(),
+            trigger,
+            kind: self.eval.kind,
+            priority: self.eval.priority,
+            job_index: plan.job_index,
+            wait_until: Some(time),
+            previous: Some(self.eval.id),
+            create_time: self.now,
+            description: match trigger {
+                Trigger::AllocFailure => "created for delayed rescheduling",
+                _ => "created for delayed disconnect timeout",
+            }
+            .into(),
+            ..Evaluation::default()
+        };
         let id = eval.id;
         plan.follow_ups.push(eval);
         id

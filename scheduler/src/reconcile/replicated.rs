@@ -9,17 +9,17 @@ use drover_model::{
 };
 use rustc_hash::FxHashSet;
 
-use super::presence::{Presence, outlives};
+use super::node_contact::{NodeContact, outlives};
 use super::reschedule::{self, Due};
 use super::rollout::Rollout;
 use super::versions::{Compatible, in_place};
-use super::{GroupChanges, Need, Reconciler, Subject, Wanted};
+use super::{GroupAllocs, GroupChanges, Need, Reconciler, Wanted};
 
 type Alloc<'s> = &'s Arc<Allocation>;
 
-/// Who has which index.
+/// A group's allocations, by the index in their names.
 #[derive(Default)]
-struct Seats<'s> {
+struct AllocsByIndex<'s> {
     /// Those that run, have done their work, have failed, or may not be replaced.
     held: BTreeMap<u32, Alloc<'s>>,
     /// The last to have left each index, which a replacement follows.
@@ -28,7 +28,7 @@ struct Seats<'s> {
     canaries: BTreeMap<u32, Alloc<'s>>,
 }
 
-/// What the newest version means for those that hold a seat.
+/// What the newest version means for those that hold an index.
 #[derive(Default)]
 struct Holders<'s> {
     /// The outdated ones that can take it on as they run.
@@ -45,25 +45,26 @@ struct Holders<'s> {
 impl Reconciler<'_> {
     pub(super) fn reconcile_replicated<'s>(
         &mut self,
-        subject: &Subject<'s, '_>,
+        subject: &GroupAllocs<'s, '_>,
         rollout: &mut Rollout<'_>,
         wanted: &mut Wanted<'s>,
     ) -> GroupChanges {
-        let (&Subject { spec, position, group, .. }, Wanted { plan, needs, .. }) =
-            (subject, wanted);
-        let (mut changes, first_need) = (GroupChanges::default(), needs.len());
-        let mut seats = self.seat(subject, rollout, plan, &mut changes);
+        let &GroupAllocs { spec, position, group, .. } = subject;
+        let Wanted { plan, needs, .. } = wanted;
+        let mut changes = GroupChanges::default();
+        let first_need = needs.len();
+        let mut by_index = self.sort_by_index(subject, rollout, plan, &mut changes);
         let is_waiting = rollout.waits_for_regions();
-        let spared = self.shrink(subject, rollout, &mut seats.held, plan);
+        let spared = self.shrink(subject, rollout, &mut by_index.held, plan);
 
         let is_current = |alloc: &Allocation| alloc.spec.index == spec.index;
         let Holders { kept, replaced, failed, failed_outdated, settled } =
-            self.sort_out(subject, &seats, !spared.is_empty(), plan);
+            self.sort_out(subject, &by_index, !spared.is_empty(), plan);
         let runs_another = !replaced.is_empty() || !spared.is_empty();
         let canaries = match rollout.group(&group.name) {
             Some(state) if state.awaits_promotion() => state.desired_canaries,
             None if runs_another
-                || (!failed_outdated.is_empty() && rollout.is_on_trial(subject)) =>
+                || (!failed_outdated.is_empty() && rollout.is_unproven(subject)) =>
             {
                 group.rollout().map_or(0, |update| update.canary)
             }
@@ -87,8 +88,11 @@ impl Reconciler<'_> {
             }
         };
 
-        let canaries_failed =
-            seats.canaries.values().copied().filter(|alloc| alloc.status == ClientStatus::Failed);
+        let canaries_failed = by_index
+            .canaries
+            .values()
+            .copied()
+            .filter(|alloc| alloc.status == ClientStatus::Failed);
         for alloc in failed.into_iter().chain(canaries_failed) {
             let need = Need {
                 displaces: Some(StopReason::Rescheduled),
@@ -103,9 +107,11 @@ impl Reconciler<'_> {
                 _ if rollout.has_failed_with(alloc) && !alloc.history().replace_now => {}
                 Due::Now(record) => needs.push(Need { reschedule: Some(record), ..need }),
                 Due::At(time) if alloc.history().replace_after.is_none() => {
-                    let mut delay = Delay::default();
-                    (delay.id, delay.until) = (alloc.id, Some(time));
-                    delay.follow_up = self.follow_up(plan, time, Trigger::AllocFailure);
+                    let delay = Delay {
+                        id: alloc.id,
+                        until: Some(time),
+                        follow_up: self.follow_up(plan, time, Trigger::AllocFailure),
+                    };
                     plan.delays.push(delay);
                 }
                 Due::At(_) | Due::Never => {}
@@ -113,8 +119,8 @@ impl Reconciler<'_> {
         }
         // A job that has waited for room in vain still starts once there is some.
         let may_grow = is_open || (!runs_another && rollout.has_failed_for_room(&group.name));
-        for index in seats.vacant(subject) {
-            match seats.left.get(&index) {
+        for index in by_index.vacant(subject) {
+            match by_index.left.get(&index) {
                 _ if self.may_still_run(&group.name, index, plan) => {}
                 Some(alloc) => needs.push(successor(alloc)),
                 None if may_grow => needs.push(newest(index)),
@@ -132,7 +138,7 @@ impl Reconciler<'_> {
         }
         if is_open && !replaced.is_empty() {
             let room = rollout
-                .room(group.rollout(), seats.held.values().map(|alloc| &***alloc))
+                .room(group.rollout(), by_index.held.values().map(|alloc| &***alloc))
                 .saturating_sub(new);
             let replace = |alloc: Alloc<'s>| Need {
                 displaces: Some(StopReason::Updated),
@@ -145,16 +151,16 @@ impl Reconciler<'_> {
             let mut indexes = failed_outdated;
             indexes.extend(replaced.iter().map(|alloc| alloc.index));
             indexes.sort_unstable();
-            let unheld = (0..).filter(|index| !seats.held.contains_key(index));
+            let unheld = (0..).filter(|index| !by_index.held.contains_key(index));
             let indexes = indexes.into_iter().chain(unheld);
-            let free = indexes.filter(|index| !seats.canaries.contains_key(index));
-            changes.canary = canaries.saturating_sub(seats.canaries.len() as u32);
+            let free = indexes.filter(|index| !by_index.canaries.contains_key(index));
+            changes.canary = canaries.saturating_sub(by_index.canaries.len() as u32);
             needs.extend(
                 free.take(changes.canary as usize)
                     .map(|index| Need { canary: true, ..newest(index) }),
             );
         }
-        changes.ignore = ((seats.held.len() + seats.canaries.len() + spared.len()) as u32)
+        changes.ignore = ((by_index.held.len() + by_index.canaries.len() + spared.len()) as u32)
             .saturating_sub(changes.in_place + changes.destructive);
         if is_open && !spared.is_empty() {
             let spared: Rc<[_]> = spared.into();
@@ -165,14 +171,15 @@ impl Reconciler<'_> {
 
     fn sort_out<'s>(
         &self,
-        subject: &Subject<'s, '_>,
-        seats: &Seats<'s>,
+        subject: &GroupAllocs<'s, '_>,
+        by_index: &AllocsByIndex<'s>,
         is_shrinking: bool,
         plan: &Plan,
     ) -> Holders<'s> {
         let cut_off: FxHashSet<_> = plan.disconnects.iter().map(|delay| delay.id).collect();
-        let (mut holders, mut known) = (Holders::default(), Compatible::default());
-        for &alloc in seats.held.values() {
+        let mut holders = Holders::default();
+        let mut known = Compatible::default();
+        for &alloc in by_index.held.values() {
             let is_current = alloc.spec.index == subject.spec.index;
             holders.settled += u32::from(is_current || alloc.status == ClientStatus::Unknown);
             match alloc.status {
@@ -202,15 +209,17 @@ impl Reconciler<'_> {
         holders
     }
 
-    /// Sorts the allocations into their seats, and stops those that have none.
-    fn seat<'s>(
+    /// Gives each index one allocation, and stops the others.
+    fn sort_by_index<'s>(
         &mut self,
-        subject: &Subject<'s, '_>,
+        subject: &GroupAllocs<'s, '_>,
         rollout: &Rollout<'_>,
         plan: &mut Plan,
         changes: &mut GroupChanges,
-    ) -> Seats<'s> {
-        let (mut seats, mut returned, mut finished) = (Seats::default(), Vec::new(), Vec::new());
+    ) -> AllocsByIndex<'s> {
+        let mut by_index = AllocsByIndex::default();
+        let mut returned = Vec::new();
+        let mut finished = Vec::new();
         let is_batch = subject.spec.job.kind.is_batch();
         for &alloc in subject.allocs {
             if is_batch && alloc.spec.index == subject.spec.index && alloc.has_finished_its_work() {
@@ -245,11 +254,11 @@ impl Reconciler<'_> {
                 changes.migrate += 1;
                 true
             } else {
-                match self.presence(alloc, plan) {
-                    Presence::Here => false,
-                    Presence::Lost => true,
-                    Presence::Away { wants_stand_in } => wants_stand_in,
-                    Presence::Back => {
+                match self.node_contact(alloc, plan) {
+                    NodeContact::Here => false,
+                    NodeContact::Lost => true,
+                    NodeContact::Away { wants_stand_in } => wants_stand_in,
+                    NodeContact::Back => {
                         returned.push(alloc);
                         continue;
                     }
@@ -257,17 +266,17 @@ impl Reconciler<'_> {
             };
             if has_left {
                 if history.next.is_none() && !alloc.canary {
-                    seats.left.insert(alloc.index, alloc);
+                    by_index.left.insert(alloc.index, alloc);
                 }
-            } else if let Some(rival) = seats.of(alloc).insert(alloc.index, alloc) {
+            } else if let Some(rival) = by_index.of(alloc).insert(alloc.index, alloc) {
                 // A promoted canary is younger than the one whose index it shares.
                 plan.stops.push(Stop::new(rival, StopReason::Updated));
             }
         }
         for original in returned {
-            let seat = seats.of(original).entry(original.index).or_insert(original);
-            if seat.id == original.id || outlives(original, seat) {
-                let stand_in = std::mem::replace(seat, original);
+            let holder = by_index.of(original).entry(original.index).or_insert(original);
+            if holder.id == original.id || outlives(original, holder) {
+                let stand_in = std::mem::replace(holder, original);
                 plan.stops.extend(
                     (stand_in.id != original.id)
                         .then(|| Stop::new(stand_in, StopReason::Reconnected)),
@@ -279,12 +288,12 @@ impl Reconciler<'_> {
         }
         // A stand-in that still runs may go on, but nothing follows it.
         for alloc in finished {
-            let seat = seats.held.entry(alloc.index).or_insert(alloc);
-            if seat.status.is_terminal() {
-                *seat = alloc;
+            let holder = by_index.held.entry(alloc.index).or_insert(alloc);
+            if holder.status.is_terminal() {
+                *holder = alloc;
             }
         }
-        seats
+        by_index
     }
 }
 
@@ -292,9 +301,9 @@ fn is_unhealthy(alloc: &Allocation) -> bool {
     alloc.health.is_some_and(|health| !health.healthy)
 }
 
-impl<'s> Seats<'s> {
+impl<'s> AllocsByIndex<'s> {
     /// The indexes that are to be filled.
-    fn vacant(&self, subject: &Subject<'_, '_>) -> Vec<u32> {
+    fn vacant(&self, subject: &GroupAllocs<'_, '_>) -> Vec<u32> {
         let count = subject.group.count;
         let mut taken = self.held.keys().peekable();
         let below: Vec<u32> =

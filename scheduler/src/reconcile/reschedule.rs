@@ -10,7 +10,8 @@ pub(super) enum Due {
 }
 
 pub(super) fn due(alloc: &Allocation, policy: Option<&ReschedulePolicy>, now: Timestamp) -> Due {
-    let (history, failed_at) = (alloc.history(), failed_at(alloc));
+    let history = alloc.history();
+    let failed_at = failed_at(alloc);
     let record = |delay: Period| Reschedule::new(now, alloc.id, alloc.node_id, delay);
     if history.replace_now {
         return Due::Now(record(Period::ZERO));

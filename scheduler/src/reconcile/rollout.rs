@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use drover_model::job::Update;
 use drover_model::{
-    Allocation, Deployment, DeploymentId, DeploymentStatus, DeploymentUpdate, GroupRollout,
-    JobVersion, Plan,
+    Allocation, Deployment, DeploymentId, DeploymentStatus, GroupRollout, JobVersion, Plan,
 };
 
-use super::Subject;
+use super::GroupAllocs;
 
 pub(super) struct Rollout<'s> {
     /// The newest version's deployment, unless that has succeeded.
@@ -32,15 +31,7 @@ impl<'s> Rollout<'s> {
         plan.seen_deployment = latest.map(|latest| (latest.id, latest.status));
         let own = latest.filter(|latest| spec.is_some_and(|spec| spec.index == latest.job_index));
         if let Some(stale) = latest.filter(|latest| own.is_none() && latest.status.is_active()) {
-            let mut update = DeploymentUpdate::default();
-            (update.id, update.status) = (stale.id, DeploymentStatus::Cancelled);
-            update.description = if spec.is_some() {
-                "Cancelled due to newer version of job"
-            } else {
-                "Cancelled because job is stopped"
-            }
-            .into();
-            plan.deployment_updates.push(update);
+            plan.deployment_updates.push(stale.cancellation(spec.is_none()));
         }
         let current = own
             .filter(|own| {
@@ -71,7 +62,7 @@ impl<'s> Rollout<'s> {
     }
 
     /// Whether the newest version of the group has yet to be promoted, or to be healthy throughout.
-    pub(super) fn is_on_trial(&self, subject: &Subject<'_, '_>) -> bool {
+    pub(super) fn is_unproven(&self, subject: &GroupAllocs<'_, '_>) -> bool {
         let is_rolled_out = subject.group.rollout().is_some() && !subject.spec.job.kind.is_batch();
         match self.group(&subject.group.name) {
             Some(state) => !state.promoted && !state.is_done(),
@@ -109,7 +100,7 @@ impl<'s> Rollout<'s> {
     /// if `outdated` allocations have turned up since.
     pub(super) fn join(
         &mut self,
-        subject: &Subject<'_, '_>,
+        subject: &GroupAllocs<'_, '_>,
         total: u32,
         canaries: u32,
         has_outdated: bool,
@@ -128,11 +119,15 @@ impl<'s> Rollout<'s> {
         if total == 0 || (self.current.is_none() && !has_outdated && has_run()) {
             return None;
         }
-        let mut group = GroupRollout::default();
-        (group.group, group.desired_total, group.desired_canaries) =
-            (subject.group.name.clone(), total, canaries);
-        (group.auto_promote, group.auto_revert, group.progress_deadline) =
-            (update.auto_promote, update.auto_revert, update.progress_deadline);
+        let group = GroupRollout {
+            group: subject.group.name.clone(),
+            desired_total: total,
+            desired_canaries: canaries,
+            auto_promote: update.auto_promote,
+            auto_revert: update.auto_revert,
+            progress_deadline: update.progress_deadline,
+            ..GroupRollout::default()
+        };
         self.starting.push(group);
         Some(self.id)
     }
@@ -165,26 +160,8 @@ impl<'s> Rollout<'s> {
                 .or(plan.eval.deployment_id);
             return;
         }
-        let mut deployment = Deployment::default();
-        (deployment.id, deployment.job, deployment.eval_priority) =
-            (self.id, spec.job.key(), plan.eval.priority);
-        (deployment.job_version, deployment.job_index, deployment.job_create_index) =
-            (spec.version, spec.index, spec.create_index);
-        let canaries = || self.starting.iter().filter(|group| group.desired_canaries > 0);
-        let (status, description) = match canaries().next() {
-            _ if is_filled_in => {
-                (DeploymentStatus::Pending, "Deployment is pending, waiting for peer region")
-            }
-            None => (DeploymentStatus::Running, "Deployment is running"),
-            Some(_) if canaries().all(|group| group.auto_promote) => {
-                (DeploymentStatus::Running, "Deployment is running pending automatic promotion")
-            }
-            Some(_) => {
-                (DeploymentStatus::Running, "Deployment is running but requires manual promotion")
-            }
-        };
-        (deployment.status, deployment.description, deployment.groups) =
-            (status, description.into(), self.starting);
+        let mut deployment = Deployment::new(self.id, spec, plan.eval.priority);
+        deployment.begin(self.starting, is_filled_in);
         plan.eval.deployment_id = Some(self.id);
         plan.deployment = Some(deployment);
     }

@@ -7,7 +7,7 @@ use drover_model::{Allocation, ClientStatus, Plan, Stop, StopReason};
 
 use super::rollout::Rollout;
 use super::versions::Compatible;
-use super::{Reconciler, Subject};
+use super::{GroupAllocs, Reconciler};
 
 type Alloc<'s> = &'s Arc<Allocation>;
 
@@ -21,7 +21,7 @@ enum Condition {
     Failed,
 }
 
-impl Subject<'_, '_> {
+impl GroupAllocs<'_, '_> {
     /// Whether no allocation can stand for one of another index. Batch work is shared out by index,
     /// and so are `per_alloc` volumes.
     pub(super) fn needs_each_index(&self) -> bool {
@@ -62,15 +62,16 @@ impl Reconciler<'_> {
     /// since the version that has no need of them has yet to prove itself; the others stop.
     pub(super) fn shrink<'s>(
         &self,
-        subject: &Subject<'s, '_>,
+        subject: &GroupAllocs<'s, '_>,
         rollout: &Rollout<'_>,
         held: &mut BTreeMap<u32, Alloc<'s>>,
         plan: &mut Plan,
     ) -> Vec<Alloc<'s>> {
-        let (count, mut known) = (subject.group.count, Compatible::default());
-        let is_on_trial = count > 0 && rollout.is_on_trial(subject);
+        let count = subject.group.count;
+        let mut known = Compatible::default();
+        let is_unproven = count > 0 && rollout.is_unproven(subject);
         let mut is_spared = |alloc: &Allocation| {
-            is_on_trial
+            is_unproven
                 && subject.condition(alloc) < Condition::Unhealthy
                 && alloc.spec.index != subject.spec.index
                 && !self.updates_in_place(subject, alloc, &mut known)

@@ -8,10 +8,10 @@ use drover_model::{
     Allocation, DesiredStatus, Evaluation, JobVersion, NodeId, Plan, Stop, StopReason, Trigger,
 };
 
-use super::presence::Presence;
+use super::node_contact::NodeContact;
 use super::rollout::Rollout;
 use super::versions::{Compatible, in_place};
-use super::{GroupChanges, Need, Reconciler, Subject, Wanted};
+use super::{GroupAllocs, GroupChanges, Need, Reconciler, Wanted};
 use crate::Ask;
 use crate::index::Slot;
 use crate::snapshot::Records;
@@ -38,12 +38,12 @@ impl Reconciler<'_> {
 
     pub(super) fn reconcile_system<'s>(
         &mut self,
-        subject: &Subject<'s, '_>,
+        subject: &GroupAllocs<'s, '_>,
         rollout: &mut Rollout<'_>,
         wanted: &mut Wanted<'s>,
     ) -> GroupChanges {
-        let (&Subject { spec, position, group, .. }, Wanted { plan, needs, homeless, is_over, .. }) =
-            (subject, wanted);
+        let &GroupAllocs { spec, position, group, .. } = subject;
+        let Wanted { plan, needs, homeless, is_over, .. } = wanted;
         let mut changes = GroupChanges::default();
         let Some(ask) = Ask::new(spec, position, 0, self.config).filter(|_| group.count > 0) else {
             plan.stops.extend(
@@ -98,7 +98,8 @@ impl Reconciler<'_> {
                 deployment_id,
                 ..Need::new(spec, position, 0)
             };
-            (changes.place, changes.in_place) = (bare.len() as u32, kept.len() as u32);
+            changes.place = bare.len() as u32;
+            changes.in_place = kept.len() as u32;
             needs.extend(
                 bare.iter()
                     .map(|&(node, &slot)| Need { previous: ended.get(node).copied(), ..on(slot) }),
@@ -115,7 +116,8 @@ impl Reconciler<'_> {
                 ),
             };
             for alloc in replaced.into_iter().take(room) {
-                let (previous, displaces) = (Some(alloc), Some(StopReason::Updated));
+                let previous = Some(alloc);
+                let displaces = Some(StopReason::Updated);
                 needs.push(Need {
                     previous,
                     displaces,
@@ -132,11 +134,12 @@ impl Reconciler<'_> {
     /// The allocation that each node keeps, and the one that has ended on each of the others.
     fn hold_nodes<'s>(
         &mut self,
-        subject: &Subject<'s, '_>,
+        subject: &GroupAllocs<'s, '_>,
         rollout: &Rollout<'_>,
         plan: &mut Plan,
     ) -> (BTreeMap<NodeId, Alloc<'s>>, BTreeMap<NodeId, Alloc<'s>>) {
-        let (mut held, mut ended) = (BTreeMap::new(), BTreeMap::new());
+        let mut held = BTreeMap::new();
+        let mut ended = BTreeMap::new();
         for &alloc in subject.allocs {
             let history = alloc.history();
             let is_current = alloc.spec.index == subject.spec.index;
@@ -157,15 +160,16 @@ impl Reconciler<'_> {
                 plan.stops.extend(self.stop_for_good(alloc, StopReason::Migrated));
                 false
             } else {
-                match self.presence(alloc, plan) {
-                    Presence::Lost => false,
-                    Presence::Away { .. } => true,
+                match self.node_contact(alloc, plan) {
+                    NodeContact::Lost => false,
+                    NodeContact::Away { .. } => true,
                     _ if !rollout.waits_for_regions() && !self.may_stay(subject, alloc) => {
                         plan.stops.push(Stop::new(alloc, StopReason::NodeUnsuitable));
                         false
                     }
-                    presence => {
-                        plan.reconnects.extend((presence == Presence::Back).then_some(alloc.id));
+                    node_contact => {
+                        plan.reconnects
+                            .extend((node_contact == NodeContact::Back).then_some(alloc.id));
                         true
                     }
                 }

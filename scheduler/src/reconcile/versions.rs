@@ -4,7 +4,7 @@ use drover_model::job::UpdateKind;
 use drover_model::{Allocation, DeploymentId, InPlaceUpdate, Index, NodeId};
 use rustc_hash::FxHashMap;
 
-use super::{Reconciler, Subject};
+use super::{GroupAllocs, Reconciler};
 use crate::Ask;
 
 /// What is known about allocations taking on the newest version as they run.
@@ -19,7 +19,7 @@ pub(super) struct Compatible {
 impl Reconciler<'_> {
     pub(super) fn updates_in_place(
         &self,
-        subject: &Subject<'_, '_>,
+        subject: &GroupAllocs<'_, '_>,
         alloc: &Allocation,
         known: &mut Compatible,
     ) -> bool {
@@ -35,7 +35,7 @@ impl Reconciler<'_> {
     }
 
     /// Whether the allocation's node suits the newest version.
-    pub(super) fn may_stay(&self, subject: &Subject<'_, '_>, alloc: &Allocation) -> bool {
+    pub(super) fn may_stay(&self, subject: &GroupAllocs<'_, '_>, alloc: &Allocation) -> bool {
         let Some(ask) = Ask::new(subject.spec, subject.position, alloc.index, self.config) else {
             return false;
         };
@@ -46,12 +46,14 @@ impl Reconciler<'_> {
 }
 
 pub(super) fn in_place(
-    subject: &Subject<'_, '_>,
+    subject: &GroupAllocs<'_, '_>,
     alloc: &Allocation,
     deployment_id: Option<DeploymentId>,
 ) -> InPlaceUpdate {
-    let mut update = InPlaceUpdate::default();
-    (update.id, update.seen) = (alloc.id, alloc.desired_index);
-    (update.group_position, update.deployment_id) = (subject.position, deployment_id);
-    update
+    InPlaceUpdate {
+        id: alloc.id,
+        seen: alloc.desired_index,
+        group_position: subject.position,
+        deployment_id,
+    }
 }

@@ -9,7 +9,8 @@ pub(super) struct Affinities(Comparer);
 impl Scorer for Affinities {
     /// The weight of those that hold, as a share of the weight of all.
     fn score(&self, candidate: &Candidate<'_>) -> Option<f32> {
-        let (mut met, mut all) = (0.0, 0.0);
+        let mut met = 0.0;
+        let mut all = 0.0;
         for affinity in candidate.ask().affinities() {
             let weight = f32::from(affinity.weight);
             all += weight.abs();

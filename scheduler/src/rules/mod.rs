@@ -28,6 +28,7 @@ pub(crate) fn add_built_ins(builder: SchedulerBuilder) -> SchedulerBuilder {
         .filter("datacenters", scope::Datacenters)
         .filter("constraints", constraint::Constraints::default())
         .filter("drivers", node_offers::Drivers)
+        .filter("features", node_offers::Features)
         .filter("host-volumes", node_offers::HostVolumes)
         .filter("host-networks", node_offers::HostNetworks)
         .filter("distinct-hosts", distinct::DistinctHosts)

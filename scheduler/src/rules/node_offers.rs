@@ -1,5 +1,6 @@
-//! What a node must offer by name: drivers, host volumes and host networks.
+//! What a node must offer by name: drivers, features, host volumes and host networks.
 
+use drover_model::FieldPath;
 use drover_model::job::{Volume, VolumeType};
 
 use crate::{Ask, Candidate, Filter, Key, Rejection};
@@ -23,6 +24,24 @@ impl Filter for Drivers {
     }
 }
 
+pub(super) struct Features;
+
+impl Filter for Features {
+    fn check(&self, candidate: &Candidate<'_>) -> Result<(), Rejection> {
+        let used = candidate.ask().group().features(&FieldPath::root());
+        match used.iter().find(|(feature, _)| !candidate.node().has_feature(*feature)) {
+            Some((lacking, _)) => {
+                Err(Rejection::unsuitable(format!("missing support for {lacking}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn key(&self, ask: &Ask<'_>, key: &mut Key) {
+        ask.group().features(&FieldPath::root()).iter().for_each(|(used, _)| key.add(used.name()));
+    }
+}
+
 pub(super) struct HostVolumes;
 
 /// The volume's name on the node, and whether the group writes to it.
@@ -36,7 +55,8 @@ fn wanted(ask: &Ask<'_>, volume: &Volume) -> (String, bool) {
 
 impl Filter for HostVolumes {
     fn check(&self, candidate: &Candidate<'_>) -> Result<(), Rejection> {
-        let (ask, offered) = (candidate.ask(), &candidate.node().host_volumes);
+        let ask = candidate.ask();
+        let offered = &candidate.node().host_volumes;
         let is_offered = |volume: &Volume| {
             let (source, writes) = wanted(ask, volume);
             volume.kind == VolumeType::Host
@@ -60,7 +80,8 @@ impl Filter for HostNetworks {
         let node = candidate.node();
         for (_, port) in candidate.ask().group().ports() {
             if super::ports::networks(node, port).next().is_none() {
-                let (network, label) = (&port.host_network, &port.label);
+                let network = &port.host_network;
+                let label = &port.label;
                 let rule = format!("missing host network {network:?} for port {label:?}");
                 return Err(Rejection::unsuitable(rule));
             }

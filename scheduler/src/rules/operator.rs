@@ -30,7 +30,8 @@ pub(super) struct Comparer {
 impl Comparer {
     /// Whether `left operator right` holds. An operator that is about sets of nodes always does.
     pub(super) fn holds(&self, node: &Node, left: &str, operator: Operator, right: &str) -> bool {
-        let (left, right) = (resolve(left, node), resolve(right, node));
+        let left = resolve(left, node);
+        let right = resolve(right, node);
         match (operator, left.as_deref(), right.as_deref()) {
             (Operator::DistinctHosts | Operator::DistinctProperty, ..) => true,
             (Operator::IsSet, left, _) => left.is_some(),

@@ -12,7 +12,8 @@ impl Scorer for Packing {
     /// Each free share counts as a power of ten, so that a node with processor time and memory
     /// both half used beats one that has run out of one and wastes the other.
     fn score(&self, candidate: &Candidate<'_>) -> Option<f32> {
-        let (all, left) = (candidate.allocatable(), candidate.free() - candidate.demand());
+        let all = candidate.allocatable();
+        let left = candidate.free() - candidate.demand();
         let waste = |left: u64, all: u64| {
             (left as f32 / all.max(1) as f32 * std::f32::consts::LOG2_10).exp2()
         };

@@ -18,8 +18,10 @@ pub(super) fn networks<'a>(
 
 /// Gives the group its ports, or returns one that cannot be had.
 fn assign_ports<'a>(candidate: &Candidate<'a>, picks: &mut Assignment<'_>) -> Result<(), &'a Port> {
-    let (node, group) = (candidate.node(), candidate.ask().group());
-    let (first, span) = (*node.dynamic_ports.start(), node.dynamic_ports.len() as u32);
+    let node = candidate.node();
+    let group = candidate.ask().group();
+    let first = *node.dynamic_ports.start();
+    let span = node.dynamic_ports.len() as u32;
     let is_static = |number| group.ports().any(|(_, other)| other.value == number);
     for (task, port) in group.ports() {
         let is_taken = networks(node, port).any(|&HostNetwork { address, .. }| {

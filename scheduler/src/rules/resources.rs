@@ -23,7 +23,8 @@ impl Filter for Resources {
     }
 
     fn shortfalls(&self, candidate: &Candidate<'_>) -> Vec<Shortfall> {
-        let (wanted, free) = (candidate.ask().demand(), candidate.free());
+        let wanted = candidate.ask().demand();
+        let free = candidate.free();
         let amounts = [
             (Dimension::Cpu, wanted.cpu_mhz, free.cpu_mhz),
             (Dimension::Memory, wanted.memory_mb, free.memory_mb),

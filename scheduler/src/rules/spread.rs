@@ -16,11 +16,13 @@ impl SetRule for Spreads {
         let all: f32 = spreads().map(|spread| f32::from(spread.weight)).sum();
         let count = ask.group().count.max(1) as f32;
         let quota = |spread: &Spread| {
-            let (attribute, weight) = (&spread.attribute, f32::from(spread.weight) / all.max(1.0));
+            let attribute = &spread.attribute;
+            let weight = f32::from(spread.weight) / all.max(1.0);
             if spread.targets.is_empty() {
                 return Quota::new(attribute, Scope::Group, move |it| Ok(weight * evenly(it)));
             }
-            let (targets, named) = (spread.targets.clone(), spread.targets.clone());
+            let targets = spread.targets.clone();
+            let named = spread.targets.clone();
             // The values without a target share what is left over.
             Quota::new(attribute, Scope::Group, move |it| Ok(weight * aimed(it, &targets, count)))
                 .pooling(move |value| named.iter().all(|target| target.value != value))

@@ -50,8 +50,8 @@ impl<'a> Version<'a> {
         let (operator, bound) = bound.split_at(bound.find(char::is_alphanumeric)?);
         let bound = Version::parse(bound)?;
         let numbers = self.compare_numbers(&bound, self.numbers.len().max(bound.numbers.len()));
-        let (is_release, bound_is_release) =
-            (self.prerelease.is_empty(), bound.prerelease.is_empty());
+        let is_release = self.prerelease.is_empty();
+        let bound_is_release = bound.prerelease.is_empty();
         let order = numbers
             .then(is_release.cmp(&bound_is_release))
             .then_with(|| self.parts().cmp(bound.parts()));

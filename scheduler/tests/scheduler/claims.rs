@@ -39,8 +39,8 @@ fn a_port_that_is_mapped_on_all_addresses_is_taken_on_all() {
     ] {
         let mut world = World::of(0);
         world.change_node(1, |node| {
-            let mut second = HostNetwork::default();
-            second.address = Ipv6Addr::LOCALHOST.into();
+            let second =
+                HostNetwork { address: Ipv6Addr::LOCALHOST.into(), ..HostNetwork::default() };
             node.networks.push(second);
             node.attributes.insert("network.bridge".into(), "true".into());
             node.attributes.insert(Node::MAPS_ON_ALL_ADDRESSES.into(), is_everywhere.to_string());

@@ -87,12 +87,14 @@ fn take(world: &mut World, step: &Step) {
                     job.constraints.extend(
                         is_distinct.then(|| Constraint::new("", Operator::DistinctHosts, "true")),
                     );
-                    (job.stop, job.priority) = (stop, if kind.is_system() { 80 } else { 50 });
+                    job.stop = stop;
+                    job.priority = if kind.is_system() { 80 } else { 50 };
                 });
             world.state.register(job.build());
         }
         Step::Node { number, rack, status } => world.change_node(number, |node| {
-            (node.status, node.dynamic_ports) = (status, 20_000..=20_003);
+            node.status = status;
+            node.dynamic_ports = 20_000..=20_003;
             node.meta = [("rack".into(), rack.to_string())].into();
         }),
         Step::Start(job) => world.start(JOBS[job].0),

@@ -110,8 +110,8 @@ fn disconnected_allocation_has_a_stand_in_until_it_is_back_or_given_up() {
     for comes_back in [true, false] {
         let mut world = World::of(1);
         let mut disconnect = Disconnect::default();
-        (disconnect.lost_after, disconnect.reconcile) =
-            (Period::from_secs(60), Reconcile::KeepOriginal);
+        disconnect.lost_after = Period::from_secs(60);
+        disconnect.reconcile = Reconcile::KeepOriginal;
         world.run(
             service_job("web")
                 .without_deployments()
@@ -149,7 +149,10 @@ fn lost_allocation_is_replaced_only_once_its_node_must_have_stopped_it() {
     );
     let (now, due) = (world.now, world.now + Period::from_secs(60));
     world.change_node(2, |_| {});
-    world.change_node(1, |node| (node.status, node.status_time) = (NodeStatus::Down, now));
+    world.change_node(1, |node| {
+        node.status = NodeStatus::Down;
+        node.status_time = now;
+    });
     assert_eq!(world.evaluate("web").follow_ups[0].wait_until, Some(due));
     assert_eq!(world.evaluate("web").changed_allocs(), 0);
     world.now = due;

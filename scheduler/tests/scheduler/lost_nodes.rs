@@ -29,7 +29,10 @@ fn drain(world: &mut World, alloc: AllocId) {
 
 fn cut_off(world: &mut World, status: NodeStatus) {
     let now = world.now;
-    world.change_node(1, |node| (node.status, node.status_time) = (status, now));
+    world.change_node(1, |node| {
+        node.status = status;
+        node.status_time = now;
+    });
 }
 
 #[test]

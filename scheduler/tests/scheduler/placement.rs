@@ -73,7 +73,8 @@ fn values_without_a_target_share_what_a_spread_leaves_over() {
         for value in ["dc1"].into_iter().chain(rest) {
             spread.targets.push(Default::default());
             let target = spread.targets.last_mut().unwrap();
-            (target.value, target.percent) = (value.into(), 50);
+            target.value = value.into();
+            target.percent = 50;
         }
         world.run(service_job("half").count(12).with(|job| job.spreads.push(spread)));
         assert_eq!(world.nodes("half").iter().filter(|&&node| node == 1).count(), 6);
@@ -84,13 +85,21 @@ fn values_without_a_target_share_what_a_spread_leaves_over() {
 fn a_changed_affinity_or_spread_restarts_nothing() {
     let mut world = World::of(2);
     world.run(service_job("web").count(2));
-    let (mut affinity, mut spread) = (drover_model::job::Affinity::default(), Spread::default());
-    (affinity.attribute, affinity.value) = ("${node.datacenter}".into(), "dc1".into());
+    let mut affinity = drover_model::job::Affinity::default();
+    let mut spread = Spread::default();
+    affinity.attribute = "${node.datacenter}".into();
+    affinity.value = "dc1".into();
     spread.attribute = "${node.datacenter}".into();
     let job = service_job("web")
         .count(2)
-        .with(|job| (job.affinities, job.spreads) = (vec![affinity.clone()], vec![spread.clone()]))
-        .group(|it| (it.affinities, it.spreads) = (vec![affinity.clone()], vec![spread.clone()]))
+        .with(|job| {
+            job.affinities = vec![affinity.clone()];
+            job.spreads = vec![spread.clone()];
+        })
+        .group(|it| {
+            it.affinities = vec![affinity.clone()];
+            it.spreads = vec![spread.clone()];
+        })
         .task(|task| task.affinities.push(affinity.clone()));
     world.run(job);
     assert_eq!(

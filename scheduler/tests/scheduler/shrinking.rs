@@ -21,7 +21,7 @@ fn running(nodes: u32, job: JobBuilder) -> World {
 }
 
 /// The index and the version of each allocation.
-fn seats(world: &World) -> Vec<(u32, u64)> {
+fn indexes(world: &World) -> Vec<(u32, u64)> {
     world.live("web").iter().map(|alloc| (alloc.index, alloc.spec.version)).collect()
 }
 
@@ -54,16 +54,17 @@ fn one_that_outlasts_its_index_is_replaced_under_it_and_growth_fills_the_gap() {
     world.change_node(2, |_| {});
     world.change_node(1, |node| node.status = NodeStatus::Down);
     let next = world.evaluate("web").placements.remove(0);
-    assert_eq!((seats(&world), next.history().previous), (vec![(1, 1)], Some(kept)));
+    assert_eq!((indexes(&world), next.history().previous), (vec![(1, 1)], Some(kept)));
 
     world.run(release("old", 3, 0));
-    assert_eq!(seats(&world), [(0, 2), (1, 2), (2, 2)]);
+    assert_eq!(indexes(&world), [(0, 2), (1, 2), (2, 2)]);
 }
 
 #[test]
 fn batch_work_and_per_alloc_volumes_keep_their_indexes() {
     let mut volume = Volume::default();
-    (volume.source, volume.per_alloc) = ("disk".into(), true);
+    volume.source = "disk".into();
+    volume.per_alloc = true;
     let with_volume =
         service_job("web").group(|group| drop(group.volumes.insert("data".into(), volume.clone())));
     for job in [batch_job("web"), with_volume] {
@@ -76,7 +77,7 @@ fn batch_work_and_per_alloc_volumes_keep_their_indexes() {
         world.start("web");
         world.end(&world.live("web")[0], ClientStatus::Failed);
         world.run(job.count(1));
-        assert_eq!(seats(&world), [(0, 1)]);
+        assert_eq!(indexes(&world), [(0, 1)]);
     }
 }
 
@@ -86,12 +87,12 @@ fn nothing_goes_before_the_canaries_are_promoted() {
     world.run(release("new", 1, 1));
     world.start("web");
     world.evaluate("web");
-    assert_eq!(seats(&world), [(0, 0), (0, 1), (1, 0), (2, 0)]);
+    assert_eq!(indexes(&world), [(0, 0), (0, 1), (1, 0), (2, 0)]);
 
     world.state.change_alloc(world.live("web")[1].id, |alloc| alloc.canary = false);
     world.state.change_deployment(&key("web"), |deployment| deployment.groups[0].promoted = true);
     world.evaluate("web");
-    assert_eq!(seats(&world), [(0, 1)]);
+    assert_eq!(indexes(&world), [(0, 1)]);
 }
 
 #[test]
@@ -102,10 +103,10 @@ fn the_surplus_outlasts_a_rolling_update_that_fails_and_goes_after_one_that_succ
     ] {
         let mut world = running(2, release("old", 3, 0));
         world.run(release("new", 1, 0));
-        assert_eq!(seats(&world), [(0, 1), (1, 0), (2, 0)]);
+        assert_eq!(indexes(&world), [(0, 1), (1, 0), (2, 0)]);
         world.state.change_deployment(&key("web"), |deployment| deployment.status = status);
         world.evaluate("web");
-        assert_eq!(seats(&world), after);
+        assert_eq!(indexes(&world), after);
     }
 }
 
@@ -116,7 +117,7 @@ fn the_surplus_gives_way_only_as_far_as_that_makes_room() {
     {
         let mut world = running(1, release("old", 4, 0).resources(100, 2000));
         world.run(release("old", 1, 0).resources(100, memory));
-        assert_eq!(seats(&world), after);
+        assert_eq!(indexes(&world), after);
     }
 }
 
@@ -136,7 +137,7 @@ fn scaling_down_in_the_middle_of_a_bad_rollout_spares_the_old_version() {
     condemn(&mut world, 0);
     let bad = world.live("web")[0].id;
     world.run(release("new", 2, 0));
-    assert_eq!(seats(&world), [(0, 2), (1, 0), (2, 0)]);
+    assert_eq!(indexes(&world), [(0, 2), (1, 0), (2, 0)]);
     assert_ne!(world.live("web")[0].id, bad);
 }
 
@@ -145,5 +146,5 @@ fn canaries_take_the_lowest_indexes_also_of_what_has_failed_or_is_new() {
     let mut world = running(2, release("old", 2, 0));
     world.end(&world.live("web")[0], ClientStatus::Failed);
     world.run(release("new", 4, 3));
-    assert_eq!(seats(&world), [(0, 1), (1, 0), (1, 1), (2, 1)]);
+    assert_eq!(indexes(&world), [(0, 1), (1, 0), (1, 1), (2, 1)]);
 }

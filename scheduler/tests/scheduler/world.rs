@@ -91,14 +91,17 @@ impl World {
         let health = Some(Health::new(true, self.now));
         for alloc in self.live(job) {
             self.state.change_alloc(alloc.id, |alloc| {
-                (alloc.status, alloc.health) = (ClientStatus::Running, health)
+                alloc.status = ClientStatus::Running;
+                alloc.health = health;
             });
         }
     }
 
     pub(crate) fn end(&mut self, alloc: &Allocation, status: ClientStatus) {
         let now = self.now;
-        self.state
-            .change_alloc(alloc.id, |alloc| (alloc.status, alloc.modify_time) = (status, now));
+        self.state.change_alloc(alloc.id, |alloc| {
+            alloc.status = status;
+            alloc.modify_time = now;
+        });
     }
 }

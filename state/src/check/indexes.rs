@@ -54,7 +54,9 @@ fn by_age(state: &State) -> Checked {
 }
 
 fn by_job(state: &State) -> Checked {
-    let (mut allocs, mut evals, mut deployments) = (0, 0, 0);
+    let mut allocs = 0;
+    let mut evals = 0;
+    let mut deployments = 0;
     for (job, members) in &state.by_job {
         job_allocs(state, job, members)?;
         job_evals(state, job, members)?;
@@ -104,7 +106,8 @@ fn job_evals(state: &State, job: &JobKey, members: &JobMembers) -> Checked {
 
 fn by_node(state: &State) -> Checked {
     const INDEX: &str = "allocations by node";
-    let (mut allocs, mut nodes) = (0, 0);
+    let mut allocs = 0;
+    let mut nodes = 0;
     for (id, load) in &state.by_node {
         for serial in &load.allocs {
             let alloc = state.allocs.get(serial).filter(|alloc| alloc.node_id == *id);
@@ -149,6 +152,6 @@ fn tokens_by_secret(state: &State) -> Checked {
         let is_found = access.by_secret.get(&fingerprint(secret)) == Some(accessor);
         agrees(is_found && state.token(*accessor).is_some(), INDEX, accessor)?;
     }
-    let sizes = [access.by_secret.len(), access.tokens.len()];
+    let sizes = [access.by_secret.len(), state.tokens.len()];
     agrees(sizes == [access.secrets.len(); 2], INDEX, ITS_SIZE)
 }

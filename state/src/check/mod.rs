@@ -17,22 +17,16 @@ use crate::State;
 #[expect(missing_docs, reason = "each message says it all")]
 pub enum Inconsistency {
     #[error("the index of {index} differs from the records, at {at}")]
-    #[non_exhaustive]
     Index { index: &'static str, at: String },
     #[error("job {job} counts {stored} {what}, and a recount finds {found}")]
-    #[non_exhaustive]
     Summary { job: JobKey, what: String, stored: u32, found: u32 },
     #[error("job {job} is {stored}, and by its allocations and evaluations it is {found}")]
-    #[non_exhaustive]
     Status { job: JobKey, stored: JobStatus, found: JobStatus },
     #[error("{record} needs {missing}, which is not there")]
-    #[non_exhaustive]
     Reference { record: String, missing: String },
     #[error("{instance} of node {node} is held by allocations {} and {}", .holders[0], .holders[1])]
-    #[non_exhaustive]
     HeldTwice { node: NodeId, instance: Instance, holders: [AllocId; 2] },
     #[error("{record} is from a write that the state has not reached")]
-    #[non_exhaustive]
     Ahead { record: String },
 }
 

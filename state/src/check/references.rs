@@ -51,7 +51,8 @@ pub(super) fn check(state: &State) -> Checked {
         )?;
     }
     for variable in state.variables() {
-        let (key, root_key) = (&variable.key, variable.items.key);
+        let key = &variable.key;
+        let root_key = variable.items.key;
         let record = format_args!("variable {:?}", key.path);
         needs(record, format_args!("its namespace"), state.namespace(&key.namespace).is_some())?;
         needs(record, format_args!("root key {root_key}"), state.root_key(root_key).is_some())?;

@@ -10,7 +10,8 @@ use crate::txn::summary_of;
 
 pub(super) fn check(state: &State) -> Checked {
     for record in state.jobs(..) {
-        let (stored, found) = (record.status, state.status_of(record.job()));
+        let stored = record.status;
+        let found = state.status_of(record.job());
         if stored != found {
             return Err(Inconsistency::Status { job: record.job().key(), stored, found });
         }
@@ -68,9 +69,11 @@ fn children(state: &State, record: &JobRecord) -> Checked {
     let mut stored = record.children.clone();
     let mut found = state.count_children(record.job());
     for status in [JobStatus::Pending, JobStatus::Running, JobStatus::Dead] {
-        let (stored, found) = (*stored.count_mut(status), *found.count_mut(status));
+        let stored = *stored.count_mut(status);
+        let found = *found.count_mut(status);
         if !is_right(stored, found, status == JobStatus::Dead) {
-            let (job, what) = (record.job().key(), format!("{status} children"));
+            let job = record.job().key();
+            let what = format!("{status} children");
             return Err(Inconsistency::Summary { job, what, stored, found });
         }
     }

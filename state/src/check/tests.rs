@@ -56,7 +56,8 @@ fn each_kind_of_damage_is_named() {
             for id in [2, 3] {
                 let mut alloc = Allocation::clone(state.allocs().next().unwrap());
                 let port = AssignedPort::new(None, &Default::default(), [127, 0, 0, 1].into(), 80);
-                (alloc.id, alloc.ports) = (AllocId::from_u128(id), [port].into());
+                alloc.id = AllocId::from_u128(id);
+                alloc.ports = [port].into();
                 state.put_alloc(Arc::new(alloc));
             }
         }),

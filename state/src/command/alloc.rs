@@ -1,41 +1,21 @@
 //! What nodes report about allocations, and what operators ask of single ones.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use drover_model::write::{ReportAllocs, StopAlloc};
 use drover_model::{
-    AllocId, AllocReport, Allocation, ClientStatus, DeploymentId, DesiredStatus, Health, JobKey,
-    NodeId, ServiceRegistration, Stop, StopReason, Trigger,
+    AllocReport, Allocation, ClientStatus, DeploymentId, DesiredStatus, Health, JobKey,
+    ServiceRegistration, Stop, StopReason, Trigger,
 };
-use serde::{Deserialize, Serialize};
 
 use super::deployment::evaluate_next_step;
 use super::job::evaluate;
 use super::plan::repeats;
-use super::{Applied, ApplyError, Rules};
+use super::{Applied, Apply, ApplyError, Rules};
 use crate::txn::Txn;
 
-/// Stores what a node says about its allocations, and evaluates the jobs that must react.
-///
-/// What it says about allocations that are gone or on another node is passed over.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct ReportAllocs {
-    /// The node.
-    pub node: NodeId,
-    /// What its allocations do.
-    pub reports: Vec<AllocReport>,
-    /// All the native services that each of these allocations now offers.
-    pub services: BTreeMap<AllocId, Vec<ServiceRegistration>>,
-}
-
-impl ReportAllocs {
-    /// The `reports` of `node`.
-    pub fn new(node: NodeId, reports: Vec<AllocReport>) -> Self {
-        Self { node, reports, services: BTreeMap::new() }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for ReportAllocs {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let node = txn.state.node(self.node).cloned().ok_or(ApplyError::NoSuchNode(self.node))?;
         let mut failed: BTreeSet<JobKey> = BTreeSet::new();
         let mut reconnected: BTreeSet<JobKey> = BTreeSet::new();
@@ -64,7 +44,7 @@ impl ReportAllocs {
             }
             let has_ended = alloc.status.is_terminal() && !before.status.is_terminal();
             let is_done = alloc.status == ClientStatus::Complete && alloc.job().kind.is_batch();
-            let is_dispensable = alloc.health != before.health && is_ailing_surplus(txn, &alloc);
+            let is_dispensable = alloc.health != before.health && is_unhealthy_surplus(txn, &alloc);
             if ((has_ended && !is_done) || is_dispensable) && alloc.desired == DesiredStatus::Run {
                 failed.insert(alloc.job().key());
             }
@@ -87,7 +67,9 @@ impl ReportAllocs {
                 instances.iter().any(|new| new.id == held.id && new.name == held.name)
             });
             for mut instance in instances {
-                (instance.job, instance.alloc_id, instance.node_id) = (job.clone(), id, node.id);
+                instance.job = job.clone();
+                instance.alloc_id = id;
+                instance.node_id = node.id;
                 instance.datacenter.clone_from(&node.datacenter);
                 put_service(txn, instance);
             }
@@ -107,7 +89,7 @@ impl ReportAllocs {
 }
 
 /// One beyond its group's count runs on only while it is well, and no deployment may be watching it.
-fn is_ailing_surplus(txn: &Txn<'_>, alloc: &Allocation) -> bool {
+fn is_unhealthy_surplus(txn: &Txn<'_>, alloc: &Allocation) -> bool {
     let record = txn.state.job(&alloc.job().key());
     let group = record.and_then(|record| record.job().group(&alloc.group().name));
     txn.rules >= Rules::V0_2
@@ -140,39 +122,24 @@ fn reported(before: &Allocation, report: AllocReport) -> Allocation {
     if report.spec_index == Some(alloc.spec.index) && alloc.history().former_disconnect.is_some() {
         alloc.history_mut().former_disconnect = None;
     }
-    (alloc.tasks, alloc.network) = (report.tasks.into(), report.network);
+    alloc.tasks = report.tasks.into();
+    alloc.network = report.network;
     alloc.tasks.iter_mut().for_each(|task| task.events.shrink_to_fit());
     alloc
 }
 
 fn put_service(txn: &mut Txn<'_>, mut instance: ServiceRegistration) {
     let held = txn.state.alloc_services(instance.alloc_id).find(|held| held.id == instance.id);
-    let indexes = held.map(|held| (held.create_index, held.modify_index));
-    (instance.create_index, instance.modify_index) = indexes.unwrap_or((txn.index(), txn.index()));
+    instance.create_index = held.map_or(txn.index(), |held| held.create_index);
+    instance.modify_index = held.map_or(txn.index(), |held| held.modify_index);
     if held.is_none_or(|held| **held != instance) && !txn.state.is_anothers_service(&instance) {
         instance.modify_index = txn.index();
         txn.put_service(instance);
     }
 }
 
-/// Has an allocation stopped and another placed for it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct ReplaceAlloc {
-    /// The allocation.
-    pub alloc: AllocId,
-    /// Whether it stops without waiting out its `shutdown_delay`.
-    pub skip_shutdown_delay: bool,
-}
-
-impl ReplaceAlloc {
-    /// Replaces `alloc`.
-    pub fn new(alloc: AllocId) -> Self {
-        Self { alloc, skip_shutdown_delay: false }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for StopAlloc {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let spec =
             txn.state.alloc(self.alloc).ok_or(ApplyError::NoSuchAlloc(self.alloc))?.spec.clone();
         txn.direct_alloc(self.alloc, |alloc| {

@@ -11,7 +11,7 @@ use drover_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::State;
 use crate::txn::Txn;
 
@@ -57,11 +57,10 @@ fn is_near(one: Timestamp, other: Timestamp) -> bool {
 ///
 /// A replica before version 0.2.0 cannot apply it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Tick {}
 
-impl Tick {
-    pub(super) fn apply(self, _: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for Tick {
+    fn apply(self, _: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         Ok(())
     }
 }

@@ -6,13 +6,12 @@ use drover_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError, Rules};
+use super::{Applied, Apply, ApplyError, Rules};
 use crate::txn::Txn;
 
 /// Removes records that have ended. One that has come back to life since it was chosen is kept.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Collect {
     /// Jobs that have ended. They go before their allocations, so that no finished work runs again.
     pub jobs: Vec<JobKey>,
@@ -40,8 +39,10 @@ impl Collect {
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for Collect {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         for job in &self.jobs {
             let is_dead = txn.state.job(job).is_some_and(|record| {
                 if txn.rules >= Rules::V0_2 {

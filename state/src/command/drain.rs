@@ -2,37 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::job::Labels;
-use drover_model::{AllocId, Drain, DrainStatus, Eligibility, LastDrain, Node, NodeId, Trigger};
+use drover_model::write::DrainNode;
+use drover_model::{AllocId, DrainStatus, Eligibility, LastDrain, Node, NodeId, Trigger};
 use serde::{Deserialize, Serialize};
 
 use super::job::evaluate;
 use super::node::{find, note, store};
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::txn::Txn;
 
-/// Starts, changes or calls off the drain of a node. A draining node is ineligible.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct SetDrain {
-    /// The node.
-    pub node: NodeId,
-    /// The deadline and what is spared; `None` calls the drain off.
-    pub drain: Option<Drain>,
-    /// Whether the node becomes eligible again as the drain is called off.
-    pub mark_eligible: bool,
-    /// The operator's own notes.
-    pub meta: Labels,
-}
-
-impl SetDrain {
-    /// Gives `node` this drain.
-    pub fn new(node: NodeId, drain: Option<Drain>) -> Self {
-        Self { node, drain, ..Self::default() }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for DrainNode {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let mut node = find(txn, self.node)?;
         match (self.drain, node.drain.take()) {
             (Some(mut drain), before) => {
@@ -40,7 +20,8 @@ impl SetDrain {
                 drain.force_at = drain.deadline.map(|deadline| txn.now + deadline);
                 let mut last =
                     node.last_drain.take().filter(|_| before.is_some()).unwrap_or_default();
-                (last.started_at, last.updated_at) = (drain.started_at, txn.now);
+                last.started_at = drain.started_at;
+                last.updated_at = txn.now;
                 last.meta.extend(self.meta);
                 note(
                     txn,
@@ -51,8 +32,9 @@ impl SetDrain {
                         "Node drain strategy set"
                     },
                 );
-                (node.drain, node.last_drain, node.eligibility) =
-                    (Some(Box::new(drain)), Some(last), Eligibility::Ineligible);
+                node.drain = Some(Box::new(drain));
+                node.last_drain = Some(last);
+                node.eligibility = Eligibility::Ineligible;
             }
             (None, before) => {
                 if before.is_some() {
@@ -79,14 +61,14 @@ fn end<'a>(
     node.drain = None;
     note(txn, node, message);
     let last = node.last_drain.get_or_insert_default();
-    (last.status, last.updated_at) = (status, txn.now);
+    last.status = status;
+    last.updated_at = txn.now;
     last
 }
 
 /// Has allocations moved off draining nodes, and ends the drains that are through.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct AdvanceDrains {
     /// The allocations whose turn it is. One whose node no longer drains stays.
     pub migrate: Vec<AllocId>,
@@ -94,8 +76,8 @@ pub struct AdvanceDrains {
     pub complete: Vec<NodeId>,
 }
 
-impl AdvanceDrains {
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for AdvanceDrains {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let mut jobs = BTreeMap::new();
         for id in self.migrate {
             let is_draining =

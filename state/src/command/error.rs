@@ -11,7 +11,6 @@ pub enum ApplyError {
     #[error("job {0} not found")]
     NoSuchJob(JobKey),
     #[error("job {job} has no version {version}")]
-    #[non_exhaustive]
     NoSuchVersion { job: JobKey, version: u64 },
     #[error("node {0} not found")]
     NoSuchNode(NodeId),
@@ -22,26 +21,20 @@ pub enum ApplyError {
     #[error(
         "Enforcing job modify index {expected}: job {job} has index {current} (0 means none); plan again"
     )]
-    #[non_exhaustive]
     StaleJobIndex { job: JobKey, expected: Index, current: Index },
     #[error("job {job} is at version {current}, not at version {expected}")]
-    #[non_exhaustive]
     StaleJobVersion { job: JobKey, expected: u64, current: u64 },
     #[error("job {job} is already at version {version}")]
-    #[non_exhaustive]
     RevertToCurrent { job: JobKey, version: u64 },
     #[error("job {job} cannot change from type {from} to type {to}; purge it first")]
-    #[non_exhaustive]
     TypeChange { job: JobKey, from: JobType, to: JobType },
     #[error("job {job} cannot change from {from} to {to}; purge it first")]
-    #[non_exhaustive]
     LaunchChange { job: JobKey, from: &'static str, to: &'static str },
     #[error("job {0} only launches other jobs, so there is nothing to evaluate")]
     NothingToEvaluate(JobKey),
     #[error("node {0} is registered with another secret; is its data folder a copy?")]
     WrongNodeSecret(NodeId),
     #[error("deployment {id} is {status} and can no longer be changed")]
-    #[non_exhaustive]
     DeploymentEnded { id: DeploymentId, status: DeploymentStatus },
     #[error("deployment {0} has changed since this step was decided")]
     StaleDeployment(DeploymentId),
@@ -50,63 +43,49 @@ pub enum ApplyError {
     #[error(
         "group {group:?} has {healthy} healthy canaries of {desired}, so it cannot be promoted"
     )]
-    #[non_exhaustive]
     UnhealthyCanaries { group: String, healthy: u32, desired: u32 },
     #[error("allocation {alloc} is not part of deployment {deployment}")]
-    #[non_exhaustive]
     NotInDeployment { alloc: AllocId, deployment: DeploymentId },
     #[error("the leader of term {decided} decided this, but it entered the log in term {logged}")]
-    #[non_exhaustive]
     StaleTerm { decided: u64, logged: u64 },
     #[error("namespace {:?} not found", .0.as_str())]
     NoSuchNamespace(Namespace),
     #[error("node pool {0:?} not found")]
     NoSuchNodePool(String),
     #[error("{name:?} cannot name a {kind}: use 1 to 128 letters, digits, dashes and underscores")]
-    #[non_exhaustive]
     InvalidName { kind: &'static str, name: String },
     #[error("the description of a {kind} is limited to {limit} characters")]
-    #[non_exhaustive]
     LongDescription { kind: &'static str, limit: usize },
     #[error("{kind} {name:?} is built in, and cannot be changed in that way")]
-    #[non_exhaustive]
     BuiltIn { kind: &'static str, name: String },
     #[error("{kind} {name:?} cannot be deleted while {user} uses it")]
-    #[non_exhaustive]
     InUse { kind: &'static str, name: String, user: String },
     #[error("the scheduler's settings have index {current}, not {expected}")]
-    #[non_exhaustive]
     StaleConfig { expected: Index, current: Index },
     #[error("job {job} has no version with the tag {name:?}")]
-    #[non_exhaustive]
     NoSuchTag { job: JobKey, name: String },
     #[error("the tag {name:?} already exists on version {holder} of job {job}")]
-    #[non_exhaustive]
     TagTaken { job: JobKey, name: String, holder: u64 },
     #[error("job {job} cannot be scaled: {reason}")]
-    #[non_exhaustive]
     CannotScale { job: JobKey, reason: String },
     #[error("job {job} cannot be launched: {reason}")]
-    #[non_exhaustive]
     CannotLaunch { job: JobKey, reason: String },
     #[error("node {0} is draining, so it cannot be made eligible; disable the drain")]
     Draining(NodeId),
     #[error(
         "deployment {id} is {status}: it waits for other regions, and cannot be paused or resumed"
     )]
-    #[non_exhaustive]
     WaitsForRegions { id: DeploymentId, status: DeploymentStatus },
     #[error("the snapshot was not restored: {0}")]
     CannotRestore(String),
     #[error("{kind} {name:?} not found")]
-    #[non_exhaustive]
     Missing { kind: &'static str, name: String },
     #[error("{0}")]
     Invalid(String),
     #[error("ACL bootstrap already done (reset index: {0})")]
     Bootstrapped(Index),
     #[error("the one-time token has been used, or has expired")]
-    SpentTicket,
+    SpentOneTimeToken,
     #[error("variable {0:?} is at another index, or its lock is not the caller's")]
     VariableConflict(String),
 }

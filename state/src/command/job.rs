@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
+use drover_model::write::EvaluateJob;
 use drover_model::{
     ClientStatus, Deployment, DeploymentId, DeploymentStatus, DesiredStatus, EvalId, Index, Job,
     JobKey, JobRecord, JobVersion, RequestId, Submission, Trigger,
 };
 use serde::{Deserialize, Serialize};
 
-use super::deployment::set_status;
 use super::version::add_version;
-use super::{Applied, ApplyError, Rules};
+use super::{Applied, Apply, ApplyError, Rules};
 use crate::txn::Txn;
 
 /// Stores a job, as a new version if it differs from the newest, and evaluates it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct RegisterJob {
     /// The job.
     pub job: Job,
@@ -39,12 +38,10 @@ impl RegisterJob {
     pub fn new(job: Job) -> Self {
         Self { job, ..Self::default() }
     }
+}
 
-    pub(super) fn apply(
-        mut self,
-        txn: &mut Txn<'_>,
-        applied: &mut Applied,
-    ) -> Result<(), ApplyError> {
+impl Apply for RegisterJob {
+    fn apply(mut self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let key = self.job.key();
         let before = txn.state.job(&key).map(|record| &record.current.spec);
         let current = before.map_or(Index(0), |spec| spec.index);
@@ -56,8 +53,8 @@ impl RegisterJob {
         }
         if let Some(before) = before {
             // What a job was launched by is not its owner's to change.
-            (self.job.parent_id, self.job.dispatched) =
-                (before.job.parent_id.clone(), before.job.dispatched);
+            self.job.parent_id = before.job.parent_id.clone();
+            self.job.dispatched = before.job.dispatched;
             Self::check_same_kind(&before.job, &self.job)?;
             for group in self.job.groups.iter_mut().filter(|_| self.preserve_counts) {
                 group.count = before.job.group(&group.name).map_or(group.count, |old| old.count);
@@ -109,7 +106,8 @@ fn take_up_cut_off_work(txn: &mut Txn<'_>, spec: &JobVersion) {
 
 /// Gives a new version a deployment that waits for the other regions, before anything is placed.
 fn join_rollout(txn: &mut Txn<'_>, spec: &JobVersion, rollout: RequestId, priority: Option<u16>) {
-    let (job, key) = (&spec.job, spec.job.key());
+    let job = &spec.job;
+    let key = spec.job.key();
     if let Some(record) = txn.touch_job(&key) {
         record.rollout = Some(rollout);
     }
@@ -124,23 +122,15 @@ fn join_rollout(txn: &mut Txn<'_>, spec: &JobVersion, rollout: RequestId, priori
         && job.groups.iter().any(|group| group.rollout().is_some())
         && !job.kind.is_batch()
     {
-        if let Some(id) = active {
-            set_status(
-                txn,
-                id,
-                DeploymentStatus::Cancelled,
-                "Cancelled due to newer version of job",
-            );
+        if let Some(stale) = active.and_then(|id| txn.deployment_mut(id)) {
+            let update = stale.cancellation(false);
+            stale.set_status(update.status, &update.description);
         }
-        let mut deployment = Deployment::default();
-        (deployment.id, deployment.job, deployment.rollout) =
-            (DeploymentId::from_u128(txn.derive_id(u64::MAX)), key, Some(rollout));
-        (deployment.job_version, deployment.job_index, deployment.job_create_index) =
-            (spec.version, spec.index, spec.create_index);
-        (deployment.status, deployment.eval_priority) =
-            (DeploymentStatus::Initializing, priority.unwrap_or(job.priority));
-        deployment.description = "Deployment is initializing".to_owned();
-        txn.add_deployment(deployment);
+        let id = DeploymentId::from_u128(txn.derive_id(u64::MAX));
+        let mut deployment = Deployment::new(id, spec, priority.unwrap_or(job.priority));
+        deployment.rollout = Some(rollout);
+        deployment.set_status(DeploymentStatus::Initializing, "Deployment is initializing");
+        txn.put_deployment(deployment);
     }
 }
 
@@ -159,7 +149,6 @@ pub(super) fn check_index(
 
 impl RegisterJob {
     /// Whether `new` may be a later version of `old`.
-    #[doc(hidden)] // For the server's dry run.
     pub fn check_same_kind(old: &Job, new: &Job) -> Result<(), ApplyError> {
         let launch = |job: &Job| match (&job.periodic, &job.parameterized) {
             (None, None) => "neither periodic nor parameterized",
@@ -200,7 +189,6 @@ pub(super) fn find(txn: &Txn<'_>, job: &JobKey) -> Result<Arc<JobRecord>, ApplyE
 /// Stops a job, or forgets it, and evaluates it. Fails if it is already gone.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct StopJob {
     /// The job.
     pub job: JobKey,
@@ -217,8 +205,10 @@ impl StopJob {
     pub fn new(job: JobKey) -> Self {
         Self { job, ..Self::default() }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for StopJob {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let record = find(txn, &self.job)?;
         applied.job_index = txn.index();
         if self.purge {
@@ -241,24 +231,8 @@ impl StopJob {
     }
 }
 
-/// Evaluates a job as it is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct EvaluateJob {
-    /// The job.
-    pub job: JobKey,
-    /// Whether failed allocations are replaced at once, whatever their reschedule policy says.
-    pub replace_failed: bool,
-}
-
-impl EvaluateJob {
-    /// Evaluates `job`.
-    pub fn new(job: JobKey) -> Self {
-        Self { job, replace_failed: false }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for EvaluateJob {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let record = find(txn, &self.job)?;
         if record.job().is_template() {
             return Err(ApplyError::NothingToEvaluate(self.job));

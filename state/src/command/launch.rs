@@ -1,17 +1,20 @@
 //! Launching a child of a periodic or a parameterized job.
 
-use drover_model::job::{Labels, Parameterized, PayloadRule};
+use drover_model::job::{Parameterized, PayloadRule};
+use drover_model::write::DispatchJob;
 use drover_model::{Job, JobId, JobKey, PastRun, RunOutcome, Timestamp, Trigger};
 use serde::{Deserialize, Serialize};
 
 use super::job::{evaluate, find};
 use super::version::add_version;
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::txn::Txn;
 
 fn child_of(parent: &Job, id: String) -> Job {
     let mut child = parent.clone();
-    (child.parent_id, child.name, child.id) = (parent.id.clone(), id.clone(), id.into());
+    child.parent_id = parent.id.clone();
+    child.name = id.clone();
+    child.id = id.into();
     // The parent has a copy in each region, and each launches its own children.
     child.multiregion = None;
     child
@@ -20,7 +23,8 @@ fn child_of(parent: &Job, id: String) -> Job {
 fn launch(txn: &mut Txn<'_>, child: Job, trigger: Trigger, applied: &mut Applied) {
     let spec = add_version(txn, child, None);
     evaluate(txn, &spec.job, trigger, None);
-    (applied.job_index, applied.child) = (spec.index, Some(spec.job.id.clone()));
+    applied.job_index = spec.index;
+    applied.child = Some(spec.job.id.clone());
 }
 
 /// Launches the run of a periodic job for one moment, unless that has been done or passed over.
@@ -68,8 +72,10 @@ impl LaunchPeriodic {
     pub(super) fn force(&mut self) {
         self.due = None;
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for LaunchPeriodic {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let record = find(txn, &self.job)?;
         let refuse = |reason: &str| {
             Err(ApplyError::CannotLaunch { job: self.job.clone(), reason: reason.to_owned() })
@@ -91,11 +97,13 @@ impl LaunchPeriodic {
             };
             parent.last_launch = Some(due);
             if let Some(cause) = self.refusal {
-                let mut run = PastRun::default();
-                run.launch_index = index;
-                run.outcome = RunOutcome::Failed;
-                run.start = due;
-                run.cause = cause;
+                let run = PastRun {
+                    launch_index: index,
+                    outcome: RunOutcome::Failed,
+                    start: due,
+                    cause,
+                    ..PastRun::default()
+                };
                 parent.past_runs.insert(0, run);
                 parent.past_runs.truncate(PastRun::KEPT);
                 return Ok(());
@@ -119,38 +127,14 @@ impl LaunchPeriodic {
     }
 }
 
-/// Launches a child of a parameterized job.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct DispatchJob {
-    /// The parameterized job.
-    pub job: JobKey,
-    /// The child's `meta`, over its parent's.
-    pub meta: Labels,
-    /// Its payload, in Base64.
-    pub payload: Option<String>,
-    /// While a child with this token exists, that one is given and no other is launched.
-    pub idempotency_token: String,
-    /// Words to put in the child's id.
-    pub id_prefix: String,
-    /// The child's priority, if not its parent's.
-    pub priority: Option<u16>,
-}
-
-impl DispatchJob {
-    /// Dispatches `job` with nothing.
-    pub fn new(job: JobKey) -> Self {
-        Self { job, ..Self::default() }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for DispatchJob {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let record = find(txn, &self.job)?;
         let parent = record.job();
         let checked = match parent.parameterized.as_ref().filter(|_| !parent.dispatched) {
             None => Err("it is not a parameterized job".to_owned()),
             Some(_) if parent.stop => Err("it is stopped".to_owned()),
-            Some(wanted) => self.check(wanted),
+            Some(wanted) => check_dispatch(&self, wanted),
         };
         checked.map_err(|reason| ApplyError::CannotLaunch { job: self.job.clone(), reason })?;
 
@@ -160,8 +144,8 @@ impl DispatchJob {
             if let Some(same) = children
                 .find(|child| child.job().dispatch_idempotency_token == self.idempotency_token)
             {
-                (applied.job_index, applied.child) =
-                    (same.current.spec.create_index, Some(JobId::clone(&same.job().id)));
+                applied.job_index = same.current.spec.create_index;
+                applied.child = Some(JobId::clone(&same.job().id));
                 return Ok(());
             }
         }
@@ -169,34 +153,32 @@ impl DispatchJob {
             if self.id_prefix.is_empty() { String::new() } else { format!("{}-", self.id_prefix) };
         let mut child =
             child_of(parent, format!("{stem}{words}{}-{}", txn.now.as_secs(), txn.request.short()));
-        (child.dispatched, child.dispatch_idempotency_token, child.payload) =
-            (true, self.idempotency_token, self.payload);
+        child.dispatched = true;
+        child.dispatch_idempotency_token = self.idempotency_token;
+        child.payload = self.payload;
         child.priority = self.priority.unwrap_or(parent.priority);
         child.meta.extend(self.meta);
         launch(txn, child, Trigger::JobRegister, applied);
         Ok(())
     }
+}
 
-    fn check(&self, wanted: &Parameterized) -> Result<(), String> {
-        let is_declared = |key: &&String| {
-            wanted.meta_required.contains(key) || wanted.meta_optional.contains(key)
-        };
-        let unknown: Vec<_> = self.meta.keys().filter(|key| !is_declared(key)).collect();
-        let missing: Vec<_> =
-            wanted.meta_required.iter().filter(|key| !self.meta.contains_key(*key)).collect();
-        match (wanted.payload, self.payload.is_some()) {
-            (PayloadRule::Required, false) => {
-                Err("it requires a payload, and none was given".to_owned())
-            }
-            (PayloadRule::Forbidden, true) => {
-                Err("it forbids a payload, and one was given".to_owned())
-            }
-            _ if !unknown.is_empty() => Err(format!("it does not take the meta keys {unknown:?}")),
-            _ if !missing.is_empty() => Err(format!("it requires the meta keys {missing:?}")),
-            _ if self.id_prefix.contains([' ', '\0']) => {
-                Err("the prefix of an id cannot hold a space or a null".to_owned())
-            }
-            _ => Ok(()),
+fn check_dispatch(dispatch: &DispatchJob, wanted: &Parameterized) -> Result<(), String> {
+    let is_declared =
+        |key: &&String| wanted.meta_required.contains(key) || wanted.meta_optional.contains(key);
+    let unknown: Vec<_> = dispatch.meta.keys().filter(|key| !is_declared(key)).collect();
+    let missing: Vec<_> =
+        wanted.meta_required.iter().filter(|key| !dispatch.meta.contains_key(*key)).collect();
+    match (wanted.payload, dispatch.payload.is_some()) {
+        (PayloadRule::Required, false) => {
+            Err("it requires a payload, and none was given".to_owned())
         }
+        (PayloadRule::Forbidden, true) => Err("it forbids a payload, and one was given".to_owned()),
+        _ if !unknown.is_empty() => Err(format!("it does not take the meta keys {unknown:?}")),
+        _ if !missing.is_empty() => Err(format!("it requires the meta keys {missing:?}")),
+        _ if dispatch.id_prefix.contains([' ', '\0']) => {
+            Err("the prefix of an id cannot hold a space or a null".to_owned())
+        }
+        _ => Ok(()),
     }
 }

@@ -3,7 +3,7 @@
 use drover_model::{ClusterId, Lineage, Membership, NodeId, RequestId, Secret};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::State;
 use crate::txn::Txn;
 
@@ -29,8 +29,10 @@ impl NameCluster {
     pub fn new(id: ClusterId) -> Self {
         Self { id }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for NameCluster {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let lineage = Lineage { cluster: self.id, epoch: RequestId::default() };
         txn.state.cluster.get_or_insert(Cluster { lineage, replaced: Vec::new() });
         Ok(())

@@ -11,60 +11,59 @@ mod error;
 mod job;
 mod launch;
 mod lineage;
+mod managed;
 mod node;
 mod plan;
 mod policy;
 mod preview;
 mod restore;
 mod root_key;
-mod rules;
 mod scale;
-mod scope;
+mod scheduler_config;
 mod summary;
 mod token;
 mod variable;
 mod version;
 
-use drover_model::{Change, EvalId, Index, JobId, RequestId, Timestamp};
+pub use drover_model::DeploymentStep;
+pub use drover_model::write::*;
+use drover_model::{Change, EvalId, Index, JobId, RequestId, Rules, Timestamp, tables};
 use serde::{Deserialize, Serialize};
 
-pub use self::alloc::{ReplaceAlloc, ReportAllocs};
 pub(crate) use self::clock::Clock;
 pub use self::clock::{LeaderTime, Tick};
 pub use self::collect::Collect;
-pub use self::deployment::{DeploymentStep, StepDeployment};
-pub use self::drain::{AdvanceDrains, SetDrain};
+pub use self::deployment::StepDeployment;
+pub use self::drain::AdvanceDrains;
 pub use self::error::ApplyError;
-pub use self::job::{EvaluateJob, RegisterJob, StopJob};
-pub use self::launch::{DispatchJob, LaunchPeriodic};
+pub use self::job::{RegisterJob, StopJob};
+pub use self::launch::LaunchPeriodic;
 pub(crate) use self::lineage::Cluster;
 pub use self::lineage::NameCluster;
-pub use self::node::{EvaluateNode, PurgeNode, RegisterNode, SetEligibility, SetNodeStatus};
+pub use self::node::{PurgeNode, RegisterNode, SetNodeStatus};
 pub use self::plan::{ApplyPlans, PlanRefusal};
-pub use self::policy::{DeletePolicy, DeleteRole, PutPolicy, PutRole};
+pub use self::policy::PutRole;
 pub(crate) use self::restore::Pieces;
 pub use self::restore::RestorePiece;
 pub use self::root_key::ChangeKeyring;
-pub use self::rules::Rules;
-pub use self::scale::ScaleJob;
-pub use self::scope::{
-    DeleteNamespace, DeleteNodePool, PutNamespace, PutNodePool, SetSchedulerConfig,
-};
-pub use self::summary::ReconcileSummaries;
-pub use self::token::{DeleteTokens, IssueTicket, PutToken, RedeemTicket};
+pub use self::token::{DeleteTokens, IssueOneTimeToken, PutToken, RedeemOneTimeToken};
 pub use self::variable::{ChangeVariable, ResealVariables, VariableStep};
-pub use self::version::{MarkStable, RevertJob, TagVersion};
 use crate::State;
 use crate::tables::Outcomes;
 use crate::txn::Txn;
 
+/// What a command does.
+trait Apply {
+    /// Tests its conditions, and writes only if all hold.
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError>;
+}
+
 macro_rules! commands {
-    ($($name:ident,)*) => {
+    ($($(#[$meta:meta])* $name:ident,)*) => {
         /// A change to the state. Each has a type of its own name that says what it does.
         #[derive(Clone, Debug, Serialize, Deserialize)]
-        #[non_exhaustive]
         pub enum Command {
-            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name(Box<$name>),)*
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $(#[$meta])* $name(Box<$name>),)*
         }
 
         $(impl From<$name> for Command {
@@ -81,20 +80,59 @@ macro_rules! commands {
     };
 }
 
-commands! {
-    RegisterJob, StopJob, RevertJob, MarkStable, TagVersion, EvaluateJob, ScaleJob,
-    DispatchJob, LaunchPeriodic, ReconcileSummaries,
-    RegisterNode, SetNodeStatus, SetEligibility, EvaluateNode, PurgeNode, SetDrain, AdvanceDrains,
-    ApplyPlans, ReportAllocs, ReplaceAlloc, StepDeployment, Collect,
-    PutNamespace, DeleteNamespace, PutNodePool, DeleteNodePool, SetSchedulerConfig, RestorePiece,
-    PutPolicy, DeletePolicy, PutRole, DeleteRole, PutToken, DeleteTokens, IssueTicket, RedeemTicket,
-    ChangeVariable, ResealVariables, ChangeKeyring,
-    NameCluster, Tick,
+/// A variant's name is stored in the log, so one that is renamed keeps its old name there.
+macro_rules! all_commands {
+    ($($variant:ident($record:ty) $field:ident $topic:ident {
+        $wire:literal $list:ident $put:ident($put_field:ident) $delete:ident
+    })*) => {
+        commands! {
+            $($put, $delete,)*
+            RegisterJob, StopJob, RevertJob, MarkStable, TagVersion, EvaluateJob, ScaleJob,
+            DispatchJob, LaunchPeriodic, ReconcileSummaries,
+            RegisterNode, SetNodeStatus, SetEligibility, EvaluateNode, PurgeNode, AdvanceDrains,
+            #[serde(rename = "SetDrain")] DrainNode,
+            #[serde(rename = "ReplaceAlloc")] StopAlloc,
+            ApplyPlans, ReportAllocs, StepDeployment, Collect, SetSchedulerConfig, RestorePiece,
+            PutPolicy, DeletePolicy, PutRole, DeleteRole, PutToken, DeleteTokens,
+            #[serde(rename = "IssueTicket")] IssueOneTimeToken,
+            #[serde(rename = "RedeemTicket")] RedeemOneTimeToken,
+            ChangeVariable, ResealVariables, ChangeKeyring, NameCluster, Tick,
+        }
+
+        impl Command {
+            /// Whether it can add a version of a job, or a child, that may run something.
+            ///
+            /// A server lets such a command into its log only through admission.
+            pub fn needs_admission(&self) -> bool {
+                use Command::*;
+                match self {
+                    RegisterJob(_) | RevertJob(_) | ScaleJob(_) | DispatchJob(_) => true,
+                    LaunchPeriodic(launch) => launch.may_launch(),
+                    StepDeployment(command) => command.step.may_revert(),
+                    // The version that it adds runs nothing.
+                    StopJob(_) => false,
+                    $($put(_) | $delete(_) => false,)*
+                    MarkStable(_) | TagVersion(_) | EvaluateJob(_) | ReconcileSummaries(_)
+                    | RegisterNode(_) | SetNodeStatus(_) | SetEligibility(_) | EvaluateNode(_)
+                    | PurgeNode(_) | AdvanceDrains(_) | DrainNode(_) | StopAlloc(_) | ApplyPlans(_)
+                    | ReportAllocs(_) | Collect(_) | SetSchedulerConfig(_) | RestorePiece(_)
+                    | PutPolicy(_) | DeletePolicy(_) | PutRole(_) | DeleteRole(_) | PutToken(_)
+                    | DeleteTokens(_) | IssueOneTimeToken(_) | RedeemOneTimeToken(_) | ChangeVariable(_)
+                    | ResealVariables(_) | ChangeKeyring(_) | NameCluster(_) | Tick(_) => false,
+                }
+            }
+        }
+    };
+}
+
+tables!(managed => all_commands);
+
+fn unstated_rules() -> Rules {
+    Rules::V0_1
 }
 
 /// A command with all else that applying it needs, so that every replica does the same.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Request {
     /// Must be random: the ids of any evaluations that the command makes are derived from it.
     pub id: RequestId,
@@ -106,7 +144,7 @@ pub struct Request {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub term: Option<u64>,
     /// Which release's behaviour it gets. The oldest replica must know them.
-    #[serde(default = "Rules::unstated")]
+    #[serde(default = "unstated_rules")]
     pub rules: Rules,
     /// What the leader's monotonic clock showed at `time`. By it a jump of the date is told from
     /// time that has passed.
@@ -143,7 +181,6 @@ impl Request {
 /// What a command did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Applied {
     /// The index of the write.
     pub index: Index,
@@ -157,9 +194,6 @@ pub struct Applied {
     /// The plans that were refused, by their evaluation. The others were applied.
     #[serde(skip)]
     pub refused_plans: Vec<(EvalId, PlanRefusal)>,
-    /// How many plans it held, those among them.
-    #[serde(skip)]
-    pub plans: usize,
 }
 
 impl State {

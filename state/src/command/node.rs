@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use drover_model::write::{EvaluateNode, SetEligibility};
 use drover_model::{
     Eligibility, JobKey, JobStatus, Node, NodeEvent, NodeId, NodePool, NodeStatus, Period, Secret,
     Trigger,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError, PutNodePool, Rules};
+use super::{Applied, Apply, ApplyError, Rules, managed};
 use crate::txn::Txn;
 
 /// How many of a node's events are kept.
@@ -26,8 +27,10 @@ impl RegisterNode {
     pub fn new(node: Node, secret: Secret) -> Self {
         Self { node, secret }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for RegisterNode {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let Self { mut node, secret } = self;
         let before = txn.state.node(node.id).cloned();
         if before.is_some() && !txn.state.is_node_secret(node.id, &secret) {
@@ -37,22 +40,24 @@ impl RegisterNode {
         fresh.create_index = txn.index();
         // A node has no say in what the servers and operators have decided about it.
         let kept = before.as_deref().unwrap_or(&fresh);
-        (node.status, node.status_time, node.eligibility) =
-            (kept.status, kept.status_time, kept.eligibility);
-        (node.events, node.create_index, node.modify_index) =
-            (kept.events.clone(), kept.create_index, kept.modify_index);
+        node.status = kept.status;
+        node.status_time = kept.status_time;
+        node.eligibility = kept.eligibility;
+        node.events = kept.events.clone();
+        node.create_index = kept.create_index;
+        node.modify_index = kept.modify_index;
 
-        (node.drain, node.last_drain) = (kept.drain.clone(), kept.last_drain.clone());
+        node.drain = kept.drain.clone();
+        node.last_drain = kept.last_drain.clone();
         if node.pool == NodePool::ALL {
             return Err(ApplyError::BuiltIn { kind: "node pool", name: node.pool });
         } else if txn.state.node_pool(&node.pool).is_none() {
-            let mut pool = NodePool::default();
-            pool.name.clone_from(&node.pool);
-            PutNodePool::new(pool).apply(txn, applied)?;
+            managed::put(txn, NodePool { name: node.pool.clone(), ..NodePool::default() })?;
         }
 
         if node.status != NodeStatus::Ready {
-            (node.status, node.status_time) = (NodeStatus::Ready, txn.now);
+            node.status = NodeStatus::Ready;
+            node.status_time = txn.now;
             note(
                 txn,
                 &mut node,
@@ -79,11 +84,14 @@ impl SetNodeStatus {
     pub fn new(node: NodeId, status: NodeStatus) -> Self {
         Self { node, status }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for SetNodeStatus {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let mut node = find(txn, self.node)?;
         if node.status != self.status {
-            (node.status, node.status_time) = (self.status, txn.now);
+            node.status = self.status;
+            node.status_time = txn.now;
             let is_back = self.status == NodeStatus::Ready;
             note(
                 txn,
@@ -96,20 +104,8 @@ impl SetNodeStatus {
     }
 }
 
-/// Lets a node take new allocations, or stops it from doing so.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SetEligibility {
-    node: NodeId,
-    eligibility: Eligibility,
-}
-
-impl SetEligibility {
-    /// Gives `node` this eligibility.
-    pub fn new(node: NodeId, eligibility: Eligibility) -> Self {
-        Self { node, eligibility }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for SetEligibility {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let mut node = find(txn, self.node)?;
         if node.drain.is_some() && self.eligibility == Eligibility::Eligible {
             return Err(ApplyError::Draining(node.id));
@@ -142,8 +138,10 @@ impl PurgeNode {
     pub fn revoking_for(self, period: Period) -> Self {
         Self { revoke_for: Some(period), ..self }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for PurgeNode {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let mut node = find(txn, self.node)?;
         node.status = NodeStatus::Down;
         store(txn, node.clone());
@@ -155,19 +153,8 @@ impl PurgeNode {
     }
 }
 
-/// Evaluates the jobs that run on a node, and the system jobs that could.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EvaluateNode {
-    node: NodeId,
-}
-
-impl EvaluateNode {
-    /// Evaluates for `node`.
-    pub fn new(node: NodeId) -> Self {
-        Self { node }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for EvaluateNode {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let node = find(txn, self.node)?;
         store(txn, node);
         Ok(())
@@ -179,8 +166,7 @@ pub(super) fn find(txn: &Txn<'_>, id: NodeId) -> Result<Node, ApplyError> {
 }
 
 pub(super) fn note(txn: &Txn<'_>, node: &mut Node, message: &str) {
-    let mut event = NodeEvent::default();
-    (event.message, event.time, event.index) = (message.to_owned(), txn.now, txn.index());
+    let event = NodeEvent { message: message.to_owned(), time: txn.now, index: txn.index() };
     node.events.push(event);
     node.events.drain(..node.events.len().saturating_sub(KEPT_EVENTS));
 }

@@ -6,13 +6,12 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use drover_model::{
-    AllocId, Allocation, Conflict, Dimension, EvalId, EvalStatus, Evaluation, Index, Instance,
-    JobVersion, Ledger, Node, NodeId, NodeStatus, Plan,
+    AllocId, Allocation, Conflict, Deployment, DeploymentId, Dimension, EvalId, EvalStatus,
+    Evaluation, Index, Instance, JobVersion, Ledger, Node, NodeId, NodeStatus, Plan, PlanTarget,
 };
 use serde::{Deserialize, Serialize};
 
-use super::deployment::set_status;
-use super::{Applied, ApplyError, Rules};
+use super::{Applied, Apply, ApplyError, Rules};
 use crate::State;
 use crate::txn::Txn;
 
@@ -61,9 +60,10 @@ impl ApplyPlans {
     pub fn is_empty(&self) -> bool {
         self.plans.is_empty()
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
-        applied.plans = self.plans.len();
+impl Apply for ApplyPlans {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         for (mut plan, covered) in self.plans {
             if txn.rules < Rules::V0_2 {
                 std::iter::once(&mut plan.eval).chain(&mut plan.follow_ups).for_each(as_in_0_1);
@@ -77,7 +77,7 @@ impl ApplyPlans {
                 check_room(txn, &plan, &placements).map(|()| placements)
             });
             match checked {
-                Ok(placements) => write(txn, plan, placements, &covered),
+                Ok(placements) => write(txn, plan.with_placements(placements), &covered),
                 Err(refusal) => applied.refused_plans.push((plan.eval.id, refusal)),
             }
         }
@@ -87,9 +87,11 @@ impl ApplyPlans {
 
 /// Drops what a replica of 0.1 would not keep, so that all hold the same.
 fn as_in_0_1(eval: &mut Evaluation) {
-    (eval.changes, eval.snapshot_index) = Default::default();
+    eval.changes.clear();
+    eval.snapshot_index = Index(0);
     for failure in eval.failures.values_mut() {
-        (failure.asked, failure.node_pool) = Default::default();
+        failure.asked = Default::default();
+        failure.node_pool.clear();
     }
 }
 
@@ -216,59 +218,34 @@ fn refusal(node: NodeId, conflict: Conflict) -> PlanRefusal {
     }
 }
 
-fn write(txn: &mut Txn<'_>, plan: Plan<Index>, placements: Vec<Allocation>, covered: &[EvalId]) {
-    let (index, now) = (txn.index(), txn.now);
-    let rules = txn.rules;
-    for update in &plan.deployment_updates {
-        set_status(txn, update.id, update.status, &update.description);
+fn write(txn: &mut Txn<'_>, plan: Plan, covered: &[EvalId]) {
+    let spec = txn.state.job(&plan.eval.job).map(|record| Arc::clone(&record.current.spec));
+    let Txn { now, rules, .. } = *txn;
+    let (eval, follow_ups) = plan.apply_to(txn, spec.as_ref(), now, rules);
+    settle_evals(txn, eval, covered);
+    follow_ups.into_iter().for_each(|follow_up| txn.put_eval(follow_up));
+}
+
+impl PlanTarget for Txn<'_> {
+    fn change_alloc(&mut self, id: AllocId, change: impl FnOnce(&mut Allocation)) {
+        self.direct_alloc(id, change);
     }
-    if let Some(deployment) = plan.deployment {
-        txn.add_deployment(deployment);
+
+    fn add_alloc(&mut self, mut alloc: Allocation) {
+        alloc.create_index = self.index();
+        alloc.desired_index = self.index();
+        alloc.create_time = self.now;
+        self.put_alloc(alloc);
     }
-    for stop in &plan.stops {
-        txn.direct_alloc(stop.id, |alloc| stop.apply(alloc));
-    }
-    if let Some(spec) = txn.state.job(&plan.eval.job).map(|record| Arc::clone(&record.current.spec))
-    {
-        for update in &plan.updates {
-            txn.direct_alloc(update.id, |alloc| {
-                let (cores, former) = (alloc.cores.clone(), alloc.group().on_disconnect());
-                update.apply(alloc, &spec, plan.eval.id);
-                if rules >= Rules::V0_2 {
-                    alloc.remember_disconnect(former);
-                } else {
-                    // Those of 0.1 leave the cores in their order, even if the tasks change theirs.
-                    alloc.cores = cores;
-                }
-            });
+
+    fn change_deployment(&mut self, id: DeploymentId, change: impl FnOnce(&mut Deployment)) {
+        if let Some(deployment) = self.deployment_mut(id) {
+            change(deployment);
         }
     }
-    for delay in &plan.delays {
-        txn.direct_alloc(delay.id, |alloc| delay.apply(alloc));
-    }
-    for disconnect in &plan.disconnects {
-        txn.direct_alloc(disconnect.id, |alloc| disconnect.apply_disconnect(alloc, plan.time));
-    }
-    for &id in &plan.reconnects {
-        txn.direct_alloc(id, Allocation::reconnect);
-    }
-    for (group, total) in &plan.desired_totals {
-        let deployment = plan.seen_deployment.and_then(|(id, _)| txn.deployment_mut(id));
-        let rollouts = deployment.into_iter().flat_map(|deployment| &mut deployment.groups);
-        for rollout in rollouts.filter(|rollout| rollout.group == *group) {
-            rollout.desired_total = *total;
-        }
-    }
-    for mut alloc in placements {
-        if let Some(previous) = alloc.history().previous {
-            txn.direct_alloc(previous, |previous| previous.history_mut().next = Some(alloc.id));
-        }
-        (alloc.create_index, alloc.desired_index, alloc.create_time) = (index, index, now);
-        txn.put_alloc(alloc);
-    }
-    settle_evals(txn, plan.eval, covered);
-    for follow_up in plan.follow_ups {
-        txn.put_eval(follow_up);
+
+    fn add_deployment(&mut self, deployment: Deployment) {
+        self.put_deployment(deployment);
     }
 }
 
@@ -288,14 +265,17 @@ fn settle_evals(txn: &mut Txn<'_>, eval: Evaluation, covered: &[EvalId]) {
             let mut other = Evaluation::clone(&other);
             if other.status == EvalStatus::Blocked {
                 // This plan has placed what that one waited for, or has its own that waits.
-                (other.status, other.description) =
-                    (EvalStatus::Canceled, format!("superseded by evaluation {}", eval.id));
+                other.status = EvalStatus::Canceled;
+                other.description = format!("superseded by evaluation {}", eval.id);
             } else if covered.contains(&other.id) {
-                (other.status, other.description) =
-                    (EvalStatus::Complete, format!("planned together with evaluation {}", eval.id));
-                (other.failures, other.queued) = (eval.failures.clone(), eval.queued.clone());
-                (other.deployment_id, other.blocked) = (eval.deployment_id, eval.blocked);
-                (other.changes, other.snapshot_index) = (eval.changes.clone(), eval.snapshot_index);
+                other.status = EvalStatus::Complete;
+                other.description = format!("planned together with evaluation {}", eval.id);
+                other.failures = eval.failures.clone();
+                other.queued = eval.queued.clone();
+                other.deployment_id = eval.deployment_id;
+                other.blocked = eval.blocked;
+                other.changes = eval.changes.clone();
+                other.snapshot_index = eval.snapshot_index;
             } else {
                 continue;
             }

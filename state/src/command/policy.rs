@@ -1,29 +1,16 @@
 //! Policies and roles.
 
-use std::sync::Arc;
-
 use drover_model::acl::{Policy, Role};
-use drover_model::{Change, RoleId};
+use drover_model::write::{DeletePolicy, DeleteRole, PutPolicy};
 use serde::{Deserialize, Serialize};
 
-use super::scope::check_label;
-use super::{Applied, ApplyError};
+use super::managed::check_label;
+use super::{Applied, Apply, ApplyError};
 use crate::txn::Txn;
 
-/// Makes or changes a policy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PutPolicy {
-    policy: Policy,
-}
-
-impl PutPolicy {
-    /// Stores `policy`.
-    pub fn new(policy: Policy) -> Self {
-        Self { policy }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
-        let (mut policy, index) = (self.policy, txn.index());
+impl Apply for PutPolicy {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let Self { policy } = self;
         check_label("policy", &policy.name, &policy.description)?;
         if policy.attachment.as_ref().is_some_and(|to| {
             to.job.is_empty() && !to.group.is_empty() || to.group.is_empty() && !to.task.is_empty()
@@ -32,33 +19,15 @@ impl PutPolicy {
                 "a policy for a task must name its group, and one for a group its job".into(),
             ));
         }
-        (policy.create_index, policy.modify_index) =
-            (txn.state.policy(&policy.name).map_or(index, |before| before.create_index), index);
-        let delta = txn.state.access.policies.put(policy.name.clone(), Arc::new(policy), index);
-        txn.announce(Change::Policy(delta));
+        txn.put(policy);
         Ok(())
     }
 }
 
-/// Removes a policy. The tokens and roles that name it get nothing by that name.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DeletePolicy {
-    name: String,
-}
-
-impl DeletePolicy {
-    /// Removes the policy `name`.
-    pub fn new(name: String) -> Self {
-        Self { name }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
-        let index = txn.index();
-        let removed = txn.state.access.policies.remove(&self.name, index);
-        txn.announce(Change::Policy(
-            removed.ok_or_else(|| ApplyError::missing("ACL policy", &self.name))?,
-        ));
-        Ok(())
+impl Apply for DeletePolicy {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let is_removed = txn.remove::<Policy>(&self.name);
+        is_removed.then_some(()).ok_or_else(|| ApplyError::missing("ACL policy", &self.name))
     }
 }
 
@@ -96,38 +65,21 @@ impl PutRole {
         };
         Err(ApplyError::Invalid(problem))
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for PutRole {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         if !self.is_copy {
             self.check(txn)?;
         }
-        let (mut role, index) = (self.role, txn.index());
-        (role.create_index, role.modify_index) =
-            (txn.state.role(role.id).map_or(index, |before| before.create_index), index);
-        let delta = txn.state.access.roles.put(role.id, Arc::new(role), index);
-        txn.announce(Change::Role(delta));
+        txn.put(self.role);
         Ok(())
     }
 }
 
-/// Removes a role.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DeleteRole {
-    id: RoleId,
-}
-
-impl DeleteRole {
-    /// Removes the role `id`.
-    pub fn new(id: RoleId) -> Self {
-        Self { id }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
-        let index = txn.index();
-        let removed = txn.state.access.roles.remove(&self.id, index);
-        txn.announce(Change::Role(
-            removed.ok_or_else(|| ApplyError::missing("ACL role", &self.id))?,
-        ));
-        Ok(())
+impl Apply for DeleteRole {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let is_removed = txn.remove::<Role>(&self.id);
+        is_removed.then_some(()).ok_or_else(|| ApplyError::missing("ACL role", &self.id))
     }
 }

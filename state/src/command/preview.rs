@@ -8,58 +8,6 @@ use super::{Applied, ApplyError, Command, Request};
 use crate::State;
 use crate::txn::Txn;
 
-impl Command {
-    /// Whether it can add a version of a job, or a child, that may run something.
-    ///
-    /// A server lets such a command into its log only through admission.
-    pub fn needs_admission(&self) -> bool {
-        match self {
-            Self::RegisterJob(_)
-            | Self::RevertJob(_)
-            | Self::ScaleJob(_)
-            | Self::DispatchJob(_) => true,
-            Self::LaunchPeriodic(launch) => launch.may_launch(),
-            Self::StepDeployment(command) => command.step.may_revert(),
-            // The version that it adds runs nothing.
-            Self::StopJob(_) => false,
-            Self::MarkStable(_)
-            | Self::TagVersion(_)
-            | Self::EvaluateJob(_)
-            | Self::ReconcileSummaries(_)
-            | Self::RegisterNode(_)
-            | Self::SetNodeStatus(_)
-            | Self::SetEligibility(_)
-            | Self::EvaluateNode(_)
-            | Self::PurgeNode(_)
-            | Self::SetDrain(_)
-            | Self::AdvanceDrains(_)
-            | Self::ApplyPlans(_)
-            | Self::ReportAllocs(_)
-            | Self::ReplaceAlloc(_)
-            | Self::Collect(_)
-            | Self::PutNamespace(_)
-            | Self::DeleteNamespace(_)
-            | Self::PutNodePool(_)
-            | Self::DeleteNodePool(_)
-            | Self::SetSchedulerConfig(_)
-            | Self::RestorePiece(_)
-            | Self::PutPolicy(_)
-            | Self::DeletePolicy(_)
-            | Self::PutRole(_)
-            | Self::DeleteRole(_)
-            | Self::PutToken(_)
-            | Self::DeleteTokens(_)
-            | Self::IssueTicket(_)
-            | Self::RedeemTicket(_)
-            | Self::ChangeVariable(_)
-            | Self::ResealVariables(_)
-            | Self::ChangeKeyring(_)
-            | Self::NameCluster(_)
-            | Self::Tick(_) => false,
-        }
-    }
-}
-
 impl State {
     /// The version of a job, or the child, that `request` would add now. Nothing is changed.
     ///

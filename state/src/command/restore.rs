@@ -7,7 +7,7 @@ use drover_model::{Change, Index, RequestId};
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::State;
 use crate::txn::Txn;
 
@@ -44,8 +44,10 @@ impl RestorePiece {
     pub fn abandon() -> Self {
         Self { restore: RequestId::default(), number: 0, is_last: true, bytes: Vec::new() }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for RestorePiece {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let pieces = &mut txn.state.restoring;
         if self.number == 0 {
             pieces.clear();
@@ -60,7 +62,8 @@ impl RestorePiece {
         if self.number == 0 && self.bytes.is_empty() {
             return Ok(());
         }
-        let (restore, is_last) = (self.restore, self.is_last);
+        let restore = self.restore;
+        let is_last = self.is_last;
         pieces.push_back(Arc::new(self));
         if !is_last {
             return Ok(());
@@ -72,7 +75,9 @@ impl RestorePiece {
         // A snapshot of a longer history is ahead of this log. No index may fall, or come twice.
         let index = txn.index().max(Index(restored.index.0 + 1));
         restored.ahead_of_log = txn.state.ahead_of_log + (index.0 - txn.index().0);
-        (restored.index, restored.restored_at, applied.index) = (index, index, index);
+        restored.index = index;
+        restored.restored_at = index;
+        applied.index = index;
         restored.rewound_at = index;
         restored.continue_from(txn.state, restore);
         restored.restoring.clear();

@@ -1,17 +1,14 @@
 //! The keyring.
 
-use std::sync::Arc;
-
-use drover_model::{Change, KeyId, KeyState, RootKey, Signer};
+use drover_model::{KeyId, KeyState, RootKey, Signer};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::State;
 use crate::txn::Txn;
 
 /// Changes the keyring, which has one active key from its first on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum ChangeKeyring {
     /// Adds a key. An active one retires the one that was.
     Add(RootKey),
@@ -23,9 +20,8 @@ pub enum ChangeKeyring {
     Remove(KeyId, bool),
 }
 
-impl ChangeKeyring {
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
-        let index = txn.index();
+impl Apply for ChangeKeyring {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let known = |id: KeyId| {
             txn.state
                 .root_key(id)
@@ -34,7 +30,7 @@ impl ChangeKeyring {
         };
         let key = match self {
             Self::Add(mut key) => {
-                (key.create_index, key.create_time) = (index, txn.now);
+                key.create_time = txn.now;
                 key
             }
             Self::Activate(id) => {
@@ -51,8 +47,7 @@ impl ChangeKeyring {
                 if let Some(user) = txn.state.user_of_key(&known(id)?, !force) {
                     return Err(ApplyError::InUse { kind: "root key", name: id.to_string(), user });
                 }
-                let removed = txn.state.root_keys.remove(&id, index);
-                removed.into_iter().for_each(|delta| txn.announce(Change::RootKey(delta)));
+                txn.remove::<RootKey>(&id);
                 return Ok(());
             }
         };
@@ -62,24 +57,17 @@ impl ChangeKeyring {
             .filter(|before| key.state == KeyState::Active && before.id != key.id)
         {
             let mut before = RootKey::clone(before);
-            (before.state, before.retire_time) = (KeyState::Inactive, txn.now);
-            put(txn, before);
+            before.state = KeyState::Inactive;
+            before.retire_time = txn.now;
+            txn.put(before);
         }
-        put(txn, key);
+        txn.put(key);
         Ok(())
     }
 }
 
-fn put(txn: &mut Txn<'_>, mut key: RootKey) {
-    let index = txn.index();
-    key.modify_index = index;
-    let delta = txn.state.root_keys.put(key.id, Arc::new(key), index);
-    txn.announce(Change::RootKey(delta));
-}
-
 impl State {
     /// Names something that needs `key`. With `identities`, so may any allocation that it could have signed for.
-    #[doc(hidden)] // For the server's collection of keys.
     pub fn user_of_key(&self, key: &RootKey, identities: bool) -> Option<String> {
         if key.state == KeyState::Active {
             return Some("the cluster, as its active key,".into());

@@ -1,36 +1,18 @@
 //! Changing the count of one group.
 
-use drover_model::{Index, JobKey, ScaleEvent, Trigger};
-use serde::{Deserialize, Serialize};
+use drover_model::Trigger;
+use drover_model::write::ScaleJob;
 
 use super::job::{check_index, evaluate, find};
 use super::version::add_version;
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::txn::Txn;
 
 /// How many of a group's scaling events are kept.
 const KEPT_EVENTS: usize = 20;
 
-/// Records a scaling event and, if that has a count, gives the group that count.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct ScaleJob {
-    /// The job.
-    pub job: JobKey,
-    /// The group, the count and the reason. The rest is filled in.
-    pub event: ScaleEvent,
-    /// The index that the job's newest version must have.
-    pub expected_index: Option<Index>,
-}
-
-impl ScaleJob {
-    /// Scales `job` as `event` says.
-    pub fn new(job: JobKey, event: ScaleEvent) -> Self {
-        Self { job, event, expected_index: None }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for ScaleJob {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let Self { job: key, mut event, expected_index } = self;
         let record = find(txn, &key)?;
         check_index(&key, expected_index, record.current.spec.index)?;
@@ -40,7 +22,9 @@ impl ScaleJob {
             return refuse(format!("it has no group {:?}", event.group));
         };
         let group = &record.job().groups[position];
-        (event.previous_count, event.time, event.index) = (group.count, txn.now, txn.index());
+        event.previous_count = group.count;
+        event.time = txn.now;
+        event.index = txn.index();
         applied.job_index = record.current.spec.index;
 
         if let Some(count) = event.count {
@@ -76,7 +60,8 @@ impl ScaleJob {
         }
         if let Some(record) = txn.touch_job(&key) {
             record.scale_events.insert(0, event);
-            let (group, mut kept) = (&group.name, 0);
+            let group = &group.name;
+            let mut kept = 0;
             record.scale_events.retain(|event| {
                 kept += usize::from(event.group == *group);
                 event.group != *group || kept <= KEPT_EVENTS

@@ -1,27 +1,25 @@
 //! Counting every job's allocations anew.
 
+use drover_model::write::ReconcileSummaries;
 use drover_model::{GroupSummary, JobRecord};
-use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::txn::{Txn, summary_of};
 
-/// Makes every job's summary agree with the allocations and children that there are now.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ReconcileSummaries {}
-
-impl ReconcileSummaries {
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for ReconcileSummaries {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let state = txn.state.clone();
         for before in state.jobs(..) {
-            let (job, mut counted) = (before.job(), JobRecord::default());
-            let blank = |old: &GroupSummary| {
-                let mut summary = GroupSummary::default();
-                (summary.group, summary.queued) = (old.group.clone(), old.queued);
-                summary
+            let job = before.job();
+            let blank = |old: &GroupSummary| GroupSummary {
+                group: old.group.clone(),
+                queued: old.queued,
+                ..GroupSummary::default()
             };
-            counted.summary = before.summary.iter().map(blank).collect();
+            let mut counted = JobRecord {
+                summary: before.summary.iter().map(blank).collect(),
+                ..JobRecord::default()
+            };
             let key = job.key();
             for alloc in state
                 .job_allocs(&key)
@@ -33,7 +31,8 @@ impl ReconcileSummaries {
             if (&counted.summary, &counted.children) != (&before.summary, &before.children)
                 && let Some(record) = txn.job_mut(&key)
             {
-                (record.summary, record.children) = (counted.summary, counted.children);
+                record.summary = counted.summary;
+                record.children = counted.children;
             }
         }
         Ok(())

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use drover_model::acl::{Ticket, Token, TokenKind};
+use drover_model::acl::{OneTimeToken, Token, TokenKind};
 use drover_model::{AccessorId, Change, Index, Secret};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::tables::{Fingerprint, fingerprint};
 use crate::txn::Txn;
 
@@ -47,9 +47,12 @@ impl PutToken {
     pub fn copy(token: Token, secret: Secret) -> Self {
         Self { token, occasion: Occasion::Copy(secret) }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
-        let (Self { mut token, occasion }, index) = (self, txn.index());
+impl Apply for PutToken {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let Self { mut token, occasion } = self;
+        let index = txn.index();
         let before = txn.state.token(token.accessor).cloned();
         if !matches!(occasion, Occasion::Copy(_)) {
             check(&token, txn)?;
@@ -90,8 +93,8 @@ impl PutToken {
         if is_first {
             txn.state.access.bootstrapped_at = index;
         }
-        (token.create_index, token.modify_index) =
-            (before.map_or(index, |before| before.create_index), index);
+        token.create_index = before.map_or(index, |before| before.create_index);
+        token.modify_index = index;
         let delta = txn.state.put_token(Arc::new(token), secret);
         txn.announce(Change::Token(delta));
         Ok(())
@@ -127,8 +130,10 @@ impl DeleteTokens {
     pub fn new(accessors: Vec<AccessorId>) -> Self {
         Self { accessors }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for DeleteTokens {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let removed: Vec<_> = self
             .accessors
             .iter()
@@ -144,47 +149,53 @@ impl DeleteTokens {
 
 /// Makes a one-time token. It replaces its token's earlier one, and those that have expired go.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct IssueTicket {
+pub struct IssueOneTimeToken {
     fingerprint: Fingerprint,
-    ticket: Ticket,
+    #[serde(rename = "ticket")]
+    one_time_token: OneTimeToken,
 }
 
-impl IssueTicket {
-    /// Stores `ticket`, but not its `secret`.
-    pub fn new(ticket: Ticket, secret: &Secret) -> Self {
-        Self { fingerprint: fingerprint(secret), ticket }
+impl IssueOneTimeToken {
+    /// Stores `one_time_token`, but not its `secret`.
+    pub fn new(one_time_token: OneTimeToken, secret: &Secret) -> Self {
+        Self { fingerprint: fingerprint(secret), one_time_token }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
-        let (tickets, now) = (&mut txn.state.access.tickets, txn.now);
-        *tickets = std::mem::take(tickets)
+impl Apply for IssueOneTimeToken {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let one_time_tokens = &mut txn.state.access.one_time_tokens;
+        let now = txn.now;
+        *one_time_tokens = std::mem::take(one_time_tokens)
             .into_iter()
-            .filter(|(_, held)| held.expires > now && held.accessor != self.ticket.accessor)
+            .filter(|(_, held)| held.expires > now && held.accessor != self.one_time_token.accessor)
             .collect();
-        tickets.insert(self.fingerprint, self.ticket);
+        one_time_tokens.insert(self.fingerprint, self.one_time_token);
         Ok(())
     }
 }
 
 /// Uses a one-time token up.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RedeemTicket {
+pub struct RedeemOneTimeToken {
     fingerprint: Fingerprint,
 }
 
-impl RedeemTicket {
+impl RedeemOneTimeToken {
     /// Removes the one with `secret`, which must not have expired.
     pub fn new(secret: &Secret) -> Self {
         Self { fingerprint: fingerprint(secret) }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
-        let tickets = &mut txn.state.access.tickets;
-        tickets
+impl Apply for RedeemOneTimeToken {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let one_time_tokens = &mut txn.state.access.one_time_tokens;
+        one_time_tokens
             .get(&self.fingerprint)
-            .filter(|ticket| ticket.expires > txn.now)
-            .ok_or(ApplyError::SpentTicket)?;
-        tickets.remove(&self.fingerprint);
+            .filter(|one_time_token| one_time_token.expires > txn.now)
+            .ok_or(ApplyError::SpentOneTimeToken)?;
+        one_time_tokens.remove(&self.fingerprint);
         Ok(())
     }
 }

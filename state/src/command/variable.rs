@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use drover_model::{Change, Index, Sealed, Secret, Variable, VariableKey, VariableLock};
+use drover_model::{Index, Sealed, Secret, Variable, VariableKey, VariableLock};
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, ApplyError};
+use super::{Applied, Apply, ApplyError};
 use crate::txn::Txn;
 
 /// Writes, locks, releases or removes a variable.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct ChangeVariable {
     key: VariableKey,
     step: VariableStep,
@@ -20,7 +19,6 @@ pub struct ChangeVariable {
 
 /// What is done to a variable. While it is locked, only its holder can do anything.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum VariableStep {
     /// Its items are replaced.
     Put(Sealed),
@@ -37,9 +35,11 @@ impl ChangeVariable {
     pub fn new(key: VariableKey, step: VariableStep) -> Self {
         Self { key, step, expected_index: None }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
-        let (Self { key, step, expected_index }, index) = (self, txn.index());
+impl Apply for ChangeVariable {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+        let Self { key, step, expected_index } = self;
         let before = txn.state.variable(&key).cloned();
         let shown = match &step {
             VariableStep::Acquire(_, VariableLock { id, .. }) | VariableStep::Release(id) => {
@@ -58,12 +58,12 @@ impl ChangeVariable {
         match step {
             VariableStep::Put(items) => variable.items = items,
             VariableStep::Acquire(items, lock) => {
-                (variable.items, variable.lock) = (items, Some(lock))
+                variable.items = items;
+                variable.lock = Some(lock);
             }
             VariableStep::Release(_) => variable.lock = None,
             VariableStep::Delete => {
-                let removed = txn.state.variables.remove(&key, index);
-                removed.into_iter().for_each(|delta| txn.announce(Change::Variable(delta)));
+                txn.remove::<Variable>(&key);
                 return Ok(());
             }
         }
@@ -75,12 +75,11 @@ impl ChangeVariable {
             .root_key(variable.items.key)
             .ok_or_else(|| ApplyError::missing("root key", &variable.items.key))?;
         if current == Index(0) {
-            (variable.key, variable.create_index, variable.create_time) =
-                (key.clone(), index, txn.now);
+            variable.key = key;
+            variable.create_time = txn.now;
         }
-        (variable.modify_index, variable.modify_time) = (index, txn.now);
-        let delta = txn.state.variables.put(key, Arc::new(variable), index);
-        txn.announce(Change::Variable(delta));
+        variable.modify_time = txn.now;
+        txn.put(variable);
         Ok(())
     }
 }
@@ -96,8 +95,10 @@ impl ResealVariables {
     pub fn new(variables: Vec<Variable>) -> Self {
         Self { variables }
     }
+}
 
-    pub(super) fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for ResealVariables {
+    fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
         let state = &mut *txn.state;
         for new in self.variables {
             if state.root_key(new.items.key).is_some()
@@ -105,7 +106,7 @@ impl ResealVariables {
                     .variable(&new.key)
                     .is_some_and(|held| held.modify_index == new.modify_index)
             {
-                state.variables.put(new.key.clone(), Arc::new(new), state.variables.index);
+                state.variables.put(Arc::new(new), state.variables.0.index);
             }
         }
         Ok(())

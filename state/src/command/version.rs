@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use drover_model::write::{MarkStable, RevertJob, TagVersion};
 use drover_model::{
     Index, Job, JobKey, JobRecord, JobVersion, Submission, Trigger, VersionRecord, VersionTag,
 };
-use serde::{Deserialize, Serialize};
 
 use super::job::{evaluate, find};
-use super::{Applied, ApplyError, Rules};
+use super::{Applied, Apply, ApplyError, Rules};
 use crate::txn::{Txn, summary_of};
 
 /// How many versions of a job are kept, besides those with a tag.
@@ -20,17 +20,20 @@ pub(super) fn add_version(
     job: Job,
     submission: Option<Arc<Submission>>,
 ) -> Arc<JobVersion> {
-    let (index, now) = (txn.index(), txn.now);
+    let index = txn.index();
+    let now = txn.now;
     let before = txn.job_mut(&job.key()).map(std::mem::take);
     let newest = before.as_ref().map(|record| &record.current.spec);
 
-    let mut spec = JobVersion::default();
-    spec.version = newest.map_or(0, |newest| newest.version.saturating_add(1));
-    spec.create_index = newest.map_or(index, |newest| newest.create_index);
-    (spec.job, spec.index, spec.submit_time) = (job, index, now);
+    let spec = JobVersion {
+        version: newest.map_or(0, |newest| newest.version.saturating_add(1)),
+        create_index: newest.map_or(index, |newest| newest.create_index),
+        job,
+        index,
+        submit_time: now,
+    };
     let spec = Arc::new(spec);
-    let mut version = VersionRecord::default();
-    (version.spec, version.submission) = (Arc::clone(&spec), submission);
+    let version = VersionRecord { spec: Arc::clone(&spec), submission, ..VersionRecord::default() };
 
     let existed = before.is_some();
     let mut record = before.unwrap_or_default();
@@ -68,26 +71,8 @@ fn trim_versions(record: &mut JobRecord) {
     }
 }
 
-/// Registers an earlier version of a job as its newest, unless the two are alike.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct RevertJob {
-    /// The job.
-    pub job: JobKey,
-    /// The version to go back to.
-    pub version: u64,
-    /// The version that must be the newest.
-    pub expected_version: Option<u64>,
-}
-
-impl RevertJob {
-    /// Takes `job` back to `version`.
-    pub fn new(job: JobKey, version: u64) -> Self {
-        Self { job, version, expected_version: None }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for RevertJob {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let Self { job, version, expected_version } = self;
         let record = find(txn, &job)?;
         let current = record.current.spec.version;
@@ -110,21 +95,8 @@ impl RevertJob {
     }
 }
 
-/// Says whether a version of a job is one to go back to.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MarkStable {
-    job: JobKey,
-    version: u64,
-    stable: bool,
-}
-
-impl MarkStable {
-    /// Marks `version` of `job`.
-    pub fn new(job: JobKey, version: u64, stable: bool) -> Self {
-        Self { job, version, stable }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for MarkStable {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let record = find(txn, &self.job)?;
         let marked = record.version(self.version);
         let marked =
@@ -137,28 +109,8 @@ impl MarkStable {
     }
 }
 
-/// Names a version of a job, which keeps it and its job for good, or takes such a name away.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TagVersion {
-    job: JobKey,
-    name: String,
-    /// `None` takes the tag away.
-    description: Option<String>,
-    version: Option<u64>,
-}
-
-impl TagVersion {
-    /// Tags `version` of `job`, or else the newest.
-    pub fn set(job: JobKey, version: Option<u64>, name: String, description: String) -> Self {
-        Self { job, name, description: Some(description), version }
-    }
-
-    /// Takes the tag `name` away.
-    pub fn unset(job: JobKey, name: String) -> Self {
-        Self { job, name, description: None, version: None }
-    }
-
-    pub(super) fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
+impl Apply for TagVersion {
+    fn apply(self, txn: &mut Txn<'_>, applied: &mut Applied) -> Result<(), ApplyError> {
         let Self { job, name, description, version } = self;
         let record = find(txn, &job)?;
         let holder = record.tagged(&name).map(|holder| holder.spec.version);
@@ -176,8 +128,7 @@ impl TagVersion {
             .spec
             .index;
         let tag = description.map(|description| {
-            let mut tag = VersionTag::default();
-            (tag.name, tag.description, tag.time) = (name, description, txn.now);
+            let tag = VersionTag { name, description, time: txn.now };
             Box::new(tag)
         });
         change_version(txn, &job, index, |version| version.tag = tag);

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::journal::Checkpoint;
+use super::records::Checkpoint;
 use super::{Failure, LogStore, Machine, Position, snapshot};
 
 /// Work for the machine, to be done in order. `P` stands for a proposer.

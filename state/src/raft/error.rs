@@ -14,7 +14,6 @@ pub enum Failure {
     Config(String),
     /// The store failed, or what it holds is damaged or in a newer format.
     #[error("cannot {action}: {cause}")]
-    #[non_exhaustive]
     Store {
         /// What was being done.
         action: &'static str,
@@ -23,7 +22,6 @@ pub enum Failure {
     },
     /// The machine could not take an entry or a snapshot.
     #[error("cannot apply the Raft log at index {index}: {cause}")]
-    #[non_exhaustive]
     Machine {
         /// The index of the entry or snapshot.
         index: u64,
@@ -50,7 +48,6 @@ impl Failure {
 pub enum ProposeError {
     /// Nothing was written.
     #[error("this server is not the leader; ask the leader")]
-    #[non_exhaustive]
     NotLeader {
         /// The leader, if one is known.
         leader: Option<ServerId>,
@@ -63,7 +60,6 @@ pub enum ProposeError {
     Busy,
     /// Nothing was written: the change does not suit the group as it is.
     #[error("server {server} {reason}")]
-    #[non_exhaustive]
     Refused {
         /// The server that the change is about.
         server: ServerId,
@@ -81,7 +77,6 @@ pub enum ProposeError {
 pub enum ReadError {
     /// Only the leader serves such reads.
     #[error("this server is not the leader; ask the leader, or allow a stale read")]
-    #[non_exhaustive]
     NotLeader {
         /// The leader, if one is known.
         leader: Option<ServerId>,

@@ -30,7 +30,6 @@ impl fmt::Display for ServerId {
 
 /// A server of the group.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Member {
     /// Where to reach it. The log only stores this.
     pub address: String,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use raft::eraftpb::HardState;
 
 use super::applier::{self, Task};
-use super::journal::{Checkpoint, Record, Recovered, command_in};
+use super::records::{Checkpoint, Record, Recovered, command_in};
 use super::{Failure, LogStore, Machine, Member, Position, ServerId, View, snapshot};
 
 /// Makes the stopped server whose log is in `store` the only member of its group, at `address`,
@@ -40,7 +40,7 @@ pub fn recover_alone(
         checkpoint: Some(Checkpoint { at, members }),
         ..Record::default()
     };
-    log.journal.enter(&mut record, true);
+    log.record_log.enter(&mut record, true);
     record.save(store).map_err(Failure::store("append to the Raft log"))?;
     Ok(at.index)
 }

@@ -105,8 +105,12 @@ impl<O: Send + 'static> Replica<O> {
     /// machine has published it. Dropping the future does not withdraw the command.
     pub async fn propose(&self, command: impl Into<Bytes>) -> Result<(u64, O), ProposeError> {
         let propose = |proposer| Event::Propose(command.into(), proposer);
+        let started = std::time::Instant::now();
         let (index, output) = self.ask(&self.0.proposals, propose).await??;
-        Ok((index, output.ok_or(ProposeError::OutcomeUnknown)?))
+        let output = output.ok_or(ProposeError::OutcomeUnknown)?;
+        metrics::counter!("nomad.raft.apply").increment(1);
+        metrics::histogram!("nomad.raft.commitTime").record(started.elapsed());
+        Ok((index, output))
     }
 
     /// Returns once the machine has published every write acknowledged before the call.

@@ -12,9 +12,9 @@ use raft::eraftpb::{Entry, Message, MessageType};
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use super::applier::{self, Progress, Task};
-use super::journal::{Checkpoint, Record};
 use super::membership::Change;
 use super::node::{Action, Node};
+use super::records::{Checkpoint, Record};
 use super::{Config, Failure, LogStore, Machine, ProposeError, ReadError, Role, ServerId, Status};
 use super::{Contact, LogProgress, Position, Transport, View, snapshot, wire};
 
@@ -112,7 +112,9 @@ pub(super) fn start<M: Machine>(
         }
         // Callers look here for the reason as soon as their requests are dropped.
         status.send_modify(|status| {
-            (status.ready, status.leader, status.failure) = (false, None, failure);
+            status.ready = false;
+            status.leader = None;
+            status.failure = failure;
             status.role = Role::Follower;
         });
         drop((shell, inbox));
@@ -209,7 +211,8 @@ impl<O: Send + 'static> Shell<O> {
     }
 
     fn send_snapshot(&self, to: ServerId, offer: Message) -> Result<(), Failure> {
-        let (store, transport) = (self.store.clone(), self.transport.clone());
+        let store = self.store.clone();
+        let transport = self.transport.clone();
         let sender = spawn("raft-send", &self.events, move |events| {
             let stream = wire::snapshot_stream(&*store, &offer);
             drop(store); // A slow peer must not keep the store open past a shutdown.

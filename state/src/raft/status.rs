@@ -8,7 +8,6 @@ use super::{Failure, Members, Position, ServerId};
 
 /// The part that a replica plays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Role {
     /// Takes entries from a leader, or waits for one.
     Follower,
@@ -22,7 +21,6 @@ pub enum Role {
 
 /// A replica's view of its group. It does not change with ordinary writes.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Status {
     /// This server's part.
     pub role: Role,
@@ -48,7 +46,6 @@ impl Status {
 
 /// How far a replica's log has come. It changes with every write.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct LogProgress {
     /// The last entry.
     pub last: Position,
@@ -64,7 +61,6 @@ pub struct LogProgress {
 
 /// What a replica knows of another.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Contact {
     /// When its last message came.
     pub heard: Instant,

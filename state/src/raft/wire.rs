@@ -7,7 +7,7 @@ use protobuf::Message as _;
 use raft::eraftpb::{ConfChange, Entry, EntryType, Message, MessageType};
 
 use super::encoding::{FORMAT, Fields, check_format, damaged, put_bytes};
-use super::journal::Checkpoint;
+use super::records::Checkpoint;
 use super::{LogStore, ServerId, membership, snapshot};
 
 const MAX_OFFER_BYTES: u64 = 1 << 20;
@@ -128,7 +128,8 @@ mod tests {
     }
 
     fn append(entries: Vec<Entry>) -> Vec<u8> {
-        let (msg_type, entries) = (MessageType::MsgAppend, entries.into());
+        let msg_type = MessageType::MsgAppend;
+        let entries = entries.into();
         encode(&Message { msg_type, from: 2, to: 1, term: 1, entries, ..Default::default() })
             .unwrap()
     }
@@ -136,7 +137,8 @@ mod tests {
     /// Some versions of protobuf skip such groups by recursion, and overflow the stack.
     #[test]
     fn deeply_nested_groups_are_refused_wherever_they_stand() {
-        let (to, groups) = (ServerId::new(1).unwrap(), nested_groups());
+        let to = ServerId::new(1).unwrap();
+        let groups = nested_groups();
         assert!(decode(&append(Vec::new()), to).is_ok());
         let in_entry = field(7, &groups);
         let in_snapshot = field(9, &groups);
@@ -152,7 +154,8 @@ mod tests {
     #[test]
     fn a_change_of_members_that_cannot_be_read_never_enters_the_log() {
         let change = |data: Vec<u8>| {
-            let (entry_type, data) = (EntryType::EntryConfChange, data.into());
+            let entry_type = EntryType::EntryConfChange;
+            let data = data.into();
             let entry = Entry { entry_type, index: 1, term: 1, data, ..Default::default() };
             decode(&append(vec![entry]), ServerId::new(1).unwrap())
         };

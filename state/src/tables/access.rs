@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use drover_model::acl::{Policy, Rights, Role, TaskName, Ticket, Token, TokenKind};
+use drover_model::acl::{OneTimeToken, Policy, Rights, Role, TaskName, Token, TokenKind};
 use drover_model::{AccessorId, Delta, Index, RoleId, Secret};
 use imbl::OrdMap;
 use sha2::{Digest, Sha256};
 
-use super::{State, Table};
+use super::State;
 
 /// What secrets are looked up by, so that the time of a lookup tells nothing about them.
 pub(crate) type Fingerprint = [u8; 32];
@@ -16,53 +16,45 @@ pub(crate) fn fingerprint(secret: &Secret) -> Fingerprint {
     Sha256::digest(secret.expose()).into()
 }
 
+/// What is kept beside the tokens' table.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Access {
-    pub(crate) policies: Table<String, Policy>,
-    pub(crate) roles: Table<RoleId, Role>,
-    pub(crate) tokens: Table<AccessorId, Token>,
     pub(crate) secrets: OrdMap<AccessorId, Secret>,
     pub(crate) by_secret: OrdMap<Fingerprint, AccessorId>,
-    pub(crate) tickets: OrdMap<Fingerprint, Ticket>,
+    pub(crate) one_time_tokens: OrdMap<Fingerprint, OneTimeToken>,
     /// The write that last made a first token; 0 if none has.
     pub(crate) bootstrapped_at: Index,
-}
-
-impl Access {
-    pub(crate) fn index(&self) -> Index {
-        self.policies.index.max(self.roles.index).max(self.tokens.index)
-    }
 }
 
 impl State {
     /// The policy with this name.
     pub fn policy(&self, name: &str) -> Option<&Arc<Policy>> {
-        self.access.policies.get(name)
+        self.policies.0.get(name)
     }
 
     /// All policies, by name.
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
-        self.access.policies.range(..)
+        self.list()
     }
 
     /// The role with this id.
     pub fn role(&self, id: RoleId) -> Option<&Arc<Role>> {
-        self.access.roles.get(&id)
+        self.get(&id)
     }
 
     /// All roles, by id.
     pub fn roles(&self) -> impl Iterator<Item = &Arc<Role>> {
-        self.access.roles.range(..)
+        self.list()
     }
 
     /// The token with this accessor.
     pub fn token(&self, accessor: AccessorId) -> Option<&Arc<Token>> {
-        self.access.tokens.get(&accessor)
+        self.tokens.get(&accessor)
     }
 
     /// All tokens, by accessor.
     pub fn tokens(&self) -> impl Iterator<Item = &Arc<Token>> {
-        self.access.tokens.range(..)
+        self.tokens.range(..)
     }
 
     /// The secret of the token with this accessor.
@@ -76,8 +68,8 @@ impl State {
     }
 
     /// The one-time token that has `secret`, expired or not.
-    pub fn ticket(&self, secret: &Secret) -> Option<&Ticket> {
-        self.access.tickets.get(&fingerprint(secret))
+    pub fn one_time_token(&self, secret: &Secret) -> Option<&OneTimeToken> {
+        self.access.one_time_tokens.get(&fingerprint(secret))
     }
 
     /// What `token` may do, as long as it has not expired.
@@ -111,12 +103,12 @@ impl State {
             self.access.by_secret.remove(&fingerprint(&before));
         }
         self.access.by_secret.insert(fingerprint(&secret), token.accessor);
-        self.access.tokens.put(token.accessor, token, self.index)
+        self.tokens.put(token.accessor, token, self.index)
     }
 
     pub(crate) fn remove_token(&mut self, accessor: AccessorId) -> Option<Delta<Token>> {
         let secret = self.access.secrets.remove(&accessor)?;
         self.access.by_secret.remove(&fingerprint(&secret));
-        self.access.tokens.remove(&accessor, self.index)
+        self.tokens.remove(&accessor, self.index)
     }
 }

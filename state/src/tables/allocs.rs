@@ -96,7 +96,8 @@ impl State {
     }
 
     fn follow_alloc(&mut self, serial: Serial, delta: &Delta<Allocation>) {
-        let (index, alloc) = (self.index, delta.latest());
+        let index = self.index;
+        let alloc = delta.latest();
         let held = delta.before().filter(|before| before.holds_resources());
         let holds = delta.after().filter(|after| after.holds_resources());
         let follow = |serials: &mut imbl::OrdSet<Serial>| match delta {

@@ -39,7 +39,8 @@ impl State {
 
     /// A binary search, since serials rise with the write that made the allocation.
     fn first_serial_past(&self, is_before: impl Fn(Index) -> bool) -> Serial {
-        let (mut low, mut high) = (0, self.next_serial + 1);
+        let mut low = 0;
+        let mut high = self.next_serial + 1;
         while low < high {
             let middle = low.midpoint(high);
             match self.allocs.first_from(&middle) {

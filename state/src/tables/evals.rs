@@ -53,7 +53,8 @@ impl State {
     }
 
     fn follow_eval(&mut self, delta: &Delta<Evaluation>) {
-        let (index, eval) = (self.index, delta.latest());
+        let index = self.index;
+        let eval = delta.latest();
         match delta {
             Delta::Added(_) => self.evals_by_age.insert((eval.create_index, eval.id)),
             Delta::Removed(_) => self.evals_by_age.remove(&(eval.create_index, eval.id)),

@@ -95,7 +95,8 @@ impl State {
     }
 
     pub(crate) fn put_job(&mut self, record: Arc<JobRecord>) -> Delta<JobRecord> {
-        let (key, job) = (record.job().key(), record.job());
+        let key = record.job().key();
+        let job = record.job();
         if Self::runs_on_new_nodes(job) {
             self.system_jobs.insert(key.clone());
         } else if job.kind.is_system() {
@@ -111,8 +112,9 @@ impl State {
 
     pub(super) fn members_mut(&mut self, key: JobKey) -> &mut JobMembers {
         // Before there was an entry, answers about this job had the indexes of whole tables.
-        let (allocs_index, evals_index, deployments_index) =
-            (self.allocs.index, self.evals.index, self.deployments.index);
+        let allocs_index = self.allocs.index;
+        let evals_index = self.evals.index;
+        let deployments_index = self.deployments.index;
         Arc::make_mut(self.by_job.entry(key).or_insert_with(|| {
             Arc::new(JobMembers {
                 allocs_index,

@@ -17,68 +17,93 @@ mod variables;
 use std::sync::Arc;
 
 use drover_model::{
-    AllocId, Allocation, Deployment, DeploymentId, EvalId, Evaluation, Index, JobKey, JobRecord,
-    KeyId, Node, NodeId, RootKey, SchedulerConfig, Secret, ServiceRegistration, Timestamp,
-    Variable, VariableKey,
+    AllocId, DeploymentId, EvalId, Index, JobKey, NodeId, Record, SchedulerConfig, Secret,
+    Timestamp, tables,
 };
 use imbl::{OrdMap, OrdSet};
 
-use self::access::Access;
-pub(crate) use self::access::{Fingerprint, fingerprint};
-use self::allocs::Serial;
+pub(crate) use self::access::{Access, Fingerprint, fingerprint};
+pub(crate) use self::allocs::Serial;
 pub(crate) use self::jobs::JobMembers;
 use self::nodes::NodeLoad;
 pub(crate) use self::requests::Outcomes;
 use self::requests::Requests;
-use self::scopes::Scopes;
 pub(crate) use self::services::ServiceKey;
 pub(crate) use self::slots::Handovers;
-use self::table::Table;
+use self::table::{RecordTable, Table};
 use crate::command::{Clock, Cluster, Pieces};
 
-/// Everything that a region knows, as of one index. Cloning is O(1), and a clone never changes.
-#[derive(Clone, Debug, Default)]
-pub struct State {
-    pub(crate) index: Index,
-    pub(crate) jobs: Table<JobKey, JobRecord>,
-    pub(crate) nodes: Table<NodeId, Node>,
-    pub(crate) allocs: Table<Serial, Allocation>,
-    pub(crate) evals: Table<EvalId, Evaluation>,
-    pub(crate) deployments: Table<DeploymentId, Deployment>,
-    pub(crate) services: Table<ServiceKey, ServiceRegistration>,
-    pub(crate) scopes: Scopes,
-    pub(crate) access: Access,
-    pub(crate) variables: Table<VariableKey, Variable>,
-    pub(crate) root_keys: Table<KeyId, RootKey>,
-    pub(crate) scheduler_config: Arc<SchedulerConfig>,
-    pub(crate) node_secrets: OrdMap<NodeId, Secret>,
-    /// Purged nodes: until when a certificate of theirs could be valid, and their secret.
-    pub(crate) revoked_nodes: OrdMap<NodeId, (Timestamp, Secret)>,
-    pub(crate) cluster: Option<Cluster>,
-    pub(crate) requests: Requests,
-    pub(crate) clock: Option<Clock>,
-    pub(crate) restoring: Pieces,
-    /// How far the index is ahead of the log's, after a longer history was restored.
-    pub(crate) ahead_of_log: u64,
+/// A record whose table in the [`State`] needs no other index.
+pub trait Stored: Record + sealed::InState {}
 
-    // What follows is derived from the tables above, and rebuilt when a snapshot is read.
-    pub(crate) serials: OrdMap<AllocId, Serial>,
-    pub(crate) next_serial: Serial,
-    pub(crate) by_job: OrdMap<JobKey, Arc<JobMembers>>,
-    pub(crate) by_node: OrdMap<NodeId, NodeLoad>,
-    pub(crate) services_by_alloc: OrdMap<AllocId, Vec<ServiceKey>>,
-    pub(crate) evals_by_age: OrdSet<(Index, EvalId)>,
-    pub(crate) deployments_by_age: OrdSet<(Index, DeploymentId)>,
-    pub(crate) system_jobs: OrdSet<JobKey>,
-    /// The index of the snapshot that this was read from. It stands in for the indexes of
-    /// removals, which a snapshot does not hold, so that no answer's index falls.
-    pub(crate) restored_at: Index,
-    pub(crate) rewound_at: Index,
+pub(crate) mod sealed {
+    use super::{Record, RecordTable, State};
+
+    /// Finds a record's table by its type.
+    pub trait InState: Record {
+        /// Its table.
+        fn table(state: &State) -> &RecordTable<Self>;
+        /// Its table, to be changed.
+        fn table_mut(state: &mut State) -> &mut RecordTable<Self>;
+    }
 }
+
+macro_rules! state {
+    (
+        { $($indexed_variant:ident($indexed:ty) $indexed_field:ident $indexed_topic:ident { $key:ty })* }
+        $($variant:ident($record:ty) $field:ident $topic:ident $details:tt)*
+    ) => {
+        /// Everything that a region knows, as of one index. Cloning is O(1), and a clone never changes.
+        #[derive(Clone, Debug, Default)]
+        pub struct State {
+            pub(crate) index: Index,
+            $(pub(crate) $indexed_field: Table<$key, $indexed>,)*
+            $(pub(crate) $field: RecordTable<$record>,)*
+            pub(crate) scheduler_config: Arc<SchedulerConfig>,
+            pub(crate) access: Access,
+            pub(crate) node_secrets: OrdMap<NodeId, Secret>,
+            /// Purged nodes: until when a certificate of theirs could be valid, and their secret.
+            pub(crate) revoked_nodes: OrdMap<NodeId, (Timestamp, Secret)>,
+            pub(crate) cluster: Option<Cluster>,
+            pub(crate) requests: Requests,
+            pub(crate) clock: Option<Clock>,
+            pub(crate) restoring: Pieces,
+            /// How far the index is ahead of the log's, after a longer history was restored.
+            pub(crate) ahead_of_log: u64,
+
+            // What follows is derived from the tables above, and rebuilt when a snapshot is read.
+            pub(crate) serials: OrdMap<AllocId, Serial>,
+            pub(crate) next_serial: Serial,
+            pub(crate) by_job: OrdMap<JobKey, Arc<JobMembers>>,
+            pub(crate) by_node: OrdMap<NodeId, NodeLoad>,
+            pub(crate) services_by_alloc: OrdMap<AllocId, Vec<ServiceKey>>,
+            pub(crate) evals_by_age: OrdSet<(Index, EvalId)>,
+            pub(crate) deployments_by_age: OrdSet<(Index, DeploymentId)>,
+            pub(crate) system_jobs: OrdSet<JobKey>,
+            /// The index of the snapshot that this was read from. It stands in for the indexes of
+            /// removals, which a snapshot does not hold, so that no answer's index falls.
+            pub(crate) restored_at: Index,
+            pub(crate) rewound_at: Index,
+        }
+
+        $(impl Stored for $record {}
+
+        impl sealed::InState for $record {
+            fn table(state: &State) -> &RecordTable<Self> {
+                &state.$field
+            }
+
+            fn table_mut(state: &mut State) -> &mut RecordTable<Self> {
+                &mut state.$field
+            }
+        })*
+    };
+}
+
+tables!(groups => state);
 
 /// How many records the tables hold that can grow long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 #[expect(missing_docs, reason = "each is named for its table")]
 pub struct Sizes {
     pub jobs: usize,
@@ -91,6 +116,16 @@ pub struct Sizes {
 }
 
 impl State {
+    /// The record of type `R` with this key.
+    pub fn get<R: Stored>(&self, key: &R::Key) -> Option<&Arc<R>> {
+        R::table(self).0.get(key)
+    }
+
+    /// All records of type `R`, by key.
+    pub fn list<R: Stored>(&self) -> impl DoubleEndedIterator<Item = &Arc<R>> {
+        R::table(self).0.range(..)
+    }
+
     /// Counts the records without a look at them.
     pub fn sizes(&self) -> Sizes {
         Sizes {
@@ -100,7 +135,7 @@ impl State {
             evals: self.evals.len(),
             deployments: self.deployments.len(),
             services: self.services.len(),
-            variables: self.variables.len(),
+            variables: self.variables.0.len(),
         }
     }
 

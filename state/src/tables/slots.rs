@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use drover_model::{Allocation, ClientStatus, Delta, Deployment, NodeId, SlotWait};
+use drover_model::{Allocation, ClientStatus, Delta, NodeId, SlotWait};
 use imbl::OrdSet;
 
 use super::{Serial, State};
@@ -58,16 +58,6 @@ impl State {
             Some(SlotWait::new(alloc.id, holder.id, holder.node_id))
         };
         self.node_allocs(node).filter(|alloc| is_starting(alloc)).filter_map(wait).collect()
-    }
-
-    /// Whether one of the deployment's allocations of `group` waits for another to end, so that the
-    /// group cannot be blamed for a lack of progress.
-    pub fn has_waiting_allocs(&self, deployment: &Deployment, group: &str) -> bool {
-        self.job_allocs(&deployment.job).any(|alloc| {
-            alloc.deployment_id == Some(deployment.id)
-                && alloc.is_waiting()
-                && alloc.group().name == group
-        })
     }
 
     /// Marks the work of the nodes that have waited for `ended` as changed, and returns them.

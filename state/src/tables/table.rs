@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use drover_model::{Delta, Index};
+use drover_model::{Delta, Index, Record};
 use imbl::OrdMap;
 
 #[derive(Clone, Debug)]
@@ -53,5 +53,27 @@ impl<K: Ord + Clone, V> Table<K, V> {
         let row = self.rows.remove(key)?;
         self.index = index;
         Some(Delta::Removed(row))
+    }
+}
+
+/// A table whose records know their keys. It starts out with the built-in ones.
+#[derive(Clone, Debug)]
+pub struct RecordTable<R: Record>(pub(crate) Table<R::Key, R>);
+
+impl<R: Record> Default for RecordTable<R> {
+    fn default() -> Self {
+        const FIRST: Index = Index(1);
+        let mut table = Self(Table::default());
+        for mut record in R::built_in() {
+            record.set_indexes(FIRST, FIRST);
+            table.put(Arc::new(record), FIRST);
+        }
+        table
+    }
+}
+
+impl<R: Record> RecordTable<R> {
+    pub(crate) fn put(&mut self, record: Arc<R>, index: Index) -> Delta<R> {
+        self.0.put(record.key(), record, index)
     }
 }

@@ -9,12 +9,12 @@ use super::State;
 impl State {
     /// The variable with this key.
     pub fn variable(&self, key: &VariableKey) -> Option<&Arc<Variable>> {
-        self.variables.get(key)
+        self.get(key)
     }
 
     /// All variables, by namespace and path.
     pub fn variables(&self) -> impl Iterator<Item = &Arc<Variable>> {
-        self.variables.range(..)
+        self.list()
     }
 
     /// The variables of `namespace` whose paths begin with `prefix`.
@@ -23,19 +23,19 @@ impl State {
         namespace: &'a Namespace,
         prefix: &'a str,
     ) -> impl Iterator<Item = &'a Arc<Variable>> {
-        self.variables.range(VariableKey::new(namespace.clone(), prefix)..).take_while(
+        self.variables.0.range(VariableKey::new(namespace.clone(), prefix)..).take_while(
             move |found| found.key.namespace == *namespace && found.key.path.starts_with(prefix),
         )
     }
 
     /// The root key with this id.
     pub fn root_key(&self, id: KeyId) -> Option<&Arc<RootKey>> {
-        self.root_keys.get(&id)
+        self.get(&id)
     }
 
     /// All root keys, by id.
     pub fn root_keys(&self) -> impl Iterator<Item = &Arc<RootKey>> {
-        self.root_keys.range(..)
+        self.list()
     }
 
     /// The root key for all that is new.

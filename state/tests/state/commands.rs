@@ -115,8 +115,7 @@ fn finished_work_is_collected_only_with_its_job() {
     tables.report(1, id, ClientStatus::Complete);
     assert_eq!(tables.state().job(&key("sum")).unwrap().status, JobStatus::Dead);
     for (jobs, is_left) in [(vec![], true), (vec![key("sum")], false)] {
-        let mut collect = Collect::default();
-        (collect.jobs, collect.allocs) = (jobs, vec![id]);
+        let collect = Collect { jobs, allocs: vec![id], ..Collect::default() };
         tables.apply(collect).unwrap();
         assert_eq!(tables.state().alloc(id).is_some(), is_left);
     }
@@ -225,7 +224,7 @@ fn a_job_that_takes_a_purged_ones_name_counts_the_children_that_it_left() {
     let mut old = Writer::new();
     old.restore(State::clone(&tables.state()));
     let mut request = Request::new(RequestId::MAX, Timestamp::now(), RegisterJob::new(job.clone()));
-    request.rules = Rules::V0_1;
+    request.rules = drover_state::Rules::V0_1;
     old.apply(request).unwrap();
     let found = old.store().snapshot().check().unwrap_err().to_string();
     assert!(found.contains("counts 0 pending children, and a recount finds 1"), "{found}");

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use drover_model::acl::{Policy, Role, Ticket, Token, TokenKind};
+use drover_model::acl::{OneTimeToken, Policy, Role, Token, TokenKind};
 use drover_model::testing::{self, batch_job, service_job};
 use drover_model::{AllocId, Drain, RequestId, RootKey, Sealed, Secret, VariableKey};
 use drover_state::command::*;
@@ -19,8 +19,9 @@ static RECORDS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     for step in [(0, 0, 1), (2, 0, 0), (0, 0, 2), (0, 1, 1), (2, 1, 1), (3, 1, 0), (0, 2, 1)] {
         take(&mut tables, step);
     }
-    let (mut policy, mut role, mut token) = (Policy::default(), Role::default(), Token::default());
-    (policy.name, role.name, role.policies) = ("p".into(), "r".into(), vec!["p".into()]);
+    let mut token = Token::default();
+    let policy = Policy { name: "p".into(), ..Policy::default() };
+    let role = Role { name: "r".into(), policies: vec!["p".into()], ..Role::default() };
     token.kind = TokenKind::Management;
     let tick =
         batch_job("tick").with(|job| job.periodic.get_or_insert_default().cron = "@daily".into());
@@ -28,7 +29,7 @@ static RECORDS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         Command::from(PutPolicy::new(policy)),
         PutRole::new(role).into(),
         PutToken::new(token, Secret::new("token")).into(),
-        IssueTicket::new(Ticket::default(), &Secret::new("ticket")).into(),
+        IssueOneTimeToken::new(OneTimeToken::default(), &Secret::new("ticket")).into(),
         ChangeKeyring::Add(RootKey::default()).into(),
         ChangeVariable::new(
             VariableKey::new("default", "a/b"),
@@ -37,7 +38,7 @@ static RECORDS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
         .into(),
         RegisterJob::new(tick.build()).into(),
         LaunchPeriodic::forced(key("tick")).into(),
-        SetDrain::new(testing::node(2).id, Some(Drain::default())).into(),
+        DrainNode::new(testing::node(2).id, Some(Drain::default())).into(),
     ] {
         tables.apply(command).unwrap();
     }
@@ -100,13 +101,16 @@ fn refuse_or_go_on(harms: Vec<Harm>) -> Result<(), TestCaseError> {
     prop_assert!(written(&State::read_snapshot(&once[..]).unwrap()) == once);
     let mut tables = Tables(Writer::new(), 1000);
     let allocs: Vec<AllocId> = state.allocs().map(|alloc| alloc.id).collect();
-    let mut collect = Collect::default();
-    (collect.jobs, collect.allocs) = (state.jobs(..).map(|job| job.job().key()).collect(), allocs);
+    let collect = Collect {
+        jobs: state.jobs(..).map(|job| job.job().key()).collect(),
+        allocs,
+        ..Collect::default()
+    };
     let commands = RestorePiece::of(RequestId::MAX, &once).map(Command::from).chain([
         RegisterJob::new(service_job("job-0").count(5).build()).into(),
         LaunchPeriodic::forced(key("tick")).into(),
         StopJob::new(key("job-2")).into(),
-        ReconcileSummaries::default().into(),
+        ReconcileSummaries::new().into(),
         PurgeNode::new(testing::node(1).id).into(),
         collect.into(),
     ]);

@@ -25,8 +25,12 @@ fn finish(tables: &mut Tables, id: AllocId) {
     let mut task = TaskState::new("main");
     task.phase = TaskPhase::Dead;
     task.record(TaskEvent::new(Timestamp::default(), TaskEventKind::terminated(0, 0, false, "")));
-    let mut report = AllocReport::default();
-    (report.id, report.status, report.tasks) = (id, ClientStatus::Complete, vec![task]);
+    let report = AllocReport {
+        id,
+        status: ClientStatus::Complete,
+        tasks: vec![task],
+        ..AllocReport::default()
+    };
     tables.apply(ReportAllocs::new(testing::node(1).id, vec![report])).unwrap();
 }
 

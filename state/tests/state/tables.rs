@@ -85,8 +85,7 @@ impl Tables {
     }
 
     pub(crate) fn report(&mut self, node: u32, id: AllocId, status: ClientStatus) {
-        let mut report = AllocReport::default();
-        (report.id, report.status) = (id, status);
+        let report = AllocReport { id, status, ..AllocReport::default() };
         self.apply(ReportAllocs::new(testing::node(node).id, vec![report])).unwrap();
     }
 
@@ -113,6 +112,6 @@ pub(crate) fn take(tables: &mut Tables, (kind, job, number): (u8, u8, u32)) {
         ),
         3 => drop(tables.apply(stop)),
         4 => drop(tables.apply(RevertJob::new(key(&name), number.into()))),
-        _ => drop(tables.apply(ReplaceAlloc::new(alloc))),
+        _ => drop(tables.apply(StopAlloc::new(alloc))),
     }
 }

@@ -68,7 +68,8 @@ pub(super) fn write_rules(cgroup: &Path, allowed: &[Device]) -> io::Result<()> {
 /// Under version 2, where a BPF program decides. The cgroup keeps it until it is removed.
 pub(super) fn attach_program(cgroup: &Path, allowed: &[Device]) -> io::Result<()> {
     let attach = || {
-        let (program, folder) = (load(&program(allowed))?, File::open(cgroup)?);
+        let program = load(&program(allowed))?;
+        let folder = File::open(cgroup)?;
         let attributes = AttachAttributes {
             target: folder.as_raw_fd(),
             program: program.as_raw_fd(),

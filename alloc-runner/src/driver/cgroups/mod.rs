@@ -43,7 +43,8 @@ impl Cgroups {
 
     /// Makes cgroups and removes them again. This blocks.
     pub(super) fn try_out(hierarchy: &Hierarchy, limits: &[Limit]) -> io::Result<()> {
-        let (name, mut folders) = (format!("drover-trial.{:x}", fastrand::u64(..)), Vec::new());
+        let name = format!("drover-trial.{:x}", fastrand::u64(..));
+        let mut folders = Vec::new();
         let made = Self::make(hierarchy, &name, limits, |cgroups| {
             folders.clone_from(&cgroups.0);
             Ok(())

@@ -12,13 +12,14 @@ use std::time::Duration;
 use drover_model::AllocId;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Notify, RwLock, RwLockReadGuard};
 use tokio::time::{Instant, timeout_at};
 
+use super::answers::ImageInfo;
 use super::engine::{Engine, Refusal};
 use super::record::replace_file;
-use crate::Companion;
+use crate::BackgroundTask;
 
 const FORMAT: u32 = 1;
 /// For an image that a stranger's container has, or an engine that is away.
@@ -58,12 +59,11 @@ struct Shared {
 #[derive(Debug)]
 pub(super) struct Collector {
     shared: Arc<Shared>,
-    worker: OnceLock<Companion>,
+    worker: OnceLock<BackgroundTask>,
 }
 
-fn texts(list: &Value) -> impl Iterator<Item = &str> {
-    let all = list.as_array().into_iter().flatten().filter_map(Value::as_str);
-    all.filter(|name| !name.starts_with("<none>"))
+fn texts(list: &[String]) -> impl Iterator<Item = &str> {
+    list.iter().map(String::as_str).filter(|name| !name.starts_with("<none>"))
 }
 
 impl Collector {
@@ -83,32 +83,30 @@ impl Collector {
             });
             let due = images.keys().map(|id| (id.clone(), self.shared.after_delay())).collect();
             *self.shared.state() = State { images, due, claims: BTreeMap::new() };
-            Companion::start(Arc::clone(&self.shared).work())
+            BackgroundTask::start(Arc::clone(&self.shared).work())
         });
     }
 
     /// All that the engine has, for [`note_fetched`](Self::note_fetched).
     pub(super) async fn present(&self) -> Result<Tags, Refusal> {
-        let listed = self.shared.engine.call(Method::GET, "images/json", None).await?;
-        let tags = |image: &Value| {
-            Some((
-                image["Id"].as_str()?.into(),
-                texts(&image["RepoTags"]).map(Into::into).collect(),
-            ))
-        };
-        Ok(listed.as_array().into_iter().flatten().filter_map(tags).collect())
+        let listed: Vec<ImageInfo> =
+            self.shared.engine.ask(Method::GET, "images/json", None).await?;
+        Ok(listed
+            .into_iter()
+            .map(|it| (it.id, texts(&it.tags).map(Into::into).collect()))
+            .collect())
     }
 
     /// One that the engine had `before` is not this node's to remove, unless it was already.
-    pub(super) fn note_fetched(&self, image: &Value, before: &Tags) {
+    pub(super) fn note_fetched(&self, image: &ImageInfo, before: &Tags) {
         self.start();
-        let Some(id) = image["Id"].as_str() else { return };
-        let (mut state, known) = (self.shared.state(), before.get(id));
+        let id = image.id.as_str();
+        let mut state = self.shared.state();
+        let known = before.get(id);
         if known.is_some() && !state.images.contains_key(id) {
             return;
         }
-        let new =
-            texts(&image["RepoTags"]).filter(|tag| known.is_none_or(|all| !all.contains(*tag)));
+        let new = texts(&image.tags).filter(|tag| known.is_none_or(|all| !all.contains(*tag)));
         state.images.entry(id.into()).or_default().extend(new.map(Into::into));
         state.due.insert(id.into(), self.shared.after_delay());
         self.shared.write(&state);
@@ -121,9 +119,8 @@ impl Collector {
     }
 
     /// Keeps the image `id` for a task, until that claims another or releases it.
-    pub(super) fn claim(&self, alloc: AllocId, task: &str, id: &Value) {
+    pub(super) fn claim(&self, alloc: AllocId, task: &str, id: &str) {
         self.start();
-        let Some(id) = id.as_str() else { return };
         let mut state = self.shared.state();
         let earlier = state.claims.insert((alloc, task.into()), id.into());
         self.postpone(&mut state, earlier);
@@ -216,20 +213,21 @@ impl Shared {
 
     /// False if a container has it. One that somebody has given another tag only loses `own_tags`.
     async fn remove(&self, id: &str, own_tags: &BTreeSet<String>) -> Result<bool, Refusal> {
-        let image = match self.engine.call(Method::GET, &format!("images/{id}/json"), None).await {
-            Err(refusal) if refusal.is_not_found() => return Ok(true),
-            found => found?,
-        };
+        let image: ImageInfo =
+            match self.engine.ask(Method::GET, &format!("images/{id}/json"), None).await {
+                Err(refusal) if refusal.is_not_found() => return Ok(true),
+                found => found?,
+            };
         if !self.engine.containers(&json!({ "ancestor": [id] })).await?.is_empty() {
             return Ok(false);
         }
         let (mut names, others): (Vec<&str>, Vec<&str>) =
-            texts(&image["RepoTags"]).partition(|tag| own_tags.contains(*tag));
+            texts(&image.tags).partition(|tag| own_tags.contains(*tag));
         if others.is_empty() {
-            names.extend(texts(&image["RepoDigests"]).chain([id]));
+            names.extend(texts(&image.digests).chain([id]));
         }
         for name in names {
-            match self.engine.call(Method::DELETE, &format!("images/{name}"), None).await {
+            match self.engine.call(Method::DELETE, &format!("images/{name}")).await {
                 Err(refusal) if !refusal.is_not_found() => return Err(refusal),
                 _ => {}
             }

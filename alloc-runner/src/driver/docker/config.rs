@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::isolation;
 use crate::Settings;
-use crate::driver::capabilities::{self, Wishes};
+use crate::driver::capabilities::{self, Changes};
 use crate::driver::modes::AllowedModes;
 
 const PULL_TIMEOUT: Period = Period::from_secs(300);
@@ -106,7 +106,7 @@ pub(super) struct Config {
     pub(super) host: Value,
     pub(super) endpoint: Value,
     pub(super) labels: Labels,
-    pub(super) capabilities: Wishes,
+    pub(super) capabilities: Changes,
     pub(super) ports: Vec<String>,
     pub(super) port_map: Labels,
     pub(super) volumes: Vec<String>,
@@ -181,10 +181,8 @@ impl Config {
         {
             host[field] = json!(settings.number(key));
         }
-        let (is_hard, period) = (
-            settings.flag("cpu_hard_limit") == Some(true),
-            settings.number("cpu_cfs_period").unwrap_or(100_000),
-        );
+        let is_hard = settings.flag("cpu_hard_limit") == Some(true);
+        let period = settings.number("cpu_cfs_period").unwrap_or(100_000);
         Self {
             image,
             container,
@@ -197,7 +195,7 @@ impl Config {
                 },
             }),
             labels: settings.labels("labels"),
-            capabilities: Wishes::read(settings),
+            capabilities: Changes::read(settings),
             ports: settings.texts("ports").unwrap_or_default(),
             port_map: settings.labels("port_map"),
             volumes: settings.texts("volumes").unwrap_or_default(),

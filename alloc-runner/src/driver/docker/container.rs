@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use reqwest::{Method, StatusCode};
-use serde_json::Value;
 use tokio::sync::watch;
 
+use super::answers::{Inspected, State, Stats};
 use super::engine::{Engine, Refusal};
 use super::output::Copier;
 use super::record::Record;
 use super::{Docker, watchdog};
 use crate::supervisor::Supervisor;
-use crate::{Companion, DriverError, Exit, Signal, TaskHandle, Uptime, Usage};
+use crate::{BackgroundTask, DriverError, Exit, Signal, TaskHandle, Uptime, Usage};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -25,19 +25,22 @@ pub(super) struct Container {
     supervisor: Supervisor,
     address: Option<IpAddr>,
     exit: watch::Receiver<Option<Exit>>,
-    _watcher: Companion,
+    _watcher: BackgroundTask,
 }
 
 impl Container {
-    pub(super) fn watch(docker: &Docker, record: Record, file: PathBuf, inspected: &Value) -> Self {
+    pub(super) fn watch(
+        docker: &Docker,
+        record: Record,
+        file: PathBuf,
+        inspected: &Inspected,
+    ) -> Self {
         let engine = docker.engine.clone();
-        let field = if record.advertises_ipv6 { "GlobalIPv6Address" } else { "IPAddress" };
-        let address = inspected["NetworkSettings"]["Networks"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .find_map(|(_, network)| network[field].as_str()?.parse().ok());
-        let (id, (ended, exit)) = (record.id.clone(), watch::channel(None));
+        let address = inspected.network.networks.values().find_map(|network| {
+            if record.advertises_ipv6 { &network.ipv6 } else { &network.ipv4 }.parse().ok()
+        });
+        let id = record.id.clone();
+        let (ended, exit) = watch::channel(None);
         let copier = Copier { engine: engine.clone(), record, file: file.clone() };
         Self {
             engine,
@@ -46,7 +49,7 @@ impl Container {
             supervisor: docker.supervisor.clone(),
             address,
             exit,
-            _watcher: Companion::start(async move {
+            _watcher: BackgroundTask::start(async move {
                 drop(ended.send_replace(Some(until_exit(copier).await)))
             }),
         }
@@ -56,11 +59,11 @@ impl Container {
 async fn exit(engine: &Engine, id: &str) -> Exit {
     loop {
         let _inspecting_tells =
-            engine.json(engine.request(Method::POST, &format!("containers/{id}/wait"))).await;
+            engine.finish(engine.request(Method::POST, &format!("containers/{id}/wait"))).await;
         match engine.inspect(id).await {
             Ok(None) => return Exit::unknown("its container was removed"),
-            Ok(Some(found)) if found["State"]["Running"] == false => {
-                return exit_of(&found["State"]);
+            Ok(Some(found)) if found.state.running == Some(false) => {
+                return exit_of(&found.state);
             }
             _ => tokio::time::sleep(RETRY).await,
         }
@@ -69,7 +72,8 @@ async fn exit(engine: &Engine, id: &str) -> Exit {
 
 /// Its exit, once all its output has been copied.
 async fn until_exit(mut copier: Copier) -> Exit {
-    let (engine, id) = (copier.engine.clone(), copier.record.id.clone());
+    let engine = copier.engine.clone();
+    let id = copier.record.id.clone();
     let following = async {
         // The engine cannot read back from some log drivers.
         let is_unreadable = |refusal: Refusal| refusal.status == Some(StatusCode::NOT_IMPLEMENTED);
@@ -87,9 +91,9 @@ async fn until_exit(mut copier: Copier) -> Exit {
     exit
 }
 
-fn exit_of(state: &Value) -> Exit {
-    let exit = Exit::code(state["ExitCode"].as_i64().map_or(-1, |code| code as i32));
-    if state["OOMKilled"] == true && !exit.is_success() { exit.out_of_memory() } else { exit }
+fn exit_of(state: &State) -> Exit {
+    let exit = Exit::code(state.exit_code.unwrap_or(-1));
+    if state.oom_killed && !exit.is_success() { exit.out_of_memory() } else { exit }
 }
 
 #[async_trait]
@@ -107,11 +111,7 @@ impl TaskHandle for Container {
     async fn signal(&self, signal: Signal) -> Result<(), DriverError> {
         match self
             .engine
-            .call(
-                Method::POST,
-                &format!("containers/{}/kill?signal={}", self.id, signal.number()),
-                None,
-            )
+            .call(Method::POST, &format!("containers/{}/kill?signal={}", self.id, signal.number()))
             .await
         {
             // It is gone, or does not run.
@@ -128,27 +128,12 @@ impl TaskHandle for Container {
     }
 
     async fn usage(&self) -> Option<Usage> {
-        let stats = self
-            .engine
-            .call(
-                Method::GET,
-                &format!("containers/{}/stats?stream=false&one-shot=true", self.id),
-                None,
-            )
-            .await
-            .ok()?;
-        let memory = &stats["memory_stats"];
-        let memory_bytes = [&memory["stats"]["rss"], &memory["stats"]["anon"], &memory["usage"]]
-            .into_iter()
-            .find_map(Value::as_u64)?;
+        let path = format!("containers/{}/stats?stream=false&one-shot=true", self.id);
+        let Stats { memory, cpu } = self.engine.ask(Method::GET, &path, None).await.ok()?;
         Some(Usage {
-            memory_bytes,
-            cpu_time: Duration::from_nanos(
-                stats["cpu_stats"]["cpu_usage"]["total_usage"].as_u64()?,
-            ),
-            system_time: Duration::from_nanos(
-                stats["cpu_stats"]["cpu_usage"]["usage_in_kernelmode"].as_u64().unwrap_or(0),
-            ),
+            memory_bytes: memory.parts.rss.or(memory.parts.anon).or(memory.usage)?,
+            cpu_time: Duration::from_nanos(cpu.usage.total?),
+            system_time: Duration::from_nanos(cpu.usage.kernel),
             ..Usage::default()
         })
     }

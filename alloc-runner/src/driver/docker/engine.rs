@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::answers::{Created, Failure, Inspected, Version, decode};
 use crate::DriverError;
 
 /// The API's version 1.N that requests are written for. Later ones drop fields that they use.
@@ -76,12 +78,12 @@ impl Engine {
     }
 
     /// What the engine says of itself. It also agrees on a version of the API.
-    pub(super) async fn describe(&self) -> Result<Value, Refusal> {
+    pub(super) async fn describe(&self) -> Result<Version, Refusal> {
         let request = self.request(Method::GET, "version").timeout(Duration::from_secs(5));
         let response = self.checked(request.send().await).await?;
-        let found: Value = response.json().await.map_err(|error| self.lost(&error))?;
-        let [oldest, newest] = ["MinAPIVersion", "ApiVersion"]
-            .map(|key| found[key].as_str()?.strip_prefix("1.")?.parse::<u32>().ok());
+        let found: Version = self.typed(response).await?;
+        let [oldest, newest] = [&found.oldest_api, &found.newest_api]
+            .map(|text| text.strip_prefix("1.")?.parse::<u32>().ok());
         let version =
             WRITTEN_FOR.min(newest.unwrap_or(WRITTEN_FOR)).max(oldest.unwrap_or(0)).max(1);
         self.version.store(version, Ordering::Relaxed);
@@ -124,45 +126,59 @@ impl Engine {
         match response.status() {
             status if status.as_u16() < 400 => Ok(response),
             status => {
-                let answer: Value = response.json().await.unwrap_or_default();
+                let Failure { message } = response.json().await.unwrap_or_default();
                 Err(Refusal {
                     status: Some(status),
-                    message: answer["message"]
-                        .as_str()
-                        .map_or_else(|| status.to_string(), str::to_owned),
+                    message: message.unwrap_or_else(|| status.to_string()),
                 })
             }
         }
     }
 
-    /// The answer, or null if it has none.
-    pub(super) async fn json(&self, request: RequestBuilder) -> Result<Value, Refusal> {
-        let bytes = self.send(request).await?.bytes().await.map_err(|error| self.lost(&error))?;
-        Ok(serde_json::from_slice(&bytes).unwrap_or_default())
+    async fn typed<T: DeserializeOwned>(&self, response: Response) -> Result<T, Refusal> {
+        let status = Some(response.status());
+        let bytes = response.bytes().await.map_err(|error| self.lost(&error))?;
+        serde_json::from_slice(&bytes).and_then(decode).map_err(|error| Refusal {
+            status,
+            message: format!(
+                "the answer of Docker at {} is not as expected: {error}",
+                self.endpoint
+            ),
+        })
     }
 
     /// A call that the engine answers promptly, if it is well.
-    pub(super) async fn call(
+    pub(super) async fn ask<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
-    ) -> Result<Value, Refusal> {
+    ) -> Result<T, Refusal> {
         let request = self.request(method, path).timeout(PATIENCE);
-        self.json(body.into_iter().fold(request, RequestBuilder::json)).await
+        self.typed(self.send(body.into_iter().fold(request, RequestBuilder::json)).await?).await
+    }
+
+    /// Makes a call whose answer says nothing, and waits for the end of that.
+    pub(super) async fn finish(&self, request: RequestBuilder) -> Result<(), Refusal> {
+        self.send(request).await?.bytes().await.map(drop).map_err(|error| self.lost(&error))
+    }
+
+    /// Like [`Self::ask`], for a call with no body whose answer says nothing.
+    pub(super) async fn call(&self, method: Method, path: &str) -> Result<(), Refusal> {
+        self.finish(self.request(method, path).timeout(PATIENCE)).await
     }
 
     /// The ids of the containers, running or not, that pass `filters`.
     pub(super) async fn containers(&self, filters: &Value) -> Result<Vec<String>, Refusal> {
         let filters = filters.to_string();
         let request = self.request(Method::GET, "containers/json").timeout(PATIENCE);
-        let found = self.json(request.query(&[("all", "true"), ("filters", &filters)])).await?;
-        let ids = found.as_array().into_iter().flatten().filter_map(|one| one["Id"].as_str());
-        Ok(ids.map(str::to_owned).collect())
+        let request = request.query(&[("all", "true"), ("filters", &filters)]);
+        let found: Vec<Created> = self.typed(self.send(request).await?).await?;
+        Ok(found.into_iter().map(|container| container.id).collect())
     }
 
-    pub(super) async fn inspect(&self, container: &str) -> Result<Option<Value>, Refusal> {
-        match self.call(Method::GET, &format!("containers/{container}/json"), None).await {
+    pub(super) async fn inspect(&self, container: &str) -> Result<Option<Inspected>, Refusal> {
+        match self.ask(Method::GET, &format!("containers/{container}/json"), None).await {
             Err(refusal) if refusal.is_not_found() => Ok(None),
             answer => answer.map(Some),
         }
@@ -171,12 +187,10 @@ impl Engine {
     /// Kills it if need be. One that is gone is no error.
     pub(super) async fn remove(&self, container: &str) -> Result<(), Refusal> {
         let path = format!("containers/{container}");
-        let mut removed =
-            self.call(Method::DELETE, &format!("{path}?force=true&v=true"), None).await;
+        let mut removed = self.call(Method::DELETE, &format!("{path}?force=true&v=true")).await;
         // Someone else is removing it, such as the agent before a restart.
         if removed.as_ref().is_err_and(|refusal| refusal.status == Some(StatusCode::CONFLICT)) {
-            removed =
-                self.call(Method::POST, &format!("{path}/wait?condition=removed"), None).await;
+            removed = self.call(Method::POST, &format!("{path}/wait?condition=removed")).await;
         }
         match removed {
             Err(refusal) if !refusal.is_not_found() => Err(refusal),
@@ -193,7 +207,8 @@ impl Frames {
     /// Gives the frames that `bytes` complete, each with whether it is of standard error.
     pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<(bool, Vec<u8>)> {
         self.0.extend(bytes);
-        let (mut frames, mut rest) = (Vec::new(), self.0.as_slice());
+        let mut frames = Vec::new();
+        let mut rest = self.0.as_slice();
         while let Some((&[stream, _, _, _, length @ ..], tail)) = rest.split_first_chunk::<8>()
             && let Some((frame, tail)) = tail.split_at_checked(u32::from_be_bytes(length) as usize)
         {

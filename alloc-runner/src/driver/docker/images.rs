@@ -8,8 +8,8 @@ use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE;
 use drover_model::TaskEventKind;
 use reqwest::{Method, RequestBuilder};
-use serde_json::Value;
 
+use super::answers::{ImageInfo, PullProgress, decode};
 use super::collector::Collector;
 use super::config::{Image, Policy};
 use super::engine::Engine;
@@ -39,7 +39,7 @@ fn is_always_fetched(image: &Image) -> bool {
 
 impl Images {
     /// What the engine says of an image, if it has it.
-    pub(super) async fn inspect(&self, name: &str) -> Result<Option<Value>, DriverError> {
+    pub(super) async fn inspect(&self, name: &str) -> Result<Option<ImageInfo>, DriverError> {
         // It becomes a part of paths in the engine's API.
         let is_odd =
             |letter: char| !letter.is_ascii_alphanumeric() && !"._-/:@+[]".contains(letter);
@@ -47,7 +47,7 @@ impl Images {
         if name.contains(is_odd) || name.contains("..") || split(name).1.is_empty() {
             return Err(DriverError::Config(format!("docker: {name:?} cannot name an image")));
         }
-        match self.engine.call(Method::GET, &format!("images/{name}/json"), None).await {
+        match self.engine.ask(Method::GET, &format!("images/{name}/json"), None).await {
             Ok(found) => Ok(Some(found)),
             Err(refusal) if refusal.is_not_found() => Ok(None),
             Err(refusal) => Err(refusal.while_trying(&format!("look for image {name}"))),
@@ -59,12 +59,12 @@ impl Images {
         &self,
         name: &str,
         task: &TaskContext,
-    ) -> Result<Option<Value>, DriverError> {
+    ) -> Result<Option<ImageInfo>, DriverError> {
         let Some(collector) = &self.collector else { return self.inspect(name).await };
         let _paused = collector.pause().await;
         let found = self.inspect(name).await?;
         if let Some(found) = &found {
-            collector.claim(task.alloc_context().alloc().id, task.name(), &found["Id"]);
+            collector.claim(task.alloc_context().alloc().id, task.name(), &found.id);
         }
         Ok(found)
     }
@@ -105,7 +105,8 @@ impl Images {
     }
 
     async fn fetch(&self, image: &Image, task: &TaskContext) -> Result<(), DriverError> {
-        let (name, timeout) = (&image.name, image.timeout.unwrap_or(self.policy.pull_timeout));
+        let name = &image.name;
+        let timeout = image.timeout.unwrap_or(self.policy.pull_timeout);
         let fetching = async {
             match &image.archive {
                 Some(file) => self.load(file, task).await,
@@ -130,7 +131,8 @@ impl Images {
     }
 
     async fn pull(&self, image: &Image, task: &TaskContext) -> Result<(), DriverError> {
-        let ((repository, tag), what) = (split(&image.name), format!("pull image {}", image.name));
+        let (repository, tag) = split(&image.name);
+        let what = format!("pull image {}", image.name);
         let auth = match image.auth.clone().filter(|auth| auth["username"].is_string()) {
             Some(given) => Some(given),
             None => logins::stored(&self.policy, repository).await.or_else(|cause| {
@@ -165,7 +167,9 @@ impl Images {
     ) -> Result<(), DriverError> {
         let mut response =
             self.engine.send(request).await.map_err(|refusal| refusal.while_trying(what))?;
-        let (mut pending, mut layers, mut told) = (Vec::new(), HashMap::new(), Instant::now());
+        let mut pending = Vec::new();
+        let mut layers = HashMap::new();
+        let mut told = Instant::now();
         let mut is_open = true;
         while is_open {
             let bytes = response.chunk().await;
@@ -175,24 +179,19 @@ impl Images {
             pending.extend(bytes.as_deref().unwrap_or(b"\n"));
             let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
             for line in serde_json::Deserializer::from_slice(pending.drain(..whole).as_slice())
-                .into_iter::<Value>()
+                .into_iter()
                 .map_while(Result::ok)
+                .filter_map(|line| decode::<PullProgress>(line).ok())
             {
-                if let Some(error) =
-                    line["errorDetail"]["message"].as_str().or(line["error"].as_str())
-                {
+                if let Some(error) = line.error_detail.message.or(line.error) {
                     return Err(DriverError::Passing(format!("cannot {what}: {error}")));
-                } else if line["status"] == "Downloading" {
-                    layers.insert(
-                        line["id"].to_string(),
-                        ["current", "total"]
-                            .map(|part| line["progressDetail"][part].as_u64().unwrap_or(0)),
-                    );
+                } else if line.status == "Downloading" {
+                    layers.insert(line.id, [line.detail.current, line.detail.total]);
                 }
             }
             if told.elapsed() > PROGRESS_EVERY {
-                let [done, all] =
-                    [0, 1].map(|part| layers.values().map(|layer| layer[part]).sum::<u64>() >> 20);
+                let [done, all] = [0, 1]
+                    .map(|part| layers.values().map(|layer| layer[part].max(0)).sum::<i64>() >> 20);
                 task.emit(TaskEventKind::Driver(
                     format!("Docker image pull progress: {done} of {all} MiB").into(),
                 ));

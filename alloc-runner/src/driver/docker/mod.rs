@@ -1,9 +1,11 @@
 //! Runs containers on a Docker engine.
 
+mod answers;
 mod collector;
 mod config;
 mod container;
 mod engine;
+mod exec_session;
 mod images;
 mod isolation;
 mod logins;
@@ -13,7 +15,6 @@ mod pins;
 mod record;
 mod request;
 mod users;
-mod visit;
 pub(crate) mod watchdog;
 
 use std::path::PathBuf;
@@ -26,6 +27,7 @@ use drover_model::{AllocId, DriverStatus, NodeId};
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use self::answers::{Created, Inspected};
 use self::collector::Collector;
 use self::config::{Config, Image, Policy};
 use self::container::Container;
@@ -112,32 +114,29 @@ impl Docker {
         std::fs::create_dir_all(self.of_alloc(alloc)).map_err(|error| {
             DriverError::Passing(format!("cannot write in {}: {error}", self.dir.display()))
         })?;
-        (body["Labels"][ALLOC_LABEL], body["Labels"][NODE_LABEL]) =
-            (json!(alloc), json!(self.node));
+        body["Labels"][ALLOC_LABEL] = json!(alloc);
+        body["Labels"][NODE_LABEL] = json!(self.node);
         // The engine takes null for a value in places, so what is unset is left out.
         drover_model::drop_nulls(&mut body);
         let creating = async {
             // An agent may have died between creating one and writing it down.
-            if self
-                .engine
-                .inspect(name)
-                .await?
-                .is_some_and(|found| found["Config"]["Labels"][NODE_LABEL] == json!(self.node))
-            {
+            if self.engine.inspect(name).await?.is_some_and(|found| {
+                found.config.labels.get(NODE_LABEL) == Some(&self.node.to_string())
+            }) {
                 self.engine.remove(name).await?;
             }
             self.engine
-                .call(Method::POST, &format!("containers/create?name={name}"), Some(&body))
+                .ask(Method::POST, &format!("containers/create?name={name}"), Some(&body))
                 .await
         };
-        let created =
+        let created: Created =
             creating.await.map_err(|refusal| refusal.while_starting("create the container"))?;
-        Ok(created["Id"].as_str().unwrap_or_default().to_owned())
+        Ok(created.id)
     }
 
-    async fn launch(&self, id: &str) -> Result<Value, DriverError> {
+    async fn launch(&self, id: &str) -> Result<Inspected, DriverError> {
         let starting = async {
-            self.engine.call(Method::POST, &format!("containers/{id}/start"), None).await?;
+            self.engine.call(Method::POST, &format!("containers/{id}/start")).await?;
             self.engine.inspect(id).await
         };
         match starting.await {
@@ -153,7 +152,7 @@ impl Docker {
         self.images.collector.iter().for_each(|collector| collector.release(alloc, task));
     }
 
-    async fn inspect_patiently(&self, id: &str) -> Result<Option<Value>, DriverError> {
+    async fn inspect_patiently(&self, id: &str) -> Result<Option<Inspected>, DriverError> {
         for _ in 1..ADOPTION_TRIES {
             match self.engine.inspect(id).await {
                 Err(Refusal { status: None, .. }) => {
@@ -181,9 +180,9 @@ impl Driver for Docker {
                 ("privileged.enabled", self.policy.allows_privileged),
                 ("volumes.enabled", self.policy.allows_volumes),
             ];
-            let texts = [("version", "Version"), ("os_type", "Os")]
+            let texts = [("version", version.version), ("os_type", version.os)]
                 .into_iter()
-                .filter_map(|(name, field)| Some((name, version[field].as_str()?.to_owned())));
+                .filter_map(|(name, text)| Some((name, text?)));
             texts
                 .chain(
                     switches
@@ -204,14 +203,16 @@ impl Driver for Docker {
     }
 
     async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError> {
-        let (config, file) =
-            (Settings::read("docker", spec.config(), Config::read)?, self.file(&spec.run));
-        let mut record = Record::default();
-        (record.format, record.image) = (Record::FORMAT, config.image.name.clone());
-        (record.has_terminal, record.advertises_ipv6) =
-            (config.container["Tty"] == true, config.advertises_ipv6);
-        record.logs =
-            spec.log_files().map(|logs| (logs.dir, logs.task, logs.max_files, logs.max_file_bytes));
+        let config = Settings::read("docker", spec.config(), Config::read)?;
+        let file = self.file(&spec.run);
+        let mut record = Record {
+            format: Record::FORMAT,
+            image: config.image.name.clone(),
+            has_terminal: config.container["Tty"] == true,
+            advertises_ipv6: config.advertises_ipv6,
+            logs: spec.log_files().map(|it| (it.dir, it.task, it.max_files, it.max_file_bytes)),
+            ..Record::default()
+        };
         let mut pins = Pins::within(self.of_alloc(spec.run.alloc));
         let mut body = request::build(spec, config, &self.policy, &self.engine, &mut pins).await?;
         // The image's user is not known here. It gets the inner folders, and the outer one keeps the node's users out.
@@ -244,10 +245,10 @@ impl Driver for Docker {
     async fn adopt(&self, run: &RunId) -> Result<Option<Arc<dyn TaskHandle>>, DriverError> {
         let Some(record) = Record::read(&self.file(run))? else { return Ok(None) };
         let found = self.inspect_patiently(&record.id).await?.unwrap_or_default();
-        if let Some(collector) = &self.images.collector {
-            collector.claim(run.alloc, &run.task, &found["Image"]);
+        if let Some((collector, image)) = self.images.collector.as_ref().zip(found.image.as_ref()) {
+            collector.claim(run.alloc, &run.task, image);
         }
-        Ok((found["State"]["Status"] != "created")
+        Ok((found.state.status != "created")
             .then(|| Arc::new(Container::watch(self, record, self.file(run), &found)) as _))
     }
 
@@ -259,28 +260,26 @@ impl Driver for Docker {
     ) -> Result<ExecSession, DriverError> {
         let record = Record::read(&self.file(&spec.run))?
             .ok_or_else(|| DriverError::Passing("the task has ended".into()))?;
-        visit::start(self.engine.clone(), &record.id, words, terminal)
+        exec_session::start(self.engine.clone(), &record.id, words, terminal)
             .await
             .map_err(|refusal| refusal.while_trying("run the command"))
     }
 
     /// A container that only holds the namespace, since the engine lets others join no other kind.
     async fn own_network(&self, context: &AllocContext) -> Result<Option<OwnNetwork>, DriverError> {
-        let (alloc, image) = (
-            context.alloc(),
-            Image {
-                name: self.policy.infra_image.clone(),
-                auth_soft_fail: true,
-                ..Image::default()
-            },
-        );
+        let alloc = context.alloc();
+        let image = Image {
+            name: self.policy.infra_image.clone(),
+            auth_soft_fail: true,
+            ..Image::default()
+        };
         let name = format!("nomad_init_{}", alloc.id);
         let known = if self.of_alloc(alloc.id).exists() {
             self.inspect_patiently(&name).await?
         } else {
             None
         };
-        let holder = match known.filter(|found| found["State"]["Running"] == true) {
+        let holder = match known.filter(|found| found.state.running == Some(true)) {
             Some(running) => running,
             None => {
                 let task = context.task(alloc.group().tasks.first().map_or("", |task| &task.name));
@@ -292,10 +291,7 @@ impl Driver for Docker {
                 self.launch(&self.create(alloc.id, &name, body).await?).await?
             }
         };
-        Ok(Some(OwnNetwork::new(
-            holder["NetworkSettings"]["SandboxKey"].as_str().unwrap_or_default(),
-            holder["Id"].as_str().map(str::to_owned),
-        )))
+        Ok(Some(OwnNetwork::new(holder.network.sandbox_key, holder.id)))
     }
 
     async fn destroy(&self, run: &RunId) -> Result<(), DriverError> {
@@ -354,7 +350,7 @@ impl Driver for Docker {
         }
         let found = self.images.inspect(&image.name).await?.unwrap_or_default();
         let written = match spec.task.user.as_str() {
-            "" => found["Config"]["User"].as_str().unwrap_or_default(),
+            "" => found.config.user.as_str(),
             given => given,
         };
         let name = container_name(&spec.run);

@@ -23,10 +23,7 @@ pub(super) async fn give_own_group(
 ) -> Result<(), DriverError> {
     let image = body["Image"].as_str().unwrap_or_default();
     let written = match body["User"].as_str().unwrap_or_default() {
-        "" => {
-            let found = docker.images.inspect(image).await?.unwrap_or_default();
-            found["Config"]["User"].as_str().unwrap_or_default().to_owned()
-        }
+        "" => docker.images.inspect(image).await?.unwrap_or_default().config.user,
         given if given.contains(':') => return Ok(()),
         given => given.to_owned(),
     };

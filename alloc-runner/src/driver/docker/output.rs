@@ -32,7 +32,9 @@ impl Copier {
             self.record.id
         );
         let mut response = self.engine.send(self.engine.request(Method::GET, &path)).await?;
-        let (mut frames, mut lines, mut seen) = (Frames::default(), Vec::new(), [(0, 0); 2]);
+        let mut frames = Frames::default();
+        let mut lines = Vec::new();
+        let mut seen = [(0, 0); 2];
         let mut is_open = true;
         while is_open {
             let bytes = response.chunk().await.map_err(|error| self.engine.lost(&error))?;
@@ -48,7 +50,8 @@ impl Copier {
                 continue;
             }
             for (is_stderr, entry) in entries {
-                let (stream, (time, text)) = (usize::from(is_stderr), stamped(&entry));
+                let stream = usize::from(is_stderr);
+                let (time, text) = stamped(&entry);
                 seen[stream] = (time, if seen[stream].0 == time { seen[stream].1 + 1 } else { 1 });
                 if seen[stream] > self.record.copied[stream] {
                     let _costs_lines_and_not_the_task =
@@ -65,7 +68,8 @@ impl Copier {
 /// Takes the whole entries off a terminal's log, which has no frames. One ends with its line, with
 /// the log, or where the engine has cut a long line and repeats its time.
 fn terminal_entries(pending: &mut Vec<u8>, is_open: bool) -> Vec<(bool, Vec<u8>)> {
-    let (mut entries, mut rest) = (Vec::new(), pending.as_slice());
+    let mut entries = Vec::new();
+    let mut rest = pending.as_slice();
     while !rest.is_empty() {
         let stamp = &rest[..rest.len() - stamped(rest).1.len()];
         let is_end = |&at: &usize| {

@@ -37,14 +37,16 @@ pub(super) async fn build(
     engine: &Engine,
     pins: &mut Pins,
 ) -> Result<Value, DriverError> {
-    let (mut body, mut host, mut env) =
-        (config.container.take(), config.host.take(), spec.env.clone());
+    let mut body = config.container.take();
+    let mut host = config.host.take();
+    let mut env = spec.env.clone();
     isolation::check(&host, spec.run.alloc, policy)?;
     config.capabilities.check("docker", policy.allowed_caps)?;
     // The engine's own choice has raw sockets too, so an operator who allows them gives them to all.
     let base = capabilities::usual() | CapabilitySet::NET_RAW;
     let kept = config.capabilities.over(base, policy.allowed_caps);
-    (host["CapDrop"], host["CapAdd"]) = (json!(["ALL"]), json!(capabilities::names(kept)));
+    host["CapDrop"] = json!(["ALL"]);
+    host["CapAdd"] = json!(capabilities::names(kept));
     set_unless_given(&mut host, "LogConfig", policy.logging.clone());
     limit(spec, &config, policy, &mut host);
     let mut binds = storage(spec, &mut config, policy, &host, pins)?;
@@ -79,10 +81,8 @@ pub(super) async fn build(
         })?;
         let inner = inner.cloned().unwrap_or_else(|| port.inner().to_string());
         for protocol in ["tcp", "udp"].into_iter().filter(|_| is_published) {
-            let (key, outer) = (
-                format!("{inner}/{protocol}"),
-                json!({ "HostIp": port.address, "HostPort": port.value.to_string() }),
-            );
+            let key = format!("{inner}/{protocol}");
+            let outer = json!({ "HostIp": port.address, "HostPort": port.value.to_string() });
             body["ExposedPorts"][&key] = json!({});
             host["PortBindings"][&key] = host["PortBindings"][&key]
                 .as_array()
@@ -105,7 +105,8 @@ pub(super) async fn build(
             [host["NetworkMode"].as_str().unwrap_or("bridge")] = config.endpoint.take();
     }
 
-    let (job, node) = (spec.alloc.job(), spec.context.alloc_context().node());
+    let job = spec.alloc.job();
+    let node = spec.context.alloc_context().node();
     let known = [
         ("job_name", job.name.clone()),
         ("job_id", job.id.to_string()),
@@ -127,9 +128,12 @@ pub(super) async fn build(
             .filter(|(name, value)| is_wanted(name) && !value.is_empty())
             .map(|(name, value)| (format!("com.hashicorp.nomad.{name}"), value)),
     );
-    (host["Binds"], host["Mounts"]) = (binds.into(), config.mounts.into());
-    (body["Image"], body["User"], body["Labels"], body["HostConfig"]) =
-        (config.image.name.into(), json!(spec.task.user), json!(config.labels), host);
+    host["Binds"] = binds.into();
+    host["Mounts"] = config.mounts.into();
+    body["Image"] = config.image.name.into();
+    body["User"] = json!(spec.task.user);
+    body["Labels"] = json!(config.labels);
+    body["HostConfig"] = host;
     body["Env"] = env.iter().map(|(name, value)| format!("{name}={value}")).collect();
     Ok(body)
 }
@@ -140,8 +144,9 @@ fn limit(spec: &TaskSpec, config: &Config, policy: &Policy, host: &mut Value) {
         .memory_limit_mb
         .and_then(|mb| u64::try_from(mb).ok()?.checked_mul(1 << 20))
         .max(most);
-    (host["Memory"], host["MemorySwap"], host["CpuShares"]) =
-        (json!(most), json!(most), spec.cpu_shares().into());
+    host["Memory"] = json!(most);
+    host["MemorySwap"] = json!(most);
+    host["CpuShares"] = spec.cpu_shares().into();
     host["MemoryReservation"] = json!((most != Some(reserved)).then_some(reserved));
     let processors: Vec<String> = spec.processors().iter().map(usize::to_string).collect();
     set_unless_given(host, "CpusetCpus", processors.join(",").into());
@@ -157,8 +162,8 @@ fn limit(spec: &TaskSpec, config: &Config, policy: &Policy, host: &mut Value) {
         let node = spec.context.alloc_context().node();
         let cores = spec.cpu_shares() as f64 * f64::from(node.cores.max(1))
             / node.capacity.cpu_mhz.max(1) as f64;
-        (host["CpuPeriod"], host["CpuQuota"]) =
-            (period.into(), ((cores * period as f64) as i64).max(1000).into());
+        host["CpuPeriod"] = period.into();
+        host["CpuQuota"] = ((cores * period as f64) as i64).max(1000).into();
     }
 }
 
@@ -225,7 +230,8 @@ fn storage(
         let mut options = vec![if volume.read_only { "ro" } else { "rw" }];
         options.extend(volume.follows_node.then_some("rslave"));
         options.extend(Some(wanted.selinux_label.as_str()).filter(|label| !label.is_empty()));
-        let (source, target) = (volume.source.display(), volume.target.display());
+        let source = volume.source.display();
+        let target = volume.target.display();
         binds.push(format!("{source}:{target}:{}", options.join(",")));
     }
     Ok(binds)
@@ -249,7 +255,9 @@ async fn network(spec: &TaskSpec, engine: &Engine, host: &mut Value) -> io::Resu
     let mut take =
         |field: &str| serde_json::from_value::<Vec<String>>(host[field].take()).unwrap_or_default();
     let mut dns = Dns::default();
-    (dns.servers, dns.searches, dns.options) = (take("Dns"), take("DnsSearch"), take("DnsOptions"));
+    dns.servers = take("Dns");
+    dns.searches = take("DnsSearch");
+    dns.options = take("DnsOptions");
     let name = Some(alloc.hostname())
         .filter(|name| !name.is_empty())
         .unwrap_or_else(|| holder.chars().take(12).collect());
@@ -265,7 +273,7 @@ async fn network(spec: &TaskSpec, engine: &Engine, host: &mut Value) -> io::Resu
     if dns != Dns::default() {
         // What the container would have without `dns`. The engine has put its own settings into that.
         let held = engine.inspect(&holder).await.map_err(io::Error::other)?.unwrap_or_default();
-        let usual = std::fs::read_to_string(held["ResolvConfPath"].as_str().unwrap_or_default());
+        let usual = std::fs::read_to_string(held.resolv_conf_path);
         let usual = usual.unwrap_or_else(|_| resolver::of_own_network());
         files.push(("resolv.conf", resolver::amended(&usual, &dns)));
     }

@@ -113,7 +113,8 @@ fn link_target(response: &Response) -> Option<String> {
 fn first_file(mut archive: &[u8]) -> Option<&[u8]> {
     loop {
         let (header, rest) = archive.split_first_chunk::<TAR_BLOCK>()?;
-        let (size, kind) = (str::from_utf8(&header[124..136]).ok()?, header[156]);
+        let size = str::from_utf8(&header[124..136]).ok()?;
+        let kind = header[156];
         let size = usize::from_str_radix(size.trim_matches(['\0', ' ']), 8).ok()?;
         if kind == b'0' {
             return rest.get(..size);

@@ -56,7 +56,8 @@ pub(crate) fn run_if_requested() {
     let mut arguments = std::env::args_os();
     if arguments.next().is_some_and(|name| name == PROGRAM_NAME) {
         let mut next = || arguments.next().unwrap_or_default().to_string_lossy().into_owned();
-        let (endpoint, container) = (next(), next());
+        let endpoint = next();
+        let container = next();
         std::process::exit(watch(&endpoint, &container).is_err().into());
     }
 }

@@ -62,7 +62,8 @@ fn compare(a: &Value, b: &Value) -> Option<Option<Ordering>> {
     if let (Some(a), Some(b)) = (as_text(a), as_text(b)) {
         return Some(Some(a.cmp(b)));
     }
-    let (a, b) = (as_number(a)?, as_number(b)?);
+    let a = as_number(a)?;
+    let b = as_number(b)?;
     match (as_whole(&a), as_whole(&b)) {
         (Some(a), Some(b)) => Some(Some(a.cmp(&b))),
         _ => Some(as_real(&a)?.partial_cmp(&as_real(&b)?)),
@@ -90,7 +91,8 @@ fn is_equal(a: &Value, b: &Value) -> Result<bool, String> {
 }
 
 fn ordered(call: &Call<'_>, holds: fn(Ordering) -> bool) -> Outcome {
-    let (a, b) = (&call.args[0], &call.args[1]);
+    let a = &call.args[0];
+    let b = &call.args[1];
     Ok(compare(a, b).ok_or_else(|| incomparable(a, b))?.is_some_and(holds).into())
 }
 

@@ -48,7 +48,8 @@ pub(super) fn numbers(
     step: i64,
     kind: &'static Type,
 ) -> Outcome {
-    let (span, step) = (i128::from(until) - i128::from(from), i128::from(step));
+    let span = i128::from(until) - i128::from(from);
+    let step = i128::from(step);
     let count = (span + step - step.signum()).checked_div(step).unwrap_or(0).max(0);
     call.limits().room_for(count.try_into().unwrap_or(usize::MAX), VALUE_BYTES)?;
     let name = if let Type::Int(name) = kind { name } else { "int" };

@@ -94,7 +94,8 @@ pub(super) fn later(moment: &ZonedDateTime, nanos: i64) -> Outcome {
 
 /// A day that the month lacks carries over into the next.
 fn add_date(call: &Call<'_>) -> Outcome {
-    let (moment, days) = (own(call)?, call.int(2)?);
+    let moment = own(call)?;
+    let days = call.int(2)?;
     let months = call.int(0)?.saturating_mul(12).saturating_add(call.int(1)?);
     let sum = || {
         let first =

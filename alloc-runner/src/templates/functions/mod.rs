@@ -94,7 +94,9 @@ impl Call<'_> {
     /// Makes the call within the limits.
     pub(super) fn run(&self, (name, counts, function): &Entry) -> Outcome {
         let checked = || {
-            let (count, least, most) = (self.args.len(), *counts.start(), *counts.end());
+            let count = self.args.len();
+            let least = *counts.start();
+            let most = *counts.end();
             if !counts.contains(&count) {
                 return Err(match most {
                     MANY => format!("it takes {least} or more arguments, and has {count}"),

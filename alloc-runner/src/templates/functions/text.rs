@@ -10,7 +10,8 @@ use super::{Call, Entry, Outcome};
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("indent", 2..=2, |call| {
         call.limits().room_for(call.count(0)?, call.text(1)?.lines().count().max(1))?;
-        let (pad, lines) = (" ".repeat(call.count(0)?), call.text(1)?.split_inclusive('\n'));
+        let pad = " ".repeat(call.count(0)?);
+        let lines = call.text(1)?.split_inclusive('\n');
         let parts = lines.flat_map(|line| [if line == "\n" { "" } else { &pad }, line]);
         Ok(String::from_iter(parts).into())
     }),
@@ -18,7 +19,9 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("regexMatch", 2..=2, is_match),
     ("regexReplaceAll", 3..=3, |call| replace_matches(call, call.text(1)?, call.text(2)?)),
     ("replaceAll", 3..=3, |call| {
-        let (old, new, text) = (call.text(0)?, call.text(1)?, call.text(2)?);
+        let old = call.text(0)?;
+        let new = call.text(1)?;
+        let text = call.text(2)?;
         call.limits().room_for(text.matches(old).count(), new.len())?;
         Ok(text.replace(old, new).into())
     }),
@@ -88,7 +91,8 @@ pub(super) fn is_match(call: &Call<'_>) -> Outcome {
 
 /// The first argument is the pattern.
 pub(super) fn replace_matches(call: &Call<'_>, with: &str, text: &str) -> Outcome {
-    let (mut result, mut end) = (String::new(), 0);
+    let mut result = String::new();
+    let mut end = 0;
     for found in pattern::compile(call.text(0)?)?.captures_iter(text) {
         let whole = found.get_match();
         call.limits().room_for(with.matches('$').count(), whole.len())?;

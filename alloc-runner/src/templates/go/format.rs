@@ -311,7 +311,8 @@ impl Printer {
         let Spec { plus, sharp, space, zero, precision, .. } = self.spec;
         let most = precision.unwrap_or(usize::MAX);
         if matches!(verb, 'x' | 'X') {
-            let (bytes, prefix) = (bytes_from(text), if sharp { "0x" } else { "" });
+            let bytes = bytes_from(text);
+            let prefix = if sharp { "0x" } else { "" };
             let mut digits = String::new();
             for (at, byte) in bytes.iter().take(most).enumerate() {
                 digits += if at > 0 && space { " " } else { "" };
@@ -380,7 +381,8 @@ impl Printer {
             return self.pad(if number.is_nan() { "NaN" } else { infinite }, false);
         }
         let precision = self.spec.precision.map(|digits| digits.min(MOST_DIGITS));
-        let (size, places) = (number.abs(), precision.unwrap_or(6));
+        let size = number.abs();
+        let places = precision.unwrap_or(6);
         let digits = match verb {
             'f' | 'F' => format!("{size:.places$}"),
             'e' | 'E' => exponential(size, Some(places)),

@@ -95,7 +95,8 @@ pub(crate) fn quote(text: &str, mark: char, is_ascii_only: bool) -> String {
 
 /// The value of the literal in double quotes that `source` begins with.
 pub(crate) fn unquote(source: &str) -> Option<String> {
-    let (mut rest, mut bytes) = (source.strip_prefix('"')?, Vec::new());
+    let mut rest = source.strip_prefix('"')?;
+    let mut bytes = Vec::new();
     loop {
         let (plain, special) = rest.split_at(rest.find(['"', '\\', '\n'])?);
         bytes.extend(bytes_from(plain));

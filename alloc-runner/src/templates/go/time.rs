@@ -62,7 +62,8 @@ fn is_offset(part: &str) -> bool {
 }
 
 fn offset(seconds: i32, part: &str) -> String {
-    let (sign, size) = (if seconds < 0 { '-' } else { '+' }, seconds.abs());
+    let sign = if seconds < 0 { '-' } else { '+' };
+    let size = seconds.abs();
     let full = format!("{sign}{:02}:{:02}:{:02}", size / 3600, size / 60 % 60, size % 60);
     let full = if part.contains(':') { full } else { full.replace(':', "") };
     if seconds == 0 && part.starts_with('Z') { "Z".into() } else { full[..part.len()].into() }
@@ -71,7 +72,8 @@ fn offset(seconds: i32, part: &str) -> String {
 pub(crate) fn format(moment: &ZonedDateTime, layout: &str) -> String {
     let month = MONTHS[moment.month() as usize - 1];
     let weekday = WEEKDAYS[moment.weekday().to_sunday_zero_offset() as usize];
-    let (hour, seconds) = ((moment.hour() + 11) % 12 + 1, moment.offset().seconds());
+    let hour = (moment.hour() + 11) % 12 + 1;
+    let seconds = moment.offset().seconds();
     let write = |part: &str| match part {
         "January" => month.into(),
         "Jan" => month[..3].into(),
@@ -154,9 +156,14 @@ impl<'a> Input<'a> {
 
 /// A time that names no zone is in the node's.
 pub(crate) fn parse(layout: &str, text: &str) -> Option<ZonedDateTime> {
-    let (mut year, mut month, mut day, mut day_of_year) = (0, 1, 1, None);
+    let mut year = 0;
+    let mut month = 1;
+    let mut day = 1;
+    let mut day_of_year = None;
     let [mut hour, mut minute, mut second, mut nanos] = [0; 4];
-    let (mut input, mut half, mut seconds_east) = (Input(text), None, None);
+    let mut input = Input(text);
+    let mut half = None;
+    let mut seconds_east = None;
     let mut parts = parts(layout).peekable();
     while let Some(part) = parts.next() {
         let length = if part.len() == 3 { 3 } else { usize::MAX };
@@ -241,8 +248,10 @@ pub(crate) fn duration(nanos: i64) -> String {
         let text = format!("{}.{:0places$}", size / unit, size % unit);
         text.trim_end_matches('0').trim_end_matches('.').to_owned()
     };
-    let (sign, size) = (if nanos < 0 { "-" } else { "" }, nanos.unsigned_abs());
-    let (minutes, seconds) = (size / 60_000_000_000, decimal(size % 60_000_000_000, 9));
+    let sign = if nanos < 0 { "-" } else { "" };
+    let size = nanos.unsigned_abs();
+    let minutes = size / 60_000_000_000;
+    let seconds = decimal(size % 60_000_000_000, 9);
     match (size, minutes) {
         (1..1_000, _) => format!("{sign}{size}ns"),
         (1_000..1_000_000, _) => format!("{sign}{}µs", decimal(size, 3)),
@@ -256,7 +265,8 @@ pub(crate) fn duration(nanos: i64) -> String {
 /// The nanoseconds of such a text.
 pub(crate) fn parse_duration(text: &str) -> Option<i64> {
     let is_numeric = |letter: char| letter.is_ascii_digit() || letter == '.';
-    let (mut rest, mut sum) = (text.strip_prefix(['+', '-']).unwrap_or(text), 0_i64);
+    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let mut sum = 0_i64;
     if rest == "0" {
         return Some(0);
     }

@@ -182,7 +182,8 @@ impl Value {
 
     /// `None` makes Go's nil slice.
     pub(crate) fn typed_list(kind: Type, items: Option<Vec<Self>>) -> Self {
-        let (is_nil, items) = (items.is_none(), items.unwrap_or_default());
+        let is_nil = items.is_none();
+        let items = items.unwrap_or_default();
         let _charge = Charge::new(items.len() * VALUE_BYTES);
         Self::List(Rc::new(List { kind, items, is_nil, _charge }))
     }
@@ -308,7 +309,8 @@ impl Value {
             (Self::Time(a), Self::Time(b)) => a == b,
             (Self::List(a), Self::List(b)) => is_alike() && all(a.items.iter(), b.items.iter()),
             (Self::Map(a), Self::Map(b)) => {
-                let (a, b) = (a.entries(), b.entries());
+                let a = a.entries();
+                let b = b.entries();
                 is_alike() && a.keys().eq(b.keys()) && all(a.values(), b.values())
             }
             (Self::Struct(a), Self::Struct(b)) | (Self::Pointer(a), Self::Pointer(b)) => {

@@ -61,7 +61,8 @@ impl Address {
     }
 
     pub(super) fn value(self) -> Value {
-        let (index, mtu) = (Value::int(self.index.into()), Value::int(self.mtu.into()));
+        let index = Value::int(self.index.into());
+        let mtu = Value::int(self.mtu.into());
         let values = [
             self.text().into(),
             index,
@@ -92,7 +93,8 @@ impl Address {
 
     /// `None` if there is no such flag.
     pub(super) fn has_flag(&self, flag: &str) -> Option<bool> {
-        let (ip, has) = (self.net.addr(), |name| self.flags.split('|').any(|own| own == name));
+        let ip = self.net.addr();
+        let has = |name| self.flags.split('|').any(|own| own == name);
         let is_within = |ranges| ranges::hold(ranges, ip.into());
         let is_link_local = is_within("169.254.0.0/16 fe80::/10");
         Some(match flag {
@@ -121,8 +123,10 @@ impl Address {
     }
 
     pub(super) fn attribute(&self, name: &str) -> Result<String, String> {
-        let (net, own) = (self.net, bits(self.net.addr()));
-        let (width, hosts) = (usize::from(net.max_prefix_len()), bits(net.hostmask()));
+        let net = self.net;
+        let own = bits(self.net.addr());
+        let width = usize::from(net.max_prefix_len());
+        let hosts = bits(net.hostmask());
         // An IPv4 network's first and last addresses are no host's.
         let reserved = u128::from(!self.is_v6() && hosts > 1);
         Ok(match (name.to_lowercase().as_str(), self.is_v6()) {
@@ -149,7 +153,8 @@ impl Address {
 
     /// What `math` makes of it.
     pub(super) fn changed(mut self, operation: &str, amount: &str) -> Result<Self, String> {
-        let (net, hosts) = (self.net, bits(self.net.hostmask()));
+        let net = self.net;
+        let hosts = bits(self.net.hostmask());
         let step = || {
             let step = amount.parse::<i64>().ok().filter(|_| amount.starts_with(['+', '-']));
             step.map(|step| step as u128).ok_or("the amount must be a number with its sign")

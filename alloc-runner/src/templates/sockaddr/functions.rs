@@ -49,7 +49,8 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     }),
     ("limit", 2..=2, |call| Ok(list(given(call)?.into_iter().take(call.count(0)?)))),
     ("offset", 2..=2, |call| {
-        let (all, offset) = (given(call)?, call.int(0)?);
+        let all = given(call)?;
+        let offset = call.int(0)?;
         let start = if offset < 0 {
             all.len().checked_add_signed(offset as isize)
         } else {
@@ -61,7 +62,8 @@ pub(super) const FUNCTIONS: &[Entry] = &[
             .ok_or("the list is too short".into())
     }),
     ("math", 3..=3, |call| {
-        let (operation, amount) = (call.text(0)?, call.text(1)?);
+        let operation = call.text(0)?;
+        let amount = call.text(1)?;
         let all = given(call)?.into_iter().map(|one| one.changed(operation, amount));
         all.collect::<Result<Vec<_>, _>>().map(list)
     }),
@@ -106,7 +108,8 @@ fn usable(is_private: bool) -> Result<Vec<Address>, String> {
 
 /// Those of the interface with the name in the first argument, or else of all that match it.
 fn named(call: &Call<'_>) -> Result<Vec<Address>, String> {
-    let (name, pattern) = (call.text(0)?, pattern::compile(call.text(0)?)?);
+    let name = call.text(0)?;
+    let pattern = pattern::compile(call.text(0)?)?;
     let exact = picked("type,size", |one| one.name == name)?;
     if exact.is_empty() {
         picked("type,size", |one| pattern.is_match(&one.name))
@@ -157,7 +160,8 @@ fn has_flags<'a>(flags: impl Iterator<Item = (&'a str, bool)>) -> bool {
 
 /// The addresses that fit the selector. A `|` separates alternatives.
 fn matching(call: &Call<'_>) -> Result<Vec<Address>, String> {
-    let (selector, wanted) = (call.text(0)?.to_lowercase(), call.text(1)?);
+    let selector = call.text(0)?.to_lowercase();
+    let wanted = call.text(1)?;
     let fits = |one: &Address, part: &str| {
         let fits = match (selector.as_str(), part.to_lowercase().as_str()) {
             ("flag" | "flags", flag) => one.has_flag(flag),

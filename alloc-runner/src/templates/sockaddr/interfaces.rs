@@ -24,7 +24,8 @@ pub(super) fn all() -> Result<Vec<Address>, String> {
     if unsafe { libc::getifaddrs(&raw mut first) } != 0 {
         return Err(format!("cannot list the interfaces: {}", io::Error::last_os_error()));
     }
-    let (mut all, mut next) = (Vec::new(), first);
+    let mut all = Vec::new();
+    let mut next = first;
     // SAFETY: each pointer is null or to an entry of the list, which is not yet freed.
     while let Some(entry) = unsafe { next.as_ref() } {
         // SAFETY: the entry is as `getifaddrs` has made it.

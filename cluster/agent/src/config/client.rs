@@ -8,7 +8,8 @@ use crate::hcl1::Section;
 
 /// The client, if it is enabled, and the servers that it is to use.
 pub(super) fn read(root: &mut Section<'_>) -> (Option<ClientConfig>, Vec<String>) {
-    let (mut config, mut has_raw_exec) = (ClientConfig::new(""), false);
+    let mut config = ClientConfig::new("");
+    let mut has_raw_exec = false;
     let (is_enabled, servers) = root.block("client", |section| {
         client(section, &mut config);
         has_raw_exec = options(section, &mut config);
@@ -43,7 +44,8 @@ fn client(section: &mut Section<'_>, config: &mut ClientConfig) {
     section.set("cpu_total_compute", &mut node.capacity.cpu_mhz);
     section.set("memory_total_mb", &mut node.capacity.memory_mb);
     section.set("disk_total_mb", &mut node.capacity.disk_mb);
-    let (first, last) = (section.get("min_dynamic_port"), section.get("max_dynamic_port"));
+    let first = section.get("min_dynamic_port");
+    let last = section.get("max_dynamic_port");
     node.dynamic_ports =
         first.unwrap_or(*node.dynamic_ports.start())..=last.unwrap_or(*node.dynamic_ports.end());
     if node.dynamic_ports.is_empty() {
@@ -71,13 +73,15 @@ fn client(section: &mut Section<'_>, config: &mut ClientConfig) {
     });
     section.named("host_network", |name, settings| {
         let mut network = NetworkChoice::default();
-        (network.name, network.interface, network.cidr) =
-            (name.to_owned(), settings.get("interface"), settings.get("cidr"));
+        network.name = name.to_owned();
+        network.interface = settings.get("interface");
+        network.cidr = settings.get("cidr");
         settings.set("reserved_ports", &mut network.reserved_ports);
         config.networks.push(network);
     });
     let mut default = NetworkChoice::default();
-    (default.name, default.interface) = ("default".into(), section.get("network_interface"));
+    default.name = "default".into();
+    default.interface = section.get("network_interface");
     config.networks.push(default);
     section.set("state_dir", &mut config.state_dir);
     section.set("alloc_dir", &mut config.alloc_dir);

@@ -36,13 +36,11 @@ fn connect(
     let is_secure = section.get("ssl");
     let is_secure =
         is_secure.unwrap_or(variable("CONSUL_HTTP_SSL").is_some_and(|value| value == "true"));
-    let (token, timeout) = (
-        section
-            .get::<String>("token")
-            .filter(|token| !token.is_empty())
-            .or(variable("CONSUL_HTTP_TOKEN")),
-        section.get::<Period>("timeout"),
-    );
+    let token = section
+        .get::<String>("token")
+        .filter(|token| !token.is_empty())
+        .or(variable("CONSUL_HTTP_TOKEN"));
+    let timeout = section.get::<Period>("timeout");
     let mut agent = section.with("address", HttpConsul::new).or_else(|| {
         HttpConsul::new(&variable("CONSUL_HTTP_ADDR").unwrap_or("127.0.0.1:8500".into()))
             .map_err(|why| {
@@ -69,10 +67,12 @@ pub(super) fn read(section: &mut Section<'_>, is_given: bool, config: &mut Agent
     if section.get::<String>("name").is_some_and(|name| name != "default") {
         section.refuse("name", "must be \"default\": there is only one Consul");
     }
-    let identities = (identity(section, "service_identity"), identity(section, "task_identity"));
+    let service_identity = identity(section, "service_identity");
+    let task_identity = identity(section, "task_identity");
     if let Some(server) = &mut config.server {
-        (server.consul.agent, (server.consul.service_identity, server.consul.task_identity)) =
-            (agent.clone(), identities);
+        server.consul.agent = agent.clone();
+        server.consul.service_identity = service_identity;
+        server.consul.task_identity = task_identity;
     }
     let mut unused = drover_client::ClientConfig::new("");
     let client = config.client.as_mut().unwrap_or(&mut unused);

@@ -51,14 +51,17 @@ pub(super) fn read(root: &mut Section<'_>, is_dev: bool) -> AgentConfig {
     config.server = server::read(root);
     super::tls::read(root, &mut config);
     root.block("limits", |section| security::limits(section, &mut config));
-    let (acl, audit_log) = (root.block("acl", security::acl), root.block("audit", security::audit));
+    let acl = root.block("acl", security::acl);
+    let audit_log = root.block("audit", security::audit);
     let (telemetry, labels_callers) =
         root.block("telemetry", |section| telemetry::read(section, &config.name));
-    (config.acl, config.telemetry) = (acl.is_some(), telemetry);
+    config.acl = acl.is_some();
+    config.telemetry = telemetry;
     match &mut config.server {
         Some(server) => {
-            (server.acl, server.audit_log, server.labels_callers) =
-                (acl, audit_log, labels_callers);
+            server.acl = acl;
+            server.audit_log = audit_log;
+            server.labels_callers = labels_callers;
         }
         None if audit_log.is_some() => {
             config.warnings.push("only servers keep an audit log; set it there".into())

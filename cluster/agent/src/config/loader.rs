@@ -21,7 +21,6 @@ const DEV: &str = r#"
 /// All that is wrong with a configuration, each with its place.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
-#[non_exhaustive]
 pub struct ConfigError {
     /// The problems.
     pub problems: Vec<Diagnostic>,
@@ -66,7 +65,8 @@ impl ConfigLoader {
 
     /// Reads it all, as it is now.
     pub fn load(&self) -> Result<AgentConfig, ConfigError> {
-        let (mut entries, mut findings) = (Vec::new(), Findings::default());
+        let mut entries = Vec::new();
+        let mut findings = Findings::default();
         for source in self.inputs.iter().flat_map(sources) {
             match source.and_then(|source| hcl1::parse(&Rc::new(source))) {
                 Ok(parsed) => entries.extend(parsed),

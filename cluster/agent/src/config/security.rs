@@ -24,7 +24,8 @@ pub(super) fn acl(section: &mut Section<'_>) -> Option<AclConfig> {
 
 /// The file, which is within `data_dir` if its path is relative.
 pub(super) fn audit(section: &mut Section<'_>) -> Option<PathBuf> {
-    let (mut file, mut sinks) = (PathBuf::from("audit/audit.log"), 0);
+    let mut file = PathBuf::from("audit/audit.log");
+    let mut sinks = 0;
     section.named("sink", |_, sink| {
         sinks += 1;
         sink.set("path", &mut file);
@@ -65,8 +66,8 @@ pub(super) fn limits(limits: &mut Section<'_>, config: &mut AgentConfig) {
 }
 
 fn rate_limit(limits: &mut Section<'_>) -> Option<RateLimit> {
-    let (per_second, burst) =
-        (limits.get("requests_per_second").and_then(NonZeroU32::new), limits.get("request_burst"));
+    let per_second = limits.get("requests_per_second").and_then(NonZeroU32::new);
+    let burst = limits.get("request_burst");
     if per_second.is_none() && burst.is_some() {
         limits.refuse("request_burst", "needs `requests_per_second`");
     }

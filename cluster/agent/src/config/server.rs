@@ -117,14 +117,16 @@ fn joining(section: &mut Section<'_>, config: &mut ServerConfig) {
 }
 
 fn scheduler(section: &mut Section<'_>) -> SchedulerConfig {
-    let mut config = SchedulerConfig::default();
     let algorithm = |name: &str| {
         [Algorithm::Binpack, Algorithm::Spread]
             .into_iter()
             .find(|known| known.as_str() == name)
             .ok_or("use binpack or spread")
     };
-    config.algorithm = section.with("scheduler_algorithm", algorithm).unwrap_or_default();
+    let mut config = SchedulerConfig {
+        algorithm: section.with("scheduler_algorithm", algorithm).unwrap_or_default(),
+        ..SchedulerConfig::default()
+    };
     section.set("memory_oversubscription_enabled", &mut config.memory_oversubscription);
     section.set("reject_job_registration", &mut config.reject_job_registration);
     section.set("pause_eval_broker", &mut config.pause_eval_broker);

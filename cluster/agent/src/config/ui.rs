@@ -22,8 +22,8 @@ pub(super) fn read(section: &mut Section<'_>) -> Option<UiSettings> {
     let mut ui = UiSettings::default();
     section.block("label", |label| {
         label.set("text", &mut ui.label);
-        (ui.label_color, ui.label_background) =
-            (label.with("text_color", colour), label.with("background_color", colour));
+        ui.label_color = label.with("text_color", colour);
+        ui.label_background = label.with("background_color", colour);
     });
     ui.consul_url = section.block("consul", |consul| consul.with("ui_url", url));
     ui.vault_url = section.block("vault", |vault| vault.with("ui_url", url));

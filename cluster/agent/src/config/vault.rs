@@ -9,8 +9,9 @@ use super::outside::{client_tls, identity};
 use crate::hcl1::Section;
 
 fn connect(section: &mut Section<'_>) -> Option<Vault> {
-    let (mut tls, address, namespace) =
-        (client_tls(section), section.get::<String>("address"), section.get::<String>("namespace"));
+    let mut tls = client_tls(section);
+    let address = section.get::<String>("address");
+    let namespace = section.get::<String>("namespace");
     section.set("tls_skip_verify", &mut tls.skip_verify);
     section.unsupported(&["tls_server_name"]);
     if section.get::<String>("name").is_some_and(|name| name != "default") {
@@ -30,20 +31,17 @@ fn connect(section: &mut Section<'_>) -> Option<Vault> {
 }
 
 pub(super) fn read(section: &mut Section<'_>, config: &mut AgentConfig) {
-    let (client, default_identity, path) = (
-        connect(section),
-        identity(section, "default_identity"),
-        section.get::<String>("jwt_auth_backend_path"),
-    );
+    let client = connect(section);
+    let default_identity = identity(section, "default_identity");
+    let path = section.get::<String>("jwt_auth_backend_path");
     let token = section
         .get::<String>("token")
         .or(std::env::var("VAULT_TOKEN").ok())
         .filter(|token| !token.is_empty());
-    let (role, alias) = (
-        section.get::<String>("create_from_role").filter(|role| !role.is_empty()),
-        section.get::<String>("create_with_entity_alias"),
-    );
-    let (is_open, ttl) = (section.get("allow_unauthenticated"), section.get("task_token_ttl"));
+    let role = section.get::<String>("create_from_role").filter(|role| !role.is_empty());
+    let alias = section.get::<String>("create_with_entity_alias");
+    let is_open = section.get("allow_unauthenticated");
+    let ttl = section.get("task_token_ttl");
     if alias.is_some() && role.is_none() {
         section.refuse("create_with_entity_alias", "needs `create_from_role`");
     }
@@ -58,10 +56,11 @@ pub(super) fn read(section: &mut Section<'_>, config: &mut AgentConfig) {
         let mut vault = VaultConfig::new(
             token.map_or(client.clone(), |token| client.with_token(Secret::new(token))),
         );
-        (vault.default_identity, vault.create_from_role, vault.create_with_entity_alias) =
-            (default_identity, role, alias.unwrap_or_default());
-        (vault.allow_unauthenticated, vault.task_token_ttl) =
-            (is_open.unwrap_or(true), ttl.unwrap_or(vault.task_token_ttl));
+        vault.default_identity = default_identity;
+        vault.create_from_role = role;
+        vault.create_with_entity_alias = alias.unwrap_or_default();
+        vault.allow_unauthenticated = is_open.unwrap_or(true);
+        vault.task_token_ttl = ttl.unwrap_or(vault.task_token_ttl);
         server.vault = Some(vault);
     }
 }

@@ -31,9 +31,9 @@ pub(crate) enum Test {
 }
 
 /// The work that a filter may still do on one list. Loops within loops could take hours.
-pub(crate) struct Allowance(usize);
+pub(crate) struct Budget(usize);
 
-impl Allowance {
+impl Budget {
     const AT_FIRST: usize = 1_000_000;
     const FOR_A_RECORD: usize = 1000;
 
@@ -57,9 +57,9 @@ impl Allowance {
 type Bound<'a> = [(&'a str, &'a Value)];
 
 impl Filter {
-    pub(crate) fn holds(&self, record: &Value, allowance: &mut Allowance) -> Result<bool, String> {
-        allowance.0 += Allowance::FOR_A_RECORD;
-        self.holds_with(record, &[], allowance)
+    pub(crate) fn holds(&self, record: &Value, budget: &mut Budget) -> Result<bool, String> {
+        budget.0 += Budget::FOR_A_RECORD;
+        self.holds_with(record, &[], budget)
     }
 
     /// Whether any selector begins with a name for which `is_it` holds.
@@ -77,20 +77,20 @@ impl Filter {
         &self,
         record: &Value,
         bound: &Bound<'_>,
-        allowance: &mut Allowance,
+        budget: &mut Budget,
     ) -> Result<bool, String> {
-        let mut holds = |part: &Self| part.holds_with(record, bound, allowance);
+        let mut holds = |part: &Self| part.holds_with(record, bound, budget);
         match self {
             Self::Any(parts) => combine(false, parts.iter().map(holds)),
             Self::All(parts) => combine(true, parts.iter().map(holds)),
             Self::Not(inner) => holds(inner).map(|holds| !holds),
             Self::Test(selector, test) => {
                 let value = select(selector, record, bound)?;
-                allowance.spend(selector.len() + test.steps(value))?;
+                budget.spend(selector.len() + test.steps(value))?;
                 Ok(test.holds(value))
             }
             Self::Each { all, of, key, value, body } => {
-                allowance.spend(of.len())?;
+                budget.spend(of.len())?;
                 let found = select(of, record, bound)?;
                 let items = found.as_array().into_iter().flatten().enumerate();
                 let fields = found.as_object().into_iter().flatten();
@@ -104,7 +104,7 @@ impl Filter {
                         // A single name stands for a list's item, but for a map's key.
                         None => bound.push((value, if name.is_string() { &name } else { item })),
                     }
-                    body.holds_with(record, &bound, allowance)
+                    body.holds_with(record, &bound, budget)
                 });
                 combine(*all, verdicts)
             }

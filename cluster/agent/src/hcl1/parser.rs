@@ -113,7 +113,8 @@ impl<'a> Parser<'a> {
         } else {
             self.word("expected the name of a setting")?.to_owned()
         };
-        let (span, is_assigned) = (start..self.at, self.eat('=')? || self.eat(':')?);
+        let span = start..self.at;
+        let is_assigned = self.eat('=')? || self.eat(':')?;
         let is_on_its_line = !self.source.text[span.end..self.at].contains('\n');
         let value = match self.peek()? {
             next if is_assigned || next == Some('{') => self.nested(Self::value)?,
@@ -150,7 +151,8 @@ impl<'a> Parser<'a> {
     }
 
     fn value(&mut self) -> Parsed<Value> {
-        let (next, start) = (self.peek()?, self.at);
+        let next = self.peek()?;
+        let start = self.at;
         if self.eat('{')? {
             return self.entries(Some(start)).map(Value::Block);
         } else if self.eat('[')? {
@@ -196,7 +198,9 @@ impl<'a> Parser<'a> {
     }
 
     fn heredoc(&mut self) -> Parsed<String> {
-        let (start, mut lines, mut body) = (self.at, self.rest().split_inclusive('\n'), Vec::new());
+        let start = self.at;
+        let mut lines = self.rest().split_inclusive('\n');
+        let mut body = Vec::new();
         let first = lines.next().unwrap_or_default();
         let marker =
             first.strip_prefix("<<").ok_or_else(|| self.problem(start, "expected a value"))?;

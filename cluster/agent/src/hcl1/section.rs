@@ -154,7 +154,8 @@ impl<'a> Section<'a> {
 
     /// A block of any names, each set to a string.
     pub(crate) fn labels(&mut self, key: &'static str) -> Labels {
-        let (blocks, mut labels) = (self.all(key), Labels::new());
+        let blocks = self.all(key);
+        let mut labels = Labels::new();
         for entry in self.merged(blocks) {
             match &entry.value {
                 Value::Text(text) => drop(labels.insert(entry.key.clone(), text.clone())),

@@ -7,10 +7,12 @@ use drover_model::Period;
 use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::reply::Refusal;
+use super::view::to_value;
 
 const MAX_DEPTH: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -78,6 +80,23 @@ impl Body {
 
     pub(super) fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, Refusal> {
         self.optional(name)?.ok_or_else(|| Refusal::invalid(format!("the request needs `{name}`")))
+    }
+
+    /// A record whose JSON has the body's fields. Those of `known` are not taken from the body.
+    pub(super) fn record<T: Serialize + DeserializeOwned + Default>(
+        &mut self,
+        mut known: Value,
+    ) -> Result<T, Refusal> {
+        for name in to_value(T::default()).as_object().into_iter().flat_map(Map::keys) {
+            let value = self.part(name).0;
+            if known.get(name).is_none() && !value.is_null() {
+                // Each is tried alone, so that the message can name it.
+                serde_json::from_value::<T>(json!({ name: value }))
+                    .map_err(|error| Refusal::invalid(format!("`{name}` is wrong: {error}")))?;
+                known[name] = value;
+            }
+        }
+        serde_json::from_value(known).map_err(Refusal::invalid)
     }
 
     /// A name that the path may give too.

@@ -7,7 +7,7 @@ use http::uri::Authority;
 use http::{HeaderName, StatusCode, request};
 
 use super::reply::Refusal;
-use super::request::{Api, Door, Verb};
+use super::request::{Api, Entrance, Verb};
 use crate::AgentConfig;
 
 pub(super) fn admit(api: &Api, head: &request::Parts) -> Result<(), Refusal> {
@@ -16,7 +16,7 @@ pub(super) fn admit(api: &Api, head: &request::Parts) -> Result<(), Refusal> {
         |name: HeaderName| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = header(HOST);
     if let Some(host) =
-        host.filter(|host| api.door != Door::Task && is_foreign(host, &api.parts.config))
+        host.filter(|host| api.entrance != Entrance::Task && is_foreign(host, &api.parts.config))
     {
         return refuse(format!(
             "this agent listens on loopback, and does not answer to the name {host:?}; set `advertise.http` to it if it should"

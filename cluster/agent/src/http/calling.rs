@@ -1,4 +1,4 @@
-//! The calls that a request makes, and who has vouched for its caller.
+//! The calls that a request makes, and whether its caller has been authorised.
 
 use std::sync::atomic::Ordering;
 
@@ -77,21 +77,30 @@ impl Api {
         call: C,
         options: Options,
     ) -> Result<Answer<C::Reply>, Refusal> {
-        let peer = self.peer(call.route(), call.permission()).await?;
+        let request = || Request::new(call.clone(), options.clone());
+        Ok(self.exchange(call.route(), call.permission(), &request).await?.into_answer::<C>()?)
+    }
+
+    pub(super) async fn exchange(
+        &self,
+        route: Route,
+        permission: Permission,
+        request: &(dyn Fn() -> Request + Sync),
+    ) -> Result<Response, Refusal> {
+        let peer = self.peer(route, permission).await?;
         // A client's server may just have died. The request id keeps a write from counting twice.
-        let spare = (self.parts.server.is_none()
-            && matches!(call.route(), Route::Read | Route::Write | Route::Global | Route::Leader))
-        .then(|| (call.clone(), options.clone()));
-        let response = match (peer.send(Request::new(call, options)).await, spare) {
-            (Err(error), Some((call, options))) if error.kind() == ErrorKind::Unreachable => {
-                peer.send(Request::new(call, options)).await?
+        let may_retry = self.parts.server.is_none()
+            && matches!(route, Route::Read | Route::Write | Route::Global | Route::Leader);
+        let response = match peer.send(request()).await {
+            Err(error) if may_retry && error.kind() == ErrorKind::Unreachable => {
+                peer.send(request()).await?
             }
-            (response, _) => response?,
+            response => response?,
         };
         if response.is_large() {
             self.step_aside().await;
         }
-        Ok(response.into_answer::<C>()?)
+        Ok(response)
     }
 
     pub(super) async fn call<C: Call>(&self, call: C) -> Result<C::Reply, Refusal> {

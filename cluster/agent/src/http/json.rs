@@ -84,7 +84,8 @@ impl Indenter {
                 self.is_in_string = self.is_escaped || byte != b'"';
                 self.is_escaped = !self.is_escaped && byte == b'\\';
             } else {
-                let (has_opened, closes) = (b"[{".contains(&self.last), b"]}".contains(&byte));
+                let has_opened = b"[{".contains(&self.last);
+                let closes = b"]}".contains(&byte);
                 self.depth = (self.depth + usize::from(has_opened)).saturating_sub(closes.into());
                 if has_opened != closes || self.last == b',' {
                     text.push(b'\n');
@@ -92,7 +93,8 @@ impl Indenter {
                 } else if self.last == b':' {
                     text.push(b' ');
                 }
-                (self.last, self.is_in_string) = (byte, byte == b'"');
+                self.last = byte;
+                self.is_in_string = byte == b'"';
             }
             text.push(byte);
         }

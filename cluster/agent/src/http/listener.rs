@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use super::{Door, router};
+use super::{Entrance, router};
 use crate::agent::Parts;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,11 +27,11 @@ const TOO_MANY: &str =
 
 /// What counts a connection towards its limit. A WebSocket takes it over.
 #[derive(Clone)]
-pub(crate) struct Place {
+pub(crate) struct ConnectionSlot {
     _held: Arc<dyn Send + Sync>,
 }
 
-impl Place {
+impl ConnectionSlot {
     pub(crate) fn new(held: impl Send + Sync + 'static) -> Self {
         Self { _held: Arc::new(held) }
     }
@@ -39,8 +39,8 @@ impl Place {
 
 /// A panic in a request goes on here.
 pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<Tls>) {
-    let (mut connections, mut open) =
-        (JoinSet::new(), PerAddress::new(parts.config.max_http_connections));
+    let mut connections = JoinSet::new();
+    let mut open = PerAddress::new(parts.config.max_http_connections);
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -58,12 +58,15 @@ pub(crate) async fn serve(parts: Arc<Parts>, listener: TcpListener, tls: Option<
             connections.spawn(turn_away(socket));
             continue;
         };
-        let (parts, tls, door) = (Arc::clone(&parts), tls.clone(), Door::Network(from.ip()));
+        let parts = Arc::clone(&parts);
+        let tls = tls.clone();
+        let entrance = Entrance::Network(from.ip());
         connections.spawn(async move {
-            let (place, _best_effort) = (Place::new(counted), socket.set_nodelay(true));
-            let Some(tls) = tls else { return converse(parts, door, place, socket).await };
+            let place = ConnectionSlot::new(counted);
+            let _best_effort = socket.set_nodelay(true);
+            let Some(tls) = tls else { return converse(parts, entrance, place, socket).await };
             match tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept_https(socket)).await {
-                Ok(Ok(secured)) => converse(parts, door, place, secured).await,
+                Ok(Ok(secured)) => converse(parts, entrance, place, secured).await,
                 Ok(Err(error)) => {
                     tracing::warn!("the TLS handshake with {from} has failed: {error}")
                 }
@@ -84,8 +87,8 @@ async fn turn_away(mut socket: TcpStream) {
 
 pub(crate) async fn converse(
     parts: Arc<Parts>,
-    door: Door,
-    place: Place,
+    entrance: Entrance,
+    place: ConnectionSlot,
     socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
 ) {
     let service = hyper::service::service_fn(move |mut request: http::Request<_>| {
@@ -93,7 +96,7 @@ pub(crate) async fn converse(
             request.extensions_mut().insert(place.clone());
         }
         let parts = Arc::clone(&parts);
-        async move { Ok::<_, Infallible>(router::answer(parts, door, request).await) }
+        async move { Ok::<_, Infallible>(router::answer(parts, entrance, request).await) }
     });
     let socket: Box<dyn Socket> = Box::new(socket);
     let mut builder = http1::Builder::new();

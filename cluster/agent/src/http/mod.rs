@@ -14,6 +14,6 @@ mod routes;
 mod ui;
 mod view;
 
-pub(crate) use listener::{ACCEPT_PAUSE, Place, converse, serve};
-pub(crate) use request::Door;
+pub(crate) use listener::{ACCEPT_PAUSE, ConnectionSlot, converse, serve};
+pub(crate) use request::Entrance;
 pub use router::{RouteInfo, routes};

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::reply::{Refusal, Reply};
 use super::request::Api;
-use crate::filter::{Allowance, Filter};
+use crate::filter::{Budget, Filter};
 
 /// How many records a filter is tried on at first. Most pages are full long before a table ends.
 const FIRST_TRY: usize = 256;
@@ -41,11 +41,13 @@ impl<'a> Paging<'a> {
         let filter = api.text("filter").map(Filter::parse).transpose().map_err(|problem| {
             Refusal::invalid(format!("failed to read filter expression: {problem}"))
         })?;
-        let (mut listing, per_page) = (
-            Listing::default(),
-            api.parse::<u32>("per_page")?.filter(|&size| size > 0).map(|size| size as usize),
-        );
-        (listing.namespace, listing.reverse) = (api.namespaces(), api.flag("reverse")?);
+        let per_page =
+            api.parse::<u32>("per_page")?.filter(|&size| size > 0).map(|size| size as usize);
+        let mut listing = Listing {
+            namespace: api.namespaces(),
+            reverse: api.flag("reverse")?,
+            ..Listing::default()
+        };
         [listing.prefix, listing.from] =
             ["prefix", "next_token"].map(|name| api.text(name).unwrap_or_default().to_owned());
         // One more than a page shows where the next begins.
@@ -68,7 +70,8 @@ impl<'a> Paging<'a> {
         records: fn(&mut C::Reply) -> &mut Vec<Arc<T>>,
         view: impl Fn(&T, &C::Reply) -> Value + Send + Sync,
     ) -> Result<(Answer<C::Reply>, NextToken), Refusal> {
-        let (mut listing, mut options) = (self.listing.clone(), self.api.options.clone());
+        let mut listing = self.listing.clone();
+        let mut options = self.api.options.clone();
         loop {
             let mut answer = self.api.ask_with(call(listing.clone()), options.clone()).await?;
             let mut found = std::mem::take(records(&mut answer.reply));
@@ -120,7 +123,8 @@ impl<'a> Paging<'a> {
         token: impl Fn(&T) -> String,
         view: impl Fn(&T) -> Value,
     ) -> Result<NextToken, Refusal> {
-        let (size, mut allowance) = (self.per_page.unwrap_or(usize::MAX), Allowance::new());
+        let size = self.per_page.unwrap_or(usize::MAX);
+        let mut budget = Budget::new();
         let mut since = Instant::now();
         for record in std::mem::take(records) {
             if self.filter.is_some() {
@@ -134,7 +138,7 @@ impl<'a> Paging<'a> {
             if self
                 .filter
                 .as_ref()
-                .map_or(Ok(true), |filter| filter.holds(&view(&record), &mut allowance))
+                .map_or(Ok(true), |filter| filter.holds(&view(&record), &mut budget))
                 .map_err(|problem| {
                     Refusal::invalid(format!("failed to apply the filter: {problem}"))
                 })?

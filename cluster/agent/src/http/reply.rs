@@ -98,7 +98,9 @@ impl Reply {
         records: Vec<T>,
         write: impl Fn(&T, &mut Text) -> serde_json::Result<()> + Send + 'static,
     ) -> Self {
-        let (mut records, mut is_first, mut is_over) = (records.into_iter(), true, false);
+        let mut records = records.into_iter();
+        let mut is_first = true;
+        let mut is_over = false;
         let mut next_piece = move || {
             let mut piece = Text::with_room(USUAL_BYTES + if is_first { 0 } else { PIECE_BYTES });
             while piece.len() < PIECE_BYTES && !is_over {
@@ -173,7 +175,8 @@ impl Reply {
         if self.0.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != JSON) {
             return self;
         }
-        let ((head, body), mut indenter) = (self.0.into_parts(), Indenter::default());
+        let (head, body) = self.0.into_parts();
+        let mut indenter = Indenter::default();
         let pieces = body.into_data_stream().map_ok(move |piece| indenter.indent(&piece).into());
         let pieces = pieces.chain(stream::iter([Ok(Bytes::from_static(b"\n"))]));
         Self(Response::from_parts(head, Self::stream(JSON, pieces).0.into_body()))

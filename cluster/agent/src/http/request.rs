@@ -12,7 +12,7 @@ use drover_rpc::{Credential, Options, Via};
 use http::{Method, StatusCode, request};
 use hyper::body::Incoming;
 
-use super::Place;
+use super::ConnectionSlot;
 use super::body::Body;
 use super::reply::Refusal;
 use crate::agent::Parts;
@@ -36,14 +36,14 @@ impl Verb {
 
 /// Where a connection has come in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Door {
+pub(crate) enum Entrance {
     Network(IpAddr),
     Task,
 }
 
 pub(super) struct Api {
     pub(super) parts: Arc<Parts>,
-    pub(super) door: Door,
+    pub(super) entrance: Entrance,
     /// The parts of the path that its route has names for.
     pub(super) named: Vec<(&'static str, String)>,
     /// Whether a server has found that the caller may do what it asks.
@@ -57,13 +57,13 @@ pub(super) struct Api {
     headers: Vec<(&'static str, String)>,
     body: Mutex<Option<Incoming>>,
     /// Set if the caller asks for a WebSocket, with the key that it gave.
-    pub(super) upgrade: Option<(hyper::upgrade::OnUpgrade, String, Place)>,
+    pub(super) upgrade: Option<(hyper::upgrade::OnUpgrade, String, ConnectionSlot)>,
 }
 
 impl Api {
     pub(super) fn new(
         parts: Arc<Parts>,
-        door: Door,
+        entrance: Entrance,
         head: &request::Parts,
         body: Incoming,
     ) -> Result<Self, Refusal> {
@@ -91,7 +91,7 @@ impl Api {
         let size = hyper::body::Body::size_hint(&body).upper();
         let mut api = Self {
             parts,
-            door,
+            entrance,
             named: Vec::new(),
             is_authorised: AtomicBool::new(false),
             is_long: AtomicBool::new(size.is_none_or(|bytes| bytes > LARGE_BYTES as u64)),
@@ -113,14 +113,15 @@ impl Api {
             token.map_or(Credential::Anonymous, |token| Credential::Token(Secret::new(token)));
         api.options.vault_token = api.header("x-vault-token").map(Secret::new);
         api.options.region = api.text("region").map(str::to_owned);
-        (api.options.stale, api.options.wait) = (api.flag("stale")?, api.parse("wait")?);
+        api.options.stale = api.flag("stale")?;
+        api.options.wait = api.parse("wait")?;
         api.options.after = Index(api.parse("index")?.unwrap_or(0));
         api.options.request = (verb != Verb::Get).then(|| RequestId::random(&mut rand::rng()));
-        let mut via = Via::default();
-        (via.request, via.address) = (
-            [head.method.as_str(), " ", head.uri.path()].concat(),
-            if let Door::Network(address) = door { Some(address) } else { None },
-        );
+        let mut via = Via {
+            request: [head.method.as_str(), " ", head.uri.path()].concat(),
+            address: if let Entrance::Network(address) = entrance { Some(address) } else { None },
+            ..Via::default()
+        };
         via.relies_on_acl =
             via.address.is_some_and(|from| api.parts.config.relies_on_acl_for(from));
         api.options.via = Some(Arc::new(via));

@@ -12,7 +12,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::Incoming;
 
 use super::reply::{Answered, Refusal};
-use super::request::{Api, Door, Verb};
+use super::request::{Api, Entrance, Verb};
 use crate::agent::Parts;
 
 static ROUTER: LazyLock<Router> = LazyLock::new(|| {
@@ -30,7 +30,6 @@ static ROUTER: LazyLock<Router> = LazyLock::new(|| {
 
 /// One route of the HTTP API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct RouteInfo {
     /// `GET`, `PUT` or `DELETE`. `POST` counts as `PUT`.
     pub method: &'static str,
@@ -69,8 +68,9 @@ impl Route {
         if !path.starts_with(self.start) || !path.ends_with(self.end) {
             return None;
         }
-        let (mut wanted, mut rest, mut named) =
-            (self.info.pattern.split('/'), Some(path), Vec::new());
+        let mut wanted = self.info.pattern.split('/');
+        let mut rest = Some(path);
+        let mut named = Vec::new();
         while let Some(part) = wanted.next() {
             let text = rest?;
             let end = match part.starts_with('*') {
@@ -111,12 +111,12 @@ impl Router {
 
 pub(super) async fn answer(
     parts: Arc<Parts>,
-    door: Door,
+    entrance: Entrance,
     request: Request<Incoming>,
 ) -> Response<UnsyncBoxBody<Bytes, CallError>> {
     let (head, body) = request.into_parts();
     let answered = async {
-        let api = Api::new(Arc::clone(&parts), door, &head, body)?;
+        let api = Api::new(Arc::clone(&parts), entrance, &head, body)?;
         super::browsers::admit(&api, &head)?;
         route(api).await
     };
@@ -126,7 +126,7 @@ pub(super) async fn answer(
             false => tracing::debug!("{} {}: {}", head.method, head.uri.path(), refusal.1),
         }
         #[cfg(feature = "ui")]
-        if super::ui::has(head.uri.path()) {
+        if head.uri.path().starts_with("/ui/") && parts.config.ui.is_some() {
             return super::ui::refuse(&parts.config, refusal);
         }
         refusal.into()
@@ -140,7 +140,7 @@ pub(super) async fn answer(
 }
 
 async fn route(mut api: Api) -> Answered {
-    if api.door == Door::Task {
+    if api.entrance == Entrance::Task {
         api.require(Permission::Identified).await.map_err(|Refusal(status, why)| {
             Refusal(
                 if status == StatusCode::FORBIDDEN { StatusCode::UNAUTHORIZED } else { status },

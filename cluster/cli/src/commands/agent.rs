@@ -142,11 +142,9 @@ impl Run {
         let config = loader.load()?;
         start_logging(&config);
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let (mut interrupt, mut terminate, mut hangup) = (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        );
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
         let agent = parts.start(config.clone()).await?;
         describe(&agent, &config);
         let outcome = loop {

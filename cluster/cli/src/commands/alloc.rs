@@ -8,8 +8,10 @@ use drover_model::ClientStatus;
 use serde_json::{Value, json};
 
 use super::alloc_files::{Fs, Logs};
-use crate::api::{self, Check, Client};
+use crate::api::{self, Client};
+use crate::lookup;
 use crate::monitor::Monitor;
+use crate::records::Check;
 use crate::show::{self, Format, row, say};
 
 #[derive(Subcommand)]
@@ -84,7 +86,7 @@ impl Tasks {
 }
 
 pub(super) async fn find(api: &Client, prefix: &str) -> Result<String> {
-    Ok(api.find("allocation", "allocations", prefix).await?.id)
+    Ok(lookup::find(api, "allocation", "allocations", prefix).await?.id)
 }
 
 impl Alloc {
@@ -226,10 +228,8 @@ async fn tasks(api: &Client, alloc: &api::Allocation) {
         _ => Value::Null,
     };
     for (name, task) in &alloc.task_states {
-        let (given, used) = (
-            resources.tasks.get(name).cloned().unwrap_or_default(),
-            &usage["Tasks"][name]["ResourceUsage"],
-        );
+        let given = resources.tasks.get(name).cloned().unwrap_or_default();
+        let used = &usage["Tasks"][name]["ResourceUsage"];
         let of = |used: &Value, unit: f64| {
             used.as_f64().map(|used| format!("{:.0}/", used / unit)).unwrap_or_default()
         };

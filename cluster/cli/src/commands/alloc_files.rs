@@ -5,8 +5,11 @@ use clap::Args;
 use drover_model::ClientStatus;
 
 use super::alloc::{Tasks, find};
-use crate::api::{Client, File, Request};
+use crate::api::{Client, Request};
+use crate::lookup;
+use crate::records::File;
 use crate::show::{self, row};
+use crate::streams::Answers;
 
 /// How much is read for each line that is asked for.
 const BYTES_PER_LINE: u64 = 1024;
@@ -63,7 +66,7 @@ impl Part {
         if !self.job {
             return find(api, name).await;
         }
-        let (api, job) = api.find_job(name).await?;
+        let (api, job) = lookup::job(api, name).await?;
         let allocs = api.job_allocations(&job).await?;
         let best = allocs
             .into_iter()

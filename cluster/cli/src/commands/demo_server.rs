@@ -24,8 +24,8 @@ impl DemoServer {
             .with_context(|| format!("cannot listen on {}", self.listen))?;
         say!("listening on {}", self.listen);
         loop {
-            let ((socket, from), greeting) =
-                (listener.accept().await?, format!("{}\n", self.greeting));
+            let (socket, from) = listener.accept().await?;
+            let greeting = format!("{}\n", self.greeting);
             let greet = hyper::service::service_fn(move |request: http::Request<_>| {
                 if request.uri().path() != "/health" {
                     say!("{} {} from {from}", request.method(), request.uri());

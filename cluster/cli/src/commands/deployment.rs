@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::done;
 use crate::api::{Client, Written};
+use crate::lookup;
 use crate::monitor::Monitor;
 use crate::show::{Format, Page, records, say};
 
@@ -58,7 +59,7 @@ pub(super) struct Step {
 impl Deployment {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let find = async |prefix: &str| {
-            api.find("deployment", "deployments", prefix).await.map(|found| found.id)
+            lookup::find(api, "deployment", "deployments", prefix).await.map(|found| found.id)
         };
         let (step, action, outcome, body) = match self {
             Self::List { page, format } => {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use crate::api::{self, Client, Written};
+use crate::lookup;
 use crate::monitor::Monitor;
 use crate::show::{self, Format, Page, records, say};
 
@@ -51,7 +52,7 @@ impl Eval {
                     .await
             }
             Self::Status { monitor, format, eval } => {
-                let id = api.find("evaluation", "evaluations", &eval).await?.id;
+                let id = lookup::find(api, "evaluation", "evaluations", &eval).await?.id;
                 if monitor {
                     let written = Written { eval_id: Some(id.parse()?), ..Written::default() };
                     let monitor = Monitor { detach: false, verbose: format.verbose };

@@ -15,6 +15,8 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::alloc::find;
 use crate::api::{Allocation, Client, Request};
+use crate::lookup;
+use crate::streams::Answers;
 
 #[derive(Args)]
 struct Streams {
@@ -76,7 +78,7 @@ async fn running(
     group: Option<&str>,
     task: Option<&str>,
 ) -> Result<String> {
-    let (api, job) = api.find_job(job).await?;
+    let (api, job) = lookup::job(api, job).await?;
     let is_meant = |alloc: &Allocation| {
         alloc.client_status == ClientStatus::Running
             && group.is_none_or(|name| name == alloc.group)
@@ -128,8 +130,8 @@ impl Action {
             Some(prefix) => find(api, prefix).await?,
             None => running(api, &self.job, self.group.as_deref(), self.task.as_deref()).await?,
         };
-        let (task, (api, job)) =
-            (task_of(api, &id, self.task.as_deref()).await?, api.find_job(&self.job).await?);
+        let task = task_of(api, &id, self.task.as_deref()).await?;
+        let (api, job) = lookup::job(api, &self.job).await?;
         self.streams
             .attach(
                 api.get(&format!("job/{job}/action"))
@@ -184,14 +186,13 @@ impl Streams {
         let is_terminal =
             self.terminal.unwrap_or(self.input && stdin().is_terminal() && stdout().is_terminal());
         let (mut sink, mut messages) = request.with("tty", is_terminal).websocket().await?.split();
-        let (_raw, mut keys, mut resized) = (
-            is_terminal.then(RawMode::enter),
-            keys(self.input),
-            signal(SignalKind::window_change())?,
-        );
+        let _raw = is_terminal.then(RawMode::enter);
+        let mut keys = keys(self.input);
+        let mut resized = signal(SignalKind::window_change())?;
         let typing = async {
-            let (mut frame, mut is_open, mut recent) =
-                (if is_terminal { window() } else { json!({}) }, true, vec![b'\r']);
+            let mut frame = if is_terminal { window() } else { json!({}) };
+            let mut is_open = true;
+            let mut recent = vec![b'\r'];
             let escape = [b"\r", self.escape.as_bytes(), b"."].concat();
             while sink.send(Message::text(frame.to_string())).await.is_ok() {
                 frame = tokio::select! {

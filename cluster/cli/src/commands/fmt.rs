@@ -30,7 +30,8 @@ pub(super) struct Fmt {
 
 impl Fmt {
     pub(super) fn run(self) -> Result<u8> {
-        let (mut files, mut code) = (Vec::new(), 0);
+        let mut files = Vec::new();
+        let mut code = 0;
         for path in &self.paths {
             if path.is_dir() {
                 self.gather(path, &mut files)
@@ -40,7 +41,8 @@ impl Fmt {
             }
         }
         for file in files {
-            let (name, content) = (file.display().to_string(), job_file::read(&file)?);
+            let name = file.display().to_string();
+            let content = job_file::read(&file)?;
             match drover_jobspec::format(&name, &content) {
                 Ok(tidy) => {
                     code |= u8::from(
@@ -81,7 +83,8 @@ impl Fmt {
 
     /// Returns whether the file was untidy.
     fn put(&self, file: &Path, content: &[u8], tidy: &str) -> std::io::Result<bool> {
-        let (is_untidy, is_piped) = (content != tidy.as_bytes(), file == Path::new("-"));
+        let is_untidy = content != tidy.as_bytes();
+        let is_piped = file == Path::new("-");
         if !self.check && (is_piped || !(self.write || self.list)) {
             show::bytes(tidy.as_bytes());
         } else if is_untidy && self.list && !is_piped {

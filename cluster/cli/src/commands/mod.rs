@@ -150,7 +150,8 @@ impl Program {
     }
 
     pub(crate) async fn run(self, parts: AgentBuilder) -> Result<u8> {
-        let (api, flags) = (&self.target.client()?, &self.target);
+        let api = &self.target.client()?;
+        let flags = &self.target;
         show::NO_COLOR.store(flags.no_color, Ordering::Relaxed);
         match self.command {
             Command::Up(command) => command.run(parts).await,
@@ -183,8 +184,8 @@ impl Program {
             Command::DemoServer(command) => command.run().await,
             Command::Completions { shell } => {
                 // Under a link named `nomad`, it is that name which is typed.
-                let (called, mut script) =
-                    (std::env::args().next().unwrap_or_default(), Vec::new());
+                let called = std::env::args().next().unwrap_or_default();
+                let mut script = Vec::new();
                 clap_complete::generate(
                     shell,
                     &mut Self::command(),

@@ -4,6 +4,8 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::api::Client;
+use crate::lookup;
+use crate::streams::Answers;
 
 #[derive(Args)]
 pub(super) struct Monitor {
@@ -24,7 +26,7 @@ pub(super) struct Monitor {
 impl Monitor {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let node = match &self.node_id {
-            Some(prefix) => Some(api.find("node", "nodes", prefix).await?.id),
+            Some(prefix) => Some(lookup::find(api, "node", "nodes", prefix).await?.id),
             None => None,
         };
         let request = api

@@ -5,7 +5,8 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::done;
-use crate::api::{Client, Scope};
+use crate::api::Client;
+use crate::records::Scope;
 use crate::show::{Format, row};
 
 #[derive(Subcommand)]

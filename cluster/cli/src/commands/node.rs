@@ -8,9 +8,12 @@ use serde_json::{Value, json};
 use super::done;
 use super::node_meta::Meta;
 use super::node_pool::Pool;
-use crate::api::{self, Allocation, Client, Listed, decode};
+use crate::api::{self, Allocation, Client, decode};
 use crate::job_file::pair;
+use crate::lookup;
+use crate::records::Listed;
 use crate::show::{self, Format, Page, records, row, say};
+use crate::streams::Answers;
 
 pub(super) const TITLES: &str = "ID|Node Pool|DC|Name|Class|Drain|Eligibility|Status";
 
@@ -127,7 +130,7 @@ pub(super) struct Drain {
 impl Which {
     async fn id(&self, api: &Client) -> Result<String> {
         match &self.node {
-            Some(prefix) => Ok(api.find("node", "nodes", prefix).await?.id),
+            Some(prefix) => Ok(lookup::find(api, "node", "nodes", prefix).await?.id),
             None if !self.own => Err(anyhow!("name a node, or give -self")),
             None => api.get("agent/self").json().await?["stats"]["client"]["node_id"]
                 .as_str()
@@ -155,8 +158,8 @@ impl Node {
         match self {
             Self::Status(command) => command.run(api).await,
             Self::Eligibility { switch, which } => {
-                let (id, eligibility) =
-                    (which.id(api).await?, if switch.enable { "eligible" } else { "ineligible" });
+                let id = which.id(api).await?;
+                let eligibility = if switch.enable { "eligible" } else { "ineligible" };
                 api.put(&format!("node/{id}/eligibility"), json!({ "Eligibility": eligibility }))
                     .send()
                     .await?;
@@ -302,11 +305,9 @@ fn resources(node: &api::Node, allocs: &[Allocation]) {
             })
             .map(|alloc| &alloc.allocated_resources)
     };
-    let (tasks, all, reserved) = (
-        || live().flat_map(|resources| resources.tasks.values()),
-        &node.node_resources,
-        &node.reserved_resources,
-    );
+    let tasks = || live().flat_map(|resources| resources.tasks.values());
+    let all = &node.node_resources;
+    let reserved = &node.reserved_resources;
     say!("\nAllocated Resources");
     show::table(
         "CPU|Memory|Disk",

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::api::Client;
 use crate::job_file::pair;
+use crate::lookup;
 use crate::show::{self, Format, say};
 
 #[derive(Subcommand)]
@@ -41,7 +42,7 @@ pub(super) struct OfNode {
 impl OfNode {
     async fn id(&self, api: &Client) -> Result<Option<String>> {
         let Some(prefix) = &self.node_id else { return Ok(None) };
-        Ok(Some(api.find("node", "nodes", prefix).await?.id))
+        Ok(Some(lookup::find(api, "node", "nodes", prefix).await?.id))
     }
 }
 

@@ -6,8 +6,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use super::{done, job, node};
-use crate::api::{Client, Scope};
+use crate::api::Client;
 use crate::job_file;
+use crate::records::Scope;
 use crate::show::{self, Format, Page, row, say};
 
 #[derive(Subcommand)]

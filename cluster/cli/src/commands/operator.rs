@@ -12,8 +12,10 @@ use serde_json::{Value, json};
 use super::done;
 use super::raw_request::RawRequest;
 use super::snapshot::Snapshot;
-use crate::api::{Client, RaftGroup, Request, decode};
+use crate::api::{Client, Request, decode};
+use crate::records::RaftGroup;
 use crate::show::{self, Format, row};
+use crate::streams::Answers;
 
 const SCHEDULER: &str = "operator/scheduler/configuration";
 

@@ -7,6 +7,7 @@ use clap::Args;
 use http::Method;
 
 use crate::api::Client;
+use crate::streams::Answers;
 
 #[derive(Args)]
 pub(super) struct RawRequest {
@@ -22,7 +23,8 @@ pub(super) struct RawRequest {
 
 impl RawRequest {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
-        let (mut body, mut input) = (Vec::new(), std::io::stdin());
+        let mut body = Vec::new();
+        let mut input = std::io::stdin();
         if !input.is_terminal() && self.method != Some(Method::GET) {
             input.read_to_end(&mut body).context("cannot read standard input")?;
         }

@@ -7,7 +7,8 @@ use clap::Subcommand;
 use serde_json::Value;
 
 use super::done;
-use crate::api::{Client, Member, Members, decode};
+use crate::api::{Client, decode};
+use crate::records::{Member, Members};
 use crate::show::{self, Format, row};
 
 #[derive(Subcommand)]
@@ -61,7 +62,8 @@ async fn members(api: &Client, format: &Format) -> Result<()> {
     if format.is_raw() {
         return format.print_raw(&json["Members"]);
     }
-    let (Members { members }, mut leaders) = (decode(json)?, BTreeMap::<String, String>::new());
+    let Members { members } = decode(json)?;
+    let mut leaders = BTreeMap::<String, String>::new();
     let tag = |member: &Member, name: &str| member.tags.get(name).cloned().unwrap_or_default();
     for region in members.iter().map(|member| tag(member, "region")) {
         if !leaders.contains_key(&region) {

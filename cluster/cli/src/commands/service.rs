@@ -3,7 +3,8 @@
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::api::{self, Catalogue, Client};
+use crate::api::Client;
+use crate::records::Catalogue;
 use crate::show::{self, Format, Page, row};
 
 #[derive(Subcommand)]
@@ -22,7 +23,7 @@ pub(super) enum Service {
     },
 }
 
-fn tags(service: &api::Service) -> String {
+fn tags(service: &crate::records::Service) -> String {
     format!("[{}]", service.tags.join(","))
 }
 
@@ -45,7 +46,7 @@ impl Service {
                     .await
             }
             Self::Info { page, format, name } => {
-                let row = |it: &api::Service| {
+                let row = |it: &crate::records::Service| {
                     row![
                         it.job_id,
                         format!("{}:{}", it.address, it.port),

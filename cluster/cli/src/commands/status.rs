@@ -8,7 +8,8 @@ use super::deployment::Deployment;
 use super::eval::Eval;
 use super::job::Status;
 use super::node;
-use crate::api::{Client, Matches};
+use crate::api::Client;
+use crate::records::Matches;
 
 const KINDS: [&str; 5] = ["jobs", "allocs", "nodes", "evals", "deployment"];
 

@@ -80,10 +80,11 @@ pub(super) struct Leaf {
 }
 
 fn draft(name: &str, names: Vec<String>, days: u16) -> Result<CertificateParams> {
-    let (mut params, now) = (CertificateParams::new(names)?, SystemTime::now());
+    let mut params = CertificateParams::new(names)?;
+    let now = SystemTime::now();
     params.distinguished_name.push(DnType::CommonName, name);
-    (params.not_before, params.not_after) =
-        ((now - BACKDATED).into(), (now + Duration::from_secs(u64::from(days) * 86_400)).into());
+    params.not_before = (now - BACKDATED).into();
+    params.not_after = (now + Duration::from_secs(u64::from(days) * 86_400)).into();
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     Ok(params)
 }
@@ -103,10 +104,8 @@ impl Tls {
                     .into_iter()
                     .find_map(|(is_meant, role)| is_meant.then_some(role))
                     .unwrap_or_default();
-                let (name, addresses) = (
-                    format!("{role}.{region}.nomad"),
-                    leaf.additional_ipaddress.iter().map(ToString::to_string),
-                );
+                let name = format!("{role}.{region}.nomad");
+                let addresses = leaf.additional_ipaddress.iter().map(ToString::to_string);
                 let names = [name.clone(), "localhost".into(), "127.0.0.1".into()]
                     .into_iter()
                     .chain(leaf.additional_dnsname)

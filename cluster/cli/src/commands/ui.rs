@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{done, status};
 use crate::api::Client;
+use crate::lookup;
 
 #[derive(Args)]
 pub(super) struct Ui {
@@ -24,7 +25,7 @@ pub(super) struct Ui {
 
 impl Ui {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
-        let address = &api.address;
+        let address = api.address();
         ensure!(
             address.starts_with("http"),
             "a browser cannot open {address}; give the agent's HTTP address with -address"
@@ -34,9 +35,9 @@ impl Ui {
             None => "jobs".to_owned(),
         };
         let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(api.region.clone().map(|region| ("region", region)));
+        query.extend_pairs(api.chosen_region().map(|region| ("region", region)));
         query.extend_pairs(
-            api.namespace.clone().filter(|_| self.id.is_none()).map(|name| ("namespace", name)),
+            api.chosen_namespace().filter(|_| self.id.is_none()).map(|name| ("namespace", name)),
         );
         if self.authenticate {
             let issued = api.put("acl/token/onetime", Value::Null).json().await?;
@@ -68,7 +69,7 @@ async fn page_of(api: &Client, prefix: &str) -> Result<String> {
         "allocs" => format!("allocations/{id}"),
         "nodes" => format!("clients/{id}"),
         _ => {
-            let job = api.find("job", "jobs", prefix).await?;
+            let job = lookup::find(api, "job", "jobs", prefix).await?;
             format!("jobs/{}@{}", utf8_percent_encode(&job.id, NON_ALPHANUMERIC), job.namespace)
         }
     })

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::say;
 use crate::api::{Request, decode};
+use crate::streams::Answers;
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct Format {

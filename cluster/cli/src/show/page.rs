@@ -1,9 +1,8 @@
 //! `-filter`, `-per-page` and `-page-token`.
 
 use clap::Args;
-use serde_json::Value;
 
-use crate::api::{Error, Request};
+use crate::api::Request;
 
 #[derive(Args, Default)]
 pub(crate) struct Page {
@@ -23,17 +22,5 @@ impl Page {
         list.maybe("filter", self.filter)
             .maybe("per_page", self.per_page)
             .maybe("next_token", self.page_token)
-    }
-}
-
-impl Request<'_> {
-    /// The answer. If it is a page that others follow, standard error says how to get the next.
-    pub(crate) async fn page(self) -> Result<Value, Error> {
-        let client = self.client;
-        let response = self.send().await?;
-        if let Some(token) = response.headers().get("x-nomad-nexttoken") {
-            super::complain(format_args!("There are more: -page-token={token:?}"));
-        }
-        client.json_of(response).await
     }
 }

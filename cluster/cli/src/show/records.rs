@@ -64,10 +64,8 @@ pub(crate) fn deployment(deployment: &Deployment, format: &Format) {
         ("Description", &deployment.status_description),
     ]);
     let groups = &deployment.groups;
-    let (reverts, has_canaries) = (
-        groups.values().any(|it| it.auto_revert),
-        groups.values().any(|it| it.desired_canaries > 0),
-    );
+    let reverts = groups.values().any(|it| it.auto_revert);
+    let has_canaries = groups.values().any(|it| it.desired_canaries > 0);
     let is_shown = [true, reverts, has_canaries, true, has_canaries, true, true, true, true];
     let shown = |cells: Vec<String>| {
         cells

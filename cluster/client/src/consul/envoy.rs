@@ -13,7 +13,7 @@ use tokio::process::Command;
 
 use super::proxies::{is_apart, joined};
 use super::{Link, sockets};
-use crate::backoff::Backoff;
+use crate::retry::Retry;
 
 /// For an agent that is too old to say what it supports.
 const OLDEST_ENVOY: &str = "1.11.2";
@@ -35,7 +35,8 @@ impl OwnAddresses {
         if !is_apart(task) {
             // Several gateways may share the node's loopback.
             let free = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-            let (admin, ready) = (free[0].local_addr()?, free[1].local_addr()?);
+            let admin = free[0].local_addr()?;
+            let ready = free[1].local_addr()?;
             return Ok(Self { admin: admin.to_string(), ready: ready.to_string() });
         }
         let alloc = task.alloc_context().alloc();
@@ -69,7 +70,8 @@ async fn add_routes(
     task: &TaskContext,
     agent: &AgentInfo,
 ) -> Result<(), HookError> {
-    let (grpc, authorities) = (link.grpc(agent), link.grpc_authorities());
+    let grpc = link.grpc(agent);
+    let authorities = link.grpc_authorities();
     let address = if is_apart(task) {
         format!("unix://{}alloc/{}", if task.is_isolated() { "/" } else { "../" }, sockets::GRPC)
     } else if grpc.has_tls && !grpc.address.starts_with("unix://") {
@@ -124,7 +126,8 @@ pub(super) async fn bootstrap(
     };
     add_routes(&mut command, link, task, &agent).await?;
 
-    let (mut backoff, mut problem) = (Backoff::default(), "it has not answered".to_owned());
+    let mut retry = Retry::default();
+    let mut problem = "it has not answered".to_owned();
     let trying = async {
         loop {
             let _shows_in_the_next_step = link.sync.flush().await;
@@ -146,7 +149,7 @@ pub(super) async fn bootstrap(
             }
             problem = String::from_utf8_lossy(&output.stderr).trim().to_owned();
             let say = |message| task.say("Consul", message);
-            backoff.waiting_for("Envoy's bootstrap file", &problem, say).await;
+            retry.waiting_for("Envoy's bootstrap file", &problem, say).await;
         }
     };
     let outcome = tokio::time::timeout(PATIENCE, trying).await;

@@ -30,7 +30,8 @@ impl Link {
     }
 
     pub(super) fn grpc(&self, agent: &AgentInfo) -> Grpc {
-        let (plain, secure) = (agent.grpc_plain_port, agent.grpc_tls_port);
+        let plain = agent.grpc_plain_port;
+        let secure = agent.grpc_tls_port;
         let is_set_up_for_tls = self.config.consul_grpc_ca_file.is_some()
             || self.agent.tls_settings().is_some() && !self.grpc_authorities().is_empty();
         let Some(given) = &self.config.consul_grpc_address else {

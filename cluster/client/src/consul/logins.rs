@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use drover_alloc_runner::{
-    AllocContext, AllocHook, Companion, HookError, Origin, Ownership, Place, TaskContext,
+    AllocContext, AllocHook, BackgroundTask, HookError, Origin, Ownership, Place, TaskContext,
     WriteRetry,
 };
 use drover_model::job::Service;
@@ -16,8 +16,8 @@ use drover_model::{
 };
 
 use super::Link;
-use crate::backoff::wait_for;
 use crate::client::lock;
+use crate::retry::wait_for;
 
 const TASK_IDENTITY: &str = drover_model::job::Identity::CONSUL;
 
@@ -90,7 +90,7 @@ pub(crate) async fn task_token(task: &TaskContext) -> Option<Secret> {
 pub(super) struct Logins {
     link: Arc<Link>,
     /// Writes the record, after that has failed while a task ran.
-    retry: Option<Companion>,
+    retry: Option<BackgroundTask>,
 }
 
 impl Logins {
@@ -118,7 +118,7 @@ impl Logins {
         let context = context.clone();
         let held = held.clone();
         let retrying = async move { retry.until_written(|| keep(&context, &held)).await };
-        self.retry = Some(Companion::start(retrying));
+        self.retry = Some(BackgroundTask::start(retrying));
         Ok(())
     }
 
@@ -128,7 +128,8 @@ impl Logins {
         task: &str,
         name: &str,
     ) -> Result<Option<Secret>, HookError> {
-        let (Link { agent, config, identities, .. }, alloc) = (&*self.link, context.alloc());
+        let Link { agent, config, identities, .. } = &*self.link;
+        let alloc = context.alloc();
         let method = if name == TASK_IDENTITY {
             &config.consul_task_method
         } else {
@@ -156,7 +157,8 @@ impl Logins {
 #[async_trait]
 impl AllocHook for Logins {
     async fn prerun(&mut self, context: &AllocContext) -> Result<(), HookError> {
-        let (alloc, mut wanted) = (context.alloc(), Vec::new());
+        let alloc = context.alloc();
+        let mut wanted = Vec::new();
         let has_templates = alloc.group().tasks.iter().any(|task| !task.templates.is_empty());
         if has_templates && context.origin() == Origin::Fresh {
             let mark = own_rights_mark(context);

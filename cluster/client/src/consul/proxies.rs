@@ -89,8 +89,9 @@ impl MeshTasks {
 impl TaskHook for MeshTasks {
     async fn prestart(&mut self, task: &TaskContext) -> Result<(), HookError> {
         self.files = SecretFiles::default();
-        let (context, alloc, block) =
-            (task.alloc_context(), task.alloc_context().alloc(), task.task());
+        let context = task.alloc_context();
+        let alloc = task.alloc_context().alloc();
+        let block = task.task();
         let namespace = alloc.job().consul_namespace_of(alloc.group(), Some(task.name()));
         if !namespace.is_empty() {
             task.set_variable("CONSUL_NAMESPACE", namespace);
@@ -109,10 +110,9 @@ impl TaskHook for MeshTasks {
         else {
             return Ok(());
         };
-        let (services, name) = (
-            workloads(context, None)?.remove(&Provider::Consul).unwrap_or_default().services,
-            context.environment().interpolate(name),
-        );
+        let services =
+            workloads(context, None)?.remove(&Provider::Consul).unwrap_or_default().services;
+        let name = context.environment().interpolate(name);
         let instance = services
             .iter()
             .find(|one| one.service.name == name && one.service.connect.is_some())

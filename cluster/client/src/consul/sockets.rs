@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use drover_alloc_runner::{AllocContext, AllocHook, Companion, HookError};
+use drover_alloc_runner::{AllocContext, AllocHook, BackgroundTask, HookError};
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinSet;
@@ -18,7 +18,7 @@ const MOST_CONNECTIONS: usize = 256;
 
 pub(super) struct Sockets {
     link: Arc<Link>,
-    relays: Vec<Companion>,
+    relays: Vec<BackgroundTask>,
 }
 
 impl Sockets {
@@ -74,7 +74,11 @@ impl AllocHook for Sockets {
                 let listener = listen(context, name).map_err(|error| {
                     HookError::fatal(format!("cannot open alloc/{name}: {error}"))
                 })?;
-                self.relays.push(Companion::start(relay(Arc::clone(&self.link), name, listener)));
+                self.relays.push(BackgroundTask::start(relay(
+                    Arc::clone(&self.link),
+                    name,
+                    listener,
+                )));
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use drover_alloc_runner::Companion;
+use drover_alloc_runner::BackgroundTask;
 use drover_model::job::{CheckType, OnUpdate};
 use drover_model::{
     AllocId, CheckInstance, CheckResult, CheckStatus, RegistryError, ServiceInstance,
@@ -36,7 +36,7 @@ struct Entry {
 
 struct Running {
     result: Arc<Mutex<CheckResult>>,
-    _task: Companion,
+    _task: BackgroundTask,
 }
 
 impl NativeRegistry {
@@ -48,14 +48,13 @@ impl NativeRegistry {
         let mut reports = Vec::new();
         for entry in of_alloc(&lock(&self.workloads), alloc) {
             for (instance, check) in checks(&entry.workload) {
-                let mut report = CheckReport::default();
-                (report.check, report.service, report.task) = (
-                    check.check.name.clone(),
-                    instance.service.name.clone(),
-                    entry.workload.task.clone(),
-                );
-                report.readiness_only = check.check.on_update == Some(OnUpdate::Ignore);
-                report.result = lock(&entry.checks[&check.id].result).clone();
+                let report = CheckReport {
+                    check: check.check.name.clone(),
+                    service: instance.service.name.clone(),
+                    task: entry.workload.task.clone(),
+                    readiness_only: check.check.on_update == Some(OnUpdate::Ignore),
+                    result: lock(&entry.checks[&check.id].result).clone(),
+                };
                 reports.push(report);
             }
         }
@@ -74,10 +73,11 @@ impl NativeRegistry {
         let mut pending = CheckResult::default();
         pending.id.clone_from(&check.id);
         let result = Arc::new(Mutex::new(pending));
-        let (latest, changes) = (Arc::clone(&result), self.changes.clone());
-        let task = Companion::start(async move {
-            let (interval, mut pause) =
-                (check.check.interval.as_duration().max(FIRST_PAUSE), FIRST_PAUSE);
+        let latest = Arc::clone(&result);
+        let changes = self.changes.clone();
+        let task = BackgroundTask::start(async move {
+            let interval = check.check.interval.as_duration().max(FIRST_PAUSE);
+            let mut pause = FIRST_PAUSE;
             loop {
                 let result = probe::run(&check).await;
                 let status = result.status;
@@ -93,12 +93,13 @@ impl NativeRegistry {
     }
 
     fn announce(&self, workloads: &BTreeMap<String, Entry>, alloc: AllocId) {
-        let registration = |instance: &ServiceInstance| {
-            let mut registration = ServiceRegistration::default();
-            (registration.id, registration.name, registration.tags) =
-                (instance.id.clone(), instance.service.name.clone(), instance.service.tags.clone());
-            (registration.address, registration.port) = (instance.address.clone(), instance.port);
-            registration
+        let registration = |instance: &ServiceInstance| ServiceRegistration {
+            id: instance.id.clone(),
+            name: instance.service.name.clone(),
+            tags: instance.service.tags.clone(),
+            address: instance.address.clone(),
+            port: instance.port,
+            ..ServiceRegistration::default()
         };
         self.outbox.offer(
             alloc,
@@ -147,7 +148,8 @@ impl ServiceRegistry for NativeRegistry {
                 before.remove(&check.id).unwrap_or_else(|| self.start(check.clone())),
             )
         };
-        let (checks, alloc) = (checks(&workload).map(keep_or_start).collect(), workload.alloc_id);
+        let checks = checks(&workload).map(keep_or_start).collect();
+        let alloc = workload.alloc_id;
         workloads.insert(workload.id.clone(), Entry { workload, checks });
         alloc.into_iter().for_each(|alloc| self.announce(&workloads, alloc));
         Ok(())
@@ -198,11 +200,17 @@ mod tests {
     #[tokio::test]
     async fn an_https_check_is_taken_and_speaks_tls() {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut check = CheckInstance::default();
-        (check.address, check.port) = ("127.0.0.1".into(), listener.local_addr().unwrap().port());
-        (check.check.kind, check.check.protocol) = (Some(CheckType::Http), "https".into());
-        (check.check.tls_skip_verify, check.check.timeout) = (true, Period::from_secs(60));
-        let (mut workload, mut service) = (Workload::default(), ServiceInstance::default());
+        let mut check = CheckInstance {
+            address: "127.0.0.1".into(),
+            port: listener.local_addr().unwrap().port(),
+            ..CheckInstance::default()
+        };
+        check.check.kind = Some(CheckType::Http);
+        check.check.protocol = "https".into();
+        check.check.tls_skip_verify = true;
+        check.check.timeout = Period::from_secs(60);
+        let mut workload = Workload::default();
+        let mut service = ServiceInstance::default();
         service.checks.push(check);
         workload.services.push(service);
 

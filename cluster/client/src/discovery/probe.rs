@@ -2,9 +2,8 @@
 
 use std::sync::OnceLock;
 
-use drover_consul_sync::transport;
 use drover_model::job::CheckType;
-use drover_model::{CheckInstance, CheckResult, CheckStatus, ClientTls, Timestamp, root_cause};
+use drover_model::{CheckInstance, CheckResult, CheckStatus, Timestamp, root_cause};
 use tokio::net::TcpStream;
 
 /// How much of a failing answer is kept.
@@ -13,9 +12,10 @@ const OUTPUT_BYTES: usize = 3 << 10;
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) async fn run(instance: &CheckInstance) -> CheckResult {
-    let (mut result, timeout) = (CheckResult::default(), instance.check.timeout);
+    let mut result = CheckResult::default();
+    let timeout = instance.check.timeout;
     let answer = tokio::time::timeout(timeout.as_duration(), ask(instance)).await;
-    let (is_passing, output) =
+    let (is_transient, output) =
         match answer.unwrap_or_else(|_| Err(format!("no answer within {timeout}").into())) {
             Ok(None) => (true, "tcp ok".to_owned()),
             Ok(Some((status, body))) => {
@@ -24,8 +24,10 @@ pub(super) async fn run(instance: &CheckInstance) -> CheckResult {
             }
             Err(error) => (false, format!("{}:{}: {error}", instance.address, instance.port)),
         };
-    (result.id, result.output, result.time) = (instance.id.clone(), output, Timestamp::now());
-    result.status = if is_passing { CheckStatus::Passing } else { CheckStatus::Critical };
+    result.id = instance.id.clone();
+    result.output = output;
+    result.time = Timestamp::now();
+    result.status = if is_transient { CheckStatus::Passing } else { CheckStatus::Critical };
     result
 }
 
@@ -36,10 +38,8 @@ async fn ask(
     if check.kind != Some(CheckType::Http) {
         return Ok(TcpStream::connect((address.as_str(), *port)).await.map(|_| None)?);
     }
-    let (is_secure, host) = (
-        check.protocol == "https",
-        if address.contains(':') { format!("[{address}]") } else { address.clone() },
-    );
+    let is_secure = check.protocol == "https";
+    let host = if address.contains(':') { format!("[{address}]") } else { address.clone() };
     let url = format!(
         "{}://{host}:{port}/{}",
         if is_secure { "https" } else { "http" },
@@ -50,10 +50,9 @@ async fn ask(
     for (name, values) in &check.header {
         request = values.iter().fold(request, |request, value| request.header(name, value));
     }
-    let (mut response, mut output) = (
-        request.body(check.body.clone()).send().await.map_err(|error| root_cause(&error))?,
-        Vec::new(),
-    );
+    let mut response =
+        request.body(check.body.clone()).send().await.map_err(|error| root_cause(&error))?;
+    let mut output = Vec::new();
     let status = response.status().as_u16();
     while status >= 400
         && output.len() < OUTPUT_BYTES
@@ -72,9 +71,11 @@ fn client(is_secure: bool, skip_verify: bool) -> Result<&'static reqwest::Client
     if let Some(client) = slot.get() {
         return Ok(client);
     }
-    let mut tls = ClientTls::default();
-    tls.skip_verify = skip_verify;
-    let client = transport::client(is_secure.then_some(&tls))?
+    #[allow(deprecated, reason = "ring builds with a C compiler alone")]
+    let _may_have_one = rustls::crypto::ring::default_provider().install_default();
+    let builder = reqwest::Client::builder().tls_danger_accept_invalid_certs(skip_verify);
+    let builder = if is_secure { builder } else { builder.tls_certs_only([]) };
+    let client = builder
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
         .pool_max_idle_per_host(0)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_alloc_runner::{Companion, ExecInput, ExecOutput, TaskContext};
+use drover_alloc_runner::{BackgroundTask, ExecInput, ExecOutput, TaskContext};
 use drover_model::AllocId;
 use drover_rpc::calls::{CommandInput, CommandOutput, ExecInTask, ExecTerms, PrepareExec};
 use drover_rpc::{CallError, Upload};
@@ -37,10 +37,11 @@ fn task(core: &Core, alloc: AllocId, name: &str) -> Result<TaskContext, CallErro
 }
 
 async fn prepare(core: Arc<Core>, call: PrepareExec) -> Result<ExecTerms, CallError> {
-    let (task, mut terms) = (task(&core, call.alloc, &call.task)?, ExecTerms::default());
-    terms.on_host = !task.is_isolated();
+    let task = task(&core, call.alloc, &call.task)?;
+    let mut terms = ExecTerms { on_host: !task.is_isolated(), ..ExecTerms::default() };
     if let Some(name) = call.action {
-        let (actions, env) = (task.task().actions, task.environment());
+        let actions = task.task().actions;
+        let env = task.environment();
         let action = actions.iter().find(|action| action.name == name).ok_or_else(|| {
             CallError::invalid(format!("task {:?} has no action {name:?}", call.task))
         })?;
@@ -65,8 +66,9 @@ async fn run(
         ));
     }
     let session = task.exec(&call.command, call.terminal).await.map_err(CallError::invalid)?;
-    let (input, mut pieces) = (session.input(), stream::iter(upload).flatten());
-    let typing = Companion::start(async move {
+    let input = session.input();
+    let mut pieces = stream::iter(upload).flatten();
+    let typing = BackgroundTask::start(async move {
         while let Some(Ok(typed)) =
             pieces.next().await.map(|piece| CommandInput::from_piece(&piece?))
         {

@@ -37,16 +37,11 @@ pub(super) fn add(endpoints: Endpoints) -> Endpoints {
 }
 
 fn entry(info: FileInfo) -> FileEntry {
-    let mut entry = FileEntry::default();
-    (entry.name, entry.size, entry.mode, entry.modified) =
-        (info.name, info.size, info.mode, info.modified);
-    entry
+    FileEntry { name: info.name, size: info.size, mode: info.mode, modified: info.modified }
 }
 
 fn chunk(file: String, offset: u64, data: Vec<u8>) -> Chunk {
-    let mut chunk = Chunk::default();
-    (chunk.file, chunk.offset, chunk.data) = (file, offset, data);
-    chunk
+    Chunk { file, offset, data }
 }
 
 fn refusal(error: FileError) -> CallError {
@@ -71,11 +66,12 @@ async fn read_file(
     Ok(stream::try_unfold(
         (file.take(limit.unwrap_or(u64::MAX)), start),
         move |(mut file, offset)| {
-            let (path, runner) = (path.clone(), runner.clone());
+            let path = path.clone();
+            let runner = runner.clone();
             async move {
                 loop {
-                    let (may_grow, mut data) =
-                        (span.follow && !runner.report().status.is_terminal(), Vec::new());
+                    let may_grow = span.follow && !runner.report().status.is_terminal();
+                    let mut data = Vec::new();
                     match (&mut file)
                         .take(CHUNK_BYTES)
                         .read_to_end(&mut data)

@@ -28,9 +28,8 @@ fn between(name: String, before: &Usage, after: &Usage, span: Duration, mhz: f64
     let share = |time: fn(&Usage) -> Duration| {
         time(after).saturating_sub(time(before)).div_duration_f64(span)
     };
-    let mut usage = TaskUsage::default();
-    usage.task = name;
-    usage.memory_bytes = after.memory_bytes;
+    let mut usage =
+        TaskUsage { task: name, memory_bytes: after.memory_bytes, ..TaskUsage::default() };
     usage.cpu_percent = share(|usage| usage.cpu_time) * 100.0;
     usage.system_percent = share(|usage| usage.system_time) * 100.0;
     usage.cpu_mhz = usage.cpu_percent / 100.0 * mhz;
@@ -38,11 +37,14 @@ fn between(name: String, before: &Usage, after: &Usage, span: Duration, mhz: f64
 }
 
 async fn of_tasks(core: Arc<Core>, call: AllocUsage) -> Result<Vec<TaskUsage>, CallError> {
-    let (runner, mhz) = (runner(&core, call.alloc)?, core_mhz(&core));
+    let runner = runner(&core, call.alloc)?;
+    let mhz = core_mhz(&core);
     let measure = |task: drover_alloc_runner::TaskContext| async move {
-        let (before, started) = (task.usage().await?, Instant::now());
+        let before = task.usage().await?;
+        let started = Instant::now();
         tokio::time::sleep(SAMPLE).await;
-        let (after, span) = (task.usage().await?, started.elapsed());
+        let after = task.usage().await?;
+        let span = started.elapsed();
         let mut usage = between(task.name().to_owned(), &before, &after, span, mhz);
         for (pid, now) in &after.processes {
             let earlier = before.processes.get(pid).unwrap_or(now);
@@ -63,7 +65,8 @@ async fn of_tasks(core: Arc<Core>, call: AllocUsage) -> Result<Vec<TaskUsage>, C
 async fn of_machine(core: Arc<Core>, _: HostUsage) -> Result<MachineUsage, CallError> {
     let before = machine::core_ticks();
     tokio::time::sleep(SAMPLE).await;
-    let (mut usage, disk) = (MachineUsage::default(), Disk::of(&core.config.alloc_dir));
+    let mut usage = MachineUsage::default();
+    let disk = Disk::of(&core.config.alloc_dir);
     for (before, after) in before.iter().zip(machine::core_ticks()) {
         let [user, system, all] =
             [0, 1, 2].map(|part| after[part].saturating_sub(before[part]) as f64);
@@ -73,8 +76,9 @@ async fn of_machine(core: Arc<Core>, _: HostUsage) -> Result<MachineUsage, CallE
         usage.cores.iter().map(|(user, system)| (user + system) / 100.0 * core_mhz(&core)).sum();
     [usage.memory_total, usage.memory_available, usage.memory_free] =
         ["MemTotal", "MemAvailable", "MemFree"].map(machine::memory);
-    (usage.disk_size, usage.disk_used, usage.disk_available) =
-        (disk.size, disk.used, disk.available);
+    usage.disk_size = disk.size;
+    usage.disk_used = disk.used;
+    usage.disk_available = disk.available;
     usage.inodes_percent = disk.inodes_percent;
     (usage.disk_device, usage.mount_point) =
         machine::mount_of(&core.config.alloc_dir).unwrap_or_default();

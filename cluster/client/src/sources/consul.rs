@@ -55,7 +55,8 @@ impl TemplateSource for Catalogue {
             None => self.agent.clone(),
         };
         let alloc = task.alloc_context().alloc();
-        let (function, is_key) = (query.function, matches!(query.function, "key" | "tree"));
+        let function = query.function;
+        let is_key = matches!(query.function, "key" | "tree");
         // The whole form is `TAG.NAME?ns=NAMESPACE@DATACENTER~NEAR|STATUSES`.
         let cut = |text, mark| {
             if is_key { (text, "") } else { str::split_once(text, mark).unwrap_or((text, "")) }
@@ -111,7 +112,8 @@ impl TemplateSource for Catalogue {
             // The route has no index to wait on.
             tokio::time::sleep(std::time::Duration::from_secs(15)).await;
         }
-        let (wait, max_stale) = (self.wait.as_duration(), self.max_stale.as_duration());
+        let wait = self.wait.as_duration();
+        let max_stale = self.max_stale.as_duration();
         let (mut answer, index) =
             match agent.read_stale(&path, &parameters, after, wait, max_stale).await {
                 Err(error @ ConsulError::Refused { status: 403, .. }) if is_anonymous => {

@@ -60,7 +60,8 @@ fn check(check: &Value) -> Value {
 }
 
 fn instance(entry: &Value) -> Value {
-    let (node, service) = (&entry["Node"], &entry["Service"]);
+    let node = &entry["Node"];
+    let service = &entry["Service"];
     let address = if service["Address"] == "" { &node["Address"] } else { &service["Address"] };
     json!({
         "Node": node["Node"], "NodeID": node["ID"], "NodeAddress": node["Address"],

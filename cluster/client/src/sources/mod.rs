@@ -16,7 +16,8 @@ pub(crate) fn templates(
     identities: &Identities,
     vault: Option<Arc<dyn TemplateSource>>,
 ) -> Templates {
-    let (max_stale, wait) = (config.template_max_stale, config.template_query_wait);
+    let max_stale = config.template_max_stale;
+    let wait = config.template_query_wait;
     let native = native::Native { identities: identities.clone(), max_stale, wait };
     let mut sources: Vec<Arc<dyn TemplateSource>> = vec![Arc::new(native)];
     let lends_token = config.use_client_consul_token;

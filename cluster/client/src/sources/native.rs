@@ -52,18 +52,16 @@ impl TemplateSource for Native {
         let servers = self.identities.servers.clone().with_credential(Credential::Token(
             self.identities.valid(task, Identity::DEFAULT).await?.token,
         ));
-        let ((subject, place), own) =
-            (located(query.subject()), task.alloc_context().alloc().job().namespace.clone());
+        let (subject, place) = located(query.subject());
+        let own = task.alloc_context().alloc().job().namespace.clone();
         // The place is `NAMESPACE.REGION` for a variable, and a region for a service.
         let (namespace, region) = if query.function.starts_with("nomadVar") {
             place.split_once('.').unwrap_or((place, ""))
         } else {
             ("", place)
         };
-        let (namespace, mut options) = (
-            if namespace.is_empty() { own } else { Namespace::from(namespace) },
-            Options::after(Index(last.map_or(0, |last| last.index))),
-        );
+        let namespace = if namespace.is_empty() { own } else { Namespace::from(namespace) };
+        let mut options = Options::after(Index(last.map_or(0, |last| last.index)));
         options.stale = last.is_some() && !self.max_stale.is_zero();
         options.region = Some(region.to_owned()).filter(|region| !region.is_empty());
         options.wait = Some(self.wait);
@@ -88,9 +86,10 @@ impl TemplateSource for Native {
                 (whole, answer.meta)
             }
             "nomadVarList" => {
-                let mut call =
-                    ListVariables::new(Some(namespace).filter(|name| name.as_str() != "*"));
-                call.prefix = subject.to_owned();
+                let call = ListVariables {
+                    namespace: Some(namespace).filter(|name| name.as_str() != "*"),
+                    prefix: subject.to_owned(),
+                };
                 let answer = servers.ask(call, options).await?;
                 (
                     (!answer.reply.is_empty())
@@ -99,8 +98,11 @@ impl TemplateSource for Native {
                 )
             }
             "nomadService" => {
-                let ((tag, name), mut call) = (tagged(subject), ListServices::new(Some(namespace)));
-                call.name = Some(name.to_owned());
+                let (tag, name) = tagged(subject);
+                let call = ListServices {
+                    name: Some(name.to_owned()),
+                    ..ListServices::new(Some(namespace))
+                };
                 let answer = servers.ask(call, options).await?;
                 let has_tag = |tags: &[String]| tag.is_empty() || tags.iter().any(|one| one == tag);
                 let instances = answer.reply.iter().filter(|one| has_tag(&one.tags)).map(|one| {
@@ -115,10 +117,8 @@ impl TemplateSource for Native {
                 (Some(instances.collect()), answer.meta)
             }
             _ => {
-                let (answer, mut tags) = (
-                    servers.ask(ListServices::new(Some(namespace)), options).await?,
-                    BTreeMap::<&str, BTreeSet<&String>>::new(),
-                );
+                let answer = servers.ask(ListServices::new(Some(namespace)), options).await?;
+                let mut tags = BTreeMap::<&str, BTreeSet<&String>>::new();
                 answer
                     .reply
                     .iter()

@@ -54,7 +54,8 @@ impl Secrets {
 
     /// Keeps `secret`, which was read with the token that has this `mark`, until it is to be read again.
     async fn hold(&self, task: &TaskContext, secret: &Value, mark: u64) -> Result<(), SourceError> {
-        let (client, mut answer) = (self.client(task).await?, for_vault(secret, FIELDS));
+        let client = self.client(task).await?;
+        let mut answer = for_vault(secret, FIELDS);
         answer["auth"] = for_vault(&secret["Auth"], AUTH_FIELDS);
         // Vault ends a token's leases and children with it, however long they had to live.
         let ends_with_token = answer["auth"]["client_token"].is_string()
@@ -85,7 +86,8 @@ impl TemplateSource for Secrets {
             Some((None, _)) => tokio::time::sleep(Duration::from_secs(2)).await,
             None => {}
         }
-        let (mark, client) = (token_mark(task).await, self.client(task).await?);
+        let mark = token_mark(task).await;
+        let client = self.client(task).await?;
         if query.function == "secrets" {
             return Ok(Reading::new(Some(client.list(query.subject()).await?), mark));
         }

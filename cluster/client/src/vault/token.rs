@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use async_trait::async_trait;
 use drover_alloc_runner::{
-    Companion, HookError, Ownership, Place, TaskContext, TaskHook, WriteRetry,
+    BackgroundTask, HookError, Ownership, Place, TaskContext, TaskHook, WriteRetry,
 };
 use drover_model::Secret;
 use drover_rpc::ErrorKind;
@@ -13,7 +13,7 @@ use drover_vault::Vault;
 use tokio::sync::watch;
 
 use crate::ClientConfig;
-use crate::backoff::wait_for;
+use crate::retry::wait_for;
 use crate::secret_file::give;
 use crate::workload_identity::Identities;
 
@@ -66,9 +66,9 @@ impl Logins {
         let failure = |is_outage: bool, error: String| {
             if is_outage { HookError::passing(error) } else { HookError::fatal(error) }
         };
-        let (wish, Identities { node, servers }) =
-            (task.task().vault.unwrap_or_default(), &self.identities);
-        if !wish.policies.is_empty() {
+        let wanted = task.task().vault.unwrap_or_default();
+        let Identities { node, servers } = &self.identities;
+        if !wanted.policies.is_empty() {
             let derived = servers
                 .call(DeriveVaultToken::new(
                     *node,
@@ -78,7 +78,7 @@ impl Logins {
                 .await;
             if let Some(token) = derived.map_err(|error| {
                 failure(
-                    error.is_passing() || error.kind() == ErrorKind::Internal,
+                    error.is_transient() || error.kind() == ErrorKind::Internal,
                     error.to_string(),
                 )
             })? {
@@ -91,8 +91,8 @@ impl Logins {
             .await
             .map_err(HookError::fatal)?;
         self.vault
-            .within(&wish.namespace)
-            .login(&self.path, &wish.role, &identity.token)
+            .within(&wanted.namespace)
+            .login(&self.path, &wanted.role, &identity.token)
             .await
             .map_err(|error| failure(error.is_outage(), error.to_string()))
     }
@@ -118,14 +118,14 @@ impl Logins {
     }
 
     async fn show(&self, task: &TaskContext, token: &Secret) -> Result<(), HookError> {
-        let Some(wish) = task.task().vault else { return Ok(()) };
-        if wish.env {
+        let Some(wanted) = task.task().vault else { return Ok(()) };
+        if wanted.env {
             task.set_variable("VAULT_TOKEN", token.expose());
-            Some(self.vault.within(&wish.namespace).namespace())
+            Some(self.vault.within(&wanted.namespace).namespace())
                 .filter(|name| !name.is_empty())
                 .inspect(|name| task.set_variable("VAULT_NAMESPACE", name));
         }
-        if !wish.disable_file {
+        if !wanted.disable_file {
             give(task, "vault_token", token.expose()).await?;
         }
         Ok(())
@@ -133,14 +133,14 @@ impl Logins {
 
     /// Renews `token` until it must be replaced, and runs `work` meanwhile.
     async fn renew(&self, task: &TaskContext, token: &Secret, work: impl Future<Output = ()>) {
-        let wish = task.task().vault.unwrap_or_default();
+        let wanted = task.task().vault.unwrap_or_default();
         let renewing = async {
-            if wish.allow_token_expiration {
+            if wanted.allow_token_expiration {
                 return std::future::pending().await;
             }
             // A role whose tokens cannot even be looked up must not make the logins spin.
             let pause = tokio::time::sleep(std::time::Duration::from_secs(1));
-            let own = self.vault.within(&wish.namespace).with_token(token.clone());
+            let own = self.vault.within(&wanted.namespace).with_token(token.clone());
             tokio::join!(own.keep_alive(), pause);
         };
         let mut renewing = std::pin::pin!(renewing);
@@ -161,7 +161,7 @@ impl Logins {
             };
             self.renew(&task, token, showing).await;
         }
-        while task.task().vault.is_some_and(|wish| !wish.allow_token_expiration) {
+        while task.task().vault.is_some_and(|wanted| !wanted.allow_token_expiration) {
             let token = match self.obtain(&task).await {
                 Ok(token) => token,
                 Err(error) => return task.interrupt(error),
@@ -172,9 +172,9 @@ impl Logins {
             };
             let handing_over = async {
                 retry.until_written(write).await;
-                let wish = task.task().vault.unwrap_or_default();
+                let wanted = task.task().vault.unwrap_or_default();
                 let reason = "Vault: new Vault token acquired";
-                task.tell_of_change(wish.change_mode, &wish.change_signal, reason).await;
+                task.tell_of_change(wanted.change_mode, &wanted.change_signal, reason).await;
             };
             self.renew(&task, &token, handing_over).await;
         }
@@ -183,7 +183,7 @@ impl Logins {
 
 pub(crate) struct VaultHook {
     logins: Option<Logins>,
-    renewal: Option<Companion>,
+    renewal: Option<BackgroundTask>,
 }
 
 impl VaultHook {
@@ -236,7 +236,7 @@ impl TaskHook for VaultHook {
             None => false,
         };
         let renewal = logins.clone().keep_valid(task.clone(), token, is_shown);
-        self.renewal = Some(Companion::start(renewal));
+        self.renewal = Some(BackgroundTask::start(renewal));
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use super::{Context, Controller, Outcome, Proposal, Step, Time};
 
 /// Names a proposal of one agenda until it is settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct ProposalId(u64);
 
 /// A controller with its keys that are due, its timers and its proposals in flight.
 ///
@@ -22,7 +22,7 @@ pub struct Agenda<C: Controller> {
     due: BTreeSet<C::Key>,
     timers: Timers<C::Key, Period>,
     busy: BTreeSet<C::Key>,
-    in_flight: BTreeMap<Ticket, C::Key>,
+    in_flight: BTreeMap<ProposalId, C::Key>,
     outcomes: Vec<(C::Key, Outcome)>,
     issued: u64,
 }
@@ -33,12 +33,12 @@ pub trait AnyAgenda: Send {
     fn observe(&mut self, update: &Update);
 
     /// Takes in what has become of a proposal, after the update that it has made.
-    fn settle(&mut self, ticket: Ticket, outcome: Outcome);
+    fn settle(&mut self, proposal_id: ProposalId, outcome: Outcome);
 
     /// Takes all steps that are due, and adds their proposals to `proposals`, to be made in order.
     ///
     /// Returns how soon to call it again if nothing comes in before.
-    fn poll(&mut self, time: Time, proposals: &mut Vec<(Ticket, Proposal)>) -> Option<Period>;
+    fn poll(&mut self, time: Time, proposals: &mut Vec<(ProposalId, Proposal)>) -> Option<Period>;
 }
 
 impl<C: Controller> Agenda<C> {
@@ -66,7 +66,7 @@ impl<C: Controller> Agenda<C> {
         self.due.insert(key);
     }
 
-    fn take(&mut self, key: C::Key, step: Step, time: Time, out: &mut Vec<(Ticket, Proposal)>) {
+    fn take(&mut self, key: C::Key, step: Step, time: Time, out: &mut Vec<(ProposalId, Proposal)>) {
         let wait = match step {
             Step::Wait(wait) => Some(time.elapsed + wait),
             Step::Idle | Step::Propose(_) => None,
@@ -75,8 +75,8 @@ impl<C: Controller> Agenda<C> {
         if let Step::Propose(proposal) = step {
             self.issued += 1;
             self.busy.insert(key.clone());
-            self.in_flight.insert(Ticket(self.issued), key);
-            out.push((Ticket(self.issued), proposal));
+            self.in_flight.insert(ProposalId(self.issued), key);
+            out.push((ProposalId(self.issued), proposal));
         }
     }
 }
@@ -93,11 +93,11 @@ impl<C: Controller> AnyAgenda for Agenda<C> {
         self.state = Arc::clone(&update.state);
     }
 
-    fn settle(&mut self, ticket: Ticket, outcome: Outcome) {
-        self.outcomes.extend(self.in_flight.remove(&ticket).map(|key| (key, outcome)));
+    fn settle(&mut self, proposal_id: ProposalId, outcome: Outcome) {
+        self.outcomes.extend(self.in_flight.remove(&proposal_id).map(|key| (key, outcome)));
     }
 
-    fn poll(&mut self, time: Time, proposals: &mut Vec<(Ticket, Proposal)>) -> Option<Period> {
+    fn poll(&mut self, time: Time, proposals: &mut Vec<(ProposalId, Proposal)>) -> Option<Period> {
         if C::WAITS_FOR_CLOCK && !self.state.is_in_step(time.leader_time(), time.wall) {
             // The change that ends this comes at once, unless the clock is set back first.
             return Some(super::controller::RETRY);

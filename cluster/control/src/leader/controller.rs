@@ -22,7 +22,6 @@ pub trait Controller: Send + 'static {
     type Key: Ord + Clone + Debug + Send;
 
     /// Whether its steps wait while stored deadlines are out of step with the wall clock.
-    #[doc(hidden)] // Only the controller that puts that right does not.
     const WAITS_FOR_CLOCK: bool = true;
 
     /// Adds to `due` the keys that `change` concerns; after a reset, all that need looking after.
@@ -44,7 +43,6 @@ pub trait Controller: Send + 'static {
 
 /// What a step is decided on.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Context<'a> {
     /// The state, with exactly the changes that have been observed.
     pub state: &'a State,

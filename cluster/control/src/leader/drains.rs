@@ -81,7 +81,8 @@ fn next_moves(
     draining: &BTreeSet<NodeId>,
     now: Timestamp,
 ) -> (AdvanceDrains, Option<Timestamp>) {
-    let (mut advance, mut deadlines) = (AdvanceDrains::default(), BTreeSet::new());
+    let mut advance = AdvanceDrains::default();
+    let mut deadlines = BTreeSet::new();
     let mut allowances: HashMap<(JobKey, &str), u32> = HashMap::new();
     let nodes = draining.iter().filter_map(|&id| state.node(id));
     for (node, drain) in nodes.filter_map(|node| Some((node, node.drain.as_ref()?))) {

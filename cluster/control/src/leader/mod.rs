@@ -8,7 +8,6 @@ mod deployments;
 mod drains;
 mod heartbeats;
 mod locks;
-mod multiregion;
 mod periodic;
 mod planner;
 mod queue;
@@ -18,7 +17,7 @@ mod time;
 mod timekeeper;
 mod timers;
 
-pub use agenda::{Agenda, AnyAgenda, Ticket};
+pub use agenda::{Agenda, AnyAgenda, ProposalId};
 pub use autopilot::{Autopilot, AutopilotConfig, KnownServer, Liveness, Membership};
 pub use collector::{Collector, Retention, Sweep};
 pub use controller::{
@@ -28,7 +27,6 @@ pub use deployments::Deployments;
 pub use drains::Drains;
 pub use heartbeats::{BeingMarkedDown, HeartbeatConfig, Heartbeats};
 pub use locks::Locks;
-pub use multiregion::RegionStage;
 pub use periodic::Periodic;
 pub use planner::{PlanMeter, Planner, QueueDepths};
 pub use schedule::{Schedule, ScheduleLint};

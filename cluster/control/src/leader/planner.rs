@@ -33,7 +33,6 @@ type Manifest = Vec<(JobKey, EvalId)>;
 
 /// How much waits to be scheduled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct QueueDepths {
     /// The jobs that wait for their turn.
     pub ready: usize,
@@ -112,7 +111,9 @@ impl Planner {
     }
 
     fn plan_an_entry(&mut self, state: &State, now: Timestamp) -> (ApplyPlans, Manifest) {
-        let (mut plans, mut manifest, mut weight) = (ApplyPlans::default(), Manifest::new(), 0);
+        let mut plans = ApplyPlans::default();
+        let mut manifest = Manifest::new();
+        let mut weight = 0;
         while weight < ENTRY_WEIGHT
             && let Some((eval, covered)) = self.queue.take(state, now)
         {

@@ -13,7 +13,6 @@ const PULSES_IN_A_LONG_STALL: u64 = 4;
 
 /// A moment of a term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Time {
     /// The Raft term.
     pub term: u64,
@@ -97,7 +96,8 @@ impl LeaderClock {
             time.last_stall = Some(Stall { ended: time.elapsed, length: gap });
         }
         let expected = self.pulsed.wall + gap;
-        let (ahead, behind) = (now.wall - expected, expected - now.wall);
+        let ahead = now.wall - expected;
+        let behind = expected - now.wall;
         if ahead.max(behind) >= LEAST_STEP {
             let gained = time.last_step.map_or(Period::ZERO, |step| step.gained) + ahead;
             time.last_step =

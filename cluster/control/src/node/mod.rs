@@ -16,7 +16,6 @@
 
 mod fence;
 mod messages;
-mod retry;
 mod session;
 mod work;
 

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
+use drover_model::Backoff;
 use drover_model::Period;
 use rand::{Rng, RngExt};
 
 use super::Refusal;
-use super::retry::Retry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Call {
@@ -24,12 +24,16 @@ enum Phase {
 pub(super) struct Session {
     phase: Phase,
     must_register: bool,
-    retry: Retry,
+    backoff: Backoff,
 }
 
 impl Session {
     pub(super) fn new(now: Instant) -> Self {
-        Self { phase: Phase::Pausing { until: now }, must_register: true, retry: Retry::default() }
+        Self {
+            phase: Phase::Pausing { until: now },
+            must_register: true,
+            backoff: Backoff::default(),
+        }
     }
 
     pub(super) fn due(&self) -> Option<Instant> {
@@ -48,7 +52,7 @@ impl Session {
 
     /// Whether the call before the one in flight has failed.
     pub(super) fn has_failed(&self) -> bool {
-        self.retry.has_failed()
+        self.backoff.has_failed()
     }
 
     /// The call to make now, if one is due.
@@ -71,7 +75,7 @@ impl Session {
         // At random, so that nodes that came together do not beat together.
         let pause = ttl.as_duration().mul_f64(rng.random_range(0.5..0.7));
         self.phase = Phase::Pausing { until: if self.must_register { now } else { now + pause } };
-        self.retry = Retry::default();
+        self.backoff.reset();
     }
 
     pub(super) fn refused(&mut self, refusal: Refusal, now: Instant, rng: &mut impl Rng) {
@@ -79,7 +83,7 @@ impl Session {
         self.must_register |= call == Call::Register || refusal != Refusal::Failed;
         let until = match (call, refusal) {
             (Call::Heartbeat, Refusal::NotRegistered) => now,
-            _ => now + self.retry.next_pause(rng),
+            _ => now + self.backoff.next_jittered(rng),
         };
         self.phase = Phase::Pausing { until };
     }

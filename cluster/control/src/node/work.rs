@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use drover_model::{
-    AllocId, AllocReport, Allocation, ClientStatus, Index, TaskEvent, TaskEventKind, TaskPhase,
-    TaskState, Timestamp,
+    AllocId, AllocReport, Allocation, Backoff, ClientStatus, Index, TaskEvent, TaskEventKind,
+    TaskPhase, TaskState, Timestamp,
 };
 use rand::Rng;
 
 use super::fence::Fence;
-use super::retry::Retry;
 use super::{Action, Answer, AskMode, Held};
 use crate::Now;
 
@@ -43,7 +42,7 @@ enum Phase {
 pub(super) struct Work {
     phase: Phase,
     question: Question,
-    retry: Retry,
+    backoff: Backoff,
     /// The index of the last answer that was acted on.
     known: Index,
     /// What that answer listed.
@@ -63,7 +62,7 @@ impl Work {
         Self {
             phase: Phase::Suspended,
             question: Question::Everything,
-            retry: Retry::default(),
+            backoff: Backoff::default(),
             known: Index(0),
             listed: BTreeSet::new(),
             begun: BTreeMap::new(),
@@ -98,7 +97,8 @@ impl Work {
     }
 
     pub(super) fn start_over(&mut self, now: Instant) {
-        (self.question, self.phase) = (Question::Everything, Phase::Pausing { until: now });
+        self.question = Question::Everything;
+        self.phase = Phase::Pausing { until: now };
     }
 
     pub(super) fn check(&mut self, until: Instant) {
@@ -109,7 +109,7 @@ impl Work {
     /// The next server may have come back with less than it had, which only the leader can show.
     pub(super) fn failed(&mut self, now: Instant, rng: &mut impl Rng) {
         if self.phase == Phase::Asking {
-            let pause = self.retry.next_pause(rng);
+            let pause = self.backoff.next_jittered(rng);
             self.check(now + pause);
         }
     }
@@ -142,7 +142,8 @@ impl Work {
         if self.phase != Phase::Asking {
             return;
         }
-        (self.phase, self.retry) = (Phase::Pausing { until: now.instant }, Retry::default());
+        self.phase = Phase::Pausing { until: now.instant };
+        self.backoff.reset();
         let asked = std::mem::replace(&mut self.question, Question::Follow);
         if asked != Question::Everything {
             let told: BTreeSet<AllocId> = changed.iter().map(|alloc| alloc.id).collect();
@@ -155,7 +156,8 @@ impl Work {
                 return;
             }
         }
-        (self.known, self.listed) = (index, all.into_iter().collect());
+        self.known = index;
+        self.listed = all.into_iter().collect();
         let runners: BTreeMap<AllocId, &Held> =
             held.iter().map(|held| (held.alloc.id, held)).collect();
         for (&id, held) in &runners {
@@ -201,7 +203,8 @@ impl Work {
 
     /// Decides about an allocation that has no runner.
     fn take_on(&mut self, alloc: Arc<Allocation>, fence: &Fence, now: Timestamp) -> Option<Action> {
-        let (id, deadline) = (alloc.id, fence.deadline(&alloc));
+        let id = alloc.id;
+        let deadline = fence.deadline(&alloc);
         // Its replacement waits for the word that it has ended.
         let is_awaited = deadline.is_some() && !alloc.has_ended_on_node();
         if alloc.status.is_terminal() && !is_awaited {
@@ -229,7 +232,8 @@ fn update(
     fence: &Fence,
     actions: &mut Vec<Action>,
 ) {
-    let (id, deadline) = (alloc.id, fence.deadline(&alloc));
+    let id = alloc.id;
+    let deadline = fence.deadline(&alloc);
     // The servers may have taken it for unknown, or been restored to an earlier day.
     let is_revived = held.is_interrupted && !alloc.is_terminal();
     let is_awaited = alloc.history().former_disconnect.is_some();
@@ -251,7 +255,8 @@ fn gone(alloc: &Allocation, ending: Option<ClientStatus>, now: Timestamp) -> All
         let heard = alloc.tasks.iter().find(|state| state.name == task.name).cloned();
         let mut state = heard.unwrap_or_else(|| TaskState::new(&task.name));
         if state.phase != TaskPhase::Dead {
-            (state.phase, state.finished_at) = (TaskPhase::Dead, Some(now));
+            state.phase = TaskPhase::Dead;
+            state.finished_at = Some(now);
             let message = "It no longer runs on its node, and its files are gone".into();
             let kind = TaskEventKind::Other { title: "Not running".into(), message };
             state.record(TaskEvent::new(now, kind));

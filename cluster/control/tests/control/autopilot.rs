@@ -33,12 +33,14 @@ fn changes(
         loop {
             let mut proposals = Vec::new();
             agenda.poll(clock.time(), &mut proposals);
-            let Some((ticket, Proposal::Membership(id, change))) = proposals.pop() else { break };
+            let Some((proposal_id, Proposal::Membership(id, change))) = proposals.pop() else {
+                break;
+            };
             if unreachable == Some(id.get()) {
-                agenda.settle(ticket, Err(ProposalError::Failed("unreachable".into())));
+                agenda.settle(proposal_id, Err(ProposalError::Failed("unreachable".into())));
             } else {
                 made.push((second, id.get(), change));
-                agenda.settle(ticket, Ok(Applied::default()));
+                agenda.settle(proposal_id, Ok(Applied::default()));
             }
         }
         clock.run(1);

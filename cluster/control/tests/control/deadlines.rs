@@ -3,7 +3,7 @@
 use drover_model::job::{Disconnect, Group};
 use drover_model::testing::{batch_job, node, service_job};
 use drover_model::{ClientStatus, DeploymentStatus, Drain, NodeStatus, Period};
-use drover_state::command::SetDrain;
+use drover_state::command::DrainNode;
 
 use crate::alone::{Alone, DAY, HOUR, JUMPS};
 
@@ -52,9 +52,8 @@ fn a_drain_is_forced_at_its_deadline() {
     let begin = || {
         let mut alone = Alone::with_nodes(1);
         alone.start(batch_job("long").build());
-        let mut drain = Drain::default();
-        drain.deadline = Some(TEN_MINUTES);
-        alone.write(SetDrain::new(node(1).id, Some(drain)));
+        let drain = Drain { deadline: Some(TEN_MINUTES), ..Drain::default() };
+        alone.write(DrainNode::new(node(1).id, Some(drain)));
         alone
     };
     takes_ten_minutes(begin, |alone| alone.allocs()[0].is_terminal());

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use drover_control::{
     Agenda, AnyAgenda, Autopilot, AutopilotConfig, Collector, Deployments, Drains, HeartbeatConfig,
-    Heartbeats, LeaderClock, Locks, Now, Outcome, Periodic, Planner, Proposal, Retention, Ticket,
-    Time, Timekeeper,
+    Heartbeats, LeaderClock, Locks, Now, Outcome, Periodic, Planner, Proposal, ProposalId,
+    Retention, Time, Timekeeper,
 };
 use drover_model::Period;
 use drover_scheduler::Scheduler;
@@ -20,7 +20,7 @@ const AUTOPILOT: AutopilotConfig = AutopilotConfig {
 };
 
 /// Which agenda has made a proposal, and under what ticket.
-pub(crate) type Origin = (usize, Ticket);
+pub(crate) type Origin = (usize, ProposalId);
 
 pub(crate) struct Leader {
     pub(crate) heartbeats: Agenda<Heartbeats>,
@@ -88,13 +88,15 @@ impl Leader {
                 wake = wake.min(now.instant + wait.as_duration());
             }
             all.extend(
-                proposals.into_iter().map(|(ticket, proposal)| ((position, ticket), proposal)),
+                proposals
+                    .into_iter()
+                    .map(|(proposal_id, proposal)| ((position, proposal_id), proposal)),
             );
         }
         (all, wake)
     }
 
-    pub(crate) fn settle(&mut self, (position, ticket): Origin, outcome: Outcome) {
-        self.agendas().nth(position).unwrap().settle(ticket, outcome);
+    pub(crate) fn settle(&mut self, (position, proposal_id): Origin, outcome: Outcome) {
+        self.agendas().nth(position).unwrap().settle(proposal_id, outcome);
     }
 }

@@ -4,11 +4,12 @@ use drover_control::Sweep;
 use drover_model::job::{Group, JobType};
 use drover_model::testing::{JobBuilder, batch_job, job, node, service_job};
 use drover_model::{
-    AllocReport, ClientStatus, Deployment, DeploymentStatus, Drain, Health, JobKey, Period, Secret,
+    AllocReport, ClientStatus, Deployment, DeploymentStatus, Drain, Eligibility, Health, JobKey,
+    Period, Secret,
 };
 use drover_state::command::{
-    DeploymentStep, RegisterJob, RegisterNode, ReplaceAlloc, ReportAllocs, RevertJob, SetDrain,
-    StepDeployment, StopJob,
+    DeploymentStep, DrainNode, RegisterJob, RegisterNode, ReportAllocs, RevertJob, SetEligibility,
+    StepDeployment, StopAlloc, StopJob,
 };
 
 use crate::alone::Alone;
@@ -90,7 +91,9 @@ fn a_job_starts_when_room_comes_and_has_its_whole_deadline_if_that_is_in_time() 
 fn a_deployment_fails_at_once_when_a_failed_allocation_has_no_attempt_left() {
     let once = |group: &mut Group| {
         let policy = group.reschedule.as_mut().unwrap();
-        (policy.unlimited, policy.attempts, policy.interval) = (false, 1, Period::from_secs(3600));
+        policy.unlimited = false;
+        policy.attempts = 1;
+        policy.interval = Period::from_secs(3600);
     };
     for (job, attempts) in [(service_job("it").group(once), 2), (job("it", JobType::System), 1)] {
         let mut alone = Alone::with_nodes(1);
@@ -163,16 +166,14 @@ fn work_that_was_cut_off_runs_again_once_its_job_is_submitted_again() {
         let mut alone = Alone::with_nodes(1);
         alone.start(job("it", kind).build());
         if is_drained {
-            let mut drain = Drain::default();
-            drain.deadline = Some(Period::from_secs(1));
-            alone.write(SetDrain::new(node(1).id, Some(drain)));
+            let drain = Drain { deadline: Some(Period::from_secs(1)), ..Drain::default() };
+            alone.write(DrainNode::new(node(1).id, Some(drain)));
         } else {
-            alone.write(ReplaceAlloc::new(alone.allocs()[0].id));
+            alone.write(StopAlloc::new(alone.allocs()[0].id));
         }
         alone.run(5);
         alone.end_all(ClientStatus::Complete);
-        let mut back = SetDrain::new(node(1).id, None);
-        back.mark_eligible = true;
+        let back = DrainNode { mark_eligible: true, ..DrainNode::new(node(1).id, None) };
         alone.write(back);
         alone.run(1);
         assert!(alone.live().is_empty());
@@ -210,4 +211,29 @@ fn a_spared_copy_goes_when_it_turns_out_unhealthy_after_all_deployments_have_end
     alone.write(ReportAllocs::new(spared.node_id, vec![report]));
     alone.run(1);
     assert!(alone.state().alloc(spared.id).unwrap().is_terminal());
+}
+
+#[test]
+fn a_healthy_canary_that_ends_gives_its_replacement_the_whole_progress_deadline() {
+    for has_room in [true, false] {
+        let mut alone = Alone::with_nodes(1);
+        alone.start(service_job("it").build());
+        alone.pass_health(0);
+        let with_canary = |group: &mut Group| group.update.as_mut().unwrap().canary = 1;
+        alone.submit(service_job("it").env("VERSION", "1").group(with_canary));
+        let canary = alone.allocs().into_iter().find(|alloc| alloc.canary).unwrap();
+        alone.steer(1, DeploymentStep::Judge(vec![(canary.id, true)]));
+        alone.run(3600);
+
+        if !has_room {
+            alone.write(SetEligibility::new(canary.node_id, Eligibility::Ineligible));
+        }
+        alone.write(StopAlloc::new(canary.id));
+        alone.run(1);
+        alone.report(&canary, ClientStatus::Complete);
+        alone.run(590);
+        assert_eq!(alone.deployment(1).status, DeploymentStatus::Running);
+        alone.run(20);
+        assert_eq!(alone.deployment(1).status, DeploymentStatus::Failed);
+    }
 }

@@ -45,8 +45,9 @@ struct TestNode {
 impl TestNode {
     /// One that has seen index 100 of cluster 1, and is registering.
     fn with(held: Vec<Held>) -> Self {
-        let (mut membership, now) = (Membership::default(), Now::read());
-        (membership.lineage, membership.index) = (lineage(1, 0), Index(100));
+        let now = Now::read();
+        let membership =
+            Membership { lineage: lineage(1, 0), index: Index(100), ..Membership::default() };
         let mut node = Self { machine: NodeMachine::new(Some(membership), vec![], now), now, held };
         node.tell(Event::Wake);
         node

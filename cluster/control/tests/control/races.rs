@@ -4,15 +4,14 @@ use drover_model::job::Group;
 use drover_model::testing::{self, JobBuilder, batch_job, service_job};
 use drover_model::{ClientStatus, Drain, Job, NodeStatus, Period, Secret};
 use drover_state::command::{
-    EvaluateJob, RegisterJob, RegisterNode, ReplaceAlloc, SetDrain, StopJob,
+    DrainNode, EvaluateJob, RegisterJob, RegisterNode, StopAlloc, StopJob,
 };
 
 use crate::alone::{Alone, HOUR};
 
 fn drain_at_once(alone: &mut Alone) {
-    let mut drain = Drain::default();
-    drain.deadline = Some(Period::ZERO);
-    alone.write(SetDrain::new(alone.allocs()[0].node_id, Some(drain)));
+    let drain = Drain { deadline: Some(Period::ZERO), ..Drain::default() };
+    alone.write(DrainNode::new(alone.allocs()[0].node_id, Some(drain)));
     alone.run(1);
 }
 
@@ -78,7 +77,8 @@ fn fenced(seconds: u64) -> Job {
 fn irreplaceable(id: &str) -> JobBuilder {
     service_job(id).without_deployments().group(|group| {
         let disconnect = group.disconnect.get_or_insert_default();
-        (disconnect.lost_after, disconnect.replace) = (Period::from_secs(600), false);
+        disconnect.lost_after = Period::from_secs(600);
+        disconnect.replace = false;
     })
 }
 
@@ -132,7 +132,7 @@ fn a_drain_does_not_give_up_a_copy_that_is_never_to_be_replaced() {
     alone.run(HOUR);
     let node = alone.allocs()[1].node_id;
     assert_eq!(alone.state().slot_waits(node).len(), 1);
-    alone.write(ReplaceAlloc::new(old.id));
+    alone.write(StopAlloc::new(old.id));
     alone.run(1);
     assert_eq!((alone.state().slot_waits(node).len(), alone.allocs().len()), (0, 2));
 }

@@ -2,17 +2,23 @@
 
 use std::sync::Arc;
 
-use drover_model::acl::{Policy, Role, Ticket, Token};
-use drover_model::{AccessorId, NamespaceRecord, NodePool, Period, RoleId, Secret};
+use drover_model::acl::{OneTimeToken, Policy, Role, Token};
+use drover_model::write::{DeletePolicy, DeleteRole, PutPolicy};
+use drover_model::{AccessorId, Period, Secret};
 
 use super::Written;
 use crate::Permission::{self, Anyone, Identified, Management, Public};
 use crate::Route::{AnyServer, Global, Read, Write};
-use crate::call::{calls, records};
+use crate::call::{calls, impl_calls, records};
+
+impl_calls! {
+    PutPolicy "acl.policy.put" => Written, |_| (Global, Management);
+    DeletePolicy "acl.policy.delete" => Written, |_| (Global, Management);
+    DeleteRole "acl.role.delete" => Written, |_| (Global, Management);
+}
 
 calls! {
     /// Succeeds if the caller has a permission. An agent asks this before it answers by itself.
-    #[doc(hidden)] // For other agents.
     Authorise "acl.check" {
         /// The permission.
         permission: Permission,
@@ -32,18 +38,6 @@ calls! {
         own: bool,
     } -> Vec<Arc<Policy>>, |_| (Read, Anyone);
 
-    /// Adds or changes a policy.
-    PutPolicy "acl.policy.put" {
-        /// The policy.
-        policy: Policy,
-    } -> Written, |_| (Global, Management);
-
-    /// Removes a policy.
-    DeletePolicy "acl.policy.delete" {
-        /// Its name.
-        name: String,
-    } -> Written, |_| (Global, Management);
-
     /// Lists the roles: all for a management token, and its own for any other.
     ListRoles "acl.role.list" {;
         /// Only the one with this id or name.
@@ -55,12 +49,6 @@ calls! {
         /// The role.
         role: Role,
     } -> Arc<Role>, |_| (Global, Management);
-
-    /// Removes a role.
-    DeleteRole "acl.role.delete" {
-        /// Its id.
-        id: RoleId,
-    } -> Written, |_| (Global, Management);
 
     /// Lists the tokens, without their secrets.
     ListTokens "acl.token.list" {} -> Vec<Arc<TokenDetails>>, |_| (Read, Management);
@@ -88,17 +76,13 @@ calls! {
     } -> Written, |_| (Write, Management);
 
     /// Makes a one-time token that stands for the caller's, in this region.
-    IssueTicket "acl.ticket.issue" {} -> (Ticket, Secret), |_| (Write, Identified);
+    IssueOneTimeToken "acl.ticket.issue" {} -> (OneTimeToken, Secret), |_| (Write, Identified);
 
     /// Exchanges a one-time token.
-    RedeemTicket "acl.ticket.redeem" {
+    RedeemOneTimeToken "acl.ticket.redeem" {
         /// Its secret.
         secret: Secret,
     } -> TokenDetails, |_| (Write, Public);
-
-    /// Reads all that other regions copy from the authoritative one.
-    #[doc(hidden)] // For other agents.
-    ReadGlobal "acl.global" {} -> GlobalRecords, |_| (Read, Management);
 }
 
 records! {
@@ -110,20 +94,5 @@ records! {
         secret: Option<Secret>,
         /// Those of its roles that still exist.
         roles: Vec<Arc<Role>>,
-    }
-
-    /// What all regions share.
-    #[doc(hidden)] // For other agents.
-    GlobalRecords {
-        /// The policies.
-        policies: Vec<Arc<Policy>>,
-        /// The roles.
-        roles: Vec<Arc<Role>>,
-        /// The global tokens.
-        tokens: Vec<(Arc<Token>, Secret)>,
-        /// The namespaces.
-        namespaces: Vec<Arc<NamespaceRecord>>,
-        /// The node pools.
-        pools: Vec<Arc<NodePool>>,
     }
 }

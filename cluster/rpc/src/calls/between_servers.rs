@@ -7,10 +7,10 @@ use crate::{Permission, Route};
 
 calls! {
     /// Asks a server which cluster it is of, if any.
-    WhichCluster "server.cluster" {} -> Option<Charter>, |_| (Route::AnyServer, Permission::Server);
+    WhichCluster "server.cluster" {} -> Option<ClusterInfo>, |_| (Route::AnyServer, Permission::Server);
 
     /// Asks a server of no cluster to let `founder`, and for a while nobody else, found one with it.
-    Pledge "server.pledge" {
+    VoteForFounder "server.pledge" {
         /// The id of the server that asks.
         founder: u64,
     } -> bool, |_| (Route::AnyServer, Permission::Server);
@@ -64,7 +64,7 @@ calls! {
 
 records! {
     /// What makes a cluster the one that it is.
-    Charter {
+    ClusterInfo {
         /// Tells it from any other, even one with the same servers.
         id: RequestId,
         /// Its region.
@@ -76,7 +76,8 @@ records! {
     /// The sender of Raft traffic, and whom it is meant for.
     RaftSender {
         /// Its cluster.
-        charter: Charter,
+        #[serde(rename = "charter")]
+        cluster_info: ClusterInfo,
         /// Its id.
         from: u64,
         /// Its RPC address.

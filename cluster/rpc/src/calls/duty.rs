@@ -1,15 +1,17 @@
 //! What a node asks of its servers. It makes these calls as a `Credential::Node`.
 
-use std::collections::BTreeMap;
-
+use drover_model::write::ReportAllocs;
 use drover_model::{
-    AllocId, AllocReport, Index, Lineage, Membership, Node, NodeId, Period, Secret,
-    ServiceRegistration, SlotWait, Timestamp,
+    AllocId, Index, Lineage, Membership, Node, NodeId, Period, Secret, SlotWait, Timestamp,
 };
 
 use super::AllocSet;
-use crate::call::{calls, records};
+use crate::call::{calls, impl_calls, records};
 use crate::{Permission, Route};
+
+impl_calls! {
+    ReportAllocs "node.report" => (), |call| (Route::Write, Permission::OwnNode(call.node));
+}
 
 calls! {
     /// Tells the servers about a node, or about a change in it, and counts as a heartbeat.
@@ -37,16 +39,6 @@ calls! {
         /// The index of the last answer that the node has acted on; 0 for none.
         known: Index,
     } -> Work, |call| (Route::Read, Permission::OwnNode(call.node));
-
-    /// Tells what a node's allocations do. It is safe to send again.
-    ReportAllocs "node.report" {
-        /// The node.
-        node: NodeId,
-        /// The newest report of each allocation that has news.
-        reports: Vec<AllocReport>;
-        /// All the native services that each of these allocations now offers.
-        services: BTreeMap<AllocId, Vec<ServiceRegistration>>,
-    } -> (), |call| (Route::Write, Permission::OwnNode(call.node));
 
     /// Asks which of a node's allocations have data that a replacement may still take over.
     WantedDisks "node.wanted-disks" {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use drover_model::acl::{Capability, Policy, Role, Token};
 use drover_model::{
-    Allocation, Deployment, DeploymentId, Evaluation, Index, JobRecord, Namespace, Node, NodeId,
-    NodePool, ServiceRegistration,
+    Allocation, Deployment, Evaluation, Index, JobId, JobRecord, Managed, Namespace, Node, NodeId,
+    ServiceRegistration, tables,
 };
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,6 @@ records! {
 
 /// Something that happened to a record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Event {
     /// What happened, by Nomad's name for it, such as `JobRegistered`.
     pub kind: Cow<'static, str>,
@@ -62,101 +61,91 @@ pub struct Event {
     pub is_purge: bool,
 }
 
-/// The record that an event is about. None of these types holds a secret.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Subject {
-    /// A job.
-    Job(Arc<JobRecord>),
-    /// An allocation.
-    Alloc(#[serde(with = "with_its_job")] Arc<Allocation>),
-    /// An evaluation.
-    Eval(Arc<Evaluation>),
-    /// A deployment.
-    Deployment(Arc<Deployment>),
-    /// An instance of a native service.
-    Service(Arc<ServiceRegistration>),
-    /// A node.
-    Node(Arc<Node>),
-    /// A node pool.
-    NodePool(Arc<NodePool>),
-    /// A policy.
-    Policy(Arc<Policy>),
-    /// A role.
-    Role(Arc<Role>),
-    /// A token.
-    Token(Arc<Token>),
+macro_rules! subjects {
+    ($($variant:ident($record:ty) $field:ident $topic:ident $details:tt)*) => {
+        /// The record that an event is about. None of these types holds a secret.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub enum Subject {
+            /// A job.
+            Job(Arc<JobRecord>),
+            /// An allocation.
+            Alloc(#[serde(with = "with_its_job")] Arc<Allocation>),
+            /// An evaluation.
+            Eval(Arc<Evaluation>),
+            /// A deployment.
+            Deployment(Arc<Deployment>),
+            /// An instance of a native service.
+            Service(Arc<ServiceRegistration>),
+            /// A node.
+            Node(Arc<Node>),
+            /// A policy.
+            Policy(Arc<Policy>),
+            /// A role.
+            Role(Arc<Role>),
+            /// A token.
+            Token(Arc<Token>),
+            $(#[doc = concat!("A record of the table `", stringify!($field), "`.")] $variant(Arc<$record>),)*
+        }
+
+        impl Subject {
+            /// Nomad's name for its kind of record.
+            pub fn topic(&self) -> &'static str {
+                match self {
+                    Self::Job(_) => "Job",
+                    Self::Alloc(_) => "Allocation",
+                    Self::Eval(_) => "Evaluation",
+                    Self::Deployment(_) => "Deployment",
+                    Self::Service(_) => "Service",
+                    Self::Node(_) => "Node",
+                    Self::Policy(_) => "ACLPolicy",
+                    Self::Role(_) => "ACLRole",
+                    Self::Token(_) => "ACLToken",
+                    $(Self::$variant(_) => <$record>::EVENT_TOPIC.unwrap_or_default(),)*
+                }
+            }
+
+            /// Its namespace, if it is in one.
+            pub fn namespace(&self) -> Option<&Namespace> {
+                match self {
+                    Self::Job(record) => Some(&record.job().namespace),
+                    Self::Alloc(alloc) => Some(&alloc.job().namespace),
+                    Self::Eval(eval) => Some(&eval.job.namespace),
+                    Self::Deployment(deployment) => Some(&deployment.job.namespace),
+                    Self::Service(instance) => Some(&instance.job.namespace),
+                    Self::Node(_) | Self::Policy(_) | Self::Role(_) | Self::Token(_) => None,
+                    $(Self::$variant(_) => None,)*
+                }
+            }
+
+            /// The keys that select it: its own id, and then those of what it belongs to.
+            pub fn keys(&self) -> Vec<String> {
+                match self {
+                    Self::Job(record) => vec![record.job().id.to_string()],
+                    Self::Alloc(alloc) => within(alloc.id, &alloc.job().id, alloc.deployment_id),
+                    Self::Eval(eval) => within(eval.id, &eval.job.id, eval.deployment_id),
+                    Self::Deployment(it) => vec![it.id.to_string(), it.job.id.to_string()],
+                    Self::Service(it) => within(&it.id, &it.job.id, Some(&it.name)),
+                    Self::Node(node) => vec![node.id.to_string()],
+                    Self::Policy(policy) => vec![policy.name.clone()],
+                    Self::Role(role) => vec![role.id.to_string(), role.name.clone()],
+                    Self::Token(token) => vec![token.accessor.to_string()],
+                    $(Self::$variant(record) => vec![record.name().to_owned()],)*
+                }
+            }
+        }
+    };
+}
+
+tables!(managed => subjects);
+
+fn within(own: impl ToString, job: &JobId, more: Option<impl ToString>) -> Vec<String> {
+    [own.to_string(), job.to_string()].into_iter().chain(more.map(|it| it.to_string())).collect()
 }
 
 impl Event {
     /// Says that `kind` happened to `subject`.
-    #[doc(hidden)] // For the server.
-    pub fn new(kind: &'static str, subject: Subject) -> Self {
+    pub fn new(kind: impl Into<Cow<'static, str>>, subject: Subject) -> Self {
         Self { kind: kind.into(), subject, is_purge: false }
-    }
-}
-
-impl Subject {
-    /// Nomad's name for its kind of record.
-    pub fn topic(&self) -> &'static str {
-        match self {
-            Self::Job(_) => "Job",
-            Self::Alloc(_) => "Allocation",
-            Self::Eval(_) => "Evaluation",
-            Self::Deployment(_) => "Deployment",
-            Self::Service(_) => "Service",
-            Self::Node(_) => "Node",
-            Self::NodePool(_) => "NodePool",
-            Self::Policy(_) => "ACLPolicy",
-            Self::Role(_) => "ACLRole",
-            Self::Token(_) => "ACLToken",
-        }
-    }
-
-    /// Its namespace, if it is in one.
-    pub fn namespace(&self) -> Option<&Namespace> {
-        match self {
-            Self::Job(record) => Some(&record.job().namespace),
-            Self::Alloc(alloc) => Some(&alloc.job().namespace),
-            Self::Eval(eval) => Some(&eval.job.namespace),
-            Self::Deployment(deployment) => Some(&deployment.job.namespace),
-            Self::Service(instance) => Some(&instance.job.namespace),
-            Self::Node(_)
-            | Self::NodePool(_)
-            | Self::Policy(_)
-            | Self::Role(_)
-            | Self::Token(_) => None,
-        }
-    }
-
-    /// The keys that select it: its own id, and then those of what it belongs to.
-    pub fn keys(&self) -> Vec<String> {
-        let within = |own: String, job: &str, more: Option<String>| {
-            [own, job.to_owned()].into_iter().chain(more).collect()
-        };
-        let text = |id: DeploymentId| id.to_string();
-        match self {
-            Self::Job(record) => vec![record.job().id.to_string()],
-            Self::Alloc(alloc) => {
-                within(alloc.id.to_string(), alloc.job().id.as_str(), alloc.deployment_id.map(text))
-            }
-            Self::Eval(eval) => {
-                within(eval.id.to_string(), eval.job.id.as_str(), eval.deployment_id.map(text))
-            }
-            Self::Deployment(deployment) => {
-                within(text(deployment.id), deployment.job.id.as_str(), None)
-            }
-            Self::Service(instance) => within(
-                instance.id.to_string(),
-                instance.job.id.as_str(),
-                Some(instance.name.to_string()),
-            ),
-            Self::Node(node) => vec![node.id.to_string()],
-            Self::NodePool(pool) => vec![pool.name.clone()],
-            Self::Policy(policy) => vec![policy.name.clone()],
-            Self::Role(role) => vec![role.id.to_string(), role.name.clone()],
-            Self::Token(token) => vec![token.accessor.to_string()],
-        }
     }
 }
 

@@ -79,7 +79,6 @@ calls! {
 
 impl ListScalingPolicies {
     /// What a namespace must allow for its policies to be in the answer.
-    #[doc(hidden)] // For the server.
     pub fn capability(&self) -> Capability {
         if self.id.is_some() {
             Capability::ReadScalingPolicy

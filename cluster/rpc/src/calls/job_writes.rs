@@ -4,16 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::acl::Capability::{self, ReadJob};
-use drover_model::job::Labels;
+use drover_model::write::{DispatchJob, EvaluateJob, MarkStable, RevertJob, ScaleJob, TagVersion};
 use drover_model::{
     Diagnostic, EvalId, Evaluation, Explanation, Index, Job, JobId, JobKey, JobRecord,
-    PlacementFailure, RequestId, ScaleEvent, Submission, Timestamp,
+    PlacementFailure, RequestId, Submission, Timestamp,
 };
 
 use super::Allocs;
 use crate::Permission;
 use crate::Route::{Leader, Write};
-use crate::call::{calls, records};
+use crate::call::{calls, impl_calls, records};
+
+impl_calls! {
+    EvaluateJob "job.evaluate" => Written, |call| (Write, Permission::on_job(&call.job, Capability::EvaluateJob));
+    RevertJob "job.revert" => Written, |call| (Write, Permission::on_job(&call.job, Capability::RevertJob));
+    MarkStable "job.stable" => Written, |call| (Write, Permission::on_job(&call.job, Capability::StableJob));
+    TagVersion "job.tag" => Written, |call| (Write, Permission::on_job(&call.job, Capability::TagJobVersion));
+    ScaleJob "job.scale" => Written, |call| (Write, Permission::on_job(&call.job, Capability::ScaleJob));
+    DispatchJob "job.dispatch" => Written, |call| (Write, Permission::on_job(&call.job, Capability::DispatchJob));
+}
 
 calls! {
     /// Stores a job and evaluates it. A multiregion job is stored in each of its regions.
@@ -31,7 +40,6 @@ calls! {
         /// Whether tasks that exist keep their resources.
         preserve_resources: bool,
         /// Set by a server when `job` is one region's copy: what all the copies share.
-        #[doc(hidden)]
         rollout: Option<RequestId>,
     } -> Written, |call| (Write, Permission::on_job(&call.job.key(), Capability::RegisterJob).and(Permission::to_mount(&call.job)));
 
@@ -68,72 +76,6 @@ calls! {
         /// Whether its allocations stop without waiting out their `shutdown_delay`.
         skip_shutdown_delay: bool,
     } -> Written, |call| (Write, Permission::on_job(&call.job, if call.purge { Capability::PurgeJob } else { Capability::DeregisterJob }));
-
-    /// Evaluates a job as it is.
-    EvaluateJob "job.evaluate" {
-        /// The job.
-        job: JobKey;
-        /// Whether failed allocations are replaced at once.
-        replace_failed: bool,
-    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::EvaluateJob));
-
-    /// Registers an earlier version again.
-    RevertJob "job.revert" {
-        /// The job.
-        job: JobKey,
-        /// The version to go back to.
-        version: u64;
-        /// The version that must be the newest.
-        expected_version: Option<u64>,
-    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::RevertJob));
-
-    /// Says whether a version is one to go back to.
-    MarkStable "job.stable" {
-        /// The job.
-        job: JobKey,
-        /// The version.
-        version: u64,
-        /// Whether it is.
-        stable: bool,
-    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::StableJob));
-
-    /// Tags a version, which keeps it, or takes the tag away.
-    TagVersion "job.tag" {
-        /// The job.
-        job: JobKey,
-        /// The tag.
-        name: String;
-        /// What the tag says; `None` takes it away.
-        description: Option<String>,
-        /// The version; by default the newest.
-        version: Option<u64>,
-    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::TagJobVersion));
-
-    /// Changes a group's count, or only records an event.
-    ScaleJob "job.scale" {
-        /// The job.
-        job: JobKey,
-        /// The group, the count and why.
-        event: ScaleEvent;
-        /// The index that the job's newest version must have.
-        expected_index: Option<Index>,
-    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::ScaleJob));
-
-    /// Launches a child of a parameterized job.
-    DispatchJob "job.dispatch" {
-        /// The parameterized job.
-        job: JobKey;
-        /// The child's `meta`.
-        meta: Labels,
-        /// Its payload, in Base64.
-        payload: Option<String>,
-        /// While a child with this token exists, no other is launched.
-        idempotency_token: String,
-        /// Words to put in the child's id.
-        id_prefix: String,
-        /// The child's priority, if not its parent's.
-        priority: Option<u16>,
-    } -> Written, |call| (Write, Permission::on_job(&call.job, Capability::DispatchJob));
 
     /// Launches an extra run of a periodic job.
     ForceLaunch "job.force-launch" {
@@ -179,5 +121,12 @@ records! {
         next_launch: Option<Timestamp>,
         /// What would be accepted but deserves a look.
         warnings: Vec<Diagnostic>,
+    }
+}
+
+impl JobPlan {
+    /// The index for a registration that is to go ahead only if the job has not changed since.
+    pub fn expected_index(&self) -> Index {
+        self.before.as_ref().map_or(self.job_index, |before| before.current.spec.index)
     }
 }

@@ -44,7 +44,6 @@ pub trait Listed {
 
 impl Position {
     /// Reads `token` as a position of the same kind as this one.
-    #[doc(hidden)] // For the server.
     pub fn sibling(&self, token: &str) -> Result<Self, CallError> {
         let id = |text: &str| text.parse().ok().map(AllocId::as_u128);
         let place = match (&self.0, token.split_once('.')) {
@@ -64,7 +63,6 @@ impl Position {
 }
 
 /// Where a server can begin to look. A token of another kind gives `None`.
-#[doc(hidden)] // For the server.
 impl Listing {
     /// In a list by age, the write that made the first record.
     pub fn first_index(&self) -> Option<Index> {

@@ -11,7 +11,6 @@ use drover_model::acl::{Capability, Scope};
 
 calls! {
     /// Streams the RPC addresses of the region's servers: now, and whenever they change.
-    #[doc(hidden)] // For other agents.
     WatchServers "status.watch-servers" {} -> Vec<String>, |_| (AnyServer, Public);
 
     /// Asks for the RPC address of the region's leader.
@@ -75,7 +74,6 @@ calls! {
     } -> Chunk, |_| (Read, Permission::Over(Scope::Operator, Capability::SnapshotSave));
 
     /// Puts the state in the snapshot file that follows in place of the region's.
-    #[doc(hidden)] // Only the HTTP API can have a file follow it.
     RestoreSnapshot "snapshot.restore" {;
         /// Whether it goes ahead although neither the file nor a server has its wrapping key.
         allow_missing_key: bool,

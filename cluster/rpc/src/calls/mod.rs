@@ -13,6 +13,7 @@ mod job_writes;
 mod joining;
 mod keyring;
 mod listing;
+mod managed;
 mod membership;
 mod nodes;
 mod on_node;
@@ -23,19 +24,21 @@ mod work;
 
 pub use acl::*;
 pub use alloc_set::*;
+pub use between_servers::*;
+pub use drover_model::write::*;
+pub use duty::*;
 pub use events::*;
+pub use exec::*;
 pub use job_reads::*;
 pub use job_writes::*;
 pub use joining::*;
 pub use keyring::*;
 pub use listing::*;
+pub use managed::*;
 pub use membership::*;
 pub use nodes::*;
 pub use on_node::*;
 pub use settings::*;
+pub use standing::*;
 pub use variables::*;
 pub use work::*;
-
-// What only agents say to each other, and what only their HTTP API and web page ask.
-#[doc(hidden)]
-pub use {between_servers::*, duty::*, exec::*, standing::*};

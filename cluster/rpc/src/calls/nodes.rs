@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
-use drover_model::job::Labels;
-use drover_model::{Drain, Eligibility, Node, NodeId};
+use drover_model::write::{DrainNode, EvaluateNode, SetEligibility};
+use drover_model::{Node, NodeId};
 
 use super::{Allocs, Listing, Written};
 use crate::Permission;
 use crate::Route::{Read, Write};
-use crate::call::calls;
+use crate::call::{calls, impl_calls};
+
+impl_calls! {
+    SetEligibility "node.eligibility" => Written, |_| (Write, Permission::WRITE_NODES);
+    DrainNode "node.drain" => Written, |_| (Write, Permission::WRITE_NODES);
+    EvaluateNode "node.evaluate" => Written, |_| (Write, Permission::WRITE_NODES);
+}
 
 calls! {
     /// Lists nodes.
@@ -32,32 +38,6 @@ calls! {
         /// The part of them that is wanted, if not all.
         page: Option<Listing>,
     } -> Allocs, |_| (Read, Permission::READ_NODES);
-
-    /// Lets a node take new allocations, or stops it from doing so.
-    SetEligibility "node.eligibility" {
-        /// The node.
-        node: NodeId,
-        /// Which of the two.
-        eligibility: Eligibility,
-    } -> Written, |_| (Write, Permission::WRITE_NODES);
-
-    /// Starts, changes or calls off a drain.
-    DrainNode "node.drain" {
-        /// The node.
-        node: NodeId,
-        /// The drain; `None` calls it off.
-        drain: Option<Drain>;
-        /// Whether the node becomes eligible as the drain is called off.
-        mark_eligible: bool,
-        /// The operator's own notes.
-        meta: Labels,
-    } -> Written, |_| (Write, Permission::WRITE_NODES);
-
-    /// Evaluates the jobs that run on a node, and the system jobs that could.
-    EvaluateNode "node.evaluate" {
-        /// The node.
-        node: NodeId,
-    } -> Written, |_| (Write, Permission::WRITE_NODES);
 
     /// Forgets a node, and revokes the certificates that the cluster has issued to it.
     PurgeNode "node.purge" {

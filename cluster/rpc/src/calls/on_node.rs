@@ -52,13 +52,13 @@ calls! {
     } -> Chunk, |call| (Route::Alloc(call.alloc), OfAlloc(call.alloc, ReadLogs));
 
     /// Streams a tar of an allocation's data, once that has ended.
-    #[doc(hidden)] // For other agents.
     ExportDisk "alloc.disk" {
         /// The allocation.
         alloc: AllocId,
         /// The one that replaces it.
-        heir: AllocId,
-    } -> Chunk, |call| (Route::Alloc(call.alloc), Permission::Heir(call.heir, call.alloc));
+        #[serde(rename = "heir")]
+        replacement: AllocId,
+    } -> Chunk, |call| (Route::Alloc(call.alloc), Permission::Replacement(call.replacement, call.alloc));
 
     /// Sends a signal to tasks.
     SignalAlloc "alloc.signal" {

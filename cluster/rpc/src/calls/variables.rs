@@ -42,7 +42,6 @@ calls! {
 
 /// What can be done to a variable.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum VariableAction {
     /// Replace its items.
     Put(VariableItems),

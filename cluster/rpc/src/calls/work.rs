@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use drover_model::write::StopAlloc;
 use drover_model::{
     AllocId, Deployment, DeploymentId, EvalId, EvalStatus, Evaluation, JobKey, Namespace, NodeId,
     ServiceRegistration,
@@ -12,8 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::{AllocSet, Listing, Written};
 use crate::Permission::{self, OfAlloc, OfDeployment, OfEval};
 use crate::Route::{Read, Write};
-use crate::call::{calls, records};
+use crate::call::{calls, impl_calls, records};
 use drover_model::acl::Capability::{self, AllocLifecycle, ReadJob};
+
+impl_calls! {
+    StopAlloc "alloc.stop" => Written, |call| (Write, OfAlloc(call.alloc, AllocLifecycle));
+}
 
 calls! {
     /// Lists allocations.
@@ -27,14 +32,6 @@ calls! {
         /// The allocation.
         alloc: AllocId,
     } -> Allocs, |call| (Read, OfAlloc(call.alloc, ReadJob));
-
-    /// Has an allocation stopped and another placed for it.
-    StopAlloc "alloc.stop" {
-        /// The allocation.
-        alloc: AllocId;
-        /// Whether it stops without waiting out its `shutdown_delay`.
-        skip_shutdown_delay: bool,
-    } -> Written, |call| (Write, OfAlloc(call.alloc, AllocLifecycle));
 
     /// Lists evaluations.
     ListEvals "eval.list" {
@@ -117,7 +114,6 @@ calls! {
 
 /// What an operator can do to a deployment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum DeploymentAction {
     /// Ends it as failed.
     Fail,

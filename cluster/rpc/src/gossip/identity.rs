@@ -36,7 +36,6 @@ records! {
 
 /// A server as gossip knows it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Member {
     /// What it says about itself.
     pub card: ServerCard,
@@ -61,7 +60,6 @@ impl Member {
 /// Whether a server is there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum MemberStatus {
     /// It answers.
     Alive,
@@ -73,7 +71,7 @@ pub enum MemberStatus {
 
 /// A farewell travels as a newer identity, so that it spreads as surely as a failure does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Standing {
+pub(crate) enum Departure {
     Staying,
     Left,
     Forgotten,
@@ -84,7 +82,7 @@ pub(crate) enum Standing {
 pub(crate) struct Identity {
     pub(crate) address: SocketAddr,
     generation: i64,
-    pub(crate) standing: Standing,
+    pub(crate) standing: Departure,
     #[serde(with = "serde_bytes")]
     card: Vec<u8>,
 }
@@ -96,21 +94,21 @@ impl Identity {
         Self {
             address,
             generation: Timestamp::now().as_nanos(),
-            standing: Standing::Staying,
+            standing: Departure::Staying,
             card: bytes,
         }
     }
 
-    pub(crate) fn successor(&self, standing: Standing) -> Self {
+    pub(crate) fn successor(&self, standing: Departure) -> Self {
         Self { generation: self.generation.saturating_add(1), standing, ..self.clone() }
     }
 
     pub(crate) fn member(&self, is_down: bool) -> Option<Member> {
         let status = match self.standing {
-            Standing::Forgotten => return None,
-            Standing::Left => MemberStatus::Left,
-            Standing::Staying if is_down => MemberStatus::Failed,
-            Standing::Staying => MemberStatus::Alive,
+            Departure::Forgotten => return None,
+            Departure::Left => MemberStatus::Left,
+            Departure::Staying if is_down => MemberStatus::Failed,
+            Departure::Staying => MemberStatus::Alive,
         };
         Some(Member { card: crate::codec::decode(&self.card).ok()?, address: self.address, status })
     }
@@ -122,7 +120,7 @@ impl foca::Identity for Identity {
     fn renew(&self) -> Option<Self> {
         // Two ahead, to outbid a farewell that an operator has made in this server's name.
         let generation = Timestamp::now().as_nanos().max(self.generation.saturating_add(2));
-        (self.standing == Standing::Staying).then(|| Self { generation, ..self.clone() })
+        (self.standing == Departure::Staying).then(|| Self { generation, ..self.clone() })
     }
 
     fn addr(&self) -> SocketAddr {

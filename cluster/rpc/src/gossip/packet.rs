@@ -15,10 +15,10 @@ pub(crate) enum Packet {
     Swim(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Asks who is at an address. foca only talks to those whose identity it knows.
     Who {
-        ticket: u64,
+        one_time_token: u64,
     },
     Me {
-        ticket: u64,
+        one_time_token: u64,
         identity: Identity,
     },
 }

@@ -12,7 +12,7 @@ use tokio::net::UdpSocket;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use super::identity::{Identity, Member, Standing};
+use super::identity::{Departure, Identity, Member};
 use super::packet::{Envelope, Packet};
 
 /// How often failed servers are looked for, which is what heals a partition.
@@ -52,8 +52,8 @@ impl Swim {
     pub(crate) fn new(me: Identity, envelope: Envelope) -> (Self, watch::Receiver<Arc<[Member]>>) {
         let mut config = foca::Config::new_lan(USUAL_SIZE);
         // One pool spans all regions, so a probe must allow for a continent's round trip.
-        (config.probe_period, config.probe_rtt) =
-            (Duration::from_millis(1500), Duration::from_millis(600));
+        config.probe_period = Duration::from_millis(1500);
+        config.probe_rtt = Duration::from_millis(600);
         config.periodic_announce_to_down_members = None;
         let (members, receiver) = watch::channel(me.member(false).into_iter().collect());
         let swim = Self {
@@ -138,12 +138,16 @@ impl Swim {
     pub(crate) fn receive(&mut self, datagram: &[u8], from: SocketAddr) -> Result<(), foca::Error> {
         match self.envelope.open(datagram) {
             Ok(Packet::Swim(bytes)) => self.foca.handle_data(&bytes, &mut self.effects)?,
-            Ok(Packet::Who { ticket }) => {
-                self.send(&Packet::Me { ticket, identity: self.foca.identity().clone() }, from);
+            Ok(Packet::Who { one_time_token }) => {
+                self.send(
+                    &Packet::Me { one_time_token, identity: self.foca.identity().clone() },
+                    from,
+                );
             }
-            Ok(Packet::Me { ticket, identity }) => {
+            Ok(Packet::Me { one_time_token, identity }) => {
                 let is_other = identity.address != self.foca.identity().address;
-                let _given_up = self.greetings.remove(&ticket).map(|reply| reply.send(is_other));
+                let _given_up =
+                    self.greetings.remove(&one_time_token).map(|reply| reply.send(is_other));
                 if is_other {
                     self.foca.announce(identity, &mut self.effects)?;
                 }
@@ -158,32 +162,32 @@ impl Swim {
     }
 
     pub(crate) fn greet(&mut self, address: SocketAddr, reply: oneshot::Sender<bool>) {
-        let ticket = rand::random();
+        let one_time_token = rand::random();
         self.greetings.retain(|_, reply| !reply.is_closed());
-        self.greetings.insert(ticket, reply);
-        self.send(&Packet::Who { ticket }, address);
+        self.greetings.insert(one_time_token, reply);
+        self.send(&Packet::Who { one_time_token }, address);
     }
 
     fn reconnect(&mut self) {
         let is_failed = |member: &&foca::Member<Identity>| {
-            member.state() == State::Down && member.id().standing == Standing::Staying
+            member.state() == State::Down && member.id().standing == Departure::Staying
         };
         let failed: Vec<SocketAddr> =
             self.published.iter().filter(is_failed).map(|member| member.id().address).collect();
         for address in failed {
-            self.send(&Packet::Who { ticket: 0 }, address);
+            self.send(&Packet::Who { one_time_token: 0 }, address);
         }
     }
 
     fn dismiss(&mut self, address: SocketAddr, forget: bool) -> Result<(), foca::Error> {
-        let standing = if forget { Standing::Forgotten } else { Standing::Left };
+        let standing = if forget { Departure::Forgotten } else { Departure::Left };
         let found = self.foca.iter_membership_state().find(|member| member.id().address == address);
         let farewell = found.map(|member| foca::Member::down(member.id().successor(standing)));
         self.foca.apply_many(farewell.into_iter(), true, &mut self.effects)
     }
 
     pub(crate) fn leave(&mut self) {
-        let farewell = self.foca.identity().successor(Standing::Left);
+        let farewell = self.foca.identity().successor(Departure::Left);
         let changed = self.foca.change_identity(farewell, &mut self.effects);
         if let Err(error) = changed.and_then(|()| self.foca.leave_cluster(&mut self.effects)) {
             tracing::warn!(%error, "cannot tell the other servers that this one leaves");

@@ -38,7 +38,6 @@ pub struct Authority {
 
 /// An agent's certificate and key, and whom it trusts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Credentials {
     /// The authorities that it trusts, in PEM.
     pub authorities: String,

@@ -174,8 +174,9 @@ impl Driver {
             let Some(stream) = std::task::ready!(self.muxer.poll_next_inbound(cx)) else {
                 return Poll::Ready(Ok(()));
             };
-            let (stream, callee, origin) =
-                (stream.map_err(failure)?, Arc::clone(&lock(&self.callee)), self.origin.clone());
+            let stream = stream.map_err(failure)?;
+            let callee = Arc::clone(&lock(&self.callee));
+            let origin = self.origin.clone();
             self.answers.spawn(answer(
                 stream,
                 callee,

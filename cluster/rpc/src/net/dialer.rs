@@ -83,20 +83,20 @@ impl Dialer {
     }
 
     /// Like [`Self::dial`], but the connection is kept by `threads`, whoever asks for it.
-    #[doc(hidden)] // For the agents themselves.
     pub async fn dial_on(
         &self,
         threads: &Handle,
         address: &str,
         region: &str,
     ) -> Result<Peer, CallError> {
-        let (dialer, address, region) = (self.clone(), address.to_owned(), region.to_owned());
+        let dialer = self.clone();
+        let address = address.to_owned();
+        let region = region.to_owned();
         let dialled = Owned::spawn(threads, async move { dialer.dial(&address, &region).await });
         dialled.await.unwrap_or_else(|| Err(CallError::unreachable("this agent has stopped")))
     }
 
     /// The tasks that keep its connections.
-    #[doc(hidden)] // For the agents themselves.
     pub fn tasks(&self) -> &Watched {
         &self.tasks
     }

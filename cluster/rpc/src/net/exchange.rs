@@ -251,7 +251,8 @@ async fn with_signs<T>(
     first: Duration,
     writer: &mut (impl AsyncWrite + Unpin),
 ) -> Result<T, CallError> {
-    let (mut work, mut signs) = (pin!(work), interval_at(Instant::now() + first, SIGN_EVERY));
+    let mut work = pin!(work);
+    let mut signs = interval_at(Instant::now() + first, SIGN_EVERY);
     loop {
         tokio::select! {
             biased;

@@ -87,7 +87,8 @@ impl Listener {
     ///
     /// A panic in a connection goes on here.
     pub async fn serve(self, callee: Peer) {
-        let (mut connections, mut open) = (JoinSet::new(), PerAddress::new(self.max_per_address));
+        let mut connections = JoinSet::new();
+        let mut open = PerAddress::new(self.max_per_address);
         loop {
             let accepted = tokio::select! {
                 accepted = self.socket.accept() => accepted,

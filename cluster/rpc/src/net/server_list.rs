@@ -54,7 +54,8 @@ impl Drop for Link {
 impl ServerList {
     /// Begins with `addresses`, each a host and a port. Nothing is dialled before the first call.
     pub fn new(dialer: Dialer, region: impl Into<String>, addresses: Vec<String>) -> Self {
-        let (region, configured) = (region.into(), Mutex::new(addresses));
+        let region = region.into();
+        let configured = Mutex::new(addresses);
         Self(Arc::new(Shared {
             dialer,
             home: Handle::try_current().ok(),
@@ -140,7 +141,8 @@ impl ServerList {
         addresses.sort_by_key(|address| Some(address) == failed.as_ref());
 
         let mut error = no_servers();
-        let (dialer, home) = (&self.0.dialer, self.0.home.clone().unwrap_or_else(Handle::current));
+        let dialer = &self.0.dialer;
+        let home = self.0.home.clone().unwrap_or_else(Handle::current);
         for address in addresses {
             match dialer.dial_on(&home, &address, &self.0.region).await {
                 Ok(peer) => {

@@ -153,7 +153,6 @@ impl Tls {
     }
 
     /// Takes an HTTPS caller's handshake.
-    #[doc(hidden)] // For the agent.
     pub async fn accept_https(
         &self,
         socket: TcpStream,

@@ -16,7 +16,8 @@ pub(crate) fn tasks(job: &Job) -> impl Iterator<Item = (FieldPath, &Task)> {
 
 /// That its namespace and pool exist, and that the namespace allows what it uses.
 pub(super) fn scope(job: &Job, state: &State, rights: &Rights) -> Vec<Diagnostic> {
-    let (mut found, root) = (Vec::new(), FieldPath::root());
+    let mut found = Vec::new();
+    let root = FieldPath::root();
     if state.node_pool(&job.node_pool).is_none() {
         let error = Diagnostic::error(format!("node pool {:?} not found", job.node_pool))
             .at(root.field("NodePool"));

@@ -56,7 +56,8 @@ pub(crate) fn plain(name: &str) -> String {
 fn add_port(network: &mut Network, label: &str) {
     if network.ports().all(|port| port.label != label) {
         let mut port = Port::default();
-        (port.label, port.to) = (label.to_owned(), if network.is_host() { 0 } else { -1 });
+        port.label = label.to_owned();
+        port.to = if network.is_host() { 0 } else { -1 };
         network.dynamic_ports.push(port);
     }
 }
@@ -164,16 +165,20 @@ fn open_gateway(
         proxy.no_default_bind = true;
         for (key, number, label) in binds {
             let bind: &mut BindAddress = proxy.bind_addresses.entry(key).or_default();
-            (bind.name, bind.address, bind.port) = (label, "0.0.0.0".into(), number);
+            bind.name = label;
+            bind.address = "0.0.0.0".into();
+            bind.port = number;
         }
     }
     Ok(())
 }
 
 fn envoy(group: &Group, role: &str, name: &str) -> Task {
-    let (mut task, is_sidecar) = (Task::default(), role == "proxy");
-    (task.name, task.driver, task.restart) =
-        (format!("connect-{role}-{}", plain(name)), "docker".into(), group.restart.clone());
+    let mut task = Task::default();
+    let is_sidecar = role == "proxy";
+    task.name = format!("connect-{role}-{}", plain(name));
+    task.driver = "docker".into();
+    task.restart = group.restart.clone();
     task.config.insert(
         "image".into(),
         if is_sidecar { "${meta.connect.sidecar_image}" } else { "${meta.connect.gateway_image}" }
@@ -194,13 +199,11 @@ fn envoy(group: &Group, role: &str, name: &str) -> Task {
     task.config.extend(
         group.networks.iter().all(Network::is_host).then(|| ("network_mode".into(), "host".into())),
     );
-    (
-        task.resources.cpu_mhz,
-        task.resources.memory_mb,
-        task.logs.max_files,
-        task.logs.max_file_size_mb,
-        task.shutdown_delay,
-    ) = (250, 128, 2, 2, Period::from_secs(5));
+    task.resources.cpu_mhz = 250;
+    task.resources.memory_mb = 128;
+    task.logs.max_files = 2;
+    task.logs.max_file_size_mb = 2;
+    task.shutdown_delay = Period::from_secs(5);
     task.lifecycle = is_sidecar.then(Lifecycle::default);
     task.lifecycle.iter_mut().for_each(|lifecycle| lifecycle.sidecar = true);
     task
@@ -213,7 +216,8 @@ fn add_proxy(
     known_name: &str,
     changes: Option<&SidecarTask>,
 ) {
-    let (kind, fresh) = (format!("connect-{role}:{name}"), envoy(group, role, known_name));
+    let kind = format!("connect-{role}:{name}");
+    let fresh = envoy(group, role, known_name);
     let task = match group.tasks.iter().position(|task| task.kind == kind) {
         Some(position) => &mut group.tasks[position],
         None => group.tasks.push_mut(fresh),
@@ -237,15 +241,12 @@ fn add_proxy(
     task.config.extend(changes.config);
     task.env.extend(changes.env);
     task.meta.extend(changes.meta);
-    (task.resources, task.logs) = (
-        changes.resources.unwrap_or(task.resources.clone()),
-        changes.logs.unwrap_or(task.logs.clone()),
-    );
-    (task.kill_timeout, task.shutdown_delay) = (
-        changes.kill_timeout.unwrap_or(task.kill_timeout),
-        changes.shutdown_delay.unwrap_or(task.shutdown_delay),
-    );
-    (task.volume_mounts, task.identities) = (changes.volume_mounts, changes.identities);
+    task.resources = changes.resources.unwrap_or(task.resources.clone());
+    task.logs = changes.logs.unwrap_or(task.logs.clone());
+    task.kill_timeout = changes.kill_timeout.unwrap_or(task.kill_timeout);
+    task.shutdown_delay = changes.shutdown_delay.unwrap_or(task.shutdown_delay);
+    task.volume_mounts = changes.volume_mounts;
+    task.identities = changes.identities;
 }
 
 /// Consul is outside the mesh, so its check goes to a path that the sidecar leaves open.

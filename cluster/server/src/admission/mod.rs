@@ -16,12 +16,8 @@ use drover_rpc::CallError;
 use drover_scheduler::ConstraintLint;
 use drover_state::State;
 
-pub(crate) use self::auto_revert::step_deployment;
 pub(crate) use self::built_in::{require, tasks};
-pub(crate) use self::commit::{
-    Admitted, Author, CommitError, RECORDED_REFUSALS, check_open, commit, commit_for_leader,
-    examine, register,
-};
+pub(crate) use self::commit::{Admitted, Admitter, Author, CommitError, RECORDED_REFUSALS};
 pub(crate) use self::connect::plain;
 use crate::{ScheduleLint, ServerConfig, consul, vault};
 

@@ -5,10 +5,14 @@ use std::sync::{Arc, Mutex};
 use drover_model::Secret;
 use drover_rpc::calls::{self, Introduce, Introduction, RotationStep};
 use drover_rpc::{Application, Authority, CallError, Grant, JoinSecret, Refusal, Registrar, Tls};
+use drover_state::Store;
 
 use super::join_secrets::JoinSecrets;
 use super::upgrade;
-use crate::server::{Core, lock};
+use crate::cluster::Directory;
+use crate::parts::Failure;
+use crate::parts::uses;
+use crate::server::lock;
 use crate::{ServerConfig, ServerError};
 
 pub(crate) struct Certificates {
@@ -59,15 +63,6 @@ impl Certificates {
         }))
     }
 
-    pub(crate) fn of(core: &Core) -> Result<&Self, CallError> {
-        core.certificates.as_ref().ok_or_else(|| {
-            CallError::invalid(format!(
-                "{} has no join secret: it uses certificates of your own, or has neither `acl` nor `tls`",
-                core.config.name
-            ))
-        })
-    }
-
     fn current(&self) -> Arc<Current> {
         Arc::clone(&lock(&self.current))
     }
@@ -76,34 +71,36 @@ impl Certificates {
         let current = self.current();
         let for_servers = &current.secrets.current.secret;
         let for_clients = for_servers.for_clients().map_err(CallError::internal)?;
-        let mut shown = calls::JoinSecrets::default();
-        shown.server_secret = Secret::new(for_servers.expose());
-        shown.client_secret = Secret::new(for_clients.expose());
-        shown.authority = current.authority.certificate().to_owned();
-        Ok(shown)
+        Ok(calls::JoinSecrets {
+            server_secret: Secret::new(for_servers.expose()),
+            client_secret: Secret::new(for_clients.expose()),
+            authority: current.authority.certificate().to_owned(),
+        })
     }
 
     pub(crate) fn introduction(&self) -> Introduction {
         let current = self.current();
-        let mut introduction = Introduction::default();
-        introduction.secret_digest = current.secrets.current.secret.digest();
+        let mut introduction = Introduction {
+            secret_digest: current.secrets.current.secret.digest(),
+            ..Introduction::default()
+        };
         introduction.cross_certificates.clone_from(&current.secrets.current.cross_certificates);
         introduction
     }
 
     pub(crate) async fn step(
         &self,
-        core: &Core,
+        issuer: &Issuer,
         secret: JoinSecret,
         step: RotationStep,
     ) -> Result<(), CallError> {
-        self.change(core, |secrets| secrets.step(secret, step)).await.map(drop)
+        self.change(issuer, |secrets| secrets.step(secret, step)).await.map(drop)
     }
 
     /// Stores the change, and then acts on it with a new certificate. Returns whether there was one.
     async fn change(
         &self,
-        core: &Core,
+        issuer: &Issuer,
         change: impl FnOnce(&mut JoinSecrets) -> Result<(), CallError>,
     ) -> Result<bool, CallError> {
         let _changing = self.changing.lock().await;
@@ -112,17 +109,17 @@ impl Certificates {
         let has_changed = secrets != self.current().secrets;
         let next = Arc::new(Current::new(secrets).map_err(CallError::internal)?);
         // Without a pause between these, so that a caller who hangs up leaves none of them undone.
-        if let Some(folder) = core.config.data_dir.as_ref().filter(|_| has_changed) {
+        if let Some(folder) = issuer.config.data_dir.as_ref().filter(|_| has_changed) {
             next.secrets.save(folder).map_err(CallError::internal)?;
         }
-        next.certify(&self.tls, &core.config).map_err(CallError::internal)?;
+        next.certify(&self.tls, &issuer.config).map_err(CallError::internal)?;
         if next.secrets.trusted().count() < self.current().secrets.trusted().count() {
             tracing::info!("the join secret has been rotated");
             self.tls.end_connections();
         }
         *lock(&self.current) = next;
-        let (keys, allows_plain) = gossip_keys(&core.config, Some(self));
-        core.directory.gossip.rekey(&keys, allows_plain).await;
+        let (keys, allows_plain) = gossip_keys(&issuer.config, Some(self));
+        issuer.directory.gossip.rekey(&keys, allows_plain).await;
         Ok(has_changed)
     }
 }
@@ -163,16 +160,34 @@ pub(crate) fn gossip_keys(
     }
 }
 
-/// Issues clients' certificates.
-pub(crate) struct Issuer(pub(crate) Arc<Core>);
+uses! {
+    /// Issues and renews certificates.
+    pub(crate) struct Issuer {
+        config: Arc<ServerConfig>,
+        store: Store,
+        directory: Arc<Directory>,
+        certificates: Option<Arc<Certificates>>,
+        failure: Failure,
+    }
+}
+
+impl Issuer {
+    pub(crate) fn certificates(&self) -> Result<&Certificates, CallError> {
+        self.certificates.as_deref().ok_or_else(|| {
+        CallError::invalid(format!(
+            "{} has no join secret: it uses certificates of your own, or has neither `acl` nor `tls`",
+            self.config.name
+        ))
+    })
+    }
+}
 
 impl Registrar for Issuer {
     fn register(&self, application: &Application) -> Result<Grant, Refusal> {
-        let Self(core) = self;
-        let current = Certificates::of(core).map_err(Refusal::new)?.current();
-        let state = core.store.snapshot();
-        if application.region() != core.config.region {
-            return Err(Refusal::new(format!("it is a server of region {:?}", core.config.region)));
+        let current = self.certificates().map_err(Refusal::new)?.current();
+        let state = self.store.snapshot();
+        if application.region() != self.config.region {
+            return Err(Refusal::new(format!("it is a server of region {:?}", self.config.region)));
         } else if let Some(secret) = state.revoked_node_secret(application.node()) {
             return Err(application.refuse_as_purged(secret));
         }
@@ -180,57 +195,59 @@ impl Registrar for Issuer {
             state.node_secret(application.node()),
             &current.authority,
             &current.secrets.current.cross_certificates.concat(),
-            core.config.certificate_ttl,
+            self.config.certificate_ttl,
         )
     }
 }
 
-/// Renews this server's own certificate.
-pub(crate) async fn keep_certified(core: Arc<Core>) {
-    let Some(certificates) = &core.certificates else { return };
-    let Some(issued) = certificates.tls.issued() else { return };
-    loop {
-        let Some(credentials) = issued.borrow().clone() else { return };
-        credentials.until_due().await;
-        match certificates.change(&core, |_| Ok(())).await {
-            Ok(_) => tracing::info!("this server's certificate has been renewed"),
-            Err(error) => return core.fail(ServerError::Internal(error.to_string())),
-        }
-    }
-}
-
-/// A server that joins after a rotation gets the cross-certificates from one that took part in it.
-pub(crate) async fn fetch_cross_certificates(core: Arc<Core>) {
-    let Some(certificates) = &core.certificates else { return };
-    let mut members = core.directory.gossip.members();
-    while certificates.introduction().cross_certificates.is_empty()
-        && members.changed().await.is_ok()
-    {
-        let others = core.directory.others();
-        let mut have_all_answered = !others.is_empty();
-        for card in others {
-            let asking = async {
-                let peer = core.directory.connect(&card.rpc_address, &card.region).await?;
-                peer.call(Introduce::new()).await
-            };
-            let Ok(theirs) = asking.await else {
-                have_all_answered = false;
-                continue;
-            };
-            let adopt = |secrets: &mut JoinSecrets| {
-                if secrets.current.secret.digest() == theirs.secret_digest {
-                    secrets.current.cross_certificates.clone_from(&theirs.cross_certificates);
-                }
-                Ok(())
-            };
-            if !theirs.cross_certificates.is_empty()
-                && certificates.change(&core, adopt).await.is_ok_and(|has_changed| has_changed)
-            {
-                return;
+impl Issuer {
+    /// Renews this server's own certificate.
+    pub(crate) async fn keep_certified(self) {
+        let Some(certificates) = &self.certificates else { return };
+        let Some(issued) = certificates.tls.issued() else { return };
+        loop {
+            let Some(credentials) = issued.borrow().clone() else { return };
+            credentials.until_due().await;
+            match certificates.change(&self, |_| Ok(())).await {
+                Ok(_) => tracing::info!("this server's certificate has been renewed"),
+                Err(error) => return self.failure.report(ServerError::Internal(error.to_string())),
             }
         }
-        if have_all_answered {
-            return;
+    }
+
+    /// A server that joins after a rotation gets the cross-certificates from one that took part in it.
+    pub(crate) async fn fetch_cross_certificates(self) {
+        let Some(certificates) = &self.certificates else { return };
+        let mut members = self.directory.gossip.members();
+        while certificates.introduction().cross_certificates.is_empty()
+            && members.changed().await.is_ok()
+        {
+            let others = self.directory.others();
+            let mut have_all_answered = !others.is_empty();
+            for card in others {
+                let asking = async {
+                    let peer = self.directory.connect(&card.rpc_address, &card.region).await?;
+                    peer.call(Introduce::new()).await
+                };
+                let Ok(theirs) = asking.await else {
+                    have_all_answered = false;
+                    continue;
+                };
+                let adopt = |secrets: &mut JoinSecrets| {
+                    if secrets.current.secret.digest() == theirs.secret_digest {
+                        secrets.current.cross_certificates.clone_from(&theirs.cross_certificates);
+                    }
+                    Ok(())
+                };
+                if !theirs.cross_certificates.is_empty()
+                    && certificates.change(&self, adopt).await.is_ok_and(|has_changed| has_changed)
+                {
+                    return;
+                }
+            }
+            if have_all_answered {
+                return;
+            }
         }
     }
 }

@@ -41,10 +41,15 @@ impl Directory {
         socket: UdpSocket,
         certificates: Option<&Certificates>,
     ) -> Result<Self, ServerError> {
-        let mut card = ServerCard::default();
-        (card.id, card.name, card.region) = (id.get(), config.name.clone(), config.region.clone());
-        (card.datacenter, card.rpc_address) = (config.datacenter.clone(), address.clone());
-        (card.version, card.expect) = (config.version.clone(), config.bootstrap_expect);
+        let card = ServerCard {
+            id: id.get(),
+            name: config.name.clone(),
+            region: config.region.clone(),
+            datacenter: config.datacenter.clone(),
+            rpc_address: address.clone(),
+            version: config.version.clone(),
+            expect: config.bootstrap_expect,
+        };
         let advertised = config
             .advertise_gossip
             .map_or_else(|| socket.local_addr(), Ok)

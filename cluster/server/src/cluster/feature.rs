@@ -4,7 +4,6 @@ use drover_rpc::{CallError, ErrorKind};
 use drover_state::raft::Members;
 
 use super::Directory;
-use crate::server::Core;
 
 /// Something that puts into the log what servers before some version cannot apply.
 ///
@@ -22,29 +21,27 @@ impl Feature {
         Self { name, since }
     }
 
-    pub(crate) fn check(&self, core: &Core) -> Result<(), CallError> {
-        self.check_among(&core.directory, &core.log.members())
-    }
-
     pub(crate) fn check_among(
         &self,
         directory: &Directory,
         members: &Members,
     ) -> Result<(), CallError> {
-        let hindrance = |id| match directory.member(id) {
+        let blocker = |id| match directory.member(id) {
             Some(member) if parse_version(&member.card.version) >= self.since => None,
             Some(member) => Some(format!("{} has {}", member.card.name, member.card.version)),
             None => Some(format!("the version of server {id} is not known")),
         };
         let ids = members.keys().copied().chain(members.is_empty().then_some(directory.id));
-        let hindrances: Vec<String> = ids.filter_map(hindrance).collect();
-        if hindrances.is_empty() {
+        let blockers: Vec<String> = ids.filter_map(blocker).collect();
+        if blockers.is_empty() {
             return Ok(());
         }
-        let (name, [major, minor, patch], region) = (self.name, self.since, &directory.region);
+        let name = self.name;
+        let [major, minor, patch] = self.since;
+        let region = &directory.region;
         let message = format!(
             "{name} needs version {major}.{minor}.{patch} on all servers of region {region:?}: {}",
-            hindrances.join(", ")
+            blockers.join(", ")
         );
         Err(CallError::new(ErrorKind::Unsupported, message))
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use drover_model::RequestId;
-use drover_rpc::calls::Charter;
+use drover_rpc::calls::ClusterInfo;
 use drover_state::Writer;
 use drover_state::raft::{self, FileStore, ServerId};
 use serde::de::DeserializeOwned;
@@ -23,7 +23,8 @@ struct Stored {
     format: u32,
     id: u64,
     region: String,
-    charter: Option<Charter>,
+    #[serde(rename = "charter")]
+    cluster_info: Option<ClusterInfo>,
     has_log: bool,
 }
 
@@ -32,7 +33,7 @@ pub(crate) struct Identity {
     folder: Option<PathBuf>,
     region: String,
     pub(crate) id: ServerId,
-    pub(crate) charter: Option<Charter>,
+    pub(crate) cluster_info: Option<ClusterInfo>,
     /// Whether it may have voted or acknowledged anything.
     pub(crate) has_log: bool,
 }
@@ -55,7 +56,7 @@ impl Identity {
             folder: folder.map(Path::to_owned),
             region: region.to_owned(),
             id,
-            charter: None,
+            cluster_info: None,
             has_log: false,
         };
         if let Some(log) = new.log_folder().filter(|log| log.exists()) {
@@ -71,13 +72,13 @@ impl Identity {
 
     pub(super) fn read(folder: &Path) -> Result<Option<Self>, ServerError> {
         let path = folder.join(FILE);
-        let Some(Stored { id, region, charter, has_log, .. }) =
+        let Some(Stored { id, region, cluster_info, has_log, .. }) =
             read_versioned(&path, FORMAT_VERSION)?
         else {
             return Ok(None);
         };
         let id = ServerId::new(id).ok_or_else(|| ServerError::data(&path, "the id is 0"))?;
-        let known = Self { folder: Some(folder.to_owned()), region, id, charter, has_log };
+        let known = Self { folder: Some(folder.to_owned()), region, id, cluster_info, has_log };
         match known.log_folder().filter(|log| has_log && !log.exists()) {
             Some(log) => Err(ServerError::data(
                 &log,
@@ -97,7 +98,7 @@ impl Identity {
             format: FORMAT_VERSION,
             id: self.id.get(),
             region: self.region.clone(),
-            charter: self.charter.clone(),
+            cluster_info: self.cluster_info.clone(),
             has_log: self.has_log,
         };
         let written = serde_json::to_vec_pretty(&stored)
@@ -144,8 +145,9 @@ pub(crate) fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> io::Resul
 
 /// The RPC addresses that the cluster of the server in `folder` was founded with; none if it has no cluster.
 pub fn founders_addresses(folder: &Path) -> Result<Vec<String>, ServerError> {
-    let charter = Identity::read(folder)?.and_then(|identity| identity.charter).unwrap_or_default();
-    Ok(charter.founders.into_iter().map(|(_, address)| address).collect())
+    let cluster_info =
+        Identity::read(folder)?.and_then(|identity| identity.cluster_info).unwrap_or_default();
+    Ok(cluster_info.founders.into_iter().map(|(_, address)| address).collect())
 }
 
 /// Makes the stopped server in `folder` a cluster of its own, after its quorum is lost for good.
@@ -156,13 +158,13 @@ pub fn recover_alone(folder: &Path) -> Result<u64, ServerError> {
     let no_server =
         || ServerError::data(folder, "it holds no server that has been part of a cluster");
     let mut identity = Identity::read(folder)?.ok_or_else(no_server)?;
-    let (mut charter, log) =
-        identity.charter.take().zip(identity.log_folder()).ok_or_else(no_server)?;
+    let (mut cluster_info, log) =
+        identity.cluster_info.take().zip(identity.log_folder()).ok_or_else(no_server)?;
     let store = FileStore::open(&log).map_err(|error| ServerError::data(&log, error))?;
     // Gossip knows where a live server is, so the log need not.
-    (charter.id, charter.founders) =
-        (RequestId::random(&mut rand::rng()), vec![(identity.id.get(), String::new())]);
-    identity.charter = Some(charter);
+    cluster_info.id = RequestId::random(&mut rand::rng());
+    cluster_info.founders = vec![(identity.id.get(), String::new())];
+    identity.cluster_info = Some(cluster_info);
     identity.save()?;
     raft::recover_alone(&store, Writer::new(), "")
         .map_err(|failure| ServerError::Log(Arc::new(failure)))

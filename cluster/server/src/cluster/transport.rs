@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use drover_rpc::calls::{Charter, RaftMessages, RaftSender, RaftSnapshot};
+use drover_rpc::calls::{ClusterInfo, RaftMessages, RaftSender, RaftSnapshot};
 use drover_rpc::tasks::{Owned, outcome};
 use drover_rpc::{CallError, ErrorKind, Options, Request, Role, Upload, threads};
 use drover_state::raft::{ServerId, Transport};
@@ -14,10 +14,11 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Directory, forming};
+use super::Directory;
+use crate::cluster::Founder;
 use crate::log::Replica;
-use crate::pipeline::Asked;
-use crate::server::{Core, lock};
+use crate::pipeline::CallContext;
+use crate::server::lock;
 
 /// Messages past this many for one peer are dropped, as a network may drop them.
 const QUEUED_MESSAGES: usize = 1024;
@@ -40,7 +41,7 @@ struct Queue {
 
 pub(super) struct Network {
     directory: Arc<Directory>,
-    charter: Charter,
+    cluster_info: ClusterInfo,
     /// For starting Raft's thread, which a server without peers never needs.
     runtime: Handle,
     queues: Mutex<HashMap<(ServerId, Lane), Queue>>,
@@ -49,10 +50,10 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub(super) fn new(directory: Arc<Directory>, charter: Charter) -> Self {
+    pub(super) fn new(directory: Arc<Directory>, cluster_info: ClusterInfo) -> Self {
         Self {
             directory,
-            charter,
+            cluster_info,
             runtime: Handle::current(),
             queues: Mutex::default(),
             errors: Arc::default(),
@@ -60,10 +61,12 @@ impl Network {
     }
 
     fn sender(&self, to: ServerId) -> RaftSender {
-        let mut sender = RaftSender::default();
-        (sender.charter, sender.address) = (self.charter.clone(), self.directory.address.clone());
-        (sender.from, sender.to) = (self.directory.id.get(), to.get());
-        sender
+        RaftSender {
+            cluster_info: self.cluster_info.clone(),
+            address: self.directory.address.clone(),
+            from: self.directory.id.get(),
+            to: to.get(),
+        }
     }
 
     fn thread(&self) -> Handle {
@@ -76,7 +79,8 @@ impl Network {
         if queues.get(&(to, lane)).is_none_or(|queue| queue.messages.is_closed()) {
             queues.insert((to, lane), self.open(to));
         }
-        let (queue, size) = (&queues[&(to, lane)], message.len().min(QUEUED_BYTES));
+        let queue = &queues[&(to, lane)];
+        let size = message.len().min(QUEUED_BYTES);
         if let Ok(room) = Arc::clone(&queue.bytes).try_acquire_many_owned(size as u32) {
             let _may_be_lost = queue.messages.try_send((message, room));
         }
@@ -87,7 +91,8 @@ impl Network {
         let (messages, queued) = mpsc::channel(QUEUED_MESSAGES);
         let request = Request::new(RaftMessages::new(self.sender(to)), Options::default())
             .with_upload(Some(upload(queued, |(message, _room)| message)));
-        let (directory, errors) = (Arc::clone(&self.directory), Arc::clone(&self.errors));
+        let directory = Arc::clone(&self.directory);
+        let errors = Arc::clone(&self.errors);
         self.directory.tasks().spawn(&self.thread(), "a connection for Raft", async move {
             let peer = directory.dial(to).await;
             if peer.is_err() {
@@ -137,69 +142,70 @@ impl Transport for Network {
     }
 }
 
-/// Lets only this cluster's servers in. The first to call makes a new server part of its cluster.
-async fn admit(
-    core: &Arc<Core>,
-    sender: RaftSender,
-    context: Asked,
-) -> Result<(Replica, Upload), CallError> {
-    let refuse = |reason: &str| {
-        Err(CallError::new(ErrorKind::Denied, format!("{} {reason}", core.config.name)))
-    };
-    let is_foreign =
-        matches!(&context.origin.role, Role::Server { region } if *region != core.config.region);
-    if is_foreign || sender.charter.region != core.config.region {
-        return refuse("is a server of another region");
-    } else if sender.to != core.directory.id.get() {
-        return refuse("has that address now, and another id");
-    }
-    let theirs = sender.charter.id;
-    let ours = forming::enter(core, sender.charter).await.map_err(|error| {
-        core.fail(error.clone());
-        CallError::internal(error)
-    });
-    if ours? != theirs {
-        return refuse(
-            "belongs to another cluster, and joins no other while it keeps its data folder",
-        );
-    }
-    if let Some(from) = ServerId::new(sender.from) {
-        core.directory.hear_of(from, &sender.address);
-    }
-    Ok((
-        core.log.replica()?,
-        context.upload.ok_or_else(|| CallError::invalid("nothing follows the call"))?,
-    ))
-}
-
-pub(crate) async fn receive_messages(
-    core: Arc<Core>,
-    call: RaftMessages,
-    context: Asked,
-) -> Result<(), CallError> {
-    let from = ServerId::new(call.sender.from);
-    let (replica, mut messages) = admit(&core, call.sender, context).await?;
-    let status = replica.status();
-    while let Some(message) = messages.try_next().await? {
-        replica.receive(&message).map_err(CallError::invalid)?;
-        if status.borrow().leader == from {
-            core.directory.hear_from_leader();
+impl Founder {
+    /// Lets only this cluster's servers in. The first to call makes a new server part of its cluster.
+    async fn admit(
+        &self,
+        sender: RaftSender,
+        context: CallContext,
+    ) -> Result<(Replica, Upload), CallError> {
+        let refuse = |reason: &str| {
+            Err(CallError::new(ErrorKind::Denied, format!("{} {reason}", self.config.name)))
+        };
+        let is_foreign = matches!(&context.origin.role, Role::Server { region } if *region != self.config.region);
+        if is_foreign || sender.cluster_info.region != self.config.region {
+            return refuse("is a server of another region");
+        } else if sender.to != self.directory.id.get() {
+            return refuse("has that address now, and another id");
         }
+        let theirs = sender.cluster_info.id;
+        let ours = self.enter(sender.cluster_info).await.map_err(|error| {
+            self.failure.report(error.clone());
+            CallError::internal(error)
+        });
+        if ours? != theirs {
+            return refuse(
+                "belongs to another cluster, and joins no other while it keeps its data folder",
+            );
+        }
+        if let Some(from) = ServerId::new(sender.from) {
+            self.directory.hear_of(from, &sender.address);
+        }
+        Ok((
+            self.log.replica()?,
+            context.upload.ok_or_else(|| CallError::invalid("nothing follows the call"))?,
+        ))
     }
-    Ok(())
-}
 
-pub(crate) async fn receive_snapshot(
-    core: Arc<Core>,
-    call: RaftSnapshot,
-    context: Asked,
-) -> Result<(), CallError> {
-    let (replica, pieces) = admit(&core, call.sender, context).await?;
-    let reader = SyncIoBridge::new(StreamReader::new(
-        pieces.map_ok(io::Cursor::new).map_err(io::Error::other),
-    ));
-    let installed = tokio::task::spawn_blocking(move || replica.install_snapshot(reader)).await;
-    outcome(installed)
-        .ok_or_else(|| CallError::unreachable("the server has stopped"))?
-        .map_err(CallError::invalid)
+    pub(crate) async fn receive_messages(
+        self,
+        call: RaftMessages,
+        context: CallContext,
+    ) -> Result<(), CallError> {
+        let from = ServerId::new(call.sender.from);
+        let (replica, mut messages) = self.admit(call.sender, context).await?;
+        let status = replica.status();
+        while let Some(message) = messages.try_next().await? {
+            replica.receive(&message).map_err(CallError::invalid)?;
+            if status.borrow().leader == from {
+                self.directory.hear_from_leader();
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn receive_snapshot(
+        self,
+        call: RaftSnapshot,
+        context: CallContext,
+    ) -> Result<(), CallError> {
+        let (replica, pieces) = self.admit(call.sender, context).await?;
+        let reader = SyncIoBridge::new(StreamReader::new(
+            pieces.map_ok(io::Cursor::new).map_err(io::Error::other),
+        ));
+        let installed = tokio::task::spawn_blocking(move || replica.install_snapshot(reader)).await;
+        outcome(installed)
+            .ok_or_else(|| CallError::unreachable("the server has stopped"))?
+            .map_err(CallError::invalid)
+    }
 }

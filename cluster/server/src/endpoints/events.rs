@@ -7,25 +7,27 @@ use drover_model::acl::{Capability, Rights};
 use drover_rpc::calls::{Event, Events, FollowEvents, Subject};
 use drover_rpc::{Call, CallError, ErrorKind, Response};
 use drover_state::State;
+use drover_state::Store;
 use futures_util::{TryStreamExt, stream};
 
 use super::redaction;
-use crate::events::Write;
-use crate::pipeline::{Asked, Endpoints};
-use crate::server::Core;
+use crate::ServerConfig;
+use crate::events::History;
+use crate::events::{MANAGED_TOPICS, Write};
+use crate::parts::uses;
+use crate::pipeline::{CallContext, Endpoints};
 
 /// Each allocation is sent with its job, so a reply must hold few.
 const EVENTS_A_REPLY: usize = 64;
 
-/// Nomad's. Those that no record here has are never matched.
-const TOPICS: [&str; 17] = [
+/// Nomad's, but for those of managed tables. Those that no record here has are never matched.
+const TOPICS: [&str; 16] = [
     "*",
     "Allocation",
     "Deployment",
     "Evaluation",
     "Job",
     "Node",
-    "NodePool",
     "Service",
     "ACLAuthMethod",
     "ACLBindingRule",
@@ -38,36 +40,46 @@ const TOPICS: [&str; 17] = [
     "Operator",
 ];
 
-pub(super) fn add(endpoints: &mut Endpoints) {
-    endpoints.raw(follow);
+uses! {
+    struct EventStream { config: Arc<ServerConfig>, store: Store, events: Option<Arc<History>> }
 }
 
-async fn follow(
-    core: Arc<Core>,
-    call: FollowEvents,
-    Asked { caller, .. }: Asked,
-) -> Result<Response, CallError> {
-    let history = core.events.as_ref().ok_or_else(|| {
-        CallError::new(
-            ErrorKind::Unsupported,
-            "this server keeps no events: `enable_event_broker` is false",
-        )
-    })?;
-    if let Some((unknown, _)) = call.topics.iter().find(|(topic, _)| !TOPICS.contains(&&**topic)) {
-        return Err(CallError::invalid(format!(
-            "there is no topic {unknown:?}; there are {}",
-            TOPICS.join(", ")
-        )));
+pub(super) fn add(endpoints: &mut Endpoints) {
+    endpoints.raw(EventStream::follow);
+}
+
+impl EventStream {
+    async fn follow(
+        self,
+        call: FollowEvents,
+        CallContext { caller, .. }: CallContext,
+    ) -> Result<Response, CallError> {
+        let history = self.events.as_deref().ok_or_else(|| {
+            CallError::new(
+                ErrorKind::Unsupported,
+                "this server keeps no events: `enable_event_broker` is false",
+            )
+        })?;
+        let topics: Vec<&str> =
+            TOPICS.iter().chain(MANAGED_TOPICS.iter().flatten()).copied().collect();
+        if let Some((unknown, _)) =
+            call.topics.iter().find(|(topic, _)| !topics.contains(&&**topic))
+        {
+            return Err(CallError::invalid(format!(
+                "there is no topic {unknown:?}; there are {}",
+                topics.join(", ")
+            )));
+        }
+        let writes = history.follow(call.from);
+        let replies = writes.and_then(move |write| {
+            let state = self.store.snapshot();
+            let caller = caller.again(&self.config, &state, &call.permission());
+            std::future::ready(caller.map(|caller| {
+                stream::iter(replies(&call, &write, &state, &caller.rights).into_iter().map(Ok))
+            }))
+        });
+        Ok(Response::many(replies.try_flatten()))
     }
-    let writes = history.follow(call.from);
-    let replies = writes.and_then(move |write| {
-        let state = core.store.snapshot();
-        let caller = caller.again(&core, &state, &call.permission());
-        std::future::ready(caller.map(|caller| {
-            stream::iter(replies(&call, &write, &state, &caller.rights).into_iter().map(Ok))
-        }))
-    });
-    Ok(Response::many(replies.try_flatten()))
 }
 
 fn replies(call: &FollowEvents, write: &Write, state: &State, rights: &Rights) -> Vec<Events> {
@@ -84,9 +96,11 @@ fn replies(call: &FollowEvents, write: &Write, state: &State, rights: &Rights) -
         .filter(|event| is_due && is_wanted(call, &event.subject) && is_visible(&event.subject))
         .collect();
     let reply = |events: &[&Event]| {
-        let mut reply = Events::default();
-        (reply.index, reply.events) =
-            (write.index, events.iter().map(|&event| event.clone()).collect());
+        let mut reply = Events {
+            index: write.index,
+            events: events.iter().map(|&event| event.clone()).collect(),
+            ..Events::default()
+        };
         for event in &mut reply.events {
             match &mut event.subject {
                 Subject::Alloc(alloc) => reply
@@ -103,7 +117,8 @@ fn replies(call: &FollowEvents, write: &Write, state: &State, rights: &Rights) -
 }
 
 fn keep_only_current(record: &mut JobRecord) {
-    (record.earlier, record.current.submission) = (Vec::new(), None);
+    record.earlier = Vec::new();
+    record.current.submission = None;
 }
 
 fn is_wanted(call: &FollowEvents, subject: &Subject) -> bool {

@@ -6,145 +6,158 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use drover_rpc::calls::{self, Written};
 use drover_rpc::{CallError, Options, Permission};
+use drover_state::Store;
 use drover_state::{ApplyError, Command, command};
 
 use super::{job_plan, regions};
-use crate::admission::{self, Author};
+use crate::ServerConfig;
+use crate::admission::Admitter;
+use crate::admission::Author;
+use crate::endpoints::Regions;
+use crate::log::Log;
 use crate::log::{refusal, request};
-use crate::pipeline::{Asked, Endpoints};
-use crate::server::Core;
+use crate::parts::uses;
+use crate::pipeline::{CallContext, Endpoints};
+
+uses! {
+    struct JobWrites {
+        config: Arc<ServerConfig>,
+        store: Store,
+        log: Arc<Log>,
+        admitter: Admitter,
+        regions: Regions,
+    }
+}
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     #[cfg(feature = "vault")]
-    endpoints.on(crate::vault::derive);
+    endpoints.on(crate::vault::VaultTokens::derive);
     job_plan::add(endpoints);
-    endpoints.on(register);
-    endpoints.on(stop);
-    endpoints.write(|call: calls::EvaluateJob| {
-        let mut command = command::EvaluateJob::new(call.job);
-        command.replace_failed = call.replace_failed;
-        command
-    });
-    endpoints.on(revert);
-    endpoints.on(mark_stable);
-    endpoints.write(|call: calls::TagVersion| match call.description {
-        Some(description) => {
-            command::TagVersion::set(call.job, call.version, call.name, description)
-        }
-        None => command::TagVersion::unset(call.job, call.name),
-    });
-    endpoints.on(scale);
-    endpoints.on(dispatch);
-    endpoints.on(|core, call: calls::ForceLaunch, Asked { options, caller, .. }| async move {
+    endpoints.on(JobWrites::register);
+    endpoints.on(JobWrites::stop);
+    endpoints.write::<calls::EvaluateJob>();
+    endpoints.on(JobWrites::revert);
+    endpoints.on(JobWrites::mark_stable);
+    endpoints.write::<calls::TagVersion>();
+    endpoints.on(JobWrites::scale);
+    endpoints.on(JobWrites::dispatch);
+    endpoints.on(|parts: JobWrites, call: calls::ForceLaunch, CallContext { options, caller, .. }| async move {
         let command = command::LaunchPeriodic::forced(call.job);
-        commit(&core, Author::Caller(&caller), &options, command.into()).await
+        parts.commit(Author::Caller(&caller), &options, command.into()).await
     });
 }
 
-async fn commit(
-    core: &Core,
-    author: Author<'_>,
-    options: &Options,
-    command: Command,
-) -> Result<Written, CallError> {
-    let applied = admission::commit(core, author, request(options.request, command)).await?;
-    Ok(Endpoints::written(applied))
-}
-
-async fn register(
-    core: Arc<Core>,
-    call: calls::RegisterJob,
-    Asked { options, caller, .. }: Asked,
-) -> Result<Written, CallError> {
-    if call.rollout.is_none() && !regions::of(&call.job).is_empty() {
-        admission::check_open(&core, &core.store.snapshot(), &caller)?;
-        return regions::register(&core, call, options).await;
+impl JobWrites {
+    async fn commit(
+        &self,
+        author: Author<'_>,
+        options: &Options,
+        command: Command,
+    ) -> Result<Written, CallError> {
+        let applied = self.admitter.commit(author, request(options.request, command)).await?;
+        Ok(Endpoints::written(applied))
     }
-    let mut command = command::RegisterJob::new(Arc::unwrap_or_clone(call.job));
-    command.submission = call.submission;
-    command.expected_index = call.expected_index;
-    command.eval_priority = call.eval_priority;
-    command.preserve_counts = call.preserve_counts;
-    command.preserve_resources = call.preserve_resources;
-    command.rollout = call.rollout;
-    let (applied, warnings) = admission::register(&core, command, &caller, &options).await?;
-    let mut written = Endpoints::written(applied);
-    written.warnings = warnings;
-    Ok(written)
-}
 
-async fn revert(
-    core: Arc<Core>,
-    call: calls::RevertJob,
-    Asked { options, caller, .. }: Asked,
-) -> Result<Written, CallError> {
-    let mut command = command::RevertJob::new(call.job, call.version);
-    command.expected_version = call.expected_version;
-    let author = Author::Submitter { caller: &caller, vault_token: options.vault_token.as_ref() };
-    commit(&core, author, &options, command.into()).await
-}
-
-async fn mark_stable(
-    core: Arc<Core>,
-    call: calls::MarkStable,
-    Asked { options, caller, .. }: Asked,
-) -> Result<Written, CallError> {
-    let state = core.store.snapshot();
-    // An automatic revert goes to a stable version, with nobody's rights to check by then.
-    let marked = state.job(&call.job).and_then(|record| record.version(call.version));
-    if let Some(marked) = marked.filter(|marked| call.stable && !marked.stable) {
-        caller.require(&state, &Permission::to_mount(&marked.spec.job)).map_err(|_| {
-            CallError::denied("the request needs the right to mount that version's host volumes")
-        })?;
-    }
-    drop(state);
-    let command = command::MarkStable::new(call.job, call.version, call.stable);
-    core.log.write(options.request, command).await.map(Endpoints::written)
-}
-
-async fn scale(
-    core: Arc<Core>,
-    call: calls::ScaleJob,
-    Asked { options, caller, .. }: Asked,
-) -> Result<Written, CallError> {
-    let mut command = command::ScaleJob::new(call.job, call.event);
-    command.expected_index = call.expected_index;
-    commit(&core, Author::Caller(&caller), &options, command.into()).await
-}
-
-async fn dispatch(
-    core: Arc<Core>,
-    call: calls::DispatchJob,
-    Asked { options, caller, .. }: Asked,
-) -> Result<Written, CallError> {
-    let payload = BASE64_STANDARD
-        .decode(call.payload.as_deref().unwrap_or_default())
-        .map_err(|error| CallError::invalid(format!("the payload is not Base64: {error}")))?;
-    let (size, limit) = (payload.len(), core.config.max_payload_bytes);
-    if size > limit {
-        return Err(CallError::invalid(format!(
-            "the payload has {size} bytes, and the limit is {limit} (`limits.dispatch_max_bytes`)"
-        )));
-    }
-    let mut command = command::DispatchJob::new(call.job);
-    (command.meta, command.payload, command.priority) = (call.meta, call.payload, call.priority);
-    (command.idempotency_token, command.id_prefix) = (call.idempotency_token, call.id_prefix);
-    commit(&core, Author::Caller(&caller), &options, command.into()).await
-}
-
-async fn stop(core: Arc<Core>, call: calls::StopJob, context: Asked) -> Result<Written, CallError> {
-    if call.global {
-        regions::stop_elsewhere(&core, &call, &context.options).await?;
-    }
-    let mut command = command::StopJob::new(call.job);
-    (command.purge, command.eval_priority, command.skip_shutdown_delay) =
-        (call.purge, call.eval_priority, call.skip_shutdown_delay);
-    match core.log.propose(request(context.options.request, command.into())).await? {
-        Err(ApplyError::NoSuchJob(_)) => {
-            let mut written = Written::default();
-            written.index = core.store.snapshot().index();
-            Ok(written)
+    async fn register(
+        self,
+        call: calls::RegisterJob,
+        CallContext { options, caller, .. }: CallContext,
+    ) -> Result<Written, CallError> {
+        if call.rollout.is_none() && !regions::of(&call.job).is_empty() {
+            self.admitter.check_open(&self.store.snapshot(), &caller)?;
+            return self.regions.register(call, options).await;
         }
-        applied => applied.map(Endpoints::written).map_err(refusal),
+        let calls::RegisterJob {
+            job,
+            submission,
+            expected_index,
+            eval_priority,
+            preserve_counts,
+            preserve_resources,
+            rollout,
+        } = call;
+        let job = Arc::unwrap_or_clone(job);
+        let command = command::RegisterJob {
+            job,
+            submission,
+            expected_index,
+            eval_priority,
+            preserve_counts,
+            preserve_resources,
+            rollout,
+        };
+        let (applied, warnings) = self.admitter.register(command, &caller, &options).await?;
+        let mut written = Endpoints::written(applied);
+        written.warnings = warnings;
+        Ok(written)
+    }
+
+    async fn revert(
+        self,
+        call: calls::RevertJob,
+        CallContext { options, caller, .. }: CallContext,
+    ) -> Result<Written, CallError> {
+        let author =
+            Author::Submitter { caller: &caller, vault_token: options.vault_token.as_ref() };
+        self.commit(author, &options, call.into()).await
+    }
+
+    async fn mark_stable(
+        self,
+        call: calls::MarkStable,
+        CallContext { options, caller, .. }: CallContext,
+    ) -> Result<Written, CallError> {
+        let state = self.store.snapshot();
+        // An automatic revert goes to a stable version, with nobody's rights to check by then.
+        let marked = state.job(&call.job).and_then(|record| record.version(call.version));
+        if let Some(marked) = marked.filter(|marked| call.stable && !marked.stable) {
+            caller.require(&state, &Permission::to_mount(&marked.spec.job)).map_err(|_| {
+                CallError::denied(
+                    "the request needs the right to mount that version's host volumes",
+                )
+            })?;
+        }
+        drop(state);
+        self.log.write(options.request, call).await.map(Endpoints::written)
+    }
+
+    async fn scale(
+        self,
+        call: calls::ScaleJob,
+        CallContext { options, caller, .. }: CallContext,
+    ) -> Result<Written, CallError> {
+        self.commit(Author::Caller(&caller), &options, call.into()).await
+    }
+
+    async fn dispatch(
+        self,
+        call: calls::DispatchJob,
+        CallContext { options, caller, .. }: CallContext,
+    ) -> Result<Written, CallError> {
+        let payload = BASE64_STANDARD
+            .decode(call.payload.as_deref().unwrap_or_default())
+            .map_err(|error| CallError::invalid(format!("the payload is not Base64: {error}")))?;
+        let size = payload.len();
+        let limit = self.config.max_payload_bytes;
+        if size > limit {
+            return Err(CallError::invalid(format!(
+                "the payload has {size} bytes, and the limit is {limit} (`limits.dispatch_max_bytes`)"
+            )));
+        }
+        self.commit(Author::Caller(&caller), &options, call.into()).await
+    }
+
+    async fn stop(self, call: calls::StopJob, context: CallContext) -> Result<Written, CallError> {
+        if call.global {
+            self.regions.stop_elsewhere(&call, &context.options).await?;
+        }
+        let calls::StopJob { job, purge, eval_priority, skip_shutdown_delay, global: _ } = call;
+        let command = command::StopJob { job, purge, eval_priority, skip_shutdown_delay };
+        match self.log.propose(request(context.options.request, command.into())).await? {
+            Err(ApplyError::NoSuchJob(_)) => {
+                Ok(Written { index: self.store.snapshot().index(), ..Written::default() })
+            }
+            applied => applied.map(Endpoints::written).map_err(refusal),
+        }
     }
 }

@@ -73,12 +73,13 @@ impl Visible {
         if !listing.prefix.is_empty() {
             return page(listing, self.jobs(state, &listing.prefix).filter(|job| is_wanted(job)));
         }
-        let (first, namespaces) = (listing.first_job(), state.namespaces());
+        let first = listing.first_job();
+        let namespaces = state.namespaces();
         let keys_in = |namespace: &Namespace| {
             let all =
                 JobKey::new(namespace.clone(), "")..JobKey::new(&*format!("{namespace}\0"), "");
-            let (start, end) =
-                (Bound::Included(all.start.clone()), Bound::Excluded(all.end.clone()));
+            let start = Bound::Included(all.start.clone());
+            let end = Bound::Excluded(all.end.clone());
             match first.clone() {
                 Some(first) if all.contains(&first) && listing.reverse => {
                     Some((start, Bound::Included(first)))
@@ -109,8 +110,8 @@ pub(super) fn page<'a, T: Listed + 'a>(
         .filter(|_| !listing.from.is_empty())
         .map(|(sample, _)| sample.sibling(&listing.from))
         .transpose()?;
-    let (mut placed, limit) =
-        (Vec::<(Position, &Arc<T>)>::new(), listing.limit.unwrap_or(usize::MAX));
+    let mut placed = Vec::<(Position, &Arc<T>)>::new();
+    let limit = listing.limit.unwrap_or(usize::MAX);
     let cut = |placed: &mut Vec<(Position, &Arc<T>)>| {
         if limit < placed.len() {
             placed.select_nth_unstable_by(limit, |this, that| order(&this.0, &that.0));
@@ -157,7 +158,9 @@ pub(super) fn page_in_order<'a, T: Listed + 'a, R: PartialEq>(
         true => records.next_back(),
         false => records.next(),
     });
-    let (mut first, mut last, mut counted) = (None, None, 0);
+    let mut first = None;
+    let mut last = None;
+    let mut counted = 0;
     let needed = records.take_while(|&record| {
         let is_needed =
             listing.limit.is_none_or(|limit| counted < limit) || last == Some(rank(record));
@@ -173,8 +176,7 @@ pub(super) fn with_nodes(
     state: &State,
     allocs: impl IntoIterator<Item = Arc<Allocation>>,
 ) -> Allocs {
-    let mut reply = Allocs::default();
-    reply.set = allocs.into_iter().collect();
+    let mut reply = Allocs { set: allocs.into_iter().collect(), ..Allocs::default() };
     // Apart, so that the processor can fetch many allocations at once.
     let ids: Vec<NodeId> = reply.set.0.iter().map(|alloc| alloc.node_id).collect();
     let nodes = HashSet::<NodeId>::from_iter(ids).into_iter().filter_map(|id| state.node(id));

@@ -24,10 +24,13 @@ fn of_region(
     GetLoad { listing, search, with_total, .. }: GetLoad,
     caller: &Caller,
 ) -> Result<RegionLoad, CallError> {
-    let (mut region, visible) =
-        (RegionLoad::default(), Visible::to(state, None, caller, Capability::ReadJob));
+    let visible = Visible::to(state, None, caller, Capability::ReadJob);
     let ready = || state.nodes(..).filter(|node| node.status == NodeStatus::Ready);
-    (region.nodes, region.ready) = (state.nodes(..).count() as u64, ready().count() as u64);
+    let mut region = RegionLoad {
+        nodes: state.nodes(..).count() as u64,
+        ready: ready().count() as u64,
+        ..RegionLoad::default()
+    };
     if with_total {
         let allocs = ready().flat_map(|node| state.node_allocs(node.id));
         region.total = load(ready().map(|node| node.allocatable()).sum(), allocs, &visible);
@@ -45,13 +48,15 @@ fn load<'a>(
     allocs: impl Iterator<Item = &'a Arc<Allocation>>,
     visible: &Visible,
 ) -> Load {
-    let (mut load, mut by_job) = (Load::default(), HashMap::<Index, (&Job, Capacity)>::new());
+    let mut load = Load::default();
+    let mut by_job = HashMap::<Index, (&Job, Capacity)>::new();
     for alloc in allocs.filter(|alloc| alloc.holds_resources()) {
         by_job.entry(alloc.spec.create_index).or_insert((alloc.job(), Capacity::ZERO)).1 +=
             alloc.demand();
         load.allocs += 1;
     }
-    (load.allocatable, load.used) = (allocatable, by_job.values().map(|(_, taken)| *taken).sum());
+    load.allocatable = allocatable;
+    load.used = by_job.values().map(|(_, taken)| *taken).sum();
     let named = by_job.into_values().filter(|(job, _)| visible.has(&job.namespace));
     let mut jobs: Vec<(JobKey, Capacity)> = named.map(|(job, taken)| (job.key(), taken)).collect();
     jobs.sort_by(|this, that| {

@@ -9,6 +9,7 @@ mod keyring;
 mod listing;
 mod load;
 mod log;
+mod managed;
 mod membership;
 mod node_duty;
 mod nodes;
@@ -25,7 +26,8 @@ mod variables;
 mod work;
 
 use crate::pipeline::Endpoints;
-pub(crate) use node_duty::ReportGate;
+pub(crate) use node_duty::{ReportGate, running_on};
+pub(crate) use regions::Regions;
 
 pub(crate) fn all() -> Endpoints {
     let mut endpoints = Endpoints::default();
@@ -42,6 +44,7 @@ pub(crate) fn all() -> Endpoints {
         load::add,
         log::add,
         standing::add,
+        managed::add,
         membership::add,
         node_duty::add,
         nodes::add,

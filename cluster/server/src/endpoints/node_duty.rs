@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use drover_model::{Index, NodeId, NodeStatus};
+use drover_model::{AllocId, Allocation, Index, NodeId, NodeStatus};
 use drover_rpc::calls::{self, Lease, Work};
 use drover_rpc::{CallError, Credential};
-use drover_state::{Topic, command};
+use drover_state::Store;
+use drover_state::{State, Topic, command};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::cluster::lineage;
+use crate::ServerConfig;
+use crate::leader::Leadership;
 use crate::leader::Leading;
-use crate::pipeline::{Asked, Endpoints};
-use crate::server::Core;
+use crate::log::Log;
+use crate::parts::uses;
+use crate::pipeline::{CallContext, Endpoints};
 
 /// Lets only so many of the nodes' reports into the log at once.
 ///
@@ -30,16 +33,28 @@ impl ReportGate {
     }
 }
 
+uses! {
+    struct NodeCalls {
+        config: Arc<ServerConfig>,
+        store: Store,
+        log: Arc<Log>,
+        reports: Arc<ReportGate>,
+        leading: Leadership,
+    }
+}
+
 pub(super) fn add(endpoints: &mut Endpoints) {
-    endpoints.on(register);
-    endpoints.on(crate::keyring::identity::sign);
-    endpoints.on(|core, calls::Heartbeat { node, .. }, context| async move {
-        lineage::ensure_named(&core).await?;
-        let lease = renew(&core, node)?;
+    endpoints.on(NodeCalls::register);
+    endpoints.on(crate::keyring::Keyring::sign);
+    endpoints.on(|parts: NodeCalls, calls::Heartbeat { node, .. }, context| async move {
+        parts.log.ensure_named().await?;
+        let lease = parts.renew(node)?;
         // A leader that has been deposed must not promise more time.
-        core.log.read_barrier().await?;
-        if core.store.snapshot().node(node).is_some_and(|known| known.status != NodeStatus::Ready) {
-            core.log
+        parts.log.read_barrier().await?;
+        if parts.store.snapshot().node(node).is_some_and(|known| known.status != NodeStatus::Ready)
+        {
+            parts
+                .log
                 .write(
                     context.options.request,
                     command::SetNodeStatus::new(node, NodeStatus::Ready),
@@ -53,8 +68,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |state, call| {
             // A restore brings back allocations as they were, with indexes that the node has seen.
             let known = if call.known < state.rewound_at() { Index(0) } else { call.known };
-            let mut work = Work::default();
-            work.lineage = state.lineage();
+            let mut work = Work { lineage: state.lineage(), ..Work::default() };
             for alloc in state.node_allocs(call.node) {
                 work.all.push(alloc.id);
                 work.changed.0.extend((alloc.desired_index > known).then(|| Arc::clone(alloc)));
@@ -71,35 +85,48 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             Ok(own.filter(|alloc| state.is_disk_wanted(alloc)).map(|alloc| alloc.id).collect())
         },
     );
-    endpoints.on(|core, call: calls::ReportAllocs, context| async move {
-        let _turn = core.reports.turn(call.reports.len()).await;
-        let mut command = command::ReportAllocs::new(call.node, call.reports);
-        command.services = call.services;
-        core.log.write(context.options.request, command).await.map(drop)
+    endpoints.on(|parts: NodeCalls, call: calls::ReportAllocs, context| async move {
+        let _turn = parts.reports.turn(call.reports.len()).await;
+        parts.log.write(context.options.request, call).await.map(drop)
     });
 }
 
-async fn register(
-    core: Arc<Core>,
-    calls::RegisterNode { node, membership, .. }: calls::RegisterNode,
-    context: Asked,
-) -> Result<Lease, CallError> {
-    let (id, Credential::Node(_, secret)) = (node.id, context.options.credential) else {
-        return Err(CallError::invalid("a node registers with its secret"));
-    };
-    lineage::ensure_named(&core).await?;
-    if let Some(membership) = &membership {
-        lineage::check_member(&core, id, &secret, membership).await?;
+impl NodeCalls {
+    async fn register(
+        self,
+        calls::RegisterNode { node, membership, .. }: calls::RegisterNode,
+        context: CallContext,
+    ) -> Result<Lease, CallError> {
+        let (id, Credential::Node(_, secret)) = (node.id, context.options.credential) else {
+            return Err(CallError::invalid("a node registers with its secret"));
+        };
+        self.log.ensure_named().await?;
+        if let Some(membership) = &membership {
+            self.log.check_member(id, &secret, membership).await?;
+        }
+        self.log.write(context.options.request, command::RegisterNode::new(*node, secret)).await?;
+        self.renew(id)
     }
-    core.log.write(context.options.request, command::RegisterNode::new(*node, secret)).await?;
-    renew(&core, id)
+
+    fn renew(&self, node: NodeId) -> Result<Lease, CallError> {
+        Ok(Lease {
+            ttl: Leading::of(&self.leading)?.renew_node(node)?,
+            grace: self.config.heartbeat_grace,
+            lineage: self.store.snapshot().lineage(),
+            is_guarded: self.config.acl.is_some() || self.config.audit_log.is_some(),
+        })
+    }
 }
 
-fn renew(core: &Core, node: NodeId) -> Result<Lease, CallError> {
-    let mut lease = Lease::default();
-    lease.ttl = Leading::of(core)?.renew_node(node)?;
-    lease.grace = core.config.heartbeat_grace;
-    lease.lineage = core.store.snapshot().lineage();
-    lease.is_guarded = core.config.acl.is_some() || core.config.audit_log.is_some();
-    Ok(lease)
+/// A node gets credentials only for what it runs.
+pub(crate) fn running_on(
+    state: &State,
+    node: NodeId,
+    id: AllocId,
+) -> Result<Arc<Allocation>, CallError> {
+    let alloc =
+        state.alloc(id).filter(|alloc| alloc.node_id == node && !alloc.status.is_terminal());
+    alloc
+        .cloned()
+        .ok_or_else(|| CallError::not_found(format!("allocation {id} does not run on this node")))
 }

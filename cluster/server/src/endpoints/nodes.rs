@@ -9,9 +9,21 @@ use drover_state::{Topic, command};
 
 use super::listing::{Visible, onwards, page, page_in_order, part_of, with_reach};
 use crate::Feature;
+use crate::ServerConfig;
+use crate::cluster::Certificates;
+use crate::log::Log;
+use crate::parts::uses;
 use crate::pipeline::Endpoints;
 
 const REVOCATION: Feature = Feature::new("revoking a certificate", [0, 2, 0]);
+
+uses! {
+    struct Nodes {
+        config: Arc<ServerConfig>,
+        log: Arc<Log>,
+        certificates: Option<Arc<Certificates>>,
+    }
+}
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.read(
@@ -41,23 +53,17 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             part_of(state, allocs, call.page.as_ref()).map(|page| with_reach(state, page))
         },
     );
-    endpoints.write(|call: calls::SetEligibility| {
-        command::SetEligibility::new(call.node, call.eligibility)
-    });
-    endpoints.write(|call: calls::DrainNode| {
-        let mut command = command::SetDrain::new(call.node, call.drain);
-        (command.mark_eligible, command.meta) = (call.mark_eligible, call.meta);
-        command
-    });
-    endpoints.write(|call: calls::EvaluateNode| command::EvaluateNode::new(call.node));
-    endpoints.on(|core, call: calls::PurgeNode, context| async move {
+    endpoints.write::<calls::SetEligibility>();
+    endpoints.write::<calls::DrainNode>();
+    endpoints.write::<calls::EvaluateNode>();
+    endpoints.on(|parts: Nodes, call: calls::PurgeNode, context| async move {
         let mut command = command::PurgeNode::new(call.node);
         // Older servers can be there only in the upgrade mode, where no certificate is asked for.
-        let has_older = core.config.rpc_upgrade_mode && REVOCATION.check(&core).is_err();
-        if core.certificates.is_some() && !has_older {
+        let has_older = parts.config.rpc_upgrade_mode && parts.log.supports(&REVOCATION).is_err();
+        if parts.certificates.is_some() && !has_older {
             command = command.revoking_for(MAX_CERTIFICATE_TTL);
         }
-        core.log.write(context.options.request, command).await.map(Endpoints::written)
+        parts.log.write(context.options.request, command).await.map(Endpoints::written)
     });
     endpoints.relay::<calls::CollectOnNode>();
     endpoints.relay::<calls::HostUsage>();

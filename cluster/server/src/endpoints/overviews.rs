@@ -41,13 +41,19 @@ pub(super) fn add(endpoints: &mut Endpoints) {
 }
 
 fn overview(state: &State, record: &Arc<JobRecord>) -> JobOverview {
-    let (mut overview, key) = (JobOverview::default(), record.job().key());
+    let key = record.job().key();
     let is_own = of_this_life(state, &key, false);
-    overview.record = Arc::clone(record);
-    overview.allocs =
-        state.job_allocs(&key).filter(|alloc| is_own(alloc.spec.create_index)).cloned().collect();
-    overview.deployment =
-        state.job_deployments(&key).find(|found| is_own(found.job_create_index)).cloned();
-    overview.children = state.children(record.job()).map(|child| child.status).collect();
-    overview
+    JobOverview {
+        record: Arc::clone(record),
+        allocs: state
+            .job_allocs(&key)
+            .filter(|alloc| is_own(alloc.spec.create_index))
+            .cloned()
+            .collect(),
+        deployment: state
+            .job_deployments(&key)
+            .find(|found| is_own(found.job_create_index))
+            .cloned(),
+        children: state.children(record.job()).map(|child| child.status).collect(),
+    }
 }

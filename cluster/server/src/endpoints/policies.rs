@@ -1,19 +1,25 @@
-//! Policies and roles, and what other regions copy.
+//! Policies and roles.
 
 use std::sync::Arc;
 
 use drover_model::RoleId;
 use drover_model::acl::Role;
-use drover_rpc::calls::{self, GlobalRecords};
+use drover_rpc::calls;
 use drover_rpc::{CallError, Permission};
+use drover_state::Store;
 use drover_state::{State, Topic, command};
 
+use crate::log::Log;
 use crate::log::derived;
-use crate::pipeline::{Asked, Caller, Endpoints, Who};
-use crate::server::Core;
+use crate::parts::uses;
+use crate::pipeline::{CallContext, Caller, Endpoints, Who};
+
+uses! {
+    struct Roles { store: Store, log: Arc<Log> }
+}
 
 pub(super) fn add(endpoints: &mut Endpoints) {
-    endpoints.on(|_, _: calls::Authorise, _| async { Ok(()) });
+    endpoints.on(|(), _: calls::Authorise, _| async { Ok(()) });
     endpoints.watch(
         |_| Topic::Access,
         |state, calls::ListPolicies { name, own, .. }, caller| {
@@ -30,29 +36,11 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                 .collect())
         },
     );
-    endpoints.write(|call: calls::PutPolicy| command::PutPolicy::new(call.policy));
-    endpoints.write(|call: calls::DeletePolicy| command::DeletePolicy::new(call.name));
+    endpoints.write::<calls::PutPolicy>();
+    endpoints.write::<calls::DeletePolicy>();
     endpoints.watch(|_| Topic::Access, roles);
-    endpoints.on(put_role);
-    endpoints.write(|call: calls::DeleteRole| command::DeleteRole::new(call.id));
-    endpoints.read(
-        |_| Topic::Global,
-        |state, _: calls::ReadGlobal| {
-            let mut all = GlobalRecords::default();
-            (all.policies, all.roles) =
-                (state.policies().cloned().collect(), state.roles().cloned().collect());
-            (all.namespaces, all.pools) =
-                (state.namespaces().cloned().collect(), state.node_pools().cloned().collect());
-            all.tokens = state
-                .tokens()
-                .filter(|token| token.global)
-                .filter_map(|token| {
-                    Some((Arc::clone(token), state.token_secret(token.accessor)?.clone()))
-                })
-                .collect();
-            Ok(all)
-        },
-    );
+    endpoints.on(Roles::put_role);
+    endpoints.write::<calls::DeleteRole>();
 }
 
 fn roles(
@@ -74,24 +62,26 @@ fn roles(
     Ok(found)
 }
 
-async fn put_role(
-    core: Arc<Core>,
-    calls::PutRole { mut role, .. }: calls::PutRole,
-    Asked { options, .. }: Asked,
-) -> Result<Arc<Role>, CallError> {
-    let stored = |id: RoleId| {
-        core.store
-            .snapshot()
-            .role(id)
-            .cloned()
-            .ok_or_else(|| CallError::not_found(format!("ACL role {id} not found")))
-    };
-    role.id = if role.id == RoleId::default() {
-        RoleId::from_u128(derived(options.request, "role"))
-    } else {
-        stored(role.id)?.id
-    };
-    let id = role.id;
-    core.log.write(options.request, command::PutRole::new(role)).await?;
-    stored(id)
+impl Roles {
+    async fn put_role(
+        self,
+        calls::PutRole { mut role, .. }: calls::PutRole,
+        CallContext { options, .. }: CallContext,
+    ) -> Result<Arc<Role>, CallError> {
+        let stored = |id: RoleId| {
+            self.store
+                .snapshot()
+                .role(id)
+                .cloned()
+                .ok_or_else(|| CallError::not_found(format!("ACL role {id} not found")))
+        };
+        role.id = if role.id == RoleId::default() {
+            RoleId::from_u128(derived(options.request, "role"))
+        } else {
+            stored(role.id)?.id
+        };
+        let id = role.id;
+        self.log.write(options.request, command::PutRole::new(role)).await?;
+        stored(id)
+    }
 }

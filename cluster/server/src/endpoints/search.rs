@@ -10,7 +10,7 @@ use drover_rpc::calls::{FuzzySearch, Listing, Match, ScalingPolicy, Search};
 use drover_state::{State, Topic};
 
 use super::listing::Visible;
-use super::settings::visible_pools;
+use super::managed;
 use super::variables::listable;
 use crate::pipeline::{Caller, Endpoints};
 
@@ -83,8 +83,8 @@ impl<'a> View<'a> {
     }
 
     fn nodes(&self, prefix: &str) -> impl Iterator<Item = &'a Arc<Node>> + use<'a> {
-        let (state, is_allowed) =
-            (self.state, self.caller.rights.allows(&Scope::Nodes, Capability::Read));
+        let state = self.state;
+        let is_allowed = self.caller.rights.allows(&Scope::Nodes, Capability::Read);
         NodeId::starting_with(prefix)
             .ok()
             .filter(|_| is_allowed)
@@ -101,13 +101,16 @@ impl<'a> View<'a> {
                 .filter(|found| caller.rights.sees_namespace(&found.name))
                 .map(|found| found.name.to_string())
                 .collect(),
-            _ => visible_pools(state, caller).map(|pool| pool.name.clone()).collect(),
+            _ => managed::visible::<drover_model::NodePool>(state, caller, None)
+                .map(|pool| pool.name.clone())
+                .collect(),
         }
     }
 
     fn by_prefix(&self, kind: &str) -> Box<dyn Iterator<Item = String> + 'a> {
-        let (state, prefix, visible) =
-            (self.state, self.listing.prefix.as_str(), self.visible(Capability::ReadJob));
+        let state = self.state;
+        let prefix = self.listing.prefix.as_str();
+        let visible = self.visible(Capability::ReadJob);
         match kind {
             "jobs" => Box::new(
                 self.visible(Capability::ListJobs)
@@ -168,15 +171,17 @@ struct Found {
 impl Found {
     fn offer(&mut self, kind: &'static str, name: &str, scope: &[&dyn ToString]) {
         if let Some(position) = name.to_lowercase().find(&self.text) {
-            let mut found = Match::default();
-            (found.name, found.scope) =
-                (name.to_owned(), scope.iter().map(|part| part.to_string()).collect());
+            let found = Match {
+                name: name.to_owned(),
+                scope: scope.iter().map(|part| part.to_string()).collect(),
+            };
             self.matches.entry(kind).or_default().push((position, found));
         }
     }
 
     fn look_in(&mut self, view: &View<'_>, kind: &'static str) {
-        let (state, visible) = (view.state, view.visible(Capability::ReadJob));
+        let state = view.state;
+        let visible = view.visible(Capability::ReadJob);
         self.matches.entry(kind).or_default();
         match kind {
             "jobs" => visible.jobs(state, "").for_each(|record| self.look_in_job(record.job())),

@@ -35,9 +35,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                 if readable.has(&record.job().namespace) {
                     return standing(state, &record, &caller.rights);
                 }
-                let mut standing = Standing::default();
-                standing.record = Arc::new(record.to_stub());
-                standing
+                Standing { record: Arc::new(record.to_stub()), ..Standing::default() }
             };
             Ok(page(&listing, jobs)?.into_iter().map(of).collect())
         },
@@ -45,8 +43,8 @@ pub(super) fn add(endpoints: &mut Endpoints) {
 }
 
 fn standing(state: &State, record: &Arc<JobRecord>, rights: &Rights) -> Standing {
-    let (mut standing, job, born) =
-        (Standing::default(), record.job(), record.current.spec.create_index);
+    let job = record.job();
+    let born = record.current.spec.create_index;
     let key = job.key();
     let allocs: Vec<&Allocation> = state
         .job_allocs(&key)
@@ -54,8 +52,11 @@ fn standing(state: &State, record: &Arc<JobRecord>, rights: &Rights) -> Standing
         .map(Arc::as_ref)
         .collect();
     let evals: Vec<&Evaluation> = state.open_evals(&key).map(Arc::as_ref).collect();
-    standing.record = Arc::clone(record);
-    standing.health = JobHealth::of(job, &allocs, &evals);
+    let mut standing = Standing {
+        record: Arc::clone(record),
+        health: JobHealth::of(job, &allocs, &evals),
+        ..Standing::default()
+    };
     if let Some(blocked) = evals.iter().find(|eval| eval.status == EvalStatus::Blocked) {
         standing.waiting = Explanation::new(blocked.failures.clone());
         redaction::failures(state, rights, &mut standing.waiting.groups);

@@ -6,20 +6,34 @@ use drover_model::acl::Capability;
 use drover_model::{Namespace, Period, Sealed, Secret, Variable, VariableKey};
 use drover_rpc::calls::{self, OpenVariable, VariableAction, VariableItems, VariableOutcome};
 use drover_rpc::{CallError, Permission, Response};
+use drover_state::Store;
 use drover_state::command::{ChangeVariable, VariableStep};
 use drover_state::{ApplyError, State, Topic};
 
-use crate::keyring;
+use crate::ServerConfig;
+use crate::keyring::Keyring;
+use crate::leader::Leadership;
 use crate::leader::Leading;
+use crate::log::Log;
 use crate::log::{derived_secret, refusal, request};
-use crate::pipeline::{Asked, Caller, Endpoints};
-use crate::server::Core;
+use crate::parts::uses;
+use crate::pipeline::{CallContext, Caller, Endpoints};
 
 const LOCK_TTLS: [Period; 2] = [Period::from_secs(10), Period::from_secs(24 * 3600)];
 
+uses! {
+    struct Variables {
+        config: Arc<ServerConfig>,
+        store: Store,
+        log: Arc<Log>,
+        leading: Leadership,
+        keyring: Keyring,
+    }
+}
+
 pub(super) fn add(endpoints: &mut Endpoints) {
-    endpoints.raw(get);
-    endpoints.raw(change);
+    endpoints.raw(Variables::get);
+    endpoints.raw(Variables::change);
     endpoints.watch(
         |_| Topic::Variables,
         |state, call: calls::ListVariables, caller| {
@@ -55,148 +69,156 @@ fn may(state: &State, caller: &Caller, key: &VariableKey, capability: Capability
 
 /// All but its items.
 fn outside(variable: &Variable, caller: &Caller) -> OpenVariable {
-    let mut open = OpenVariable::default();
-    (open.key, open.lock) =
-        (variable.key.clone(), variable.lock.clone().filter(|_| caller.rights.is_management()));
-    (open.create_time, open.modify_time, open.create_index, open.modify_index) =
-        (variable.create_time, variable.modify_time, variable.create_index, variable.modify_index);
-    open
+    OpenVariable {
+        key: variable.key.clone(),
+        lock: variable.lock.clone().filter(|_| caller.rights.is_management()),
+        create_time: variable.create_time,
+        modify_time: variable.modify_time,
+        create_index: variable.create_index,
+        modify_index: variable.modify_index,
+        ..OpenVariable::default()
+    }
 }
 
-async fn opened(
-    core: &Core,
-    state: &State,
-    variable: &Variable,
-    caller: &Caller,
-) -> Result<OpenVariable, CallError> {
-    let mut open = outside(variable, caller);
-    if may(state, caller, &variable.key, Capability::Read) {
-        let plain = keyring::open(core, state, variable.items.key)
+impl Variables {
+    async fn opened(
+        &self,
+        state: &State,
+        variable: &Variable,
+        caller: &Caller,
+    ) -> Result<OpenVariable, CallError> {
+        let mut open = outside(variable, caller);
+        if may(state, caller, &variable.key, Capability::Read) {
+            let plain = self
+                .keyring
+                .open(state, variable.items.key)
+                .await?
+                .open(&variable.items, &place(&variable.key))?;
+            open.items = Some(
+                serde_json::from_slice(&plain)
+                    .map_err(|_| CallError::internal("the variable's items are damaged"))?,
+            );
+        }
+        Ok(open)
+    }
+
+    async fn sealed(&self, key: &VariableKey, items: &VariableItems) -> Result<Sealed, CallError> {
+        let size: usize = items.iter().map(|(name, value)| name.len() + value.expose().len()).sum();
+        let limit = self.config.max_variable_bytes;
+        if size > limit {
+            return Err(CallError::invalid(format!(
+                "the variable has {size} bytes, and the limit is {} KiB (`limits.variable_max_bytes`)",
+                limit as f64 / 1024.0
+            )));
+        }
+        let root = self.keyring.active().await?;
+        self.keyring
+            .open(&self.store.snapshot(), root.id)
             .await?
-            .open(&variable.items, &place(&variable.key))?;
-        open.items = Some(
-            serde_json::from_slice(&plain)
-                .map_err(|_| CallError::internal("the variable's items are damaged"))?,
-        );
+            .seal(&serde_json::to_vec(items).map_err(CallError::internal)?, &place(key))
     }
-    Ok(open)
-}
 
-async fn sealed(
-    core: &Core,
-    key: &VariableKey,
-    items: &VariableItems,
-) -> Result<Sealed, CallError> {
-    let size: usize = items.iter().map(|(name, value)| name.len() + value.expose().len()).sum();
-    let limit = core.config.max_variable_bytes;
-    if size > limit {
-        return Err(CallError::invalid(format!(
-            "the variable has {size} bytes, and the limit is {} KiB (`limits.variable_max_bytes`)",
-            limit as f64 / 1024.0
-        )));
+    async fn get(
+        self,
+        call: calls::GetVariable,
+        asked: CallContext,
+    ) -> Result<Response, CallError> {
+        let topic = Topic::Variable(call.key.clone());
+        let (state, caller) = asked.wait(&self.config, &self.store, &call, &topic).await?;
+        let mut response = Response::one(match state.variable(&call.key) {
+            Some(variable) => Some(self.opened(&state, variable, &caller).await?),
+            None => None,
+        });
+        response.meta.index = state.index_of(&topic);
+        Ok(response)
     }
-    let root = keyring::active(core).await?;
-    keyring::open(core, &core.store.snapshot(), root.id)
-        .await?
-        .seal(&serde_json::to_vec(items).map_err(CallError::internal)?, &place(key))
-}
 
-async fn get(
-    core: Arc<Core>,
-    call: calls::GetVariable,
-    asked: Asked,
-) -> Result<Response, CallError> {
-    let topic = Topic::Variable(call.key.clone());
-    let (state, caller) = asked.wait(&core, &call, &topic).await?;
-    let mut response = Response::one(match state.variable(&call.key) {
-        Some(variable) => Some(opened(&core, &state, variable, &caller).await?),
-        None => None,
-    });
-    response.meta.index = state.index_of(&topic);
-    Ok(response)
-}
-
-async fn change(
-    core: Arc<Core>,
-    calls::ChangeVariable { key, action, expected_index, .. }: calls::ChangeVariable,
-    Asked { options, caller, .. }: Asked,
-) -> Result<Response, CallError> {
-    key.problem().map_or(Ok(()), |problem| Err(CallError::invalid(problem)))?;
-    let (step, items, lock) = match action {
-        VariableAction::Put(items) if items.is_empty() => {
-            return Err(CallError::invalid("a variable needs at least one item"));
-        }
-        VariableAction::Put(items) => {
-            (VariableStep::Put(sealed(&core, &key, &items).await?), Some(items), None)
-        }
-        VariableAction::Acquire(items, mut lock) => {
-            let [least, most] = LOCK_TTLS;
-            if lock.ttl < least || lock.ttl > most {
-                return Err(CallError::invalid(format!(
-                    "a lock's TTL must be from {least} to {most}"
-                )));
-            } else if lock.id.expose().is_empty() {
-                lock.id = derived_secret(options.request, "lock");
+    async fn change(
+        self,
+        calls::ChangeVariable { key, action, expected_index, .. }: calls::ChangeVariable,
+        CallContext { options, caller, .. }: CallContext,
+    ) -> Result<Response, CallError> {
+        key.problem().map_or(Ok(()), |problem| Err(CallError::invalid(problem)))?;
+        let (step, items, lock) = match action {
+            VariableAction::Put(items) if items.is_empty() => {
+                return Err(CallError::invalid("a variable needs at least one item"));
             }
-            (
-                VariableStep::Acquire(sealed(&core, &key, &items).await?, lock.clone()),
-                Some(items),
-                Some(lock),
-            )
-        }
-        VariableAction::Renew(id) => {
-            return renew(&core, key, &id, &caller).await.map(Response::one);
-        }
-        VariableAction::Release(id) => (VariableStep::Release(id), None, None),
-        VariableAction::Delete => (VariableStep::Delete, None, None),
-        _ => return Err(CallError::invalid("this server does not know that action")),
-    };
-    let mut command = ChangeVariable::new(key.clone(), step);
-    command.expected_index = expected_index;
-    let applied = core.log.propose(request(options.request, command.into())).await?;
-    let (mut outcome, state) = (VariableOutcome::default(), core.store.snapshot());
-    let (current, variable) = (state.variable(&key), &mut outcome.variable);
-    let index = match applied {
-        Ok(applied) => {
-            *variable = current.map(|current| outside(current, &caller)).unwrap_or_default();
-            // Another write may have followed this one already.
-            (variable.items, variable.lock, variable.modify_index) = (items, lock, applied.index);
-            applied.index
-        }
-        Err(ApplyError::VariableConflict(_)) => {
-            // `destroy` alone does not include a look at the variable.
-            if let Some(current) = current.filter(|_| may(&state, &caller, &key, Capability::List))
-            {
-                *variable = opened(&core, &state, current, &caller).await?;
+            VariableAction::Put(items) => {
+                (VariableStep::Put(self.sealed(&key, &items).await?), Some(items), None)
             }
-            outcome.is_conflict = true;
-            state.index()
-        }
-        Err(error) => return Err(refusal(error)),
-    };
-    outcome.variable.key = key;
-    let mut response = Response::one(outcome);
-    response.meta.index = index;
-    Ok(response)
-}
+            VariableAction::Acquire(items, mut lock) => {
+                let [least, most] = LOCK_TTLS;
+                if lock.ttl < least || lock.ttl > most {
+                    return Err(CallError::invalid(format!(
+                        "a lock's TTL must be from {least} to {most}"
+                    )));
+                } else if lock.id.expose().is_empty() {
+                    lock.id = derived_secret(options.request, "lock");
+                }
+                (
+                    VariableStep::Acquire(self.sealed(&key, &items).await?, lock.clone()),
+                    Some(items),
+                    Some(lock),
+                )
+            }
+            VariableAction::Renew(id) => {
+                return self.renew(key, &id, &caller).await.map(Response::one);
+            }
+            VariableAction::Release(id) => (VariableStep::Release(id), None, None),
+            VariableAction::Delete => (VariableStep::Delete, None, None),
+        };
+        let mut command = ChangeVariable::new(key.clone(), step);
+        command.expected_index = expected_index;
+        let applied = self.log.propose(request(options.request, command.into())).await?;
+        let mut outcome = VariableOutcome::default();
+        let state = self.store.snapshot();
+        let current = state.variable(&key);
+        let variable = &mut outcome.variable;
+        let index = match applied {
+            Ok(applied) => {
+                *variable = current.map(|current| outside(current, &caller)).unwrap_or_default();
+                // Another write may have followed this one already.
+                variable.items = items;
+                variable.lock = lock;
+                variable.modify_index = applied.index;
+                applied.index
+            }
+            Err(ApplyError::VariableConflict(_)) => {
+                // `destroy` alone does not include a look at the variable.
+                if let Some(current) =
+                    current.filter(|_| may(&state, &caller, &key, Capability::List))
+                {
+                    *variable = self.opened(&state, current, &caller).await?;
+                }
+                outcome.is_conflict = true;
+                state.index()
+            }
+            Err(error) => return Err(refusal(error)),
+        };
+        outcome.variable.key = key;
+        let mut response = Response::one(outcome);
+        response.meta.index = index;
+        Ok(response)
+    }
 
-/// Writes nothing, but a leader that has been deposed must not promise more time.
-async fn renew(
-    core: &Core,
-    key: VariableKey,
-    id: &Secret,
-    caller: &Caller,
-) -> Result<VariableOutcome, CallError> {
-    core.log.read_barrier().await?;
-    let state = core.store.snapshot();
-    let variable =
-        state.variable(&key).ok_or_else(|| CallError::not_found("variable not found"))?;
-    let mut outcome = VariableOutcome::default();
-    outcome.variable = outside(variable, caller);
-    outcome.variable.lock = match variable.lock.as_ref().filter(|held| held.id == *id) {
-        Some(held) if Leading::of(core)?.renew_lock(&key, held)? => Some(held.clone()),
-        _ => None,
-    };
-    outcome.is_conflict = outcome.variable.lock.is_none();
-    Ok(outcome)
+    /// Writes nothing, but a leader that has been deposed must not promise more time.
+    async fn renew(
+        &self,
+        key: VariableKey,
+        id: &Secret,
+        caller: &Caller,
+    ) -> Result<VariableOutcome, CallError> {
+        self.log.read_barrier().await?;
+        let state = self.store.snapshot();
+        let variable =
+            state.variable(&key).ok_or_else(|| CallError::not_found("variable not found"))?;
+        let mut outcome =
+            VariableOutcome { variable: outside(variable, caller), ..VariableOutcome::default() };
+        outcome.variable.lock = match variable.lock.as_ref().filter(|held| held.id == *id) {
+            Some(held) if Leading::of(&self.leading)?.renew_lock(&key, held)? => Some(held.clone()),
+            _ => None,
+        };
+        outcome.is_conflict = outcome.variable.lock.is_none();
+        Ok(outcome)
+    }
 }

@@ -10,14 +10,19 @@ use drover_model::{
 };
 use drover_rpc::CallError;
 use drover_rpc::calls::{self, DeploymentAction, Written};
-use drover_state::command::{DeploymentStep, ReplaceAlloc, StepDeployment};
+use drover_state::Store;
+use drover_state::command::{DeploymentStep, StepDeployment};
 use drover_state::{State, Topic};
 
 use super::listing::{Visible, page, page_in_order, with_nodes, with_reach, writes_onwards};
 use super::redaction;
-use crate::admission::step_deployment;
-use crate::pipeline::{Asked, Endpoints};
-use crate::server::Core;
+use crate::admission::Admitter;
+use crate::parts::uses;
+use crate::pipeline::{CallContext, Endpoints};
+
+uses! {
+    struct Deployments { store: Store, admitter: Admitter }
+}
 
 pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.watch(
@@ -45,11 +50,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
         |call: &calls::GetAlloc| Topic::Alloc(call.alloc),
         |state, call| Ok(with_reach(state, with_nodes(state, state.alloc(call.alloc).cloned()))),
     );
-    endpoints.write(|call: calls::StopAlloc| {
-        let mut command = ReplaceAlloc::new(call.alloc);
-        command.skip_shutdown_delay = call.skip_shutdown_delay;
-        command
-    });
+    endpoints.write::<calls::StopAlloc>();
     endpoints.relay::<calls::ListFiles>();
     endpoints.relay::<calls::StatFile>();
     endpoints.relay::<calls::ReadFile>();
@@ -131,7 +132,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             ))
         },
     );
-    endpoints.on(steer);
+    endpoints.on(Deployments::steer);
 
     endpoints.watch(
         |_| Topic::Services,
@@ -169,52 +170,55 @@ fn with_relatives(state: &State, eval: &Arc<Evaluation>) -> Vec<Arc<Evaluation>>
     std::iter::once(eval).chain(others).cloned().collect()
 }
 
-async fn steer(
-    core: Arc<Core>,
-    call: calls::SteerDeployment,
-    context: Asked,
-) -> Result<Written, CallError> {
-    let (before, id) = (core.store.snapshot(), call.deployment);
-    let step = match call.action {
-        DeploymentAction::Fail => DeploymentStep::Fail("Deployment marked as failed".into()),
-        DeploymentAction::Pause => DeploymentStep::Pause,
-        DeploymentAction::Resume => DeploymentStep::Resume,
-        DeploymentAction::Promote(groups) => DeploymentStep::Promote(groups),
-        DeploymentAction::Judge(verdicts) => DeploymentStep::Judge(verdicts),
-        DeploymentAction::Unblock => {
-            match before.deployment(id).map(|deployment| deployment.status) {
-                Some(status) if status != DeploymentStatus::Blocked && status.is_active() => {
-                    return Err(CallError::invalid(format!(
-                        "deployment {id} is {status}, and only a blocked one can be unblocked"
-                    )));
+impl Deployments {
+    async fn steer(
+        self,
+        call: calls::SteerDeployment,
+        context: CallContext,
+    ) -> Result<Written, CallError> {
+        let before = self.store.snapshot();
+        let id = call.deployment;
+        let step = match call.action {
+            DeploymentAction::Fail => DeploymentStep::Fail("Deployment marked as failed".into()),
+            DeploymentAction::Pause => DeploymentStep::Pause,
+            DeploymentAction::Resume => DeploymentStep::Resume,
+            DeploymentAction::Promote(groups) => DeploymentStep::Promote(groups),
+            DeploymentAction::Judge(verdicts) => DeploymentStep::Judge(verdicts),
+            DeploymentAction::Unblock => {
+                match before.deployment(id).map(|deployment| deployment.status) {
+                    Some(status) if status != DeploymentStatus::Blocked && status.is_active() => {
+                        return Err(CallError::invalid(format!(
+                            "deployment {id} is {status}, and only a blocked one can be unblocked"
+                        )));
+                    }
+                    _ => DeploymentStep::Succeed,
                 }
-                _ => DeploymentStep::Succeed,
+            }
+        };
+        let has_unhealthy =
+            matches!(&step, DeploymentStep::Judge(verdicts) if verdicts.iter().any(|(_, is)| !is));
+        let mut applied = self
+            .admitter
+            .step_deployment(StepDeployment::new(id, step), context.options.request, None)
+            .await?;
+        if has_unhealthy {
+            let fail = DeploymentStep::fail_as_unhealthy();
+            let has_ended = |found: &Arc<Deployment>| !found.status.is_active();
+            match self.admitter.step_deployment(StepDeployment::new(id, fail), None, None).await {
+                Ok(failed) => applied = failed,
+                // The leader's controller has been quicker.
+                Err(_) if self.store.snapshot().deployment(id).is_some_and(has_ended) => {}
+                Err(error) => return Err(error),
             }
         }
-        _ => return Err(CallError::invalid("this server does not know that action")),
-    };
-    let condemns =
-        matches!(&step, DeploymentStep::Judge(verdicts) if verdicts.iter().any(|(_, is)| !is));
-    let mut applied =
-        step_deployment(&core, StepDeployment::new(id, step), context.options.request, None)
-            .await?;
-    if condemns {
-        let fail = DeploymentStep::Fail("Failed due to unhealthy allocations".into());
-        let has_ended = |found: &Arc<Deployment>| !found.status.is_active();
-        match step_deployment(&core, StepDeployment::new(id, fail), None, None).await {
-            Ok(failed) => applied = failed,
-            // The leader's controller has been quicker.
-            Err(_) if core.store.snapshot().deployment(id).is_some_and(has_ended) => {}
-            Err(error) => return Err(error),
-        }
+        let mut written = Endpoints::written(applied);
+        let record = before
+            .deployment(id)
+            .and_then(|deployment| before.job(&deployment.job))
+            .filter(|_| written.job_index.0 > 0);
+        written.reverted_to = record
+            .and_then(|record| record.earlier.iter().find(|version| version.stable))
+            .map(|version| version.spec.version);
+        Ok(written)
     }
-    let mut written = Endpoints::written(applied);
-    let record = before
-        .deployment(id)
-        .and_then(|deployment| before.job(&deployment.job))
-        .filter(|_| written.job_index.0 > 0);
-    written.reverted_to = record
-        .and_then(|record| record.earlier.iter().find(|version| version.stable))
-        .map(|version| version.spec.version);
-    Ok(written)
 }

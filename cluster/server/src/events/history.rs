@@ -49,7 +49,8 @@ impl Held {
                 .writes
                 .pop_front_if(|oldest| self.events - oldest.events.len() >= FEWEST_EVENTS)
         {
-            (self.start, self.events) = (self.start + 1, self.events - oldest.events.len());
+            self.start += 1;
+            self.events -= oldest.events.len();
         }
     }
 

@@ -4,3 +4,4 @@ mod history;
 mod naming;
 
 pub(crate) use history::{History, Write};
+pub(crate) use naming::MANAGED_TOPICS;

@@ -1,6 +1,8 @@
 //! Which changes are events, and what they are called.
 
-use drover_model::{Allocation, Change, Delta, Deployment, JobRecord, JobStatus, Node};
+use drover_model::{
+    Allocation, Change, Delta, Deployment, JobRecord, JobStatus, Managed, Node, tables,
+};
 use drover_rpc::calls::{Event, Subject};
 
 /// The collection of what has ended makes no event, and neither does a job's summary.
@@ -23,10 +25,6 @@ pub(super) fn event(change: &Change) -> Option<Event> {
             delta.after().map_or("ServiceDeregistration", |_| "ServiceRegistration"),
             Subject::Service(delta.latest().clone()),
         ),
-        Change::NodePool(delta) => Event::new(
-            delta.after().map_or("NodePoolDeleted", |_| "NodePoolUpserted"),
-            Subject::NodePool(delta.latest().clone()),
-        ),
         Change::Policy(delta) => Event::new(
             delta.after().map_or("ACLPolicyDeleted", |_| "ACLPolicyUpserted"),
             Subject::Policy(delta.latest().clone()),
@@ -39,9 +37,27 @@ pub(super) fn event(change: &Change) -> Option<Event> {
             delta.after().map_or("ACLTokenDeleted", |_| "ACLTokenUpserted"),
             Subject::Token(delta.latest().clone()),
         ),
-        _ => return None,
+        other => return of_managed(other),
     })
 }
+
+macro_rules! managed_events {
+    ($($variant:ident($record:ty) $field:ident $topic:ident $details:tt)*) => {
+        /// The topics of the managed tables' events.
+        pub(crate) const MANAGED_TOPICS: &[Option<&str>] = &[$(<$record>::EVENT_TOPIC),*];
+
+        fn of_managed(change: &Change) -> Option<Event> {
+            $(if let Change::$variant(delta) = change {
+                let verb = delta.after().map_or("Deleted", |_| "Upserted");
+                let kind = format!("{}{verb}", <$record>::EVENT_TOPIC?);
+                return Some(Event::new(kind, Subject::$variant(delta.latest().clone())));
+            })*
+            None
+        }
+    };
+}
+
+tables!(managed => managed_events);
 
 fn of_job(delta: &Delta<JobRecord>) -> Option<&'static str> {
     match delta {

@@ -22,7 +22,8 @@ impl Cipher {
 
     /// `place` names where the result belongs. It opens nowhere else.
     pub(crate) fn seal(&self, plain: &[u8], place: &str) -> Result<Sealed, CallError> {
-        let (nonce, mut bytes) = (rand::random::<[u8; NONCE_LEN]>(), plain.to_vec());
+        let nonce = rand::random::<[u8; NONCE_LEN]>();
+        let mut bytes = plain.to_vec();
         let sealed = self.key.seal_in_place_append_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::from(place),

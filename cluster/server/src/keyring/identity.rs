@@ -1,7 +1,5 @@
 //! Workload identities: RS256 JWTs that name a task.
 
-use std::sync::Arc;
-
 use drover_model::acl::TaskName;
 use drover_model::job::{Identity, Service};
 use drover_model::{AllocId, Allocation, Node, RequestId, Secret, Timestamp};
@@ -12,10 +10,9 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{active_signer, keystore};
 use crate::ServerConfig;
-use crate::pipeline::Asked;
-use crate::server::Core;
+use crate::keyring::Keyring;
+use crate::pipeline::CallContext;
 use crate::service_name::Variables;
 
 /// What the cluster itself reads of an identity.
@@ -48,41 +45,43 @@ pub(crate) fn verify(state: &State, token: &Secret) -> Result<Claims, CallError>
         .map_err(|error| CallError::denied(format!("the identity does not hold here: {error}")))
 }
 
-/// The claims come from the job in the state, so a node gets only those of what it runs.
-pub(crate) async fn sign(
-    core: Arc<Core>,
-    call: SignIdentity,
-    _: Asked,
-) -> Result<SignedIdentity, CallError> {
-    let alloc = core.running_on(call.node, call.alloc)?;
-    let identity = declared(&alloc, &call.task, &call.name);
-    let identity = identity.ok_or_else(|| {
-        CallError::invalid(format!("task {:?} has no identity {:?}", call.task, call.name))
-    })?;
-    let key = active_signer(&core).await?;
-    let private = key
-        .signer
-        .as_ref()
-        .map(|signer| &signer.private)
-        .ok_or_else(|| CallError::internal("the active key has no signer"))?;
-    let der = keystore::obtain(&core, private.key).await?.open(private, &key.id.to_string())?;
+impl Keyring {
+    /// The claims come from the job in the state, so a node gets only those of what it runs.
+    pub(crate) async fn sign(
+        self,
+        call: SignIdentity,
+        _: CallContext,
+    ) -> Result<SignedIdentity, CallError> {
+        let alloc = crate::endpoints::running_on(&self.store.snapshot(), call.node, call.alloc)?;
+        let identity = declared(&alloc, &call.task, &call.name);
+        let identity = identity.ok_or_else(|| {
+            CallError::invalid(format!("task {:?} has no identity {:?}", call.task, call.name))
+        })?;
+        let key = self.active_signer().await?;
+        let private = key
+            .signer
+            .as_ref()
+            .map(|signer| &signer.private)
+            .ok_or_else(|| CallError::internal("the active key has no signer"))?;
+        let der = self.obtain(private.key).await?.open(private, &key.id.to_string())?;
 
-    let mut signed = SignedIdentity::default();
-    signed.issued = Timestamp::now();
-    signed.expires = (!identity.ttl.is_zero()).then(|| signed.issued + identity.ttl);
-    let node = core.store.snapshot().node(call.node).cloned();
-    let claims = claims(&core.config, &alloc, node.as_deref(), &call.task, &identity, &signed);
-    let header = Header { kid: Some(key.id.to_string()), ..Header::new(Algorithm::RS256) };
-    let signing = tokio::task::spawn_blocking(move || {
-        jsonwebtoken::encode(&header, &claims, &EncodingKey::from_rsa_der(&der))
-    });
-    signed.token =
-        Secret::new(signing.await.map_err(CallError::internal)?.map_err(CallError::internal)?);
-    Ok(signed)
+        let mut signed = SignedIdentity { issued: Timestamp::now(), ..SignedIdentity::default() };
+        signed.expires = (!identity.ttl.is_zero()).then(|| signed.issued + identity.ttl);
+        let node = self.store.snapshot().node(call.node).cloned();
+        let claims = claims(&self.config, &alloc, node.as_deref(), &call.task, &identity, &signed);
+        let header = Header { kid: Some(key.id.to_string()), ..Header::new(Algorithm::RS256) };
+        let signing = tokio::task::spawn_blocking(move || {
+            jsonwebtoken::encode(&header, &claims, &EncodingKey::from_rsa_der(&der))
+        });
+        signed.token =
+            Secret::new(signing.await.map_err(CallError::internal)?.map_err(CallError::internal)?);
+        Ok(signed)
+    }
 }
 
 fn declared(alloc: &Allocation, task: &str, name: &str) -> Option<Identity> {
-    let (group, own) = (alloc.group(), alloc.group().task(task));
+    let group = alloc.group();
+    let own = alloc.group().task(task);
     if name == Identity::DEFAULT {
         let mut identity = own?.identity.clone().unwrap_or_default();
         identity.name = name.to_owned();

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use base64::Engine;
@@ -20,9 +20,10 @@ use futures_util::stream::FuturesUnordered;
 
 use super::{Cipher, wrapping_keys};
 use crate::cluster::replace_file;
+use crate::keyring::Keyring;
 use crate::log::no_leader;
-use crate::pipeline::Asked;
-use crate::server::{Core, lock};
+use crate::pipeline::CallContext;
+use crate::server::lock;
 
 const HEADER: &str = "drover-wrapping-key 1 ";
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -99,137 +100,145 @@ fn cipher(id: KeyId, key: &Secret) -> Result<Cipher, CallError> {
     Cipher::new(id, &BASE64_STANDARD.decode(key.expose()).unwrap_or_default())
 }
 
-async fn cluster(core: &Core) -> Result<RequestId, CallError> {
-    core.forming
-        .charter()
-        .await
-        .map(|charter| charter.id)
-        .ok_or_else(|| no_leader("this server is not yet part of a cluster"))
-}
-
-async fn ask<C: Call>(core: &Core, server: ServerId, call: C) -> Result<C::Reply, CallError> {
-    let asking = async { core.directory.connect_to(server).await?.call(call).await };
-    tokio::time::timeout(PATIENCE, asking).await.map_err(CallError::unreachable)?
-}
-
-/// The wrapping key `id`, from this server or from another.
-pub(super) async fn obtain(core: &Core, id: KeyId) -> Result<Cipher, CallError> {
-    cipher(id, &find(core, id).await?)
-}
-
-/// The same, as it is stored.
-pub(crate) async fn find(core: &Core, id: KeyId) -> Result<Secret, CallError> {
-    let own = core.keystore.get(id);
-    if let Ok(Some(key)) = own {
-        return Ok(key);
-    }
-    let (call, members) = (FetchWrappingKey::new(cluster(core).await?, id), core.log.members());
-    let mut answers: FuturesUnordered<_> = members
-        .keys()
-        .filter(|&&server| server != core.directory.id)
-        .map(|&server| ask(core, server, call.clone()))
-        .collect();
-    while let Some(answer) = answers.next().await {
-        if let Ok(Some(key)) = answer {
-            return core.keystore.put(id, &key).map(|()| key);
-        }
-    }
-    own?;
-    Err(CallError::internal(format!(
-        "no server that answers has the wrapping key; copy {id}.key from your backup into `server/keystore` in any server's data folder"
-    )))
-}
-
-/// The wrapping key `current`, or a new one, once a quorum of the servers has it on disk.
-pub(super) async fn spread(core: &Core, current: Option<KeyId>) -> Result<Cipher, CallError> {
-    let mut found = None;
-    if let Some(id) = current {
-        found = find(core, id)
+impl Keyring {
+    async fn cluster(&self) -> Result<RequestId, CallError> {
+        self.forming
+            .cluster_info()
             .await
-            .inspect_err(|error| {
-                tracing::warn!("making a new wrapping key, which needs a new backup: {error}")
-            })
-            .ok()
-            .map(|key| (id, key));
+            .map(|cluster_info| cluster_info.id)
+            .ok_or_else(|| no_leader("this server is not yet part of a cluster"))
     }
-    let (id, key) = found.unwrap_or_else(|| {
-        (KeyId::random(&mut rand::rng()), Secret::new(BASE64_STANDARD.encode(Cipher::random_key())))
-    });
-    replicate(core, id, &key).await?;
-    cipher(id, &key)
-}
 
-/// Returns once this server and a quorum have `key` on disk. The rest fetch it when the state names it.
-pub(crate) async fn replicate(core: &Core, id: KeyId, key: &Secret) -> Result<(), CallError> {
-    let (call, members) =
-        (HoldWrappingKey::new(cluster(core).await?, id, key.clone()), core.log.members());
-    let others: Vec<ServerId> = members
-        .iter()
-        .filter(|&(&server, member)| member.voter && server != core.directory.id)
-        .map(|(&server, _)| server)
-        .collect();
-    let mut answers: FuturesUnordered<_> =
-        others.iter().map(|&server| ask(core, server, call.clone())).collect();
-    let (mut lacking, mut cause) = (others.len().div_ceil(2), String::new());
-    while lacking > 0 {
-        match answers.next().await.ok_or_else(|| {
-            CallError::unreachable(format!(
-                "no quorum of the servers could store the wrapping key: {cause}"
-            ))
-        })? {
-            Ok(()) => lacking -= 1,
-            Err(error) => cause = error.to_string(),
+    async fn ask<C: Call>(&self, server: ServerId, call: C) -> Result<C::Reply, CallError> {
+        let asking = async { self.directory.connect_to(server).await?.call(call).await };
+        tokio::time::timeout(PATIENCE, asking).await.map_err(CallError::unreachable)?
+    }
+
+    /// The wrapping key `id`, from this server or from another.
+    pub(super) async fn obtain(&self, id: KeyId) -> Result<Cipher, CallError> {
+        cipher(id, &self.find(id).await?)
+    }
+
+    /// The same, as it is stored.
+    pub(crate) async fn find(&self, id: KeyId) -> Result<Secret, CallError> {
+        let own = self.keystore.get(id);
+        if let Ok(Some(key)) = own {
+            return Ok(key);
+        }
+        let call = FetchWrappingKey::new(self.cluster().await?, id);
+        let members = self.log.members();
+        let mut answers: FuturesUnordered<_> = members
+            .keys()
+            .filter(|&&server| server != self.directory.id)
+            .map(|&server| self.ask(server, call.clone()))
+            .collect();
+        while let Some(answer) = answers.next().await {
+            if let Ok(Some(key)) = answer {
+                return self.keystore.put(id, &key).map(|()| key);
+            }
+        }
+        own?;
+        Err(CallError::internal(format!(
+            "no server that answers has the wrapping key; copy {id}.key from your backup into `server/keystore` in any server's data folder"
+        )))
+    }
+
+    /// The wrapping key `current`, or a new one, once a quorum of the servers has it on disk.
+    pub(super) async fn spread(&self, current: Option<KeyId>) -> Result<Cipher, CallError> {
+        let mut found = None;
+        if let Some(id) = current {
+            found = self
+                .find(id)
+                .await
+                .inspect_err(|error| {
+                    tracing::warn!("making a new wrapping key, which needs a new backup: {error}")
+                })
+                .ok()
+                .map(|key| (id, key));
+        }
+        let (id, key) = found.unwrap_or_else(|| {
+            (
+                KeyId::random(&mut rand::rng()),
+                Secret::new(BASE64_STANDARD.encode(Cipher::random_key())),
+            )
+        });
+        self.replicate(id, &key).await?;
+        cipher(id, &key)
+    }
+
+    /// Returns once this server and a quorum have `key` on disk. The rest fetch it when the state names it.
+    pub(crate) async fn replicate(&self, id: KeyId, key: &Secret) -> Result<(), CallError> {
+        let call = HoldWrappingKey::new(self.cluster().await?, id, key.clone());
+        let members = self.log.members();
+        let others: Vec<ServerId> = members
+            .iter()
+            .filter(|&(&server, member)| member.voter && server != self.directory.id)
+            .map(|(&server, _)| server)
+            .collect();
+        let mut answers: FuturesUnordered<_> =
+            others.iter().map(|&server| self.ask(server, call.clone())).collect();
+        let mut lacking = others.len().div_ceil(2);
+        let mut cause = String::new();
+        while lacking > 0 {
+            match answers.next().await.ok_or_else(|| {
+                CallError::unreachable(format!(
+                    "no quorum of the servers could store the wrapping key: {cause}"
+                ))
+            })? {
+                Ok(()) => lacking -= 1,
+                Err(error) => cause = error.to_string(),
+            }
+        }
+        self.keystore.put(id, key)
+    }
+
+    async fn admit(&self, theirs: RequestId, role: &Role) -> Result<(), CallError> {
+        let is_foreign = matches!(role, Role::Server { region } if *region != self.config.region);
+        if is_foreign || theirs != self.cluster().await? {
+            Err(CallError::denied("wrapping keys stay within their cluster"))
+        } else {
+            Ok(())
         }
     }
-    core.keystore.put(id, key)
-}
 
-async fn admit(core: &Core, theirs: RequestId, role: &Role) -> Result<(), CallError> {
-    let is_foreign = matches!(role, Role::Server { region } if *region != core.config.region);
-    if is_foreign || theirs != cluster(core).await? {
-        Err(CallError::denied("wrapping keys stay within their cluster"))
-    } else {
-        Ok(())
+    pub(crate) async fn hold(
+        self,
+        call: HoldWrappingKey,
+        CallContext { origin, .. }: CallContext,
+    ) -> Result<(), CallError> {
+        self.admit(call.cluster, &origin.role).await?;
+        self.keystore.put(call.id, &call.key)
     }
-}
 
-pub(crate) async fn hold(
-    core: Arc<Core>,
-    call: HoldWrappingKey,
-    Asked { origin, .. }: Asked,
-) -> Result<(), CallError> {
-    admit(&core, call.cluster, &origin.role).await?;
-    core.keystore.put(call.id, &call.key)
-}
+    pub(crate) async fn fetch(
+        self,
+        call: FetchWrappingKey,
+        CallContext { origin, .. }: CallContext,
+    ) -> Result<Option<Secret>, CallError> {
+        self.admit(call.cluster, &origin.role).await?;
+        self.keystore.get(call.id)
+    }
 
-pub(crate) async fn fetch(
-    core: Arc<Core>,
-    call: FetchWrappingKey,
-    Asked { origin, .. }: Asked,
-) -> Result<Option<Secret>, CallError> {
-    admit(&core, call.cluster, &origin.role).await?;
-    core.keystore.get(call.id)
-}
-
-/// Fetches each wrapping key that the state names, so that this server could go on alone.
-pub(crate) async fn keep_wrapping_keys(core: Arc<Core>) {
-    let mut said = String::new();
-    loop {
-        let state = core.store.snapshot();
-        let seen = state.index_of(&Topic::Keyring);
-        let needed = wrapping_keys(&state);
-        drop(state);
-        let mut problem = None;
-        for id in needed {
-            problem = find(&core, id).await.err().or(problem);
+    /// Fetches each wrapping key that the state names, so that this server could go on alone.
+    pub(crate) async fn keep_wrapping_keys(self) {
+        let mut said = String::new();
+        loop {
+            let state = self.store.snapshot();
+            let seen = state.index_of(&Topic::Keyring);
+            let needed = wrapping_keys(&state);
+            drop(state);
+            let mut problem = None;
+            for id in needed {
+                problem = self.find(id).await.err().or(problem);
+            }
+            let Some(problem) = problem else {
+                self.store.changed(&Topic::Keyring, seen).await;
+                continue;
+            };
+            if std::mem::replace(&mut said, problem.to_string()) != said {
+                tracing::error!("variables and identities need a key: {problem}");
+            }
+            tokio::time::sleep(RETRY).await;
         }
-        let Some(problem) = problem else {
-            core.store.changed(&Topic::Keyring, seen).await;
-            continue;
-        };
-        if std::mem::replace(&mut said, problem.to_string()) != said {
-            tracing::error!("variables and identities need a key: {problem}");
-        }
-        tokio::time::sleep(RETRY).await;
     }
 }

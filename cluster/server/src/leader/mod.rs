@@ -17,22 +17,56 @@ use drover_control::{
 use drover_model::{Index, JobVersion, NodeId, Period, Timestamp, VariableKey, VariableLock};
 use drover_rpc::{CallError, ErrorKind};
 use drover_scheduler::Forecast;
+use drover_scheduler::SchedulerBuilder;
+use drover_state::Store;
 use drover_state::command::SetSchedulerConfig;
 use drover_state::raft::Role;
 use drover_state::{Applied, Command};
-use tokio::sync::{Semaphore, oneshot};
+use metrics::{Histogram, histogram};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::JoinSet;
 
 pub(crate) use self::clock::TermClock;
-pub(crate) use self::membership::remove_if_safe;
 use self::worker::{Worker, shared};
+use crate::ServerConfig;
 use crate::ServerError;
+use crate::admission::Admitter;
+use crate::cluster::Directory;
+use crate::cluster::RaftGroup;
+use crate::keyring::Keyring;
+use crate::log::Log;
 use crate::log::no_leader;
-use crate::metrics::PlanTimer;
-use crate::server::{Core, lock};
+use crate::metrics::Meters;
+use crate::metrics::{CATCHING_UP, PlanTimer};
+use crate::parts::Failure;
+use crate::parts::uses;
+use crate::pipeline::OwnPeer;
+use crate::server::lock;
 
 /// Makes an embedder's controller for a new term.
 pub(crate) type AgendaFactory = Arc<dyn Fn() -> Arc<Mutex<dyn AnyAgenda>> + Send + Sync>;
+
+/// Holds a value while this server leads and its controllers run.
+pub(crate) type Leadership = watch::Sender<Option<Arc<Leading>>>;
+
+uses! {
+    /// What the leader's controllers are made with.
+    pub(crate) struct Leader {
+        config: Arc<ServerConfig>,
+        store: Store,
+        log: Arc<Log>,
+        directory: Arc<Directory>,
+        meters: Arc<Meters>,
+        scheduler: Arc<SchedulerBuilder>,
+        controllers: Arc<[AgendaFactory]>,
+        leading: Leadership,
+        failure: Failure,
+        own: OwnPeer,
+        admitter: Admitter,
+        group: RaftGroup,
+        keyring: Keyring,
+    }
+}
 
 /// What calls need of the leader's controllers.
 pub(crate) struct Leading {
@@ -50,8 +84,8 @@ fn lost_lead() -> CallError {
 }
 
 impl Leading {
-    pub(crate) fn of(core: &Core) -> Result<Arc<Self>, CallError> {
-        core.leading.borrow().clone().ok_or_else(lost_lead)
+    pub(crate) fn of(leading: &Leadership) -> Result<Arc<Self>, CallError> {
+        leading.borrow().clone().ok_or_else(lost_lead)
     }
 
     /// Takes a heartbeat, and returns how soon the next is due.
@@ -85,10 +119,10 @@ impl Leading {
 
     /// Removes all that has ended, however recently.
     pub(crate) async fn collect_now(&self) -> Result<(), CallError> {
-        let core = &self.term.core;
-        let mut sweep = Sweep::everything(self.term.time()?, core.config.authority().is_none());
+        let leader = &self.term.leader;
+        let mut sweep = Sweep::everything(self.term.time()?, leader.config.authority().is_none());
         loop {
-            let state = core.store.snapshot();
+            let state = leader.store.snapshot();
             let looking = tokio::task::spawn_blocking(move || (sweep.next(&state), sweep));
             let (Some(command), rest) = looking.await.map_err(CallError::internal)? else {
                 return Ok(());
@@ -102,42 +136,44 @@ impl Leading {
 /// One spell of leadership.
 #[derive(Clone)]
 struct Term {
-    core: Arc<Core>,
+    leader: Arc<Leader>,
     number: u64,
 }
 
 impl Term {
     fn time(&self) -> Result<Time, CallError> {
-        self.core.log.clock.time().filter(|time| time.term == self.number).ok_or_else(lost_lead)
+        self.leader.log.clock.time().filter(|time| time.term == self.number).ok_or_else(lost_lead)
     }
 
     async fn decide(&self, command: impl Into<Command>) -> Result<Applied, CallError> {
-        self.core.log.decide(self.number, command).await
+        self.leader.log.decide(self.number, command).await
     }
 }
 
-pub(crate) async fn lead_when_elected(core: Arc<Core>) {
-    let mut status = core.log.status().await;
+pub(crate) async fn lead_when_elected(leader: Arc<Leader>) {
+    let mut status = leader.log.status().await;
     let mut leading: Option<(u64, JoinSet<()>)> = None;
     loop {
         let now = status.borrow_and_update().clone();
-        core.directory.hear_of_members(&now.members);
+        leader.directory.hear_of_members(&now.members);
         if leading.take_if(|(term, _)| !now.ready || *term != now.term).is_some() {
             tracing::info!("this server no longer leads");
-            core.leading.send_replace(None);
-            core.log.clock.stop();
+            leader.leading.send_replace(None);
+            leader.log.clock.stop();
         }
         if now.role == Role::Stopped || now.failure.is_some() {
-            return now.failure.map_or((), |failure| core.fail(ServerError::Log(failure)));
+            return now
+                .failure
+                .map_or((), |failure| leader.failure.report(ServerError::Log(failure)));
         } else if now.ready && leading.is_none() {
             tracing::info!(
                 "this server leads region {:?} in term {}",
-                core.config.region,
+                leader.config.region,
                 now.term
             );
-            match begin(Term { core: Arc::clone(&core), number: now.term }).await {
+            match begin(Term { leader: Arc::clone(&leader), number: now.term }).await {
                 Ok(loops) => leading = Some((now.term, loops)),
-                Err(error) => return core.fail(error),
+                Err(error) => return leader.failure.report(error),
             }
         }
         let panicked = async {
@@ -151,39 +187,47 @@ pub(crate) async fn lead_when_elected(core: Arc<Core>) {
         tokio::select! {
             changed = status.changed() => if changed.is_err() { return },
             // A leader without one of its loops would look well and do nothing.
-            Some(panic) = panicked => return core.fail(ServerError::Internal(panic.to_string())),
+            Some(panic) = panicked => return leader.failure.report(ServerError::Internal(panic.to_string())),
         }
     }
 }
 
 async fn begin(term: Term) -> Result<JoinSet<()>, ServerError> {
-    let (core, config) = (&term.core, &term.core.config);
+    let leader = &term.leader;
+    let config = &term.leader.config;
     let mut loops = JoinSet::new();
     let interval = config.heartbeats().pulse();
-    core.log.clock.start(term.number, interval);
-    let pulsed = Arc::clone(core);
+    leader.log.clock.start(term.number, interval);
+    let pulsed = Arc::clone(leader);
     loops.spawn(async move { pulsed.log.clock.keep_pulsing(interval).await });
     if let Some(first) = config
         .first_scheduler_config
         .clone()
-        .filter(|_| core.store.snapshot().scheduler_config().modify_index == Index(0))
-        && let Err(error) = term.decide(SetSchedulerConfig::new(first, Some(Index(0)))).await
+        .filter(|_| leader.store.snapshot().scheduler_config().modify_index == Index(0))
+        && let Err(error) =
+            term.decide(SetSchedulerConfig { config: first, expected_index: Some(Index(0)) }).await
     {
         tracing::warn!("the first scheduler settings were not stored: {error}");
     }
 
     let heartbeats = shared(Heartbeats::new(config.heartbeats()));
     let locks = shared(Locks::default());
-    let timer = PlanTimer::new(Arc::clone(core));
-    let planner = shared(Planner::new(core.scheduler.build(), rand::random(), timer));
+    let timer = PlanTimer::new(Arc::clone(&leader.meters));
+    let planner = shared(Planner::new(leader.scheduler.build(), rand::random(), timer));
     let deployments = shared(Deployments::new(config.region.clone()));
-    let autopilot = shared(Autopilot::new(membership::autopilot_config(core).await));
+    let autopilot = shared(Autopilot::new(leader.group.autopilot_config().await));
 
     // Leases have a thread to themselves, which neither a large plan nor a collection can occupy.
     let leases: Vec<Arc<Mutex<dyn AnyAgenda>>> =
         vec![shared(Timekeeper::default()), heartbeats.clone(), locks.clone()];
-    Worker::start("leases", leases, &term, &mut loops)?;
-    let planning = Worker::start(worker::SCHEDULER, vec![planner.clone()], &term, &mut loops)?;
+    Worker::start("leases", Histogram::noop(), leases, &term, &mut loops)?;
+    let planning = Worker::start(
+        "scheduler",
+        histogram!(CATCHING_UP),
+        vec![planner.clone()],
+        &term,
+        &mut loops,
+    )?;
     let others: Vec<Arc<Mutex<dyn AnyAgenda>>> = vec![
         deployments.clone(),
         shared(Drains::default()),
@@ -191,9 +235,9 @@ async fn begin(term: Term) -> Result<JoinSet<()>, ServerError> {
         shared(Collector::new(config.retention, config.authority().is_none())),
         autopilot.clone(),
     ];
-    let others = Worker::start("controllers", others, &term, &mut loops)?;
-    for make in &core.controllers {
-        Worker::start("controller", vec![make()], &term, &mut loops)?;
+    let others = Worker::start("controllers", Histogram::noop(), others, &term, &mut loops)?;
+    for make in leader.controllers.iter() {
+        Worker::start("controller", Histogram::noop(), vec![make()], &term, &mut loops)?;
     }
 
     loops.spawn(membership::watch(term.clone(), others.clone(), autopilot));
@@ -204,6 +248,6 @@ async fn begin(term: Term) -> Result<JoinSet<()>, ServerError> {
     }
     let forecasting = Arc::new(Semaphore::new(1));
     let leading = Leading { term: term.clone(), heartbeats, locks, planner, planning, forecasting };
-    core.leading.send_replace(Some(Arc::new(leading)));
+    leader.leading.send_replace(Some(Arc::new(leading)));
     Ok(loops)
 }

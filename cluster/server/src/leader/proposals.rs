@@ -7,10 +7,11 @@ use drover_model::RequestId;
 use drover_rpc::{CallError, ErrorKind};
 use drover_state::{Applied, Command, Request};
 
-use super::{Term, membership};
-use crate::admission::{CommitError, RECORDED_REFUSALS, commit_for_leader, step_deployment};
+use super::Term;
+use crate::admission::{CommitError, RECORDED_REFUSALS};
 use crate::cluster::Feature;
 use crate::log::refusal;
+use crate::metrics::SUBMITTING;
 
 const LEADER_TIME: Feature = Feature::new("counting time on the leader's own clock", [0, 2, 0]);
 
@@ -21,7 +22,7 @@ pub(super) async fn carry_out(term: &Term, proposal: Proposal, time: Time) -> Ou
             write(term, time.request(id, command)).await
         }
         Proposal::Membership(id, change) => {
-            let changed = membership::change(&term.core, id, change).await;
+            let changed = term.leader.group.change(id, change).await;
             changed.map(|()| Applied::default())
         }
     };
@@ -35,25 +36,27 @@ pub(super) async fn carry_out(term: &Term, proposal: Proposal, time: Time) -> Ou
 }
 
 async fn write(term: &Term, request: Request) -> Result<Applied, CommitError> {
-    let core = &term.core;
-    let append = async |request| core.log.propose(request).await?.map_err(refusal);
+    let leader = &term.leader;
+    let append = async |request| leader.log.propose(request).await?.map_err(refusal);
     let written: Result<Applied, CallError> = match &request.command {
         Command::StepDeployment(command) => {
-            step_deployment(core, (**command).clone(), None, Some(term.number)).await
+            leader.admitter.step_deployment((**command).clone(), None, Some(term.number)).await
         }
-        command if command.needs_admission() => return commit_for_leader(core, request).await,
+        command if command.needs_admission() => {
+            return leader.admitter.commit_for_leader(request).await;
+        }
         Command::LaunchPeriodic(_) => {
-            RECORDED_REFUSALS.check(core).map_err(CommitError::Failed)?;
+            leader.log.supports(&RECORDED_REFUSALS).map_err(CommitError::Failed)?;
             append(request).await
         }
-        Command::Tick(_) if !core.store.snapshot().has_clock() => {
-            LEADER_TIME.check(core).map_err(CommitError::Failed)?;
+        Command::Tick(_) if !leader.store.snapshot().has_clock() => {
+            leader.log.supports(&LEADER_TIME).map_err(CommitError::Failed)?;
             append(request).await
         }
         Command::ApplyPlans(_) => {
             let started = Instant::now();
             let written = append(request).await;
-            core.meters.submitting.record(started);
+            metrics::histogram!(SUBMITTING).record(started.elapsed());
             written
         }
         _ => append(request).await,

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use drover_control::{Agenda, Deployments, RegionStage};
+use drover_control::{Agenda, Deployments};
+use drover_model::RegionStage;
 use drover_model::{Change, Deployment, DeploymentId, Index, RequestId};
 use drover_rpc::calls::{Progress, RolloutProgress};
 use drover_rpc::{Answer, CallError, Options};
@@ -16,7 +17,6 @@ use tokio::sync::mpsc;
 
 use super::Term;
 use super::worker::Worker;
-use crate::pipeline::Pipeline;
 
 /// How soon a region that cannot be reached, or lacks its copy, is asked again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ type Stages = Vec<(String, RegionStage)>;
 
 pub(super) async fn watch(term: Term, worker: Worker, agenda: Arc<Mutex<Agenda<Deployments>>>) {
     let (news, mut found) = mpsc::unbounded_channel();
-    term.core.store.follow(move |update| {
+    term.leader.store.follow(move |update| {
         let tell = |deployment: &Arc<Deployment>| {
             if deployment.rollout.is_some() && deployment.status.is_active() {
                 let _seen_below = news.send(deployment.id);
@@ -48,7 +48,8 @@ pub(super) async fn watch(term: Term, worker: Worker, agenda: Arc<Mutex<Agenda<D
             agenda.wake(id);
         });
     };
-    let (mut followed, mut following) = (HashSet::new(), FuturesUnordered::new());
+    let mut followed = HashSet::new();
+    let mut following = FuturesUnordered::new();
     loop {
         tokio::select! {
             Some(id) = found.recv() => if followed.insert(id) {
@@ -75,9 +76,10 @@ async fn follow(
     id: DeploymentId,
     hear: &impl Fn(DeploymentId, Stages),
 ) -> DeploymentId {
-    let peer = Pipeline::peer(&term.core);
+    let peer = term.leader.own.peer();
     loop {
-        let Some((deployment, rollout, regions)) = spanning(&term.core.store.snapshot(), id) else {
+        let Some((deployment, rollout, regions)) = spanning(&term.leader.store.snapshot(), id)
+        else {
             return id;
         };
         let ask = |region: &String, after: Index| {
@@ -104,7 +106,7 @@ async fn follow(
         let here = Topic::Deployment(id);
         tokio::select! {
             Some(_) = elsewhere.next() => {}
-            _ = term.core.store.changed(&here, deployment.modify_index) => {}
+            _ = term.leader.store.changed(&here, deployment.modify_index) => {}
             () = tokio::time::sleep(if is_in_doubt { RETRY } else { LONGEST_WAIT }) => {}
         }
     }

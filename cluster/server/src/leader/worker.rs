@@ -5,20 +5,18 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Instant;
 
-use drover_control::{Agenda, AnyAgenda, Controller, Outcome, Proposal, Ticket, Time};
+use drover_control::{Agenda, AnyAgenda, Controller, Outcome, Proposal, ProposalId, Time};
 use drover_model::Period;
 use drover_state::Update;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use metrics::Histogram;
 use tokio::sync::{mpsc as async_mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::{Term, proposals};
 use crate::ServerError;
 use crate::server::lock;
-
-/// The name of the worker that plans.
-pub(super) const SCHEDULER: &str = "scheduler";
 
 enum Message {
     /// With the moment at which it was applied.
@@ -30,7 +28,7 @@ enum Message {
 
 /// Which of a worker's agendas has made a proposal, and under what ticket.
 #[derive(Clone, Copy)]
-struct Origin(usize, Ticket);
+struct Origin(usize, ProposalId);
 
 type Decided = (Origin, Proposal, Time);
 
@@ -53,8 +51,11 @@ pub(super) fn shared<C: Controller>(controller: C) -> Arc<Mutex<Agenda<C>>> {
 
 impl Worker {
     /// Runs `agendas` until `loops` is dropped. A panic in one of them comes out of `loops`.
+    ///
+    /// `lag` gets the time from each write's being applied to its being seen here.
     pub(super) fn start(
         name: &str,
+        lag: Histogram,
         agendas: Vec<Arc<Mutex<dyn AnyAgenda>>>,
         term: &Term,
         loops: &mut JoinSet<()>,
@@ -63,18 +64,19 @@ impl Worker {
         let (decided, to_carry_out) = async_mpsc::unbounded_channel();
         let (end, ended) = oneshot::channel();
         let updates = messages.clone();
-        term.core.store.follow(move |update| {
+        term.leader.store.follow(move |update| {
             updates.send(Message::Update(update.clone(), Instant::now())).is_ok()
         });
         let own_term = term.clone();
         let body = move || {
-            let run = AssertUnwindSafe(|| run(&agendas, &own_term, &inbox, &decided));
+            let run = AssertUnwindSafe(|| run(&agendas, &own_term, &inbox, &decided, &lag));
             let _term_may_be_over = end.send(catch_unwind(run));
         };
         thread::Builder::new().name(name.to_owned()).spawn(body).map_err(|error| {
             ServerError::Internal(format!("cannot start the leader's thread {name:?}: {error}"))
         })?;
-        let (term, outcomes) = (term.clone(), StopOnDrop(messages.clone()));
+        let term = term.clone();
+        let outcomes = StopOnDrop(messages.clone());
         loops.spawn(async move {
             carry_out(&term, to_carry_out, &outcomes).await;
             if let Ok(Err(panic)) = ended.await {
@@ -101,8 +103,8 @@ fn run(
     term: &Term,
     inbox: &mpsc::Receiver<Message>,
     decided: &async_mpsc::UnboundedSender<Decided>,
+    lag: &Histogram,
 ) {
-    let is_scheduler = thread::current().name() == Some(SCHEDULER);
     let mut proposals = Vec::new();
     let mut wait: Option<Period> = None;
     loop {
@@ -113,13 +115,11 @@ fn run(
         for message in first.into_iter().chain(inbox.try_iter()) {
             match message {
                 Message::Update(update, applied) => {
-                    if is_scheduler {
-                        term.core.meters.catching_up.record(applied);
-                    }
+                    lag.record(applied.elapsed());
                     agendas.iter().for_each(|agenda| lock(agenda).observe(&update));
                 }
-                Message::Outcome(Origin(position, ticket), outcome) => {
-                    lock(&agendas[position]).settle(ticket, outcome);
+                Message::Outcome(Origin(position, proposal_id), outcome) => {
+                    lock(&agendas[position]).settle(proposal_id, outcome);
                 }
                 Message::Run(action) => action(),
                 Message::Stop => return,
@@ -129,8 +129,9 @@ fn run(
             let Ok(time) = term.time() else { return };
             let next = lock(agenda).poll(time, &mut proposals);
             wait = wait.into_iter().chain(next).min();
-            for (ticket, proposal) in proposals.drain(..) {
-                let _term_may_be_over = decided.send((Origin(position, ticket), proposal, time));
+            for (proposal_id, proposal) in proposals.drain(..) {
+                let _term_may_be_over =
+                    decided.send((Origin(position, proposal_id), proposal, time));
             }
         }
     }

@@ -3,18 +3,23 @@
 mod timers;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::sync::Mutex;
 
 use drover_control::QueueDepths;
-use drover_model::job::JobType;
 use drover_model::{EvalStatus, JobStatus};
 use drover_rpc::{Metric, Reading};
 use drover_state::State;
+use drover_state::Store;
 
-pub(crate) use self::timers::{ApplyTimes, PlanTimer, Stopwatch, TimedWriter};
-use crate::cluster::health;
+pub(crate) use self::timers::{CATCHING_UP, PlanTimer, SUBMITTING, register};
+use crate::cluster::RaftGroup;
+use crate::leader::Leadership;
+use crate::log::Log;
+use crate::parts::uses;
 use crate::pipeline::Label;
-use crate::server::{Core, lock};
+use crate::server::lock;
+use crate::upkeep::Upkeep;
 
 /// Callers beyond this many series are counted together, as `other`.
 const CALLER_SERIES: usize = 4096;
@@ -27,21 +32,9 @@ type Calls = (&'static str, &'static str, Option<Label>);
 pub(crate) struct Meters {
     /// By endpoint, kind and caller.
     calls: Mutex<HashMap<Calls, u64>>,
-    planning: [Stopwatch; 4],
-    /// From a plan's leaving the scheduler to its being applied.
-    pub(crate) submitting: Stopwatch,
-    /// From a job's being queued to its turn, from then until its plan is applied, and both together.
-    waiting: Stopwatch,
-    processing: Stopwatch,
-    responding: Stopwatch,
-    /// From a write's being applied to the scheduler's seeing it.
-    pub(crate) catching_up: Stopwatch,
     /// The leader's queue.
     depths: Mutex<QueueDepths>,
 }
-
-const JOB_TYPES: [JobType; 4] =
-    [JobType::Service, JobType::Batch, JobType::System, JobType::SysBatch];
 
 impl Meters {
     pub(crate) fn count(&self, call: &'static str, is_write: bool, caller: Option<Label>) {
@@ -63,15 +56,12 @@ impl Meters {
         } else {
             "read"
         };
-        let (mut calls, mut series) = (lock(&self.calls), (endpoint, kind, caller));
+        let mut calls = lock(&self.calls);
+        let mut series = (endpoint, kind, caller);
         if calls.len() >= CALLER_SERIES && !calls.contains_key(&series) {
             series.2 = Some(Label::Other);
         }
         *calls.entry(series).or_default() += 1;
-    }
-
-    fn planning(&self, kind: JobType) -> &Stopwatch {
-        &self.planning[JOB_TYPES.iter().position(|known| *known == kind).unwrap_or(0)]
     }
 }
 
@@ -79,59 +69,66 @@ fn gauge(name: &str, value: usize) -> Metric {
     Metric::new(name, &[], Reading::Gauge(value as f64))
 }
 
-pub(crate) fn all(core: &Core) -> Vec<Metric> {
-    let (meters, state) = (&core.meters, core.store.snapshot());
-    let count = |((endpoint, kind, caller), count): (&Calls, &u64)| {
-        Metric::new(
-            format!("nomad.nomad.rpc.{endpoint}.{kind}"),
-            &Vec::from_iter(caller.map(|caller| ("identity", caller.to_string()))),
-            Reading::Counter(*count),
-        )
-    };
-    let mut all: Vec<Metric> = lock(&meters.calls).iter().map(count).collect();
-    all.extend(JOB_TYPES.map(|kind| {
-        meters.planning(kind).metric(&format!("nomad.nomad.worker.invoke_scheduler.{kind}"))
-    }));
-    let (calls, reads) = lock(&meters.calls).iter().fold((0, 0), |(calls, reads), (key, count)| {
-        (calls + count, reads + if key.1 == "write" { 0 } else { *count })
-    });
-    let counter = |name: &str, count| Metric::new(name, &[], Reading::Counter(count));
-    let (log, progress) = (&core.log, core.log.progress());
-    all.extend([
-        counter("nomad.nomad.rpc.request", calls),
-        counter("nomad.nomad.rpc.query", reads),
-        counter("nomad.raft.apply", log.commit_time.count()),
-        log.commit_time.metric("nomad.raft.commitTime"),
-        log.apply_times.entries.metric("nomad.raft.fsm.apply"),
-        log.apply_times.plans.metric("nomad.nomad.plan.evaluate"),
-        meters.submitting.metric("nomad.nomad.plan.submit"),
-        meters.waiting.metric("nomad.nomad.broker.wait_time"),
-        meters.processing.metric("nomad.nomad.broker.process_time"),
-        meters.responding.metric("nomad.nomad.broker.response_time"),
-        meters.catching_up.metric("nomad.nomad.worker.wait_for_index"),
-        gauge("nomad.raft.appliedIndex", state.index().0 as usize),
-        gauge("nomad.raft.lastIndex", progress.last.index as usize),
-        gauge("nomad.state.snapshotIndex", progress.snapshot.index as usize),
-        gauge("nomad.raft.peers", log.members().len()),
-    ]);
-    if core.leading.borrow().is_some() {
-        let QueueDepths { ready, in_flight, entries, .. } = *lock(&meters.depths);
-        let autopilot = health::autopilot(core);
-        all.extend([
-            gauge("nomad.nomad.autopilot.healthy", autopilot.are_all_healthy().into()),
-            gauge("nomad.nomad.autopilot.failure_tolerance", autopilot.failure_tolerance()),
-            gauge("nomad.nomad.broker.total_ready", ready),
-            gauge("nomad.nomad.broker.total_unacked", in_flight),
-            gauge("nomad.nomad.plan.queue_depth", entries),
-            gauge("nomad.raft.divergedPeers", lock(&core.upkeep.diverged).len()),
-        ]);
-        all.extend(of_state(&state));
+uses! {
+    /// Reads a server's metrics.
+    pub(crate) struct Gauges {
+        store: Store,
+        log: Arc<Log>,
+        meters: Arc<Meters>,
+        upkeep: Arc<Upkeep>,
+        leading: Leadership,
+        group: RaftGroup,
     }
-    all
+}
+
+impl Gauges {
+    pub(crate) fn all(&self) -> Vec<Metric> {
+        let meters = &self.meters;
+        let state = self.store.snapshot();
+        let count = |((endpoint, kind, caller), count): (&Calls, &u64)| {
+            Metric::new(
+                format!("nomad.nomad.rpc.{endpoint}.{kind}"),
+                &Vec::from_iter(caller.map(|caller| ("identity", caller.to_string()))),
+                Reading::Counter(*count),
+            )
+        };
+        let mut all: Vec<Metric> = lock(&meters.calls).iter().map(count).collect();
+        let (calls, reads) =
+            lock(&meters.calls).iter().fold((0, 0), |(calls, reads), (key, count)| {
+                (calls + count, reads + if key.1 == "write" { 0 } else { *count })
+            });
+        let counter = |name: &str, count| Metric::new(name, &[], Reading::Counter(count));
+        let log = &self.log;
+        let progress = self.log.progress();
+        all.extend([
+            counter("nomad.nomad.rpc.request", calls),
+            counter("nomad.nomad.rpc.query", reads),
+            gauge("nomad.raft.appliedIndex", state.index().0 as usize),
+            gauge("nomad.raft.lastIndex", progress.last.index as usize),
+            gauge("nomad.state.snapshotIndex", progress.snapshot.index as usize),
+            gauge("nomad.raft.peers", log.members().len()),
+        ]);
+        if self.leading.borrow().is_some() {
+            let QueueDepths { ready, in_flight, entries, .. } = *lock(&meters.depths);
+            let autopilot = self.group.autopilot();
+            all.extend([
+                gauge("nomad.nomad.autopilot.healthy", autopilot.are_all_healthy().into()),
+                gauge("nomad.nomad.autopilot.failure_tolerance", autopilot.failure_tolerance()),
+                gauge("nomad.nomad.broker.total_ready", ready),
+                gauge("nomad.nomad.broker.total_unacked", in_flight),
+                gauge("nomad.nomad.plan.queue_depth", entries),
+                gauge("nomad.raft.divergedPeers", lock(&self.upkeep.diverged).len()),
+            ]);
+            all.extend(of_state(&state));
+        }
+        all
+    }
 }
 
 fn of_state(state: &State) -> Vec<Metric> {
-    let (mut blocked, mut waiting, mut pending) = (0, 0, 0);
+    let mut blocked = 0;
+    let mut waiting = 0;
+    let mut pending = 0;
     for eval in state.evals(..) {
         match (eval.status, eval.wait_until) {
             (EvalStatus::Blocked, _) => blocked += 1,

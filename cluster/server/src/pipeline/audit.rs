@@ -6,11 +6,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use drover_rpc::{CallError, Context, ErrorKind, Permission};
+use drover_state::Store;
 use serde_json::{Value, json};
 
 use super::Pending;
 use super::caller::Who;
-use crate::server::Core;
+use crate::ServerConfig;
 
 /// A call under way. Its line is written when this is dropped, so hanging up does not evade it.
 pub(super) struct Audited<'a> {
@@ -25,9 +26,16 @@ pub(crate) fn open(file: &Path) -> io::Result<File> {
 }
 
 impl<'a> Audited<'a> {
-    pub(super) fn begin(core: &'a Core, call: &dyn Pending, context: &Context) -> Option<Self> {
-        let (file, permission) = (core.config.audit_log.as_deref()?, call.permission());
-        let (state, via) = (core.store.snapshot(), context.options.via.as_deref());
+    pub(super) fn begin(
+        config: &'a ServerConfig,
+        store: &Store,
+        call: &dyn Pending,
+        context: &Context,
+    ) -> Option<Self> {
+        let file = config.audit_log.as_deref()?;
+        let permission = call.permission();
+        let state = store.snapshot();
+        let via = context.options.via.as_deref();
         let who = Who::of(&state, &context.options.credential);
         let name = match &who {
             Ok(Who::Token(accessor)) => state.token(*accessor).map(|token| token.name.clone()),

@@ -7,11 +7,11 @@ use drover_model::acl::{Capability, Rights};
 use drover_model::{Namespace, NodeId, Timestamp};
 use drover_rpc::calls::{GetLeader, RegisterNode};
 use drover_rpc::{Call, CallError, Context, Credential, ErrorKind, Options, Permission, Role};
-use drover_state::{State, Topic};
+use drover_state::{State, Store, Topic};
 
 use super::caller::{Caller, Who};
 use super::{Pending, Pipeline};
-use crate::server::Core;
+use crate::ServerConfig;
 
 /// How long a server that may lag tries to learn what the leader knows.
 const CATCH_UP: Duration = Duration::from_secs(1);
@@ -29,69 +29,75 @@ pub(super) fn check_origin(permission: &Permission, context: &Context) -> Result
     }
 }
 
-/// A certificate that the cluster has issued speaks for one node, until that is purged.
-pub(super) fn check_certificate(core: &Core, options: &Options) -> Result<(), CallError> {
-    let Some(node) = options.certified else { return Ok(()) };
-    if core.store.snapshot().is_node_revoked(node) {
-        let message = format!("node {node} has been purged, and its certificate no longer works");
-        return Err(CallError::new(ErrorKind::Removed, message));
-    }
-    match options.credential {
-        Credential::Node(claimed, _) if claimed != node => {
-            Err(CallError::denied("the certificate is that of another node"))
+impl Pipeline {
+    /// A certificate that the cluster has issued speaks for one node, until that is purged.
+    pub(super) fn check_certificate(&self, options: &Options) -> Result<(), CallError> {
+        let Some(node) = options.certified else { return Ok(()) };
+        if self.store.snapshot().is_node_revoked(node) {
+            let message =
+                format!("node {node} has been purged, and its certificate no longer works");
+            return Err(CallError::new(ErrorKind::Removed, message));
         }
-        _ => Ok(()),
+        match options.credential {
+            Credential::Node(claimed, _) if claimed != node => {
+                Err(CallError::denied("the certificate is that of another node"))
+            }
+            _ => Ok(()),
+        }
     }
-}
 
-/// An agent that has `acl` must not become an open door to a server that lacks it.
-pub(super) fn check_acl_is_on(
-    core: &Core,
-    permission: &Permission,
-    options: &Options,
-) -> Result<(), CallError> {
-    let relies_on_acl = options.via.as_ref().is_some_and(|via| via.relies_on_acl);
-    if relies_on_acl && core.config.acl.is_none() && *permission != Permission::Public {
-        return Err(CallError::denied(format!(
-            "the agent serves the network under access control, which the server {} lacks; give that `acl {{ enabled = true }}` too",
-            core.config.name
-        )));
+    /// An agent that has `acl` must not become an open door to a server that lacks it.
+    pub(super) fn check_acl_is_on(
+        &self,
+        permission: &Permission,
+        options: &Options,
+    ) -> Result<(), CallError> {
+        let relies_on_acl = options.via.as_ref().is_some_and(|via| via.relies_on_acl);
+        if relies_on_acl && self.config.acl.is_none() && *permission != Permission::Public {
+            return Err(CallError::denied(format!(
+                "the agent serves the network under access control, which the server {} lacks; give that `acl {{ enabled = true }}` too",
+                self.config.name
+            )));
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 pub(super) fn is_node(state: &State, node: NodeId, credential: &Credential) -> bool {
     matches!(credential, Credential::Node(id, secret) if *id == node && state.is_node_secret(node, secret))
 }
 
-/// The caller, if it may make the call. A follower that is in doubt first catches up with the leader.
-pub(super) async fn check(
-    core: &Arc<Core>,
-    call: &dyn Pending,
-    credential: &Credential,
-) -> Result<Caller, CallError> {
-    let (state, permission) = (core.store.snapshot(), call.permission());
-    let verdict = decide(core, &state, call.name(), permission, credential);
-    let is_in_doubt = verdict.is_err()
-        || matches!(permission, Permission::OfAlloc(id, _) if state.alloc(*id).is_none());
-    if !is_in_doubt || core.log.leader().is_none_or(|leader| leader == core.directory.id) {
-        return verdict;
+impl Pipeline {
+    /// The caller, if it may make the call. A follower that is in doubt first catches up with the leader.
+    pub(super) async fn check(
+        &self,
+        call: &dyn Pending,
+        credential: &Credential,
+    ) -> Result<Caller, CallError> {
+        let state = self.store.snapshot();
+        let permission = call.permission();
+        let verdict = decide(&self.config, &state, call.name(), permission, credential);
+        let is_in_doubt = verdict.is_err()
+            || matches!(permission, Permission::OfAlloc(id, _) if state.alloc(*id).is_none());
+        if !is_in_doubt || self.log.leader().is_none_or(|leader| leader == self.directory.id) {
+            return verdict;
+        }
+        let _goes_by_what_it_has = tokio::time::timeout(CATCH_UP, self.catch_up()).await;
+        decide(&self.config, &self.store.snapshot(), call.name(), permission, credential)
     }
-    let _goes_by_what_it_has = tokio::time::timeout(CATCH_UP, catch_up(core)).await;
-    decide(core, &core.store.snapshot(), call.name(), permission, credential)
-}
 
-async fn catch_up(core: &Arc<Core>) -> Result<(), CallError> {
-    let index = Pipeline::peer(core).ask(GetLeader::new(), Options::default()).await?.meta.index;
-    // No topic wakes for a write that changed nothing, which may be the leader's last.
-    while core.store.snapshot().index() < index {
-        tokio::time::sleep(Duration::from_millis(1)).await;
+    async fn catch_up(&self) -> Result<(), CallError> {
+        let index = self.own.peer().ask(GetLeader::new(), Options::default()).await?.meta.index;
+        // No topic wakes for a write that changed nothing, which may be the leader's last.
+        while self.store.snapshot().index() < index {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 pub(super) fn decide(
-    core: &Core,
+    config: &ServerConfig,
     state: &State,
     call: &str,
     permission: &Permission,
@@ -115,7 +121,7 @@ pub(super) fn decide(
         }
         Permission::OwnNode(_) => Err(CallError::denied("that is not the node's secret")),
         _ => {
-            let caller = Caller::new(&core.config, state, Who::of(state, credential))?;
+            let caller = Caller::new(config, state, Who::of(state, credential))?;
             caller.require(state, permission).map(|()| caller)
         }
     }
@@ -153,11 +159,13 @@ impl Caller {
                 return parts.iter().try_for_each(|part| self.require(state, part));
             }
             Permission::Identified => matches!(self.who, Who::Token(_) | Who::Task { .. }),
-            Permission::Heir(heir, previous) => state.alloc(*heir).is_some_and(|heir| {
-                matches!(self.who, Who::Node(node) if node == heir.node_id)
-                    && heir.history().previous == Some(*previous)
-                    && heir.group().ephemeral_disk.migrate
-            }),
+            Permission::Replacement(replacement, previous) => {
+                state.alloc(*replacement).is_some_and(|replacement| {
+                    matches!(self.who, Who::Node(node) if node == replacement.node_id)
+                        && replacement.history().previous == Some(*previous)
+                        && replacement.group().ephemeral_disk.migrate
+                })
+            }
             _ if rights.is_management() => true,
             Permission::Public | Permission::Anyone => true,
             Permission::Over(scope, capability) => rights.allows(scope, *capability),
@@ -190,23 +198,28 @@ impl Caller {
     /// The same caller as of `state`, if it still has `permission`.
     pub(crate) fn again(
         &self,
-        core: &Core,
+        config: &ServerConfig,
         state: &State,
         permission: &Permission,
     ) -> Result<Self, CallError> {
-        let caller = Self::new(&core.config, state, Ok(self.who.clone()))?;
+        let caller = Self::new(config, state, Ok(self.who.clone()))?;
         caller.require(state, permission).map(|()| caller)
     }
 
     /// Returns once it no longer has `permission`, with the reason.
-    pub(super) async fn until_revoked(self, core: Arc<Core>, permission: Permission) -> CallError {
+    pub(super) async fn until_revoked(
+        self,
+        config: Arc<ServerConfig>,
+        store: Store,
+        permission: Permission,
+    ) -> CallError {
         let own = match self.who {
             Who::Task { alloc, .. } => Topic::Alloc(alloc),
             _ => Topic::Access,
         };
         loop {
-            let state = core.store.snapshot();
-            if let Err(refusal) = self.again(&core, &state, &permission) {
+            let state = store.snapshot();
+            if let Err(refusal) = self.again(&config, &state, &permission) {
                 return refusal;
             }
             // Not the state's own index, which is below every topic's until a cluster has formed.
@@ -214,8 +227,8 @@ impl Caller {
             let left = self.who.expires(&state).map(|end| (end - Timestamp::now()).as_duration());
             drop(state);
             tokio::select! {
-                _ = core.store.changed(&Topic::Access, access_seen) => {}
-                _ = core.store.changed(&own, own_seen) => {}
+                _ = store.changed(&Topic::Access, access_seen) => {}
+                _ = store.changed(&own, own_seen) => {}
                 () = tokio::time::sleep(left.unwrap_or_default()), if left.is_some() => {}
             }
         }

@@ -11,34 +11,37 @@ use drover_rpc::{
     Call, CallError, ErrorKind, Options, Origin, Payload, Permission, Request, Response, Route,
     Upload,
 };
-use drover_state::{Applied, Command, State, Topic};
+use drover_state::{Applied, Command, State, Store, Topic};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::{Caller, authorise};
-use crate::server::Core;
+use crate::ServerConfig;
+use crate::log::Log;
+use crate::parts::{Core, Part, uses};
 use drover_model::acl::Capability;
 
 const USUAL_WAIT: Duration = Duration::from_secs(300);
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 type Answering = BoxFuture<'static, Result<Response, CallError>>;
-type Answer<C> = Arc<dyn Fn(Arc<Core>, C, Asked) -> Answering + Send + Sync>;
+type Answer<C> = Arc<dyn Fn(&Arc<Core>, C, CallContext) -> Answering + Send + Sync>;
 type Decode = Box<dyn Fn(Payload) -> Result<Box<dyn Pending>, CallError> + Send + Sync>;
 
 /// What comes with a call that has been authorised.
-pub(crate) struct Asked {
+pub(crate) struct CallContext {
     pub(crate) options: Options,
     pub(crate) origin: Origin,
     pub(crate) upload: Option<Upload>,
     pub(crate) caller: Caller,
 }
 
-impl Asked {
+impl CallContext {
     /// Waits as the caller has asked, and gives the state with the caller as it is by then.
     pub(crate) async fn wait<C: Call>(
         self,
-        core: &Core,
+        config: &ServerConfig,
+        store: &Store,
         call: &C,
         topic: &Topic,
     ) -> Result<(Arc<State>, Caller), CallError> {
@@ -48,12 +51,12 @@ impl Asked {
             .map_or(USUAL_WAIT, Period::as_duration)
             .min(LONGEST_WAIT);
         if after.0 == 0 {
-            return Ok((core.store.snapshot(), self.caller));
+            return Ok((store.snapshot(), self.caller));
         }
-        let state = tokio::time::timeout(patience, core.store.changed(topic, *after))
+        let state = tokio::time::timeout(patience, store.changed(topic, *after))
             .await
-            .unwrap_or_else(|_| core.store.snapshot());
-        let caller = authorise::decide(core, &state, C::NAME, &call.permission(), credential)?;
+            .unwrap_or_else(|_| store.snapshot());
+        let caller = authorise::decide(config, &state, C::NAME, &call.permission(), credential)?;
         Ok((state, caller))
     }
 }
@@ -65,7 +68,7 @@ pub(super) trait Pending: Send + Sync {
     fn route(&self) -> Route;
     fn permission(&self) -> &Permission;
     fn request(&self, options: Options) -> Request;
-    fn answer(&self, core: Arc<Core>, context: Asked) -> Answering;
+    fn answer(&self, core: &Arc<Core>, context: CallContext) -> Answering;
 
     /// Whether it is to change anything.
     fn is_write(&self) -> bool {
@@ -115,9 +118,13 @@ impl<C: Call> Pending for Decoded<C> {
         Request::new(self.call.clone(), options)
     }
 
-    fn answer(&self, core: Arc<Core>, context: Asked) -> Answering {
+    fn answer(&self, core: &Arc<Core>, context: CallContext) -> Answering {
         (self.answer)(core, self.call.clone(), context)
     }
+}
+
+uses! {
+    struct Reader { config: Arc<ServerConfig>, store: Store }
 }
 
 #[derive(Default)]
@@ -138,33 +145,34 @@ impl Endpoints {
         self.0.get(name).ok_or_else(unknown)?(payload)
     }
 
-    /// A call whose answer is a stream, or sets its own index.
-    pub(crate) fn raw<C: Call, F>(
+    /// A call whose answer is a stream, or sets its own index. It is given the parts that it names.
+    pub(crate) fn raw<P: Part, C: Call, F>(
         &mut self,
-        answer: impl Fn(Arc<Core>, C, Asked) -> F + Send + Sync + 'static,
+        answer: impl Fn(P, C, CallContext) -> F + Send + Sync + 'static,
     ) where
         F: Future<Output = Result<Response, CallError>> + Send + 'static,
     {
         let answer: Answer<C> =
-            Arc::new(move |core, call, context| answer(core, call, context).boxed());
+            Arc::new(move |core, call, context| answer(P::of(core), call, context).boxed());
         self.0.insert(
             C::NAME,
             Box::new(move |payload| {
                 let call = payload.into_value::<C>()?;
-                let (permission, answer) = (call.permission(), Arc::clone(&answer));
+                let permission = call.permission();
+                let answer = Arc::clone(&answer);
                 Ok(Box::new(Decoded { call, permission, answer }))
             }),
         );
     }
 
-    pub(crate) fn on<C: Call, F>(
+    pub(crate) fn on<P: Part, C: Call, F>(
         &mut self,
-        answer: impl Fn(Arc<Core>, C, Asked) -> F + Send + Sync + 'static,
+        answer: impl Fn(P, C, CallContext) -> F + Send + Sync + 'static,
     ) where
         F: Future<Output = Result<C::Reply, CallError>> + Send + 'static,
     {
-        self.raw(move |core, call, context| {
-            answer(core, call, context).map(|reply| reply.map(Response::one))
+        self.raw(move |parts, call, context| {
+            answer(parts, call, context).map(|reply| reply.map(Response::one))
         });
     }
 
@@ -183,36 +191,36 @@ impl Endpoints {
         topic: fn(&C) -> Topic,
         read: impl Fn(&State, C, &Caller) -> Result<C::Reply, CallError> + Copy + Send + Sync + 'static,
     ) {
-        self.raw(move |core, call: C, context: Asked| async move {
+        self.raw(move |Reader { config, store }, call: C, context: CallContext| async move {
             let topic = topic(&call);
-            let (state, caller) = context.wait(&core, &call, &topic).await?;
+            let (state, caller) = context.wait(&config, &store, &call, &topic).await?;
             let mut response = Response::one(read(&state, call, &caller)?);
             response.meta.index = state.index_of(&topic);
             Ok(response)
         });
     }
 
-    /// A call that is one command.
-    pub(crate) fn write<C: Call<Reply = Written>, W: Into<Command> + Send + 'static>(
-        &mut self,
-        command: fn(C) -> W,
-    ) {
-        self.on(move |core, call, context| async move {
-            core.log.write(context.options.request, command(call)).await.map(Self::written)
+    /// A call that is a command too.
+    pub(crate) fn write<C: Call<Reply = Written> + Into<Command>>(&mut self) {
+        self.on(move |log: Arc<Log>, call: C, context| async move {
+            log.write(context.options.request, call).await.map(Self::written)
         });
     }
 
     /// A call that a node answers.
     pub(crate) fn relay<C: Call>(&mut self) {
-        self.raw(|_, _: C, _| async {
+        self.raw(|(), _: C, _| async {
             Err(CallError::internal(format!("{} is for a node to answer", C::NAME)))
         });
     }
 
     pub(crate) fn written(applied: Applied) -> Written {
-        let mut written = Written::default();
-        (written.index, written.job_index, written.evals, written.child) =
-            (applied.index, applied.job_index, applied.evals, applied.child);
-        written
+        Written {
+            index: applied.index,
+            job_index: applied.job_index,
+            evals: applied.evals,
+            child: applied.child,
+            ..Written::default()
+        }
     }
 }

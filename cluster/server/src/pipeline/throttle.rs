@@ -21,7 +21,8 @@ impl Throttle {
         caller: Label,
         now: Instant,
     ) -> Result<(), CallError> {
-        let (mut rested, cost) = (lock(&self.0), Duration::from_secs(1) / limit.per_second.get());
+        let mut rested = lock(&self.0);
+        let cost = Duration::from_secs(1) / limit.per_second.get();
         // One that has rested is as good as unknown, so the table holds only recent callers.
         if rested.len() == rested.capacity() && !rested.contains_key(&caller) {
             rested.retain(|_, time| *time > now);

@@ -1,5 +1,6 @@
 //! Dropping the pieces of a restore that was given up, which would stay in memory and in every snapshot.
 
+use crate::upkeep::Replicas;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -7,7 +8,6 @@ use drover_state::command::RestorePiece;
 use tokio::sync::MutexGuard;
 
 use super::Upkeep;
-use crate::server::Core;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -39,25 +39,27 @@ impl Drop for UnderWay<'_> {
     }
 }
 
-/// For the leader of `term`. It begins with what an earlier leader has left.
-pub(super) async fn drop_abandoned(core: &Core, term: u64) -> Infallible {
-    // A piece of this server's own may still be in the log, where the state does not show it.
-    let mut is_own = false;
-    loop {
-        let alone = core.upkeep.restoring.lock().await;
-        if is_own || core.store.snapshot().is_restoring() {
-            if let Err(error) = core.log.decide(term, RestorePiece::abandon()).await {
-                tracing::warn!("cannot yet drop a restore that was given up: {error}");
-                drop(alone);
-                tokio::time::sleep(RETRY_PAUSE).await;
-                continue;
+impl Replicas {
+    /// For the leader of `term`. It begins with what an earlier leader has left.
+    pub(super) async fn drop_abandoned(&self, term: u64) -> Infallible {
+        // A piece of this server's own may still be in the log, where the state does not show it.
+        let mut is_own = false;
+        loop {
+            let alone = self.upkeep.restoring.lock().await;
+            if is_own || self.store.snapshot().is_restoring() {
+                if let Err(error) = self.log.decide(term, RestorePiece::abandon()).await {
+                    tracing::warn!("cannot yet drop a restore that was given up: {error}");
+                    drop(alone);
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                    continue;
+                }
+                tracing::warn!(
+                    "a restore was given up before its end, and what was left of it is dropped"
+                );
             }
-            tracing::warn!(
-                "a restore was given up before its end, and what was left of it is dropped"
-            );
+            drop(alone);
+            self.upkeep.restore_abandoned.notified().await;
+            is_own = true;
         }
-        drop(alone);
-        core.upkeep.restore_abandoned.notified().await;
-        is_own = true;
     }
 }

@@ -13,6 +13,6 @@ pub(crate) fn check(_: &ServerConfig, job: &Job) -> Vec<Diagnostic> {
     asking.map(|(at, _)| refusal().at(at.field("Vault"))).collect()
 }
 
-pub(crate) async fn vouch(_: &ServerConfig, _: &Job, _: Option<&Secret>) -> Vec<Diagnostic> {
+pub(crate) async fn check_access(_: &ServerConfig, _: &Job, _: Option<&Secret>) -> Vec<Diagnostic> {
     Vec::new()
 }

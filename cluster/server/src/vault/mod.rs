@@ -7,13 +7,14 @@ use drover_model::job::{self, Identity, Task};
 use drover_model::{Diagnostic, Job, Period, Secret};
 use drover_rpc::CallError;
 use drover_rpc::calls::DeriveVaultToken;
+use drover_state::Store;
 use drover_vault::{Vault, VaultError};
 use serde_json::json;
 
 use crate::ServerConfig;
 use crate::admission::{require, tasks};
-use crate::pipeline::Asked;
-use crate::server::Core;
+use crate::parts::uses;
+use crate::pipeline::CallContext;
 
 /// A server's settings for Vault.
 #[derive(Clone, Debug)]
@@ -47,8 +48,8 @@ impl VaultConfig {
     }
 
     /// The role that makes the task's token, unless it logs in.
-    fn role_for(&self, wish: &job::Vault) -> Option<&str> {
-        self.create_from_role.as_deref().filter(|_| !wish.policies.is_empty())
+    fn role_for(&self, wanted: &job::Vault) -> Option<&str> {
+        self.create_from_role.as_deref().filter(|_| !wanted.policies.is_empty())
     }
 }
 
@@ -66,7 +67,7 @@ pub(crate) fn admit(server: &ServerConfig, job: &mut Job) {
         {
             let default = config
                 .zip(task.vault.as_ref())
-                .filter(|(config, wish)| config.role_for(wish).is_none())
+                .filter(|(config, wanted)| config.role_for(wanted).is_none())
                 .and_then(|(config, _)| config.default_identity.clone());
             task.identities.extend(default.map(|mut identity| {
                 identity.name = Identity::VAULT.into();
@@ -83,27 +84,28 @@ pub(crate) fn check(server: &ServerConfig, job: &Job) -> Vec<Diagnostic> {
 }
 
 fn problem(config: Option<&VaultConfig>, task: &Task) -> Option<Diagnostic> {
-    let wish = task.vault.as_ref()?;
-    let Some(config) = config.filter(|_| wish.cluster == "default") else {
-        let message = format!("Vault {:?} is not enabled on the servers", wish.cluster);
+    let wanted = task.vault.as_ref()?;
+    let Some(config) = config.filter(|_| wanted.cluster == "default") else {
+        let message = format!("Vault {:?} is not enabled on the servers", wanted.cluster);
         return Some(Diagnostic::error(message));
     };
-    Some(match config.role_for(wish) {
-        Some(_) if wish.policies.iter().any(|name| name.trim().eq_ignore_ascii_case("root")) => {
+    Some(match config.role_for(wanted) {
+        Some(_) if wanted.policies.iter().any(|name| name.trim().eq_ignore_ascii_case("root")) => {
             Diagnostic::error("a task cannot have Vault's `root` policy")
         }
-        Some(_) if !wish.role.is_empty() => {
+        Some(_) if !wanted.role.is_empty() => {
             Diagnostic::error("`role` is for logging in, and does not go with `policies`")
         }
-        None if !wish.entity_alias.is_empty() => Diagnostic::error(
+        None if !wanted.entity_alias.is_empty() => Diagnostic::error(
             "`entity_alias` needs `policies`, and servers with `create_from_role`",
         ),
         None if task.identities.iter().all(|identity| identity.name != Identity::VAULT) => {
-            let (task, name) = (&task.name, Identity::VAULT);
+            let task = &task.name;
+            let name = Identity::VAULT;
             Diagnostic::error(format!("task {task:?} has no identity to log in to Vault with"))
                 .help(format!("add one named {name:?}, or give the servers a `default_identity`"))
         }
-        None if !wish.policies.is_empty() => Diagnostic::warning(
+        None if !wanted.policies.is_empty() => Diagnostic::warning(
             "`policies` are not used, as the servers have no `create_from_role`; the task logs in with its identity and gets its role's",
         ),
         _ => return None,
@@ -111,20 +113,21 @@ fn problem(config: Option<&VaultConfig>, task: &Task) -> Option<Diagnostic> {
 }
 
 /// Asks Vault whether the job may have the aliases and policies that it names.
-pub(crate) async fn vouch(
+pub(crate) async fn check_access(
     server: &ServerConfig,
     job: &Job,
     submitter: Option<&Secret>,
 ) -> Vec<Diagnostic> {
-    let (mut found, mut asked) = (Vec::new(), BTreeSet::new());
-    for (at, wish) in
+    let mut found = Vec::new();
+    let mut asked = BTreeSet::new();
+    for (at, wanted) in
         tasks(job).filter_map(|(at, task)| Some((at, task.vault.as_ref()?))).collect::<Vec<_>>()
     {
         if let Some((config, role)) =
-            server.vault.as_ref().and_then(|config| Some((config, config.role_for(wish)?)))
-            && asked.insert((&wish.namespace, &wish.entity_alias, &wish.policies))
+            server.vault.as_ref().and_then(|config| Some((config, config.role_for(wanted)?)))
+            && asked.insert((&wanted.namespace, &wanted.entity_alias, &wanted.policies))
         {
-            let objection = objection(config, role, wish, submitter)
+            let objection = objection(config, role, wanted, submitter)
                 .await
                 .unwrap_or_else(|error| Some(error.to_string()));
             found.extend(objection.map(|problem| Diagnostic::error(problem).at(at.field("Vault"))));
@@ -133,23 +136,28 @@ pub(crate) async fn vouch(
     found
 }
 
-fn alias<'a>(config: &'a VaultConfig, wish: &'a job::Vault) -> &'a str {
-    if wish.entity_alias.is_empty() { &config.create_with_entity_alias } else { &wish.entity_alias }
+fn alias<'a>(config: &'a VaultConfig, wanted: &'a job::Vault) -> &'a str {
+    if wanted.entity_alias.is_empty() {
+        &config.create_with_entity_alias
+    } else {
+        &wanted.entity_alias
+    }
 }
 
 async fn objection(
     config: &VaultConfig,
     role: &str,
-    wish: &job::Vault,
+    wanted: &job::Vault,
     submitter: Option<&Secret>,
 ) -> Result<Option<String>, VaultError> {
-    let (vault, alias) = (config.client.within(&wish.namespace), alias(config, wish));
+    let vault = config.client.within(&wanted.namespace);
+    let alias = alias(config, wanted);
     if !alias.is_empty() && !vault.role_allows(role, alias).await? {
         return Ok(Some(format!(
             "the servers' Vault role {role:?} does not allow the entity alias {alias:?}"
         )));
     }
-    if wish.entity_alias.is_empty() && config.allow_unauthenticated {
+    if wanted.entity_alias.is_empty() && config.allow_unauthenticated {
         return Ok(None);
     }
     let Some(submitter) = submitter else {
@@ -159,57 +167,64 @@ async fn objection(
         ));
     };
     let token = vault.with_token(submitter.clone()).look_up().await?;
-    if !wish.entity_alias.is_empty()
+    if !wanted.entity_alias.is_empty()
         && (token.role.is_empty() || !vault.role_allows(&token.role, alias).await?)
     {
         return Ok(Some(format!(
             "the submitter's Vault token is not of a role that allows the entity alias {alias:?}"
         )));
     }
-    let lacking = wish.policies.iter().find(|name| {
+    let lacking = wanted.policies.iter().find(|name| {
         !config.allow_unauthenticated
             && !token.policies.iter().any(|held| held == *name || held == "root")
     });
     Ok(lacking.map(|name| format!("the submitter's Vault token lacks the policy {name:?}")))
 }
 
-/// What the token is to be comes from the job in the state, so a node gets only those of what it runs.
-pub(crate) async fn derive(
-    core: Arc<Core>,
-    call: DeriveVaultToken,
-    _: Asked,
-) -> Result<Option<Secret>, CallError> {
-    let alloc = core.running_on(call.node, call.alloc)?;
-    let Some((config, wish)) = core
-        .config
-        .vault
-        .as_ref()
-        .zip(alloc.group().task(&call.task).and_then(|task| task.vault.as_ref()))
-    else {
-        return Ok(None);
-    };
-    let Some(role) = config.role_for(wish) else { return Ok(None) };
-    let meta = json!({
-        "AllocationID": alloc.id, "JobID": alloc.job().id, "Namespace": alloc.job().namespace,
-        "NodeID": call.node, "Task": call.task, "TaskGroup": alloc.group().name,
-    });
-    let token = config
-        .client
-        .within(&wish.namespace)
-        .derive(role, &wish.policies, alias(config, wish), config.task_token_ttl, meta)
-        .await;
-    token.map(Some).map_err(|error| {
-        if error.is_outage() { CallError::internal(error) } else { CallError::invalid(error) }
-    })
+uses! {
+    /// Makes tasks' Vault tokens, and renews the server's own.
+    pub(crate) struct VaultTokens { config: Arc<ServerConfig>, store: Store }
 }
 
-pub(crate) async fn keep_own_token(core: Arc<Core>) {
-    if let Some(config) =
-        core.config.vault.as_ref().filter(|config| config.create_from_role.is_some())
-    {
-        config.client.keep_alive().await;
-        tracing::error!(
-            "the server's Vault token cannot be renewed, so tasks with `policies` will get no tokens; give it a periodic one"
-        );
+impl VaultTokens {
+    /// What the token is to be comes from the job in the state, so a node gets only those of what it runs.
+    pub(crate) async fn derive(
+        self,
+        call: DeriveVaultToken,
+        _: CallContext,
+    ) -> Result<Option<Secret>, CallError> {
+        let alloc = crate::endpoints::running_on(&self.store.snapshot(), call.node, call.alloc)?;
+        let Some((config, wanted)) = self
+            .config
+            .vault
+            .as_ref()
+            .zip(alloc.group().task(&call.task).and_then(|task| task.vault.as_ref()))
+        else {
+            return Ok(None);
+        };
+        let Some(role) = config.role_for(wanted) else { return Ok(None) };
+        let meta = json!({
+            "AllocationID": alloc.id, "JobID": alloc.job().id, "Namespace": alloc.job().namespace,
+            "NodeID": call.node, "Task": call.task, "TaskGroup": alloc.group().name,
+        });
+        let token = config
+            .client
+            .within(&wanted.namespace)
+            .derive(role, &wanted.policies, alias(config, wanted), config.task_token_ttl, meta)
+            .await;
+        token.map(Some).map_err(|error| {
+            if error.is_outage() { CallError::internal(error) } else { CallError::invalid(error) }
+        })
+    }
+
+    pub(crate) async fn keep_own_token(self) {
+        if let Some(config) =
+            self.config.vault.as_ref().filter(|config| config.create_from_role.is_some())
+        {
+            config.client.keep_alive().await;
+            tracing::error!(
+                "the server's Vault token cannot be renewed, so tasks with `policies` will get no tokens; give it a periodic one"
+            );
+        }
     }
 }

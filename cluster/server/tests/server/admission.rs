@@ -106,8 +106,7 @@ async fn an_embedders_step_judges_every_new_version_and_changes_none_twice() {
 
     let over_the_cap = peer.call(scale("work", 6)).await.unwrap_err();
     assert!(over_the_cap.to_string().contains("a count of at most 5"), "{over_the_cap}");
-    let mut urgent = DispatchJob::new(key("called"));
-    urgent.priority = Some(90);
+    let urgent = DispatchJob { priority: Some(90), ..DispatchJob::new(key("called")) };
     assert!(peer.call(urgent).await.unwrap_err().to_string().contains("a priority of at most 60"));
 
     // A revert to what the job already is would make no version.
@@ -125,8 +124,7 @@ async fn a_request_that_is_sent_again_gets_its_first_answer() {
         let job = testing::batch_job("work").count(count).build();
         peer.call(RegisterJob::new(job.into())).await.unwrap();
     }
-    let mut revert = RevertJob::new(key("work"), 0);
-    revert.expected_version = Some(1);
+    let revert = RevertJob { job: key("work"), version: 0, expected_version: Some(1) };
     let mut options = Options::default();
     options.request = Some(RequestId::from_u128(7));
     let first = peer.ask(revert.clone(), options.clone()).await.unwrap().reply;
@@ -173,7 +171,8 @@ async fn schedules_are_read_as_nomad_reads_them() {
     let next = async |cron: &str, zone: &str| {
         let job = testing::batch_job("cron").with(|job| {
             let periodic = job.periodic.get_or_insert_default();
-            (periodic.cron, periodic.time_zone) = (cron.into(), zone.into())
+            periodic.cron = cron.into();
+            periodic.time_zone = zone.into();
         });
         server
             .peer()

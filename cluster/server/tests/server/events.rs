@@ -1,6 +1,5 @@
 //! Readers of the event stream at different paces.
 
-use drover_model::NodePool;
 use drover_rpc::calls::{FollowEvents, PutNodePool};
 use drover_rpc::{ErrorKind, Options};
 use futures_util::future::try_join_all;
@@ -20,8 +19,8 @@ async fn a_reader_that_falls_behind_is_told_so_and_costs_the_others_nothing() {
     let mut quick = peer.stream(pools(), Options::default()).await.unwrap();
     for _ in 0..17 {
         let put = |number: u32| {
-            let mut pool = NodePool::default();
-            pool.name = format!("pool-{number}");
+            let pool =
+                drover_model::NodePool { name: format!("pool-{number}"), ..Default::default() };
             peer.call(PutNodePool::new(pool))
         };
         let mut written: Vec<_> =

@@ -14,8 +14,9 @@ pub(crate) async fn start_with(
     change: impl FnOnce(&mut ServerConfig),
 ) -> Server {
     let mut config = ServerConfig::default();
-    (config.name, config.stabilization_time, config.join_interval) =
-        (name.into(), Period::ZERO, Period::from_millis(50));
+    config.name = name.into();
+    config.stabilization_time = Period::ZERO;
+    config.join_interval = Period::from_millis(50);
     change(&mut config);
     builder
         .start(

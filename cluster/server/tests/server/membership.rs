@@ -11,8 +11,10 @@ async fn a_feature_waits_for_the_servers_of_its_own_region_only() {
     const TELEPORT: Feature = Feature::new("teleport", [1, 10, 0]);
     let first = start("first", |config| config.version = "1.10.0".into()).await;
     let join = gossip_of(&first).await;
-    let old =
-        |config: &mut ServerConfig| (config.version, config.join) = ("1.9.7".into(), join.clone());
+    let old = |config: &mut ServerConfig| {
+        config.version = "1.9.7".into();
+        config.join = join.clone();
+    };
     let abroad = start("abroad", |config| {
         old(config);
         config.region = "west".into()
@@ -27,8 +29,9 @@ async fn a_feature_waits_for_the_servers_of_its_own_region_only() {
     })
     .await;
     let _third = start("third", |config| {
-        (config.version, config.join, config.bootstrap_expect) =
-            ("2.0.0-rc1".into(), join.clone(), 0)
+        config.version = "2.0.0-rc1".into();
+        config.join = join.clone();
+        config.bootstrap_expect = 0;
     })
     .await;
     until(async || voters(&first).await, 3).await;
@@ -56,8 +59,9 @@ async fn a_new_server_catches_up_from_a_snapshot_once_the_log_is_compacted() {
     until(async || has_snapshot(0), true).await;
     let join = gossip_of(&first).await;
     let second = start("second", |config| {
-        (config.data_dir, config.join, config.bootstrap_expect) =
-            (Some(folders[1].path().into()), join, 0)
+        config.data_dir = Some(folders[1].path().into());
+        config.join = join;
+        config.bootstrap_expect = 0;
     })
     .await;
     until(async || (voters(&first).await, second.store().snapshot().jobs(..).count()), (2, 24))
@@ -76,8 +80,11 @@ async fn two_clusters_that_meet_do_not_merge() {
     let join = gossip_of(&ours).await;
     theirs.peer().call(JoinServer::new(join[0].clone())).await.unwrap();
     // Whichever leader wins this one has by then looked at the other cluster's server too.
-    let _newcomer =
-        start("newcomer", |config| (config.join, config.bootstrap_expect) = (join, 0)).await;
+    let _newcomer = start("newcomer", |config| {
+        config.join = join;
+        config.bootstrap_expect = 0;
+    })
+    .await;
     until(async || voters(&ours).await + voters(&theirs).await, 3).await;
     assert_eq!([&ours, &theirs].map(|server| server.store().snapshot().jobs(..).count()), [0, 1]);
 }
@@ -86,7 +93,10 @@ async fn two_clusters_that_meet_do_not_merge() {
 async fn gossip_with_another_key_or_none_is_not_heard() {
     let with = |key: Option<&str>| {
         let key = key.map(Secret::new);
-        |config: &mut ServerConfig| (config.gossip_key, config.bootstrap_expect) = (key, 0)
+        |config: &mut ServerConfig| {
+            config.gossip_key = key;
+            config.bootstrap_expect = 0;
+        }
     };
     let first = start("first", with(Some("ours"))).await;
     for (key, is_heard) in [(Some("theirs"), false), (None, false), (Some("ours"), true)] {
@@ -102,7 +112,8 @@ async fn gossip_with_another_key_or_none_is_not_heard() {
 async fn a_folder_of_another_region_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     start("east", |config| {
-        (config.data_dir, config.region) = (Some(folder.path().into()), "east".into())
+        config.data_dir = Some(folder.path().into());
+        config.region = "east".into();
     })
     .await
     .shutdown()

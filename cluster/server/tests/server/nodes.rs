@@ -46,14 +46,16 @@ async fn only_a_node_with_its_secret_speaks_for_it() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_leader_marks_down_only_the_nodes_that_have_gone_silent_on_it() {
     let first = start("first", |config| {
-        (config.bootstrap_expect, config.heartbeat_grace) = (3, Period::from_secs(600))
+        config.bootstrap_expect = 3;
+        config.heartbeat_grace = Period::from_secs(600);
     })
     .await;
     let join = gossip_of(&first).await;
     let impatient = |config: &mut ServerConfig| {
-        (config.bootstrap_expect, config.join) = (3, join.clone());
-        (config.min_heartbeat_ttl, config.heartbeat_grace) =
-            (Period::from_millis(100), Period::from_millis(100));
+        config.bootstrap_expect = 3;
+        config.join = join.clone();
+        config.min_heartbeat_ttl = Period::from_millis(100);
+        config.heartbeat_grace = Period::from_millis(100);
     };
     let others = [start("second", impatient).await, start("third", impatient).await];
     until(async || voters(&first).await, 3).await;

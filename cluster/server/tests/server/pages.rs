@@ -27,13 +27,14 @@ async fn check<C: Call, T: Listed>(
 ) {
     for (namespace, reverse) in [(None, false), (None, true), (Some("b"), false), (Some("b"), true)]
     {
-        let mut listing = Listing::default();
-        (listing.namespace, listing.reverse) = (namespace.map(Into::into), reverse);
+        let mut listing =
+            Listing { namespace: namespace.map(Into::into), reverse, ..Listing::default() };
         let all = ask(peer, &listing, call, records).await;
         assert!(all.is_sorted_by(|a, b| (a > b) == reverse), "{}", C::NAME);
         assert!(all.len() >= if namespace.is_none() { count } else { count / 3 }, "{}", C::NAME);
         for (start, limit) in (0..all.len()).flat_map(|start| [(start, 1), (start, 5)]) {
-            (listing.from, listing.limit) = (all[start].to_string(), Some(limit));
+            listing.from = all[start].to_string();
+            listing.limit = Some(limit);
             let page = ask(peer, &listing, call, records).await;
             assert_eq!(page, all[start..all.len().min(start + limit)], "{} {listing:?}", C::NAME);
         }
@@ -49,8 +50,7 @@ async fn a_page_is_the_part_of_the_list_that_begins_at_its_token() {
         own.call(calls::RegisterNode::new(node.into())).await.unwrap();
     }
     for name in ["b", "a", "b-2"] {
-        let mut namespace = NamespaceRecord::default();
-        namespace.name = name.into();
+        let namespace = NamespaceRecord { name: name.into(), ..NamespaceRecord::default() };
         peer.call(calls::PutNamespace::new(namespace)).await.unwrap();
         for id in ["web", "api", "cache"] {
             let job = testing::service_job(id).count(3).with(|job| job.namespace = name.into());

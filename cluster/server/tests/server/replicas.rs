@@ -50,7 +50,9 @@ async fn a_snapshot_is_not_restored_while_a_server_is_too_old_to_read_it() {
     let new = start("new", |_| {}).await;
     let (file, join) = (save(&new).await, gossip_of(&new).await);
     let _old = start("old", |config| {
-        (config.version, config.join, config.bootstrap_expect) = ("0.1.0".into(), join, 0);
+        config.version = "0.1.0".into();
+        config.join = join;
+        config.bootstrap_expect = 0;
     })
     .await;
     until(async || voters(&new).await, 2).await;
@@ -82,7 +84,9 @@ async fn a_server_whose_state_differs_is_named_until_a_restore_mends_it() {
     let (join, folder) = (gossip_of(&first).await, tempfile::tempdir().unwrap());
     let joining = |config: &mut ServerConfig| {
         often(config);
-        (config.join, config.bootstrap_expect, config.min_voters) = (join.clone(), 0, 3);
+        config.join = join.clone();
+        config.bootstrap_expect = 0;
+        config.min_voters = 3;
     };
     let on_disk = |config: &mut ServerConfig| {
         joining(config);

@@ -20,7 +20,8 @@ async fn three(builder: ServerBuilder) -> Vec<Server> {
     for name in ["second", "third"] {
         let join = gossip_of(&servers[0]).await;
         let joining = start_with(builder.clone(), name, |config| {
-            (config.join, config.bootstrap_expect) = (join, 0);
+            config.join = join;
+            config.bootstrap_expect = 0;
         });
         servers.push(joining.await);
     }

@@ -42,13 +42,13 @@ fn no_secret_reaches_a_log_an_event_a_metric_or_the_disk() {
     let (value, guess) =
         ("a-value-that-nobody-may-find-anywhere", "0f0e0d0c-0b0a-4908-8706-050403020100");
     let token = agent.token_with("deployer", "namespace \"default\" { policy = \"write\" }");
-    let ticket = text(
+    let one_time_token = text(
         &serde_json::from_str::<Value>(
             &agent.ask(&token, "PUT", "acl/token/onetime", &Value::Null).1,
         )
         .unwrap()["OneTimeToken"]["OneTimeSecretID"],
     );
-    agent.put("acl/token/onetime/exchange", json!({ "OneTimeSecretID": ticket }));
+    agent.put("acl/token/onetime/exchange", json!({ "OneTimeSecretID": one_time_token }));
     agent.put("var/nomad/jobs/web", json!({ "Items": { "password": value } }));
     let lock = text(
         &agent.put("var/held?lock-acquire", json!({ "Items": { "password": value } }))["Lock"]["ID"],
@@ -101,7 +101,7 @@ fn no_secret_reaches_a_log_an_event_a_metric_or_the_disk() {
         guess,
         &token,
         &agent.token,
-        &ticket,
+        &one_time_token,
         &lock,
         identity.rsplit('.').next().unwrap(),
         node["secret"].as_str().unwrap(),

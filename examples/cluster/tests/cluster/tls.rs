@@ -45,7 +45,8 @@ async fn a_client_does_not_escape_the_rate_limit_by_saying_that_its_calls_were_p
     let folder = tempfile::tempdir().unwrap();
     issue(folder.path());
     let agent = secured(folder.path(), "limits { requests_per_second = 1 }");
-    let (peer, mut options) = (dial_as_client(&agent, folder.path()).await, Options::default());
+    let peer = dial_as_client(&agent, folder.path()).await;
+    let mut options = Options::default();
     options.hops = 1;
     let mut refusals = Vec::new();
     for _ in 0..50 {

@@ -23,7 +23,8 @@ fn a_command_and_an_action_run_through_any_agent_for_those_who_may() {
     // The node is linked to the first server alone.
     let mut second =
         Agent::start(&["server { enabled = true }", ACL, JOIN_SECRET, &first.joined()]);
-    (second.token, node.token) = (first.token.clone(), first.token.clone());
+    second.token = first.token.clone();
+    node.token = first.token.clone();
     until(|| second.column("allocations", "ID"), |ids| ids.len() == 1);
     let input = "0123456789abcde\n".repeat(20_000);
     for agent in [&node, &first, &second] {

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use raft::eraftpb::{Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, Storage, StorageError};
 
-use crate::raft::journal::{self, Checkpoint};
+use crate::raft::records::{self, Checkpoint};
 use crate::raft::{Position, ServerId, membership, wire};
 
 pub(super) struct Log {
@@ -29,7 +29,7 @@ impl Log {
     }
 
     pub(super) fn append(&mut self, entries: &[Entry]) {
-        journal::overwrite(&mut self.entries, entries.iter().cloned());
+        records::overwrite(&mut self.entries, entries.iter().cloned());
     }
 
     /// Gives up the whole log for a leader's snapshot.
@@ -76,7 +76,8 @@ impl Storage for Log {
     ) -> raft::Result<Vec<Entry>> {
         let range = self.offset(low)?..self.offset(high)?;
         let entries = self.entries.get(range).ok_or(StorageError::Unavailable)?;
-        let (limit, mut size) = (max_size.into().unwrap_or(u64::MAX), 0);
+        let limit = max_size.into().unwrap_or(u64::MAX);
+        let mut size = 0;
         let fitting = entries.iter().take_while(|entry| {
             let is_first = size == 0;
             size += weight(entry);

@@ -21,8 +21,8 @@ use self::reads::Reads;
 use self::resends::Resends;
 use self::saves::Saves;
 use super::applier::{self, Progress, Task};
-use super::journal::{Checkpoint, Record, Recovered};
 use super::membership::is_sole_voter;
+use super::records::{Checkpoint, Record, Recovered};
 use super::{
     Config, Failure, LogProgress, LogStore, Machine, Members, Position, ProposeError, ReadError,
     Role, ServerId, Status,
@@ -91,12 +91,12 @@ impl<P, R> Node<P, R> {
     }
 
     fn new(config: &Config, log: Recovered, machine: Progress) -> Result<Self, Failure> {
-        let Recovered { journal, server, mut hard_state, mut checkpoint, entries } = log;
+        let Recovered { record_log, server, mut hard_state, mut checkpoint, entries } = log;
         if let Some(owner) = server.filter(|owner| *owner != config.id.get()) {
             let reason = format!("the log belongs to server {owner}, and this is {}", config.id);
             return Err(Failure::Config(reason));
         }
-        let mut saves = Saves::new(journal);
+        let mut saves = Saves::new(record_log);
         if server.is_none() && !config.bootstrap.is_empty() {
             let at = Checkpoint::FOUNDING;
             checkpoint = Checkpoint { at, members: Arc::new(config.bootstrap.clone()) };

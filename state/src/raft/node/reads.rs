@@ -43,7 +43,9 @@ impl<P, R> Node<P, R> {
 
     /// Starts a round if one is due. raft-rs repeats it with each heartbeat until a quorum answers.
     pub(super) fn ask_for_reads(&mut self) {
-        let (leads, leader, raft) = (self.leads(), self.leader(), &self.raw.raft);
+        let leads = self.leads();
+        let leader = self.leader();
+        let raft = &self.raw.raft;
         let reads = &mut self.reads;
         if !leads || reads.term != raft.term {
             reads.waiting.append(&mut reads.asking);

@@ -8,8 +8,8 @@ use raft::eraftpb::{ConfChange, Entry, EntryType, Message, MessageType, Snapshot
 
 use super::{Action, Node, log};
 use crate::raft::applier::Task;
-use crate::raft::journal::{self, Checkpoint};
 use crate::raft::membership::{self, is_sole_voter};
+use crate::raft::records::{self, Checkpoint};
 use crate::raft::{Failure, Position, ServerId, wire};
 
 impl<P, R> Node<P, R> {
@@ -65,7 +65,7 @@ impl<P, R> Node<P, R> {
             self.raw.mut_store().append(ready.entries());
             let save = self.saves.next();
             save.changes_vote |= mem::replace(&mut self.vote, vote) != vote;
-            journal::overwrite(&mut save.record.entries, ready.take_entries());
+            records::overwrite(&mut save.record.entries, ready.take_entries());
         }
         ready.read_states().iter().for_each(|state| self.reads.confirm(state));
 
@@ -83,7 +83,8 @@ impl<P, R> Node<P, R> {
             }
         }
 
-        let (number, committed) = (ready.number(), ready.take_committed_entries());
+        let number = ready.number();
+        let committed = ready.take_committed_entries();
         self.raw.advance_append_async(ready);
         match self.saves.last() {
             Some(save) => save.ready = Some(number),
@@ -125,7 +126,7 @@ impl<P, R> Node<P, R> {
             self.compaction.log_bytes += log::weight(&entry);
             self.handed_out = at;
             let proposer = self.proposers.pop_front_if(|(proposed, _)| *proposed == at);
-            let command = journal::command_in(entry);
+            let command = records::command_in(entry);
             tasks.push(Task::Entry { at, command, proposer: proposer.map(|(_, p)| p) });
         }
         if !tasks.is_empty() {
@@ -149,7 +150,8 @@ impl<P, R> Node<P, R> {
     }
 
     fn compact(&mut self) {
-        let (state, log) = (&mut self.compaction, self.raw.store());
+        let state = &mut self.compaction;
+        let log = self.raw.store();
         // Until the machine is past a snapshot, it may still have to read an older one.
         if let Some(index) = state.supersedes.take_if(|index| *index <= self.applied.index) {
             self.actions.push(Action::RemoveSnapshotsBefore(index));

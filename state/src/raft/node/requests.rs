@@ -5,7 +5,7 @@ use raft::eraftpb::{Message, MessageType};
 
 use super::{Action, Node};
 use crate::raft::membership::Change;
-use crate::raft::{Position, ProposeError, ServerId, journal};
+use crate::raft::{Position, ProposeError, ServerId, records};
 
 /// A learner further behind than this many entries would stall commits if it were made a voter.
 const PROMOTION_LAG: u64 = 1024;
@@ -23,7 +23,7 @@ impl<P, R> Node<P, R> {
         let (entries, proposers): (Vec<_>, Vec<_>) = self
             .commands
             .drain(..)
-            .map(|(data, proposer)| (journal::entry_of(data), proposer))
+            .map(|(data, proposer)| (records::entry_of(data), proposer))
             .unzip();
         let message = Message {
             msg_type: MessageType::MsgPropose,
@@ -56,19 +56,21 @@ impl<P, R> Node<P, R> {
             Some(to) => (to, "is not another voter, so cannot take over"),
             None => (self.id, "is the only voter, so nobody can take over"),
         };
-        let heir = match to {
+        let successor = match to {
             Some(to) => voters.find(|(id, _)| **id == to),
             None => voters.max_by_key(|(id, _)| self.matched(**id)),
         };
-        let (heir, _) = heir.ok_or(ProposeError::Refused { server, reason })?;
-        self.raw.transfer_leader(heir.get());
+        let (successor, _) = successor.ok_or(ProposeError::Refused { server, reason })?;
+        self.raw.transfer_leader(successor.get());
         Ok(())
     }
 
     fn check_leads(&self) -> Result<(), ProposeError> {
         match (self.leads(), self.raw.raft.lead_transferee) {
             (true, None) => Ok(()),
-            (true, Some(heir)) => Err(ProposeError::NotLeader { leader: ServerId::new(heir) }),
+            (true, Some(successor)) => {
+                Err(ProposeError::NotLeader { leader: ServerId::new(successor) })
+            }
             (false, _) => Err(ProposeError::NotLeader { leader: self.leader() }),
         }
     }

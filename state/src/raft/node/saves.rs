@@ -3,7 +3,7 @@
 use raft::eraftpb::{HardState, Message};
 
 use crate::raft::ServerId;
-use crate::raft::journal::{Journal, Record};
+use crate::raft::records::{Record, RecordLog};
 
 /// A record, and what waits for it to be durable.
 #[derive(Default)]
@@ -18,14 +18,14 @@ pub(super) struct Save {
 }
 
 pub(super) struct Saves {
-    journal: Journal,
+    record_log: RecordLog,
     under_way: Option<Save>,
     next: Option<Save>,
 }
 
 impl Saves {
-    pub(super) fn new(journal: Journal) -> Self {
-        Self { journal, under_way: None, next: None }
+    pub(super) fn new(record_log: RecordLog) -> Self {
+        Self { record_log, under_way: None, next: None }
     }
 
     /// The save that is still open to additions.
@@ -48,7 +48,7 @@ impl Saves {
         let mut record = std::mem::take(&mut save.record);
         record.server = server.get();
         record.hard_state = hard_state;
-        self.journal.enter(&mut record, save.replaces_log);
+        self.record_log.enter(&mut record, save.replaces_log);
         save.record.checkpoint.clone_from(&record.checkpoint);
         self.under_way = Some(save);
         Some(record)

@@ -4,7 +4,7 @@ use crate::raft::{Failure, ProposeError, ReadError, ServerId, Status};
 
 /// Names something that was asked of a server. Each is answered once, even if the server crashes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(pub(super) u64);
+pub struct RequestNumber(pub(super) u64);
 
 /// Something that has happened on one `server`, whose machine yields `O`.
 #[derive(Debug)]
@@ -17,11 +17,11 @@ pub enum Event<O> {
     /// Its machine has taken a leader's snapshot on the way to `index`. [`Event::Applied`] follows.
     Restored { server: ServerId, index: u64 },
     /// It answers a proposal, with the entry's index and the machine's output.
-    Written { server: ServerId, ticket: Ticket, outcome: Result<(u64, O), ProposeError> },
+    Written { server: ServerId, number: RequestNumber, outcome: Result<(u64, O), ProposeError> },
     /// It answers a change of membership, with the entry's index.
-    Changed { server: ServerId, ticket: Ticket, outcome: Result<u64, ProposeError> },
+    Changed { server: ServerId, number: RequestNumber, outcome: Result<u64, ProposeError> },
     /// It answers a read.
-    Read { server: ServerId, ticket: Ticket, outcome: Result<(), ReadError> },
+    Read { server: ServerId, number: RequestNumber, outcome: Result<(), ReadError> },
     /// Its stall is over.
     Resumed { server: ServerId },
     /// It has stopped by itself, as after a crash. No fault of the simulation should cause that.

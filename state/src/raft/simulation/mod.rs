@@ -41,7 +41,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 pub use self::conditions::Conditions;
-pub use self::event::{Event, Ticket};
+pub use self::event::{Event, RequestNumber};
 use self::process::{Asked, Process, Step};
 use super::membership::Change;
 use super::{Config, Failure, Machine, MemoryStore, ProposeError, ServerId, Status};
@@ -153,27 +153,27 @@ impl<M: Machine> Group<M> {
     }
 
     /// Has a server propose a command. [`Event::Written`] answers.
-    pub fn propose(&mut self, id: ServerId, command: impl Into<Bytes>) -> Ticket {
-        self.ask(id, Asked::Write, |process, ticket| process.node.propose(command.into(), ticket))
+    pub fn propose(&mut self, id: ServerId, command: impl Into<Bytes>) -> RequestNumber {
+        self.ask(id, Asked::Write, |process, number| process.node.propose(command.into(), number))
     }
 
     /// Has a server wait until it has every acknowledged write. [`Event::Read`] answers.
-    pub fn read(&mut self, id: ServerId) -> Ticket {
-        self.ask(id, Asked::Read, |process, ticket| process.node.read(ticket))
+    pub fn read(&mut self, id: ServerId) -> RequestNumber {
+        self.ask(id, Asked::Read, |process, number| process.node.read(number))
     }
 
     /// Has server `id` add `other`, without a vote. [`Event::Changed`] answers.
-    pub fn add_learner(&mut self, id: ServerId, other: ServerId) -> Ticket {
+    pub fn add_learner(&mut self, id: ServerId, other: ServerId) -> RequestNumber {
         self.change(id, other, &Change::AddLearner { address: address_of(other) })
     }
 
     /// Has server `id` give `other` a vote. [`Event::Changed`] answers.
-    pub fn promote(&mut self, id: ServerId, other: ServerId) -> Ticket {
+    pub fn promote(&mut self, id: ServerId, other: ServerId) -> RequestNumber {
         self.change(id, other, &Change::Promote)
     }
 
     /// Has server `id` remove `other`. [`Event::Changed`] answers.
-    pub fn remove(&mut self, id: ServerId, other: ServerId) -> Ticket {
+    pub fn remove(&mut self, id: ServerId, other: ServerId) -> RequestNumber {
         self.change(id, other, &Change::Remove)
     }
 
@@ -210,7 +210,7 @@ impl<M: Machine> Group<M> {
             let _may_be_lost = record.save(store);
         }
         self.steps.retain(|_, (at, step)| *at != id || step.is_on_the_wire());
-        let stopped = |(ticket, asked): (Ticket, Asked)| asked.stopped(id, ticket);
+        let stopped = |(number, asked): (RequestNumber, Asked)| asked.stopped(id, number);
         self.events.extend(process.asked.into_iter().map(stopped));
         self.wake();
     }
@@ -242,27 +242,27 @@ impl<M: Machine> Group<M> {
         self.wake();
     }
 
-    fn change(&mut self, id: ServerId, other: ServerId, change: &Change) -> Ticket {
-        self.ask(id, Asked::Change, |process, ticket| process.node.change(other, change, ticket))
+    fn change(&mut self, id: ServerId, other: ServerId, change: &Change) -> RequestNumber {
+        self.ask(id, Asked::Change, |process, number| process.node.change(other, change, number))
     }
 
     fn ask(
         &mut self,
         id: ServerId,
         asked: Asked,
-        ask: impl FnOnce(&mut Process<M>, Ticket),
-    ) -> Ticket {
+        ask: impl FnOnce(&mut Process<M>, RequestNumber),
+    ) -> RequestNumber {
         self.serial += 1;
-        let ticket = Ticket(self.serial);
+        let number = RequestNumber(self.serial);
         let Some(process) = self.running.get_mut(&id) else {
-            self.events.push_back(asked.stopped(id, ticket));
-            return ticket;
+            self.events.push_back(asked.stopped(id, number));
+            return number;
         };
-        process.asked.insert(ticket, asked);
-        ask(process, ticket);
+        process.asked.insert(number, asked);
+        ask(process, number);
         self.poll(id);
         self.wake();
-        ticket
+        number
     }
 
     fn after(&mut self, delay: Duration, id: ServerId, step: Step) {

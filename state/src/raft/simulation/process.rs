@@ -7,25 +7,25 @@ use std::time::Duration;
 use raft::eraftpb::MessageType;
 use rand::RngExt;
 
-use super::{Event, Group, Ticket};
+use super::{Event, Group, RequestNumber};
 use crate::raft::applier::{self, Task};
-use crate::raft::journal::{Checkpoint, Record};
 use crate::raft::node::{Action, Node};
+use crate::raft::records::{Checkpoint, Record};
 use crate::raft::{Config, Failure, LogStore, Machine, MemoryStore, ProposeError, ReadError};
 use crate::raft::{ServerId, Status, View, snapshot, wire};
 
 /// What a crash takes with it.
 pub(super) struct Process<M: Machine> {
-    pub node: Node<Ticket, Ticket>,
+    pub node: Node<RequestNumber, RequestNumber>,
     pub machine: M,
     /// As it was last told to the caller.
     pub status: Status,
-    pub asked: BTreeMap<Ticket, Asked>,
+    pub asked: BTreeMap<RequestNumber, Asked>,
     pub unsynced: Vec<Record>,
     pub stalled_until: Option<Duration>,
     pub is_ticking: bool,
     tick: Duration,
-    tasks: Vec<Task<Ticket>>,
+    tasks: Vec<Task<RequestNumber>>,
     snapshot: Option<(Checkpoint, M::View)>,
 }
 
@@ -60,15 +60,15 @@ pub(super) enum Asked {
 }
 
 impl Asked {
-    pub(super) fn stopped<O>(self, server: ServerId, ticket: Ticket) -> Event<O> {
-        self.refused(server, ticket, ProposeError::Stopped(None))
+    pub(super) fn stopped<O>(self, server: ServerId, number: RequestNumber) -> Event<O> {
+        self.refused(server, number, ProposeError::Stopped(None))
     }
 
-    fn refused<O>(self, server: ServerId, ticket: Ticket, error: ProposeError) -> Event<O> {
+    fn refused<O>(self, server: ServerId, number: RequestNumber, error: ProposeError) -> Event<O> {
         match self {
-            Self::Write => Event::Written { server, ticket, outcome: Err(error) },
-            Self::Change => Event::Changed { server, ticket, outcome: Err(error) },
-            Self::Read => Event::Read { server, ticket, outcome: Err(ReadError::Stopped(None)) },
+            Self::Write => Event::Written { server, number, outcome: Err(error) },
+            Self::Change => Event::Changed { server, number, outcome: Err(error) },
+            Self::Read => Event::Read { server, number, outcome: Err(ReadError::Stopped(None)) },
         }
     }
 }
@@ -173,16 +173,17 @@ impl<M: Machine> Group<M> {
             Step::Apply => {
                 let done = applier::run(&mut process.machine, store, process.tasks.drain(..))?;
                 node.on_applied(done.progress);
-                let (server, index) = (id, done.progress.at.index);
+                let server = id;
+                let index = done.progress.at.index;
                 if done.progress.restored_bytes.is_some() {
                     self.events.push_back(Event::Restored { server, index });
                 }
                 self.events.push_back(Event::Applied { server, index });
-                for (ticket, index, output) in done.answers {
-                    process.asked.remove(&ticket);
+                for (number, index, output) in done.answers {
+                    process.asked.remove(&number);
                     self.events.push_back(match output {
-                        Some(out) => Event::Written { server, ticket, outcome: Ok((index, out)) },
-                        None => Event::Changed { server, ticket, outcome: Ok(index) },
+                        Some(out) => Event::Written { server, number, outcome: Ok((index, out)) },
+                        None => Event::Changed { server, number, outcome: Ok(index) },
                     });
                 }
                 if done.snapshot.is_some() {
@@ -212,7 +213,11 @@ impl<M: Machine> Group<M> {
         }
     }
 
-    fn act(&mut self, id: ServerId, action: Action<Ticket, Ticket>) -> io::Result<()> {
+    fn act(
+        &mut self,
+        id: ServerId,
+        action: Action<RequestNumber, RequestNumber>,
+    ) -> io::Result<()> {
         let (Some(process), Some(store)) = (self.running.get_mut(&id), self.stores.get(&id)) else {
             return Ok(());
         };
@@ -247,13 +252,13 @@ impl<M: Machine> Group<M> {
                     self.sometime(id, Step::Apply);
                 }
             }
-            Action::Refuse(ticket, error) => {
-                let asked = process.asked.remove(&ticket);
-                self.events.extend(asked.map(|asked| asked.refused(id, ticket, error)));
+            Action::Refuse(number, error) => {
+                let asked = process.asked.remove(&number);
+                self.events.extend(asked.map(|asked| asked.refused(id, number, error)));
             }
-            Action::AnswerRead(ticket, outcome) => {
-                process.asked.remove(&ticket);
-                self.events.push_back(Event::Read { server: id, ticket, outcome });
+            Action::AnswerRead(number, outcome) => {
+                process.asked.remove(&number);
+                self.events.push_back(Event::Read { server: id, number, outcome });
             }
         }
         Ok(())

@@ -106,7 +106,9 @@ impl Writer {
     }
 
     fn load(&self, log: &Path) -> io::Result<Vec<Bytes>> {
-        let (mut newest_first, mut keep_from, mut following) = (Vec::new(), None, None);
+        let mut newest_first = Vec::new();
+        let mut keep_from = None;
+        let mut following = None;
         for &first in self.firsts.iter().rev() {
             let Contents { frames, .. } = Contents::read(log, first)?;
             let next = first + frames.len() as u64;

@@ -128,7 +128,8 @@ pub(super) fn remove_gently(path: &Path) -> io::Result<()> {
     let file = File::options().write(true).open(path);
     fs::remove_file(path)?;
     let Ok(file) = file else { return Ok(()) };
-    let (found, is_unread) = (file.metadata()?, file.try_lock().is_ok());
+    let found = file.metadata()?;
+    let is_unread = file.try_lock().is_ok();
     if is_unread && found.nlink() == 0 {
         for steps in (1..=found.len() / STEP_BYTES).rev() {
             file.set_len(steps * STEP_BYTES)?;

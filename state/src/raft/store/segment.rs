@@ -31,7 +31,8 @@ impl Frame {
         {
             return None;
         }
-        let (length, checksum) = (head.get_u32() as usize, head.get_u32());
+        let length = head.get_u32() as usize;
+        let checksum = head.get_u32();
         let record = bytes
             .get(offset + HEAD_BYTES..)?
             .get(..length)
@@ -117,8 +118,8 @@ impl Tail {
 
     /// Goes on after `contents`, without whatever a crash has left behind them.
     pub(super) fn resume(folder: &Path, first: u64, contents: &Contents) -> io::Result<Self> {
-        let (file, end) =
-            (File::options().write(true).open(path(folder, first))?, contents.end as u64);
+        let file = File::options().write(true).open(path(folder, first))?;
+        let end = contents.end as u64;
         if !contents.is_clean() {
             file.set_len(end)?;
         }

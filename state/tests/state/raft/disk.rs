@@ -114,7 +114,10 @@ impl Model {
         self.cut_power();
         let inode = self.meet(path).unwrap();
         let (bytes, names) = (self.bytes_now(inode), self.names_now(inode));
-        self.synced.entry(inode).and_modify(|synced| (synced.bytes, synced.names) = (bytes, names));
+        self.synced.entry(inode).and_modify(|synced| {
+            synced.bytes = bytes;
+            synced.names = names;
+        });
         true
     }
 

@@ -79,16 +79,16 @@ async fn a_new_server_learns_is_promoted_and_replaces_the_founder() {
     founder.replica.add_learner(id(2), "server-2").await.unwrap();
     let early = founder.replica.promote(id(2)).await.unwrap_err();
     assert!(early.to_string().contains("has not caught up"), "{early}");
-    let heir = join(&network, 2, &[]);
-    heir.until_it_holds(&founder.write(1).await).await;
+    let successor = join(&network, 2, &[]);
+    successor.until_it_holds(&founder.write(1).await).await;
     while soon(founder.replica.promote(id(2))).await.is_err() {}
     assert_eq!(founder.replica.transfer_leadership(Some(id(2))).await.unwrap(), id(2));
-    heir.until(|status| status.ready).await;
-    heir.replica.remove(id(1)).await.unwrap();
+    successor.until(|status| status.ready).await;
+    successor.replica.remove(id(1)).await.unwrap();
     founder.replica.shutdown().await;
 
-    assert_eq!(heir.write(1).await.len(), 52);
-    let members = heir.replica.status().borrow().members.clone();
+    assert_eq!(successor.write(1).await.len(), 52);
+    let members = successor.replica.status().borrow().members.clone();
     assert_eq!(members.values().map(|member| &member.address).collect::<Vec<_>>(), ["server-2"]);
 }
 

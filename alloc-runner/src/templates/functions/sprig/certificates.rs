@@ -41,7 +41,8 @@ pub(super) const FUNCTIONS: &[Entry] = &[
                 String::from_utf8_lossy(&decode(call.text(at)?, &STANDARD)?).into_owned(),
             )
         };
-        let (certificate, key) = (text(0)?, text(1)?);
+        let certificate = text(0)?;
+        let key = text(1)?;
         issuer(&certificate, &key).map(|_| pair(certificate, &key))
     }),
 ];

@@ -78,7 +78,8 @@ fn derive_password(call: &Call<'_>) -> Outcome {
     let scoped = |name: Vec<u8>| {
         [b"com.lyndir.masterpassword", &(name.len() as u32).to_be_bytes()[..], &name].concat()
     };
-    let (mut key, cost) = ([0; 64], scrypt::Params::new(15, 8, 2).map_err(|it| it.to_string())?);
+    let mut key = [0; 64];
+    let cost = scrypt::Params::new(15, 8, 2).map_err(|it| it.to_string())?;
     scrypt::scrypt(&call.bytes(2)?, &scoped(call.bytes(3)?), &cost, &mut key)
         .map_err(|it| it.to_string())?;
     let site = [scoped(call.bytes(4)?), (call.count(0)? as u32).to_be_bytes().into()].concat();
@@ -102,7 +103,8 @@ fn mixed(a: [u8; BLOCK], b: [u8; BLOCK]) -> [u8; BLOCK] {
 
 /// In CBC mode with PKCS #7 padding, after a random first block.
 fn encrypt(call: &Call<'_>) -> Outcome {
-    let (cipher, mut plain) = (cipher(call)?, call.bytes(1)?);
+    let cipher = cipher(call)?;
+    let mut plain = call.bytes(1)?;
     if plain.is_empty() {
         return Ok("".into());
     }
@@ -118,8 +120,10 @@ fn encrypt(call: &Call<'_>) -> Outcome {
 }
 
 fn decrypt(call: &Call<'_>) -> Outcome {
-    let (cipher, sealed) = (cipher(call)?, decode(call.text(1)?, &base64::alphabet::STANDARD)?);
-    let ((blocks, rest), mut plain) = (sealed.as_chunks::<BLOCK>(), Vec::new());
+    let cipher = cipher(call)?;
+    let sealed = decode(call.text(1)?, &base64::alphabet::STANDARD)?;
+    let (blocks, rest) = sealed.as_chunks::<BLOCK>();
+    let mut plain = Vec::new();
     for pair in blocks.windows(2) {
         let mut block = pair[1].into();
         cipher.decrypt_block(&mut block);

@@ -41,7 +41,8 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("sprig_ceil", 1..=1, |call| Ok(Value::Float(real(&call.args[0]).ceil()))),
     ("sprig_round", 2..=3, |call| {
         let scale = 10_f64.powf(call.int(1)? as f64);
-        let (scaled, from) = (real(&call.args[0]) * scale, call.args.get(2).map_or(0.5, real));
+        let scaled = real(&call.args[0]) * scale;
+        let from = call.args.get(2).map_or(0.5, real);
         Ok(Value::Float(
             if scaled.fract() >= from { scaled.ceil() } else { scaled.floor() } / scale,
         ))
@@ -102,7 +103,8 @@ fn sum(a: f64, b: f64) -> f64 {
 /// As the `seq` command: the last number is included.
 fn sequence(call: &Call<'_>) -> Outcome {
     let Some(last) = call.args.len().checked_sub(1) else { return Ok("".into()) };
-    let (start, end) = (if last > 0 { call.int(0)? } else { 1 }, call.int(last)?);
+    let start = if last > 0 { call.int(0)? } else { 1 };
+    let end = call.int(last)?;
     let direction = if end < start { -1 } else { 1 };
     let step = if last == 2 { call.int(1)? } else { direction };
     let all = numbers(call, start, end.saturating_add(direction), step, &Type::INT)?;

@@ -24,7 +24,8 @@ pub(super) const FUNCTIONS: &[Entry] = &[
 ];
 
 fn clean(path: &str) -> String {
-    let (mut names, root) = (Vec::new(), if path.starts_with('/') { "/" } else { "" });
+    let mut names = Vec::new();
+    let root = if path.starts_with('/') { "/" } else { "" };
     for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
         let has_gone_up = name == ".." && names.pop_if(|last| *last != "..").is_some();
         names.extend((!has_gone_up && (name != ".." || root.is_empty())).then_some(name));

@@ -28,12 +28,14 @@ pub(super) const FUNCTIONS: &[Entry] = &[
         Ok(String::from_iter(letters).into())
     }),
     ("sprig_substr", 3..=3, |call| {
-        let (start, bytes) = (call.int(0)?.max(0) as usize, call.bytes(2)?);
+        let start = call.int(0)?.max(0) as usize;
+        let bytes = call.bytes(2)?;
         let end = usize::try_from(call.int(1)?).unwrap_or(usize::MAX).min(bytes.len());
         bytes.get(start..end).map(|part| text_from(part).into()).ok_or("index out of range".into())
     }),
     ("sprig_trunc", 2..=2, |call| {
-        let (count, bytes) = (call.int(0)?, call.bytes(1)?);
+        let count = call.int(0)?;
+        let bytes = call.bytes(1)?;
         let kept = bytes.len().min(count.unsigned_abs() as usize);
         Ok(text_from(if count < 0 { &bytes[bytes.len() - kept..] } else { &bytes[..kept] }).into())
     }),
@@ -107,7 +109,8 @@ fn numbered(pieces: Vec<&str>) -> Value {
 }
 
 fn indent(call: &Call<'_>) -> Result<String, String> {
-    let (width, text) = (call.count(0)?, call.text(1)?);
+    let width = call.count(0)?;
+    let text = call.text(1)?;
     call.limits().room_for(width, text.split('\n').count())?;
     let pad = " ".repeat(width);
     Ok(format!("{pad}{}", text.replace('\n', &format!("\n{pad}"))))
@@ -115,11 +118,13 @@ fn indent(call: &Call<'_>) -> Result<String, String> {
 
 /// `width` bytes with the dots, from near `start`.
 fn abbreviate(text: &[u8], start: i64, width: i64) -> Outcome {
-    let (start, width) = (start.max(0) as usize, width.max(0) as usize);
+    let start = start.max(0) as usize;
+    let width = width.max(0) as usize;
     if width < if start > 0 { 7 } else { 4 } || text.len() <= width {
         return Ok(text_from(text).into());
     }
-    let (kept, last) = (width - 3, text.len() + 3 - width);
+    let kept = width - 3;
+    let last = text.len() + 3 - width;
     let parts: [&[u8]; 3] = match start.min(last) {
         ..=4 => [b"", &text[..kept], b"..."],
         start if start == last => [b"...", &text[last..], b""],
@@ -129,8 +134,10 @@ fn abbreviate(text: &[u8], start: i64, width: i64) -> Outcome {
 }
 
 fn wrap(call: &Call<'_>, line_end: &str, cuts_words: bool) -> Outcome {
-    let (width, text) = (call.int(0)?.max(1) as usize, call.bytes(call.args.len() - 1)?);
-    let (mut rest, mut out) = (&text[..], Vec::new());
+    let width = call.int(0)?.max(1) as usize;
+    let text = call.bytes(call.args.len() - 1)?;
+    let mut rest = &text[..];
+    let mut out = Vec::new();
     let is_space = |byte: &u8| *byte == b' ';
     while rest.len() > width {
         let (end, skipped) = match rest[..=width].iter().rposition(is_space) {
@@ -154,7 +161,9 @@ fn wrap(call: &Call<'_>, line_end: &str, cuts_words: bool) -> Outcome {
 
 /// An empty match at either end cuts nothing off.
 fn split_at_matches(call: &Call<'_>) -> Outcome {
-    let (pattern, text, most) = (pattern::compile(call.text(0)?)?, call.text(1)?, most(call, 2)?);
+    let pattern = pattern::compile(call.text(0)?)?;
+    let text = call.text(1)?;
+    let most = most(call, 2)?;
     let cuts = pattern.find_iter(text).filter(|cut| cut.end() > 0 && cut.start() < text.len());
     let mut start = 0;
     let before =

@@ -24,7 +24,8 @@ pub(super) const FUNCTIONS: &[Entry] = &[
     ("sprig_typeOf", 1..=1, |call| Ok(call.args[0].type_name().into())),
     ("sprig_typeIs", 2..=2, |call| Ok((call.args[1].type_name() == call.text(0)?).into())),
     ("sprig_typeIsLike", 2..=2, |call| {
-        let (name, wanted) = (call.args[1].type_name(), call.text(0)?);
+        let name = call.args[1].type_name();
+        let wanted = call.text(0)?;
         Ok((name == wanted || name.strip_prefix('*') == Some(wanted)).into())
     }),
     ("sprig_kindOf", 1..=1, |call| Ok(kind(&call.args[0]).into())),

@@ -15,7 +15,8 @@ static VERSION: Shape = Shape {
 pub(super) const FUNCTIONS: &[Entry] = &[
     ("sprig_semver", 1..=1, |call| Version::whole(call.text(0)?).map(|_| value(call.any(0)))),
     ("sprig_semverCompare", 2..=2, |call| {
-        let (version, mut fits) = (Version::whole(call.text(1)?)?, false);
+        let version = Version::whole(call.text(1)?)?;
+        let mut fits = false;
         for all in call.text(0)?.split("||") {
             fits |= version.fits_all(all).ok_or("the constraint is not valid")?;
         }
@@ -137,7 +138,8 @@ impl<'a> Version<'a> {
 
     fn fits(&self, operator: &str, bound: &str) -> Option<bool> {
         let bound = Version::parse(bound)?;
-        let (order, given) = (self.compare(&bound), bound.given);
+        let order = self.compare(&bound);
+        let given = bound.given;
         let leading = |count: usize| self.numbers[..count].cmp(&bound.numbers[..count]);
         // `1.2` stands for all that begin so.
         let loosely = if given == 3 { order } else { leading(given) };

@@ -61,7 +61,9 @@ fn class(letter: char) -> Class {
 /// as in `http2xx`.
 fn connected(text: &str, connector: char) -> String {
     use Class::{Connector, Digit, Lower, Other, Upper};
-    let (mut out, mut before, mut began_with_digit) = (String::new(), Connector, false);
+    let mut out = String::new();
+    let mut before = Connector;
+    let mut began_with_digit = false;
     for (at, letter) in text.char_indices() {
         let mut later = text[at..].chars().skip(1).map(class);
         let own = class(letter);
@@ -85,7 +87,9 @@ fn connected(text: &str, connector: char) -> String {
 
 /// A word loses the one connector before it, and of the capitals that it begins with all but one.
 fn camel_case(text: &str) -> String {
-    let (mut out, mut before, mut is_in_capitals) = (String::new(), Class::Connector, false);
+    let mut out = String::new();
+    let mut before = Class::Connector;
+    let mut is_in_capitals = false;
     let mut has_begun = false;
     for letter in text.chars() {
         let own = class(letter);

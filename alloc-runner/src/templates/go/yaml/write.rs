@@ -206,7 +206,8 @@ impl Writer {
         };
         self.word(mark);
         for (at, letter) in text.char_indices() {
-            let (before, after) = (&text[..at], &text[at + letter.len_utf8()..]);
+            let before = &text[..at];
+            let after = &text[at + letter.len_utf8()..];
             let may_fold = letter == ' '
                 && self.column > WIDTH
                 && !(before.is_empty() || before.ends_with(' ') || after.is_empty())

@@ -69,7 +69,8 @@ pub(super) fn add(router: &mut Router) {
         Ok(Reply::empty())
     });
     router.on(Put, "/v1/agent/join", |api| async move {
-        let (addresses, mut errors) = (addresses(&api, 4648)?, Vec::new());
+        let addresses = addresses(&api, 4648)?;
+        let mut errors = Vec::new();
         for address in &addresses {
             match api.call(calls::JoinServer::new(address.clone())).await {
                 Err(denied @ Refusal(StatusCode::FORBIDDEN, _)) => return Err(denied),
@@ -81,12 +82,13 @@ pub(super) fn add(router: &mut Router) {
         ))
     });
     router.on(Put, "/v1/agent/force-leave", |api| async move {
-        let mut call = calls::ForceLeave::new(
-            api.text("node")
+        let call = calls::ForceLeave {
+            name: api
+                .text("node")
                 .ok_or_else(|| Refusal::invalid("the request needs a `node`"))?
                 .to_owned(),
-        );
-        call.forget = api.flag("prune")?;
+            forget: api.flag("prune")?,
+        };
         api.call(call).await.map(|()| Reply::empty())
     });
 }
@@ -102,8 +104,8 @@ fn addresses(api: &Api, usual_port: u16) -> Result<Vec<String>, Refusal> {
 }
 
 fn member(member: &Member) -> Value {
-    let (card, (host, port)) =
-        (&member.card, member.card.rpc_address.rsplit_once(':').unwrap_or_default());
+    let card = &member.card;
+    let (host, port) = member.card.rpc_address.rsplit_once(':').unwrap_or_default();
     let status = match member.status {
         MemberStatus::Alive => "alive",
         MemberStatus::Left => "left",
@@ -122,7 +124,8 @@ fn member(member: &Member) -> Value {
 }
 
 fn own(api: &Api) -> Value {
-    let (parts, config) = (&api.parts, &api.parts.config);
+    let parts = &api.parts;
+    let config = &api.parts.config;
     let mut view = json!({
         "config": {
             "NodeName": config.name, "Region": config.region, "Datacenter": config.datacenter,
@@ -194,7 +197,8 @@ fn raft_stats((status, log): &(Status, LogProgress)) -> Value {
 }
 
 async fn health(api: Arc<Api>) -> Answered {
-    let (mut view, mut is_well) = (json!({}), true);
+    let mut view = json!({});
+    let mut is_well = true;
     let is_asked =
         |kind: &str| api.text("type").is_none() || api.all("type").any(|asked| asked == kind);
     let mut note = |kind: &str, problem: Option<String>| {

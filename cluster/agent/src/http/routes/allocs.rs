@@ -46,8 +46,10 @@ pub(super) fn add(router: &mut Router) {
         .meta(meta))
     });
     router.on(Put, "/v1/allocation/:alloc/stop", |api| async move {
-        let mut call = StopAlloc::new(api.id("alloc")?);
-        call.skip_shutdown_delay = api.flag("no_shutdown_delay")?;
+        let call = StopAlloc {
+            alloc: api.id("alloc")?,
+            skip_shutdown_delay: api.flag("no_shutdown_delay")?,
+        };
         Ok(written(&api.call(call).await?, json!({})))
     });
 }
@@ -56,8 +58,8 @@ pub(super) fn stubs(
     api: &Api,
     Answer { reply: Allocs { set, node_names, .. }, meta, .. }: Answer<Allocs>,
 ) -> Result<Reply, Refusal> {
-    let (with_resources, with_tasks) =
-        (api.flag("resources")?, api.text("task_states").is_none() || api.flag("task_states")?);
+    let with_resources = api.flag("resources")?;
+    let with_tasks = api.text("task_states").is_none() || api.flag("task_states")?;
     let reply = Reply::list(set.0, move |found, out| {
         let mut stub = alloc::stub(found, &node_names);
         stub.allocated_resources = with_resources.then(|| alloc::resources(found));

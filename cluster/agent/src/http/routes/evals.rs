@@ -25,8 +25,7 @@ pub(super) fn add(router: &mut Router) {
         })
     });
     router.on(Get, "/v1/evaluation/:eval", |api| async move {
-        let mut call = GetEval::new(api.id("eval")?);
-        call.related = api.flag("related")?;
+        let call = GetEval { eval: api.id("eval")?, related: api.flag("related")? };
         let Answer { reply, meta, .. } = api.ask(call).await?;
         let related: Vec<_> = reply.iter().skip(1).map(|found| eval::related(found)).collect();
         let first = reply.first().map(|first| eval::full(first));
@@ -42,11 +41,7 @@ async fn page(api: &Api) -> Result<(Answer<Vec<Arc<Evaluation>>>, NextToken), Re
     let paging = Paging::of(api)?;
     let status = serde_json::from_value(json!(api.text("status")))
         .map_err(|error| Refusal::invalid(format!("`status` is wrong: {error}")))?;
-    let call = |listing| {
-        let mut call = ListEvals::new(listing);
-        (call.job, call.status) = (api.text("job").map(str::to_owned), status);
-        call
-    };
+    let call = |listing| ListEvals { listing, job: api.text("job").map(str::to_owned), status };
     paging.fetch(call, |all| all, |found, _| eval::with_nulls(found)).await
 }
 

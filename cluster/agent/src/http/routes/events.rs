@@ -24,10 +24,13 @@ pub(super) fn add(router: &mut Router) {
 
 async fn follow(api: Arc<Api>) -> Answered {
     let topics = api.all("topic").chain(api.all("topic").next().is_none().then_some("*"));
-    let mut call = FollowEvents::new(topics.map(topic).collect::<Result<_, _>>()?);
-    (call.namespace, call.from) =
-        (api.namespaces(), Some(api.options.after).filter(|index| *index > Index(0)));
-    let (replies, has_tls) = (api.stream(call).await?, api.parts.config.https);
+    let call = FollowEvents {
+        topics: topics.map(topic).collect::<Result<_, _>>()?,
+        namespace: api.namespaces(),
+        from: Some(api.options.after).filter(|index| *index > Index(0)),
+    };
+    let replies = api.stream(call).await?;
+    let has_tls = api.parts.config.https;
     let lines = stream::unfold(Some(replies), move |replies| async move {
         let mut replies = replies?;
         Some(match tokio::time::timeout(HEARTBEAT, replies.next()).await {
@@ -62,13 +65,13 @@ fn line(reply: &Events, has_tls: bool) -> Value {
             Subject::Deployment(deployment) => view::deployment::full(deployment),
             Subject::Service(instance) => services::view(instance),
             Subject::Node(node) => view::node::full(node, has_tls),
-            Subject::NodePool(pool) => super::scopes::pool(pool),
             Subject::Policy(policy) => view::acl::policy(policy),
             Subject::Role(role) => view::acl::role(role),
             Subject::Token(token) => view::acl::token_in_event(token),
-            _ => Value::Null,
+            managed => super::managed::view(managed).unwrap_or_default(),
         };
-        let (keys, mut payload) = (subject.keys(), json!({ subject.topic(): record }));
+        let keys = subject.keys();
+        let mut payload = json!({ subject.topic(): record });
         if *is_purge {
             payload["Deleted"] = true.into();
         }

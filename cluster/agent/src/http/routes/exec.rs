@@ -42,8 +42,8 @@ pub(super) fn add(router: &mut Router) {
 
 async fn exec(api: &Api, alloc: AllocId) -> Answered {
     let task = api.text("task").unwrap_or_default().to_owned();
-    let mut prepare = PrepareExec::new(alloc, task.clone());
-    prepare.action = api.text("action").map(str::to_owned);
+    let prepare =
+        PrepareExec { alloc, task: task.clone(), action: api.text("action").map(str::to_owned) };
     let terms = api.call(prepare).await?;
     let (upgrade, key, place) =
         api.upgrade.clone().filter(|_| api.text("ws_handshake") != Some("true")).ok_or_else(
@@ -52,14 +52,15 @@ async fn exec(api: &Api, alloc: AllocId) -> Answered {
     let command = Some(terms.command)
         .filter(|words| !words.is_empty())
         .or_else(|| serde_json::from_str(api.text("command")?).ok());
-    let mut call = ExecInTask::new(
+    let call = ExecInTask {
         alloc,
         task,
-        command
+        command: command
             .filter(|words| !words.is_empty())
             .ok_or_else(|| Refusal::invalid("`command` must be a JSON list of strings"))?,
-    );
-    (call.terminal, call.on_host) = (api.flag("tty")?, terms.on_host);
+        terminal: api.flag("tty")?,
+        on_host: terms.on_host,
+    };
     let (input, mut typed) = mpsc::channel::<CommandInput>(4);
     let upload = stream::poll_fn(move |waker| typed.poll_recv(waker)).map(|input| input.to_piece());
     let Body::Many(output) = api.send(call, Some(upload.boxed())).await?.body else {

@@ -48,15 +48,16 @@ pub(super) fn add(router: &mut Router) {
         Ok(if api.flag("plain")? { plain(chunks) } else { framed(chunks) })
     });
     router.on(Get, "/v1/client/fs/logs/:alloc", |api| async move {
-        let mut call = ReadLog::new(
-            api.id("alloc")?,
-            api.text("task")
+        let call = ReadLog {
+            alloc: api.id("alloc")?,
+            task: api
+                .text("task")
                 .ok_or_else(|| Refusal::invalid("the request needs a `task`"))?
                 .to_owned(),
-        );
-        call.stderr = either(&api, "type", ["stdout", "stderr"])?
-            .ok_or_else(|| Refusal::invalid("the request needs a `type`: stdout or stderr"))?;
-        call.span = span(&api)?;
+            stderr: either(&api, "type", ["stdout", "stderr"])?
+                .ok_or_else(|| Refusal::invalid("the request needs a `type`: stdout or stderr"))?,
+            span: span(&api)?,
+        };
         let chunks = api.stream(call).await?;
         Ok(if api.flag("plain")? { plain(chunks) } else { framed(chunks) })
     });
@@ -68,15 +69,18 @@ fn path(api: &Api) -> String {
 
 /// Viewers show only a file whose type says that it is text.
 async fn begins_as_text(api: &Api) -> Result<bool, Refusal> {
-    let mut call = ReadFile::new(api.id("alloc")?, path(api));
-    call.limit = Some(512);
+    let call = ReadFile { limit: Some(512), ..ReadFile::new(api.id("alloc")?, path(api)) };
     let start: Vec<u8> = api.stream(call).await?.map_ok(|chunk| chunk.data).try_concat().await?;
     Ok(!start.contains(&0))
 }
 
 async fn read(api: &Api, follow: bool) -> Result<Items<Chunk>, Refusal> {
-    let mut call = ReadFile::new(api.id("alloc")?, path(api));
-    (call.span, call.limit) = (span(api)?, api.parse("limit")?.filter(|&limit| limit > 0));
+    let mut call = ReadFile {
+        alloc: api.id("alloc")?,
+        path: path(api),
+        span: span(api)?,
+        limit: api.parse("limit")?.filter(|&limit| limit > 0),
+    };
     call.span.follow = follow;
     api.stream(call).await
 }
@@ -92,10 +96,11 @@ fn either(api: &Api, name: &str, words: [&str; 2]) -> Result<Option<bool>, Refus
 }
 
 fn span(api: &Api) -> Result<Span, Refusal> {
-    let mut span = Span::default();
-    (span.offset, span.follow) = (api.parse("offset")?.unwrap_or(0), api.flag("follow")?);
-    span.from_end = either(api, "origin", ["start", "end"])?.unwrap_or(false);
-    Ok(span)
+    Ok(Span {
+        offset: api.parse("offset")?.unwrap_or(0),
+        follow: api.flag("follow")?,
+        from_end: either(api, "origin", ["start", "end"])?.unwrap_or(false),
+    })
 }
 
 fn entry(file: &FileEntry) -> Value {

@@ -47,8 +47,7 @@ pub(super) fn add(router: &mut Router) {
         Ok(Reply::found("job", reply.as_ref().map(job::standing)).meta(meta))
     });
     router.on(Get, "/v1/job/*job/allocations", |api| async move {
-        let mut call = JobAllocs::new(api.job());
-        call.all = api.flag("all")?;
+        let call = JobAllocs { all: api.flag("all")?, ..JobAllocs::new(api.job()) };
         allocs::stubs(&api, api.ask(call).await?)
     });
     router.on(Get, "/v1/job/*job/evaluations", |api| async move {
@@ -64,8 +63,8 @@ pub(super) fn add(router: &mut Router) {
         })
     });
     router.on(Get, "/v1/job/*job/services", |api| async move {
-        let mut call = ListServices::new(Some(api.job().namespace));
-        call.job = Some(api.job());
+        let call =
+            ListServices { job: Some(api.job()), ..ListServices::new(Some(api.job().namespace)) };
         Ok(services::list(api.ask(call).await?))
     });
 }
@@ -75,25 +74,20 @@ async fn show(
     follow_summary: bool,
     view: impl FnOnce(&JobRecord) -> Result<Value, Refusal>,
 ) -> Answered {
-    let mut call = GetJob::new(api.job());
-    call.follow_summary = follow_summary;
+    let call = GetJob { job: api.job(), follow_summary };
     let Answer { reply, meta, .. } = api.ask(call).await?;
     Ok(Reply::found("job", reply.map(|record| view(&record)).transpose()?).meta(meta))
 }
 
 async fn rollouts(api: &Api) -> Result<Answer<Vec<Arc<Deployment>>>, Refusal> {
-    let mut call = JobDeployments::new(api.job());
-    call.all = api.flag("all")?;
+    let call = JobDeployments { job: api.job(), all: api.flag("all")? };
     api.ask(call).await
 }
 
 async fn list(api: &Api, pool: Option<&str>) -> Answered {
-    let (paging, with_meta) = (Paging::of(api)?, api.flag("meta")?);
-    let call = |listing| {
-        let mut call = ListJobs::new(listing);
-        call.pool = pool.map(str::to_owned);
-        call
-    };
+    let paging = Paging::of(api)?;
+    let with_meta = api.flag("meta")?;
+    let call = |listing| ListJobs { listing, pool: pool.map(str::to_owned) };
     let has_stubs = AtomicBool::new(false);
     let view = |record: &JobRecord, _: &Vec<Arc<JobRecord>>| {
         has_stubs.fetch_or(record.is_stub(), Ordering::Relaxed);
@@ -171,12 +165,12 @@ fn actions(record: &JobRecord) -> Value {
 
 /// Why groups wait, and why each live allocation is where it is.
 async fn explain(api: &Api, key: JobKey) -> Answered {
-    let (explanation, allocs) =
-        (api.call(ExplainJob::new(key.clone())).await?, api.look_up(JobAllocs::new(key)).await?);
+    let explanation = api.call(ExplainJob::new(key.clone())).await?;
+    let allocs = api.look_up(JobAllocs::new(key)).await?;
     let mut live: Vec<_> = allocs.set.0.iter().filter(|alloc| !alloc.is_terminal()).collect();
     live.sort_by_key(|alloc| (&alloc.group().name, alloc.index));
     let placed = live.iter().map(|alloc| {
-        let (scores, name) = (&alloc.scores, allocs.node_names.get(&alloc.node_id));
+        let scores = &alloc.scores; let name = allocs.node_names.get(&alloc.node_id);
         json!({
             "ID": alloc.id, "Name": alloc.name(), "NodeID": alloc.node_id, "NodeName": name,
             "NodesEvaluated": scores.nodes_evaluated, "Score": scores.total,

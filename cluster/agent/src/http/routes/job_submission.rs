@@ -35,11 +35,9 @@ async fn parse(api: Arc<Api>) -> Answered {
     api.require(Permission::Listing(api.namespaces(), Capability::ParseJob)).await?;
     let mut body = api.body().await?;
     body.refuse(&["HCLv1"])?;
-    let (source, variables, is_canonical) = (
-        body.required::<String>("JobHCL")?,
-        body.take::<String>("Variables")?,
-        body.take::<bool>("Canonicalize")?,
-    );
+    let source = body.required::<String>("JobHCL")?;
+    let variables = body.take::<String>("Variables")?;
+    let is_canonical = body.take::<bool>("Canonicalize")?;
     let parser = if variables.is_empty() {
         Parser::new()
     } else {
@@ -97,7 +95,8 @@ fn job(
     {
         job.namespace = namespace.into();
     }
-    let (mut options, in_body) = (api.options.clone(), body.optional::<String>("Region")?);
+    let mut options = api.options.clone();
+    let in_body = body.optional::<String>("Region")?;
     let of_job = Some(job.region.clone()).filter(|_| job.multiregion.is_none());
     options.region = options.region.or(in_body
         .into_iter()
@@ -157,16 +156,22 @@ pub(super) fn priority(name: &str, given: Option<i64>) -> Result<Option<u16>, Re
 async fn register(api: &Api, id: Option<&str>) -> Answered {
     let mut body = api.body().await?;
     let (job, warnings, options) = valid_job(api, &mut body, id)?;
-    let mut call = RegisterJob::new(job);
-    call.eval_priority = priority("EvalPriority", body.optional("EvalPriority")?)?;
-    call.expected_index =
-        body.take::<bool>("EnforceIndex")?.then_some(Index(body.take("JobModifyIndex")?));
-    (call.preserve_counts, call.preserve_resources) =
-        (body.take("PreserveCounts")?, body.take("PreserveResources")?);
-    let (mut source, mut submission) = (body.part("Submission"), Submission::default());
-    (submission.source, submission.format) = (source.take("Source")?, source.take("Format")?);
-    (submission.variables, submission.variable_flags) =
-        (source.take("Variables")?, source.take::<Labels>("VariableFlags")?);
+    let mut call = RegisterJob {
+        eval_priority: priority("EvalPriority", body.optional("EvalPriority")?)?,
+        expected_index: body
+            .take::<bool>("EnforceIndex")?
+            .then_some(Index(body.take("JobModifyIndex")?)),
+        preserve_counts: body.take("PreserveCounts")?,
+        preserve_resources: body.take("PreserveResources")?,
+        ..RegisterJob::new(job)
+    };
+    let mut source = body.part("Submission");
+    let submission = Submission {
+        source: source.take("Source")?,
+        format: source.take("Format")?,
+        variables: source.take("Variables")?,
+        variable_flags: source.take::<Labels>("VariableFlags")?,
+    };
     call.submission = (!submission.source.is_empty()).then(|| Arc::new(submission));
     let mut done = api.ask_with(call, options).await?.reply;
     merge(&mut done.warnings, warnings);
@@ -187,7 +192,7 @@ async fn plan(api: &Api, id: &str) -> Answered {
         .map(|alloc| view::alloc::stub(alloc, &plan.preempted.node_names))
         .collect();
     let preempted = view::to_value(Some(preempted).filter(|allocs| !allocs.is_empty()));
-    let index = planned_index(&plan);
+    let index = plan.expected_index();
     Ok(Reply::json(&json!({
         "JobModifyIndex": index, "Index": index, "Diff": diff,
         "FailedTGAllocs": view::eval::failures(&plan.failures),
@@ -197,11 +202,6 @@ async fn plan(api: &Api, id: &str) -> Answered {
         "Warnings": problems("warning", &plan.warnings),
     }))
     .index(index))
-}
-
-/// The index for a registration that is to go ahead only if the job has not changed since `plan`.
-pub(in crate::http) fn planned_index(plan: &JobPlan) -> Index {
-    plan.before.as_ref().map_or(plan.job_index, |before| before.current.spec.index)
 }
 
 /// What a plan changes in its job, with what that does to each group's allocations.

@@ -19,24 +19,32 @@ use crate::http::view::OrEmpty;
 
 pub(super) fn add(router: &mut Router) {
     router.on(Delete, "/v1/job/*job", |api| async move {
-        let mut call = calls::StopJob::new(api.job());
-        (call.purge, call.global, call.skip_shutdown_delay) =
-            (api.flag("purge")?, api.flag("global")?, api.flag("no_shutdown_delay")?);
-        call.eval_priority = priority("eval_priority", api.parse("eval_priority")?)?;
+        let call = calls::StopJob {
+            job: api.job(),
+            purge: api.flag("purge")?,
+            global: api.flag("global")?,
+            skip_shutdown_delay: api.flag("no_shutdown_delay")?,
+            eval_priority: priority("eval_priority", api.parse("eval_priority")?)?,
+        };
         Ok(written(&api.call(call).await?, json!({ "VolumeEvalID": "", "VolumeEvalIndex": 0 })))
     });
     router.on(Put, "/v1/job/*job/periodic/force", |api| async move {
         done(&api, calls::ForceLaunch::new(api.job())).await
     });
     router.on(Put, "/v1/job/*job/evaluate", |api| async move {
-        let mut call = calls::EvaluateJob::new(api.job());
-        call.replace_failed = api.body().await?.part("EvalOptions").take("ForceReschedule")?;
+        let call = calls::EvaluateJob {
+            job: api.job(),
+            replace_failed: api.body().await?.part("EvalOptions").take("ForceReschedule")?,
+        };
         done(&api, call).await
     });
     router.on(Put, "/v1/job/*job/revert", |api| async move {
         let mut body = api.body().await?;
-        let mut call = calls::RevertJob::new(api.job(), body.take("JobVersion")?);
-        call.expected_version = body.optional("EnforcePriorVersion")?;
+        let call = calls::RevertJob {
+            job: api.job(),
+            version: body.take("JobVersion")?,
+            expected_version: body.optional("EnforcePriorVersion")?,
+        };
         done(&api, call).await
     });
     router.on(Put, "/v1/job/*job/stable", |api| async move {
@@ -58,29 +66,38 @@ async fn done(api: &Api, call: impl Call<Reply = Written>) -> Answered {
 }
 
 async fn scale(api: Arc<Api>) -> Answered {
-    let (mut body, mut event) = (api.body().await?, ScaleEvent::default());
-    (event.group, event.count) = (body.part("Target").required("Group")?, body.optional("Count")?);
-    (event.message, event.is_error, event.meta) =
-        (body.take("Message")?, body.take("Error")?, body.take("Meta")?);
+    let mut body = api.body().await?;
+    let event = ScaleEvent {
+        group: body.part("Target").required("Group")?,
+        count: body.optional("Count")?,
+        message: body.take("Message")?,
+        is_error: body.take("Error")?,
+        meta: body.take("Meta")?,
+        ..ScaleEvent::default()
+    };
     if event.is_error && event.count.is_some() {
         return Err(Refusal::invalid("a scaling request with `Error` cannot have a `Count`"));
     }
-    let mut call = calls::ScaleJob::new(api.job(), event);
-    call.expected_index = body.optional("JobModifyIndex")?.filter(|&index| index > 0).map(Index);
+    let call = calls::ScaleJob {
+        job: api.job(),
+        event,
+        expected_index: body.optional("JobModifyIndex")?.filter(|&index| index > 0).map(Index),
+    };
     done(&api, call).await
 }
 
 async fn dispatch(api: Arc<Api>) -> Answered {
-    let (mut body, mut call) = (api.body().await?, calls::DispatchJob::new(api.job()));
-    call.payload = body.optional::<String>("Payload")?.filter(|payload| !payload.is_empty());
-    (call.meta, call.id_prefix, call.priority) = (
-        body.take("Meta")?,
-        body.take("IdPrefixTemplate")?,
-        priority("Priority", body.optional("Priority")?)?,
-    );
-    call.idempotency_token = api
-        .text("idempotency_token")
-        .map_or_else(|| body.take("IdempotencyToken"), |token| Ok(token.to_owned()))?;
+    let mut body = api.body().await?;
+    let call = calls::DispatchJob {
+        job: api.job(),
+        payload: body.optional::<String>("Payload")?.filter(|payload| !payload.is_empty()),
+        meta: body.take("Meta")?,
+        id_prefix: body.take("IdPrefixTemplate")?,
+        priority: priority("Priority", body.optional("Priority")?)?,
+        idempotency_token: api
+            .text("idempotency_token")
+            .map_or_else(|| body.take("IdempotencyToken"), |token| Ok(token.to_owned()))?,
+    };
     let done = api.call(call).await?;
     Ok(written(&done, json!({ "DispatchedJobID": done.child, "JobCreateIndex": done.job_index })))
 }
@@ -90,8 +107,8 @@ async fn tag(api: Arc<Api>) -> Answered {
     let mut call = calls::TagVersion::new(api.job(), name.to_owned());
     if api.verb == Put {
         let mut body = api.body().await?;
-        (call.description, call.version) =
-            (Some(body.take("Description")?), body.optional("Version")?);
+        call.description = Some(body.take("Description")?);
+        call.version = body.optional("Version")?;
     }
     let description = call.description.clone();
     let done = api.call(call).await?;

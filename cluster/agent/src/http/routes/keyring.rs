@@ -25,17 +25,15 @@ pub(super) fn add(router: &mut Router) {
         if api.text("algo").is_some_and(|name| name != "aes256-gcm") {
             return Err(Refusal::invalid("the only `algo` is aes256-gcm"));
         }
-        (call.full, call.publish_time) = (
-            api.flag("full")?,
-            api.parse("publish_time")?.filter(|&nanos| nanos > 0).map(Timestamp::from_nanos),
-        );
+        call.full = api.flag("full")?;
+        call.publish_time =
+            api.parse("publish_time")?.filter(|&nanos| nanos > 0).map(Timestamp::from_nanos);
         let key = api.call(call).await?;
         Ok(Reply::json(&json!({ "Key": view(&key), "Index": key.create_index }))
             .index(key.create_index))
     });
     router.on(Delete, "/v1/operator/keyring/key/:key", |api| async move {
-        let mut call = calls::DeleteRootKey::new(api.id("key")?);
-        call.force = api.flag("force")?;
+        let call = calls::DeleteRootKey { id: api.id("key")?, force: api.flag("force")? };
         api.call(call).await.map(indexed)
     });
     router.on(Get, "/.well-known/jwks.json", public_keys).public();

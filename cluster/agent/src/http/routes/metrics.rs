@@ -53,7 +53,7 @@ async fn serve(api: Arc<Api>) -> Answered {
         all = visible(all, &visibility);
     }
     for metric in &mut all {
-        metric.labels.extend(settings.host.clone().map(|host| ("host", host)));
+        metric.labels.extend(settings.host.clone().map(|host| ("host".to_owned(), host)));
     }
     all.sort_by(|this, that| (&this.name, &this.labels).cmp(&(&that.name, &that.labels)));
     Ok(doubt.into_iter().fold(format(&all), |reply, text| reply.header("x-drover-warning", text)))
@@ -77,7 +77,7 @@ fn visible(all: Vec<Metric>, visibility: &Visibility) -> Vec<Metric> {
     let mut shown = Vec::new();
     let mut totals = BTreeMap::<_, u64>::new();
     for mut metric in all {
-        let is_hidden = |(label, value): &(&str, String)| {
+        let is_hidden = |(label, value): &(String, String)| {
             *label == "namespace" && !readable.contains(value.as_str())
         };
         if metric.labels.iter().any(is_hidden) {
@@ -91,16 +91,18 @@ fn visible(all: Vec<Metric>, visibility: &Visibility) -> Vec<Metric> {
             _ => shown.push(metric),
         }
     }
-    let counter = |((name, labels), count): ((String, Vec<_>), u64)| {
-        Metric::new(name, &labels, Reading::Counter(count))
+    let counter = |((name, labels), count): ((String, Vec<_>), u64)| Metric {
+        name,
+        labels,
+        reading: Reading::Counter(count),
     };
     shown.extend(totals.into_iter().map(counter));
     shown
 }
 
 async fn gather(Parts { config, server, client, .. }: &Parts) -> Vec<Metric> {
-    let (settings, mut all) =
-        (&config.telemetry, server.as_ref().map(|server| server.metrics()).unwrap_or_default());
+    let settings = &config.telemetry;
+    let mut all = server.as_ref().map(|server| server.metrics()).unwrap_or_default();
     if let Some(client) = client {
         let of_node =
             async { if settings.of_node { client.node_metrics().await } else { Vec::new() } };
@@ -108,6 +110,7 @@ async fn gather(Parts { config, server, client, .. }: &Parts) -> Vec<Metric> {
             async { if settings.of_tasks { client.task_metrics().await } else { Vec::new() } };
         all.extend(<[Vec<Metric>; 2]>::from(tokio::join!(of_node, of_tasks)).concat());
     }
+    all.extend(drover_rpc::metric::recorded());
     all.extend(own_memory());
     all.retain(|metric| {
         settings
@@ -134,7 +137,9 @@ fn own_memory() -> Vec<Metric> {
 }
 
 fn as_json(all: &[Metric]) -> Value {
-    let (mut gauges, mut counters, mut samples) = (Vec::new(), Vec::new(), Vec::new());
+    let mut gauges = Vec::new();
+    let mut counters = Vec::new();
+    let mut samples = Vec::new();
     for Metric { name, labels, reading, .. } in all {
         let series = json!({
             "Name": name, "Labels": map(labels.iter().map(|(name, value)| (name, value))),
@@ -169,7 +174,6 @@ fn for_prometheus(all: &[Metric]) -> String {
             Reading::Gauge(_) => "gauge",
             Reading::Counter(_) => "counter",
             Reading::Times { .. } => "summary",
-            _ => continue,
         };
         let _cannot_fail = writeln!(text, "# TYPE {name} {kind}");
         for Metric { labels, reading, .. } in family {
@@ -201,7 +205,6 @@ fn for_prometheus(all: &[Metric]) -> String {
                     line("_sum", None, *sum);
                     line("_count", None, *count as f64);
                 }
-                _ => {}
             }
         }
     }

@@ -12,6 +12,7 @@ pub(super) mod job_submission;
 mod job_writes;
 mod joining;
 mod keyring;
+mod managed;
 mod metrics;
 mod monitor;
 mod nodes;
@@ -19,7 +20,6 @@ mod on_node;
 mod operator;
 mod overviews;
 mod policies;
-mod scopes;
 mod search;
 mod services;
 mod tokens;
@@ -77,7 +77,7 @@ pub(super) fn all() -> Router {
         operator::add,
         overviews::add,
         policies::add,
-        scopes::add,
+        managed::add,
         search::add,
         services::add,
         tokens::add,
@@ -135,7 +135,5 @@ fn indexed(written: Written) -> Reply {
 
 /// Only a leader answers a write.
 fn by_leader(index: Index) -> Meta {
-    let mut meta = Meta::default();
-    (meta.index, meta.known_leader) = (index, true);
-    meta
+    Meta { index, known_leader: true, ..Meta::default() }
 }

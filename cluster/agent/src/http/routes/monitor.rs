@@ -12,9 +12,11 @@ use crate::http::view::Date;
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/agent/monitor", |api| async move {
-        let mut call = FollowLog::new(api.text("log_level").unwrap_or("info").to_owned());
-        (call.node, call.server) =
-            (api.parse("node_id")?, api.text("server_id").map(str::to_owned));
+        let mut call = FollowLog {
+            level: api.text("log_level").unwrap_or("info").to_owned(),
+            node: api.parse("node_id")?,
+            server: api.text("server_id").map(str::to_owned),
+        };
         match (call.node, &call.server, &api.parts.server) {
             (Some(_), Some(_), _) => {
                 return Err(Refusal::invalid("give `node_id` or `server_id`, not both"));
@@ -34,7 +36,7 @@ pub(super) fn add(router: &mut Router) {
 }
 
 fn chunk(LogLine { time, level, message, .. }: &LogLine, is_json: bool) -> Chunk {
-    let (mut chunk, time) = (Chunk::default(), Date(*time));
+    let time = Date(*time);
     let text = match is_json {
         true => format!(
             "{}\n",
@@ -42,6 +44,5 @@ fn chunk(LogLine { time, level, message, .. }: &LogLine, is_json: bool) -> Chunk
         ),
         false => format!("{time:.3} [{level}] {message}\n"),
     };
-    chunk.data = text.into();
-    chunk
+    Chunk { data: text.into(), ..Chunk::default() }
 }

@@ -53,13 +53,10 @@ pub(super) fn add(router: &mut Router) {
 }
 
 async fn list(api: &Api, pool: Option<&str>) -> Answered {
-    let (paging, with_resources, with_os) =
-        (Paging::of(api)?, api.flag("resources")?, api.flag("os")?);
-    let call = |listing| {
-        let mut call = calls::ListNodes::new(listing);
-        call.pool = pool.map(str::to_owned);
-        call
-    };
+    let paging = Paging::of(api)?;
+    let with_resources = api.flag("resources")?;
+    let with_os = api.flag("os")?;
+    let call = |listing| calls::ListNodes { listing, pool: pool.map(str::to_owned) };
     let (Answer { reply, meta, .. }, next) =
         paging.fetch(call, |all| all, |found, _| node::full(found, api.parts.config.https)).await?;
     let reply = Reply::list(reply, move |found, out| {
@@ -89,7 +86,8 @@ async fn done(api: &Api, call: impl Call<Reply = Written>) -> Answered {
 
 async fn drain(api: Arc<Api>) -> Answered {
     let mut body = api.body().await?;
-    let (mut spec, mut drain) = (body.part("DrainSpec"), Drain::default());
+    let mut spec = body.part("DrainSpec");
+    let mut drain = Drain::default();
     let is_wanted = !spec.0.is_null();
     // Nomad's 0 is no deadline, and less than that is one that has passed.
     drain.deadline = spec
@@ -97,7 +95,11 @@ async fn drain(api: Arc<Api>) -> Answered {
         .filter(|&nanos| nanos != 0)
         .map(|nanos| Period::from_nanos(nanos.max(0) as u64));
     drain.ignore_system_jobs = spec.take("IgnoreSystemJobs")?;
-    let mut call = calls::DrainNode::new(api.id("node")?, is_wanted.then_some(drain));
-    (call.mark_eligible, call.meta) = (body.take("MarkEligible")?, body.take("Meta")?);
+    let call = calls::DrainNode {
+        node: api.id("node")?,
+        drain: is_wanted.then_some(drain),
+        mark_eligible: body.take("MarkEligible")?,
+        meta: body.take("Meta")?,
+    };
     done(&api, call).await
 }

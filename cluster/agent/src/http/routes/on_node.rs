@@ -46,16 +46,20 @@ pub(super) fn add(router: &mut Router) {
     }
     router.on(Put, "/v1/client/allocation/:alloc/signal", |api| async move {
         let mut body = api.body().await?;
-        let mut call = calls::SignalAlloc::new(
-            api.id("alloc")?,
-            named(body.optional("Signal")?).unwrap_or_else(|| "SIGKILL".into()),
-        );
-        call.task = named(body.optional("Task")?);
+        let call = calls::SignalAlloc {
+            alloc: api.id("alloc")?,
+            signal: named(body.optional("Signal")?).unwrap_or_else(|| "SIGKILL".into()),
+            task: named(body.optional("Task")?),
+        };
         api.call(call).await.map(done)
     });
     router.on(Put, "/v1/client/allocation/:alloc/restart", |api| async move {
-        let (mut body, mut call) = (api.body().await?, calls::RestartAlloc::new(api.id("alloc")?));
-        (call.task, call.all_tasks) = (named(body.optional("TaskName")?), body.take("AllTasks")?);
+        let mut body = api.body().await?;
+        let call = calls::RestartAlloc {
+            alloc: api.id("alloc")?,
+            task: named(body.optional("TaskName")?),
+            all_tasks: body.take("AllTasks")?,
+        };
         api.call(call).await.map(done)
     });
 }

@@ -60,8 +60,7 @@ pub(super) fn add(router: &mut Router) {
     router.on(Put, "/v1/operator/snapshot", |api| async move {
         let pieces =
             api.take_body()?.into_data_stream().map_ok(Vec::from).map_err(CallError::invalid);
-        let mut call = calls::RestoreSnapshot::new();
-        call.allow_missing_key = api.flag("allow_missing_key")?;
+        let call = calls::RestoreSnapshot { allow_missing_key: api.flag("allow_missing_key")? };
         let response = api.send(call, Some(pieces.boxed())).await?;
         Ok(Reply::empty().index(response.into_answer::<calls::RestoreSnapshot>()?.reply))
     });
@@ -117,23 +116,24 @@ fn raft_peer(peer: &RaftPeer) -> Value {
 }
 
 async fn configure(api: Arc<Api>) -> Answered {
-    let (mut body, mut config) = (api.body().await?, SchedulerConfig::default());
+    let mut body = api.body().await?;
+    let mut config = SchedulerConfig::default();
     let algorithm = body
         .optional::<String>("SchedulerAlgorithm")?
         .filter(|name| !name.is_empty())
         .unwrap_or_else(|| config.algorithm.to_string());
     config.algorithm = serde_json::from_value(algorithm.into())
         .map_err(|error| Refusal::invalid(format!("`SchedulerAlgorithm` is wrong: {error}")))?;
-    (config.memory_oversubscription, config.reject_job_registration) =
-        (body.take("MemoryOversubscriptionEnabled")?, body.take("RejectJobRegistration")?);
+    config.memory_oversubscription = body.take("MemoryOversubscriptionEnabled")?;
+    config.reject_job_registration = body.take("RejectJobRegistration")?;
     config.pause_eval_broker = body.take("PauseEvalBroker")?;
-    let (mut given, preemption) = (body.part("PreemptionConfig"), &mut config.preemption);
-    (preemption.system, preemption.sysbatch) =
-        (given.take("SystemSchedulerEnabled")?, given.take("SysBatchSchedulerEnabled")?);
-    (preemption.batch, preemption.service) =
-        (given.take("BatchSchedulerEnabled")?, given.take("ServiceSchedulerEnabled")?);
-    let mut call = calls::SetSchedulerConfig::new(config);
-    call.expected_index = api.parse("cas")?.map(Index);
+    let mut given = body.part("PreemptionConfig");
+    let preemption = &mut config.preemption;
+    preemption.system = given.take("SystemSchedulerEnabled")?;
+    preemption.sysbatch = given.take("SysBatchSchedulerEnabled")?;
+    preemption.batch = given.take("BatchSchedulerEnabled")?;
+    preemption.service = given.take("ServiceSchedulerEnabled")?;
+    let call = calls::SetSchedulerConfig { config, expected_index: api.parse("cas")?.map(Index) };
     let index = api.call(call).await?.map(|done| done.index);
     Ok(Reply::json(&json!({ "Updated": index.is_some(), "Index": index.unwrap_or_default() }))
         .index(index.unwrap_or_default()))
@@ -141,8 +141,7 @@ async fn configure(api: Arc<Api>) -> Answered {
 
 /// Nomad's clients want the checksum ahead of the file, so it is gathered first.
 async fn save(api: Arc<Api>) -> Answered {
-    let mut call = calls::SaveSnapshot::new();
-    call.redact = api.flag("redact")?;
+    let call = calls::SaveSnapshot { redact: api.flag("redact")? };
     let response = api.send(call, None).await?;
     let Body::Many(chunks) = response.body else {
         return Err(CallError::internal("the snapshot did not come as a stream").into());

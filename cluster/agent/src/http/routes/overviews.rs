@@ -17,11 +17,7 @@ pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/jobs/statuses", |api| async move {
         let paging = Paging::of(&api)?;
         let with_children = api.flag("include_children")?;
-        let call = |listing| {
-            let mut call = ListOverviews::new(listing);
-            call.with_children = with_children;
-            call
-        };
+        let call = |listing| ListOverviews { listing, with_children };
         let (Answer { reply, meta, .. }, next) =
             paging.fetch(call, |all| all, |found, _| job::full(&found.record)).await?;
         Ok(next
@@ -34,8 +30,7 @@ pub(super) fn add(router: &mut Router) {
     });
     router.on(Get, "/v1/scaling/policies", policies);
     router.on(Get, "/v1/scaling/policy/:id", |api| async move {
-        let mut call = ListScalingPolicies::new(None);
-        call.id = Some(api.part("id").to_owned());
+        let call = ListScalingPolicies { namespace: None, id: Some(api.part("id").to_owned()) };
         let Answer { reply, meta, .. } = api.ask(call).await?;
         Ok(Reply::found(
             "policy",
@@ -46,7 +41,8 @@ pub(super) fn add(router: &mut Router) {
 }
 
 fn status(JobOverview { record, allocs, deployment, children, .. }: &JobOverview) -> Value {
-    let (spec, job) = (&record.current.spec, record.job());
+    let spec = &record.current.spec;
+    let job = record.job();
     let allocs = allocs.0.iter().map(|alloc| {
         json!({
             "ID": alloc.id, "Group": alloc.group().name, "ClientStatus": alloc.status,

@@ -20,8 +20,10 @@ pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/acl/policies", |api| async move { policies(&api, false).await });
     router.on(Get, "/v1/acl/policy/self", |api| async move { policies(&api, true).await });
     router.on(Get, "/v1/acl/policy/:name", |api| async move {
-        let mut call = calls::ListPolicies::new();
-        call.name = Some(api.part("name").to_owned());
+        let call = calls::ListPolicies {
+            name: Some(api.part("name").to_owned()),
+            ..calls::ListPolicies::new()
+        };
         let Answer { reply, meta, .. } = api.ask(call).await?;
         Ok(Reply::found("ACL policy", reply.first().map(|found| acl::policy(found))).meta(meta))
     });
@@ -45,8 +47,7 @@ pub(super) fn add(router: &mut Router) {
 }
 
 async fn policies(api: &Api, own: bool) -> Answered {
-    let mut call = calls::ListPolicies::new();
-    call.own = own;
+    let call = calls::ListPolicies { own, ..calls::ListPolicies::new() };
     let Answer { mut reply, meta, .. } = api.ask(call).await?;
     let next =
         Paging::of(api)?.cut_named(&mut reply, |policy| &policy.name, acl::policy_stub).await?;
@@ -56,12 +57,21 @@ async fn policies(api: &Api, own: bool) -> Answered {
 }
 
 async fn put_policy(api: Arc<Api>) -> Answered {
-    let (mut body, mut policy) = (api.body().await?, Policy::default());
-    (policy.name, policy.description, policy.source) =
-        (body.agreed("Name", api.part("name"))?, body.take("Description")?, body.take("Rules")?);
-    let (mut given, mut to) = (body.part("JobACL"), Attachment::default());
+    let mut body = api.body().await?;
+    let mut policy = Policy {
+        name: body.agreed("Name", api.part("name"))?,
+        description: body.take("Description")?,
+        source: body.take("Rules")?,
+        ..Policy::default()
+    };
+    let mut given = body.part("JobACL");
     let namespace: String = given.take("Namespace")?;
-    (to.job, to.group, to.task) = (given.take("JobID")?, given.take("Group")?, given.take("Task")?);
+    let mut to = Attachment {
+        job: given.take("JobID")?,
+        group: given.take("Group")?,
+        task: given.take("Task")?,
+        ..Attachment::default()
+    };
     if namespace.is_empty() && to != Attachment::default() {
         return Err(Refusal::invalid("a policy for a job must name its namespace"));
     }
@@ -78,17 +88,18 @@ async fn put_policy(api: Arc<Api>) -> Answered {
 }
 
 async fn role(api: Arc<Api>) -> Answered {
-    let mut call = calls::ListRoles::new();
-    call.only = Some(api.part("role").to_owned());
+    let call = calls::ListRoles { only: Some(api.part("role").to_owned()) };
     let Answer { reply, meta, .. } = api.ask(call).await?;
     Ok(Reply::found("ACL role", reply.first().map(|found| acl::role(found))).meta(meta))
 }
 
 async fn put_role(api: Arc<Api>) -> Answered {
-    let (mut body, mut role) = (api.body().await?, Role::default());
+    let mut body = api.body().await?;
+    let mut role = Role::default();
     let id = body.agreed("ID", api.part("role"))?;
     role.id = if id.is_empty() { role.id } else { id.parse().map_err(Refusal::invalid)? };
-    (role.name, role.description) = (body.take("Name")?, body.take("Description")?);
+    role.name = body.take("Name")?;
+    role.description = body.take("Description")?;
     role.policies = body
         .each("Policies")?
         .iter_mut()

@@ -33,9 +33,13 @@ pub(super) fn add(router: &mut Router) {
 }
 
 async fn wanted(api: &Api, field: &str, most: usize) -> Result<(Listing, String), Refusal> {
-    let (mut body, mut listing) = (api.body().await?, Listing::default());
-    (listing.namespace, listing.prefix, listing.limit) =
-        (api.namespaces(), body.take(field)?, Some(most + 1));
+    let mut body = api.body().await?;
+    let listing = Listing {
+        namespace: api.namespaces(),
+        prefix: body.take(field)?,
+        limit: Some(most + 1),
+        ..Listing::default()
+    };
     Ok((
         listing,
         body.optional::<String>("Context")?
@@ -50,7 +54,8 @@ fn matches<T>(
     view: fn(&T) -> Value,
 ) -> Reply {
     let is_of_all = reply.contains_key("jobs") && reply.contains_key("nodes");
-    let (mut matches, mut truncations) = (json!({}), json!({}));
+    let mut matches = json!({});
+    let mut truncations = json!({});
     // A search of everything names what Drover does not have, too.
     let absent = ["host_volumes", "plugins", "volumes"].into_iter().filter(|_| is_of_all);
     let all = reply.iter().map(|(kind, found)| (kind.as_str(), found.as_slice()));

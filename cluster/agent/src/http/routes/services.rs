@@ -22,8 +22,10 @@ pub(super) fn add(router: &mut Router) {
         Ok(Reply::json(&names(&reply)).meta(meta))
     });
     router.on(Get, "/v1/service/:name", |api| async move {
-        let mut call = ListServices::new(api.namespaces());
-        call.name = Some(api.part("name").to_owned());
+        let call = ListServices {
+            name: Some(api.part("name").to_owned()),
+            ..ListServices::new(api.namespaces())
+        };
         let mut answer = api.ask(call).await?;
         let next =
             Paging::of(&api)?.cut_named(&mut answer.reply, |instance| &instance.id, view).await?;
@@ -31,8 +33,7 @@ pub(super) fn add(router: &mut Router) {
         Ok(next.on(list(answer)))
     });
     router.on(Get, "/v1/allocation/:alloc/services", |api| async move {
-        let mut call = ListServices::new(None);
-        call.alloc = Some(api.id("alloc")?);
+        let call = ListServices { alloc: Some(api.id("alloc")?), ..ListServices::new(None) };
         Ok(list(api.ask(call).await?))
     });
 }

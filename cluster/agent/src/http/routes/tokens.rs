@@ -9,7 +9,7 @@ use drover_rpc::{Answer, CallError, Credential};
 use serde_json::{Value, json};
 
 use super::indexed;
-use crate::http::Door;
+use crate::http::Entrance;
 use crate::http::paging::Paging;
 use crate::http::reply::{Answered, Refusal, Reply};
 use crate::http::request::{
@@ -23,19 +23,20 @@ pub(super) fn add(router: &mut Router) {
     router
         .on(Put, "/v1/acl/bootstrap", |api| async move {
             check_is_local(&api)?;
-            let mut call = calls::Bootstrap::new();
-            call.secret = api
-                .body()
-                .await?
-                .optional::<String>("BootstrapSecret")?
-                .filter(|secret| !secret.is_empty())
-                .map(Secret::new);
+            let call = calls::Bootstrap {
+                secret: api
+                    .body()
+                    .await?
+                    .optional::<String>("BootstrapSecret")?
+                    .filter(|secret| !secret.is_empty())
+                    .map(Secret::new),
+            };
             api.call(call).await.map(made)
         })
         .public();
     router.on(Get, "/v1/acl/tokens", |api| async move {
-        let (Answer { mut reply, meta, .. }, only_global) =
-            (api.ask(calls::ListTokens::new()).await?, api.flag("global")?);
+        let Answer { mut reply, meta, .. } = api.ask(calls::ListTokens::new()).await?;
+        let only_global = api.flag("global")?;
         reply.retain(|found| found.token.global || !only_global);
         let next = Paging::of(&api)?
             .cut_keyed(&mut reply, |found| found.token.accessor.to_string(), acl::token_details)
@@ -62,8 +63,7 @@ pub(super) fn add(router: &mut Router) {
         .meta(meta))
     });
     router.on(Get, "/v1/acl/token/:token", |api| async move {
-        let mut call = calls::GetToken::new();
-        call.accessor = Some(api.id("token")?);
+        let call = calls::GetToken { accessor: Some(api.id("token")?) };
         let Answer { reply, meta, .. } = api.ask(call).await?;
         Ok(Reply::found("ACL token", reply.as_ref().map(acl::token_details)).meta(meta))
     });
@@ -73,17 +73,18 @@ pub(super) fn add(router: &mut Router) {
         api.call(calls::DeleteToken::new(api.id("token")?)).await.map(indexed)
     });
     router.on(Put, "/v1/acl/token/onetime", |api| async move {
-        let Answer { reply: (ticket, secret), meta, .. } =
-            api.ask(calls::IssueTicket::new()).await?;
+        let Answer { reply: (one_time_token, secret), meta, .. } =
+            api.ask(calls::IssueOneTimeToken::new()).await?;
         let token = json!({
-            "AccessorID": ticket.accessor, "OneTimeSecretID": secret,
-            "ExpiresAt": Date(ticket.expires), "CreateIndex": meta.index, "ModifyIndex": meta.index,
+            "AccessorID": one_time_token.accessor, "OneTimeSecretID": secret,
+            "ExpiresAt": Date(one_time_token.expires), "CreateIndex": meta.index, "ModifyIndex": meta.index,
         });
         Ok(Reply::json(&json!({ "OneTimeToken": token, "Index": meta.index })).index(meta.index))
     });
     router
         .on(Put, "/v1/acl/token/onetime/exchange", |api| async move {
-            let call = calls::RedeemTicket::new(api.body().await?.required("OneTimeSecretID")?);
+            let call =
+                calls::RedeemOneTimeToken::new(api.body().await?.required("OneTimeSecretID")?);
             let Answer { reply, meta, .. } = api.ask(call).await?;
             let answer = json!({ "Token": acl::token_details(&reply), "Index": meta.index });
             Ok(Reply::json(&answer).index(meta.index))
@@ -96,15 +97,19 @@ fn made(details: TokenDetails) -> Reply {
 }
 
 async fn put(api: Arc<Api>) -> Answered {
-    let (mut body, mut call) = (api.body().await?, calls::PutToken::new(Token::default()));
-    let (accessor, token) = (body.agreed("AccessorID", api.part("token"))?, &mut call.token);
+    let mut body = api.body().await?;
+    let mut call = calls::PutToken::new(Token::default());
+    let accessor = body.agreed("AccessorID", api.part("token"))?;
+    let token = &mut call.token;
     if accessor.is_empty() {
         body.refuse(&["SecretID"])?;
     } else {
         token.accessor = accessor.parse().map_err(Refusal::invalid)?;
     }
-    (token.name, token.kind, token.policies, token.global) =
-        (body.take("Name")?, body.required("Type")?, body.take("Policies")?, body.take("Global")?);
+    token.name = body.take("Name")?;
+    token.kind = body.required("Type")?;
+    token.policies = body.take("Policies")?;
+    token.global = body.take("Global")?;
     let end = body
         .optional::<String>("ExpirationTime")?
         .map(|text| text.parse::<jiff::Timestamp>())
@@ -126,13 +131,13 @@ async fn put(api: Arc<Api>) -> Answered {
 
 /// The first token goes to whoever asks first, which must not be anybody on the network.
 fn check_is_local(api: &Api) -> Result<(), Refusal> {
-    let is_local = match api.door {
-        Door::Network(address) => {
+    let is_local = match api.entrance {
+        Entrance::Network(address) => {
             let is_own = |found: &if_addrs::Interface| found.ip() == address.to_canonical();
             !api.parts.config.relies_on_acl_for(address)
                 || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_own))
         }
-        Door::Task => false,
+        Entrance::Task => false,
     };
     let reason = "the first token is given out only on the agent's own machine, or under `verify_https_client`";
     is_local.then_some(()).ok_or_else(|| CallError::denied(reason).into())

@@ -21,8 +21,11 @@ const USUAL_LOCK_TIME: Period = Period::from_secs(15);
 
 pub(super) fn add(router: &mut Router) {
     router.on(Get, "/v1/vars", |api| async move {
-        let (mut paging, mut call) = (Paging::of(&api)?, ListVariables::new(api.namespaces()));
-        call.prefix = std::mem::take(&mut paging.listing.prefix);
+        let mut paging = Paging::of(&api)?;
+        let call = ListVariables {
+            namespace: api.namespaces(),
+            prefix: std::mem::take(&mut paging.listing.prefix),
+        };
         let Answer { mut reply, meta, .. } = api.ask(call).await?;
         let next = paging
             .cut_keyed(
@@ -75,12 +78,11 @@ async fn put(api: Arc<Api>) -> Answered {
     // The usual message would quote a value.
     let items: Labels =
         body.take("Items").map_err(|_| Refusal::invalid("`Items` must be an object of strings"))?;
-    let (warning, items) = (
-        Variable::key_warning(&items),
-        items.into_iter().map(|(name, value)| (name, Secret::new(value))).collect(),
-    );
+    let warning = Variable::key_warning(&items);
+    let items = items.into_iter().map(|(name, value)| (name, Secret::new(value))).collect();
     let mut lock = body.part("Lock");
-    let (is_locking, id) = (!lock.0.is_null(), lock.take::<Secret>("ID")?);
+    let is_locking = !lock.0.is_null();
+    let id = lock.take::<Secret>("ID")?;
     let action =
         match [api.flag("lock-acquire")?, api.flag("lock-renew")?, api.flag("lock-release")?] {
             [false, false, false] if is_locking => {
@@ -109,8 +111,8 @@ async fn put(api: Arc<Api>) -> Answered {
 }
 
 async fn change(api: &Api, action: VariableAction) -> Answered {
-    let mut call = ChangeVariable::new(key(api)?, action);
-    call.expected_index = api.parse("cas")?.map(Index);
+    let call =
+        ChangeVariable { key: key(api)?, action, expected_index: api.parse("cas")?.map(Index) };
     let Answer { reply, meta, .. } = api.ask(call).await?;
     let reply = match reply.is_conflict {
         false if api.verb == Delete => Reply::empty().status(StatusCode::NO_CONTENT),

@@ -32,7 +32,9 @@ pub(in crate::http) fn policy(policy: &Policy) -> Value {
 
 /// A rule with a name shows the capabilities that its `policy` stands for, and not that word.
 fn rules(policy: &Policy) -> Value {
-    let (mut namespaces, mut pools, mut volumes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut namespaces = Vec::new();
+    let mut pools = Vec::new();
+    let mut volumes = Vec::new();
     let mut view = json!({
         "Raw": policy.source, "Node": null, "Agent": null, "Operator": null, "Plugin": null,
         "Quota": null, "Sentinel": null, "ExtraKeysHCL": null,

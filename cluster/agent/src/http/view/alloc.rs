@@ -41,7 +41,7 @@ pub(in crate::http) struct Stub<'a> {
     client_status: ClientStatus,
     client_description: &'a str,
     pub(in crate::http) task_states: States<'a>,
-    deployment_status: Option<Verdict>,
+    deployment_status: Option<DeploymentHealth>,
     #[serde(rename = "FollowupEvalID")]
     followup_eval_id: OrEmpty<EvalId>,
     next_allocation: OrEmpty<AllocId>,
@@ -66,7 +66,7 @@ struct Transition {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Verdict {
+struct DeploymentHealth {
     healthy: Option<bool>,
     timestamp: Option<Date>,
     canary: bool,
@@ -74,7 +74,8 @@ struct Verdict {
 }
 
 pub(in crate::http) fn stub<'a>(alloc: &'a Allocation, names: &'a NodeNames) -> Stub<'a> {
-    let (job, history) = (alloc.job(), alloc.history());
+    let job = alloc.job();
+    let history = alloc.history();
     let reschedules = history.reschedules.iter().map(|it| {
         json!({
             "RescheduleTime": it.time, "PrevAllocID": it.alloc_id, "PrevNodeID": it.node_id,
@@ -106,7 +107,7 @@ pub(in crate::http) fn stub<'a>(alloc: &'a Allocation, names: &'a NodeNames) -> 
             _ => "Its node is out of touch",
         },
         task_states: States(&alloc.tasks),
-        deployment_status: (alloc.health.is_some() || alloc.canary).then(|| Verdict {
+        deployment_status: (alloc.health.is_some() || alloc.canary).then(|| DeploymentHealth {
             healthy: alloc.health.map(|health| health.healthy),
             timestamp: alloc.health.map(|health| Date(health.time)),
             canary: alloc.canary,
@@ -153,7 +154,8 @@ pub(in crate::http) fn without_job(
     names: &NodeNames,
     reach: Option<&Reach>,
 ) -> Value {
-    let (group, demand) = (alloc.group(), alloc.demand());
+    let group = alloc.group();
+    let demand = alloc.demand();
     let of_task = |task: &Task| {
         let more = json!({
             "MemoryMaxMB": memory_max(alloc, task), "Networks": networks(alloc, Some(task)),
@@ -164,7 +166,8 @@ pub(in crate::http) fn without_job(
     // On the node's own network it has none, which Nomad shows as an empty one.
     let network = (!alloc.tasks.is_empty()).then(|| {
         let network = alloc.network.as_deref().cloned().unwrap_or_default();
-        let (address, address_v6) = (OrEmpty(network.address), OrEmpty(network.address_v6));
+        let address = OrEmpty(network.address);
+        let address_v6 = OrEmpty(network.address_v6);
         with(network, json!({ "Address": address, "AddressIPv6": address_v6 }))
     });
     with(
@@ -202,8 +205,8 @@ fn metrics(alloc: &Allocation, reach: Option<&Reach>) -> Value {
         .runners_up
         .iter()
         .map(|(node, score)| json!({ "NodeID": node, "NormScore": score, "Scores": {} }));
-    let mut counts = PlacementFailure::default();
-    counts.nodes_evaluated = scores.nodes_evaluated;
+    let mut counts =
+        PlacementFailure { nodes_evaluated: scores.nodes_evaluated, ..PlacementFailure::default() };
     if let Some(reach) = reach {
         counts.nodes_in_pool = reach.in_pool;
         counts.nodes_available.clone_from(&reach.by_datacenter);

@@ -71,7 +71,8 @@ pub(in crate::http) fn full(record: &JobRecord) -> Value {
 }
 
 pub(in crate::http) fn stub(record: &JobRecord, with_meta: bool) -> Value {
-    let (spec, job) = (&record.current.spec, record.job());
+    let spec = &record.current.spec;
+    let job = record.job();
     let stub = json!({
         "ID": job.id, "ParentID": job.parent_id, "Name": job.name, "Namespace": job.namespace,
         "Datacenters": job.datacenters, "NodePool": job.node_pool,

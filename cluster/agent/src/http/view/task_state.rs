@@ -88,7 +88,9 @@ fn event(TaskEvent { time, kind, fails_task, .. }: &TaskEvent) -> Event<'_> {
     };
     match kind {
         TaskEventKind::Terminated { exit_code, signal, out_of_memory, message, .. } => {
-            (event.exit_code, event.signal, event.message) = (*exit_code, *signal, message);
+            event.exit_code = *exit_code;
+            event.signal = *signal;
+            event.message = message;
             event.details = [
                 ("exit_code", exit_code.to_string()),
                 ("signal", signal.to_string()),
@@ -101,16 +103,19 @@ fn event(TaskEvent { time, kind, fails_task, .. }: &TaskEvent) -> Event<'_> {
         TaskEventKind::SetupFailure(cause) => event.setup_error = cause,
         TaskEventKind::FailedValidation(cause) => event.validation_error = cause,
         TaskEventKind::Restarting { delay, reason, .. } => {
-            (event.start_delay, event.restart_reason) = (*delay, reason)
+            event.start_delay = *delay;
+            event.restart_reason = reason;
         }
         TaskEventKind::NotRestarting(reason) | TaskEventKind::RestartSignaled(reason) => {
             event.restart_reason = reason
         }
         TaskEventKind::Killing { timeout, reason, .. } => {
-            (event.kill_timeout, event.kill_reason) = (*timeout, reason)
+            event.kill_timeout = *timeout;
+            event.kill_reason = reason;
         }
         TaskEventKind::Signaling { signal, reason, .. } => {
-            (event.task_signal, event.task_signal_reason) = (signal, reason)
+            event.task_signal = signal;
+            event.task_signal_reason = reason;
         }
         TaskEventKind::SiblingFailed(task) => event.failed_sibling = task,
         TaskEventKind::Unhealthy(message) | TaskEventKind::Other { message, .. } => {

@@ -9,7 +9,8 @@ use super::{map, with};
 fn sum(tasks: &[TaskUsage]) -> Value {
     let total =
         |part: fn(&TaskUsage) -> f64| tasks.iter().map(part).fold(0.0, |sum, one| sum + one);
-    let (percent, system) = (total(|task| task.cpu_percent), total(|task| task.system_percent));
+    let percent = total(|task| task.cpu_percent);
+    let system = total(|task| task.system_percent);
     json!({
         "MemoryStats": {
             "RSS": tasks.iter().map(|task| task.memory_bytes).sum::<u64>(), "Measured": ["RSS"],

@@ -72,7 +72,7 @@ impl Policy {
         match self {
             Self::Apply { description, job, group, task, name, file } => {
                 // Only the flag: a NOMAD_NAMESPACE that happens to be set must not give rights to all its tasks.
-                let of_job = job.as_ref().map(|_| api.namespace.as_deref().unwrap_or("default"));
+                let of_job = job.as_ref().map(|_| api.chosen_namespace().unwrap_or("default"));
                 let namespace = namespace_flag.or(of_job);
                 let to =
                     json!({ "Namespace": namespace, "JobID": job, "Group": group, "Task": task });

@@ -79,7 +79,8 @@ impl Settings {
             .chain(self.role_id.iter().map(|id| json!({ "ID": id })))
             .collect();
         if self.kind.as_deref() == Some("management") {
-            (token["Policies"], token["Roles"]) = (Value::Null, Value::Null);
+            token["Policies"] = Value::Null;
+            token["Roles"] = Value::Null;
         }
         let given = [
             ("Name", json!(self.name)),

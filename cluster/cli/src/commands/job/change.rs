@@ -8,10 +8,12 @@ use base64::prelude::BASE64_STANDARD;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::api::{Client, Job, Listed, Versions, Written};
+use crate::api::{Client, Written};
 use crate::commands::done;
 use crate::job_file::{self, pair};
+use crate::lookup;
 use crate::monitor::Monitor;
+use crate::records::{Job, Listed, Versions};
 use crate::show;
 
 #[derive(Args)]
@@ -102,7 +104,7 @@ impl More {
             | Self::Promote { on, .. }
             | Self::Dispatch { on, .. } => on,
         };
-        let (api, job) = api.find_job(&on.job).await?;
+        let (api, job) = lookup::job(api, &on.job).await?;
         let path = format!("job/{job}");
         let put = |action: &str, body: Value| api.put(&format!("{path}/{action}"), body);
         let versions = async || {

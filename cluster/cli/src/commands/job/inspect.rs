@@ -4,8 +4,10 @@ use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use crate::api::{Allocation, Client, Explanation, Versions, decode};
+use crate::api::{Allocation, Client, decode};
 use crate::commands::done;
+use crate::lookup;
+use crate::records::{Explanation, Versions};
 use crate::show::{self, Format, records, row, say};
 
 #[derive(Args)]
@@ -64,7 +66,7 @@ pub(in crate::commands) enum More {
 
 impl Inspect {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
-        let (api, job) = api.find_job(&self.of.job).await?;
+        let (api, job) = lookup::job(api, &self.of.job).await?;
         if self.hcl {
             let request = api.get(&format!("job/{job}/submission")).maybe("version", self.version);
             show::bytes(show::cell(&request.json().await?["Source"]).as_bytes());
@@ -92,7 +94,8 @@ impl More {
         | Self::Allocs { of, .. }
         | Self::Deployments { of, .. }
         | Self::History { of, .. }) = &self;
-        let ((api, job), format) = (api.find_job(&of.job).await?, &of.format);
+        let (api, job) = lookup::job(api, &of.job).await?;
+        let format = &of.format;
         let part = |name: &str| api.get(&format!("job/{job}/{name}"));
         match self {
             Self::Explain(_) => {

@@ -7,8 +7,11 @@ use clap::Args;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use crate::api::{Allocation, Client, Job};
+use crate::api::{Allocation, Client};
+use crate::lookup;
+use crate::records::Job;
 use crate::show::{self, Format, Prefixed};
+use crate::streams::Answers;
 
 #[derive(Args)]
 pub(in crate::commands) struct Logs {
@@ -39,7 +42,7 @@ struct Log {
 
 impl Logs {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
-        let (api, id) = api.find_job(&self.job).await?;
+        let (api, id) = lookup::job(api, &self.job).await?;
         let path = format!("job/{id}");
         let job: Job = api.get(&path).read().await?;
         if let Some(name) = &self.group {
@@ -49,11 +52,13 @@ impl Logs {
                 job.id
             );
         }
-        let (path, mut index) = (format!("{path}/allocations"), 0);
+        let path = format!("{path}/allocations");
+        let mut index = 0;
         let mut allocs: Vec<Allocation> = api.get(&path).watch(&mut index).await?;
         let mut seen = self.logs(&allocs);
         allocs.retain(|alloc| alloc.next_allocation.is_empty());
-        let (current, mut code) = (self.logs(&allocs), 0);
+        let current = self.logs(&allocs);
+        let mut code = 0;
         if !self.follow {
             ensure!(!current.is_empty(), "no task has begun; `job explain {}` says why", job.id);
             for log in current {

@@ -11,8 +11,10 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::stop::confirm;
-use crate::api::{Allocation, Client, Job, Written};
+use crate::api::{Allocation, Client, Written};
 use crate::commands::done;
+use crate::lookup;
+use crate::records::Job;
 use crate::show::{Format, records, say};
 
 #[derive(Args)]
@@ -78,7 +80,7 @@ impl BatchSize {
 
 impl Restart {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
-        let (api, id) = api.find_job(&self.job).await?;
+        let (api, id) = lookup::job(api, &self.job).await?;
         let job: Job = api.get(&format!("job/{id}")).read().await?;
         confirm(&self.job, &job.id, self.yes)?;
         ensure!(

@@ -7,9 +7,9 @@ use clap::Args;
 use drover_model::{EvalStatus, PastRun, Timestamp};
 use serde_json::json;
 
-use crate::api::{
-    Allocation, Client, Deployment, Evaluation, Job, Request, Standing, Summary, decode,
-};
+use crate::api::{Allocation, Client, Deployment, Evaluation, Request, decode};
+use crate::lookup;
+use crate::records::{Job, Standing, Summary};
 use crate::show::{self, Format, records, row, say};
 
 #[derive(Args)]
@@ -54,7 +54,7 @@ fn job_row(job: &Job, with_namespace: bool) -> Vec<String> {
 
 /// Prints the list of jobs at `path`.
 pub(in crate::commands) async fn list(jobs: Request<'_>, format: &Format) -> Result<u8> {
-    let is_wide = jobs.client.namespace.as_deref() == Some("*");
+    let is_wide = jobs.client().chosen_namespace() == Some("*");
     let titles =
         format!("ID|{}Type|Priority|Status|Submit Date", if is_wide { "Namespace|" } else { "" });
     format.list(jobs, "running jobs", &titles, |job| job_row(job, is_wide)).await
@@ -65,7 +65,7 @@ impl Status {
         let Some(prefix) = &self.id else {
             return list(api.get("jobs"), &self.format).await;
         };
-        let (api, id) = api.find_job(prefix).await?;
+        let (api, id) = lookup::job(api, prefix).await?;
         let path = format!("job/{id}");
         let part =
             |name: &str| api.get(&format!("{path}/{name}")).with("all", self.all_allocs).json();
@@ -85,8 +85,8 @@ impl Status {
                 .map(|()| 0);
         }
         let (job, summary): (Job, Summary) = (api.get(&path).read().await?, decode(summary)?);
-        let (is_periodic, is_parameterized) =
-            (has(&job.periodic), has(&job.parameterized_job) && !job.dispatched);
+        let is_periodic = has(&job.periodic);
+        let is_parameterized = has(&job.parameterized_job) && !job.dispatched;
         let (allocs, evals): (Vec<Allocation>, Vec<Evaluation>) = (decode(allocs)?, decode(evals)?);
         let standing: Standing = api.get(&format!("{path}/standing")).read().await?;
         let next = standing.next_launch.map(|next| {

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use crate::api::{Client, StopOptions};
+use crate::lookup;
 use crate::monitor::Monitor;
 
 #[derive(Args)]
@@ -42,12 +43,16 @@ impl Stop {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let mut jobs = Vec::new();
         for prefix in &self.jobs {
-            let (api, id) = api.find_job(prefix).await?;
+            let (api, id) = lookup::job(api, prefix).await?;
             confirm(prefix, &id, self.yes)?;
             jobs.push((api, id));
         }
         let Self { purge, global, no_shutdown_delay, eval_priority, .. } = self;
-        let options = StopOptions { purge, global, no_shutdown_delay, eval_priority };
+        let mut options = StopOptions::default();
+        options.purge = purge;
+        options.global = global;
+        options.no_shutdown_delay = no_shutdown_delay;
+        options.eval_priority = eval_priority;
         let mut code = 0;
         for (api, id) in jobs {
             code = code.max(self.monitor.follow(&api, &api.stop_job(&id, &options).await?).await?);

@@ -6,10 +6,11 @@ use drover_jobspec::{JobSpec, Parser, Validated};
 use drover_model::{Diagnostic, Index, Job, Lint};
 use serde_json::json;
 
-use crate::api::{Client, Error, Registration, Validation};
+use crate::api::{Client, Error, Registration};
 use crate::commands::done;
 use crate::job_file::JobFile;
 use crate::monitor::Monitor;
+use crate::records::Validation;
 use crate::show::{self, records, say};
 use crate::target::Target;
 
@@ -76,11 +77,8 @@ impl Checked {
         let (spec, valid) = file.check(parser)?;
         let is_written =
             spec.json()["Namespace"].is_string() || valid.job.namespace.as_str() != "default";
-        let namespace = api
-            .namespace
-            .clone()
-            .filter(|_| !is_written)
-            .unwrap_or_else(|| valid.job.namespace.to_string());
+        let namespace =
+            api.chosen_namespace().filter(|_| !is_written).unwrap_or(valid.job.namespace.as_str());
         let region = Some(valid.job.region.as_str())
             .filter(|region| *region != "global" && valid.job.multiregion.is_none());
         let api = region.into_iter().fold(api.clone().namespace(namespace), Client::region);
@@ -131,13 +129,11 @@ impl Run {
             return done(format_args!("{:#}", json!({ "Job": self.file.parse()?.json() })));
         }
         let job = Checked::new(api, &self.file, parser)?;
-        let registration = Registration {
-            expected_index: self.check_index.map(Index),
-            eval_priority: self.eval_priority,
-            preserve_counts: self.preserve_counts,
-            preserve_resources: self.preserve_resources,
-            ..Registration::from(&job.spec)
-        };
+        let mut registration = Registration::from(&job.spec);
+        registration.expected_index = self.check_index.map(Index);
+        registration.eval_priority = self.eval_priority;
+        registration.preserve_counts = self.preserve_counts;
+        registration.preserve_resources = self.preserve_resources;
         let written = job.explained(job.api.register(registration).await).await?;
         job.warn(&written.warnings);
         if self.monitor.detach || written.eval_id.is_none() {

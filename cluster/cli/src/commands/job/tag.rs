@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::api::Client;
 use crate::commands::done;
+use crate::lookup;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -37,7 +38,7 @@ pub(in crate::commands) enum Tag {
 impl Tag {
     pub(super) async fn run(self, api: &Client) -> Result<u8> {
         let (Self::Apply { job, name, .. } | Self::Unset { job, name }) = &self;
-        let (api, job) = api.find_job(job).await?;
+        let (api, job) = lookup::job(api, job).await?;
         let path = format!("job/{job}/versions/{name}/tag");
         let (request, outcome) = match &self {
             Self::Apply { description, version, .. } => {

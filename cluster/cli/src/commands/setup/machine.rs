@@ -146,7 +146,8 @@ impl Machine {
                 &format!("\nadvertise {{\n  http = {host}\n  rpc  = {host}\n  serf = {host}\n}}\n");
         }
         if let Some(http) = self.port {
-            let (rpc, serf) = (http + 1, http + 2);
+            let rpc = http + 1;
+            let serf = http + 2;
             text += &format!("\nports {{\n  http = {http}\n  rpc  = {rpc}\n  serf = {serf}\n}}\n");
         }
         text += "\nacl {\n  enabled = true\n}\n";

@@ -63,7 +63,7 @@ pub(super) struct Nodes {
 impl Simulate {
     pub(super) async fn run(self, target: &Target) -> Result<u8> {
         let Self::Nodes(nodes) = self;
-        let region = target.client()?.region.unwrap_or_else(|| "global".into());
+        let region = target.client()?.chosen_region().unwrap_or("global").to_owned();
         let dialer = target.dialer(&region)?;
         let connect =
             |_| Peer::new(ServerList::new(dialer.clone(), &region, nodes.servers.clone()));
@@ -96,19 +96,21 @@ impl Simulate {
 
 impl Nodes {
     fn describe(&self, number: u32, id: NodeId) -> Result<Node> {
-        let (mut node, mut driver, mut network) =
-            (Node::default(), DriverStatus::default(), HostNetwork::default());
-        (node.id, node.name) = (id, format!("simulated-{number}"));
+        let mut node = Node::default();
+        let mut driver = DriverStatus::default();
+        let mut network = HostNetwork::default();
+        node.id = id;
+        node.name = format!("simulated-{number}");
         node.datacenter.clone_from(&self.datacenters[number as usize % self.datacenters.len()]);
-        (node.capacity, node.cores) = (
-            Capacity::new(self.cpu, self.memory, self.disk),
-            (self.cpu / 2000).clamp(1, 512) as u16,
-        );
-        (driver.detected, driver.healthy, driver.description, driver.update_time) =
-            (true, true, "Healthy".into(), Timestamp::now());
+        node.capacity = Capacity::new(self.cpu, self.memory, self.disk);
+        node.cores = (self.cpu / 2000).clamp(1, 512) as u16;
+        driver.detected = true;
+        driver.healthy = true;
+        driver.description = "Healthy".into();
+        driver.update_time = Timestamp::now();
         node.drivers.insert("raw_exec".into(), driver);
-        (network.device, network.address) =
-            ("eth0".into(), std::net::Ipv4Addr::from((10 << 24) + number % (1 << 24)).into());
+        network.device = "eth0".into();
+        network.address = std::net::Ipv4Addr::from((10 << 24) + number % (1 << 24)).into();
         node.networks = vec![network];
         let attributes = [
             ("kernel.name", "linux"),

@@ -39,7 +39,7 @@ impl Simulated {
         loop {
             match self.servers.ask(call.clone(), options.clone()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => drop(self.register().await),
-                Err(error) if error.is_passing() => {}
+                Err(error) if error.is_transient() => {}
                 answer => return answer,
             }
             tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
@@ -76,7 +76,8 @@ impl Simulated {
 
 /// What a node that obeys at once would say, unless the servers know that already.
 fn report(alloc: &Allocation) -> Option<AllocReport> {
-    let (now, is_wanted) = (Timestamp::now(), alloc.desired == DesiredStatus::Run);
+    let now = Timestamp::now();
+    let is_wanted = alloc.desired == DesiredStatus::Run;
     if alloc.status.is_terminal()
         || (is_wanted && alloc.status == ClientStatus::Running && alloc.health.is_some())
     {
@@ -90,20 +91,24 @@ fn report(alloc: &Allocation) -> Option<AllocReport> {
             .cloned()
             .unwrap_or_else(|| TaskState::new(name));
         if !is_wanted {
-            (task.phase, task.finished_at) = (TaskPhase::Dead, Some(now));
+            task.phase = TaskPhase::Dead;
+            task.finished_at = Some(now);
             task.record(TaskEvent::new(now, TaskEventKind::Killed));
         } else if task.started_at.is_none() {
-            (task.phase, task.started_at) = (TaskPhase::Running, Some(now));
+            task.phase = TaskPhase::Running;
+            task.started_at = Some(now);
             task.events = [TaskEventKind::Received, TaskEventKind::Setup, TaskEventKind::Started]
                 .map(|kind| TaskEvent::new(now, kind))
                 .into();
         }
         task
     };
-    let mut report = AllocReport::default();
-    (report.id, report.deployment_id) = (alloc.id, alloc.deployment_id);
-    report.status = if is_wanted { ClientStatus::Running } else { ClientStatus::Complete };
-    report.tasks = alloc.group().tasks.iter().map(|spec| task(&spec.name)).collect();
-    report.health = is_wanted.then_some(Health::new(true, now));
-    Some(report)
+    Some(AllocReport {
+        id: alloc.id,
+        deployment_id: alloc.deployment_id,
+        status: if is_wanted { ClientStatus::Running } else { ClientStatus::Complete },
+        tasks: alloc.group().tasks.iter().map(|spec| task(&spec.name)).collect(),
+        health: is_wanted.then_some(Health::new(true, now)),
+        ..AllocReport::default()
+    })
 }

@@ -17,8 +17,9 @@ use crate::show::Prefixed;
 
 /// Passes over what had ended before the write `since`.
 pub(super) async fn everything(peer: &Peer, since: Index) -> Result<()> {
-    let (mut known, mut readers, mut explained) =
-        (HashMap::<AllocId, Arc<Allocation>>::new(), JoinSet::new(), HashSet::new());
+    let mut known = HashMap::<AllocId, Arc<Allocation>>::new();
+    let mut readers = JoinSet::new();
+    let mut explained = HashSet::new();
     let allocs = until(peer, ListAllocs::new(Listing::default()), |allocs| {
         for alloc in allocs.set.0 {
             let before = known.insert(alloc.id, Arc::clone(&alloc));
@@ -47,8 +48,8 @@ pub(super) async fn everything(peer: &Peer, since: Index) -> Result<()> {
         while readers.try_join_next().is_some() {}
         false
     });
-    let mut blocked = ListEvals::new(Listing::default());
-    blocked.status = Some(EvalStatus::Blocked);
+    let blocked =
+        ListEvals { status: Some(EvalStatus::Blocked), ..ListEvals::new(Listing::default()) };
     let evals = until(peer, blocked, |evals| {
         for eval in evals.iter().filter(|eval| explained.insert(eval.id)) {
             tell!(
@@ -113,8 +114,8 @@ fn report(before: Option<&Allocation>, alloc: &Allocation) {
 
 async fn output(peer: Peer, alloc: Arc<Allocation>, task: String, stderr: bool) {
     let mut lines = Prefixed::new(format!("{} {task}", alloc.name()), |line| tell!("{line}"));
-    let mut call = ReadLog::new(alloc.id, task);
-    (call.stderr, call.span.follow) = (stderr, true);
+    let mut call = ReadLog { stderr, ..ReadLog::new(alloc.id, task) };
+    call.span.follow = true;
     let Ok(mut chunks) = peer.stream(call, Options::default()).await else { return };
     while let Some(Ok(chunk)) = chunks.next().await {
         lines.push(&chunk.data);

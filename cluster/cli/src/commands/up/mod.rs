@@ -66,8 +66,10 @@ impl Up {
                 .parser(parts.parser(), file)?
                 .check(&file.display().to_string(), content)?;
             show::diagnostics(&valid.warnings);
-            let mut call = RegisterJob::new(valid.job.into());
-            call.submission = Some(spec.submission().into());
+            let call = RegisterJob {
+                submission: Some(spec.submission().into()),
+                ..RegisterJob::new(valid.job.into())
+            };
             calls.push(call);
         }
         let mut config = ConfigLoader::dev().text("up", "log_level = \"warn\"").load()?;
@@ -83,11 +85,9 @@ impl Up {
                 client.consul.take().filter(|_| calls.iter().any(|call| uses_consul(&call.job)))
         });
 
-        let (mut interrupt, mut terminate, mut hangup) = (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        );
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
         let mut agents = Vec::new();
         let outcome = tokio::select! {
             outcome = self.serve(parts, &config, calls, &mut agents) => outcome,
@@ -152,10 +152,8 @@ impl Up {
             }
             for client in config.client.iter_mut().filter(|_| !is_one) {
                 // They share one machine, so no two may give out the same port.
-                let (first, span) = (
-                    *client.node.dynamic_ports.start(),
-                    client.node.dynamic_ports.len() as u16 / self.clients,
-                );
+                let first = *client.node.dynamic_ports.start();
+                let span = client.node.dynamic_ports.len() as u16 / self.clients;
                 client.node.dynamic_ports = first + (number - 1) * span..=first + number * span - 1;
             }
             config.servers = agents
@@ -165,7 +163,8 @@ impl Up {
                 .collect();
             agents.push(parts.clone().start(config).await?);
         }
-        let (url, peer) = (agents[0].url(), agents[0].peer());
+        let url = agents[0].url();
+        let peer = agents[0].peer();
         let own: Vec<_> =
             agents.iter().filter_map(Agent::client).map(|client| client.id()).collect();
         until(&peer, ListNodes::new(Listing::default()), |nodes| {

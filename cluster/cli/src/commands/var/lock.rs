@@ -51,13 +51,11 @@ impl Lock {
                 Err(error) if error.status() == Some(404) => Value::Null,
                 read => read?,
             };
-            let (wish, index, asked) = (
-                json!({
-                    "Items": current["Items"], "Lock": { "TTL": self.ttl, "LockDelay": self.delay },
-                }),
-                current["ModifyIndex"].as_u64().unwrap_or(0),
-                Instant::now(),
-            );
+            let wish = json!({
+                "Items": current["Items"], "Lock": { "TTL": self.ttl, "LockDelay": self.delay },
+            });
+            let index = current["ModifyIndex"].as_u64().unwrap_or(0);
+            let asked = Instant::now();
             match api.put(path, wish).with("lock-acquire", true).with("cas", index).json().await {
                 Ok(variable) => {
                     return Ok((json!({ "Lock": { "ID": variable["Lock"]["ID"] } }), asked));
@@ -81,8 +79,8 @@ impl Lock {
         } else {
             vec!["/bin/sh".into(), "-c".into(), self.command.join(" ")]
         };
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         // A group of its own, so that all of it can be stopped.
         let mut child = Command::new(&words[0])
             .args(&words[1..])

@@ -11,6 +11,7 @@ use drover_model::Index;
 use super::done;
 use crate::api::{Client, Error};
 use crate::show::{self, Page, cell};
+use crate::streams::Answers;
 use output::Output;
 
 const EXAMPLE: &str = "# Store this with: cluster var put @FILE\npath = \"nomad/jobs/example\"\n\nitems {\n  user     = \"app\"\n  password = \"change me\"\n}\n";
@@ -91,7 +92,7 @@ impl Var {
             }
             Self::List { output, page, prefix } => {
                 let found = page.of(api.get("vars").maybe("prefix", prefix)).page().await?;
-                output.list(&found, api.namespace.as_deref() == Some("*"))
+                output.list(&found, api.chosen_namespace() == Some("*"))
             }
             Self::Purge { check_index, path } => {
                 api.delete_variable(&path, check_index.map(Index))

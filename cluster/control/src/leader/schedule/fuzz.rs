@@ -71,7 +71,7 @@ proptest! {
         offset in prop_oneof![-7200..7200_i64, -100_000_000..100_000_000_i64],
     ) {
         let mut periodic = Periodic::default();
-        (periodic.crons, periodic.time_zone) = (vec![text], zone.into());
+        periodic.crons = vec![text]; periodic.time_zone = zone.into();
         let schedule = match Schedule::of(&periodic) {
             Ok(schedule) => schedule,
             Err(wrong) => {

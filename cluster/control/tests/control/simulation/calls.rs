@@ -169,16 +169,16 @@ impl World {
         stage: Stage,
     ) {
         match self.write(id, command) {
-            Some(ticket) => {
-                drop(self.servers.waiters.insert(ticket, Waiter::Node(envelope, stage)))
+            Some(proposal_id) => {
+                drop(self.servers.waiters.insert(proposal_id, Waiter::Node(envelope, stage)))
             }
             None => self.reply(&envelope, FAILED),
         }
     }
 
     fn read_for(&mut self, id: ServerId, envelope: Envelope, stage: Stage) {
-        let ticket = self.servers.group.read(id);
-        self.servers.waiters.insert(ticket, Waiter::Node(envelope, stage));
+        let proposal_id = self.servers.group.read(id);
+        self.servers.waiters.insert(proposal_id, Waiter::Node(envelope, stage));
     }
 
     fn reply(&mut self, envelope: &Envelope, reply: Reply) {

@@ -161,6 +161,10 @@ impl Checker {
             let has_cause = known.was_missed || known.was_drained || known.is_abandoned;
             assert!(has_cause, "{} is stopped for no cause", alloc.id);
         }
+        // A launch that makes up for a lost allocation is under way again, on new nodes too.
+        if alloc.create_index == index && history.previous.is_some() {
+            self.dead_children.remove(&alloc.spec.index);
+        }
         let is_done = alloc.desired == DesiredStatus::Run && alloc.status == ClientStatus::Complete;
         if history.replace_now {
             self.finished.retain(|_, (id, _)| *id != alloc.id);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use drover_control::{KnownServer, Liveness, Membership, MembershipChange};
 use drover_state::raft::ServerId;
-use drover_state::raft::simulation::Ticket;
+use drover_state::raft::simulation::RequestNumber;
 
 use super::faults::Remedy;
 use super::servers::{Server, Servers};
@@ -32,7 +32,7 @@ impl Servers {
         leader: ServerId,
         id: ServerId,
         to: &MembershipChange,
-    ) -> Ticket {
+    ) -> RequestNumber {
         match to {
             MembershipChange::Add(_) => self.group.add_learner(leader, id),
             MembershipChange::Promote => self.group.promote(leader, id),

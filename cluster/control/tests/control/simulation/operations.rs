@@ -8,10 +8,10 @@ use drover_model::{
     SchedulerConfig, Sealed, Secret, VariableKey, VariableLock,
 };
 use drover_state::command::{
-    ChangeKeyring, ChangeVariable, DeploymentStep, DispatchJob, EvaluateJob, EvaluateNode,
-    LaunchPeriodic, MarkStable, PurgeNode, ReconcileSummaries, RegisterJob, ReplaceAlloc,
-    RestorePiece, RevertJob, ScaleJob, SetDrain, SetEligibility, SetSchedulerConfig,
-    StepDeployment, StopJob, VariableStep,
+    ChangeKeyring, ChangeVariable, DeploymentStep, DispatchJob, DrainNode, EvaluateJob,
+    EvaluateNode, LaunchPeriodic, MarkStable, PurgeNode, ReconcileSummaries, RegisterJob,
+    RestorePiece, RevertJob, ScaleJob, SetEligibility, SetSchedulerConfig, StepDeployment,
+    StopAlloc, StopJob, VariableStep,
 };
 use drover_state::raft::ServerId;
 use drover_state::{Command, State};
@@ -99,21 +99,22 @@ impl World {
                 stop.into()
             }
             12..14 if !record.job().kind.is_system() => {
-                let mut event = ScaleEvent::default();
-                event.group = "web".into();
-                event.count = Some(rng.random_range(0..4));
+                let event = ScaleEvent {
+                    group: "web".into(),
+                    count: Some(rng.random_range(0..4)),
+                    ..ScaleEvent::default()
+                };
                 ScaleJob::new(key, event).into()
             }
             14 => RevertJob::new(key, version).into(),
             15 => MarkStable::new(key, version, true).into(),
             16 => {
-                let mut evaluate = EvaluateJob::new(key);
-                evaluate.replace_failed = rng.random();
+                let evaluate = EvaluateJob { job: key, replace_failed: rng.random() };
                 evaluate.into()
             }
             _ => {
                 let live = state.job_allocs(&key).filter(|alloc| !alloc.is_terminal());
-                ReplaceAlloc::new(live.choose(rng)?.id).into()
+                StopAlloc::new(live.choose(rng)?.id).into()
             }
         })
     }
@@ -135,15 +136,16 @@ impl World {
         let choice = self.rng.random_range(0..12);
         Some(match choice {
             _ if choice < 9 && node.eligibility == Eligibility::Ineligible => {
-                let mut undrain = SetDrain::new(node.id, None);
-                undrain.mark_eligible = true;
+                let undrain = DrainNode { mark_eligible: true, ..DrainNode::new(node.id, None) };
                 undrain.into()
             }
             0..7 => {
-                let mut drain = Drain::default();
-                drain.deadline = Some(self.millis(0, 60_000).into());
-                drain.ignore_system_jobs = self.rng.random();
-                SetDrain::new(node.id, Some(drain)).into()
+                let drain = Drain {
+                    deadline: Some(self.millis(0, 60_000).into()),
+                    ignore_system_jobs: self.rng.random(),
+                    ..Drain::default()
+                };
+                DrainNode::new(node.id, Some(drain)).into()
             }
             7..9 => SetEligibility::new(node.id, Eligibility::Ineligible).into(),
             9 => PurgeNode::new(node.id).into(),
@@ -153,12 +155,12 @@ impl World {
 
     fn about_the_cluster(&mut self, id: ServerId, state: &Arc<State>) -> Option<Command> {
         match self.rng.random_range(0..5) {
-            0 => Some(ReconcileSummaries::default().into()),
+            0 => Some(ReconcileSummaries::new().into()),
             1 | 2 => {
                 let mut config = SchedulerConfig::default();
                 config.preemption.service = self.rng.random();
                 config.preemption.batch = self.rng.random();
-                Some(SetSchedulerConfig::new(config, None).into())
+                Some(SetSchedulerConfig::new(config).into())
             }
             _ => {
                 let mut sweep = Sweep::everything(self.leading(id)?.1, true);

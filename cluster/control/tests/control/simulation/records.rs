@@ -16,34 +16,34 @@ pub(super) fn draw(now: Timestamp, rng: &mut SmallRng) -> Command {
     let (job, variable) = (JobKey::new("default", "web"), VariableKey::new("team", "settings"));
     match rng.random_range(0..11) {
         0 => {
-            let mut namespace = NamespaceRecord::default();
-            namespace.name = "team".into();
+            let namespace = NamespaceRecord { name: "team".into(), ..NamespaceRecord::default() };
             PutNamespace::new(namespace).into()
         }
         1 => {
-            let mut pool = NodePool::default();
-            pool.name = "team".into();
+            let pool = NodePool { name: "team".into(), ..NodePool::default() };
             PutNodePool::new(pool).into()
         }
         2 => {
-            let mut policy = Policy::default();
-            policy.name = "team".into();
+            let policy = Policy { name: "team".into(), ..Policy::default() };
             PutPolicy::new(policy).into()
         }
         3 => {
-            let mut token = Token::default();
-            token.accessor = AccessorId::random(rng);
-            token.kind = TokenKind::Management;
-            token.expires = Some(now + Period::from_secs(10));
+            let token = Token {
+                accessor: AccessorId::random(rng),
+                kind: TokenKind::Management,
+                expires: Some(now + Period::from_secs(10)),
+                ..Token::default()
+            };
             let secret = Secret::new(AccessorId::random(rng).to_string());
             PutToken::new(token, secret).into()
         }
         4 => ChangeVariable::new(variable, VariableStep::Put(Sealed::default())).into(),
-        5 => TagVersion::set(job, None, "kept".into(), String::new()).into(),
+        5 => TagVersion { description: Some(String::new()), ..TagVersion::new(job, "kept".into()) }
+            .into(),
         6 => DeleteNamespace::new("team".into()).into(),
         7 => DeleteNodePool::new("team".into()).into(),
         8 => DeletePolicy::new("team".into()).into(),
         9 => ChangeVariable::new(variable, VariableStep::Delete).into(),
-        _ => TagVersion::unset(job, "kept".into()).into(),
+        _ => TagVersion::new(job, "kept".into()).into(),
     }
 }

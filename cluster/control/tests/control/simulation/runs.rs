@@ -71,8 +71,9 @@ impl Run {
         })
     }
 
-    /// A new agent reports all that it finds.
+    /// A new agent reports all that it finds. A record is deleted only once its tasks have ended.
     pub(super) fn adopt(&mut self) {
+        self.is_removed = false;
         self.has_news = true;
     }
 

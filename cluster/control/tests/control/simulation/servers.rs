@@ -7,7 +7,7 @@ use std::time::Duration;
 use drover_control::{HeartbeatConfig, Proposal, ProposalError, Retention, Time};
 use drover_model::{Period, RequestId};
 use drover_state::raft::ServerId;
-use drover_state::raft::simulation::{Event, Group, Ticket};
+use drover_state::raft::simulation::{Event, Group, RequestNumber};
 use drover_state::{Applied, ApplyError, Command, Digest, State, Update, Writer};
 
 use super::calls::{Envelope, Stage};
@@ -56,7 +56,7 @@ pub(super) struct Server {
 pub(super) struct Servers {
     pub(super) group: Group<Writer>,
     pub(super) each: BTreeMap<ServerId, Server>,
-    pub(super) waiters: BTreeMap<Ticket, Waiter>,
+    pub(super) waiters: BTreeMap<RequestNumber, Waiter>,
     /// What any replica has applied.
     updates: mpsc::Receiver<Update>,
     digests: BTreeMap<u64, Digest>,
@@ -146,26 +146,26 @@ impl World {
                 self.poll_leader(server);
                 self.unpark(server);
             }
-            Event::Written { server, ticket, outcome } => {
+            Event::Written { server, number, outcome } => {
                 let applied = outcome.map_err(|error| error.to_string());
                 let applied = applied.and_then(|(_, own)| own.map_err(|error| error.to_string()));
-                self.answer(server, ticket, applied);
+                self.answer(server, number, applied);
             }
-            Event::Read { server, ticket, outcome } => {
+            Event::Read { server, number, outcome } => {
                 let read = outcome.map(|()| Applied::default());
-                self.answer(server, ticket, read.map_err(|error| error.to_string()));
+                self.answer(server, number, read.map_err(|error| error.to_string()));
             }
-            Event::Changed { server, ticket, outcome } => {
+            Event::Changed { server, number, outcome } => {
                 let changed = outcome.map(|_| Applied::default());
-                self.answer(server, ticket, changed.map_err(|error| error.to_string()));
+                self.answer(server, number, changed.map_err(|error| error.to_string()));
             }
             Event::Failed { server, failure } => panic!("server {server} has failed: {failure}"),
             Event::Restored { .. } => {}
         }
     }
 
-    fn answer(&mut self, id: ServerId, ticket: Ticket, outcome: Result<Applied, String>) {
-        match self.servers.waiters.remove(&ticket) {
+    fn answer(&mut self, id: ServerId, number: RequestNumber, outcome: Result<Applied, String>) {
+        match self.servers.waiters.remove(&number) {
             Some(Waiter::Controller { term, origin }) => {
                 if let Some((_, leader)) =
                     self.servers.get(id).leading.as_mut().filter(|(own, _)| *own == term)
@@ -221,11 +221,11 @@ impl World {
         let (proposals, wake) = leader.poll(now);
         let term = leader.time(now).term;
         for (origin, proposal) in proposals {
-            let ticket = match proposal {
+            let number = match proposal {
                 Proposal::Write(command) => self.write(id, command).unwrap(),
                 Proposal::Membership(other, change) => self.servers.change(id, other, &change),
             };
-            self.servers.waiters.insert(ticket, Waiter::Controller { term, origin });
+            self.servers.waiters.insert(number, Waiter::Controller { term, origin });
         }
         let wake = self.time_of(wake);
         if self.servers.get(id).wake.is_none_or(|planned| wake < planned) {
@@ -243,7 +243,11 @@ impl World {
     }
 
     /// Has server `id` write `command`, if it leads.
-    pub(super) fn write(&mut self, id: ServerId, command: impl Into<Command>) -> Option<Ticket> {
+    pub(super) fn write(
+        &mut self,
+        id: ServerId,
+        command: impl Into<Command>,
+    ) -> Option<RequestNumber> {
         let (_, time) = self.leading(id)?;
         let request = time.request(RequestId::random(&mut self.rng), command.into());
         Some(self.servers.group.propose(id, request.to_entry().unwrap()))

@@ -43,7 +43,8 @@ impl Machine for Digest {
         assert_eq!(at.index, self.index + 1, "an entry was skipped or repeated");
         let mut hasher = DefaultHasher::new();
         (self.hash, at.term, command).hash(&mut hasher);
-        (self.index, self.hash) = (at.index, hasher.finish());
+        self.index = at.index;
+        self.hash = hasher.finish();
         let mut history = self.history.0.lock().unwrap();
         let (_, first) = history.entry(at.index).or_insert((command.to_vec(), self.hash));
         assert_eq!(*first, self.hash, "replicas differ at index {}", at.index);

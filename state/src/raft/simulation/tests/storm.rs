@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use super::history::{Digest, History};
 use crate::raft::ServerId;
 use crate::raft::membership::is_sole_voter;
-use crate::raft::simulation::{Conditions, Event, Group, Ticket};
+use crate::raft::simulation::{Conditions, Event, Group, RequestNumber};
 
 const SERVERS: u64 = 5;
 const STORM: Duration = Duration::from_secs(12);
@@ -31,7 +31,7 @@ pub(super) struct Storm {
     /// The highest index that any client has seen.
     seen: u64,
     /// For each open request, that index when it was made, and the command if it has one.
-    open: BTreeMap<Ticket, (u64, Vec<u8>)>,
+    open: BTreeMap<RequestNumber, (u64, Vec<u8>)>,
     tally: Tally,
 }
 
@@ -112,7 +112,7 @@ impl Storm {
         let (id, other) = (self.any_server(), self.any_server());
         let Some(status) = self.group.status(id) else { return };
         let mut command = Vec::new();
-        let ticket = match self.rng.random_range(0..100) {
+        let number = match self.rng.random_range(0..100) {
             0..55 => {
                 command.extend(self.group.now().as_millis().to_be_bytes());
                 self.group.propose(id, command.clone())
@@ -126,7 +126,7 @@ impl Storm {
             96..98 => self.group.remove(id, other),
             _ => return drop(self.group.transfer(id, Some(other))),
         };
-        self.open.insert(ticket, (self.seen, command));
+        self.open.insert(number, (self.seen, command));
     }
 
     fn pass(&mut self, span: Duration) {
@@ -138,20 +138,20 @@ impl Storm {
 
     fn check(&mut self, event: Event<()>) {
         match event {
-            Event::Written { ticket, outcome: Ok((index, ())), .. } => {
-                self.acknowledged(ticket, index, "writes");
+            Event::Written { number, outcome: Ok((index, ())), .. } => {
+                self.acknowledged(number, index, "writes");
             }
-            Event::Changed { ticket, outcome: Ok(index), .. } => {
-                self.acknowledged(ticket, index, "changes");
+            Event::Changed { number, outcome: Ok(index), .. } => {
+                self.acknowledged(number, index, "changes");
             }
-            Event::Read { server, ticket, outcome: Ok(()) } => {
-                let (seen_before, _) = self.answered(ticket, "reads");
+            Event::Read { server, number, outcome: Ok(()) } => {
+                let (seen_before, _) = self.answered(number, "reads");
                 assert!(self.published(server) >= seen_before, "a read was stale");
                 self.seen = self.seen.max(self.published(server));
             }
-            Event::Written { ticket, .. }
-            | Event::Changed { ticket, .. }
-            | Event::Read { ticket, .. } => drop(self.answered(ticket, "refusals")),
+            Event::Written { number, .. }
+            | Event::Changed { number, .. }
+            | Event::Read { number, .. } => drop(self.answered(number, "refusals")),
             Event::Restored { .. } => self.count("snapshots installed"),
             Event::Resumed { .. } => self.count("stalls"),
             Event::Status { .. } | Event::Applied { .. } => {}
@@ -159,15 +159,15 @@ impl Storm {
         }
     }
 
-    fn acknowledged(&mut self, ticket: Ticket, index: u64, what: &'static str) {
-        let (_, command) = self.answered(ticket, what);
+    fn acknowledged(&mut self, number: RequestNumber, index: u64, what: &'static str) {
+        let (_, command) = self.answered(number, what);
         assert_eq!(self.history.command_at(index), command, "the wrong write answered");
         self.seen = self.seen.max(index);
     }
 
-    fn answered(&mut self, ticket: Ticket, what: &'static str) -> (u64, Vec<u8>) {
+    fn answered(&mut self, number: RequestNumber, what: &'static str) -> (u64, Vec<u8>) {
         self.count(what);
-        self.open.remove(&ticket).expect("a request was answered twice")
+        self.open.remove(&number).expect("a request was answered twice")
     }
 
     fn any_server(&mut self) -> ServerId {

@@ -1,0 +1,74 @@
+//! Why a call has failed.
+
+use std::io;
+
+use drover_model::Index;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call has failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The address, a token, a certificate or the route cannot be used. Nothing was sent.
+    #[error("{0}")]
+    Settings(String),
+    /// No connection came about. Nothing was sent.
+    #[error("cannot reach an agent at {address}")]
+    Unreachable {
+        /// Where the agent should have been.
+        address: String,
+        /// What went wrong.
+        source: io::Error,
+    },
+    /// The connection ended too soon, or TLS failed. A write may or may not have been made.
+    #[error("no answer from {address}")]
+    NoAnswer {
+        /// Where the agent is.
+        address: String,
+        /// What went wrong.
+        source: Cause,
+    },
+    /// The agent has said no: 400 for a wrong request, 403 for a missing right, 404 for a missing record.
+    #[error("{} (status {status})", .message.trim())]
+    Refused {
+        /// The HTTP status.
+        status: u16,
+        /// The agent's reason.
+        message: String,
+    },
+    /// A variable is locked, or does not have the expected index.
+    #[error("the variable is locked, or has changed: its modify index is {modify_index}")]
+    Conflict {
+        /// The index that it has; 0 if it does not exist.
+        modify_index: Index,
+    },
+    /// What came back is not an agent's answer to that call.
+    #[error("the answer is not as expected")]
+    Unexpected(#[source] Cause),
+}
+
+impl Error {
+    /// The HTTP status, if the agent has refused the call.
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            Self::Conflict { .. } => Some(409),
+            _ => None,
+        }
+    }
+
+    /// Whether the agent has said nothing for so long that the call was given up.
+    pub fn is_timeout(&self) -> bool {
+        let cause = match self {
+            Self::Unreachable { source, .. } => Some(source),
+            Self::NoAnswer { source, .. } => source.downcast_ref::<io::Error>(),
+            _ => None,
+        };
+        cause.is_some_and(|cause| cause.kind() == io::ErrorKind::TimedOut)
+    }
+
+    pub(super) fn unexpected(cause: serde_json::Error) -> Self {
+        Self::Unexpected(cause.into())
+    }
+}

@@ -1,0 +1,39 @@
+//! A typed client of Drover's HTTP API. It depends on no server code.
+//!
+//! ```no_run
+//! use drover_api::{Client, Registration};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let client = Client::from_env();
+//!     let spec = drover_jobspec::Parser::new().parse("web.hcl", std::fs::read("web.hcl")?)?;
+//!     if let Some(id) = client.register(Registration::from(&spec)).await?.eval_id {
+//!         for (group, failure) in client.wait_for_evaluation(id).await?.failures {
+//!             println!("{group} waits: {}", failure.explanation);
+//!         }
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Start at [`Client`]. A route that it has no method for is called with a [`Request`].
+
+mod client;
+mod connection;
+mod error;
+mod jobs;
+mod records;
+mod request;
+mod tls;
+mod variables;
+
+pub use client::Client;
+pub use error::Error;
+pub use jobs::{Registration, StopOptions, StoredJob};
+pub use records::*;
+pub use request::{Request, Response, decode};
+pub use reqwest::Method;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

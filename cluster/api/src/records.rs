@@ -1,0 +1,389 @@
+//! The API's answers.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use drover_jobspec::Diff;
+use drover_model::job::{JobType, Labels};
+use drover_model::{
+    AllocId, ClientStatus, DeploymentId, DeploymentStatus, DesiredStatus, Eligibility, EvalId,
+    EvalStatus, Index, JobId, JobStatus, Namespace, NodeId, NodeStatus, ParseIdError, Secret,
+    TaskPhase, Timestamp,
+};
+
+use serde::{Deserialize, Deserializer};
+
+/// A field's name in JSON is its own in Pascal case, unless one is given.
+macro_rules! records {
+    ($(
+        $(#[$meta:meta])*
+        pub struct $name:ident {
+            $($(#[$field_meta:meta])* $visibility:vis $field:ident $($json:literal)?: $type:ty,)*
+        }
+    )+) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(default, rename_all = "PascalCase")]
+        pub struct $name {
+            $($(#[$field_meta])* $(#[serde(rename = $json)])? $visibility $field: $type,)*
+        }
+    )+};
+}
+
+/// The API writes an empty text for no id.
+fn id_if_any<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err = ParseIdError>,
+{
+    let text = Some(String::deserialize(from)?).filter(|text| !text.is_empty());
+    text.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose()
+}
+
+records! {
+    /// What a change to a job has set going.
+    pub struct Written {
+        /// The evaluation that acts on it. A periodic or parameterized job gets none.
+        #[serde(deserialize_with = "id_if_any")]
+        pub eval_id "EvalID": Option<EvalId>,
+        /// The write that registered the job's newest version.
+        pub job_modify_index: Index,
+        /// What is doubtful about the job, for a person to read.
+        pub warnings: String,
+        /// The version that a failed deployment went back to.
+        pub reverted_job_version: Option<u64>,
+        /// The child that a dispatch has launched.
+        pub dispatched_job_id "DispatchedJobID": String,
+    }
+
+    /// A job in a list.
+    pub struct ListedJob {
+        /// Its id.
+        pub id "ID": JobId,
+        /// Its namespace.
+        pub namespace: Namespace,
+        /// How it is scheduled.
+        pub kind "Type": JobType,
+        /// How far along it is.
+        pub status: JobStatus,
+        /// Whether it has been told to stop.
+        pub stop: bool,
+    }
+
+    /// What registering a job would do.
+    pub struct Plan {
+        /// What to expect of the job when registering it, so that nothing comes in between.
+        pub job_modify_index: Index,
+        /// How the job would change, with what becomes of each group's allocations.
+        pub diff: Diff,
+        /// The groups that would not find room, by name.
+        pub failures "FailedTGAllocs": BTreeMap<String, Failure>,
+        /// What is doubtful about the job, for a person to read.
+        pub warnings: String,
+        /// What it would do to allocations.
+        pub annotations: Annotations,
+        /// When a periodic job would next run.
+        pub next_periodic_launch: Option<String>,
+    }
+
+    /// One look of the scheduler at a job.
+    pub struct Evaluation {
+        /// Its id.
+        pub id "ID": EvalId,
+        /// The job.
+        pub job_id "JobID": JobId,
+        /// The job's namespace.
+        pub namespace: Namespace,
+        /// How far along it is.
+        pub status: EvalStatus,
+        /// The deployment that it has started or moved along.
+        #[serde(deserialize_with = "id_if_any")]
+        pub deployment_id "DeploymentID": Option<DeploymentId>,
+        /// The groups that have not found room, by name.
+        pub failures "FailedTGAllocs": BTreeMap<String, Failure>,
+        /// When it was made.
+        pub create_time: Timestamp,
+        /// The node whose change has caused it, if any.
+        pub node_id "NodeID": String,
+        /// Its job's type.
+        pub kind "Type": String,
+        /// Its priority.
+        pub priority: u16,
+        /// What has caused it.
+        pub triggered_by: String,
+        /// Its status, in a sentence.
+        pub status_description: String,
+        /// The evaluation that waits for what it could not place.
+        pub blocked_eval: String,
+        /// The time that it waits for.
+        pub wait_until: Option<String>,
+        /// When it last changed.
+        pub modify_time: Timestamp,
+        /// The write that made it.
+        pub create_index: u64,
+    }
+
+    /// Why a group has not found room.
+    pub struct Failure {
+        /// Which rule removed how many nodes, and what would fit, for a person to read.
+        pub explanation: String,
+        /// How many nodes were tried.
+        pub nodes_evaluated: u32,
+        /// How many of those were full.
+        pub nodes_exhausted: u32,
+        /// How many more allocations failed in the same way.
+        pub coalesced_failures: u32,
+        /// The ready nodes of each datacenter.
+        pub nodes_available: BTreeMap<String, u32>,
+        /// The nodes that a rule has removed, by class.
+        pub class_filtered: BTreeMap<String, u32>,
+        /// The nodes that each rule has removed.
+        pub constraint_filtered: BTreeMap<String, u32>,
+        /// The full nodes, by class.
+        pub class_exhausted: BTreeMap<String, u32>,
+        /// The full nodes, by what they lack.
+        pub dimension_exhausted: BTreeMap<String, u32>,
+    }
+
+    /// The rollout of one version of a job.
+    pub struct Deployment {
+        /// Its id.
+        pub id "ID": DeploymentId,
+        /// The job.
+        pub job_id "JobID": JobId,
+        /// The number of the version.
+        pub job_version: u64,
+        /// How far along it is.
+        pub status: DeploymentStatus,
+        /// The same in a sentence, with the cause.
+        pub status_description: String,
+        /// Its groups, by name.
+        pub groups "TaskGroups": BTreeMap<String, Rollout>,
+        /// When it was made.
+        pub create_time: Timestamp,
+    }
+
+    /// One group's part in a deployment.
+    pub struct Rollout {
+        /// How many healthy allocations complete it.
+        pub desired_total: u32,
+        /// How many canaries come first.
+        pub desired_canaries: u32,
+        /// Whether those have been promoted.
+        pub promoted: bool,
+        /// How many allocations have been placed or updated.
+        pub placed_allocs: u32,
+        /// How many of those are healthy.
+        pub healthy_allocs: u32,
+        /// How many of those are unhealthy.
+        pub unhealthy_allocs: u32,
+        /// Whether a failure brings back the last stable version.
+        pub auto_revert: bool,
+        /// Its progress deadline.
+        pub require_progress_by: Option<String>,
+    }
+
+    /// One copy of a group, on one node.
+    pub struct Allocation {
+        /// Its id.
+        pub id "ID": AllocId,
+        /// Its name, such as `shop.web[2]`.
+        pub name: String,
+        /// Its job.
+        pub job_id "JobID": JobId,
+        /// The number of the version that it runs.
+        pub job_version: u64,
+        /// Its group.
+        pub group "TaskGroup": String,
+        /// Its node.
+        pub node_id "NodeID": NodeId,
+        /// What the servers want of it.
+        pub desired_status: DesiredStatus,
+        /// What it does on its node.
+        pub client_status: ClientStatus,
+        /// What each task does, by name, once the node has reported.
+        pub task_states: BTreeMap<String, TaskState>,
+        /// When it was placed.
+        pub create_time: Timestamp,
+        /// The evaluation that placed it.
+        pub eval_id "EvalID": String,
+        /// Its node's name.
+        pub node_name: String,
+        /// Why the servers want what they do.
+        pub desired_description: String,
+        /// Its status, in a sentence.
+        pub client_description: String,
+        /// Its deployment, if any.
+        pub deployment_id "DeploymentID": String,
+        /// Its part in that deployment.
+        pub deployment_status: DeploymentHealth,
+        /// Its replacement, if any.
+        pub next_allocation: String,
+        /// What it has been given.
+        pub allocated_resources: Resources,
+        /// The write that made it.
+        pub create_index: u64,
+        /// When it last changed.
+        pub modify_time: Timestamp,
+    }
+
+    /// What a task does on its node.
+    pub struct TaskState {
+        /// Where it is in its life.
+        pub state: TaskPhase,
+        /// Whether it has ended by a failure.
+        pub failed: bool,
+        /// How often it has been started again.
+        pub restarts: u32,
+        /// The last things that happened to it, oldest first.
+        pub events: Vec<Event>,
+        /// The last time that it did not start, or ended when it should not have.
+        pub last_failure: Option<Event>,
+        /// When it last started.
+        pub started_at: Option<String>,
+        /// When it ended.
+        pub finished_at: Option<String>,
+        /// When it was last restarted.
+        pub last_restart: Option<String>,
+    }
+
+    /// Something that happened to a task.
+    pub struct Event {
+        /// Its kind, such as `Started` or `Terminated`.
+        pub kind "Type": String,
+        /// When.
+        pub time: Timestamp,
+        /// What, in a sentence.
+        pub message "DisplayMessage": String,
+        /// The task's exit code, if it is `Terminated`.
+        pub exit_code: i32,
+    }
+
+    /// A machine that runs allocations.
+    pub struct Node {
+        /// Its id.
+        pub id "ID": NodeId,
+        /// Its name.
+        pub name: String,
+        /// Its datacenter.
+        pub datacenter: String,
+        /// The operator's name for its kind.
+        pub class "NodeClass": String,
+        /// Its pool.
+        pub pool "NodePool": String,
+        /// Whether it is in touch.
+        pub status: NodeStatus,
+        /// Whether it may take new allocations.
+        pub eligibility "SchedulingEligibility": Eligibility,
+        /// Whether it is being drained.
+        pub drain: bool,
+        /// What it has found out about itself. A list leaves this out.
+        pub attributes: Labels,
+        /// What its operator says about it. A list leaves this out.
+        pub meta: Labels,
+        /// Its drivers, by name.
+        pub drivers: BTreeMap<String, Driver>,
+        /// What has happened to it of late.
+        pub events: Vec<NodeEvent>,
+        /// All that it has.
+        pub node_resources: Amounts,
+        /// The part that is kept from allocations.
+        pub reserved_resources: Amounts,
+    }
+
+    /// A small map of secrets under a path.
+    pub struct Variable {
+        /// Its namespace.
+        pub namespace: Namespace,
+        /// Its path there.
+        pub path: String,
+        /// Its items. A list leaves them out.
+        pub items: BTreeMap<String, Secret>,
+        /// The write that last changed it.
+        pub modify_index: Index,
+    }
+}
+
+records! {
+    /// What a plan would do to allocations.
+    pub struct Annotations {
+        /// For each group, how many allocations would meet each fate.
+        pub updates "DesiredTGUpdates": BTreeMap<String, BTreeMap<String, u32>>,
+        /// Other jobs' allocations that would have to go.
+        pub preempted_allocs: Vec<Allocation>,
+    }
+
+    /// An allocation's part in its deployment.
+    pub struct DeploymentHealth {
+        /// Whether it is healthy.
+        pub healthy: Option<bool>,
+        /// Whether it is a canary.
+        pub canary: bool,
+    }
+
+    /// What an allocation has been given.
+    pub struct Resources {
+        /// Each task's own.
+        pub tasks: BTreeMap<String, Amounts>,
+        /// What the tasks share.
+        pub shared: Shared,
+    }
+
+    /// Amounts of the three resources.
+    pub struct Amounts {
+        /// Processor time.
+        pub cpu: Cpu,
+        /// Memory.
+        pub memory: Memory,
+        /// Disk.
+        pub disk: Shared,
+    }
+
+    /// Processor time.
+    pub struct Cpu {
+        /// In MHz.
+        pub cpu_shares: u64,
+    }
+
+    /// Memory.
+    pub struct Memory {
+        /// In MiB.
+        pub memory_mb "MemoryMB": u64,
+    }
+
+    /// What a group's tasks share.
+    pub struct Shared {
+        /// Disk, in MiB.
+        pub disk_mb "DiskMB": u64,
+        /// Ports.
+        pub ports: Vec<Port>,
+    }
+
+    /// A port that has been assigned.
+    pub struct Port {
+        /// Its name in the job.
+        pub label: String,
+        /// The node's address that it is on.
+        pub host_ip "HostIP": String,
+        /// Its number.
+        pub value: u16,
+    }
+
+    /// A driver of a node.
+    pub struct Driver {
+        /// Whether it is healthy.
+        pub healthy: bool,
+        /// The same in a sentence.
+        pub health_description: String,
+    }
+
+    /// Something that happened to a node.
+    pub struct NodeEvent {
+        /// When.
+        pub timestamp: String,
+        /// The part of the node that it is about.
+        pub subsystem: String,
+        /// What.
+        pub message: String,
+    }
+}

@@ -1,0 +1,70 @@
+//! Listing, putting and deleting the records that operators manage by name.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use drover_model::acl::{Policy, Role, Token};
+use drover_model::{Managed, Operation, Record, Secret, messages, tables, write};
+
+use super::Written;
+use crate::Permission::{Anyone, Management};
+use crate::Route;
+use crate::call::{calls, impl_calls, records};
+
+fn writer_of<R: Record>() -> Route {
+    if R::IS_GLOBAL { Route::Global } else { Route::Write }
+}
+
+macro_rules! managed_calls {
+    ($($variant:ident($record:ty) $field:ident $topic:ident {
+        $wire:literal $list:ident $put:ident($put_field:ident) $delete:ident
+    })*) => {
+        $(use write::{$put, $delete};)*
+
+        messages! {$(
+            #[doc = concat!("Lists the records of the table `", stringify!($field), "` that the caller may read.")]
+            $list {;
+                /// Only this one.
+                name: Option<<$record as Record>::Key>,
+            }
+        )*}
+
+        impl_calls! {$(
+            $list concat!($wire, ".list") => Vec<Arc<$record>>, |call| (
+                Route::Read,
+                call.name.as_ref().map_or(Anyone, |name| <$record>::permission(Operation::Read, name.borrow()))
+            );
+            $put concat!($wire, ".put") => Written, |call| (
+                writer_of::<$record>(),
+                <$record>::permission(Operation::Put, call.$put_field.name())
+            );
+            $delete concat!($wire, ".delete") => Written, |call| (
+                writer_of::<$record>(),
+                <$record>::permission(Operation::Delete, call.name.borrow())
+            );
+        )*}
+
+        records! {
+            /// What all regions share.
+            GlobalRecords {
+                /// The policies.
+                policies: Vec<Arc<Policy>>,
+                /// The roles.
+                roles: Vec<Arc<Role>>,
+                /// The global tokens.
+                tokens: Vec<(Arc<Token>, Secret)>,
+                $(
+                    /// That table, if it is global.
+                    $field: Vec<Arc<$record>>,
+                )*
+            }
+        }
+    };
+}
+
+tables!(managed => managed_calls);
+
+calls! {
+    /// Reads all that other regions copy from the authoritative one.
+    ReadGlobal "acl.global" {} -> GlobalRecords, |_| (Route::Read, Management);
+}

@@ -1,0 +1,81 @@
+//! Bars that show what fills some nodes.
+
+use askama::Template;
+use drover_model::{Capacity, JobKey};
+use drover_rpc::calls::Load;
+
+use super::{links, words};
+
+#[derive(Template)]
+#[template(path = "load.html")]
+pub(super) struct Bars {
+    bars: [Bar; 2],
+}
+
+struct Bar {
+    title: &'static str,
+    text: String,
+    parts: Vec<Part>,
+}
+
+/// A stretch of a bar, in percent.
+struct Part {
+    start: f64,
+    width: f64,
+    class: String,
+    title: String,
+}
+
+/// Which job has which colour.
+#[derive(Template)]
+#[template(path = "legend.html")]
+pub(super) struct Legend<'a> {
+    load: &'a Load,
+}
+
+impl<'a> Legend<'a> {
+    pub(super) fn of(load: &'a Load) -> Self {
+        Self { load }
+    }
+
+    fn has_others(&self) -> bool {
+        self.load.jobs.iter().map(|(_, taken)| *taken).sum::<Capacity>() != self.load.used
+    }
+
+    fn class(&self, job: &JobKey) -> String {
+        self.load
+            .jobs
+            .iter()
+            .position(|(named, _)| named == job)
+            .map_or("others".to_owned(), |position| format!("job{position}"))
+    }
+
+    /// The bars of `load`, in these colours.
+    pub(super) fn bars(&self, load: &Load) -> Bars {
+        let bar = |title: &'static str, amount: fn(&Capacity) -> u64, show: fn(u64) -> String| {
+            let all = amount(&load.allocatable);
+            let used = amount(&load.used);
+            let share = |amount: u64| amount as f64 * 100.0 / all.max(used).max(1) as f64;
+            let mut parts = vec![Part {
+                start: 0.0,
+                width: share(used),
+                class: "others".into(),
+                title: "Other jobs".into(),
+            }];
+            let mut start = 0.0;
+            for (job, taken) in &load.jobs {
+                let width = share(amount(taken));
+                let title = format!("{}: {}", job.id, show(amount(taken)));
+                parts.push(Part { start, width, class: self.class(job), title });
+                start += width;
+            }
+            Bar { title, text: format!("{} of {}", show(used), show(all)), parts }
+        };
+        Bars {
+            bars: [
+                bar("CPU", |of| of.cpu_mhz, words::cpu),
+                bar("Memory", |of| of.memory_mb, words::memory),
+            ],
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The table of pages, and what each answers.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::StatusCode;
+
+use crate::{Host, Refusal};
+
+pub(crate) type Answered = Result<Reply, Refusal>;
+
+/// A page, an asset or a redirection.
+#[derive(Debug)]
+pub struct Reply {
+    /// Its status.
+    pub status: StatusCode,
+    /// Its headers.
+    pub headers: Vec<(&'static str, String)>,
+    /// Its body.
+    pub body: String,
+}
+
+impl Reply {
+    pub(crate) fn status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+}
+
+/// What a request does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    /// It reads a page.
+    Get,
+    /// It sends a form.
+    Put,
+}
+
+/// One page or asset.
+pub struct Page {
+    /// What its requests do.
+    pub verb: Verb,
+    /// Its path, in which `:name` stands for one part and `*name` for one or more.
+    pub pattern: &'static str,
+    /// Whether it is for anybody. Any other makes a call that checks its caller.
+    pub is_public: bool,
+    handler: Box<dyn Fn(Arc<dyn Host>) -> BoxFuture<'static, Answered> + Send + Sync>,
+}
+
+impl Page {
+    /// Answers a request for it.
+    pub fn answer(&self, host: Arc<dyn Host>) -> BoxFuture<'static, Result<Reply, Refusal>> {
+        (self.handler)(host)
+    }
+
+    pub(crate) fn public(&mut self) {
+        self.is_public = true;
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Router(pub(crate) Vec<Page>);
+
+impl Router {
+    pub(crate) fn on<F: Future<Output = Answered> + Send + 'static>(
+        &mut self,
+        verb: Verb,
+        pattern: &'static str,
+        handler: impl Fn(Arc<dyn Host>) -> F + Send + Sync + 'static,
+    ) -> &mut Page {
+        let handler = Box::new(move |host| handler(host).boxed());
+        self.0.push_mut(Page { verb, pattern, is_public: false, handler })
+    }
+}
