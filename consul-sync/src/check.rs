@@ -138,7 +138,7 @@ impl Serialize for Check {
             Some(CheckType::Script) => {
                 ("TTL", (check.interval + check.timeout + Period::from_secs(30)).to_string())
             }
-            _ => ("TCP", target),
+            Some(CheckType::Tcp) | None => ("TCP", target),
         };
         let timed =
             |period: Period| if probe.0 == "TTL" { String::new() } else { period.to_string() };
@@ -171,6 +171,6 @@ pub(crate) fn word(status: CheckStatus) -> &'static str {
     match status {
         CheckStatus::Passing => "passing",
         CheckStatus::Warning => "warning",
-        _ => "critical",
+        CheckStatus::Pending | CheckStatus::Critical => "critical",
     }
 }

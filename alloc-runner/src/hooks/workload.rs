@@ -167,7 +167,7 @@ impl Resolver<'_> {
             AddressMode::AllocIpv6 => {
                 Some(self.context.report().network.and_then(|network| network.address_v6))
             }
-            _ => Some(self.context.address()),
+            AddressMode::Alloc => Some(self.context.address()),
         };
         let missing = || format!("`address_mode = \"{mode}\"` finds no address in a host network");
         let inner = inner.map(|address| address.ok_or_else(missing)).transpose()?;

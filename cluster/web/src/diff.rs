@@ -62,7 +62,7 @@ impl DiffView {
             Change::Added => ("added", '+'),
             Change::Deleted => ("deleted", '-'),
             Change::Edited => ("edited", '~'),
-            _ => ("same", ' '),
+            Change::None => ("same", ' '),
         };
         self.lines.push(Line {
             class,

@@ -65,7 +65,7 @@ pub(super) fn outlives(original: &Allocation, stand_in: &Allocation) -> bool {
         Reconcile::LongestRunning => {
             started(stand_in).is_none() || started(original) <= started(stand_in)
         }
-        _ => {
+        Reconcile::BestScore => {
             stand_in.status != ClientStatus::Running
                 || original.scores.total >= stand_in.scores.total
         }

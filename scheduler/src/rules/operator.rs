@@ -55,7 +55,9 @@ impl Comparer {
             Operator::SetContainsAny => right.split(',').any(is_held),
             Operator::Version => version::is_in_range(left, right, Dialect::Loose),
             Operator::Semver => version::is_in_range(left, right, Dialect::Semver),
-            _ => false,
+            Operator::NotEqual | Operator::Not => left != right,
+            Operator::IsSet | Operator::DistinctHosts | Operator::DistinctProperty => true,
+            Operator::IsNotSet => false,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-use drover_model::{Capacity, Delta, Index, Ledger, Node, NodeId, Period, Secret, Timestamp};
+use drover_model::{Delta, Index, Ledger, Node, NodeId, Period, Secret, Timestamp};
 use imbl::OrdSet;
 
 use super::{Serial, State};
@@ -62,11 +62,6 @@ impl State {
         if let Some(secret) = self.node_secret(id).cloned() {
             self.revoked_nodes.insert(id, (now + period, secret));
         }
-    }
-
-    /// What the allocations on a node take in all.
-    pub fn node_usage(&self, id: NodeId) -> Capacity {
-        self.by_node.get(&id).map_or(Capacity::ZERO, |load| load.claims.used())
     }
 
     pub(crate) fn put_node(&mut self, node: Arc<Node>) -> Delta<Node> {

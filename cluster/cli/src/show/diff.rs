@@ -9,7 +9,7 @@ fn mark(change: Change) -> &'static str {
         Change::Added => "+ ",
         Change::Deleted => "- ",
         Change::Edited => "+/- ",
-        _ => "",
+        Change::None => "",
     }
 }
 

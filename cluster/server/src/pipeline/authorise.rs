@@ -184,7 +184,10 @@ impl Caller {
                 let namespace = state.deployment(*id).map(|found| &found.job.namespace);
                 has_record("deployment", namespace, *capability)?
             }
-            _ => false,
+            Permission::Management
+            | Permission::OwnNode(_)
+            | Permission::Server
+            | Permission::Federated => false,
         };
         match self.who {
             _ if is_allowed => Ok(()),

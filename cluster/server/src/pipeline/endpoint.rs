@@ -75,7 +75,7 @@ pub(super) trait Pending: Send + Sync {
         match self.route() {
             Route::Write | Route::Global => true,
             Route::Read | Route::Leader => false,
-            _ => allows_change(self.permission()),
+            Route::AnyServer | Route::Alloc(_) | Route::Node(_) => allows_change(self.permission()),
         }
     }
 }

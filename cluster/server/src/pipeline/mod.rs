@@ -203,7 +203,9 @@ impl Pipeline {
             Route::Alloc(_) | Route::Node(_) => {
                 self.guarded(call, context, |context, _| self.to_node(call, context).boxed()).await
             }
-            _ => self.to_leader(call, context).await,
+            Route::Read | Route::Write | Route::Global | Route::Leader => {
+                self.to_leader(call, context).await
+            }
         }
     }
 

@@ -109,7 +109,7 @@ fn member(member: &Member) -> Value {
     let status = match member.status {
         MemberStatus::Alive => "alive",
         MemberStatus::Left => "left",
-        _ => "failed",
+        MemberStatus::Failed => "failed",
     };
     json!({
         "Name": member.full_name(), "Addr": member.address.ip(), "Port": member.address.port(),

@@ -55,7 +55,8 @@ fn rules(policy: &Policy) -> Value {
             Scope::Nodes => view["Node"] = plain,
             Scope::Agents => view["Agent"] = plain,
             Scope::Operator => view["Operator"] = with(plain, json!({ "Capabilities": words })),
-            _ => {}
+            // Shown with their namespace, above.
+            Scope::Variables(..) => {}
         }
     }
     let lists = json!({

@@ -104,7 +104,7 @@ pub(in crate::http) fn stub<'a>(alloc: &'a Allocation, names: &'a NodeNames) -> 
             ClientStatus::Complete => "All tasks have completed",
             ClientStatus::Failed => "Failed tasks",
             ClientStatus::Lost => "Its node is down",
-            _ => "Its node is out of touch",
+            ClientStatus::Unknown => "Its node is out of touch",
         },
         task_states: States(&alloc.tasks),
         deployment_status: (alloc.health.is_some() || alloc.canary).then(|| DeploymentHealth {

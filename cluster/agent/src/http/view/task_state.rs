@@ -121,7 +121,13 @@ fn event(TaskEvent { time, kind, fails_task, .. }: &TaskEvent) -> Event<'_> {
         TaskEventKind::Unhealthy(message) | TaskEventKind::Other { message, .. } => {
             event.message = message
         }
-        _ => {}
+        TaskEventKind::Received
+        | TaskEventKind::Setup
+        | TaskEventKind::Started
+        | TaskEventKind::ShutdownDelay(_)
+        | TaskEventKind::Killed
+        | TaskEventKind::LeaderDead
+        | TaskEventKind::MainTasksDead => {}
     }
     event
 }
