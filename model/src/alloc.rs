@@ -13,19 +13,19 @@ use crate::{
 };
 
 words! {
-    /// What the servers want of an allocation.
+    /// The status that the servers want an allocation to have.
     pub enum DesiredStatus {
-        /// That it runs.
+        /// The allocation should run.
         Run = "run",
-        /// That it stops.
+        /// The allocation should stop.
         Stop = "stop",
-        /// That it makes room for a more urgent one.
+        /// The allocation is preempted by one of higher priority.
         Evict = "evict",
     }
 }
 
 words! {
-    /// What an allocation does on its node.
+    /// An allocation's status on its node.
     pub enum ClientStatus {
         /// No task has started yet.
         Pending = "pending",
@@ -96,31 +96,31 @@ pub struct Allocation<J = Arc<JobVersion>> {
     /// Why it is on this node.
     #[serde(rename = "s", default)]
     pub scores: Scores,
-    /// What the servers want of it.
+    /// The status that the servers want it to have.
     #[serde(rename = "w", default, skip_serializing_if = "is_default")]
     pub desired: DesiredStatus,
-    /// What came before and after it. Read it through [`Allocation::history`].
+    /// Its replacement and rescheduling history. Read it through [`Allocation::history`].
     #[serde(rename = "h", default, skip_serializing_if = "is_default")]
     pub history: Option<Box<History>>,
-    /// What it does on its node.
+    /// Its status on its node.
     #[serde(rename = "u", default, skip_serializing_if = "is_default")]
     pub status: ClientStatus,
-    /// What each task does, once the node has reported.
+    /// The state of each task, once the node has reported.
     #[serde(rename = "t", default, skip_serializing_if = "is_default")]
     pub tasks: Box<[TaskState]>,
     /// Its own network, once it has one.
     #[serde(rename = "nw", default, skip_serializing_if = "is_default")]
     pub network: Option<Box<NetworkStatus>>,
-    /// The verdict on it for its deployment, once there is one.
+    /// Its deployment health, once that is decided.
     #[serde(rename = "y", default, skip_serializing_if = "is_default")]
     pub health: Option<Health>,
-    /// The write that placed it.
+    /// The index of the write that placed it.
     #[serde(rename = "ci", default, skip_serializing_if = "is_default")]
     pub create_index: Index,
-    /// The write that last changed what the servers want of it. Its node watches this.
+    /// The index at which the servers last changed its desired state. Its node watches this.
     #[serde(rename = "di", default, skip_serializing_if = "is_default")]
     pub desired_index: Index,
-    /// The write that last changed anything in it.
+    /// The index at which it was last modified.
     #[serde(rename = "mi", default, skip_serializing_if = "is_default")]
     pub modify_index: Index,
     /// When it was placed.
@@ -172,7 +172,7 @@ impl<J> Allocation<J> {
         }
     }
 
-    /// The same allocation with its job given in another way.
+    /// Returns this allocation with its job version replaced by `spec`.
     pub fn with_spec<K>(self, spec: K) -> Allocation<K> {
         Allocation {
             id: self.id,
@@ -202,13 +202,13 @@ impl<J> Allocation<J> {
         }
     }
 
-    /// What came before and after it.
+    /// Its replacement and rescheduling history.
     pub fn history(&self) -> &History {
         static NONE: LazyLock<History> = LazyLock::new(History::default);
         self.history.as_deref().unwrap_or(&NONE)
     }
 
-    /// The same, to change it.
+    /// Like [`Self::history`], but mutable.
     pub fn history_mut(&mut self) -> &mut History {
         self.history.get_or_insert_default()
     }
@@ -220,8 +220,8 @@ impl<J> Allocation<J> {
 
     /// Whether its resources and ports count as taken.
     ///
-    /// One that has been told to stop gives them up at once, so that its replacement can be
-    /// placed in the same plan; the node starts that one only after this one has ended.
+    /// An allocation that is told to stop frees them at once, so that its replacement can be placed
+    /// in the same plan. The node starts the replacement only after the old allocation has ended.
     pub fn holds_resources(&self) -> bool {
         !self.is_terminal()
     }
@@ -264,8 +264,8 @@ impl Allocation {
     /// Whether it is batch work that is done: its leader, or else each main task, has succeeded by
     /// itself, and no operator had asked for another run.
     ///
-    /// The status cannot tell. One that was cut short is complete too, and one whose node was out
-    /// of touch stays lost.
+    /// The status does not show this: an allocation that was stopped early is also `complete`, and
+    /// one whose node was disconnected stays `lost`.
     pub fn has_finished_its_work(&self) -> bool {
         if !self.status.is_terminal() || !self.job().kind.is_batch() {
             return false;
@@ -298,7 +298,7 @@ impl Allocation {
         self.has_finished_its_work() && (self.spec.index == spec.index || is_the_same())
     }
 
-    /// Whether its group has shrunk below its index, and has kept it in place of one that ailed.
+    /// Whether its index is at or above its group's count, as after a scale-down that kept it.
     pub fn has_outlasted_its_index(&self) -> bool {
         self.index >= self.group().count
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::block::block;
 use crate::{AllocId, Allocation, ClientStatus, DeploymentId, Index, TaskState, Timestamp};
 
-/// The verdict on an allocation for its deployment.
+/// Whether an allocation counts as healthy for its deployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
     /// Whether it is healthy.
@@ -17,7 +17,7 @@ pub struct Health {
 }
 
 impl Health {
-    /// The verdict `healthy`, reached at `time`.
+    /// A health result decided at `time`.
     pub fn new(healthy: bool, time: Timestamp) -> Self {
         Self { healthy, time }
     }
@@ -28,13 +28,13 @@ block! {
     pub struct AllocReport {
         /// The allocation.
         id "i": AllocId,
-        /// What it does.
+        /// The allocation's client status.
         status "u": ClientStatus,
-        /// What each task does.
+        /// The state of each task.
         tasks "t": Vec<TaskState>,
         /// The deployment that `health` is meant for.
         deployment_id "d": Option<DeploymentId>,
-        /// The verdict, once there is one.
+        /// The allocation's deployment health, once that is decided.
         health "y": Option<Health>,
         /// Its own network, once it has one.
         network "n": Option<Box<NetworkStatus>>,
@@ -55,7 +55,7 @@ impl AllocReport {
 block! {
     /// An allocation's place in a network of its own.
     pub struct NetworkStatus {
-        /// The interface inside.
+        /// The network interface inside the allocation.
         interface "InterfaceName": String,
         /// Its address, which is the IPv6 one only if there is no other.
         address "Address": Option<std::net::IpAddr>,

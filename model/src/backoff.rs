@@ -1,4 +1,4 @@
-//! Pauses that grow while something keeps failing.
+//! Exponential backoff between retries.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ impl Default for Backoff {
 }
 
 impl Backoff {
-    /// One that has had no failure yet.
+    /// A backoff whose pauses double from `first` up to `longest`.
     pub fn new(first: Duration, longest: Duration) -> Self {
         let policy = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
         Self { policy: policy.without_max_times(), longest, pauses: None }

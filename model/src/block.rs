@@ -1,4 +1,4 @@
-//! The macros that declare the model's records and its closed sets of words.
+//! The macros that declare the model's structs and its string enums.
 
 /// Declares a struct with its JSON names and defaults, each written once.
 ///

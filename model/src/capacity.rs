@@ -53,7 +53,7 @@ impl Capacity {
         }
     }
 
-    /// The greater of the two in each dimension.
+    /// The maximum of `self` and `other` in each dimension.
     #[must_use]
     pub fn max(self, other: Self) -> Self {
         self.zip(other, u64::max)

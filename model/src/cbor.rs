@@ -25,14 +25,14 @@ impl minicbor::encode::Write for Inlined<'_> {
     }
 }
 
-/// Adds `value` to `bytes`.
+/// Appends the encoding of `value` to `bytes`.
 pub fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), EncodeError<Infallible>> {
     let mut serializer = minicbor_serde::Serializer::new(Inlined(bytes));
     // To serde a JSON null is a unit, which would otherwise come back as an empty list.
     value.serialize(serializer.serialize_unit_as_null(true)).map(drop)
 }
 
-/// Reads bytes from anywhere.
+/// Decodes untrusted bytes, rejecting input that is nested too deeply.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     if !is_plainly_shallow(bytes) {
         check_depth(bytes)?;
@@ -40,7 +40,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     decode_own(bytes)
 }
 
-/// Saves a pass, for what Drover has encoded itself and kept under a checksum.
+/// Like [`decode`], but skips the depth check. Only for checksummed data that Drover encoded.
 pub fn decode_own<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     minicbor_serde::from_slice(bytes)
 }

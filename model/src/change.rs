@@ -21,7 +21,7 @@ pub enum Delta<T> {
 }
 
 impl<T> Delta<T> {
-    /// `after` has taken the place of `before`, if there was one.
+    /// `Changed` if there is a `before` record, and otherwise `Added`.
     pub fn put(before: Option<Arc<T>>, after: Arc<T>) -> Self {
         match before {
             Some(before) => Self::Changed { before, after },
@@ -62,7 +62,7 @@ macro_rules! changes {
         pub enum Change {
             $(#[doc = concat!("A record of the table `", stringify!($field), "`.")]
             $variant(Delta<$record>),)*
-            /// How the region schedules.
+            /// The region's scheduler configuration changed.
             SchedulerConfig(Delta<SchedulerConfig>),
             /// Another server leads, or the leader's wall clock has jumped. Pending deadlines have moved along.
             Clock,

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 pub struct ClientTls {
     /// PEM files with the only authorities to trust.
     pub ca_files: Vec<PathBuf>,
-    /// The PEM files of a certificate to show, and of its key.
+    /// The PEM files of the client certificate and of its key.
     pub identity: Option<(PathBuf, PathBuf)>,
-    /// Whether any certificate will do.
+    /// Whether to skip verifying the server's certificate.
     pub skip_verify: bool,
 }
 

@@ -38,7 +38,7 @@ impl FieldPath {
         Self::default()
     }
 
-    /// The path of what is at `below`, counted from this one.
+    /// This path with the relative path `below` appended.
     #[must_use]
     pub fn join(&self, below: &Self) -> Self {
         Self([self.steps(), below.steps()].concat())

@@ -8,7 +8,7 @@ use crate::{AllocId, Index, JobKey, NodeId, Timestamp};
 
 /// A place where services are announced and checked, such as Consul or the cluster's own state.
 ///
-/// A registry keeps trying until what it was last told holds, so a passing outage is no error.
+/// A registry retries until the latest request takes effect, so a brief outage is not an error.
 #[async_trait]
 pub trait ServiceRegistry: Send + Sync {
     /// Makes these the services of `workload.id`, in place of any that it had. Idempotent.
@@ -162,9 +162,9 @@ block! {
         address "Address": String,
         /// Its port.
         port "Port": u16,
-        /// The write that registered it.
+        /// The index of the write that registered it.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }

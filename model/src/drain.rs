@@ -39,7 +39,7 @@ block! {
         started_at "StartedAt": Timestamp,
         /// When it last changed.
         updated_at "UpdatedAt": Timestamp,
-        /// The operator's own notes.
+        /// Metadata supplied by the operator.
         meta "Meta": Labels,
     }
 }

@@ -13,13 +13,13 @@ words! {
     pub enum EvalStatus {
         /// It waits for the scheduler.
         Pending = "pending",
-        /// It waits for room.
+        /// It is blocked until the cluster has capacity.
         Blocked = "blocked",
-        /// The scheduler is through with it.
+        /// The scheduler has finished it.
         Complete = "complete",
         /// The scheduler gave up on it.
         Failed = "failed",
-        /// Another has made it needless.
+        /// Another evaluation has made it redundant.
         Canceled = "canceled",
     }
 }
@@ -63,40 +63,40 @@ words! {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GroupChanges {
-    /// New ones.
+    /// New allocations.
     #[serde(skip_serializing_if = "is_zero")]
     pub place: u32,
-    /// Ones that stop.
+    /// Allocations that stop.
     #[serde(skip_serializing_if = "is_zero")]
     pub stop: u32,
-    /// Ones that move off a draining node.
+    /// Allocations that migrate off a draining node.
     #[serde(skip_serializing_if = "is_zero")]
     pub migrate: u32,
-    /// Ones that take on the new version as they run.
+    /// Allocations that are updated in place.
     #[serde(skip_serializing_if = "is_zero")]
     pub in_place: u32,
-    /// Ones that are replaced by the new version.
+    /// Allocations that are replaced by the new version.
     #[serde(skip_serializing_if = "is_zero")]
     pub destructive: u32,
     /// New canaries.
     #[serde(skip_serializing_if = "is_zero")]
     pub canary: u32,
-    /// Ones that stay as they are.
+    /// Allocations that stay as they are.
     #[serde(skip_serializing_if = "is_zero")]
     pub ignore: u32,
-    /// Allocations of other jobs that are evicted for these.
+    /// Allocations of other jobs that are preempted for this group.
     #[serde(skip_serializing_if = "is_zero")]
     pub preemptions: u32,
-    /// Ones whose node has fallen out of touch.
+    /// Allocations whose node has disconnected.
     #[serde(skip_serializing_if = "is_zero")]
     pub disconnect: u32,
-    /// Ones whose node is back.
+    /// Allocations whose node has reconnected.
     #[serde(skip_serializing_if = "is_zero")]
     pub reconnect: u32,
-    /// Failed ones that are replaced.
+    /// Failed allocations that are rescheduled now.
     #[serde(skip_serializing_if = "is_zero")]
     pub reschedule_now: u32,
-    /// Failed ones that are replaced after a delay.
+    /// Failed allocations that are rescheduled after a delay.
     #[serde(skip_serializing_if = "is_zero")]
     pub reschedule_later: u32,
 }
@@ -114,7 +114,7 @@ block! {
         job "Job": JobKey,
         /// The job's type.
         kind "Type": JobType,
-        /// Higher ones are taken first.
+        /// Evaluations with a higher priority are scheduled first.
         priority "Priority": u16,
         /// What made it.
         trigger "TriggeredBy": Trigger,
@@ -126,13 +126,13 @@ block! {
         deployment_id "DeploymentID": Option<DeploymentId>,
         /// How far along it is.
         status "Status": EvalStatus,
-        /// More about that.
+        /// A description of the status.
         description "StatusDescription": String,
         /// It is not taken before this time.
         wait_until "WaitUntil": Option<Timestamp>,
         /// The evaluation that made it.
         previous "PreviousEval": Option<EvalId>,
-        /// The evaluation that waits for room for what this one could not place.
+        /// The blocked evaluation for the allocations that this evaluation could not place.
         blocked "BlockedEval": Option<EvalId>,
         /// Why groups could not be placed, by name.
         failures "Failures": BTreeMap<String, PlacementFailure>,
@@ -142,9 +142,9 @@ block! {
         changes "Changes": Vec<(String, GroupChanges)>,
         /// The index of the state that it was last planned against.
         snapshot_index "SnapshotIndex": Index,
-        /// The write that made it.
+        /// The index at which it was created.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
         /// When it was made.
         create_time "CreateTime": Timestamp,

@@ -27,15 +27,15 @@ block! {
 block! {
     /// Why allocations of a group could not be placed.
     pub struct PlacementFailure {
-        /// How many could not.
+        /// How many allocations could not be placed.
         unplaced "Unplaced": u32,
         /// How many the group is to have in all.
         wanted "Wanted": u32,
         /// The job's pool.
         node_pool "NodePool": String,
-        /// How many ready nodes that has.
+        /// How many ready nodes the pool has.
         nodes_in_pool "NodesInPool": u32,
-        /// How many of those each of the job's datacenters has.
+        /// How many of the pool's ready nodes are in each of the job's datacenters.
         nodes_available "NodesAvailable": BTreeMap<String, u32>,
         /// How many nodes were not looked at, by what they are, such as `in other datacenters`.
         outside "Outside": BTreeMap<String, u32>,
@@ -47,7 +47,7 @@ block! {
         class_filtered "ClassFiltered": BTreeMap<String, u32>,
         /// Some of the values that the nodes really have, by key of `outside` and `filtered`.
         found "Found": BTreeMap<String, BTreeSet<String>>,
-        /// How many of the rest lacked each resource.
+        /// How many of the nodes that passed the filters lacked each resource.
         exhausted "Exhausted": BTreeMap<String, u32>,
         /// How many nodes of each class lacked a resource.
         class_exhausted "ClassExhausted": BTreeMap<String, u32>,

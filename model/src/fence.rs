@@ -6,7 +6,7 @@ use crate::{Allocation, ClientStatus, Node, NodeStatus, TaskPhase, Timestamp};
 /// How long the replacement of an allocation has to wait for its `stop_on_client_after`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FenceWait {
-    /// No longer, or not at all.
+    /// The replacement does not have to wait.
     Over,
     /// Until this time, by which its node has stopped it.
     Until(Timestamp),
@@ -24,10 +24,10 @@ impl Allocation {
         }
     }
 
-    /// The terms on which the servers replace it when its node is lost.
+    /// The `disconnect` settings that the servers apply when its node is lost.
     ///
-    /// It is the node that enforces `stop_on_client_after`, so the servers do not count on a new
-    /// or shorter one until the node has said that it has it.
+    /// The node enforces `stop_on_client_after`, so the servers do not rely on a new or shorter
+    /// value until the node has acknowledged the update.
     pub fn on_disconnect(&self) -> Disconnect {
         let mut terms = self.group().on_disconnect();
         let former = self.history().former_disconnect.as_ref();
@@ -38,10 +38,10 @@ impl Allocation {
         terms
     }
 
-    /// Takes note that an update in place has replaced the terms `former`.
+    /// Records the `disconnect` settings, `former`, that an in-place update has replaced.
     pub fn remember_disconnect(&mut self, mut former: Disconnect) {
         let terms = self.group().on_disconnect();
-        // With a period, the node stops it by itself.
+        // With `stop_on_client_after`, the node stops the allocation by itself.
         former.replace |= former.stop_on_client_after.is_some();
         if let Some(earlier) = &self.history().former_disconnect {
             former.stop_on_client_after =

@@ -1,4 +1,4 @@
-//! What came before and after an allocation.
+//! An allocation's replacement and rescheduling history.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use crate::job::Disconnect;
 use crate::{AllocId, EvalId, NodeId, Period, StopReason, Timestamp};
 
 block! {
-    /// What came before and after an allocation. Most have none.
+    /// An allocation's replacement and rescheduling history. Most allocations have none.
     pub struct History {
         /// The allocation that it replaces.
         previous "Previous": Option<AllocId>,
@@ -19,13 +19,13 @@ block! {
         follow_up "FollowUp": Option<EvalId>,
         /// Whether an operator has asked to have it replaced at once.
         replace_now "ReplaceNow": bool,
-        /// When that delay is over.
+        /// When its reschedule delay is over.
         replace_after "ReplaceAfter": Option<Timestamp>,
         /// Whether a drain has asked to have it moved off its node.
         migrate "Migrate": bool,
         /// When its node fell out of touch, until the scheduler has seen it come back.
         disconnected_at "DisconnectedAt": Option<Timestamp>,
-        /// The strictest terms for a lost node that updates have replaced, until its node has heard of them.
+        /// The strictest former `disconnect` settings, kept until its node acknowledges the update.
         former_disconnect "FormerDisconnect": Option<Disconnect>,
         /// Why it is to stop.
         stop_reason "StopReason": Option<StopReason>,

@@ -90,7 +90,7 @@ macro_rules! random_ids {
 }
 
 random_ids! {
-    /// Identifies a token, and proves nothing.
+    /// The public id of an ACL token, which cannot be used to authenticate.
     AccessorId,
     /// Identifies a role.
     RoleId,

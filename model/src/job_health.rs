@@ -1,4 +1,4 @@
-//! Whether a job that should be up is, and why not.
+//! Whether a long-running job has all its allocations running, and if not, why.
 
 use std::fmt;
 
@@ -19,9 +19,9 @@ words! {
 }
 
 block! {
-    /// Whether a job that should be up is. `Display` gives the line that an operator reads.
+    /// The health of a long-running job. `Display` gives the line that an operator reads.
     pub struct JobHealth {
-        /// In one word.
+        /// The overall health level.
         verdict "Verdict": HealthLevel,
         /// A sentence for each group that is short, with the cause.
         causes "Causes": Vec<String>,

@@ -13,9 +13,9 @@ block! {
         job "Job": Job,
         /// Counted from 0, and from 0 again after a purge.
         version "Version": u64,
-        /// The write that registered it, which no other version of any job shares.
+        /// The index of the write that registered it, which no other version of any job shares.
         index "JobModifyIndex": Index,
-        /// The write that registered version 0. It tells a job from a purged one of the same name.
+        /// The index of version 0, which tells a job from a purged one of the same name.
         create_index "CreateIndex": Index,
         /// When it was submitted.
         submit_time "SubmitTime": Timestamp,
@@ -43,13 +43,13 @@ block! {
         earlier "Earlier": Vec<VersionRecord>,
         /// How far along it is.
         status "Status": JobStatus = JobStatus::Pending,
-        /// The write that last changed its versions or its status.
+        /// The index of the write that last changed its versions or its status.
         modify_index "ModifyIndex": Index,
         /// Its allocations, counted by group and status.
         summary "Summary": Vec<GroupSummary>,
         /// The jobs that it has launched, counted by status.
         children "Children": Children,
-        /// The write that last changed those counts.
+        /// The index at which `summary` or `children` last changed.
         summary_index "SummaryIndex": Index,
         /// The latest moment for which a periodic run was launched or passed over.
         last_launch "LastLaunch": Option<Timestamp>,
@@ -101,19 +101,19 @@ block! {
         message "Message": String,
         /// Whether the note tells of an error.
         is_error "Error": bool,
-        /// The scaler's own notes.
+        /// Metadata supplied by the scaler.
         meta "Meta": Opaque,
         /// The evaluation that it made.
         eval_id "EvalID": Option<EvalId>,
         /// When.
         time "Time": Timestamp,
-        /// The write that recorded it.
+        /// The index of the write that recorded it.
         index "CreateIndex": Index,
     }
 }
 
 block! {
-    /// How many of the jobs that one has launched are in each state.
+    /// How many of a job's child jobs are in each state.
     pub struct Children {
         /// Waiting to be placed.
         pending "Pending": u32,
@@ -125,7 +125,7 @@ block! {
 }
 
 impl Children {
-    /// The count of those with this status.
+    /// The count of child jobs with this status.
     pub fn count_mut(&mut self, status: JobStatus) -> &mut u32 {
         match status {
             JobStatus::Pending => &mut self.pending,

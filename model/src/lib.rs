@@ -1,4 +1,4 @@
-//! The words that Drover's libraries share: jobs, nodes, allocations, evaluations and plans.
+//! The types that Drover's libraries share: jobs, nodes, allocations, evaluations and plans.
 //!
 //! ```
 //! use drover_model::job::Job;

@@ -15,11 +15,11 @@ pub struct Lineage {
 block! {
     /// What a node knows of its cluster. It keeps this on its disk.
     pub struct Membership {
-        /// Whom it takes orders from; `None` if its servers are too old to have said.
+        /// The node's current lineage; `None` if its servers are too old to report one.
         lineage "lineage": Option<Lineage>,
-        /// The highest index that it has seen there.
+        /// The highest index that the node has seen in that lineage.
         index "index": Index,
-        /// Those that it has left, newest first. Servers that are still in one are out of date.
+        /// The lineages that the node has left, newest first. Servers still in one are out of date.
         former "former": Vec<Lineage>,
     }
 }

@@ -25,7 +25,7 @@ words! {
 words! {
     /// Whether an operator lets a node take new allocations.
     pub enum Eligibility {
-        /// It may.
+        /// The node may take new allocations.
         Eligible = "eligible",
         /// It keeps what it has and takes no more.
         Ineligible = "ineligible",
@@ -54,9 +54,9 @@ block! {
         meta "Meta": Labels,
         /// Its drivers, by name.
         drivers "Drivers": BTreeMap<String, DriverStatus>,
-        /// All that it has.
+        /// The node's total resources.
         capacity "Capacity": Capacity,
-        /// The part that is kept from allocations.
+        /// The resources that are reserved, and so not available to allocations.
         reserved "Reserved": Capacity,
         /// How many cores it has.
         cores "Cores": u16,
@@ -70,7 +70,7 @@ block! {
         reserved_ports "ReservedPorts": PortRanges,
         /// The folders that it offers, by name.
         host_volumes "HostVolumes": BTreeMap<String, HostVolume>,
-        /// Whether it is in touch. The servers set this and all that follows.
+        /// The node's status. The servers set this field and all the fields after it.
         status "Status": NodeStatus = NodeStatus::Initializing,
         /// When the status last changed.
         status_time "StatusTime": Timestamp,
@@ -82,9 +82,9 @@ block! {
         last_drain "LastDrain": Option<Box<LastDrain>>,
         /// The last things that happened to it, oldest first.
         events "Events": Vec<NodeEvent>,
-        /// The write that first registered it.
+        /// The index of the write that first registered it.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }
@@ -132,11 +132,11 @@ block! {
 block! {
     /// Something that happened to a node.
     pub struct NodeEvent {
-        /// What.
+        /// What happened.
         message "Message": String,
-        /// When.
+        /// When it happened.
         time "Time": Timestamp,
-        /// The write that recorded it.
+        /// The index of the write that recorded it.
         index "Index": Index,
     }
 }
@@ -151,7 +151,7 @@ impl Node {
         self.attributes.get(Self::MAPS_ON_ALL_ADDRESSES).is_some_and(|value| value == "true")
     }
 
-    /// What allocations may take in all.
+    /// The total resources available to allocations: capacity less what is reserved.
     pub fn allocatable(&self) -> Capacity {
         self.capacity - self.reserved
     }

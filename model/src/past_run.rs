@@ -22,7 +22,7 @@ block! {
     pub struct PastRun {
         /// The job that was launched for it; empty if admission refused the launch.
         job "ID": JobId,
-        /// The write that launched it.
+        /// The index of the write that launched it.
         launch_index "CreateIndex": Index,
         /// How it ended.
         outcome "Outcome": RunOutcome,
@@ -30,7 +30,7 @@ block! {
         start "Start": Timestamp,
         /// The time from then until its last task ended, attempts that failed included.
         duration "Duration": Period,
-        /// That of the task that failed, or 0; `None` if no task's exit decided it.
+        /// The failed task's exit code, or 0; `None` if no task's exit decided the outcome.
         exit_code "ExitCode": Option<i32>,
         /// What went wrong.
         cause "Cause": String,
@@ -38,7 +38,7 @@ block! {
 }
 
 impl PastRun {
-    /// How many a job keeps.
+    /// How many past runs a job keeps.
     pub const KEPT: usize = 100;
 
     /// Sums up the `allocs` of the run `spec`, which has ended by `now`.

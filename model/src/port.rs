@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 pub struct PortRanges(Vec<RangeInclusive<u16>>);
 
 impl PortRanges {
-    /// Whether `port` is among them.
+    /// Whether `port` is in one of the ranges.
     pub fn contains(&self, port: u16) -> bool {
         self.0.iter().any(|range| range.contains(&port))
     }
@@ -28,7 +28,7 @@ impl PortRanges {
         self.0.is_empty()
     }
 
-    /// Each of them.
+    /// Iterates over the port numbers.
     pub fn iter(&self) -> impl Iterator<Item = u16> {
         self.0.iter().cloned().flatten()
     }
@@ -80,7 +80,7 @@ pub struct AssignedPort {
     /// Its number there.
     #[serde(rename = "v")]
     pub value: u16,
-    /// Its number inside the allocation's network; 0 for the same.
+    /// The port inside the allocation's network; 0 if it is the same as `value`.
     #[serde(rename = "t", default, skip_serializing_if = "crate::is_default")]
     pub to: u16,
     /// Whether other allocations may hold it too.
@@ -92,7 +92,7 @@ pub struct AssignedPort {
 }
 
 impl AssignedPort {
-    /// Gives `port`, as `task` or else its group asked for it, the number `value` on `address`.
+    /// Assigns the host port `value` on `address` to `port`, for `task` or else the whole group.
     pub fn new(
         task: Option<&crate::job::Task>,
         port: &crate::job::Port,

@@ -6,7 +6,7 @@ use crate::{Index, KeyId, Timestamp};
 /// Bytes that are encrypted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Sealed {
-    /// The key that opens them.
+    /// The key that decrypts the bytes.
     pub key: KeyId,
     /// A nonce, the AES-256-GCM ciphertext and its tag.
     #[serde(with = "serde_bytes")]
@@ -23,11 +23,11 @@ impl Sealed {
 words! {
     /// What a root key is used for.
     pub enum KeyState {
-        /// All that is new. One key is.
+        /// Encrypts and signs all new data. Exactly one key is active.
         Active = "active",
-        /// Nothing yet: those who verify identities are to learn of it first.
+        /// Not used yet, but published so that verifiers of identities learn of it in advance.
         Prepublished = "prepublished",
-        /// Only what it has encrypted or signed before.
+        /// Used only to decrypt and verify existing data.
         Inactive = "inactive",
     }
 }
@@ -45,13 +45,13 @@ block! {
         signer "Signer": Option<Signer>,
         /// When it was made.
         create_time "CreateTime": Timestamp,
-        /// When a prepublished one becomes active.
+        /// When a prepublished key becomes active.
         publish_time "PublishTime": Timestamp,
         /// When it stopped being active.
         retire_time "RetireTime": Timestamp,
-        /// The write that made it.
+        /// The index at which it was created.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }

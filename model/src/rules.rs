@@ -1,4 +1,4 @@
-//! Changing what a command does, without replicas of two releases coming to differ.
+//! Versioned command behaviour, which keeps replicas of different releases in agreement.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 /// A leader asks for rules that all its replicas know, and an old log is replayed as it was applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Rules {
-    /// Those of 0.1.
+    /// The behaviour of release 0.1.
     #[serde(rename = "0.1")]
     V0_1,
-    /// Those of 0.2.
+    /// The behaviour of release 0.2.
     #[serde(rename = "0.2")]
     V0_2,
 }
 
 impl Rules {
-    /// Those of this release.
+    /// The behaviour of this release.
     pub const LATEST: Self = Self::V0_2;
 }

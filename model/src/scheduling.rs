@@ -7,9 +7,9 @@ use crate::job::JobType;
 words! {
     /// Which of two nodes with room is preferred.
     pub enum Algorithm {
-        /// The fuller one, which leaves whole nodes free.
+        /// The fuller node, which leaves whole nodes free.
         Binpack = "binpack",
-        /// The emptier one.
+        /// The emptier node.
         Spread = "spread",
     }
 }
@@ -27,9 +27,9 @@ block! {
         reject_job_registration "RejectJobRegistration": bool,
         /// Whether evaluations are left waiting.
         pause_eval_broker "PauseEvalBroker": bool,
-        /// The write that first stored it.
+        /// The index of the write that first stored it.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }
@@ -49,7 +49,7 @@ block! {
 }
 
 impl PreemptionConfig {
-    /// Whether jobs of this type may.
+    /// Whether jobs of this type may preempt others.
     pub fn allows(&self, kind: JobType) -> bool {
         match kind {
             JobType::System => self.system,

@@ -102,13 +102,13 @@ impl TaskState {
 /// Something that happened to a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskEvent {
-    /// When.
+    /// When the event happened.
     #[serde(rename = "t")]
     pub time: Timestamp,
-    /// What.
+    /// What happened.
     #[serde(rename = "k")]
     pub kind: TaskEventKind,
-    /// Whether the task has failed by it.
+    /// Whether this event marks the task as failed.
     #[serde(rename = "f", default, skip_serializing_if = "crate::is_default")]
     pub fails_task: bool,
 }
@@ -172,7 +172,7 @@ pub enum TaskEventKind {
         /// Why.
         reason: Box<str>,
     },
-    /// It has left discovery and is stopped after this wait.
+    /// Its services are deregistered, and it is stopped after this delay.
     ShutdownDelay(Period),
     /// It has been asked to stop.
     Killing {

@@ -15,12 +15,12 @@ pub fn service_job(id: &str) -> JobBuilder {
     job(id, JobType::Service)
 }
 
-/// The same as a batch job.
+/// Like [`service_job`], but a batch job.
 pub fn batch_job(id: &str) -> JobBuilder {
     job(id, JobType::Batch)
 }
 
-/// The same as a job of any type.
+/// Like [`service_job`], but a job of type `kind`.
 pub fn job(id: &str, kind: JobType) -> JobBuilder {
     let task =
         json!({"Name": "main", "Driver": "raw_exec", "Resources": {"CPU": 100, "MemoryMB": 128}});

@@ -140,7 +140,7 @@ impl Period {
         Self(self.0.saturating_sub(other.0))
     }
 
-    /// `times` of it.
+    /// This period multiplied by `times`, saturating on overflow.
     #[must_use]
     pub const fn saturating_mul(self, times: u64) -> Self {
         Self(self.0.saturating_mul(times))

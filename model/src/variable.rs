@@ -31,32 +31,32 @@ block! {
         key "Key": VariableKey,
         /// Its items.
         items "Items": Sealed,
-        /// Set while somebody holds it.
+        /// The lock, while the variable is locked.
         lock "Lock": Option<VariableLock>,
         /// When it was made.
         create_time "CreateTime": Timestamp,
         /// When it last changed.
         modify_time "ModifyTime": Timestamp,
-        /// The write that made it.
+        /// The index at which it was created.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }
 
-/// A hold on a variable, which keeps all others from changing it.
+/// A lock on a variable, which keeps all but its holder from changing it.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct VariableLock {
     /// What its holder shows to renew or release it.
     pub id: Secret,
     /// How long it lasts without being renewed.
     pub ttl: Period,
-    /// How long after that nobody can have it.
+    /// How long after the lock expires nobody can acquire it.
     pub delay: Period,
 }
 
 impl VariableLock {
-    /// A hold with this id and these times.
+    /// A lock with this id, TTL and delay.
     pub fn new(id: Secret, ttl: Period, delay: Period) -> Self {
         Self { id, ttl, delay }
     }
@@ -68,7 +68,7 @@ impl VariableKey {
         Self { namespace: namespace.into(), path: path.into() }
     }
 
-    /// Why nothing can be stored at this path, if so.
+    /// Why the path is not valid for a variable; `None` if it is valid.
     pub fn problem(&self) -> Option<String> {
         let path = self.path.as_str();
         if !(1..=128).contains(&path.len())

@@ -1,4 +1,4 @@
-//! The writes that are the same as a call to a server and as a command in its log.
+//! Write requests that serve both as RPC calls and as commands in the Raft log.
 //!
 //! `drover-rpc` says who may make each, and `drover-state` what it does. Both re-export them.
 
@@ -30,7 +30,7 @@ macro_rules! messages {
         }
 
         impl $name {
-            /// Makes one with its optional fields empty.
+            /// Creates the message with its optional fields empty.
             #[allow(clippy::new_without_default)]
             pub fn new($($needed: $needed_type),*) -> Self {
                 Self { $($needed,)* $($($extra: Default::default(),)+)? }
@@ -80,13 +80,13 @@ messages! {
         expected_version: Option<u64>,
     }
 
-    /// Says whether a version of a job is one to go back to.
+    /// Marks a version of a job as stable or not. Auto-revert goes back to a stable version.
     MarkStable {
         /// The job.
         job: JobKey,
         /// The version.
         version: u64,
-        /// Whether it is.
+        /// Whether the version is stable.
         stable: bool,
     }
 
@@ -116,11 +116,11 @@ messages! {
     DispatchJob {
         /// The parameterized job.
         job: JobKey;
-        /// The child's `meta`, over its parent's.
+        /// The child's `meta`, which overrides its parent's.
         meta: Labels,
         /// Its payload, in Base64.
         payload: Option<String>,
-        /// While a child with this token exists, that one is given and no other is launched.
+        /// If a child with this token exists, it is returned and no new child is launched.
         idempotency_token: String,
         /// Words to put in the child's id.
         id_prefix: String,
@@ -135,7 +135,7 @@ messages! {
     SetEligibility {
         /// The node.
         node: NodeId,
-        /// Which of the two.
+        /// The new eligibility.
         eligibility: Eligibility,
     }
 
@@ -147,7 +147,7 @@ messages! {
         drain: Option<Drain>;
         /// Whether the node becomes eligible again as the drain is called off.
         mark_eligible: bool,
-        /// The operator's own notes.
+        /// Metadata supplied by the operator.
         meta: Labels,
     }
 
@@ -181,7 +181,7 @@ messages! {
     SetSchedulerConfig {
         /// The settings.
         config: SchedulerConfig;
-        /// The `modify_index` that the present ones must have.
+        /// The `modify_index` that the current settings must have.
         expected_index: Option<Index>,
     }
 

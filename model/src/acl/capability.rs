@@ -5,13 +5,13 @@ use crate::block::words;
 words! {
     /// Something that a policy can allow.
     pub enum Capability {
-        /// Nothing, whatever else is granted.
+        /// Denies everything in the scope, whatever else is granted.
         Deny = "deny",
-        /// To look.
+        /// Read access.
         Read = "read",
-        /// To change.
+        /// Write access.
         Write = "write",
-        /// To see what there is.
+        /// To list what is in the scope.
         List = "list",
         /// To delete variables.
         Destroy = "destroy",
@@ -43,7 +43,7 @@ words! {
         RevertJob = "revert-job",
         /// To stop a job.
         DeregisterJob = "deregister-job",
-        /// To stop and forget a job.
+        /// To stop and purge a job.
         PurgeJob = "purge-job",
         /// To have a job evaluated.
         EvaluateJob = "evaluate-job",
@@ -73,7 +73,7 @@ words! {
         PromoteDeployment = "promote-deployment",
         /// To unblock a deployment.
         UnblockDeployment = "unblock-deployment",
-        /// To say which allocations of a deployment are healthy.
+        /// To set the health of a deployment's allocations.
         JudgeAllocs = "set-alloc-health-deployment",
         /// To read tasks' output.
         ReadLogs = "read-logs",
@@ -81,7 +81,7 @@ words! {
         ReadFs = "read-fs",
         /// To run commands in tasks.
         AllocExec = "alloc-exec",
-        /// The same in tasks that are not isolated from their node.
+        /// To run commands in tasks that are not isolated from their node.
         AllocNodeExec = "alloc-node-exec",
         /// To signal, restart and stop allocations.
         AllocLifecycle = "alloc-lifecycle",
@@ -91,7 +91,7 @@ words! {
 }
 
 impl Capability {
-    /// Whether whoever has this one has `other` too.
+    /// Whether holding this capability also grants `other`.
     pub fn includes(self, other: Self) -> bool {
         use Capability::*;
         self == other

@@ -1,7 +1,7 @@
-//! Who may do what.
+//! Access control: ACL tokens, policies, roles and capabilities.
 //!
 //! A [`Token`] has [`Policy`]s, its own and those of its [`Role`]s. A policy is a list of
-//! [`Rule`]s, each of which gives [`Capability`]s in a [`Scope`]. [`Rights`] is the verdict.
+//! [`Rule`]s, each granting [`Capability`]s in a [`Scope`]. [`Rights`] is what they add up to.
 //!
 //! ```
 //! use drover_model::acl::{Capability, Policy, Rights, Rule, Scope};

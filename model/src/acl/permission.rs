@@ -1,4 +1,4 @@
-//! What a caller must be allowed.
+//! The permissions that API calls require.
 
 use std::fmt;
 
@@ -8,10 +8,10 @@ use super::{Capability, Scope};
 use crate::job::VolumeType;
 use crate::{AllocId, DeploymentId, EvalId, Job, JobKey, Namespace, NodeId, VariableKey};
 
-/// What a call asks of its caller.
+/// What a call requires of its caller.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Permission {
-    /// Nothing.
+    /// No permission is required.
     Public,
     /// No token, or a valid one. The answer holds only what its caller may see.
     Anyone,
@@ -23,7 +23,7 @@ pub enum Permission {
     Listing(Option<Namespace>, Capability),
     /// To read services in this namespace, or with `None` in at least one.
     Services(Option<Namespace>),
-    /// Anything in this namespace.
+    /// Any capability in this namespace.
     Within(Namespace),
     /// This capability in the namespace of this job.
     OfJob(JobKey, Capability),
@@ -35,7 +35,7 @@ pub enum Permission {
     OfDeployment(DeploymentId, Capability),
     /// Each of these.
     All(Vec<Permission>),
-    /// Every right there is.
+    /// Management rights.
     Management,
     /// To be this node, by its secret.
     OwnNode(NodeId),
@@ -57,7 +57,7 @@ impl Permission {
     pub const READ_AGENTS: Self = Self::Over(Scope::Agents, Capability::Read);
     /// To change agents.
     pub const WRITE_AGENTS: Self = Self::Over(Scope::Agents, Capability::Write);
-    /// To look at the cluster's own workings.
+    /// To read operator settings, such as autopilot and the scheduler configuration.
     pub const READ_OPERATOR: Self = Self::Over(Scope::Operator, Capability::Read);
 
     /// `capability` over the node pool `name`.
@@ -89,13 +89,13 @@ impl Permission {
         Self::All(needs.collect())
     }
 
-    /// This, and to read `pool` if there is one.
+    /// Also requires read access to the node pool `pool`, if one is given.
     #[must_use]
     pub fn and_pool(self, pool: Option<&str>) -> Self {
         pool.map(|name| Self::on_pool(name, Capability::Read)).into_iter().fold(self, Self::and)
     }
 
-    /// This and `other`.
+    /// Requires both this permission and `other`.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
         if other == Self::All(Vec::new()) { self } else { Self::All(vec![self, other]) }

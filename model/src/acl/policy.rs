@@ -21,7 +21,7 @@ pub enum Scope {
     Nodes,
     /// All agents.
     Agents,
-    /// The cluster's own workings.
+    /// Operator settings, such as autopilot and the scheduler configuration.
     Operator,
 }
 
@@ -30,7 +30,7 @@ pub enum Scope {
 pub struct Rule {
     /// The scope.
     pub scope: Scope,
-    /// What is allowed there. Even none hides the rules whose names match less closely.
+    /// What is allowed there. Even an empty list overrides rules whose names match less closely.
     pub capabilities: Vec<Capability>,
 }
 
@@ -52,11 +52,11 @@ block! {
         source "Source": String,
         /// What it allows.
         rules "Rules": Vec<Rule>,
-        /// The tasks that have it by their identity.
+        /// The tasks that get this policy through their workload identity.
         attachment "JobACL": Option<Attachment>,
-        /// The write that made it.
+        /// The index at which it was created.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }
@@ -69,19 +69,19 @@ impl Policy {
 block! {
     /// The tasks that a policy is attached to. A name that is empty stands for all.
     pub struct Attachment {
-        /// Their namespace.
+        /// The tasks' namespace.
         namespace "Namespace": Namespace = Namespace::default(),
-        /// Their job, or its parent.
+        /// The tasks' job, or its parent job.
         job "JobID": String,
-        /// Their group.
+        /// The tasks' group.
         group "Group": String,
-        /// Their name.
+        /// The task's name.
         task "Task": String,
     }
 }
 
 impl Attachment {
-    /// Whether `task` is one of them.
+    /// Whether the policy is attached to `task`.
     pub fn covers(&self, task: &TaskName) -> bool {
         let parts = [
             (&self.job, task.job.id.as_str()),
@@ -98,15 +98,15 @@ block! {
     pub struct Role {
         /// Identifies it.
         id "ID": RoleId,
-        /// Names it. No two have the same.
+        /// The role's name, which is unique.
         name "Name": String,
         /// What it is for.
         description "Description": String,
         /// The names of its policies.
         policies "Policies": Vec<String>,
-        /// The write that made it.
+        /// The index at which it was created.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }

@@ -51,7 +51,7 @@ pub struct Rights {
 }
 
 impl Rights {
-    /// Every right there is.
+    /// The rights of a management token, which allow everything.
     pub fn management() -> Self {
         Self { is_management: true, ..Self::default() }
     }
@@ -61,23 +61,23 @@ impl Rights {
         Self { policies, ..Self::default() }
     }
 
-    /// Adds what every task may: read services, and the variables of its job.
+    /// Adds a task's implicit rights: to read services, and the variables of its job.
     #[must_use]
     pub fn for_task(self, task: TaskName) -> Self {
         Self { task: Some(task), ..self }
     }
 
-    /// Whether they are all there are.
+    /// Whether these are management rights, which allow everything.
     pub fn is_management(&self) -> bool {
         self.is_management
     }
 
-    /// The policies that they come from.
+    /// The policies that these rights come from.
     pub fn policies(&self) -> &[Arc<Policy>] {
         &self.policies
     }
 
-    /// Whether `capability` is allowed in `scope`, whose names are taken as they are.
+    /// Whether `capability` is allowed in `scope`. A `*` in `scope` is not a wildcard.
     pub fn allows(&self, scope: &Scope, capability: Capability) -> bool {
         if self.is_management {
             return true;

@@ -6,19 +6,19 @@ use crate::{AccessorId, Index, RoleId, Timestamp};
 words! {
     /// Where a token's rights come from.
     pub enum TokenKind {
-        /// From its policies and roles.
+        /// A client token has the rights of its policies and roles.
         Client = "client",
-        /// It has all.
+        /// A management token has all rights.
         Management = "management",
     }
 }
 
 block! {
-    /// All that is known of a token but its secret.
+    /// An ACL token, without its secret.
     pub struct Token {
-        /// Identifies it, and proves nothing.
+        /// The token's public id, which cannot be used to authenticate.
         accessor "AccessorID": AccessorId,
-        /// Whose it is.
+        /// A name for people to recognise the token by.
         name "Name": String,
         /// Where its rights come from.
         kind "Type": TokenKind = TokenKind::Client,
@@ -26,15 +26,15 @@ block! {
         policies "Policies": Vec<String>,
         /// Its roles.
         roles "Roles": Vec<RoleId>,
-        /// Whether it holds in every region.
+        /// Whether the token is valid in every region.
         global "Global": bool,
         /// When it was made.
         create_time "CreateTime": Timestamp,
         /// When it stops working.
         expires "ExpirationTime": Option<Timestamp>,
-        /// The write that made it.
+        /// The index at which it was created.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }

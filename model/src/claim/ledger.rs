@@ -39,7 +39,7 @@ struct Numbered {
 
 const CORE: u16 = u16::MAX;
 
-/// What one allocation has given back to a [`Ledger`], and can be given again.
+/// The claims that an allocation released from a [`Ledger`], kept so that they can be restored.
 #[derive(Debug)]
 pub struct Booking {
     amounts: Capacity,
@@ -59,7 +59,7 @@ pub enum Conflict {
 }
 
 impl Ledger {
-    /// The amounts that are held in all.
+    /// The total CPU, memory and disk that is claimed.
     #[inline]
     pub fn used(&self) -> Capacity {
         self.used

@@ -34,14 +34,14 @@ pub enum Resource {
     Instance(Instance),
 }
 
-/// Something of which a node has one.
+/// An exclusive resource of a node, which only one allocation can hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Instance {
     /// A port.
     Port(HostPort),
     /// A whole core.
     Core(u16),
-    /// One of a kind that an embedder has defined.
+    /// An instance of a custom kind, defined by the embedding program.
     Named(NamedInstance),
 }
 
@@ -62,7 +62,7 @@ pub struct NamedInstance {
     /// What kind of thing it is.
     #[serde(rename = "k")]
     pub kind: SmolStr,
-    /// Which of the node's it is.
+    /// The instance's name on its node.
     #[serde(rename = "n")]
     pub name: SmolStr,
 }
@@ -89,7 +89,7 @@ impl HostPort {
         self.is_mapped && node.maps_ports_on_all_addresses()
     }
 
-    /// Whether `node` cannot give out both.
+    /// Whether this port and `other` conflict on `node`.
     #[inline]
     pub fn collides(self, other: Self, node: &Node) -> bool {
         self.number == other.number
@@ -100,7 +100,7 @@ impl HostPort {
 }
 
 impl Node {
-    /// Whether no allocation may have `instance`.
+    /// Whether the node reserves `instance`, so that no allocation may have it.
     pub fn reserves(&self, instance: &Instance) -> bool {
         match instance {
             Instance::Port(port) => {

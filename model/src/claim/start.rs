@@ -14,9 +14,9 @@ block! {
     pub struct SlotWait {
         /// The allocation that waits.
         alloc "Alloc": AllocId,
-        /// The one that has yet to end.
+        /// The allocation that holds the slot and has not ended yet.
         holder "Holder": AllocId,
-        /// That one's node.
+        /// The node that `holder` is on.
         node "Node": NodeId,
     }
 }
@@ -68,11 +68,11 @@ impl fmt::Display for Wait {
 /// The allocations on one node that have not ended.
 #[derive(Clone, Debug, Default)]
 pub struct LocalAllocs<'a> {
-    /// Those that were allowed to start, and are still wanted.
+    /// Allocations that were allowed to start, and are still wanted.
     pub running: Vec<&'a Allocation>,
-    /// Those that were allowed to start, and are no longer wanted.
+    /// Allocations that were allowed to start, and are no longer wanted.
     pub stopping: Vec<&'a Allocation>,
-    /// Those that have not been allowed to start.
+    /// Allocations that have not been allowed to start.
     pub waiting: Vec<&'a Allocation>,
 }
 

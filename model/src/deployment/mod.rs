@@ -17,19 +17,19 @@ words! {
     pub enum DeploymentStatus {
         /// It replaces allocations, or waits for promotion.
         Running = "running",
-        /// An operator holds it.
+        /// An operator has paused it.
         Paused = "paused",
         /// All its allocations are healthy.
         Successful = "successful",
-        /// It has stopped short.
+        /// It has failed.
         Failed = "failed",
-        /// The job has moved on.
+        /// Its job was stopped, or has a newer version.
         Cancelled = "cancelled",
         /// It is one region's part of a rollout, and the scheduler has not filled it in yet.
         Initializing = "initializing",
         /// It waits for its region's turn.
         Pending = "pending",
-        /// It is through in this region, and waits for the others.
+        /// It has finished in this region, and waits for the other regions.
         Blocked = "blocked",
     }
 }
@@ -50,23 +50,23 @@ block! {
         job "Job": JobKey,
         /// The number of the version.
         job_version "JobVersion": u64,
-        /// The write that registered that version.
+        /// The index of the write that registered that version.
         job_index "JobModifyIndex": Index,
-        /// The write that registered version 0.
+        /// The index of the write that registered version 0.
         job_create_index "JobCreateIndex": Index,
         /// The groups that it rolls out.
         groups "Groups": Vec<GroupRollout>,
         /// How far along it is.
         status "Status": DeploymentStatus,
-        /// The same in a sentence, with the cause.
+        /// A sentence that describes the status and its cause.
         description "StatusDescription": String,
         /// The priority of the evaluations that move it along.
         eval_priority "EvalPriority": u16,
         /// The registration that it shares with deployments in other regions.
         rollout "Rollout": Option<RequestId>,
-        /// The write that made it.
+        /// The index at which it was created.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
         /// When it was made.
         create_time "CreateTime": Timestamp,
@@ -76,7 +76,7 @@ block! {
 }
 
 block! {
-    /// One group's part in a deployment. The scheduler sets the aims and the state keeps the counts.
+    /// A group's state in a deployment. The scheduler sets targets; the state keeps the counts.
     pub struct GroupRollout {
         /// The group.
         group "Group": String,
@@ -90,7 +90,7 @@ block! {
         auto_revert "AutoRevert": bool,
         /// How long it may go with no allocation turning healthy.
         progress_deadline "ProgressDeadline": Period,
-        /// When that time runs out.
+        /// When the progress deadline expires.
         require_progress_by "RequireProgressBy": Option<Timestamp>,
         /// Whether the canaries have been promoted.
         promoted "Promoted": bool,
@@ -98,9 +98,9 @@ block! {
         canaries "PlacedCanaries": Vec<AllocId>,
         /// How many allocations have been placed or updated.
         placed "PlacedAllocs": u32,
-        /// How many of those are healthy.
+        /// How many of the placed allocations are healthy.
         healthy "HealthyAllocs": u32,
-        /// How many of those are unhealthy.
+        /// How many of the placed allocations are unhealthy.
         unhealthy "UnhealthyAllocs": u32,
     }
 }
@@ -119,7 +119,7 @@ impl Deployment {
         }
     }
 
-    /// The part of the group `name`.
+    /// The rollout state of the group `name`.
     pub fn group(&self, name: &str) -> Option<&GroupRollout> {
         self.groups.iter().find(|rollout| rollout.group == name)
     }
@@ -135,7 +135,7 @@ impl GroupRollout {
         self.desired_canaries > 0 && !self.promoted
     }
 
-    /// Gives it the whole of its `progress_deadline`, if it has one, from `now`.
+    /// Restarts the group's `progress_deadline`, if it has one, from `now`.
     pub fn begin_deadline(&mut self, now: Timestamp) {
         if !self.progress_deadline.is_zero() {
             self.require_progress_by = Some(now + self.progress_deadline);

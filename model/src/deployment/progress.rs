@@ -25,7 +25,7 @@ impl Deployment {
         }
     }
 
-    /// The change that ends it because its job is stopped, or else has a newer version.
+    /// The update that cancels it: because its job is stopped or, if not, has a newer version.
     pub fn cancellation(&self, is_stopped: bool) -> DeploymentUpdate {
         let description = match is_stopped {
             true => "Cancelled because job is stopped",
@@ -35,7 +35,7 @@ impl Deployment {
         DeploymentUpdate { id: self.id, status, description: description.into() }
     }
 
-    /// Gives a new one its groups. It runs at once, unless it is part of a multiregion rollout.
+    /// Sets a new deployment's groups. It runs at once, unless it is part of a multiregion rollout.
     pub fn begin(&mut self, groups: Vec<GroupRollout>, waits_for_regions: bool) {
         self.groups = groups;
         let mut canaries = self.groups.iter().filter(|group| group.desired_canaries > 0).peekable();
@@ -52,7 +52,7 @@ impl Deployment {
         }
     }
 
-    /// Lets one run that has waited for its region's turn.
+    /// Starts a deployment that was waiting for its region's turn.
     pub fn start(&mut self, now: Timestamp, rules: Rules) {
         let is_manual = self.groups.iter().any(|it| it.awaits_promotion() && !it.auto_promote);
         let description = if is_manual { NEEDS_PROMOTION } else { RUNNING };
@@ -60,7 +60,7 @@ impl Deployment {
         self.extend_deadlines(now, rules);
     }
 
-    /// Lets one run that was paused.
+    /// Resumes a paused deployment.
     pub fn resume(&mut self, now: Timestamp, rules: Rules) {
         self.set_status(DeploymentStatus::Running, RUNNING);
         self.extend_deadlines(now, rules);
@@ -121,13 +121,13 @@ impl Deployment {
                 *count = (*count + u32::from(is == Some(healthy)))
                     .saturating_sub((was == Some(healthy)).into());
             }
-            // The time that the first has waited for room is not taken from that for its health.
+            // The first allocation's wait for capacity does not count against the deadline.
             let is_first = rules >= Rules::V0_2 && counted.is_none() && rollout.placed == 1;
             if is == Some(true) || is_first || rollout.require_progress_by.is_none() {
                 rollout.begin_deadline(now);
             }
         }
-        // Neither is the time for which one has waited for another to end.
+        // Nor does the time that an allocation waited for another to end.
         if rules >= Rules::V0_2 && has_waited && rollout.require_progress_by.is_some() {
             rollout.begin_deadline(now);
         }

@@ -20,7 +20,7 @@ pub enum RegionStage {
 }
 
 impl Deployment {
-    /// The step that follows for it, in the region `own`, from how far all `regions` are.
+    /// The deployment's next multiregion step in the region `own`, given all regions' `stages`.
     pub fn step_among_regions(
         &self,
         own: &str,

@@ -14,21 +14,21 @@ pub enum DeploymentStep {
     Succeed,
     /// Ends it for this reason, and goes back to the last stable version if a group asks for that.
     Fail(String),
-    /// Holds it.
+    /// Pauses the deployment.
     Pause,
-    /// Lets it go on, with its progress deadlines counted anew.
+    /// Resumes the deployment, and restarts its progress deadlines.
     Resume,
     /// Promotes the canaries of these groups, or of all if none is named.
     Promote(Vec<String>),
     /// Says which of its allocations are healthy (`true`) and which are not.
     Judge(Vec<(AllocId, bool)>),
-    /// Lets one that has waited for its region's turn run.
+    /// Starts a deployment that was waiting for its region's turn.
     Start,
-    /// Has it wait for the other regions, now that it is through in its own.
+    /// Blocks a deployment that has finished in its own region, until the other regions have too.
     Block,
-    /// Says what it waits for, and changes nothing else.
+    /// Sets the status description, and changes nothing else.
     Describe(String),
-    /// Like `Fail`, but goes back to no other version than the one that was admitted.
+    /// Like `Fail`, but reverts only to the job version that passed admission.
     ///
     /// A replica before version 0.2.0 cannot apply it.
     FailTo {
@@ -72,7 +72,7 @@ pub enum NextStep {
 }
 
 impl Deployment {
-    /// What follows from its own region at `now`.
+    /// The deployment's next step at `now`, considering only its own region.
     ///
     /// `job_allocs` lists the allocations of its job, and `find` gives the one with an id.
     pub fn next_step<'a, I: Iterator<Item = &'a Arc<Allocation>>>(

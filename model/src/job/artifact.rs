@@ -7,7 +7,7 @@ use crate::block::{job_block, words};
 words! {
     /// What an artifact's destination is.
     pub enum ArtifactMode {
-        /// A folder that it goes into, whatever it is.
+        /// A folder into which the artifact goes, whether it is a file or a folder.
         Any = "any",
         /// The file itself.
         File = "file",
@@ -29,7 +29,7 @@ job_block! {
         options "GetterOptions": Labels,
         /// The request's headers.
         headers "GetterHeaders": Labels,
-        /// Whether any certificate will do.
+        /// Whether to skip verifying the server's certificate.
         insecure "GetterInsecure": bool,
         /// Whether the task's user comes to own it.
         chown "Chown": bool,

@@ -43,7 +43,8 @@ words! {
         IsNotSet = "is_not_set",
         /// No two allocations share a node.
         DistinctHosts = "distinct_hosts",
-        /// No more allocations than the right says (1 if empty) share a value of the left.
+        /// Limits how many allocations share a value of the left attribute. The right is the limit
+        /// (1 if empty).
         DistinctProperty = "distinct_property",
     }
 }
@@ -62,7 +63,7 @@ job_block! {
 }
 
 job_block! {
-    /// A rule that a node had better meet.
+    /// A soft preference for or against the nodes that match.
     #[derive(Eq, Hash)]
     pub struct Affinity {
         /// The left side, usually a reference such as `${meta.rack}`.

@@ -113,7 +113,7 @@ job_block! {
         response_headers "ResponseHeaders": Option<HeaderChanges>,
         /// The most connections to it.
         max_connections "MaxConnections": Option<u32>,
-        /// The most requests that wait for one.
+        /// The most requests that may wait for a connection.
         max_pending_requests "MaxPendingRequests": Option<u32>,
         /// The most requests under way.
         max_concurrent_requests "MaxConcurrentRequests": Option<u32>,

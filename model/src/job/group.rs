@@ -30,7 +30,7 @@ job_block! {
         volumes "Volumes": BTreeMap<String, Volume>,
         /// Its allocations' folder.
         ephemeral_disk "EphemeralDisk": EphemeralDisk = EphemeralDisk::default(),
-        /// The restart policy that its tasks have inherited from.
+        /// The group's restart policy, which its tasks inherit.
         restart "RestartPolicy": RestartPolicy = RestartPolicy::default(),
         /// When a failed allocation is replaced. System jobs have none.
         reschedule "ReschedulePolicy": Option<ReschedulePolicy>,
@@ -46,13 +46,13 @@ job_block! {
         max_client_disconnect "MaxClientDisconnect": Option<Period>,
         /// The older spelling of the opposite of [`Disconnect::replace`].
         prevent_reschedule_on_lost "PreventRescheduleOnLost": bool,
-        /// The time between leaving discovery and stopping its tasks.
+        /// The delay between deregistering its services and stopping its tasks.
         shutdown_delay "ShutdownDelay": Option<Period>,
         /// The bounds of its count.
         scaling "Scaling": Option<Scaling>,
         /// The Consul that its services and templates use.
         consul "Consul": Option<Consul>,
-        /// The user's own notes, over the job's.
+        /// User-defined metadata, which overrides the job's.
         meta "Meta": Labels,
     }
 }
@@ -77,13 +77,13 @@ impl EphemeralDisk {
 }
 
 words! {
-    /// Which of two allocations goes on when a node comes back.
+    /// Whether the original allocation or its replacement is kept when a node reconnects.
     pub enum Reconcile {
         /// The one whose placement scored higher.
         BestScore = "best_score",
-        /// The one on the node that came back.
+        /// The original, on the node that reconnected.
         KeepOriginal = "keep_original",
-        /// The one that stood in for it.
+        /// The replacement.
         KeepReplacement = "keep_replacement",
         /// The one that has run for longer.
         LongestRunning = "longest_running",
@@ -95,9 +95,9 @@ job_block! {
     pub struct Disconnect {
         /// How long it counts as unknown before it counts as lost.
         lost_after "LostAfter": Period,
-        /// Whether another stands in for it meanwhile.
+        /// Whether a replacement is placed while the node is disconnected.
         replace "Replace": bool = true,
-        /// Which goes on when the node comes back.
+        /// Which allocation is kept when the node reconnects.
         reconcile "Reconcile": Reconcile = Reconcile::BestScore,
         /// How long the node lets it run without hearing from a server.
         stop_on_client_after "StopOnClientAfter": Option<Period>,

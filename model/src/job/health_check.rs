@@ -24,11 +24,11 @@ words! {
 words! {
     /// What a check must show for a deployment to go on.
     pub enum OnUpdate {
-        /// It passes.
+        /// The check must pass.
         RequireHealthy = "require_healthy",
-        /// It passes or warns.
+        /// The check must pass or warn.
         IgnoreWarnings = "ignore_warnings",
-        /// Anything.
+        /// The check's status is ignored.
         Ignore = "ignore",
     }
 }
@@ -42,7 +42,7 @@ job_block! {
         kind "Type": Option<CheckType>,
         /// The time between two runs.
         interval "Interval": Period,
-        /// How long one may take.
+        /// How long one run may take.
         timeout "Timeout": Period,
         /// A port's label or a number; empty for the service's.
         port "PortLabel": String,
@@ -60,7 +60,7 @@ job_block! {
         body "Body": String,
         /// The name that the certificate must have.
         tls_server_name "TLSServerName": String,
-        /// Whether any certificate will do.
+        /// Whether to skip verifying the server's certificate.
         tls_skip_verify "TLSSkipVerify": bool,
         /// The gRPC service that it asks about.
         grpc_service "GRPCService": String,
@@ -82,7 +82,7 @@ job_block! {
         failures_before_warning "FailuresBeforeWarning": u32,
         /// When its failures restart the task.
         check_restart "CheckRestart": Option<CheckRestart>,
-        /// What a deployment asks of it. A resolved job has one.
+        /// What a deployment requires of the check. Always set once defaults are filled in.
         on_update "OnUpdate": Option<OnUpdate>,
         /// Whether the mesh's proxy lets it through.
         expose "Expose": bool,
@@ -94,7 +94,7 @@ job_block! {
 job_block! {
     /// When a failing check restarts a task.
     pub struct CheckRestart {
-        /// How many failures in a row do; 0 for never.
+        /// How many consecutive failures trigger a restart; 0 for never.
         limit "Limit": u32,
         /// How long after a start failures do not count.
         grace "Grace": Period = Period::from_secs(1),

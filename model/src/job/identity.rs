@@ -1,4 +1,4 @@
-//! How a task proves who it is, and the secrets that it gets by that.
+//! Workload identities, Vault tokens and secrets for tasks.
 
 use super::check::Check;
 use super::{ChangeMode, Labels, Opaque};
@@ -8,11 +8,11 @@ use crate::block::job_block;
 job_block! {
     /// A signed token that says which task holds it.
     pub struct Identity {
-        /// What to call it; empty or `default` for the one towards the cluster.
+        /// The identity's name; empty or `default` for the default identity, used with the cluster.
         name "Name": String,
         /// Whom it is meant for.
         audience "Audience": Vec<String>,
-        /// How long one is valid; 0 for as long as the allocation.
+        /// How long a token is valid; 0 for as long as the allocation.
         ttl "TTL": Period,
         /// Whether it is in the task's environment.
         env "Env": bool,
@@ -20,9 +20,9 @@ job_block! {
         file "File": bool,
         /// That file's path, if not the usual one.
         filepath "Filepath": String,
-        /// What a new one does to the task.
+        /// What happens to the task when the token is renewed.
         change_mode "ChangeMode": ChangeMode = ChangeMode::Noop,
-        /// The signal, for that mode.
+        /// The signal to send if `change_mode` is `signal`.
         change_signal "ChangeSignal": String,
         /// The service that it stands for.
         service_name "ServiceName": String,
@@ -30,17 +30,17 @@ job_block! {
 }
 
 impl Identity {
-    /// The name of the one towards the cluster.
+    /// The name of the default identity, which a task uses with the cluster's own API.
     pub const DEFAULT: &str = "default";
-    /// The name of the one that a task logs in to Consul with.
+    /// The name of the identity that a task logs in to Consul with.
     pub const CONSUL: &str = "consul_default";
-    /// The name of the one that a task logs in to Vault with.
+    /// The name of the identity that a task logs in to Vault with.
     pub const VAULT: &str = "vault_default";
 
-    /// The audience of the one towards the cluster.
+    /// The audience of the default identity.
     pub const OWN_AUDIENCE: &str = "nomadproject.io";
 
-    /// The one towards the cluster, with the name and the audience that go without saying.
+    /// Fills in the default identity's name and audience where they are empty.
     #[must_use]
     pub fn spelled_out(mut self) -> Self {
         if self.name.is_empty() {
@@ -52,7 +52,7 @@ impl Identity {
         self
     }
 
-    /// The reverse of that, so that a job which is read and sent back is the same job.
+    /// The reverse of `spelled_out`, so that a job which is read and sent back is unchanged.
     pub(super) fn shortened(mut self) -> Option<Self> {
         if self.name == Self::DEFAULT {
             self.name.clear();
@@ -108,7 +108,7 @@ job_block! {
         disable_file "DisableFile": bool,
         /// What a new token does to the task.
         change_mode "ChangeMode": ChangeMode = ChangeMode::Restart,
-        /// The signal, for that mode.
+        /// The signal to send if `change_mode` is `signal`.
         change_signal "ChangeSignal": String = "SIGHUP".into(),
         /// Whether the token is left to expire.
         allow_token_expiration "AllowTokenExpiration": bool,
@@ -120,9 +120,9 @@ job_block! {
     pub struct TaskSecret {
         /// What `${secret.NAME.KEY}` calls it.
         name "Name": String,
-        /// Who has it.
+        /// The secret provider.
         provider "Provider": String,
-        /// Where they keep it.
+        /// The secret's path in the provider.
         path "Path": String,
         /// The provider's settings.
         config "Config": Opaque,

@@ -7,7 +7,7 @@ use crate::block::{job_block, words};
 job_block! {
     /// When copies of a job are launched.
     pub struct Periodic {
-        /// Whether any are.
+        /// Whether periodic launches are enabled.
         enabled "Enabled": bool = true,
         /// One cron expression; the older spelling of `crons`.
         cron "Spec": String,
@@ -25,11 +25,11 @@ job_block! {
 words! {
     /// Whether a dispatch brings a payload.
     pub enum PayloadRule {
-        /// It may.
+        /// A payload is optional.
         Optional = "optional",
-        /// It must.
+        /// A payload is required.
         Required = "required",
-        /// It must not.
+        /// A payload is forbidden.
         Forbidden = "forbidden",
     }
 }

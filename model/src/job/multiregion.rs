@@ -7,9 +7,9 @@ use crate::block::job_block;
 job_block! {
     /// The regions that each get a copy of a job.
     pub struct Multiregion {
-        /// How a new version moves through them.
+        /// How a new version is rolled out across the regions.
         strategy "Strategy": Option<MultiregionStrategy>,
-        /// The regions, in that order.
+        /// The regions, in rollout order.
         regions "Regions": Vec<Region>,
     }
 }
@@ -19,7 +19,7 @@ job_block! {
     pub struct MultiregionStrategy {
         /// How many deploy at a time; 0 for all.
         max_parallel "MaxParallel": u32,
-        /// Which fail with one: `fail_all`, `fail_local`, or when empty those after it.
+        /// Which regions fail when one does: `fail_all`, `fail_local`, or if empty the later ones.
         on_failure "OnFailure": String,
     }
 }
@@ -35,7 +35,7 @@ job_block! {
         datacenters "Datacenters": Vec<String>,
         /// Its node pool.
         node_pool "NodePool": String,
-        /// Its `meta`, over the job's.
+        /// The region's `meta`, which overrides the job's.
         meta "Meta": Labels,
     }
 }

@@ -33,7 +33,7 @@ job_block! {
         label "Label": String,
         /// Its number on the node; 0 for a dynamic port.
         value "Value": u16,
-        /// Its number inside the allocation's network; 0 or -1 for the same.
+        /// The port inside the allocation's network; 0 or -1 to use the host port's number.
         to "To": i32,
         /// The node's network that it is opened on.
         host_network "HostNetwork": String = "default".into(),

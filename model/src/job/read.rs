@@ -13,7 +13,7 @@ use crate::{Diagnostic, FieldPath};
 pub struct ValidJob {
     /// The job.
     pub job: Job,
-    /// What is doubtful about it.
+    /// The job's validation warnings.
     pub warnings: Vec<Diagnostic>,
 }
 

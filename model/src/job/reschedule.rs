@@ -24,7 +24,7 @@ job_block! {
         attempts "Attempts": u32,
         /// The time over which attempts are counted.
         interval "Interval": Period,
-        /// The wait before the first.
+        /// The delay before the first reschedule attempt.
         delay "Delay": Period,
         /// How the wait grows.
         delay_function "DelayFunction": DelayFunction = DelayFunction::Exponential,
@@ -36,7 +36,7 @@ job_block! {
 }
 
 impl ReschedulePolicy {
-    /// The policy of a job of this type that sets none.
+    /// The default policy for a job of this type.
     pub fn usual(kind: JobType) -> Option<Self> {
         match kind {
             JobType::Service => Some(Self {

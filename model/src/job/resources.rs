@@ -37,9 +37,9 @@ job_block! {
         name "Name": String,
         /// How many.
         count "Count": u64 = 1,
-        /// Rules for them.
+        /// Constraints that the devices must meet.
         constraints "Constraints": Vec<Constraint>,
-        /// Preferences among them.
+        /// Affinities for choosing among the devices.
         affinities "Affinities": Vec<Affinity>,
     }
 }
@@ -47,9 +47,9 @@ job_block! {
 job_block! {
     /// How a task's cores lie among NUMA nodes.
     pub struct Numa {
-        /// `none`, `prefer` or `require`: whether they share one.
+        /// `none`, `prefer` or `require`: whether the cores must be on one NUMA node.
         affinity "Affinity": String = "none".into(),
-        /// The devices that share it with them.
+        /// The devices that must be on the same NUMA node as the cores.
         devices "Devices": Vec<String>,
     }
 }

@@ -32,7 +32,7 @@ job_block! {
 }
 
 impl RestartPolicy {
-    /// The policy of a job of this type that sets none.
+    /// The default policy for a job of this type.
     pub fn usual(kind: JobType) -> Self {
         match kind {
             JobType::Service | JobType::System => Self::default(),

@@ -7,9 +7,9 @@ use crate::block::job_block;
 job_block! {
     /// The bounds of a group's count or a task's resources, and a policy for an autoscaler.
     pub struct Scaling {
-        /// The least; by default the group's count.
+        /// The minimum; by default the group's count.
         min "Min": u32,
-        /// The most.
+        /// The maximum.
         max "Max": Option<u32>,
         /// Whether an autoscaler is to act on it.
         enabled "Enabled": bool = true,

@@ -24,19 +24,19 @@ words! {
         Auto = "auto",
         /// The node's.
         Host = "host",
-        /// The one that the driver gave the task.
+        /// The address that the driver gave the task.
         Driver = "driver",
-        /// The one inside the allocation's network.
+        /// The address inside the allocation's network.
         Alloc = "alloc",
-        /// The IPv6 one inside the allocation's network.
+        /// The IPv6 address inside the allocation's network.
         AllocIpv6 = "alloc_ipv6",
     }
 }
 
 job_block! {
-    /// Something that others find by name.
+    /// A service that is registered for discovery.
     pub struct Service {
-        /// What it is found by; by default `JOB-GROUP` or `JOB-GROUP-TASK`.
+        /// The service's name; by default `JOB-GROUP` or `JOB-GROUP-TASK`.
         name "Name": String,
         /// Where it is registered.
         provider "Provider": Provider = Provider::Consul,
@@ -62,7 +62,7 @@ job_block! {
         weights "Weights": Option<Weights>,
         /// How its health is tested.
         checks "Checks": Vec<Check>,
-        /// The `check_restart` that its checks have inherited from.
+        /// The service's `check_restart`, which its checks inherit.
         check_restart "CheckRestart": Option<CheckRestart>,
         /// The `on_update` that its checks have inherited.
         on_update "OnUpdate": OnUpdate = OnUpdate::RequireHealthy,
@@ -70,7 +70,7 @@ job_block! {
         connect "Connect": Option<Box<Connect>>,
         /// The task that a group's service belongs to.
         task "TaskName": String,
-        /// Its identity towards Consul.
+        /// The workload identity that it uses with Consul.
         identity "Identity": Option<Box<Identity>>,
         /// The Consul cluster that it is registered in.
         cluster "Cluster": String = "default".into(),
@@ -84,9 +84,9 @@ job_block! {
 job_block! {
     /// A service's weights in Consul's DNS.
     pub struct Weights {
-        /// While its checks pass.
+        /// The weight while the service's checks pass.
         passing "Passing": u32 = 1,
-        /// While one warns.
+        /// The weight while a check warns.
         warning "Warning": u32 = 1,
     }
 }

@@ -63,11 +63,11 @@ job_block! {
         spreads "Spreads": Vec<Spread>,
         /// What it runs.
         groups "TaskGroups": Vec<Group>,
-        /// The `update` block that its groups have inherited from.
+        /// The job's `update` block, which its groups inherit.
         update "Update": Option<Update>,
-        /// The `reschedule` block that its groups have inherited from.
+        /// The job's `reschedule` block, which its groups inherit.
         reschedule "Reschedule": Option<ReschedulePolicy>,
-        /// The `migrate` block that its groups have inherited from.
+        /// The job's `migrate` block, which its groups inherit.
         migrate "Migrate": Option<Migrate>,
         /// The regions that get a copy of it.
         multiregion "Multiregion": Option<Multiregion>,
@@ -83,9 +83,9 @@ job_block! {
         dispatch_idempotency_token "DispatchIdempotencyToken": String,
         /// The payload of the dispatch that launched it, in Base64.
         payload "Payload": Option<String>,
-        /// Whether it is to run nothing.
+        /// Whether the job is stopped.
         stop "Stop": bool,
-        /// The user's own notes, which tasks see as `NOMAD_META_*`.
+        /// User-defined metadata, which tasks see as `NOMAD_META_*`.
         meta "Meta": Labels,
         /// The Consul namespace of groups that name none.
         consul_namespace "ConsulNamespace": String,

@@ -18,7 +18,7 @@ job_block! {
         user "User": String,
         /// Its own environment variables.
         env "Env": Labels,
-        /// The user's own notes, over the group's.
+        /// User-defined metadata, which overrides the group's.
         meta "Meta": Labels,
         /// What it takes from the node.
         resources "Resources": Resources = Resources::default(),
@@ -38,7 +38,7 @@ job_block! {
         kill_signal "KillSignal": String,
         /// How long it may take to stop before it is killed.
         kill_timeout "KillTimeout": Period = Period::from_secs(5),
-        /// The time between leaving discovery and being asked to stop.
+        /// The delay between deregistering its services and sending the kill signal.
         shutdown_delay "ShutdownDelay": Period,
         /// How its output is kept.
         logs "LogConfig": LogConfig = LogConfig::default(),
@@ -54,9 +54,9 @@ job_block! {
         vault "Vault": Option<Vault>,
         /// The Consul that its services and templates use.
         consul "Consul": Option<Consul>,
-        /// How it sees its identity towards the cluster.
+        /// How its default workload identity is exposed to it.
         identity "Identity": Option<Identity>,
-        /// Its identities towards other systems.
+        /// Its additional workload identities, for other systems.
         identities "Identities": Vec<Identity>,
         /// The secrets that are fetched for it.
         secrets "Secrets": Vec<TaskSecret>,
@@ -64,7 +64,7 @@ job_block! {
         actions "Actions": Vec<Action>,
         /// The bounds of its resources, for an autoscaler.
         scaling_policies "ScalingPolicies": Vec<Scaling>,
-        /// The storage plugin that it is.
+        /// Its settings as a CSI plugin, if it is one.
         csi_plugin "CSIPluginConfig": Option<CsiPlugin>,
         /// The hours in which it runs.
         schedule "Schedule": Option<Schedule>,
@@ -76,11 +76,11 @@ job_block! {
 words! {
     /// When a task runs, relative to the main tasks.
     pub enum LifecycleHook {
-        /// Before they start.
+        /// Before the main tasks start.
         Prestart = "prestart",
-        /// Once they have started.
+        /// Once the main tasks have started.
         Poststart = "poststart",
-        /// After they have ended.
+        /// After the main tasks have ended.
         Poststop = "poststop",
     }
 }
@@ -110,7 +110,7 @@ job_block! {
 job_block! {
     /// A command that an operator may run in a task.
     pub struct Action {
-        /// What it is asked for by.
+        /// The action's name.
         name "Name": String,
         /// The program.
         command "Command": String,
@@ -122,7 +122,7 @@ job_block! {
 job_block! {
     /// The hours in which a task runs.
     pub struct Schedule {
-        /// When they start and end.
+        /// When the task starts and stops.
         cron "Cron": Option<ScheduleCron>,
     }
 }

@@ -31,11 +31,11 @@ job_block! {
         env "Envvars": bool,
         /// What a new result does to the task.
         change_mode "ChangeMode": ChangeMode = ChangeMode::Restart,
-        /// The signal, for that mode.
+        /// The signal to send if `change_mode` is `signal`.
         change_signal "ChangeSignal": String,
-        /// The command, for that mode.
+        /// The command to run if `change_mode` is `script`.
         change_script "ChangeScript": Option<ChangeScript>,
-        /// The longest random wait before that.
+        /// The longest random delay before `change_mode` is applied.
         splay "Splay": Period = Period::from_secs(5),
         /// Whether it is rendered only once.
         once "Once": bool,
@@ -77,7 +77,7 @@ job_block! {
     pub struct Wait {
         /// The quiet time.
         min "Min": Option<Period>,
-        /// The longest wait for it.
+        /// The longest that rendering is delayed if the sources keep changing.
         max "Max": Option<Period>,
     }
 }

@@ -12,7 +12,7 @@ words! {
         Checks = "checks",
         /// Its tasks run.
         TaskStates = "task_states",
-        /// An operator says so.
+        /// An operator sets its health.
         Manual = "manual",
     }
 }
@@ -22,19 +22,20 @@ job_block! {
     pub struct Update {
         /// How many allocations are replaced at a time; 0 for all at once, with no deployment.
         max_parallel "MaxParallel": u32 = 1,
-        /// What makes one healthy.
+        /// What makes a new allocation healthy.
         health_check "HealthCheck": HealthCheck = HealthCheck::Checks,
-        /// How long it must stay so.
+        /// How long an allocation must stay healthy to count as healthy.
         min_healthy_time "MinHealthyTime": Period = Period::from_secs(10),
-        /// How long it has to get there.
+        /// How long an allocation has to become healthy.
         healthy_deadline "HealthyDeadline": Period = Period::from_secs(5 * 60),
-        /// How long the deployment may go with none turning healthy; 0 fails it at the first unhealthy one.
+        /// How long the deployment may go without a new healthy allocation. With 0 it fails at the
+        /// first unhealthy allocation.
         progress_deadline "ProgressDeadline": Period = Period::from_secs(10 * 60),
         /// Whether a failure brings back the last stable version.
         auto_revert "AutoRevert": bool,
         /// Whether healthy canaries are promoted without an operator.
         auto_promote "AutoPromote": bool,
-        /// How many run beside the old version before any is replaced.
+        /// How many canaries run beside the old version before any allocation is replaced.
         canary "Canary": u32,
         /// The time between steps where there is no deployment.
         stagger "Stagger": Period = Period::from_secs(30),
@@ -48,15 +49,15 @@ job_block! {
         max_parallel "MaxParallel": u32 = 1,
         /// What makes a replacement healthy.
         health_check "HealthCheck": HealthCheck = HealthCheck::Checks,
-        /// How long it must stay so.
+        /// How long a replacement must stay healthy to count as healthy.
         min_healthy_time "MinHealthyTime": Period = Period::from_secs(10),
-        /// How long it has to get there.
+        /// How long a replacement has to become healthy.
         healthy_deadline "HealthyDeadline": Period = Period::from_secs(5 * 60),
     }
 }
 
 impl Update {
-    /// The block of a job of this type that has none.
+    /// The default block for a job of this type.
     pub fn usual(kind: JobType) -> Option<Self> {
         (!kind.is_batch()).then(Self::default)
     }
@@ -85,7 +86,7 @@ impl Update {
 }
 
 impl Migrate {
-    /// The block of a job of this type that has none.
+    /// The default block for a job of this type.
     pub fn usual(kind: JobType) -> Option<Self> {
         (kind == JobType::Service).then(Self::default)
     }

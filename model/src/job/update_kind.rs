@@ -5,9 +5,9 @@ use super::{Group, Job, LogConfig, RestartPolicy, Task};
 /// What a new version means for the allocations of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UpdateKind {
-    /// They keep running and take on the new version.
+    /// The allocations keep running and are updated in place.
     InPlace,
-    /// They are replaced.
+    /// The allocations are replaced.
     Destructive {
         /// The first setting that forces it, such as `task "web": env`.
         field: String,

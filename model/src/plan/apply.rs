@@ -26,7 +26,7 @@ pub trait PlanTarget {
 }
 
 impl Plan {
-    /// Makes all its changes but those to evaluations, which it returns: its own and the follow-ups.
+    /// Applies the plan to a store, except for evaluations: it returns its own and the follow-ups.
     ///
     /// `spec` is the newest version of its job. The caller has checked that the plan still holds.
     pub fn apply_to(
@@ -72,7 +72,7 @@ impl Plan {
                 if rules >= Rules::V0_2 {
                     alloc.remember_disconnect(former);
                 } else {
-                    // Those of 0.1 leave the cores in their order, even if the tasks change theirs.
+                    // The 0.1 rules leave the cores in their order, even if the tasks move.
                     alloc.cores = cores;
                 }
             });
@@ -153,7 +153,7 @@ impl Delay {
 }
 
 impl<J> Allocation<J> {
-    /// Forgets that its node was out of touch, and that another stood in for it.
+    /// Clears the record that its node was disconnected, and its link to a replacement.
     pub fn reconnect(&mut self) {
         let history = self.history_mut();
         history.disconnected_at = None;

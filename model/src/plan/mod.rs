@@ -27,7 +27,7 @@ pub struct Plan<J = Arc<JobVersion>> {
     pub seen_deployment: Option<(DeploymentId, DeploymentStatus)>,
     /// When it was planned.
     pub time: Timestamp,
-    /// New allocations. One that names a previous allocation becomes that one's next.
+    /// New allocations. Each that names a previous allocation is recorded as its replacement.
     pub placements: Vec<Allocation<J>>,
     /// Allocations that take on the planned version and go on running.
     pub updates: Vec<InPlaceUpdate>,
@@ -106,7 +106,7 @@ pub enum StopReason {
     NodeUnsuitable,
     /// It is evicted to make room for this allocation.
     Preempted(AllocId),
-    /// A node came back, and the other of the original and its stand-in goes on.
+    /// A node reconnected, and of the original and its replacement the other one is kept.
     Reconnected,
 }
 
@@ -145,7 +145,7 @@ block! {
         id "ID": DeploymentId,
         /// Its new status.
         status "Status": DeploymentStatus,
-        /// The same in a sentence, with the cause.
+        /// A sentence that describes the status and its cause.
         description "Description": String,
     }
 }

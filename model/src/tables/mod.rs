@@ -91,10 +91,10 @@ pub trait Row: Sized + Send + Sync + 'static {
     /// `delta` as a change to this table.
     fn change(delta: Delta<Self>) -> Change;
 
-    /// The write that made it, and the write that last changed it.
+    /// The record's `create_index` and `modify_index`.
     fn indexes(&self) -> (Index, Index);
 
-    /// Sets those two.
+    /// Sets the record's `create_index` and `modify_index`.
     fn set_indexes(&mut self, create_index: Index, modify_index: Index);
 }
 

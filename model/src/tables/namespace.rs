@@ -15,11 +15,11 @@ block! {
         description "Description": String,
         /// What its jobs may use.
         capabilities "Capabilities": Option<NamespaceCapabilities>,
-        /// Its owner's own notes.
+        /// User-defined metadata.
         meta "Meta": Option<Labels>,
-        /// The write that made it.
+        /// The index at which it was created.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }
@@ -60,13 +60,13 @@ impl Managed for NamespaceRecord {
 }
 
 block! {
-    /// What the jobs of a namespace may use. A ban counts for more than a permission.
+    /// What the jobs of a namespace may use. A disabled list overrides an enabled list.
     pub struct NamespaceCapabilities {
-        /// The only drivers, unless there are none.
+        /// If not empty, the only drivers that are allowed.
         enabled_drivers "EnabledTaskDrivers": Option<Vec<String>>,
         /// Drivers that are banned.
         disabled_drivers "DisabledTaskDrivers": Option<Vec<String>>,
-        /// The only network modes, unless there are none.
+        /// If not empty, the only network modes that are allowed.
         enabled_network_modes "EnabledNetworkModes": Option<Vec<String>>,
         /// Network modes that are banned.
         disabled_network_modes "DisabledNetworkModes": Option<Vec<String>>,

@@ -13,11 +13,11 @@ block! {
         name "Name": String,
         /// What it is for.
         description "Description": String,
-        /// Its owner's own notes.
+        /// User-defined metadata.
         meta "Meta": Option<Labels>,
-        /// The write that made it.
+        /// The index at which it was created.
         create_index "CreateIndex": Index,
-        /// The write that last changed it.
+        /// The index at which it was last modified.
         modify_index "ModifyIndex": Index,
     }
 }
