@@ -1,4 +1,4 @@
-//! The jobs that wait for room, and whether a change to a node has made any.
+//! Blocked jobs, and whether a change to a node has freed capacity for them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub(crate) struct Waiting {
     pub(crate) spec: Arc<JobVersion>,
     pub(crate) position: u32,
     pub(crate) index: u32,
-    /// The nodes of the allocations that it and its like would replace, whose room they could use.
+    /// The nodes of the allocations that this group's placements would replace, and so free.
     pub(crate) homes: FxHashSet<NodeId>,
 }
 

@@ -7,7 +7,7 @@ use drover_model::SchedulerConfig;
 use crate::policy::{AssignerFilter, Policy};
 use crate::{Assigner, Filter, Scheduler, Scorer, SetRule};
 
-/// Makes [`Scheduler`]s. A rule that is added under a name in use replaces that one.
+/// Builds [`Scheduler`]s. A rule added under an existing name replaces the earlier rule.
 ///
 /// The built-in filters are `node-pool`, `datacenters`, `constraints`, `drivers`, `host-volumes`,
 /// `host-networks`, `distinct-hosts` and `resources`; the assigners `cores` and `ports`; the scorers

@@ -16,7 +16,7 @@ use crate::{Scheduler, Snapshot};
 #[derive(Default)]
 pub struct MemoryState {
     index: u64,
-    /// That of the last plan.
+    /// The time of the last plan.
     time: Timestamp,
     nodes: BTreeMap<NodeId, Arc<Node>>,
     jobs: FxHashMap<JobKey, Entry>,

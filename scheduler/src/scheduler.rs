@@ -49,7 +49,7 @@ impl Default for Scheduler {
 }
 
 impl Scheduler {
-    /// About how many allocations [`plan`](Self::plan) changes at most. It keeps a plan near 1 MiB.
+    /// The approximate limit on allocations that [`plan`](Self::plan) changes, to stay near 1 MiB.
     pub const SLICE: usize = 4096;
 
     /// A scheduler with the built-in rules.
@@ -97,7 +97,7 @@ impl Scheduler {
         }
     }
 
-    /// Brings the job of `eval` as near to what it asks for as there is room.
+    /// Plans the changes that bring the job of `eval` to its desired state, as capacity allows.
     ///
     /// If the plan's evaluation is still pending, there is more to do once the plan is committed.
     pub fn plan(
@@ -110,7 +110,7 @@ impl Scheduler {
         self.plan_at_most(snapshot, eval, Self::SLICE, now, rng)
     }
 
-    /// The same with about this many `allocations` at most, so that a huge job gives others a turn.
+    /// Like [`Self::plan`], but changes at most about `allocations`, so other jobs get a turn.
     ///
     /// Each plan looks at all of its job's allocations, so a large job should get large plans.
     pub fn plan_at_most(
@@ -165,7 +165,7 @@ impl Scheduler {
         }
     }
 
-    /// The jobs that wait for room and may have it now. Each is named once, until planned again.
+    /// The blocked jobs that may now fit. Each is returned once, until it is planned again.
     pub fn unblocked(&mut self) -> Vec<JobKey> {
         let Some(index) = &self.index else { return Vec::new() };
         self.blocked.take_woken(index, &self.policy, &self.config)

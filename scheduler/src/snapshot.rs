@@ -14,7 +14,7 @@ pub trait Snapshot {
     /// All nodes. Read only for the first plan, and for the first after a reset.
     fn nodes(&self) -> impl Iterator<Item = &Arc<Node>>;
 
-    /// All allocations. Read only when the nodes are.
+    /// All allocations. Read only when [`Self::nodes`] is.
     fn allocs(&self) -> impl Iterator<Item = &Arc<Allocation>>;
 
     /// The allocation with this id.
@@ -35,7 +35,7 @@ pub trait Snapshot {
     }
 }
 
-/// The same as an object, so that planning is not generic.
+/// An object-safe form of [`Snapshot`], so that planning is not generic.
 ///
 /// Generic code is compiled in its caller's crate, once for each snapshot and generator, and with
 /// that crate's settings, which may be for size and not for speed.

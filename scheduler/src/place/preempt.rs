@@ -135,7 +135,7 @@ fn victims(
 ) -> Option<Vec<Resident>> {
     let job = candidate.ask().job();
     let fit = |load: &Load| run.ranker.policy.fits(&Candidate { load, ..candidate });
-    // One that is only planned cannot be stopped yet.
+    // An allocation that is only planned cannot be stopped yet.
     let is_fair_game = |it: &&Resident| {
         is_outranked(it.job().priority, job)
             && it.job().key() != job.key()

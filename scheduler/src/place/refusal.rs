@@ -53,7 +53,7 @@ impl Placer<'_> {
     }
 }
 
-/// `look` gives a node's company and what set rules hold against it, or `None` to pass it over.
+/// `look` gives a node's collocated allocations and set-rule result, or `None` to skip it.
 pub(super) fn survey(
     index: &NodeIndex,
     policy: &Policy,

@@ -1,4 +1,4 @@
-//! Placing like allocations one after another, off one ranking.
+//! Placing similar allocations one after another, from one ranking.
 
 use drover_model::Plan;
 

@@ -43,17 +43,17 @@ pub trait Assigner: Send + Sync {
         picks: &mut Assignment<'_>,
     ) -> Result<(), Rejection>;
 
-    /// Whether `assign` would work. It is asked of many nodes, so a quicker answer may pay.
+    /// Whether `assign` would succeed. It is called for many nodes, so a faster override may help.
     fn check(&self, candidate: &Candidate<'_>) -> Result<(), Rejection> {
         self.assign(candidate, &mut Assignment::trial(candidate))
     }
 
-    /// As [`Filter::key`].
+    /// Adds to `key` all that the assigner reads of `ask`. See [`Filter::key`].
     fn key(&self, ask: &Ask<'_>, key: &mut Key) {
         key.add_identity(ask);
     }
 
-    /// As [`Filter::shortfalls`].
+    /// What the node lacks, with amounts. See [`Filter::shortfalls`].
     fn shortfalls(&self, _candidate: &Candidate<'_>) -> Vec<Shortfall> {
         Vec::new()
     }
@@ -80,7 +80,7 @@ impl<A: Assigner> Filter for AssignerFilter<A> {
     }
 }
 
-/// The instances that have been picked for one allocation. It takes none that is not free.
+/// The instances picked for one allocation. Only free instances can be taken.
 pub struct Assignment<'a> {
     candidate: &'a Candidate<'a>,
     rng: Option<&'a mut dyn Rng>,
@@ -91,7 +91,7 @@ pub struct Assignment<'a> {
 }
 
 impl<'a> Assignment<'a> {
-    /// One that only tries whether the instances could be had.
+    /// A dry-run assignment, which only tests whether the instances are available.
     pub fn trial(candidate: &'a Candidate<'a>) -> Self {
         Self { candidate, rng: None, ports: SmallVec::new(), cores: Vec::new(), named: Vec::new() }
     }

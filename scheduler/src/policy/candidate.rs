@@ -1,4 +1,4 @@
-//! A group that wants a place, and a node that might be it.
+//! A group to be placed, and a candidate node for it.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ impl<'a> Ask<'a> {
         self.config
     }
 
-    /// Which of the group's copies it is, if it has a `per_alloc` volume. Others are all alike.
+    /// The allocation's index if the group has a `per_alloc` volume; otherwise `None`.
     pub fn index(&self) -> Option<u32> {
         self.group.volumes.values().any(|volume| volume.per_alloc).then_some(self.index)
     }
@@ -142,7 +142,7 @@ impl<'a> Candidate<'a> {
         self.load.claims().lacks(self.room.allocatable, self.demand())
     }
 
-    /// Whether the node neither keeps `instance` from allocations nor has given it out.
+    /// Whether `instance` is neither reserved by the node nor held by an allocation.
     pub fn is_free(&self, instance: &Instance) -> bool {
         !self.node.reserves(instance) && self.load.claims().holder(self.node, instance).is_none()
     }
@@ -165,7 +165,7 @@ impl<'a> Candidate<'a> {
         self.residents().iter().find(|resident| resident.id() == holder)
     }
 
-    /// At least so many of the node's dynamic ports are free on each of its addresses.
+    /// A lower bound on the number of free dynamic ports on each of the node's addresses.
     pub fn spare_ports(&self) -> usize {
         self.room.dynamic_ports.saturating_sub(self.load.claims().count_ports_and_cores())
     }

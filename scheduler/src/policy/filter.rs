@@ -7,7 +7,7 @@ use super::{Ask, Candidate, Key};
 
 /// Rules nodes out before they are scored. A rejection appears in the plan's explanation.
 ///
-/// Answers are kept, so they may depend on nothing but the [`Candidate`].
+/// Results are cached, so they must depend only on the [`Candidate`].
 ///
 /// ```
 /// # use drover_scheduler::{Candidate, Filter, Rejection, Scheduler};
@@ -32,7 +32,7 @@ pub trait Filter: Send + Sync {
         false
     }
 
-    /// Adds all that `check` reads of the ask on a node where the job has nothing yet.
+    /// Adds to `key` all that `check` reads of `ask`, on a node with no allocations of the job.
     ///
     /// The default is always right, and costs each new job a pass over the cluster.
     fn key(&self, ask: &Ask<'_>, key: &mut Key) {
@@ -62,7 +62,7 @@ pub struct Rejection {
 }
 
 impl Rejection {
-    /// The node is not for this job at all. `place` follows "3 are", as `in other pools` does.
+    /// The node is outside the job's scope. `place` completes "3 are ...", as in `in other pools`.
     pub fn outside(place: impl AsRef<str>) -> Self {
         Self { verdict: RejectionKind::Outside, reason: SmolStr::new(place), found: None }
     }

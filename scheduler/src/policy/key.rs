@@ -6,7 +6,7 @@ use super::Ask;
 
 /// All that a rule reads of an [`Ask`]. Groups with equal keys share one ranking of the nodes.
 ///
-/// It keeps what it is given and not a digest, so two different groups never pass for the same.
+/// It stores the full bytes, not a hash, so two different groups never collide.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Key(Vec<u8>);
 
@@ -16,7 +16,7 @@ impl Key {
         value.hash(&mut Recorder(&mut self.0));
     }
 
-    /// Adds the very group and version, so that no other shares its ranking.
+    /// Adds the group's and job version's identity, so that no other group shares its ranking.
     pub fn add_identity(&mut self, ask: &Ask<'_>) {
         self.add((&ask.job().namespace, &ask.job().id, ask.spec.index, ask.position, ask.index()));
     }

@@ -4,8 +4,8 @@ use super::{Ask, Candidate, Key};
 
 /// Says how good a node is. The node with the highest sum of scores wins.
 ///
-/// Scores are kept until the node or its allocations change, so they may depend on nothing but
-/// the [`Candidate`].
+/// Scores are cached until the node or its allocations change, so they must depend only on the
+/// [`Candidate`].
 ///
 /// ```
 /// # use drover_scheduler::{Candidate, Scheduler, Scorer};
@@ -21,7 +21,7 @@ pub trait Scorer: Send + Sync {
     /// About -1 (avoid) to 1 (prefer); `None` for no opinion. Bin packing gives 0 to 1.
     fn score(&self, candidate: &Candidate<'_>) -> Option<f32>;
 
-    /// Adds all that `score` reads of the ask on a node where the job has nothing yet.
+    /// Adds to `key` all that `score` reads of `ask`, on a node with no allocations of the job.
     ///
     /// The default is always right, and costs each new job a pass over the cluster.
     fn key(&self, ask: &Ask<'_>, key: &mut Key) {

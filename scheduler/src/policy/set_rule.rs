@@ -18,7 +18,7 @@ use super::{Ask, Rejection};
 /// let builder = Scheduler::builder().set_rule("circuits", TenToACircuit);
 /// ```
 pub trait SetRule: Send + Sync {
-    /// The attributes to count by for this group, each with its judge.
+    /// The attributes to count this group's allocations by, each with its scoring function.
     fn quotas(&self, ask: &Ask<'_>) -> Vec<Quota>;
 }
 
@@ -26,9 +26,9 @@ pub trait SetRule: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Scope {
-    /// Those of the group that is being placed.
+    /// The allocations of the group that is being placed.
     Group,
-    /// Those of all groups of its job.
+    /// The allocations of all groups of the job.
     Job,
 }
 
@@ -41,7 +41,7 @@ pub struct Tally<'a> {
     pub count: u32,
     /// The lowest count of any value that a suitable node has.
     pub fewest: u32,
-    /// The highest.
+    /// The highest count of any value that a suitable node has.
     pub most: u32,
 }
 
@@ -57,8 +57,8 @@ pub struct Quota {
 }
 
 impl Quota {
-    /// Counts by `attribute`, such as `${meta.rack}`. For one more allocation on a value's nodes,
-    /// `judge` gives a score to add to theirs, or rules them out.
+    /// Counts by `attribute`, such as `${meta.rack}`. Given one value's tally, `judge` returns a
+    /// score to add to the nodes with that value, or rejects them.
     pub fn new(
         attribute: impl Into<String>,
         scope: Scope,
@@ -67,7 +67,7 @@ impl Quota {
         Self { attribute: attribute.into(), scope, judge: Box::new(judge), is_pooled: None }
     }
 
-    /// Gives all values that `is_pooled` chooses one count, which is the sum of theirs.
+    /// Counts all values for which `is_pooled` returns true together, as one sum.
     #[must_use]
     pub fn pooling(self, is_pooled: impl Fn(&str) -> bool + 'static) -> Self {
         Self { is_pooled: Some(Box::new(is_pooled)), ..self }

@@ -35,9 +35,9 @@ pub(crate) struct Need<'s> {
     /// The position of its group in `spec`.
     pub(crate) position: u32,
     pub(crate) index: u32,
-    /// The one whose place it takes.
+    /// The allocation that it replaces.
     pub(crate) previous: Option<&'s Arc<Allocation>>,
-    /// Why that one stops, if it does so only when this one is placed.
+    /// Why `previous` stops, if it stops only once this allocation is placed.
     pub(crate) displaces: Option<StopReason>,
     pub(crate) reschedule: Option<Reschedule>,
     pub(crate) canary: bool,

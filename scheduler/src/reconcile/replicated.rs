@@ -269,7 +269,7 @@ impl Reconciler<'_> {
                     by_index.left.insert(alloc.index, alloc);
                 }
             } else if let Some(rival) = by_index.of(alloc).insert(alloc.index, alloc) {
-                // A promoted canary is younger than the one whose index it shares.
+                // A promoted canary is younger than the allocation whose index it shares.
                 plan.stops.push(Stop::new(rival, StopReason::Updated));
             }
         }

@@ -7,7 +7,7 @@ use crate::{Ask, Candidate, Key, Scorer};
 pub(super) struct Affinities(Comparer);
 
 impl Scorer for Affinities {
-    /// The weight of those that hold, as a share of the weight of all.
+    /// The weight of the affinities that match, as a share of the total weight.
     fn score(&self, candidate: &Candidate<'_>) -> Option<f32> {
         let mut met = 0.0;
         let mut all = 0.0;

@@ -21,7 +21,7 @@ pub use lint::ConstraintLint;
 pub(crate) use operator::resolve;
 pub(crate) use scope::is_in_pool;
 
-/// Adds them all. A node is counted under the first filter that rejects it.
+/// Adds all the built-in rules. A node is counted under the first filter that rejects it.
 pub(crate) fn add_built_ins(builder: SchedulerBuilder) -> SchedulerBuilder {
     builder
         .filter("node-pool", scope::Pool)
