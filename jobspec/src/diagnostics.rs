@@ -43,7 +43,7 @@ impl Diagnostics {
         self.found.is_empty()
     }
 
-    /// Whether any of them stops the job.
+    /// Whether any problem is an error.
     pub fn has_errors(&self) -> bool {
         self.iter().any(Diagnostic::is_error)
     }

@@ -54,7 +54,7 @@ pub struct Diff {
     /// What the difference does to running tasks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub annotations: Vec<String>,
-    /// For a group in a plan, how many allocations meet each fate.
+    /// For a group in a plan, how many allocations get each kind of update.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub updates: BTreeMap<String, u32>,
     /// For a group, the first field that makes its allocations have to be replaced.

@@ -1,4 +1,4 @@
-//! What `file()` and its kin may read.
+//! The files that `file()` and related functions may read.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};

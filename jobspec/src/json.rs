@@ -59,7 +59,7 @@ pub(crate) fn span_at(text: &str, path: &[Step]) -> Span {
     span_below(text, skip(text, 0), path)
 }
 
-/// The same for a path within a job, which may have `{"Job": ...}` around it.
+/// Like `span_at`, for a path within a job, which may have `{"Job": ...}` around it.
 pub(crate) fn span_in_job(text: &str, path: &[Step]) -> Span {
     let root = skip(text, 0);
     span_below(text, child(text, root, &Step::Field("Job".into())).unwrap_or(root), path)

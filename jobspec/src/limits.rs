@@ -1,4 +1,4 @@
-//! How much a job file may ask of its reader.
+//! Limits on the size of a job file and the work of evaluating it.
 
 use std::cell::Cell;
 

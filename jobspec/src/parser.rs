@@ -74,7 +74,7 @@ impl Parser {
         self
     }
 
-    /// What `file()` and its kin may read.
+    /// Sets the files that `file()` and related functions may read.
     pub fn files(self, files: impl Files + 'static) -> Self {
         Self { files: Arc::new(files), ..self }
     }

@@ -12,7 +12,7 @@ pub fn node_pool(name: &str, content: impl AsRef<[u8]>) -> Result<Value, Diagnos
     read(name, content.as_ref(), Some("node_pool"), &NODE_POOL)
 }
 
-/// The same for a variable with its `path` and `items`.
+/// Like [`node_pool`], but reads a variable with its `path` and `items`.
 pub fn variable(name: &str, content: impl AsRef<[u8]>) -> Result<Value, Diagnostics> {
     read(name, content.as_ref(), None, &VARIABLE_FILE)
 }

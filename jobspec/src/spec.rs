@@ -28,7 +28,7 @@ impl JobSpec {
         &self.json
     }
 
-    /// The same, without the rest.
+    /// Like [`Self::json`], but consumes the spec and returns the JSON by value.
     pub fn into_json(self) -> Json {
         self.json
     }

@@ -16,7 +16,7 @@ const MOST_JSON_BYTES: usize = 32 << 20;
 pub struct Validated {
     /// The job, with its defaults filled in.
     pub job: Job,
-    /// What is doubtful about it.
+    /// The job's validation warnings.
     pub warnings: Diagnostics,
 }
 

@@ -11,7 +11,8 @@ use super::{MOST_FOUND, task_path};
 const PREFIXES: [&str; 8] =
     ["PORT_", "IP_", "ADDR_", "HOST_PORT_", "HOST_IP_", "HOST_ADDR_", "ALLOC_PORT_", "ALLOC_ADDR_"];
 
-/// Warns of `${NOMAD_PORT_label}` and its kin, in a task's `config` or `env`, for a port that its group lacks.
+/// Warns of `${NOMAD_PORT_label}` and similar variables, in a task's `config` or `env`, that name a
+/// port which the group lacks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PortVariables;
 

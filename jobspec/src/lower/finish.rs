@@ -79,7 +79,7 @@ pub(crate) fn scaling(scaling: &mut Part) -> Finished {
     Ok(())
 }
 
-/// Sets the identity towards the cluster apart from the others.
+/// Separates the default identity from the task's other identities.
 pub(crate) fn task(task: &mut Part) -> Finished {
     for identity in task.take_all("Identities") {
         if !task.has("Identity")

@@ -72,7 +72,7 @@ pub(crate) enum Kind {
     Dropped(&'static str),
     /// A block of any names, each set to a string.
     Labels,
-    /// The same, as a block or as an argument.
+    /// Like `Labels`, but written as a block or as an argument.
     LabelsOrMap,
     /// A block of any names, each set to a list of strings.
     Headers,
