@@ -25,7 +25,7 @@ impl fmt::Debug for Digest {
 }
 
 impl State {
-    /// The same on every replica at one index, whether it has applied the log or read a snapshot.
+    /// Hashes the state. At a given index, every replica gets the same digest.
     ///
     /// It takes as long as writing a snapshot does. It leaves out the indexes that are derived from
     /// the records, which [`State::check`] tests.

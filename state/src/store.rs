@@ -13,16 +13,16 @@ use crate::{Applied, ApplyError, Request, State, Topic};
 /// The state after some writes, and what those writes did.
 #[derive(Clone, Debug)]
 pub struct Update {
-    /// The state after them.
+    /// The state after the writes.
     pub state: Arc<State>,
-    /// What they did, in order.
+    /// The changes that the writes made, in order.
     pub changes: Arc<[Change]>,
     /// Each write's index, and its part of `changes`.
     writes: Arc<[(Index, Range<usize>)]>,
 }
 
 impl Update {
-    /// The same changes, by the write that made them.
+    /// The changes, grouped by the index of the write that made them.
     pub fn writes(&self) -> impl Iterator<Item = (Index, &[Change])> {
         self.writes
             .iter()

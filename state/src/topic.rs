@@ -40,7 +40,7 @@ macro_rules! topics {
             Deployment(DeploymentId),
             /// One variable.
             Variable(VariableKey),
-            /// How the region schedules.
+            /// The region's scheduler configuration.
             SchedulerConfig,
             /// Every policy, role and token.
             Access,
@@ -70,7 +70,7 @@ macro_rules! topics {
         impl State {
             /// The last write that changed `topic`, or a later one. It never falls, and is at least 1.
             ///
-            /// What is not there has the index of its table, which is no lower than that of its removal.
+            /// A missing record has its table's index, which is at least that of its removal.
             pub fn index_of(&self, topic: &Topic) -> Index {
                 let of_job = |key| self.by_job.get::<JobKey>(key);
                 let on_node = |id| self.by_node.get::<NodeId>(id);

@@ -56,7 +56,7 @@ impl<'a> Txn<'a> {
         self.jobs.get_mut(key)
     }
 
-    /// The same, for a change that its watchers are to see.
+    /// Like `job_mut`, for a change that the job's watchers should see.
     pub(crate) fn touch_job(&mut self, key: &JobKey) -> Option<&mut JobRecord> {
         let index = self.index();
         let record = self.job_mut(key)?;

@@ -15,7 +15,7 @@ use super::{Applied, Apply, ApplyError};
 use crate::State;
 use crate::txn::Txn;
 
-/// Two clocks are never read at quite the same moment, so a jump up to this is none.
+/// Two clocks are never read at quite the same moment, so a jump up to this size is ignored.
 const TOLERANCE: Period = Period::from_millis(100);
 
 /// A moment on a leader's monotonic clock.
@@ -53,7 +53,7 @@ fn is_near(one: Timestamp, other: Timestamp) -> bool {
     (one - other).max(other - one) <= TOLERANCE
 }
 
-/// Changes nothing but what every request does: it tells the time.
+/// A no-op command that only records the leader's time, as every request does.
 ///
 /// A replica before version 0.2.0 cannot apply it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -73,7 +73,7 @@ impl State {
 
     /// Whether stored deadlines may be compared with the date `wall`, which was read at `time`.
     ///
-    /// If not, any request with these two readings makes it so.
+    /// If not, applying any request that carries `time` and `wall` brings the clock in step.
     pub fn is_in_step(&self, time: LeaderTime, wall: Timestamp) -> bool {
         self.clock.is_none_or(|clock| {
             clock.latest.term == time.term && is_near(clock.date_at(time), wall)

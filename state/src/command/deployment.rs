@@ -23,7 +23,7 @@ pub struct StepDeployment {
 }
 
 impl StepDeployment {
-    /// Takes `step` in the deployment `id`, however that has changed.
+    /// Takes `step` in the deployment `id`, without checking its `modify_index`.
     pub fn new(id: DeploymentId, step: DeploymentStep) -> Self {
         Self { id, step, seen: None }
     }

@@ -66,11 +66,11 @@ fn end<'a>(
     last
 }
 
-/// Has allocations moved off draining nodes, and ends the drains that are through.
+/// Marks allocations for migration off draining nodes, and completes finished drains.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AdvanceDrains {
-    /// The allocations whose turn it is. One whose node no longer drains stays.
+    /// The allocations to migrate now. Any whose node is no longer draining is skipped.
     pub migrate: Vec<AllocId>,
     /// The nodes that have nothing left to move.
     pub complete: Vec<NodeId>,

@@ -29,7 +29,7 @@ pub struct RegisterJob {
     pub preserve_counts: bool,
     /// Whether tasks that exist keep their resources.
     pub preserve_resources: bool,
-    /// What the copies of a multiregion job share in this registration.
+    /// The id that all regions' copies of a multiregion job share in this registration.
     pub rollout: Option<RequestId>,
 }
 
@@ -148,7 +148,7 @@ pub(super) fn check_index(
 }
 
 impl RegisterJob {
-    /// Whether `new` may be a later version of `old`.
+    /// Fails if `new` changes the type of `old`, or whether it is periodic or parameterized.
     pub fn check_same_kind(old: &Job, new: &Job) -> Result<(), ApplyError> {
         let launch = |job: &Job| match (&job.periodic, &job.parameterized) {
             (None, None) => "neither periodic nor parameterized",
@@ -186,13 +186,13 @@ pub(super) fn find(txn: &Txn<'_>, job: &JobKey) -> Result<Arc<JobRecord>, ApplyE
     txn.state.job(job).cloned().ok_or_else(|| ApplyError::NoSuchJob(job.clone()))
 }
 
-/// Stops a job, or forgets it, and evaluates it. Fails if it is already gone.
+/// Stops or purges a job, and evaluates it. Fails if it is already gone.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StopJob {
     /// The job.
     pub job: JobKey,
-    /// Whether it is forgotten, with all its versions.
+    /// Whether the job is purged, with all its versions.
     pub purge: bool,
     /// The evaluation's priority, if not the job's.
     pub eval_priority: Option<u16>,

@@ -27,7 +27,7 @@ fn launch(txn: &mut Txn<'_>, child: Job, trigger: Trigger, applied: &mut Applied
     applied.child = Some(spec.job.id.clone());
 }
 
-/// Launches the run of a periodic job for one moment, unless that has been done or passed over.
+/// Launches a periodic job's run for one scheduled time, unless already launched or skipped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LaunchPeriodic {
     job: JobKey,
@@ -39,27 +39,27 @@ pub struct LaunchPeriodic {
 }
 
 impl LaunchPeriodic {
-    /// The run that is `due`. It is passed over if the job prohibits overlap and another is live.
+    /// Launches the run that is `due`. Skipped if the job prohibits overlap and a run is live.
     pub fn due(job: JobKey, due: Timestamp) -> Self {
         Self { job, due: Some(due), refusal: None, despite: None }
     }
 
-    /// An extra run now, whatever else runs.
+    /// Launches an extra run now, even if another run is live.
     pub fn forced(job: JobKey) -> Self {
         Self { job, due: None, refusal: None, despite: None }
     }
 
-    /// Passes over the run that is `due`, and records it as failed for this `cause`.
+    /// Skips the run that is `due`, and records it as failed with this `cause`.
     ///
     /// A replica before version 0.2.0 would launch it.
     pub fn refused(job: JobKey, due: Timestamp, cause: String) -> Self {
         Self { job, due: Some(due), refusal: Some(cause), despite: None }
     }
 
-    /// Counts even though the last launch was for the later moment `ahead`, by a clock that has been
-    /// set back since.
+    /// Launches even though the last launch was for the later time `ahead`, as happens after the
+    /// clock is set back.
     ///
-    /// A replica before version 0.2.0 would pass over it.
+    /// A replica before version 0.2.0 would skip the launch.
     #[must_use]
     pub fn despite(self, ahead: Timestamp) -> Self {
         Self { despite: Some(ahead), ..self }

@@ -45,7 +45,7 @@ impl State {
         self.cluster.as_ref().map(|cluster| cluster.lineage)
     }
 
-    /// Whether a node that has work from `membership` belongs to this cluster.
+    /// Whether a node whose stored cluster membership is `membership` may join this cluster.
     pub fn admits(&self, node: NodeId, secret: &Secret, membership: &Membership) -> bool {
         let known = self.node(node).filter(|_| self.is_node_secret(node, secret));
         let Some((own, theirs)) = self.cluster.as_ref().zip(membership.lineage) else {

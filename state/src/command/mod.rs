@@ -60,7 +60,7 @@ trait Apply {
 
 macro_rules! commands {
     ($($(#[$meta:meta])* $name:ident,)*) => {
-        /// A change to the state. Each has a type of its own name that says what it does.
+        /// A change to the state. Each variant holds a type of the same name, which documents it.
         #[derive(Clone, Debug, Serialize, Deserialize)]
         pub enum Command {
             $(#[doc = concat!("See [`", stringify!($name), "`].")] $(#[$meta])* $name(Box<$name>),)*
@@ -143,11 +143,10 @@ pub struct Request {
     /// The only Raft term in which it may be applied, for what a leader decides by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub term: Option<u64>,
-    /// Which release's behaviour it gets. The oldest replica must know them.
+    /// Which release's behaviour the command gets. The oldest replica must know these rules.
     #[serde(default = "unstated_rules")]
     pub rules: Rules,
-    /// What the leader's monotonic clock showed at `time`. By it a jump of the date is told from
-    /// time that has passed.
+    /// The leader's monotonic clock at `time`, used to tell a wall-clock jump from elapsed time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leader_time: Option<LeaderTime>,
 }
@@ -165,7 +164,7 @@ impl Request {
         }
     }
 
-    /// Has it refused unless it enters the log in `term`.
+    /// Makes the request fail unless it enters the log in `term`.
     #[must_use]
     pub fn fenced(self, term: u64) -> Self {
         Self { term: Some(term), ..self }

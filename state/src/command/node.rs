@@ -119,7 +119,7 @@ impl Apply for SetEligibility {
     }
 }
 
-/// Forgets a node, whose allocations are then lost.
+/// Purges a node, whose allocations are then lost.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PurgeNode {
     node: NodeId,
@@ -128,12 +128,13 @@ pub struct PurgeNode {
 }
 
 impl PurgeNode {
-    /// Forgets `node`.
+    /// Purges `node`.
     pub fn new(node: NodeId) -> Self {
         Self { node, revoke_for: None }
     }
 
-    /// Also has [`State::is_node_revoked`](crate::State::is_node_revoked) hold for at least `period`.
+    /// Also revokes the node for at least `period`: see
+    /// [`State::is_node_revoked`](crate::State::is_node_revoked).
     #[must_use]
     pub fn revoking_for(self, period: Period) -> Self {
         Self { revoke_for: Some(period), ..self }

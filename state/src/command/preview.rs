@@ -33,7 +33,7 @@ impl State {
         }))
     }
 
-    /// What the request `id` did, if it was applied not long ago. This looks through all those.
+    /// The outcome of the request `id`, if it was applied recently. Scans all recent outcomes.
     pub fn outcome_of(&self, id: RequestId) -> Option<&Applied> {
         self.requests.iter().rev().find(|outcome| outcome.0 == id).map(|outcome| &outcome.1)
     }

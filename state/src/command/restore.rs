@@ -25,7 +25,7 @@ pub struct RestorePiece {
 pub(crate) type Pieces = Vector<Arc<RestorePiece>>;
 
 impl RestorePiece {
-    /// The commands that restore `snapshot`, in order. `restore` tells them from those of another.
+    /// The commands that restore `snapshot`, in order. `restore` identifies this restore.
     pub fn of(restore: RequestId, snapshot: &[u8]) -> impl Iterator<Item = Self> {
         let pieces = snapshot.chunks(1 << 20);
         let count = pieces.len();

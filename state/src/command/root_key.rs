@@ -7,16 +7,16 @@ use super::{Applied, Apply, ApplyError};
 use crate::State;
 use crate::txn::Txn;
 
-/// Changes the keyring, which has one active key from its first on.
+/// Changes the keyring. Once it has any key, exactly one is active.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ChangeKeyring {
-    /// Adds a key. An active one retires the one that was.
+    /// Adds a key. If it is active, the previous active key becomes inactive.
     Add(RootKey),
     /// Makes a prepublished key the active one.
     Activate(KeyId),
     /// Gives a key its signer, unless it has one.
     AddSigner(KeyId, Signer),
-    /// Removes a key that no variable needs, and no identity either unless this is `true`.
+    /// Removes a key that no variable needs. `true` forces this even if identities may need it.
     Remove(KeyId, bool),
 }
 
@@ -67,7 +67,8 @@ impl Apply for ChangeKeyring {
 }
 
 impl State {
-    /// Names something that needs `key`. With `identities`, so may any allocation that it could have signed for.
+    /// Describes something that still needs `key`, if anything does. With `identities`, live
+    /// allocations whose identity it may have signed count too.
     pub fn user_of_key(&self, key: &RootKey, identities: bool) -> Option<String> {
         if key.state == KeyState::Active {
             return Some("the cluster, as its active key,".into());

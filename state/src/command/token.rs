@@ -1,4 +1,4 @@
-//! Tokens, the first of them, and one-time tokens.
+//! ACL tokens, ACL bootstrap and one-time tokens.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl PutToken {
         Self { token, occasion: Occasion::New(secret) }
     }
 
-    /// Makes the first token, or another first one if `reset` is the index of the last.
+    /// Creates the bootstrap token. To bootstrap again, `reset` must be the last bootstrap's index.
     pub fn bootstrap(token: Token, secret: Secret, reset: Index) -> Self {
         Self { token, occasion: Occasion::First { secret, reset } }
     }
@@ -126,7 +126,7 @@ pub struct DeleteTokens {
 }
 
 impl DeleteTokens {
-    /// Removes those of `accessors` that exist, of which there must be one.
+    /// Removes the tokens with these `accessors`. At least one must exist.
     pub fn new(accessors: Vec<AccessorId>) -> Self {
         Self { accessors }
     }
@@ -147,7 +147,7 @@ impl Apply for DeleteTokens {
     }
 }
 
-/// Makes a one-time token. It replaces its token's earlier one, and those that have expired go.
+/// Creates a one-time token, and removes expired ones and any earlier one for the same token.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IssueOneTimeToken {
     fingerprint: Fingerprint,
@@ -182,7 +182,7 @@ pub struct RedeemOneTimeToken {
 }
 
 impl RedeemOneTimeToken {
-    /// Removes the one with `secret`, which must not have expired.
+    /// Removes the one-time token with `secret`, which must not have expired.
     pub fn new(secret: &Secret) -> Self {
         Self { fingerprint: fingerprint(secret) }
     }

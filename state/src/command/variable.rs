@@ -91,7 +91,7 @@ pub struct ResealVariables {
 }
 
 impl ResealVariables {
-    /// Takes the items of each of `variables` that has not changed meanwhile.
+    /// Stores each of the re-encrypted `variables`, unless it has changed since it was read.
     pub fn new(variables: Vec<Variable>) -> Self {
         Self { variables }
     }

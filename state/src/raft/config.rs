@@ -7,7 +7,7 @@ use super::{Failure, Member, Members, ServerId};
 
 const TICKS_PER_HEARTBEAT: usize = 2;
 
-/// How a replica starts and how patient it is.
+/// A replica's startup settings, timeouts and limits.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
@@ -42,13 +42,13 @@ impl Config {
         self
     }
 
-    /// How often a leader shows that it lives. The default is 50 ms.
+    /// The interval between a leader's heartbeats. The default is 50 ms.
     pub fn heartbeat(mut self, interval: Duration) -> Self {
         self.heartbeat = interval;
         self
     }
 
-    /// The range from which a follower draws how long it bears silence: 475 to 700 ms by default.
+    /// The range from which a follower picks its election timeout: 475 to 700 ms by default.
     pub fn election_timeout(mut self, range: Range<Duration>) -> Self {
         self.election_timeout = range;
         self
@@ -61,7 +61,7 @@ impl Config {
         self
     }
 
-    /// How many proposals may wait, and likewise reads. The default is 4,096.
+    /// The limit on queued proposals, and separately on queued reads. The default is 4,096.
     pub fn queue_limit(mut self, limit: u16) -> Self {
         self.queue_limit = limit;
         self

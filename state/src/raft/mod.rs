@@ -11,9 +11,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Every decision is made by a node that does no I/O and reads no clock. [`Replica`] drives it
-//! from one thread and gives the disk and the machine a thread each, so a tick waits for neither.
-//! A leader without peers needs no ticks, and writes from the first.
+//! Every decision is made by a node that does no I/O and reads no clock. [`Replica`] drives it from
+//! one thread and gives the disk and the machine a thread each, so a tick waits for neither. A
+//! leader without peers needs no ticks, and writes its log on the driving thread.
 
 mod applier;
 mod config;

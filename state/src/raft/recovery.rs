@@ -1,4 +1,4 @@
-//! Going on with one server when a quorum is gone for good.
+//! Recovering with a single server after quorum is permanently lost.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use super::{Failure, LogStore, Machine, Member, Position, ServerId, View, snapsh
 /// Makes the stopped server whose log is in `store` the only member of its group, at `address`,
 /// and returns the index that it goes on from. `machine` must be empty.
 ///
-/// Every entry that it has counts as committed, and what only others had is lost. None of those
-/// may ever reach it with its old log: they would be a second group under the same name.
+/// Every entry in its log counts as committed, and entries that only other servers had are lost.
+/// Those servers must never reach it with their old logs: they would form a second group.
 pub fn recover_alone(
     store: &dyn LogStore,
     mut machine: impl Machine,

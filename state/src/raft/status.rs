@@ -55,7 +55,7 @@ pub struct LogProgress {
     pub applied: u64,
     /// The last entry that the latest snapshot holds.
     pub snapshot: Position,
-    /// The members that it has heard from.
+    /// The members that this replica has heard from.
     pub peers: BTreeMap<ServerId, Contact>,
 }
 
@@ -64,7 +64,7 @@ pub struct LogProgress {
 pub struct Contact {
     /// When its last message came.
     pub heard: Instant,
-    /// Since when it has not been silent for as long as an election timeout.
+    /// Since when the peer has had no silence as long as an election timeout.
     pub steady_since: Instant,
     /// The last entry that it has. Only a leader knows.
     pub last: Position,

@@ -21,8 +21,8 @@ pub trait Transport: Send + Sync + 'static {
         self.send(to, message);
     }
 
-    /// Streams a snapshot to the peer's [`Replica::install_snapshot`], and returns once that has.
-    /// It is called on a thread of its own, and must give up on a peer that stalls.
+    /// Streams a snapshot to the peer's [`Replica::install_snapshot`], and waits for that call to
+    /// return. It is called on a thread of its own, and must give up on a peer that stalls.
     fn send_snapshot(&self, to: ServerId, snapshot: &mut (dyn Read + Send)) -> io::Result<()>;
 }
 

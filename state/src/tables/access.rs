@@ -22,7 +22,7 @@ pub(crate) struct Access {
     pub(crate) secrets: OrdMap<AccessorId, Secret>,
     pub(crate) by_secret: OrdMap<Fingerprint, AccessorId>,
     pub(crate) one_time_tokens: OrdMap<Fingerprint, OneTimeToken>,
-    /// The write that last made a first token; 0 if none has.
+    /// The index of the last ACL bootstrap; 0 if there has been none.
     pub(crate) bootstrapped_at: Index,
 }
 

@@ -42,7 +42,7 @@ impl State {
             .filter_map(|serial| self.allocs.get(serial))
     }
 
-    /// How many those are, without a look at them.
+    /// How many allocations [`Self::job_allocs`] returns, without iterating over them.
     pub fn count_job_allocs(&self, job: &JobKey) -> usize {
         self.by_job.get(job).map_or(0, |of| of.allocs.len())
     }

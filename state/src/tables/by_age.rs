@@ -1,4 +1,4 @@
-//! Records in the order in which they were made, from any point on, so that a page costs its own size.
+//! Records in creation order from any index on, so that listing a page reads only that page.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use drover_model::{Allocation, Deployment, DeploymentId, EvalId, Evaluation, Ind
 use super::{Serial, State};
 
 impl State {
-    /// The allocations that these writes have made, oldest first.
+    /// The allocations created at an index in `writes`, oldest first.
     pub fn allocs_made_in(
         &self,
         writes: RangeInclusive<Index>,
@@ -18,7 +18,7 @@ impl State {
         self.allocs.range(start..end.max(start))
     }
 
-    /// The evaluations that these writes have made, oldest first.
+    /// The evaluations created at an index in `writes`, oldest first.
     pub fn evals_made_in(
         &self,
         writes: RangeInclusive<Index>,
@@ -27,7 +27,7 @@ impl State {
         self.evals_by_age.range(keys).filter_map(|(_, id)| self.evals.get(id))
     }
 
-    /// The deployments that these writes have made, oldest first.
+    /// The deployments created at an index in `writes`, oldest first.
     pub fn deployments_made_in(
         &self,
         writes: RangeInclusive<Index>,

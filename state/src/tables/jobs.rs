@@ -80,7 +80,7 @@ impl State {
         named.filter(|child| child.job().parent_id == job.id)
     }
 
-    /// How many of those have each status.
+    /// How many of the job's children have each status.
     pub(crate) fn count_children(&self, job: &Job) -> Children {
         let mut counted = Children::default();
         for child in self.children(job) {

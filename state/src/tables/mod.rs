@@ -102,7 +102,7 @@ macro_rules! state {
 
 tables!(groups => state);
 
-/// How many records the tables hold that can grow long.
+/// The number of records in each table that can grow large.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is named for its table")]
 pub struct Sizes {
@@ -126,7 +126,7 @@ impl State {
         R::table(self).0.range(..)
     }
 
-    /// Counts the records without a look at them.
+    /// Counts the records without iterating over them.
     pub fn sizes(&self) -> Sizes {
         Sizes {
             jobs: self.jobs.len(),
@@ -139,12 +139,12 @@ impl State {
         }
     }
 
-    /// The last write that this includes.
+    /// The index of the last write that this state includes.
     pub fn index(&self) -> Index {
         self.index
     }
 
-    /// The last write that put an operator's snapshot in place of the state. Whoever has not seen it must start over.
+    /// The index of the last snapshot restore. A reader at an earlier index must start over.
     pub fn rewound_at(&self) -> Index {
         self.rewound_at
     }

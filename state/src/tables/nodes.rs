@@ -48,7 +48,7 @@ impl State {
         self.revoked_nodes.contains_key(&id)
     }
 
-    /// The secret that such a node had, by which a server can prove the purge to it.
+    /// The secret that a revoked node had, with which a server can prove the purge to the node.
     pub fn revoked_node_secret(&self, id: NodeId) -> Option<&Secret> {
         self.revoked_nodes.get(&id).map(|(_, secret)| secret)
     }

@@ -38,7 +38,7 @@ impl State {
         self.list()
     }
 
-    /// The root key for all that is new.
+    /// The active root key, which encrypts and signs all new data.
     pub fn active_key(&self) -> Option<&Arc<RootKey>> {
         self.root_keys().find(|key| key.state == KeyState::Active)
     }

@@ -12,13 +12,13 @@ use rand::rngs::SmallRng;
 pub struct Conditions {
     /// The chance that a message is lost.
     pub loss: f64,
-    /// The chance that it arrives twice.
+    /// The chance that a message arrives twice.
     pub repeats: f64,
-    /// The longest that anything usually takes.
+    /// The usual upper bound on the time that a message, a sync or a batch takes.
     pub delay: Duration,
-    /// The chance that it is late.
+    /// The chance that a message, a sync or a batch is late.
     pub late: f64,
-    /// The longest that it takes then.
+    /// The upper bound on the time taken when late.
     pub late_delay: Duration,
 }
 

@@ -69,7 +69,7 @@ pub struct Group<M: Machine> {
 }
 
 impl<M: Machine> Group<M> {
-    /// A group that the servers 1 to `founders` found. None of them is started yet.
+    /// A group whose initial members are the servers 1 to `founders`. None is started yet.
     ///
     /// `new_machine` makes an empty machine each time that a server starts.
     pub fn new(seed: u64, founders: u64, new_machine: impl FnMut(ServerId) -> M + 'static) -> Self {
@@ -121,7 +121,7 @@ impl<M: Machine> Group<M> {
         self.now
     }
 
-    /// The servers that found the group. Any other waits to be added when it is started.
+    /// The group's initial members. Any other server waits to be added when it is started.
     pub fn founders(&self) -> impl Iterator<Item = ServerId> + use<M> {
         (1..=self.founders).filter_map(ServerId::new)
     }
@@ -146,7 +146,7 @@ impl<M: Machine> Group<M> {
         self.running.get(&id).map(|process| &process.machine)
     }
 
-    /// Of the servers that hold themselves to be a [ready](Status::ready) leader, the latest.
+    /// The latest of the servers that consider themselves a [ready](Status::ready) leader.
     pub fn leader(&self) -> Option<ServerId> {
         let ready = self.running.iter().filter(|(_, process)| process.status.ready);
         ready.max_by_key(|(_, process)| process.status.term).map(|(id, _)| *id)
@@ -223,7 +223,7 @@ impl<M: Machine> Group<M> {
         self.wake();
     }
 
-    /// Loses all that `from` sends to `to`.
+    /// Drops every message that `from` sends to `to`.
     pub fn cut(&mut self, from: ServerId, to: ServerId) {
         self.cuts.insert((from, to));
         self.wake();
@@ -236,7 +236,7 @@ impl<M: Machine> Group<M> {
         self.wake();
     }
 
-    /// Mends every cut.
+    /// Restores every link that was cut.
     pub fn heal(&mut self) {
         self.cuts.clear();
         self.wake();

@@ -20,7 +20,7 @@ impl<M: Machine> Group<M> {
             // Only a voter times out.
             _ if process.status.members.get(&id).is_none_or(|member| !member.voter) => true,
             (_, Some(_)) => self.hears_leader(id),
-            // One who hears a leader gives no vote.
+            // A server that hears from a leader grants no vote.
             (_, None) => !self.reaches_quorum(id, process, |other| !self.hears_leader(other)),
         })
     }
