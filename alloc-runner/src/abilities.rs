@@ -1,4 +1,4 @@
-//! What nodes can run, so that a job which asks for more is refused by name.
+//! The drivers and features that nodes support, and the lint that refuses jobs which need others.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -34,16 +34,16 @@ static SPARE_GROUPS: LazyLock<Range<u32>> = LazyLock::new(|| {
     if map.lines().any(has_many) { MANY } else { LOW_SPARE_GROUPS }
 });
 
-/// The fewer such ids that exist even in a user namespace of 65,536 ids.
+/// A smaller range of unused group ids, which exist even in a user namespace of 65,536 ids.
 pub(crate) const LOW_SPARE_GROUPS: Range<u32> = 60_706..61_184;
 
-/// The one of `groups` that stands for an allocation.
+/// The group id in `groups` that is derived from an allocation's id.
 pub(crate) fn group_of(alloc: AllocId, groups: &Range<u32>) -> u32 {
     groups.start + crc32fast::hash(&alloc.as_u128().to_le_bytes()) % (groups.end - groups.start)
 }
 
 impl Account {
-    /// The same user with the same groups, and a primary group that stands for one allocation.
+    /// Returns this account with a primary group that is specific to one allocation.
     ///
     /// The kernel lets a process trace another, or read its files and environment in `/proc`, only
     /// if their primary groups are the same too. This keeps the many users of `nobody` apart.
@@ -51,7 +51,7 @@ impl Account {
         Self { gid: group_of(alloc, &SPARE_GROUPS), ..self }
     }
 
-    /// Asks the system's user database, which may block.
+    /// Looks up the user `name` in the system's user database. This may block.
     pub fn named(name: &str) -> Option<Self> {
         let name = CString::new(name).ok()?;
         let (uid, gid, _home) = look_up(&name)?;

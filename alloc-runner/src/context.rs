@@ -19,9 +19,9 @@ use crate::{
 /// Whether an allocation is new to its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// It is.
+    /// The allocation is starting on this node for the first time.
     Fresh,
-    /// An earlier agent began it, so what hooks make for it may exist and be in use.
+    /// The allocation was restored after an agent restart, so what its hooks create may be in use.
     Restored,
 }
 
@@ -134,13 +134,13 @@ impl AllocContext {
         });
     }
 
-    /// What it does now.
+    /// The allocation's current status, as it is reported to the servers.
     pub fn report(&self) -> AllocReport {
         let alloc = self.alloc();
         self.0.progress.borrow().report(&alloc)
     }
 
-    /// Completes once it or its report may have changed since this call.
+    /// Completes once the allocation or its report may have changed since this call.
     pub fn changed(&self) -> impl Future<Output = ()> + Send + use<> {
         let mut progress = self.0.progress.subscribe();
         async move { progress.changed().await.unwrap_or_default() }
@@ -156,7 +156,7 @@ impl AllocContext {
         self.change(|progress| progress.tasks.iter_mut().for_each(|task| task.note(event.clone())));
     }
 
-    /// Gives the verdict for `deployment`, unless the allocation has moved on to another.
+    /// Sets the allocation's health in `deployment`, unless it has moved on to another deployment.
     pub fn set_health(&self, deployment: Option<DeploymentId>, healthy: bool) {
         self.change(|progress| {
             if progress.deployment == deployment {
@@ -175,13 +175,13 @@ impl AllocContext {
         self.live().network.clone()
     }
 
-    /// Gives its tasks a namespace, and says what it is called there.
+    /// Sets the network namespace that the tasks join, and the network status to report.
     pub fn set_network(&self, network: OwnNetwork, status: Option<NetworkStatus>) {
         self.live().network = Some(network);
         self.change(|progress| progress.network = status.map(Box::new));
     }
 
-    /// The namespace that one of its tasks' drivers insists on making itself, if any does.
+    /// The network namespace made by a task's driver, if any driver must create its own.
     pub async fn driver_network(&self) -> Result<Option<OwnNetwork>, DriverError> {
         let alloc = self.alloc();
         for driver in

@@ -17,7 +17,7 @@ const LONGEST_NAP: Duration = Duration::from_secs(1);
 pub struct Uptime(u64);
 
 impl Uptime {
-    /// The present.
+    /// The current uptime.
     pub fn now() -> Self {
         // SAFETY: all zeros are a valid `timespec`, which the call only writes to.
         let time = unsafe {
@@ -34,7 +34,7 @@ impl Uptime {
         Self(now.saturating_add(left.try_into().unwrap_or(u64::MAX)))
     }
 
-    /// How long it is until then; zero once it has come.
+    /// The time left until this uptime; zero once it has been reached.
     pub fn left(self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(Self::now().0))
     }
@@ -97,7 +97,7 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
-    /// One that starts now.
+    /// Starts a stopwatch.
     pub fn start() -> Self {
         Self { boot: boot(), started: Uptime::now() }
     }

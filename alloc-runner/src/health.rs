@@ -3,7 +3,7 @@
 use drover_model::job::{Group, HealthCheck, LifecycleHook, OnUpdate};
 use drover_model::{Allocation, CheckStatus, Period, TaskPhase, TaskState, Timestamp};
 
-/// The judgement of one allocation, from the moment that it began.
+/// Tracks the health of one allocation from its start, until it is healthy or unhealthy.
 #[derive(Clone, Debug)]
 pub(crate) struct Trial {
     counts_checks: bool,

@@ -42,7 +42,7 @@ impl AllocContext {
         outcome.inspect_err(|cause| self.fail(cause)).ok()
     }
 
-    /// The same for a step of a hook.
+    /// Like `contain`, for a hook's step: a panic becomes a fatal error.
     pub(crate) async fn call(
         &self,
         step: impl Future<Output = Result<(), HookError>>,

@@ -56,17 +56,17 @@ pub struct Runtime(pub(crate) Arc<Parts>);
 #[must_use]
 pub struct RuntimeBuilder(Parts);
 
-/// What an earlier agent left.
+/// The allocations that were restored after a restart of the agent.
 pub struct Restored {
     /// A runner for each sound record, those that have ended included.
     pub runners: Vec<AllocRunner>,
-    /// Allocations with a folder and no usable record. [`Runtime::run`] takes one up again, with
-    /// whatever still runs of it; [`Runtime::discard`] removes it.
+    /// Allocations with a folder and no usable record. [`Runtime::run`] resumes one and adopts its
+    /// running tasks; [`Runtime::discard`] removes it.
     pub unclaimed: Vec<AllocId>,
 }
 
 impl Runtime {
-    /// Begins a runtime for `node` that keeps a folder for each allocation in `dir`.
+    /// Returns a builder for the runtime of `node`, with a folder for each allocation in `dir`.
     pub fn builder(node: Node, dir: impl Into<PathBuf>) -> RuntimeBuilder {
         let host_env = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
@@ -107,8 +107,8 @@ impl Runtime {
         self.run_after(alloc, async {})
     }
 
-    /// The same, but the allocation stays pending until `turn` is over, such as the
-    /// [`wait`](AllocRunner::wait) for the one whose ports it takes.
+    /// Like [`Self::run`], but the allocation stays pending until `turn` completes. For example,
+    /// pass the [`wait`](AllocRunner::wait) of the allocation whose ports it takes over.
     pub fn run_after(
         &self,
         alloc: Allocation,
@@ -124,8 +124,8 @@ impl Runtime {
         self.restore_after(|_| async {}).await
     }
 
-    /// The same, but each allocation that was still waiting for its turn, as after
-    /// [`run_after`](Self::run_after), waits for the one that `turn` gives it.
+    /// Like [`Self::restore`], but each allocation that was still pending, as after
+    /// [`run_after`](Self::run_after), waits for the future that `turn` returns for it.
     pub async fn restore_after<F: Future<Output = ()> + Send + 'static>(
         &self,
         mut turn: impl FnMut(AllocId) -> F,

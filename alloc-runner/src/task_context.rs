@@ -55,7 +55,7 @@ impl TaskContext {
         self.environment_with(&Labels::new())
     }
 
-    /// Replaces the variables that templates set, which count for more than the `env` block.
+    /// Replaces the variables that templates set, which take precedence over the `env` block.
     pub fn set_template_variables(&self, variables: Labels) {
         self.alloc.live().rendered.insert(self.name.to_string(), variables);
     }
@@ -123,12 +123,12 @@ impl TaskContext {
         self.driver().is_some_and(|driver| driver.isolates_files())
     }
 
-    /// Its driver, if its `user` is not one of the node's.
+    /// The task's driver, if that looks up `user` in the task's own root and not on the node.
     pub fn driver_with_own_users(&self) -> Option<Arc<dyn Driver>> {
         self.driver().filter(|driver| driver.has_own_users())
     }
 
-    /// Whether it has a driver, and that leaves it among the node's files.
+    /// Whether the task has a driver, and that driver does not isolate its file system.
     pub fn runs_on_node(&self) -> bool {
         self.driver().is_some_and(|driver| !driver.isolates_files())
     }
@@ -195,7 +195,8 @@ impl TaskContext {
         Ok(driver.exec(&TaskSpec::new(self, run), words, terminal).await?)
     }
 
-    /// Stops it if it runs. A passing `error` leaves the rest to its restart policy, and any other fails it.
+    /// Stops the task if it runs. If `error` is `passing`, the restart policy decides what follows;
+    /// otherwise the task fails.
     pub fn interrupt(&self, error: HookError) {
         self.change(|task| task.fault = Some(error).filter(|_| task.is_running()));
     }
@@ -226,7 +227,7 @@ impl TaskContext {
         }
     }
 
-    /// Adds an event of a hook's or a driver's own.
+    /// Adds a task event with a custom title and message.
     pub fn say(&self, title: &str, message: impl ToString) {
         self.emit(TaskEventKind::Other {
             title: title.into(),

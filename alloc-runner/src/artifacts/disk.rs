@@ -37,7 +37,7 @@ impl AllocContext {
         archive.into_inner()?.flush()
     }
 
-    /// Takes in what [`export_disk`](Self::export_disk) wrote, before any task starts. This blocks.
+    /// Unpacks what [`export_disk`](Self::export_disk) wrote, before any task starts. This blocks.
     pub fn import_disk(&self, reader: impl Read) -> io::Result<()> {
         let whole = Place::at(&self.dirs().root);
         let mut unpacker = Unpacker::new(whole, ArtifactLimits::unlimited(), None);

@@ -29,19 +29,19 @@ use crate::blocking::unblock;
 use crate::dirs::remove_tree;
 use crate::{Account, HookError, Ownership, Place, RunId, TaskContext, TaskHook, TaskSpec};
 
-/// What one artifact may take.
+/// The size and time limits on one artifact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ArtifactLimits {
-    /// The bytes of a download.
+    /// The maximum size of a download, in bytes.
     pub download_bytes: u64,
-    /// The bytes that it unpacks to.
+    /// The maximum unpacked size, in bytes.
     pub unpacked_bytes: u64,
-    /// The files, links and folders that it unpacks to.
+    /// The maximum number of files, links and folders in an archive.
     pub files: u64,
-    /// The time for a download over HTTP.
+    /// The timeout for a download over HTTP.
     pub http_timeout: Duration,
-    /// The time for a clone.
+    /// The timeout for a git clone.
     pub git_timeout: Duration,
 }
 
@@ -77,12 +77,12 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
-    /// With other limits than the default.
+    /// Creates the hook with `limits` in place of the default limits.
     pub fn new(limits: ArtifactLimits) -> Self {
         Self { limits, sandbox: ArtifactSandbox::default() }
     }
 
-    /// Gives the fetching process more of the node than by default.
+    /// Sets the extra variables and paths that the downloading process may use.
     #[must_use]
     pub fn sandbox(self, sandbox: ArtifactSandbox) -> Self {
         Self { sandbox, ..self }

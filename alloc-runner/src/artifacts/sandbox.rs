@@ -25,12 +25,12 @@ const NOBODY: u32 = 65_534;
 /// Not the group of `nobody`, whose other processes could else read a worker's through `/proc`.
 const WORKER_GROUP: u32 = 65_533;
 
-/// What the process that fetches an artifact gets of the node. By default that is `PATH`, the
-/// system's programs, name resolution and authorities, and a folder of its own.
+/// What the process that downloads an artifact may use on the node. By default that is `PATH`, the
+/// system's programs, name resolution and CA certificates, and a scratch folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ArtifactSandbox {
-    /// The variables of the agent that it gets too, such as `HTTPS_PROXY`.
+    /// The agent's environment variables to pass on, such as `HTTPS_PROXY`.
     pub variables: Vec<String>,
     /// Further absolute paths that it may read and run.
     pub readable: Vec<PathBuf>,

@@ -5,7 +5,7 @@ use std::io;
 use drover_model::job::Labels;
 use reqwest::Url;
 
-/// Those that are for the agent. Any other becomes a part of the URL's query.
+/// The options that the agent handles itself. Any other becomes a part of the URL's query.
 const OWN_OPTIONS: [&str; 6] = ["archive", "checksum", "depth", "filename", "ref", "sshkey"];
 
 const HIDDEN: &str = "***";
@@ -103,7 +103,7 @@ impl Source {
         decoded(last)
     }
 
-    /// The URL without its credentials, and those. ssh keeps its user, and takes no password.
+    /// Splits the URL from its credentials. An ssh URL keeps its user, and takes no password.
     pub(super) fn url_and_login(&self) -> (Url, Option<Login>) {
         let mut url = self.url.clone();
         let login = Login {

@@ -22,7 +22,7 @@ pub(crate) const PRIVATE: &str = ".private";
 /// Where an allocation's files are on the node.
 #[derive(Clone, Debug)]
 pub struct AllocDirs {
-    /// Holds all the rest.
+    /// The allocation's folder, which contains all the others.
     pub root: PathBuf,
     /// `alloc`, which the tasks share, with `data`, `logs` and `tmp`.
     pub shared: PathBuf,
@@ -74,7 +74,7 @@ impl AllocDirs {
         Ok(())
     }
 
-    /// For one that has no runner to say whom it needs: closes it if it is open to everyone.
+    /// For an allocation without a runner: makes its folder private if it is open to everyone.
     pub(crate) fn close_if_open(&self) -> io::Result<()> {
         let is_open = self.root.metadata().is_ok_and(|found| found.permissions().mode() & 0o7 != 0);
         if is_open { close(&self.root) } else { Ok(()) }

@@ -21,17 +21,17 @@ use crate::{Ownership, Place, TaskContext};
 const USUAL_SIZE_MB: u32 = 1;
 const FLAGS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
-/// Root in a container often may not.
+/// Whether this process may mount file systems. Root in a container often may not.
 pub(crate) fn may_mount() -> bool {
     rustix::process::geteuid().is_root()
         && capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN))
 }
 
 impl TaskContext {
-    /// Puts a file with `bytes` at `place`, whole or not at all.
+    /// Writes `bytes` to the file at `place` atomically.
     ///
-    /// Unlike [`Place::write`], it can replace any file in `secrets` by one that fits in its stead,
-    /// and its error tells a full `secrets` from a full disk.
+    /// Unlike [`Place::write`], this can replace a file in `secrets` when there is room for only
+    /// one copy, and its error distinguishes a full `secrets` from a full disk.
     pub async fn write_file(
         &self,
         place: &Place,

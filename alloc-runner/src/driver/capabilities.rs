@@ -43,7 +43,7 @@ pub(crate) fn require_of_agent(needed: CapabilitySet) -> Result<(), String> {
     }
 }
 
-/// What a task wants to have beyond its driver's, and to be without.
+/// The capabilities that a task adds to its driver's defaults, and those that it drops.
 #[derive(Clone, Copy)]
 pub(super) struct Changes {
     added: CapabilitySet,

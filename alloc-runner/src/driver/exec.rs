@@ -117,7 +117,7 @@ impl Exec {
         Self::of(EXEC, setup)
     }
 
-    /// The same for tasks that name a `jar_path` or a `class`.
+    /// Like [`Self::configured`], but creates the `java` driver, for a `jar_path` or a `class`.
     pub fn java(setup: DriverSetup) -> Result<Self, DriverError> {
         Self::of(JAVA, setup)
     }
@@ -162,7 +162,7 @@ impl Exec {
         Settings::check(EXEC.name, config, |settings| EXEC.read(settings))
     }
 
-    /// The same for a `java` task.
+    /// Validates the `config` of a `java` task.
     pub fn validate_java(config: &Opaque) -> Result<(), DriverError> {
         Settings::check(JAVA.name, config, |settings| JAVA.read(settings))
     }

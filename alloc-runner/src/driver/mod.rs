@@ -41,8 +41,8 @@ const KILL_AGAIN: Duration = Duration::from_secs(2);
 
 /// Starts tasks, and finds them again after the agent has restarted.
 ///
-/// The runner stores nothing for a driver and may be killed at any moment. So a driver files what
-/// it starts under its [`RunId`] before it starts it, and keeps that, with the exit, until
+/// The runner stores nothing for a driver and may be killed at any moment. So a driver records each
+/// run under its [`RunId`] before starting it, and keeps that record, with the exit status, until
 /// [`destroy`](Self::destroy). The runner calls [`adopt`](Self::adopt) before every start.
 #[async_trait]
 pub trait Driver: Send + Sync {
@@ -77,8 +77,8 @@ pub trait Driver: Send + Sync {
         Err(DriverError::Fatal("the task's driver cannot run commands in it".into()))
     }
 
-    /// For a driver whose tasks can join only a network namespace of its own making: makes or finds
-    /// that of an allocation. [`sweep`](Self::sweep) ends it.
+    /// Creates or finds an allocation's network namespace, for a driver whose tasks can join only a
+    /// namespace that it created. [`sweep`](Self::sweep) removes the namespace.
     async fn own_network(&self, _alloc: &AllocContext) -> Result<Option<OwnNetwork>, DriverError> {
         Ok(None)
     }
@@ -95,19 +95,19 @@ pub trait Driver: Send + Sync {
         false
     }
 
-    /// Whether a task's `user` is one of its own root folder, such as an image's, and not the node's.
+    /// Whether a task's `user` is looked up in its own root, such as an image, and not on the node.
     fn has_own_users(&self) -> bool {
         false
     }
 
-    /// For a driver that [has its own users](Self::has_own_users): the one that a task will run as.
-    /// `None` if that cannot be told before the task's hooks have run.
+    /// The account that a task will run as, for a driver [with its own users](Self::has_own_users).
+    /// `None` if that is not known before the task's hooks have run.
     async fn account(&self, _spec: &TaskSpec) -> Result<Option<Account>, DriverError> {
         Ok(None)
     }
 
-    /// The program that supervises its tasks, if that is not this one. It also fetches artifacts for
-    /// a program that does not call [`run_if_requested`](crate::supervisor::run_if_requested).
+    /// The supervisor program, if it is not this binary. It also downloads artifacts when this
+    /// binary does not call [`run_if_requested`](crate::supervisor::run_if_requested).
     fn supervisor_program(&self) -> Option<&Path> {
         None
     }
@@ -209,7 +209,7 @@ impl Exit {
         Self { code: -1, message: reason.into(), ..Self::default() }
     }
 
-    /// The same ending, by a kill for lack of memory.
+    /// Returns this exit, marked as an out-of-memory kill.
     #[must_use]
     pub fn out_of_memory(self) -> Self {
         Self {
@@ -219,7 +219,7 @@ impl Exit {
         }
     }
 
-    /// Whether the task did its work.
+    /// Whether the task exited successfully.
     pub fn is_success(&self) -> bool {
         self.code == 0 && self.signal == 0 && !self.out_of_memory
     }
@@ -232,7 +232,7 @@ pub enum DriverError {
     /// The task's `config` is wrong. The task fails.
     #[error("{0}")]
     Config(String),
-    /// The same, with the place of the mistake.
+    /// The task's `config` is wrong, at a known field.
     #[error("{message}")]
     Setting {
         /// What is wrong.
@@ -254,11 +254,11 @@ pub enum DriverError {
 pub struct Usage {
     /// Resident memory, in bytes.
     pub memory_bytes: u64,
-    /// All the processor time that they have had.
+    /// The total CPU time that the processes have used.
     pub cpu_time: Duration,
-    /// The part of that in the kernel.
+    /// The part of `cpu_time` spent in the kernel.
     pub system_time: Duration,
-    /// The same for each process by its id, if the driver can tell.
+    /// The usage of each process by its id, if the driver can tell.
     pub processes: std::collections::BTreeMap<i32, Usage>,
 }
 

@@ -26,7 +26,7 @@ pub struct RawExec {
 }
 
 impl RawExec {
-    /// Keeps what it knows of its tasks in `dir`, which is its alone.
+    /// Creates the driver, which keeps its state in `dir`. Nothing else may use that folder.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         let runs = Runs {
             dir: dir.into(),
@@ -37,7 +37,7 @@ impl RawExec {
         Self { runs, uses_cgroups: true, denied: DeniedVariables::default() }
     }
 
-    /// The same for a node. The settings are `no_cgroups`, `cgroup_parent` and `denied_envvars`.
+    /// Creates the driver from a node's settings: `no_cgroups`, `cgroup_parent`, `denied_envvars`.
     pub fn configured(
         DriverSetup { dir, config, node, agent_dirs: _ }: DriverSetup,
     ) -> Result<Self, DriverError> {
@@ -60,7 +60,7 @@ impl RawExec {
         self
     }
 
-    /// Says what is wrong with a task's `config`, before any node has to.
+    /// Validates a task's `config`, without needing a node.
     pub fn validate(config: &Opaque) -> Result<(), DriverError> {
         Settings::check("raw_exec", config, read_config)
     }

@@ -15,7 +15,7 @@ const KEPT_OUTPUT: usize = 4 << 10;
 pub enum ExecInput {
     /// Bytes for its standard input.
     Data(Vec<u8>),
-    /// The end of that.
+    /// Closes the command's standard input.
     End,
     /// The size of its terminal.
     Resize {
@@ -73,7 +73,7 @@ impl ExecSession {
         }
     }
 
-    /// Where its input goes.
+    /// Returns a sender for the command's input.
     pub fn input(&self) -> mpsc::Sender<ExecInput> {
         self.input.clone()
     }

@@ -1,4 +1,4 @@
-//! Typed reading of a driver's settings, which notices what nobody asked for.
+//! Typed reading of a driver's settings, which reports unknown keys.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,21 +9,21 @@ use serde_json::Value;
 
 use super::DriverError;
 
-/// What a node gives a driver that it makes.
+/// What a node passes to a driver's constructor.
 #[derive(Clone, Debug, Default)]
 pub struct DriverSetup {
-    /// A folder for it alone.
+    /// A folder for this driver's exclusive use.
     pub dir: PathBuf,
-    /// What the operator has set for it.
+    /// The operator's settings for this driver.
     pub config: Opaque,
-    /// The node, whose id is to mark what it makes outside that folder.
+    /// The node's id, for labelling what the driver creates outside `dir`, such as containers.
     pub node: NodeId,
     /// The agent's own folders, which a driver that isolates files keeps out of its tasks.
     pub agent_dirs: Vec<PathBuf>,
 }
 
 impl DriverSetup {
-    /// With no settings.
+    /// Creates a setup with the folder `dir` and no settings.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
         Self { dir: dir.into(), ..Self::default() }
     }
@@ -69,7 +69,7 @@ fn objects(value: &Value) -> Option<Vec<Vec<(&String, &Value)>>> {
 }
 
 impl<'a> Settings<'a> {
-    /// What `read` makes of `config`, or its first mistake. A key that is never asked for is one.
+    /// Parses `config` with `read`, or returns the first error. A key left unread is an error.
     pub fn read<T>(
         driver: &str,
         config: &'a Opaque,
@@ -79,7 +79,8 @@ impl<'a> Settings<'a> {
             .map_err(|(message, _)| DriverError::Config(message))
     }
 
-    /// The same for a `config` whose references no node has resolved yet. It says where the mistake is.
+    /// Like [`Self::read`], but only validates a `config` whose `${...}` references are not yet
+    /// resolved. The error says which field is wrong.
     pub fn check<T>(
         driver: &str,
         config: &'a Opaque,
@@ -143,18 +144,18 @@ impl<'a> Settings<'a> {
         converted
     }
 
-    /// Notes a mistake in `key`.
+    /// Records an error in the setting `key`.
     pub fn refuse(&mut self, key: &str, problem: &str) {
         self.problem
             .get_or_insert_with(|| (format!("`{}{key}` {problem}", self.path), self.at.field(key)));
     }
 
-    /// A string.
+    /// Reads a string.
     pub fn text(&mut self, key: &'static str) -> Option<String> {
         self.typed(key, "a string", text).filter(|text| !text.is_empty())
     }
 
-    /// One that must be there.
+    /// Reads a string, and records an error if it is missing.
     pub fn required(&mut self, key: &'static str) -> String {
         self.text(key).unwrap_or_else(|| {
             let message = format!("the `config` block needs a `{}{key}`", self.path);
@@ -163,34 +164,34 @@ impl<'a> Settings<'a> {
         })
     }
 
-    /// A list of strings.
+    /// Reads a list of strings.
     pub fn texts(&mut self, key: &'static str) -> Option<Vec<String>> {
         self.typed(key, "a list of strings", |value| value.as_array()?.iter().map(text).collect())
     }
 
-    /// Whatever can be read from a string, which is described as `kind`.
+    /// Reads a string and parses it as `T`. `kind` describes the expected value in an error.
     pub fn parsed<T: FromStr>(&mut self, key: &'static str, kind: &str) -> Option<T> {
         self.typed(key, kind, |value| text(value)?.parse().ok())
     }
 
-    /// `true` or `false`.
+    /// Reads `true` or `false`.
     pub fn flag(&mut self, key: &'static str) -> Option<bool> {
         self.parsed(key, "true or false")
     }
 
-    /// A whole number.
+    /// Reads an integer.
     pub fn number(&mut self, key: &'static str) -> Option<i64> {
         self.parsed(key, "a whole number")
     }
 
-    /// One of `words`.
+    /// Reads a string that must be one of `words`.
     pub fn choice(&mut self, key: &'static str, words: &[&'static str]) -> Option<&'static str> {
         self.typed(key, &words.join(" or "), |value| {
             words.iter().copied().find(|word| value == word)
         })
     }
 
-    /// A map or a block of any names, each set to a string.
+    /// Reads a map or a block with arbitrary keys and string values.
     pub fn labels(&mut self, key: &'static str) -> Labels {
         self.typed(key, "a map of strings", |value| {
             objects(value)?
@@ -202,7 +203,7 @@ impl<'a> Settings<'a> {
         .unwrap_or_default()
     }
 
-    /// What `read` makes of each block called `key`.
+    /// Parses each block called `key` with `read`.
     pub fn blocks<T>(&mut self, key: &'static str, mut read: impl FnMut(&mut Self) -> T) -> Vec<T> {
         let blocks = self.typed(key, "a block", objects).unwrap_or_default().into_iter();
         let read: Result<Vec<T>, Mistake> = blocks
@@ -215,12 +216,12 @@ impl<'a> Settings<'a> {
         read.map_err(|problem| _ = self.problem.get_or_insert(problem)).unwrap_or_default()
     }
 
-    /// The same for the last of them.
+    /// Like [`Self::blocks`], but returns only the last block.
     pub fn block<T>(&mut self, key: &'static str, read: impl FnMut(&mut Self) -> T) -> Option<T> {
         self.blocks(key, read).pop()
     }
 
-    /// Accepts settings that only tune Nomad's insides, and says so in the log.
+    /// Accepts and ignores `keys`, which only tune Nomad's internals, and logs that.
     pub fn without_effect(&mut self, keys: &[&'static str]) {
         for &key in keys {
             if self.value(key).is_some() && !self.is_early {

@@ -24,7 +24,7 @@ pub struct TaskSpec {
     pub alloc_dirs: AllocDirs,
     /// Its allocation.
     pub alloc: Arc<Allocation>,
-    /// Takes part in the task's life: a driver can report progress here, or read what a hook made.
+    /// The task's context, through which a driver reports progress or reads what a hook has set up.
     pub context: crate::TaskContext,
 }
 
@@ -54,12 +54,13 @@ impl TaskSpec {
         }
     }
 
-    /// When it must be dead even if the agent is, until [`TaskHandle::kill_at`](crate::TaskHandle::kill_at) says otherwise.
+    /// When the task must be killed, even if the agent is down, unless moved by
+    /// [`TaskHandle::kill_at`](crate::TaskHandle::kill_at).
     pub fn kill_at(&self) -> Option<Uptime> {
         self.context.alloc_context().0.progress.borrow().deadline.map(Deadline::kill)
     }
 
-    /// Where its output is to go, unless nowhere.
+    /// The task's log files; `None` if logging is disabled.
     pub fn log_files(&self) -> Option<LogFiles> {
         let logs = &self.task.logs;
         (!logs.disabled).then(|| LogFiles {

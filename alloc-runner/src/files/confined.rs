@@ -24,7 +24,7 @@ pub struct Place {
     names: Vec<OsString>,
 }
 
-/// A file's permissions, and its owner unless that is the agent.
+/// A file's permissions and owner. A `uid` or `gid` of `None` means the agent's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ownership {
     /// The permissions. The set-user-id and set-group-id bits are never applied.
@@ -36,7 +36,7 @@ pub struct Ownership {
 }
 
 impl Ownership {
-    /// The agent's, with these permissions.
+    /// Ownership by the agent, with the permissions `mode`.
     pub const fn mode(mode: u32) -> Self {
         Self { mode, uid: None, gid: None }
     }
@@ -59,7 +59,7 @@ impl AllocContext {
         }
     }
 
-    /// Its files, as they are served.
+    /// Read access to the allocation's files, as the API serves them.
     pub fn files(&self) -> AllocFiles {
         AllocFiles::new(self.dirs().root.clone())
     }
@@ -81,12 +81,13 @@ impl TaskContext {
             .ok_or_else(|| io::Error::other(format!("{path:?} escapes the allocation's folder")))
     }
 
-    /// The same as [`AllocContext::private_place`], for the task.
+    /// Like [`AllocContext::private_place`], but for one task.
     pub fn private_place(&self, name: &str) -> Place {
         self.alloc_context().private_place(&format!("{}.{name}", self.name()))
     }
 
-    /// Files that only the task's user may read, if that is known here. Else its folder guards them.
+    /// The ownership for a secret file: mode 0600 for the task's user if the agent is root and the
+    /// node has that user. Otherwise the mode is 0644, and the folder protects the file.
     pub async fn secret_ownership(&self) -> Ownership {
         let user = self.environment().interpolate(&self.task().user);
         let is_of_node = !user.is_empty() && self.driver_with_own_users().is_none();
@@ -101,7 +102,7 @@ impl TaskContext {
 }
 
 impl Place {
-    /// The folder `root`, which nothing that is joined to it can leave.
+    /// A place at the folder `root`. Paths joined to it cannot escape that folder.
     pub fn at(root: &Path) -> Self {
         Self { root: root.to_owned(), names: Vec::new() }
     }
@@ -127,7 +128,7 @@ impl Place {
             .ok_or_else(|| io::Error::other(format!("{path:?} escapes its folder")))
     }
 
-    /// Where it is on the node. Opening that would follow links.
+    /// The full path on the node. Unlike the other methods, opening this path follows links.
     pub fn path(&self) -> PathBuf {
         self.names.iter().fold(self.root.clone(), |path, name| path.join(name))
     }
@@ -174,7 +175,7 @@ impl Place {
         Ok((self.descend(above, true)?, name))
     }
 
-    /// Puts a file there with what `fill` writes. Readers see the old one or the whole new one. This blocks.
+    /// Atomically replaces the file with what `fill` writes. This blocks.
     pub fn replace_with(
         &self,
         ownership: Ownership,
@@ -210,7 +211,7 @@ impl Place {
         Err(io::Error::other("it is not a regular file"))
     }
 
-    /// Puts a socket there, for whoever can reach its folder. This blocks.
+    /// Binds a Unix socket here, open to anyone who can reach its folder. This blocks.
     pub fn listen(&self) -> io::Result<UnixListener> {
         let (folder, name) = self.parent()?;
         let draft = format!(".draft-{:x}", fastrand::u64(..));
@@ -228,7 +229,7 @@ impl Place {
         Ok(listener)
     }
 
-    /// Lets whoever may read the regular file that is there run it. This blocks.
+    /// Makes the regular file executable by everyone who may read it. This blocks.
     pub fn make_executable(&self) -> io::Result<()> {
         let file = self.open()?;
         let found = Some(file.metadata()?)
@@ -237,14 +238,14 @@ impl Place {
         Ownership::mode(found.mode() & 0o777 | (found.mode() & 0o444) >> 2).apply(&file)
     }
 
-    /// Puts a file with `bytes` there, likewise whole or not at all.
+    /// Atomically replaces the file with `bytes`.
     pub async fn write(&self, bytes: impl Into<Vec<u8>>, ownership: Ownership) -> io::Result<()> {
         let place = self.clone();
         let bytes = bytes.into();
         unblock(move || place.replace_with(ownership, |file| file.write_all(&bytes))).await
     }
 
-    /// The regular file that is there, if there is one. One of more than `limit` bytes is an error.
+    /// Reads the regular file; `None` if there is none. A file over `limit` bytes is an error.
     pub async fn read(&self, limit: u64) -> io::Result<Option<Vec<u8>>> {
         let place = self.clone();
         let read = unblock(move || {

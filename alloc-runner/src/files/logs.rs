@@ -40,7 +40,7 @@ pub struct LogChunk {
     pub file: String,
     /// Where in that file it begins.
     pub offset: u64,
-    /// The bytes; never none.
+    /// The bytes; never empty.
     pub data: Vec<u8>,
 }
 

@@ -26,7 +26,7 @@ use drover_model::AllocId;
 
 use crate::{AllocContext, AllocDirs, TaskContext};
 
-/// Takes part in an allocation's life. Hooks start in the order added and stop in reverse.
+/// A hook into an allocation's lifecycle. Hooks start in the order added and stop in reverse.
 ///
 /// Each allocation has hooks of its own, and their methods are called one at a time. When the agent
 /// shuts down they are dropped without a call. An error from `prerun` fails the allocation; any
@@ -76,7 +76,7 @@ pub trait AllocHook: Send {
     }
 }
 
-/// Takes part in a task's life. Hooks start in the order added and stop in reverse.
+/// A hook into a task's lifecycle. Hooks start in the order added and stop in reverse.
 ///
 /// An error from `prestart` or `poststart` ends that run of the task; any other becomes an event.
 #[async_trait]
@@ -134,17 +134,17 @@ pub struct HookError {
 }
 
 impl HookError {
-    /// Trying again would not help.
+    /// An error that a retry would not fix.
     pub fn fatal(message: impl ToString) -> Self {
         Self { message: message.to_string(), passing: false, title: None }
     }
 
-    /// Trying again may help.
+    /// A transient error, which the restart policy may retry.
     pub fn passing(message: impl ToString) -> Self {
         Self { message: message.to_string(), passing: true, title: None }
     }
 
-    /// The same with another title for its event.
+    /// Sets the title of the error's task event.
     #[must_use]
     pub fn titled(self, title: &'static str) -> Self {
         Self { title: Some(title), ..self }

@@ -10,8 +10,8 @@ use super::workload::{services, workload_id, workloads};
 use super::{AllocHook, HookError, TaskHook, TaskRestart};
 use crate::{AllocContext, TaskContext};
 
-/// The providers that hold a workload. All are assumed to at first, since an earlier agent may
-/// have registered it.
+/// The providers that hold a workload. At first all are assumed to, since the agent may have
+/// registered it before a restart.
 #[derive(Default)]
 struct Registered(Option<BTreeSet<Provider>>);
 

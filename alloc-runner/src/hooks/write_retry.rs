@@ -1,4 +1,4 @@
-//! Writing a file again that a running task must not be ended over.
+//! Retries a failed write of a task's file, so that the failure does not end a running task.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub struct WriteRetry {
 }
 
 impl WriteRetry {
-    /// Its events go to `task`, under `title`.
+    /// Creates a retry that reports failures as events of `task`, with `title`.
     pub fn new(task: &TaskContext, title: &'static str) -> Self {
         let backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
         Self { task: task.clone(), title, backoff, pause: None }
@@ -38,7 +38,7 @@ impl WriteRetry {
         }
     }
 
-    /// Takes in the outcome of an attempt.
+    /// Records the outcome of an attempt.
     pub fn note(&mut self, outcome: Result<(), impl Display>) {
         match &outcome {
             Ok(()) => self.backoff.reset(),

@@ -1,4 +1,4 @@
-//! Networks of an allocation's own: `bridge`, `cni/NAME` and `none`. They take root.
+//! Per-allocation network namespaces: the modes `bridge`, `cni/NAME` and `none`. They need root.
 
 mod cni;
 mod namespace;
@@ -28,9 +28,9 @@ static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(())
 /// The network namespace that an allocation's tasks share.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OwnNetwork {
-    /// Its file.
+    /// The path of the namespace's file.
     pub namespace: PathBuf,
-    /// What the driver that has made it knows it by.
+    /// The id by which the driver that created the namespace knows it, such as a container's.
     pub holder: Option<String>,
 }
 
@@ -41,15 +41,15 @@ impl OwnNetwork {
     }
 }
 
-/// The hook that gives an allocation its network. One that an earlier agent made is taken as it is.
+/// The hook that gives an allocation its network. After an agent restart it reuses the old network.
 ///
-/// One that has ended with the engine that held it is made anew when a task next starts. The tasks
-/// that still run in the old one are restarted.
+/// If the namespace was lost with the container engine that held it, it is recreated when a task
+/// next starts. The tasks that still run in the old namespace are restarted.
 #[derive(Clone, Debug, Default)]
 pub struct Networks(Arc<NetworkSettings>);
 
 impl Networks {
-    /// With these settings.
+    /// Creates the hook with `settings`.
     pub fn new(settings: NetworkSettings) -> Self {
         Self(Arc::new(settings))
     }

@@ -13,7 +13,7 @@ use crate::driver::capabilities::require_of_agent;
 
 const BRIDGE_PLUGINS: [&str; 5] = ["bridge", "firewall", "host-local", "loopback", "portmap"];
 
-/// A node's settings for such networks.
+/// A node's settings for `bridge` and CNI networks.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NetworkSettings {
@@ -23,13 +23,13 @@ pub struct NetworkSettings {
     pub cni_config_dir: PathBuf,
     /// The bridge's interface.
     pub bridge_name: String,
-    /// The range of its addresses.
+    /// The bridge's IPv4 subnet.
     pub bridge_subnet: String,
-    /// That of its IPv6 addresses.
+    /// The bridge's IPv6 subnet.
     pub bridge_subnet_v6: Option<String>,
     /// Whether an allocation can reach its own mapped ports.
     pub hairpin: bool,
-    /// Whether ports are mapped on all the node's addresses, and not on their own alone.
+    /// Whether ports are mapped on all the node's addresses, not only on their host network's.
     pub maps_on_all_addresses: bool,
 }
 

@@ -30,7 +30,7 @@ const RESTART_REASON: &str = "User requested task to restart";
 pub struct AllocRunner {
     context: AllocContext,
     alloc_loop: Arc<AbortHandle>,
-    /// Its sender is dropped with the conductor.
+    /// Its sender is dropped when the allocation's loop ends.
     alive: watch::Receiver<()>,
 }
 
@@ -61,12 +61,12 @@ impl AllocRunner {
         self.context.alloc()
     }
 
-    /// What its hooks see of it.
+    /// The context that the allocation's hooks receive.
     pub fn context(&self) -> &AllocContext {
         &self.context
     }
 
-    /// What it does now.
+    /// The allocation's current status, as it is reported to the servers.
     pub fn report(&self) -> AllocReport {
         self.context.report()
     }
@@ -87,7 +87,7 @@ impl AllocRunner {
         self.report()
     }
 
-    /// Takes on a newer version of the allocation, in place. A terminal one stops it.
+    /// Updates the allocation in place. If `alloc` is terminal, the allocation is stopped.
     pub fn update(&self, alloc: Allocation) {
         let stop = alloc.is_terminal();
         let deployment = alloc.deployment_id;
@@ -103,19 +103,20 @@ impl AllocRunner {
         });
     }
 
-    /// Begins to stop it: discovery, `shutdown_delay`, its tasks in order, its poststop tasks.
+    /// Begins a graceful stop: deregisters services, waits out `shutdown_delay`, stops the tasks in
+    /// order, and runs the poststop tasks.
     pub fn stop(&self) {
         self.context.change(Progress::tell_to_stop);
     }
 
-    /// Stops it if need be, and has it end in a way that gets it replaced: a service as complete,
-    /// and any other as lost.
+    /// Stops the allocation if need be, with a status that makes the servers replace it: complete
+    /// for a service, and lost for any other.
     pub fn give_up(&self) {
         let alloc = self.alloc();
         self.context.change(|progress| progress.give_up(&alloc));
     }
 
-    /// Has it [given up](Self::give_up) at `deadline`, or never. One that has come stays.
+    /// Sets or clears the deadline for [giving up](Self::give_up). An expiry cannot be undone.
     pub fn set_deadline(&self, deadline: Option<Deadline>) {
         fence::expire_if_due(&self.context);
         if self.context.0.progress.borrow().deadline != deadline {

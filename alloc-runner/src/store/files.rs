@@ -1,4 +1,4 @@
-//! Records on disk. All that waits shares one write and one sync.
+//! Records on disk. Pending writes are batched into one write and one sync.
 //!
 //! Not in sled: once one of its flushes has failed, each later one blocks for good, and a node
 //! whose disk has been full must be able to go on.

@@ -53,7 +53,7 @@ pub struct Supervisor {
 
 impl Default for Supervisor {
     fn default() -> Self {
-        /// One serves every driver.
+        /// One fork server serves every driver.
         static OF_THIS_BINARY: LazyLock<Arc<ForkServer>> = LazyLock::new(Arc::default);
         Self { program: None, fork_server: Arc::clone(&OF_THIS_BINARY) }
     }

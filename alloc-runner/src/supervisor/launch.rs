@@ -19,7 +19,7 @@ pub struct Launch {
     pub env: Vec<(OsString, OsString)>,
     /// The folder that it starts in.
     pub work_dir: PathBuf,
-    /// Whom it runs as, if not as the agent.
+    /// The account to run as; `None` for the agent's.
     pub account: Option<Account>,
     /// The processors that it is confined to; empty for all.
     pub processors: Vec<usize>,
@@ -29,7 +29,7 @@ pub struct Launch {
     pub network: Option<PathBuf>,
     /// The folders of the cgroups that it joins.
     pub cgroups: Vec<PathBuf>,
-    /// What shuts it off from the node. This takes root.
+    /// The sandbox that isolates the command from the node. This needs root.
     pub sandbox: Option<Sandbox>,
     /// How many files it may open; by default as many as the agent was started with.
     pub open_files: Option<u64>,
@@ -47,7 +47,7 @@ pub struct Sandbox {
     pub root: PathBuf,
     /// What is mounted there, in order.
     pub mounts: Vec<Mount>,
-    /// Folders of the node, with no link in them, that are empty where an underlay holds them.
+    /// Folders of the node, as paths without links, that appear empty inside an underlay mount.
     pub hidden: Vec<PathBuf>,
     /// Whether it sees the node's processes.
     pub shares_pids: bool,
@@ -73,9 +73,9 @@ pub struct Mount {
     pub target: PathBuf,
     /// Whether the task only reads it.
     pub read_only: bool,
-    /// Whether what the node mounts below it later shows in the task.
+    /// Whether mounts that the node later makes below `source` propagate into the task.
     pub follows_node: bool,
-    /// Whether what the task's folder holds at `target` still shows, over it. It is then read-only.
+    /// Whether the task's own files at `target` are overlaid on this mount, making it read-only.
     pub is_underlay: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The file that tells the story of one run, a line for each step.
+//! The file that records the progress of one run, a line for each step.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

@@ -14,7 +14,7 @@ const MOST_BRANCHES: usize = 200;
 #[derive(Clone, Copy, Default)]
 struct Depth {
     blocks: usize,
-    /// The same with each `else if`, which is no nesting to the reader, but is in the tree.
+    /// The depth counting each `else if` too, which nests in the tree although it does not look so.
     branches: usize,
     is_in_loop: bool,
 }

@@ -35,8 +35,8 @@ impl Templates {
         Self::with_max_size(sources, Limits::default().bytes as u64)
     }
 
-    /// The same, where a result and each value on the way to it may have `bytes`, and not 64 MiB.
-    /// The values that a rendering holds at once may have four times that.
+    /// Like [`Self::new`], but limits a result and each intermediate value to `bytes` instead of 64
+    /// MiB. All the values that a rendering holds at once may take four times that.
     pub fn with_max_size(sources: Vec<Arc<dyn TemplateSource>>, bytes: u64) -> Self {
         Self::with_settings(sources, bytes, TemplateSettings::default())
     }
@@ -137,7 +137,7 @@ async fn load_variables(
     Ok(())
 }
 
-/// The changes that the task has yet to hear of.
+/// The template changes that the task has not yet been notified of.
 struct Owed {
     changed: BTreeSet<usize>,
     due: Instant,

@@ -1,4 +1,4 @@
-//! What a node's operator says of all its templates.
+//! The node-wide settings for templates.
 
 use std::time::Duration;
 
@@ -13,15 +13,15 @@ pub struct TemplateSettings {
     pub function_denylist: Vec<String>,
     /// Whether `file` and `source` may name any file that the agent can read, by its absolute path.
     pub disable_file_sandbox: bool,
-    /// For templates with no `wait` of their own.
+    /// The default `wait`, for templates that set none.
     pub wait: Wait,
     /// The least `min` and the greatest `max` of a template's own `wait`.
     pub wait_bounds: Wait,
-    /// For reads from Consul.
+    /// The retry policy for reads from Consul.
     pub consul_retry: Retry,
-    /// For reads from Vault.
+    /// The retry policy for reads from Vault.
     pub vault_retry: Retry,
-    /// For reads of the cluster's services and variables.
+    /// The retry policy for reads of the cluster's services and variables.
     pub nomad_retry: Retry,
 }
 
@@ -29,7 +29,7 @@ pub struct TemplateSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Retry {
-    /// How often in a row, before the tasks that need it fail. 0, the default, is without end.
+    /// The limit on retries in a row, after which the tasks fail. 0, the default, is unlimited.
     pub attempts: u32,
     /// The first pause. Each next one is twice as long.
     pub backoff: Period,

@@ -19,7 +19,7 @@ pub struct Query {
     /// `caRoots`, `peerings`, `partitions`, `exportedServices`, `importedServices`, `secret`, `secrets`,
     /// `nomadService`, `nomadServices`, `nomadVar`, `nomadVarList` and `file`. The other functions are made of these.
     pub function: &'static str,
-    /// Its arguments. A `secret` with more than its path is a write, even if the one other is empty.
+    /// The arguments. For `secret`, any argument after the path, even empty, makes it a write.
     pub args: Vec<String>,
 }
 
@@ -44,7 +44,7 @@ pub struct Reading {
     /// What the function gives, or `None` if it does not exist. `nomadVar` gives its `Items` beside its metadata.
     /// Of an object, a template sees the fields that consul-template's type has; one that is left out is empty.
     pub value: Option<Value>,
-    /// The source's own mark of this version.
+    /// The source's version of this answer, such as a Consul or Raft index.
     pub index: u64,
 }
 
@@ -58,10 +58,11 @@ impl Reading {
 /// Answers some of the queries of templates.
 #[async_trait]
 pub trait TemplateSource: Send + Sync {
-    /// `None` if it does not answer `query`. Tasks with the same audience share one series of reads.
+    /// A key for sharing reads: tasks that get the same key for `query` share one watch. Returns
+    /// `None` if this source does not answer `query`.
     fn audience(&self, task: &TaskContext, query: &Query) -> Option<String>;
 
-    /// The answer: at once if there is no `last` one, or else when that may have changed.
+    /// Reads `query`: at once if `last` is `None`, and otherwise when the answer may have changed.
     async fn read(
         &self,
         task: &TaskContext,

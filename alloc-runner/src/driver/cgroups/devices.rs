@@ -115,7 +115,7 @@ struct LoadAttributes {
     licence: u64,
 }
 
-/// The same for `BPF_PROG_ATTACH`.
+/// The start of `union bpf_attr`, as `BPF_PROG_ATTACH` reads it.
 #[repr(C)]
 struct AttachAttributes {
     target: i32,

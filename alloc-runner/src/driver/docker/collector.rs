@@ -22,7 +22,7 @@ use super::record::replace_file;
 use crate::BackgroundTask;
 
 const FORMAT: u32 = 1;
-/// For an image that a stranger's container has, or an engine that is away.
+/// The retry delay when another container uses the image, or the engine is unreachable.
 const RETRY: Duration = Duration::from_secs(60);
 
 /// The tags of images, by their ids.
@@ -97,7 +97,7 @@ impl Collector {
             .collect())
     }
 
-    /// One that the engine had `before` is not this node's to remove, unless it was already.
+    /// Records a pulled image for later removal, unless the engine had it `before` from elsewhere.
     pub(super) fn note_fetched(&self, image: &ImageInfo, before: &Tags) {
         self.start();
         let id = image.id.as_str();
@@ -126,7 +126,7 @@ impl Collector {
         self.postpone(&mut state, earlier);
     }
 
-    /// With no `task`, for all of the allocation's.
+    /// Releases the image of `task`, or with `None` the images of all the allocation's tasks.
     pub(super) fn release(&self, alloc: AllocId, task: Option<&str>) {
         let mut state = self.shared.state();
         let is_meant = |(owner, name): &(AllocId, String), _: &mut String| {

@@ -13,7 +13,7 @@ use crate::DriverError;
 
 /// The API's version 1.N that requests are written for. Later ones drop fields that they use.
 const WRITTEN_FOR: u32 = 44;
-/// For a call that the engine answers promptly, if it is well.
+/// The timeout for a call that a healthy engine answers promptly.
 pub(super) const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ impl Refusal {
         self.status == Some(StatusCode::NOT_FOUND)
     }
 
-    /// What the engine has found wrong with a request it would find wrong again.
+    /// Converts to a driver error, which is fatal if the engine rejects the request as invalid.
     pub(super) fn while_trying(self, what: &str) -> DriverError {
         let message = format!("cannot {what}: {self}");
         // A registry's rate limit comes through as the engine's own.
@@ -50,8 +50,8 @@ impl Refusal {
         }
     }
 
-    /// The same, where an image or a container may have been pruned since the step before.
-    /// The next try makes it again.
+    /// Like `while_trying`, but "not found" is transient: an image or a container may have been
+    /// pruned since the previous step, and the retry creates it again.
     pub(super) fn while_starting(self, what: &str) -> DriverError {
         if self.is_not_found() {
             DriverError::Passing(format!("cannot {what}: {self}"))

@@ -22,7 +22,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(15);
 pub(super) struct Images {
     pub(super) engine: Engine,
     pub(super) policy: Arc<Policy>,
-    /// Unless they are kept for good.
+    /// `None` if images are never removed.
     pub(super) collector: Option<Arc<Collector>>,
 }
 
@@ -54,7 +54,7 @@ impl Images {
         }
     }
 
-    /// The same, and it is kept for `task`.
+    /// Like `inspect`, and also keeps the image from being collected while `task` uses it.
     pub(super) async fn claim(
         &self,
         name: &str,

@@ -85,13 +85,13 @@ impl Docker {
         })
     }
 
-    /// Uses another program than this binary to kill containers at their deadlines.
+    /// Sets the supervisor that kills containers at their deadlines. The default is this binary.
     #[must_use]
     pub fn supervisor(self, supervisor: Supervisor) -> Self {
         Self { supervisor, ..self }
     }
 
-    /// Says what is wrong with a task's `config`, before any node has to.
+    /// Validates a task's `config`, without needing a node.
     pub fn validate(config: &Opaque) -> Result<(), DriverError> {
         Settings::check("docker", config, Config::read)
     }

@@ -35,7 +35,7 @@ const FEW_ARGUMENTS: usize = 4;
 pub(super) const LEFT_OUT: [(&str, &str); 1] =
     [("plugin", "it would run a program with the agent's rights; use a prestart task")];
 
-/// Those that look no further into an argument than its first level.
+/// The functions that look no further into an argument than its first level.
 #[rustfmt::skip]
 const SHALLOW: [&str; 9] = [
     "index", "len", "sprig_get", "sprig_hasKey", "sprig_set", "sprig_unset",

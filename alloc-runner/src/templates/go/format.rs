@@ -108,7 +108,7 @@ impl<'a> Operands<'a> {
 }
 
 impl Printer {
-    /// One whose text may have `room` bytes.
+    /// A printer whose output may have at most `room` bytes.
     pub(crate) fn new(room: usize) -> Self {
         Self { out: String::new(), room, spec: Spec::default(), spews: false }
     }

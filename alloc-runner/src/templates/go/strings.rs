@@ -9,7 +9,7 @@ use regex::Regex;
 /// last 256 code points, which are for private use.
 const RAW_BYTES: u32 = 0x10_FF00;
 
-/// `bytes` as a template holds them, so that its result has them unchanged.
+/// Converts `bytes` to a template's string, so that invalid UTF-8 reaches the output unchanged.
 pub fn text_from(bytes: &[u8]) -> String {
     let raw = |byte: &u8| char::from_u32(RAW_BYTES + u32::from(*byte));
     let mut text = String::new();

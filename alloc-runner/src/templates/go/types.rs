@@ -8,7 +8,7 @@ use super::{Key, Map, Record, Value, time};
 pub(crate) enum Type {
     /// `interface{}`, in which JSON's numbers become floats.
     Any,
-    /// The same, in which they become `json.Number`.
+    /// `interface{}`, in which JSON's numbers become `json.Number`.
     Exact,
     Bool,
     /// A signed integer with this name.

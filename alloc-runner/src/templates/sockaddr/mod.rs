@@ -24,7 +24,7 @@ pub fn render(text: &str) -> Result<String, String> {
     result.map_err(|mistake| mistake.message)?
 }
 
-/// The same as a part of another rendering.
+/// Like `render`, but as a part of another template's rendering.
 pub(super) fn within(scope: &Scope, text: &str) -> Result<String, String> {
     static FUNCTIONS: LazyLock<Table> = LazyLock::new(|| with_built_ins(functions::FUNCTIONS));
     scope.spend(STEPS)?;
