@@ -12,11 +12,10 @@ use crate::is_default;
 /// The states of checks, by their ids.
 pub type Checks = BTreeMap<String, CheckState>;
 
-/// A check's definition, which serialises as Consul takes it.
+/// A check's definition, which serialises in the form of Consul's API.
 ///
-/// Consul does not list definitions, so a check is known by its id alone. A script check becomes
-/// one with a time to live, which [`report_check`](drover_model::ServiceRegistry::report_check)
-/// keeps up.
+/// Consul does not list definitions, so checks are compared by id alone. A script check becomes a
+/// TTL check, which [`report_check`](drover_model::ServiceRegistry::report_check) updates.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Check(CheckInstance, Option<String>);
 
@@ -24,12 +23,12 @@ pub struct Check(CheckInstance, Option<String>);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct CheckState {
-    /// Its service; empty for a check of the node.
+    /// The id of the check's service; empty for a node check.
     #[serde(rename = "ServiceID")]
     pub service_id: String,
     /// `passing`, `warning` or `critical`.
     pub status: String,
-    /// What its last run gave.
+    /// The output of the check's last run.
     pub output: String,
 }
 
@@ -46,13 +45,13 @@ impl Check {
         }
     }
 
-    /// One that has the health of the service `service_id`.
+    /// An alias check, which mirrors the health of the service `service_id`.
     pub(crate) fn alias(id: String, service_id: &str) -> Self {
         let instance = CheckInstance { id, ..CheckInstance::default() };
         Self(instance, Some(service_id.to_owned()))
     }
 
-    /// Identifies it on its agent.
+    /// The check's id, unique on its agent.
     pub fn id(&self) -> &str {
         &self.0.id
     }

@@ -66,7 +66,7 @@ pub(crate) fn covers(found: &Value, wanted: &Value) -> bool {
     }
 }
 
-/// The agent's API does not say which they are, but no other upstream may go without a place to listen.
+/// The API does not mark central upstreams, but only they can lack an address to listen on.
 fn is_central_upstream(item: &Value) -> bool {
     item["DestinationName"].is_string()
         && item["LocalBindPort"].as_u64().unwrap_or(0) == 0
@@ -115,7 +115,7 @@ fn proxy(instance: &ServiceInstance, block: &Proxy, own_port: u16) -> Result<Val
     })))
 }
 
-/// It is a service of its own, with the id and the name that Consul would give it.
+/// Builds the sidecar as a separate service, with the id and name that Consul would give it.
 pub(crate) fn sidecar(
     instance: &ServiceInstance,
     block: &SidecarService,

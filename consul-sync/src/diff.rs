@@ -1,4 +1,4 @@
-//! The writes that make an agent hold what is wanted.
+//! Computes the writes that bring an agent's services and checks to the desired state.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::{self, Debug};
@@ -14,20 +14,20 @@ pub struct Registration {
     pub checks: Vec<Check>,
 }
 
-/// What an owner wants an agent to hold.
+/// The services and checks that an owner wants registered in an agent.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Wanted {
     /// The registrations, by their services' ids.
     pub services: BTreeMap<String, Registration>,
-    /// The services whose tags the owner has changed, which then count despite
+    /// The ids of services whose tags the owner has changed. Their tags are written even with
     /// `enable_tag_override`.
     pub retagged: BTreeSet<String>,
-    /// The checks that must begin anew, forgetting their results.
+    /// The ids of checks to register again, which discards their results.
     pub reset: BTreeSet<String>,
 }
 
-/// What an agent holds.
+/// The services and checks that are registered in an agent now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Found {
@@ -57,20 +57,20 @@ pub enum Op {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {
-    /// The agent does not have it.
+    /// The service or check is not registered.
     Missing,
-    /// The agent has it otherwise.
+    /// The service is registered with different settings.
     Changed {
         /// The first field that differs, by Consul's name.
         field: &'static str,
-        /// What it should be.
+        /// The field's desired value.
         wanted: String,
-        /// What it is.
+        /// The field's value in the agent.
         found: String,
     },
-    /// One of its checks is to begin anew.
+    /// One of the service's checks must be reset.
     Reset,
-    /// It is the owner's and is not wanted.
+    /// The service or check belongs to the owner, who no longer wants it.
     Unwanted,
 }
 
@@ -98,7 +98,7 @@ pub fn diff(wanted: &Wanted, found: &Found, owner: &Owner) -> Vec<(Op, Reason)> 
         let is_reset = checks.iter().any(|check| {
             wanted.reset.contains(check.id()) && found.checks.contains_key(check.id())
         });
-        // So does one that moves to another namespace.
+        // A service that moves to another namespace is also removed and registered again.
         if let Some(reason) = compare("Namespace", &service.namespace, &present.namespace)
             .or(is_reset.then_some(Reason::Reset))
         {
@@ -207,7 +207,7 @@ impl Op {
         Self::RegisterCheck { service_id: service_id.into(), check: check.into() }
     }
 
-    /// The service that it concerns.
+    /// The id of the service that this write affects.
     pub fn service_id(&self) -> &str {
         match self {
             Self::Register { service, .. } => &service.id,

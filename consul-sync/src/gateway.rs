@@ -15,7 +15,7 @@ pub fn gateway_kind(gateway: &Gateway) -> &'static str {
     }
 }
 
-/// What says how an ingress or a terminating gateway routes.
+/// The Consul configuration entry of an ingress or terminating gateway; otherwise `None`.
 pub fn config_entry(service: &Service) -> Option<Value> {
     let gateway = service.connect.as_ref()?.gateway.as_ref()?;
     // The blocks have Consul's own names for their fields.
@@ -29,7 +29,7 @@ pub fn config_entry(service: &Service) -> Option<Value> {
     Some(pruned(entry))
 }
 
-/// A bind address without a port has the one that its name labels, or else the service's.
+/// A bind address without a port gets the port labelled with its name, or else the service's.
 pub(crate) fn proxy(instance: &ServiceInstance, gateway: &Gateway) -> Value {
     let block = gateway.proxy.clone().unwrap_or_default();
     let addresses = block.bind_addresses.iter().map(|(key, bind)| {

@@ -1,4 +1,4 @@
-//! What the loop has been told, and what it has learnt. It does no I/O.
+//! The desired services and the latest check results of the sync loop. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,11 +13,11 @@ pub(crate) struct Ledger {
     wanted: Wanted,
     /// The ids of each workload's services.
     workloads: BTreeMap<String, Vec<String>>,
-    /// Whether all that is wanted has been told, so that the rest can go.
+    /// Whether all desired services have been registered, so that orphans can be removed.
     complete: bool,
-    /// Until then, only these services can.
+    /// The services that were deregistered. Until `complete` is set, only these are removed.
     withdrawn: BTreeSet<String>,
-    /// Checks whose last reading is not to be believed, since it is from before they began anew.
+    /// Checks whose last result is stale, because it was read before they were reset.
     unread: BTreeSet<String>,
     checks: Checks,
     read_at: Timestamp,
@@ -33,7 +33,7 @@ struct Awaited {
     waited: Duration,
 }
 
-/// The writes of one pass, and the one-off wishes that they fulfil.
+/// The writes of one pass, and the one-off requests that they fulfil.
 pub(crate) struct Pass {
     pub ops: Vec<(Op, Reason)>,
     /// The services that cannot be written, with the cause.
@@ -103,7 +103,7 @@ impl Ledger {
         Pass { ops, refusals, retagged: std::mem::take(retagged), reset: std::mem::take(reset) }
     }
 
-    /// Keeps for the next pass the wishes that this one may not have fulfilled.
+    /// Keeps for the next pass the requests that this pass may not have fulfilled.
     pub(crate) fn finish(&mut self, pass: Pass, cut_short: bool) {
         let Wanted { services, retagged, reset } = &mut self.wanted;
         let unsure = services.iter().filter(|(id, _)| cut_short || pass.refusals.contains_key(*id));

@@ -25,7 +25,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// `name` must stay the same across restarts, so that it finds what it left behind.
+    /// Creates an owner of the ids that begin with `prefix`. Keep `name` the same across restarts.
     pub fn new(name: impl Into<String>, prefix: impl Into<String>) -> Self {
         Self { name: name.into(), prefix: prefix.into(), source: None }
     }
@@ -84,7 +84,7 @@ impl Owner {
         config[PROXY_MARK] = format!("{digest:08x}").into();
     }
 
-    /// Whether it may remove `found`.
+    /// Whether `found` is this owner's service, or a stray that it may remove.
     pub fn owns(&self, found: &Service) -> bool {
         match marked_owner(found) {
             Some(name) => name == self.name,

@@ -13,12 +13,12 @@ pub type Services = BTreeMap<String, Service>;
 
 /// The tagged addresses that Consul derives from a service's own.
 const DERIVED: [&str; 4] = ["lan_ipv4", "wan_ipv4", "lan_ipv6", "wan_ipv6"];
-/// How the names of those begin that Consul's servers add.
+/// The prefix of the tagged addresses that Consul's servers add.
 const RESERVED: &str = "consul-";
-/// The same for those that the servers also overwrite.
+/// The prefix of the tagged addresses that Consul's servers also overwrite.
 const VIRTUAL: &str = "consul-virtual";
 
-/// Consul takes any number for a port, and one such service of a stranger's must not hide the rest.
+/// Consul accepts any number as a port. One such service must not make the whole list unreadable.
 fn or_zero<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u16, D::Error> {
     i64::deserialize(deserializer).map(|port| port.try_into().unwrap_or(0))
 }
@@ -28,10 +28,10 @@ fn or_zero<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u16, D::
 #[serde(rename_all = "PascalCase", default)]
 #[non_exhaustive]
 pub struct Service {
-    /// Identifies it on its agent.
+    /// The instance's id, unique on its agent.
     #[serde(rename = "ID")]
     pub id: String,
-    /// What it is found by.
+    /// The service's name, which discovery looks up.
     #[serde(rename(deserialize = "Service"))]
     pub name: String,
     /// Its kind; empty for an ordinary service.
@@ -59,22 +59,22 @@ pub struct Service {
     /// Its namespace; empty for the default one.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::namespace")]
     pub namespace: String,
-    /// Whether it takes part in the mesh by itself.
+    /// Whether the service is Connect-native.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "or_empty")]
     pub connect: Native,
     /// The settings of a sidecar or a gateway, in Consul's form.
     #[serde(skip_serializing_if = "is_default")]
     pub proxy: serde_json::Value,
-    /// What it is registered with, in place of the client's token.
+    /// The ACL token to register the service with, in place of the client's token.
     #[serde(skip)]
     pub token: Option<drover_model::Secret>,
 }
 
-/// A service's own part in the mesh.
+/// A service's Connect-native setting.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct Native {
-    /// Whether it needs no sidecar.
+    /// Whether the service joins the mesh directly, without a sidecar.
     pub native: bool,
 }
 
@@ -93,9 +93,9 @@ pub struct Endpoint {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Weights {
-    /// While its checks pass.
+    /// The weight while the service's checks pass.
     pub passing: u32,
-    /// While one warns.
+    /// The weight while a check has the status `warning`.
     pub warning: u32,
 }
 

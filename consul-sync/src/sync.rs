@@ -1,4 +1,4 @@
-//! The loop that keeps an agent in step with what it has been told.
+//! The loop that keeps a Consul agent in sync with the registered workloads.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -31,7 +31,7 @@ pub struct ConsulSync {
     _worker: Arc<JoinSet<()>>,
 }
 
-/// Sets the pace of a [`ConsulSync`].
+/// Configures the intervals of a [`ConsulSync`], and starts it.
 #[must_use]
 pub struct ConsulSyncBuilder(Shared);
 
@@ -41,16 +41,16 @@ struct Shared {
     repair_interval: Duration,
     check_interval: Duration,
     ledger: Mutex<Ledger>,
-    /// Rung when what is wanted has changed.
+    /// Notified when the desired services have changed.
     changed: Notify,
-    /// Rung when somebody begins to wait for results.
+    /// Notified when a caller begins to wait for check results.
     watched: Notify,
     /// Sent to when results may have changed. Each receiver is somebody who waits.
     readings: watch::Sender<()>,
 }
 
 impl ConsulSync {
-    /// Begins a loop that keeps the services of `owner` in `agent`.
+    /// Returns a builder for a loop that keeps the services of `owner` registered in `agent`.
     pub fn builder(agent: impl ConsulAgent + 'static, owner: Owner) -> ConsulSyncBuilder {
         ConsulSyncBuilder(Shared {
             agent: Box::new(agent),
@@ -73,7 +73,7 @@ impl ConsulSync {
         self.shared.changed.notify_one();
     }
 
-    /// Whether it has been told of any service of `workload`.
+    /// Whether any service of `workload` has been registered with this loop.
     pub fn knows(&self, workload: &str) -> bool {
         self.shared.ledger().knows(workload)
     }
@@ -85,7 +85,7 @@ impl ConsulSync {
         outcome.await.unwrap_or(Err(ConsulError::Closed))
     }
 
-    /// Returns once its loop has ended, which it does only by a panic. It syncs nothing after that.
+    /// Waits until the sync loop has ended, which only a panic causes. Nothing syncs afterwards.
     pub async fn failed(&self) {
         self.flushes.closed().await;
     }
@@ -192,7 +192,7 @@ impl Shared {
                 () = self.watched.notified() => continue,
             };
             let outcome = self.pass().await;
-            // A machine without Consul is in order for as long as nothing needs it.
+            // An unreachable Consul is no problem while there are no services to register.
             let trouble = outcome.clone().err().filter(|_| self.ledger().wants_any());
             away = trouble.as_ref().is_some_and(ConsulError::is_outage);
             let wait = if trouble.is_some() {

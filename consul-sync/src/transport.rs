@@ -3,7 +3,7 @@
 use drover_model::{ClientTls, root_cause};
 use reqwest::{Certificate, ClientBuilder, Identity, Response};
 
-/// With no `tls` it is for plain HTTP, which spares reading the system's authorities.
+/// Without `tls` the client is for plain HTTP, and skips loading the system's CA certificates.
 pub(crate) fn client(tls: Option<&ClientTls>) -> Result<ClientBuilder, String> {
     #[allow(deprecated, reason = "ring builds with a C compiler alone")]
     let _may_have_one = rustls::crypto::ring::default_provider().install_default();

@@ -31,7 +31,7 @@ pub struct HttpConsul {
 struct Answer {
     status: u16,
     index: Option<u64>,
-    /// How long ago the server that answered last heard from its leader.
+    /// How long ago the answering server last heard from its leader.
     last_contact: Duration,
     body: Vec<u8>,
 }
@@ -69,7 +69,7 @@ impl HttpConsul {
         Self { token: Some(token), ..self }
     }
 
-    /// Sends no ACL token, so that Consul gives it the rights of its anonymous or default token.
+    /// Sends no ACL token, so that Consul applies its anonymous or default token.
     #[must_use]
     pub fn without_token(self) -> Self {
         Self { token: None, ..self }
@@ -92,14 +92,14 @@ impl HttpConsul {
         &self.address
     }
 
-    /// Its certificates, if it speaks HTTPS.
+    /// The TLS settings, if the client uses HTTPS.
     pub fn tls_settings(&self) -> Option<&ClientTls> {
         self.tls.as_ref()
     }
 
-    /// Reads `/v1/<path>`, which is `None` if there is no such thing, and its index, which is 0 if
-    /// the route has none. With an index `after` above 0, Consul holds the answer back for up to
-    /// five minutes, until that has changed.
+    /// Reads `/v1/<path>`. Returns the body (`None` if not found) and its index (0 if the route has
+    /// none). With `after` above 0 this is a blocking query: Consul waits up to five minutes for
+    /// the index to change.
     pub async fn read(
         &self,
         path: &str,
@@ -109,8 +109,8 @@ impl HttpConsul {
         self.read_stale(path, parameters, after, USUAL_WAIT, Duration::ZERO).await
     }
 
-    /// Like [`Self::read`], but it waits for up to `wait`, and any server may answer that has heard
-    /// from its leader within `max_stale`. With 0, only the leader does.
+    /// Like [`Self::read`], but blocks for up to `wait`, and any server that has heard from its
+    /// leader within `max_stale` may answer. If `max_stale` is 0, only the leader answers.
     pub async fn read_stale(
         &self,
         path: &str,
@@ -132,7 +132,7 @@ impl HttpConsul {
                 // Consul adds up to a sixteenth.
                 time = time.saturating_add(wait.saturating_add(wait / 8));
             }
-            // An index that has fallen, as after a restore, is not to be built on.
+            // An index that has gone backwards, as after a restore, cannot be trusted.
             answer = Some(self.exchange(Method::GET, &route, &all, None, time).await?)
                 .filter(|answer| answer.index.is_none_or(|index| index >= after))
                 .filter(|answer| max_stale.is_zero() || answer.last_contact <= max_stale);
@@ -142,7 +142,7 @@ impl HttpConsul {
             None => self.exchange(Method::GET, &route, parameters, None, self.timeout).await?,
         };
         match (status, index) {
-            // Without an index it is the route that is missing, or a proxy that speaks.
+            // A 404 without an index means that the route is missing, or comes from a proxy.
             (404, Some(index)) => Ok((None, index)),
             _ => {
                 let body = accepted(&format!("read /v1/{path}"), status, body)?;
@@ -226,7 +226,7 @@ impl HttpConsul {
             let number = |name| response.headers().get(name)?.to_str().ok()?.parse::<u64>().ok();
             Ok(Answer {
                 status: response.status().as_u16(),
-                // Nothing waits on an index of 0.
+                // A query with an index of 0 would not block.
                 index: number("X-Consul-Index").map(|index| index.max(1)),
                 last_contact: Duration::from_millis(number("X-Consul-LastContact").unwrap_or(0)),
                 body: transport::body(response, MAX_ANSWER_BYTES).await?,

@@ -31,13 +31,13 @@ struct State {
 }
 
 impl MemoryConsul {
-    /// One whose servers give what is in the mesh a virtual address, which comes back to the agent
-    /// as a tagged address.
+    /// Creates an agent like Consul 1.15 and later, where each service in the mesh gets a virtual
+    /// address that is listed among its tagged addresses.
     pub fn recent() -> Self {
         Self(Arc::new(Mutex::new(State { is_recent: true, ..State::default() })))
     }
 
-    /// Makes it keep no check's output, as with `discard_check_output`.
+    /// Makes the agent discard the output of checks, as Consul's `discard_check_output` does.
     pub fn discard_check_output(&self) {
         self.state().discards_output = true;
     }
@@ -58,7 +58,7 @@ impl MemoryConsul {
             .unwrap_or_default()
     }
 
-    /// Makes every call fail, or work again.
+    /// Simulates an outage: every call fails while `away` is true.
     pub fn set_away(&self, away: bool) {
         self.state().away = away;
     }
@@ -71,12 +71,12 @@ impl MemoryConsul {
         }
     }
 
-    /// How many calls it has had, those that failed included.
+    /// The number of calls so far, including those that failed.
     pub fn calls(&self) -> usize {
         self.state().calls
     }
 
-    /// How many writes it has taken.
+    /// The number of writes accepted so far.
     pub fn writes(&self) -> usize {
         self.state().writes
     }

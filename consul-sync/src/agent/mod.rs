@@ -14,16 +14,16 @@ use crate::{Checks, Op, Services};
 /// The part of a Consul agent's API that the loop uses. Every call ends within a bounded time.
 #[async_trait]
 pub trait ConsulAgent: Send + Sync {
-    /// What it says about itself.
+    /// Returns the agent's version and configuration.
     async fn describe(&self) -> Result<AgentInfo, ConsulError>;
 
-    /// Its services, whoever registered them.
+    /// Lists the agent's services, whoever registered them.
     async fn services(&self) -> Result<Services, ConsulError>;
 
-    /// Its checks, whoever registered them.
+    /// Lists the agent's checks, whoever registered them.
     async fn checks(&self) -> Result<Checks, ConsulError>;
 
-    /// Gives it the result of a check that it cannot run by itself.
+    /// Reports the result of a check that the agent cannot run itself, such as a script check.
     async fn report(&self, result: &drover_model::CheckResult) -> Result<(), ConsulError>;
 
     /// Makes one write. Removing what is not there is no error.
@@ -46,11 +46,11 @@ pub struct AgentInfo {
     pub server: bool,
     /// Whether the service mesh is switched on.
     pub connect: bool,
-    /// An open gRPC port: that with TLS if it is reached over HTTPS or has no other.
+    /// The gRPC port to use: the TLS port if the agent is reached over HTTPS or has no other.
     pub grpc_port: Option<u16>,
-    /// The one for plain gRPC. Before Consul 1.14 it is the only one, and has TLS if HTTP has.
+    /// The plain gRPC port. Before Consul 1.14 it is the only gRPC port, and uses TLS if HTTP does.
     pub grpc_plain_port: Option<u16>,
-    /// The one for gRPC with TLS.
+    /// The port for gRPC with TLS.
     pub grpc_tls_port: Option<u16>,
     /// The versions of Envoy that it supports, if it says, with the newest first.
     pub envoy_versions: Vec<String>,
@@ -98,7 +98,7 @@ impl ConsulError {
         Self::Refused { request: request.to_string(), status, answer: answer.into() }
     }
 
-    /// Whether other calls would fail too, and may succeed later.
+    /// Whether Consul is unavailable, so that other calls would fail too and a retry may succeed.
     pub fn is_outage(&self) -> bool {
         match self {
             Self::Refused { status: 500, answer, .. } => {

@@ -16,7 +16,7 @@ pub(super) struct Namespaces(Mutex<Known>);
 
 #[derive(Debug, Default)]
 pub(super) struct Known {
-    /// Whether the agent has them, and when it said so.
+    /// Whether the agent supports namespaces, and when it said so.
     pub(super) verdict: Option<(bool, Instant)>,
     /// Where the services and the checks outside the default namespace are, by id.
     pub(super) services: HashMap<String, String>,
@@ -38,7 +38,7 @@ impl HttpConsul {
             .map(|(verdict, _)| verdict)
     }
 
-    /// The default one, as "", and any others.
+    /// The default namespace, as "", and all others.
     pub(super) async fn all_namespaces(&self) -> Result<Vec<String>, ConsulError> {
         if self.has_namespaces().is_none() {
             match self.describe().await {

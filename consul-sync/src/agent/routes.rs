@@ -32,7 +32,7 @@ impl HttpConsul {
         .map(drop)
     }
 
-    /// Trades a workload's identity for a token. `None` if the agent controls no access.
+    /// Exchanges a workload identity for an ACL token. Returns `None` if ACLs are disabled.
     pub async fn login(
         &self,
         method: &str,
@@ -59,7 +59,7 @@ impl HttpConsul {
         }
     }
 
-    /// Ends a token that [`login`](Self::login) gave.
+    /// Destroys an ACL token that [`login`](Self::login) returned.
     pub async fn logout(&self, token: Secret) -> Result<(), ConsulError> {
         self.clone()
             .token(token)
@@ -192,7 +192,7 @@ impl ConsulAgent for HttpConsul {
             )
             .await
         {
-            // Older agents that control access answer 500 for what they do not have.
+            // Older agents with ACLs enabled answer 500 for what they do not have.
             Err(ConsulError::Refused { status, answer, .. })
                 if body.is_none() && (status == 404 || answer.starts_with("Unknown ")) =>
             {
