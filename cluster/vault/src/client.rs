@@ -1,4 +1,4 @@
-//! One exchange with Vault.
+//! The HTTP client for Vault, and its errors.
 
 use std::time::Duration;
 
@@ -35,13 +35,13 @@ pub enum VaultError {
 }
 
 impl VaultError {
-    /// Whether it may pass by itself, as when Vault is away or sealed.
+    /// Whether the error is transient, as when Vault is unreachable or sealed.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Refused { status: 412 | 429 | 500.., .. })
     }
 }
 
-/// A standby names the active server so. The token goes along, so it must not lose its encryption.
+/// A standby redirects to the active server. The token is sent along, so TLS must not be dropped.
 fn redirect(attempt: Attempt<'_>) -> Action {
     let is_secure = |url: &Url| url.scheme() == "https";
     if attempt.previous().iter().any(is_secure) && !is_secure(attempt.url()) {
@@ -72,7 +72,7 @@ impl Vault {
         #[allow(deprecated, reason = "ring builds with a C compiler alone")]
         let _may_have_one = rustls::crypto::ring::default_provider().install_default();
         let builder = match Url::parse(address).as_ref().map(Url::scheme) {
-            // This spares reading the system's authorities.
+            // This skips loading the system's CA certificates.
             Ok("http") => ClientBuilder::new().tls_certs_only([]),
             Ok("https") => secured(tls).map_err(VaultError::Settings)?,
             _ => {
@@ -95,13 +95,13 @@ impl Vault {
         })
     }
 
-    /// The same client, calling with `token`.
+    /// Returns a copy of this client that authenticates with `token`.
     #[must_use]
     pub fn with_token(&self, token: Secret) -> Self {
         Self { token: Some(token), ..self.clone() }
     }
 
-    /// The same client in `namespace`, unless that is empty.
+    /// Returns a copy of this client that uses `namespace`, or the current one if that is empty.
     #[must_use]
     pub fn within(&self, namespace: &str) -> Self {
         Self {
@@ -110,12 +110,12 @@ impl Vault {
         }
     }
 
-    /// The namespace that it calls in; empty for the root.
+    /// The Vault namespace of this client's calls; empty for the root namespace.
     pub fn namespace(&self) -> &str {
         &self.namespace
     }
 
-    /// Its `version`, `cluster_name` and `cluster_id`, among others.
+    /// Returns Vault's health status, which includes `version`, `cluster_name` and `cluster_id`.
     pub async fn health(&self) -> Result<Value, VaultError> {
         Self { namespace: String::new(), ..self.clone() }
             .get("sys/health?standbyok=true&perfstandbyok=true")
@@ -141,7 +141,7 @@ impl Vault {
         let headers = [
             ("X-Vault-Token", self.token.as_ref().map_or("", Secret::expose)),
             ("X-Vault-Namespace", &self.namespace),
-            // Its agent and its proxy can be set to serve nothing without this.
+            // Vault Agent and Vault Proxy can be set to refuse requests without this header.
             ("X-Vault-Request", "true"),
         ];
         // A path may hold a query, but a `#` in it is a part of a name.

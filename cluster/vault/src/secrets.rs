@@ -14,7 +14,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(300);
 
 fn if_found(answer: Result<Value, VaultError>) -> Result<Option<Value>, VaultError> {
     match answer {
-        // One that comes with words is about the path, such as a mount that is not there.
+        // A 404 with a message is an error about the path, such as a missing mount.
         Err(VaultError::Refused { status: 404, answer, .. }) if answer.is_empty() => Ok(None),
         answer => answer.map(Some),
     }
@@ -50,8 +50,8 @@ impl Vault {
         }))
     }
 
-    /// In such a store, a path may leave out the `part` after its mount. It also tells whether
-    /// the path is then below that part.
+    /// Inserts `part` after the mount of a versioned key-value store, if `path` leaves it out. Also
+    /// returns whether the resulting path is below `part`.
     async fn full_path(&self, path: &str, part: &str) -> Result<(String, bool), VaultError> {
         let has_part =
             |rest: &str| ["data/", "metadata/", "subkeys/"].iter().any(|one| rest.starts_with(one));
@@ -62,7 +62,7 @@ impl Vault {
         })
     }
 
-    /// Vault's answer for `path`, if there is a secret. With `fields` it is a write, such as issuing a certificate.
+    /// Reads the secret at `path`, if any. With `fields` it writes, as when issuing a certificate.
     pub async fn secret(
         &self,
         path: &str,
@@ -74,7 +74,7 @@ impl Vault {
         if_found(self.get(&self.full_path(path, "data/").await?.0).await)
     }
 
-    /// Vault's answer to a write, which may have no `fields`.
+    /// Writes `fields`, which may be empty, to `path`, and returns Vault's response.
     pub async fn write(
         &self,
         path: &str,
@@ -92,10 +92,10 @@ impl Vault {
         Ok(found.map_or(json!([]), |answer| answer["data"]["keys"].clone()))
     }
 
-    /// Keeps up the lease of an answer that has just been read. It returns when it is time to read again.
+    /// Keeps renewing the lease of a secret just read. Returns when the secret must be read again.
     pub async fn hold(&self, answer: &Value) {
         if let Some(token) = answer["auth"]["client_token"].as_str() {
-            // One that may not even look itself up is still good for its first life.
+            // A token that may not even look itself up is still valid for its initial TTL.
             let least = (seconds(&answer["auth"]["lease_duration"]) / 2).max(RETRY_PAUSE);
             let own = self.with_token(Secret::new(token));
             tokio::join!(own.keep_alive(), sleep(least));

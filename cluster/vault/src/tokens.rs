@@ -1,4 +1,4 @@
-//! Getting tokens, keeping them alive and giving them up.
+//! Obtaining, renewing and revoking Vault tokens.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ pub struct TokenInfo {
     pub role: String,
     /// Its policies, and those of its entity.
     pub policies: Vec<String>,
-    /// The life that it has left; zero if that has no end.
+    /// The remaining time to live; zero if the token never expires.
     pub ttl: Duration,
 }
 
@@ -39,7 +39,7 @@ impl Vault {
         })
     }
 
-    /// Trades a JWT for a token at the method that is mounted at `mount`. An empty `role` is its default one.
+    /// Exchanges a JWT for a token at the auth method `mount`. An empty `role` means the default.
     pub async fn login(&self, mount: &str, role: &str, jwt: &Secret) -> Result<Secret, VaultError> {
         self.issue(format!("auth/{mount}/login"), json!({ "role": role, "jwt": jwt.expose() }))
             .await
@@ -65,7 +65,7 @@ impl Vault {
         .await
     }
 
-    /// Describes its own token.
+    /// Looks up this client's token.
     pub async fn look_up(&self) -> Result<TokenInfo, VaultError> {
         let data = &self.get("auth/token/lookup-self").await?["data"];
         // In its last moment a token has a `ttl` of 0 too.
@@ -92,12 +92,12 @@ impl Vault {
         }))
     }
 
-    /// Ends its own token, and the leases that go with it.
+    /// Revokes this client's token and its leases.
     pub async fn revoke(&self) -> Result<(), VaultError> {
         self.put("auth/token/revoke-self", json!({})).await.map(drop)
     }
 
-    /// Renews its own token for as long as that can be done. It returns when another is needed.
+    /// Renews this client's token for as long as possible, and returns when a new one is needed.
     pub async fn keep_alive(&self) {
         let mut longest = Duration::ZERO;
         loop {
