@@ -64,9 +64,9 @@ pub(crate) struct Core {
     pub(crate) native: Arc<NativeRegistry>,
     pub(crate) consul: Option<ConsulSync>,
     pub(crate) membership: MembershipFile,
-    /// Whether the servers have heard of this node since it started.
+    /// Whether the node has registered with the servers since it started.
     pub(crate) is_registered: watch::Sender<bool>,
-    /// Why they do not take it, while they are of another cluster.
+    /// Why the servers refuse the node, if they belong to another cluster.
     pub(crate) refusal: Mutex<Option<String>>,
     pub(crate) guard: Guard,
     pub(crate) servers: Peer,
@@ -250,37 +250,37 @@ impl Client {
         self.core.node.borrow().clone()
     }
 
-    /// Whether the servers have heard of it since it started.
+    /// Whether the node has registered with the servers since this client started.
     pub fn is_registered(&self) -> bool {
         *self.core.is_registered.borrow()
     }
 
-    /// Why its servers do not take it, while they are of another cluster than its work is from.
+    /// Why the servers refuse this node, if they belong to another cluster than the node does.
     pub fn refusal(&self) -> Option<String> {
         lock(&self.core.refusal).clone()
     }
 
-    /// Returns once it can no longer do its work, with the cause. It has then stopped its heartbeats.
+    /// Waits until the client has failed, and returns the cause. Its heartbeats have then stopped.
     pub async fn failed(&self) -> ClientError {
         self.loops.failed().await
     }
 
-    /// Whether its servers control access or keep an audit log, as it has last heard.
+    /// Whether the servers have ACLs or an audit log enabled, as the client last heard.
     pub fn is_guarded(&self) -> bool {
         self.core.guard.is_on()
     }
 
-    /// What its machine has, has given out and uses. Measuring takes a tenth of a second.
+    /// Metrics of the node's total, allocated and used resources. Measuring takes 100 ms.
     pub async fn node_metrics(&self) -> Vec<Metric> {
         crate::metrics::of_node(&self.core).await
     }
 
-    /// What each of its running tasks uses. Measuring takes a tenth of a second.
+    /// Metrics of each running task's resource usage. Measuring takes 100 ms.
     pub async fn task_metrics(&self) -> Vec<Metric> {
         crate::metrics::of_tasks(&self.core).await
     }
 
-    /// Answers the calls about this node's allocations, with no server in between and no check of rights.
+    /// A peer that answers calls about this node's allocations, with no server and no ACL check.
     pub fn peer(&self) -> Peer {
         endpoints::peer(&self.core)
     }

@@ -1,4 +1,4 @@
-//! Removing the folders of allocations that have ended, when room runs short.
+//! Garbage collection: removes the folders of ended allocations when the node is short of room.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use drover_rpc::calls::WantedDisks;
 use crate::client::Core;
 use crate::machine::Disk;
 
-/// How long the servers may take to say which disks are wanted.
+/// How long to wait for the servers to say which ephemeral disks are still needed.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn keep_tidy(core: Arc<Core>) {
@@ -49,12 +49,12 @@ fn shortage(core: &Core, count: usize) -> Option<String> {
     }
 }
 
-/// Whether it has ended, and the servers know.
+/// Whether the allocation has ended, and the servers know.
 pub(crate) fn has_ended(core: &Core, runner: &AllocRunner) -> bool {
     runner.report().status.is_terminal() && !core.outbox.holds(runner.id())
 }
 
-/// Those that have ended and whose data nobody may want, oldest first.
+/// The ended allocations whose data no replacement needs, oldest first.
 pub(crate) async fn removable(core: &Core) -> Vec<AllocRunner> {
     let mut ended = core.runners.all();
     ended.retain(|runner| has_ended(core, runner));

@@ -20,9 +20,9 @@ pub struct ClientConfig {
     pub state_dir: PathBuf,
     /// Holds a folder for each allocation.
     pub alloc_dir: PathBuf,
-    /// What the operator says of the node. What is left empty or zero is found out.
+    /// The node as the operator configured it. Empty or zero fields are filled by fingerprinting.
     pub node: Node,
-    /// Processors, as the kernel numbers them, whose time is kept from allocations.
+    /// The cores, by the kernel's numbers, that are reserved and not given to allocations.
     pub reserved_processors: Vec<u16>,
     /// The addresses that ports are opened on. One named `default` is added if there is none.
     pub networks: Vec<NetworkChoice>,
@@ -32,15 +32,15 @@ pub struct ClientConfig {
     pub denied_drivers: Vec<String>,
     /// The Consul agent that services are registered in.
     pub consul: Option<HttpConsul>,
-    /// Its gRPC address, if that is not at its host and the port that it tells.
+    /// Consul's gRPC address. By default it is the agent's host with the port that it reports.
     pub consul_grpc_address: Option<String>,
-    /// The authority of that port, if it has another one.
+    /// The CA file for Consul's gRPC port, if it differs from that for HTTPS.
     pub consul_grpc_ca_file: Option<PathBuf>,
-    /// The authorities for that port if neither it nor HTTPS has any.
+    /// The CA files for Consul's gRPC port when neither `consul_grpc_ca_file` nor HTTPS has any.
     pub consul_ca_files: Vec<PathBuf>,
-    /// The auth method that services log in with.
+    /// The Consul auth method that services log in with.
     pub consul_service_method: String,
-    /// The one that tasks log in with.
+    /// The Consul auth method that tasks log in with.
     pub consul_task_method: String,
     /// The Vault that tasks get their tokens and secrets from.
     #[cfg(feature = "vault")]
@@ -52,17 +52,17 @@ pub struct ClientConfig {
     pub driver_settings: BTreeMap<String, Opaque>,
     /// How allocations get networks of their own.
     pub own_networks: NetworkSettings,
-    /// What an artifact may take.
+    /// The size and time limits on each artifact.
     pub artifact_limits: ArtifactLimits,
-    /// What the process that fetches one gets of the node.
+    /// The variables and paths that the process which downloads an artifact may use.
     pub artifact_sandbox: ArtifactSandbox,
     /// Whether the templates of a task with no Consul token of its own read with the agent's.
     pub use_client_consul_token: bool,
-    /// The most bytes of a rendered template.
+    /// The maximum size of a rendered template, in bytes.
     pub max_template_size: u64,
     /// What templates may do, how long they wait, and how their reads are tried again.
     pub templates: TemplateSettings,
-    /// How far behind its leader a server may be that answers a template. With 0, only leaders do.
+    /// How stale a server's answer to a template's query may be. With 0, only the leader answers.
     pub template_max_stale: Period,
     /// The longest that one read of a template waits for a change.
     pub template_query_wait: Period,
@@ -70,13 +70,13 @@ pub struct ClientConfig {
     pub allows_exec: bool,
     /// Caps each task's `kill_timeout`.
     pub max_kill_timeout: Period,
-    /// The folders of ended allocations go, oldest first, while there are more than this in all.
+    /// Ended allocations are collected, oldest first, while the node has more than this in all.
     pub max_allocs: usize,
-    /// Or while the disk is fuller than this, in percent.
+    /// Ended allocations are garbage collected while disk usage is above this percentage.
     pub max_disk_usage: f64,
-    /// Or while more of its inodes than this are used, in percent.
+    /// Ended allocations are garbage collected while inode usage is above this percentage.
     pub max_inode_usage: f64,
-    /// How often the disk is looked at for that.
+    /// How often the garbage collector checks disk and inode usage.
     pub collect_interval: Period,
 }
 
@@ -84,7 +84,7 @@ pub struct ClientConfig {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct NetworkChoice {
-    /// What jobs call it.
+    /// The name by which jobs refer to the host network.
     pub name: String,
     /// The interface. With neither this nor `cidr`, it is the one with the default route.
     pub interface: Option<String>,

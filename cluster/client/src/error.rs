@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {
-    /// One of its files or folders cannot be used.
+    /// One of the client's files or folders cannot be used.
     #[error("{}: {cause}", path.display())]
     Data {
         /// The file or folder.
@@ -14,10 +14,10 @@ pub enum ClientError {
         /// What is wrong with it.
         cause: String,
     },
-    /// The machine is not as the settings say.
+    /// The machine does not match the client's settings.
     #[error("{0}")]
     Machine(String),
-    /// A part of it has failed, which is a bug. Its tasks go on.
+    /// A part of the client has failed, which is a bug. The tasks keep running.
     #[error("the client has stopped, and its tasks go on: {0}")]
     Stopped(String),
 }

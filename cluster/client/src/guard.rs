@@ -20,8 +20,8 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    /// Where the servers' word is not kept, it is on if there are allocations to protect. A new
-    /// node must still let its operator name the servers.
+    /// If the setting is not on disk, the guard is on whenever there are allocations to protect. A
+    /// new node must still let its operator set the servers' addresses.
     pub(crate) fn open(state_dir: &Path, has_allocs: bool) -> Self {
         let path = state_dir.join("access.json");
         let stored = state_file::read::<Stored>(&path).ok().flatten();
@@ -40,7 +40,7 @@ impl Guard {
         }
         if let Err(error) = state_file::write(&self.path, &Stored { is_guarded }) {
             tracing::warn!("cannot write {}: {error}", self.path.display());
-            // No word is safer than an outdated one.
+            // A missing file is safer than an outdated one.
             let _may_be_absent = std::fs::remove_file(&self.path);
             self.is_stored.store(false, Ordering::Relaxed);
         }

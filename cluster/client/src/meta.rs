@@ -71,7 +71,7 @@ pub(crate) async fn apply(core: Arc<Core>, call: ApplyNodeMeta) -> Result<NodeMe
         return Err(CallError::invalid("`Meta` must name a key to set or unset"));
     }
     call.changes.keys().try_for_each(|key| check_key(key))?;
-    // On a thread of its own, so that a caller who leaves cannot part the disk from the memory.
+    // On its own thread, so that a cancelled caller cannot leave disk and memory out of step.
     let applying = tokio::task::spawn_blocking(move || {
         let mut held = core.meta.blocking_lock();
         let configured = &core.config.node.meta;

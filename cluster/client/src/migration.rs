@@ -96,7 +96,7 @@ impl AllocHook for Migration {
                 message: message.into(),
             })
         };
-        // One on this node has handed its folders over already.
+        // A previous allocation on this node has handed its folders over already.
         if !context.dirs().root.with_file_name(previous.to_string()).exists() {
             say(format!("Waiting for allocation {} to end, and for its data", previous.short()));
             let mut retry = Retry::default();

@@ -28,7 +28,7 @@ struct Unsent {
 pub(crate) struct Outbox {
     unsent: Mutex<Unsent>,
     news: Notify,
-    /// Rung when the end of an allocation has been acknowledged.
+    /// Notified when the end of an allocation has been acknowledged.
     pub(crate) ended: Notify,
 }
 

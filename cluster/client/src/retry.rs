@@ -25,7 +25,7 @@ impl Retry {
         tokio::time::sleep(pause).await;
     }
 
-    /// The same, where each new cause also goes to `say`, for a task's events.
+    /// Waits before the next retry, and passes each new cause to `say`, for a task's events.
     pub(crate) async fn waiting_for(
         &mut self,
         what: &str,

@@ -13,7 +13,7 @@ pub(crate) struct Runners(Mutex<Set>);
 
 struct Set {
     live: HashMap<AllocId, AllocRunner>,
-    /// Those that had ended by themselves and have been deleted, since stock was last taken.
+    /// The allocations that ended by themselves and were deleted since the last `take_stock`.
     collected: Vec<(AllocId, ClientStatus)>,
 }
 

@@ -22,7 +22,7 @@ pub(crate) async fn write(
     task.write_file(&place, content, task.secret_ownership().await).await
 }
 
-/// The same for `secrets/NAME`, with an error that names it.
+/// Writes `secrets/NAME` for the task's user. An error names the file.
 pub(crate) async fn give(
     task: &TaskContext,
     name: &str,

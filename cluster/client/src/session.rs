@@ -30,7 +30,7 @@ struct Session {
     machine: NodeMachine,
     /// The registration or heartbeat in flight. With none, it never ends.
     lease: Reply<calls::Lease>,
-    /// The same for the question about work.
+    /// The request for allocations in flight. With none, it never completes.
     work: Reply<(Index, calls::Work)>,
     removals: JoinSet<()>,
     /// Whether the machine has been told of the operator's request to move the node.

@@ -27,7 +27,7 @@ struct Allocs {
 
 struct Entry {
     runner: AllocRunner,
-    /// Lets it start; `None` once it has been used.
+    /// Lets the allocation start; `None` once it has been used.
     go: Option<oneshot::Sender<()>>,
     /// Whether the servers' last answer named it; `None` until one has been heard since it came.
     is_listed: Option<bool>,

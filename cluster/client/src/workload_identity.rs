@@ -33,7 +33,7 @@ struct Received {
 }
 
 impl Received {
-    /// How long it is until its life divided by `divisor` is over; `None` if it does not expire.
+    /// The time until 1/`divisor` of the identity's TTL has passed; `None` if it does not expire.
     fn left(&self, divisor: u32) -> Option<Duration> {
         let SignedIdentity { issued, expires, .. } = self.signed;
         let life = (expires? - issued).as_duration();
@@ -54,7 +54,7 @@ async fn until_due(current: Option<&Received>) {
 }
 
 impl Identities {
-    /// The one that was last signed. It is kept on disk, so that a task can restart without a server.
+    /// The last signed identity. It is kept on disk, so that a task can restart without a server.
     async fn kept(task: &TaskContext, name: &str) -> Option<Received> {
         serde_json::from_slice(
             &task.private_place(&format!("identity-{name}")).read(LARGEST_RECORD).await.ok()??,
@@ -74,7 +74,7 @@ impl Identities {
         }
     }
 
-    /// One that has not expired. It waits for as long as no server can be reached.
+    /// Returns an identity that has not expired. It waits for as long as no server can be reached.
     pub(crate) async fn valid(
         &self,
         task: &TaskContext,

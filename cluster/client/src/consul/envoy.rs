@@ -15,7 +15,7 @@ use super::proxies::{is_apart, joined};
 use super::{Link, sockets};
 use crate::retry::Retry;
 
-/// For an agent that is too old to say what it supports.
+/// The Envoy version for a Consul agent that is too old to list the versions it supports.
 const OLDEST_ENVOY: &str = "1.11.2";
 /// In a network of its own, each proxy adds its position among the group's tasks to these.
 const ADMIN_PORTS: u64 = 19_000;
@@ -23,7 +23,7 @@ const READY_PORTS: u64 = 19_100;
 /// How long Consul may take to know the proxy's service.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Where Envoy listens for itself.
+/// The addresses of Envoy's own listeners.
 struct OwnAddresses {
     admin: String,
     /// Only an ingress gateway opens it.

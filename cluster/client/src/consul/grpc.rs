@@ -53,7 +53,7 @@ impl Link {
         Grpc { address, has_tls }
     }
 
-    /// The same address. It asks the agent only if the operator has set none.
+    /// The gRPC address that proxies use. The agent is asked only if the operator has set none.
     pub(super) async fn grpc_address(&self) -> Result<String, ConsulError> {
         Ok(match &self.config.consul_grpc_address {
             Some(given) => without_http_scheme(given).to_owned(),

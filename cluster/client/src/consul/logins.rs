@@ -21,7 +21,7 @@ use crate::retry::wait_for;
 
 const TASK_IDENTITY: &str = drover_model::job::Identity::CONSUL;
 
-/// By `TASK/IDENTITY`. `None` where Consul controls no access.
+/// Consul tokens by `TASK/IDENTITY`. A token is `None` if Consul has ACLs disabled.
 type Held = BTreeMap<String, Option<Secret>>;
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Tokens {
     }
 }
 
-/// They are kept on disk, so that a restart of the agent needs no login.
+/// The file that keeps the tokens, so that a restarted agent need not log in again.
 fn record(context: &AllocContext) -> Place {
     context.private_place("consul-tokens")
 }
@@ -98,7 +98,7 @@ impl Logins {
         Self { link, retry: None }
     }
 
-    /// Those in memory may be more than the record has.
+    /// The allocation's tokens. Memory may hold tokens that the record on disk lacks.
     async fn held(&self, context: &AllocContext) -> Held {
         let known = lock(&self.link.tokens.0).get(&context.alloc().id).cloned();
         kept(context).await.into_iter().chain(known.into_iter().flatten()).collect()

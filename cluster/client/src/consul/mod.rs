@@ -47,7 +47,7 @@ pub(crate) fn add(
         .task_hook(move || proxies::MeshTasks::new(Arc::clone(&for_tasks)))
 }
 
-/// What the tasks that admission adds refer to, unless the operator has set it.
+/// Adds defaults for the node metadata that the tasks injected by admission refer to.
 pub(crate) fn add_default_meta(meta: &mut Labels) {
     let image = "docker.io/envoyproxy/envoy:v${NOMAD_envoy_version}";
     for (key, value) in [

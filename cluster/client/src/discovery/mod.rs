@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use crate::client::lock;
 use crate::outbox::Outbox;
 
-/// A check that has never passed runs this soon again, and then ever later up to its interval.
+/// The first retry delay of a check that has never passed. It grows up to the check's interval.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct NativeRegistry {

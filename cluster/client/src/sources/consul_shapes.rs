@@ -91,7 +91,7 @@ fn export(export: &Value) -> Value {
 pub(super) struct Request<'a> {
     pub(super) function: &'a str,
     pub(super) subject: &'a str,
-    /// Those that an instance may have. With none it must pass.
+    /// The check statuses that an instance may have. If this is empty, it must be passing.
     pub(super) statuses: &'a [&'a str],
     /// Whether Consul has put the nearest first, which then stays so.
     pub(super) is_by_distance: bool,

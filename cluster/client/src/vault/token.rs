@@ -38,7 +38,7 @@ pub(super) async fn of_task(vault: &Vault, task: &TaskContext) -> Option<Vault> 
 #[derive(Clone, Default)]
 pub(super) struct Replacements(watch::Sender<()>);
 
-/// Tells one of a task's tokens from another.
+/// A fingerprint of the task's current token, to detect its replacement.
 pub(super) async fn token_mark(task: &TaskContext) -> u64 {
     let hasher = BuildHasherDefault::<DefaultHasher>::default();
     hasher.hash_one(kept(task).await.as_ref().map(Secret::expose))
@@ -61,7 +61,7 @@ struct Logins {
 }
 
 impl Logins {
-    /// An error is passing if it may go by itself.
+    /// Requests a token once. The error is marked `passing` if it is transient.
     async fn ask(&self, task: &TaskContext) -> Result<Secret, HookError> {
         let failure = |is_outage: bool, error: String| {
             if is_outage { HookError::passing(error) } else { HookError::fatal(error) }
