@@ -1,4 +1,4 @@
-//! The time, as a state machine is told it.
+//! The current time, which callers pass to the state machines.
 
 use std::time::Instant;
 
@@ -14,7 +14,7 @@ pub struct Now {
 }
 
 impl Now {
-    /// Reads this machine's clocks. Only a shell calls it.
+    /// Reads this machine's clocks. Only the code that drives a state machine calls this.
     pub fn read() -> Self {
         Self { instant: Instant::now(), wall: Timestamp::now() }
     }

@@ -1,4 +1,4 @@
-//! Running a controller: looking at its keys when they change, or when their time comes.
+//! Runs a controller: steps each key when a change affects it or its timer fires.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use drover_state::{State, Update};
 use super::timers::Timers;
 use super::{Context, Controller, Outcome, Proposal, Step, Time};
 
-/// Names a proposal of one agenda until it is settled.
+/// Identifies a proposal within its agenda until the outcome is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProposalId(u64);
 
@@ -27,12 +27,12 @@ pub struct Agenda<C: Controller> {
     issued: u64,
 }
 
-/// An [`Agenda`], whatever its controller.
+/// An [`Agenda`] with its controller's type erased.
 pub trait AnyAgenda: Send {
-    /// Takes in the next update of [`Store::follow`](drover_state::Store::follow).
+    /// Processes the next update from [`Store::follow`](drover_state::Store::follow).
     fn observe(&mut self, update: &Update);
 
-    /// Takes in what has become of a proposal, after the update that it has made.
+    /// Records a proposal's outcome. Call it after observing the update that the proposal caused.
     fn settle(&mut self, proposal_id: ProposalId, outcome: Outcome);
 
     /// Takes all steps that are due, and adds their proposals to `proposals`, to be made in order.
@@ -42,7 +42,7 @@ pub trait AnyAgenda: Send {
 }
 
 impl<C: Controller> Agenda<C> {
-    /// The agenda of `controller`, which has seen nothing yet.
+    /// Creates an agenda for `controller`, starting from an empty state.
     pub fn new(controller: C) -> Self {
         Self {
             controller,
@@ -56,12 +56,12 @@ impl<C: Controller> Agenda<C> {
         }
     }
 
-    /// The controller, to be told of something other than a change, and the state that it has seen.
+    /// Returns the controller, for inputs other than state changes, and the state it has observed.
     pub fn controller(&mut self) -> (&mut C, &State) {
         (&mut self.controller, &self.state)
     }
 
-    /// Has `key` looked at in the next poll.
+    /// Makes `key` due in the next poll.
     pub fn wake(&mut self, key: C::Key) {
         self.due.insert(key);
     }

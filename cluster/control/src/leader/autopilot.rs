@@ -1,4 +1,4 @@
-//! Keeping the Raft group in step with who gossip says is there.
+//! Autopilot: keeps the Raft membership in line with the servers that gossip reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,38 +13,38 @@ const RECHECK: Period = Period::from_millis(250);
 /// How long a member may be unknown to gossip before it counts as failed.
 const UNHEARD_OF: Period = Period::from_secs(30);
 
-/// When servers get a vote, and lose their place.
+/// When autopilot promotes servers to voters, and when it removes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AutopilotConfig {
     /// How long a new server must have been alive before it gets a vote.
     pub stabilization_time: Period,
     /// Whether failed servers are removed.
     pub cleanup_dead_servers: bool,
-    /// That never leaves fewer voters than this, the leader among them.
+    /// Removing failed servers never leaves fewer voters than this, the leader included.
     pub min_voters: usize,
 }
 
 /// A server's place in the Raft group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Membership {
-    /// It has none.
+    /// The server is not a member.
     Outside,
-    /// It gets the log, and has no vote.
+    /// The server replicates the log, but does not vote.
     Learner,
-    /// It has a vote.
+    /// The server votes.
     Voter,
 }
 
 /// What gossip says of a server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
-    /// It answers.
+    /// The server responds.
     Alive,
-    /// It has said that it will not be back.
+    /// The server has announced that it is leaving for good.
     Left,
-    /// It does not answer.
+    /// The server does not respond.
     Failed,
-    /// Nothing.
+    /// Gossip knows nothing about the server.
     Unknown,
 }
 
@@ -79,12 +79,12 @@ pub struct Autopilot {
 }
 
 impl Autopilot {
-    /// Knows of no other server yet.
+    /// Creates an autopilot that knows of no other server yet.
     pub fn new(config: AutopilotConfig) -> Self {
         Self { config, servers: BTreeMap::new(), in_flight: None }
     }
 
-    /// Takes in all servers but the leader that are members, or alive. Wake it next.
+    /// Sets the servers that are members or alive, except the leader. Call `Agenda::wake` next.
     pub fn see(&mut self, servers: BTreeMap<ServerId, KnownServer>, time: Time) {
         let now = time.elapsed;
         let mut before = std::mem::take(&mut self.servers);

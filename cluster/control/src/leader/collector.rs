@@ -1,4 +1,4 @@
-//! Removing what has ended, once it has been kept long enough.
+//! Garbage collection: removes terminal objects from the state after their retention period.
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
@@ -16,17 +16,17 @@ use super::{Context, Controller, Outcome, Step, Time};
 /// Keeps a log entry small.
 const IDS_IN_AN_ENTRY: usize = 8192;
 
-/// How long what has ended is kept.
+/// How long terminal objects are kept before garbage collection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Retention {
-    /// How often the leader looks.
+    /// How often the leader runs garbage collection.
     pub interval: Period,
     /// Dead jobs.
     pub jobs: Period,
     /// Evaluations and allocations.
     pub evals: Period,
-    /// Those of batch jobs.
+    /// Evaluations and allocations of batch jobs.
     pub batch_evals: Period,
     /// Deployments.
     pub deployments: Period,
@@ -64,7 +64,7 @@ pub struct Collector {
 }
 
 impl Collector {
-    /// Only the authoritative region `owns_global_tokens`, and removes those that have expired.
+    /// Set `owns_global_tokens` only in the authoritative region, to remove expired global tokens.
     pub fn new(retention: Retention, owns_global_tokens: bool) -> Self {
         Self { retention, owns_global_tokens, swept: Period::ZERO, sweep: None }
     }
@@ -115,7 +115,7 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// Removes all that has ended at `time`, however recently.
+    /// A forced collection of everything that has ended by `time`, whatever its retention period.
     pub fn everything(time: Time, owns_global_tokens: bool) -> Self {
         Self::of(Age { retention: None, time }, owns_global_tokens)
     }
@@ -124,7 +124,7 @@ impl Sweep {
         Self { age, owns_global_tokens, tables_done: 0, commands: VecDeque::new() }
     }
 
-    /// The next command, given a `state` that has the ones before. It may look through a whole table.
+    /// Returns the next command. `state` must include the earlier ones. It may scan a whole table.
     pub fn next(&mut self, state: &State) -> Option<Command> {
         let age = self.age;
         while self.commands.is_empty() {
@@ -163,7 +163,7 @@ struct Age {
 }
 
 impl Age {
-    /// What the wall clock has gained by being set makes nothing older.
+    /// Whether the retention period is over, not counting forward steps of the wall clock.
     fn is_past(self, ended: Timestamp, kept: impl Fn(Retention) -> Period) -> bool {
         self.retention.map(kept).is_none_or(|kept| {
             let recent = self.time.last_step.filter(|step| step.at + kept > self.time.elapsed);

@@ -1,4 +1,4 @@
-//! The one form that all of the leader's decisions have.
+//! The trait that all of the leader's control loops implement.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -12,36 +12,36 @@ use super::Time;
 /// How soon a proposal that has failed is made again.
 pub(super) const RETRY: Period = Period::from_secs(1);
 
-/// Something that the leader keeps in order: changes and the time in, commands and a wake-up out.
+/// A control loop of the leader: it turns state changes and the time into proposals and timers.
 ///
 /// A controller does no I/O and reads no clock, so the same code runs in a server and in a
-/// simulation. It looks after things by their key, and has one proposal in flight for each at most.
-/// Each new leader makes a new controller, whose first change is [`Change::Reset`].
+/// simulation. It reconciles objects by key, with at most one proposal in flight for each key. Each
+/// new leader makes a new controller, whose first change is [`Change::Reset`].
 pub trait Controller: Send + 'static {
-    /// What it looks after one by one, such as a node's id. With `()` it takes one step at a time.
+    /// Identifies one object to reconcile, such as a node. With `()`, steps run one at a time.
     type Key: Ord + Clone + Debug + Send;
 
     /// Whether its steps wait while stored deadlines are out of step with the wall clock.
     const WAITS_FOR_CLOCK: bool = true;
 
-    /// Adds to `due` the keys that `change` concerns; after a reset, all that need looking after.
+    /// Adds to `due` the keys that `change` affects; after a reset, every key to reconcile.
     ///
-    /// `state` has the change, and may have later ones.
+    /// `state` includes `change`, and may include later changes.
     fn observe(&mut self, state: &State, change: &Change, due: &mut BTreeSet<Self::Key>);
 
     /// Decides about a key that is due, or whose wait is over. It may also be called early.
     fn step(&mut self, key: &Self::Key, context: Context<'_>) -> Step;
 
-    /// Hears what has become of the proposal for `key`. By then its changes have been observed.
+    /// Handles the outcome of the proposal for `key`, after its changes have been observed.
     ///
-    /// By default the key is looked at again a second after a failure.
+    /// By default the key is retried one second after a failure.
     fn settle(&mut self, key: &Self::Key, outcome: &Outcome, context: Context<'_>) -> Step {
         let _ = (key, context);
         Step::after(outcome)
     }
 }
 
-/// What a step is decided on.
+/// The inputs to a controller's step.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     /// The state, with exactly the changes that have been observed.
@@ -61,11 +61,11 @@ impl Context<'_> {
 #[derive(Clone, Debug)]
 #[must_use]
 pub enum Step {
-    /// This is to be done. The key is not looked at until the outcome is known.
+    /// Make this proposal. The key is not stepped again until the outcome is known.
     Propose(Proposal),
-    /// Nothing now. The key is looked at again after this long, or when a change concerns it.
+    /// Step the key again after this long, or sooner if a change affects it.
     Wait(Period),
-    /// Nothing, until a change concerns it.
+    /// Do nothing until a change affects the key.
     Idle,
 }
 
@@ -75,7 +75,7 @@ impl Step {
         Self::Propose(Proposal::Write(command.into()))
     }
 
-    /// What usually follows `outcome`: nothing after a success, and another look after a failure.
+    /// The default step after `outcome`: idle after a success, and a delayed retry after a failure.
     pub fn after(outcome: &Outcome) -> Self {
         if outcome.is_ok() { Self::Idle } else { Self::Wait(RETRY) }
     }
@@ -90,18 +90,18 @@ pub enum Proposal {
     Membership(ServerId, MembershipChange),
 }
 
-/// What is done about one server.
+/// A change to one server's Raft membership.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MembershipChange {
-    /// It joins without a vote, and is reached at this address.
+    /// Adds the server at this address as a non-voter.
     Add(String),
-    /// It gets a vote.
+    /// Promotes the server to a voter.
     Promote,
-    /// It leaves, if a quorum of the rest is alive.
+    /// Removes the server, if a quorum of the rest is alive.
     Remove,
 }
 
-/// What has become of a proposal.
+/// The result of a proposal.
 pub type Outcome = Result<Applied, ProposalError>;
 
 /// Why a proposal was not carried out.
@@ -111,10 +111,10 @@ pub enum ProposalError {
     /// Admission has refused the job, or the server belongs to another cluster.
     #[error("{0}")]
     Refused(String),
-    /// Some server of the region is too old for it.
+    /// A server in the region is too old to support the proposal.
     #[error("{0}")]
     Unsupported(String),
-    /// It no longer suits the state, or the log did not take it.
+    /// The proposal no longer applies to the state, or the Raft log did not accept it.
     #[error("{0}")]
     Failed(String),
 }

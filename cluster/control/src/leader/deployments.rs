@@ -22,12 +22,12 @@ pub struct Deployments {
 }
 
 impl Deployments {
-    /// For the deployments of `region`.
+    /// Creates the controller for the deployments of `region`.
     pub fn new(region: String) -> Self {
         Self { region, stages: HashMap::new() }
     }
 
-    /// Takes in how far the regions of the deployment `id` are, in its job's order. Wake it next.
+    /// Sets each region's stage in deployment `id`, in the job's order. Call `Agenda::wake` next.
     pub fn hear(&mut self, id: DeploymentId, stages: Vec<(String, RegionStage)>) {
         self.stages.insert(id, stages);
     }

@@ -13,7 +13,7 @@ use super::{Context, Controller, Step};
 /// Keeps a log entry near 1 MiB. The change that it makes brings on the next.
 const MOVES_IN_AN_ENTRY: usize = 1 << 16;
 
-/// Has allocations moved off draining nodes, and ends the drains that are through.
+/// Migrates allocations off draining nodes, and ends the drains that are complete.
 #[derive(Debug, Default)]
 pub struct Drains {
     draining: BTreeSet<NodeId>,
@@ -53,7 +53,7 @@ fn is_leaving(alloc: &Allocation) -> bool {
     alloc.is_terminal() || alloc.history().migrate
 }
 
-/// One that replaces another has to prove itself; so has one in a deployment.
+/// Whether an allocation counts as available. One whose health is tracked must be healthy.
 fn is_serving(alloc: &Allocation) -> bool {
     let is_on_trial = alloc.deployment_id.is_some()
         || (alloc.history().previous.is_some() && alloc.group().migrate.is_some());

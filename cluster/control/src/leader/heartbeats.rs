@@ -13,7 +13,7 @@ use super::{Context, Controller, Outcome, Step, Time};
 pub struct HeartbeatConfig {
     /// The shortest time between a node's heartbeats.
     pub min_ttl: Period,
-    /// That time grows with the nodes, so that no more than this many come in a second.
+    /// The interval grows with the cluster, so that at most this many heartbeats arrive per second.
     pub max_per_second: u32,
     /// How late a heartbeat may be.
     pub grace: Period,
@@ -22,14 +22,14 @@ pub struct HeartbeatConfig {
 }
 
 impl HeartbeatConfig {
-    /// The interval of a [`LeaderClock`](crate::LeaderClock) that notices a stall within the grace.
+    /// The [`LeaderClock`](crate::LeaderClock) pulse interval that detects a stall within `grace`.
     pub fn pulse(self) -> Period {
         Period::from_nanos(self.grace.as_nanos() / 4)
             .clamp(Period::from_millis(50), Period::from_secs(1))
     }
 }
 
-/// A heartbeat has come too late, and no lease can be promised until the log has the verdict.
+/// A heartbeat came too late: its node gets no lease until the write that marks it down is settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("node {0} has missed its heartbeat, and is being marked down")]
 pub struct BeingMarkedDown(NodeId);
@@ -53,19 +53,19 @@ enum Lease {
 pub struct Heartbeats {
     config: HeartbeatConfig,
     leases: HashMap<NodeId, Lease>,
-    /// How many the state had when this term began.
+    /// How many nodes the state had when this term began.
     nodes: usize,
 }
 
 impl Heartbeats {
-    /// Knows of no heartbeat yet.
+    /// Creates the controller, with no heartbeats recorded.
     pub fn new(config: HeartbeatConfig) -> Self {
         Self { config, leases: HashMap::new(), nodes: 0 }
     }
 
-    /// Takes a heartbeat, and returns for how long the node may count on not being marked down.
+    /// Records a heartbeat and returns its TTL, within which the node will not be marked down.
     ///
-    /// If the state does not call the node ready after this, the caller must make it so.
+    /// If the node's status in the state is not ready, the caller must set it to ready.
     pub fn renew(&mut self, node: NodeId, time: Time) -> Result<Period, BeingMarkedDown> {
         // The answer may get lost, so what was promised before must hold as well.
         let promised = match self.leases.get(&node) {

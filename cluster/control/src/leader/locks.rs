@@ -15,14 +15,14 @@ struct Lease {
     renewed: Option<Period>,
 }
 
-/// Releases a lock once its TTL and its delay have passed. A new leader gives each its whole time.
+/// Releases a lock once its TTL and its delay have passed. A new leader restarts every TTL.
 #[derive(Debug, Default)]
 pub struct Locks {
     leases: HashMap<VariableKey, Lease>,
 }
 
 impl Locks {
-    /// Gives the lock `held` on `key` its whole time again, and returns false if it has run out.
+    /// Restarts the TTL of the lock `held` on `key`. Returns false if it has already expired.
     pub fn renew(&mut self, key: &VariableKey, held: &VariableLock, time: Time) -> bool {
         let renewed = &mut self.lease(key, held, time).renewed;
         let runs = renewed.is_some_and(|at| time.lease_end(at, held.ttl) > time.elapsed);

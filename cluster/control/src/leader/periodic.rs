@@ -15,7 +15,7 @@ const SETTLING: Period = Period::from_secs(60);
 const SMALL_STEP: Period = Period::from_secs(600);
 /// How long ago a clock that is found to be set back may have been set.
 const NOTICED_WITHIN: Period = Period::from_secs(2);
-/// While some server is too old for the log to tell of a clock that was set, it is noticed this soon.
+/// The longest sleep, so that a clock step is noticed while a server is too old to log it.
 const LONGEST_WAIT: Period = Period::from_secs(60);
 
 /// The dates before which a job has nothing to launch: of its submission and of its last launch.

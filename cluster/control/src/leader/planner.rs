@@ -25,13 +25,13 @@ const ENTRY_WEIGHT: usize = 256;
 const PLAN_WEIGHT: usize = 2;
 /// Looking at this many allocations takes as long as placing one.
 const LOOKS_IN_A_WEIGHT: usize = 32;
-/// Each plan looks at all of its job's allocations, so a large job takes about this many, and larger.
+/// Each plan reads all its job's allocations, so a large job aims at about this many plans.
 const PLANS_FOR_A_JOB: usize = 16;
 
 /// The jobs and evaluations of an entry's plans.
 type Manifest = Vec<(JobKey, EvalId)>;
 
-/// How much waits to be scheduled.
+/// The sizes of the scheduling queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QueueDepths {
     /// The jobs that wait for their turn.
@@ -42,18 +42,18 @@ pub struct QueueDepths {
     pub entries: usize,
 }
 
-/// Is told of a [`Planner`]'s work, to time it. `()` does nothing.
+/// Receives a [`Planner`]'s events, for metrics. The implementation for `()` does nothing.
 pub trait PlanMeter: Send + 'static {
     /// A plan is about to be made.
     fn begin(&mut self) {}
 
-    /// That plan, for a job of this type, is made.
+    /// The plan, for a job of this type, has been made.
     fn end(&mut self, _: JobType) {}
 
-    /// A job is through the queue. It `waited` for its turn, and from then its plan `took` so long.
+    /// Reports how long a job waited in the queue, and how long its plan took after that.
     fn served(&mut self, _waited: Period, _took: Period) {}
 
-    /// The queue has this much in it now.
+    /// Reports the current sizes of the queue.
     fn depths(&mut self, _: QueueDepths) {}
 }
 
@@ -86,7 +86,7 @@ impl Planner {
         }
     }
 
-    /// What would happen if `spec` were its job's newest version. `state` is the one last observed.
+    /// A dry run of scheduling `spec` as its job's newest version. Pass the last observed `state`.
     pub fn forecast(&mut self, state: &State, spec: &Arc<JobVersion>, now: Timestamp) -> Forecast {
         self.scheduler.forecast(&StateView(state), spec, now, &mut self.rng)
     }

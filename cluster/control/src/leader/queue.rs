@@ -1,4 +1,4 @@
-//! Whose turn it is to be planned. The evaluations themselves stay in the state.
+//! The queue of jobs to plan. The evaluations themselves stay in the state.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};

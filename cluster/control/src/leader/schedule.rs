@@ -21,7 +21,7 @@ impl Lint for ScheduleLint {
     }
 }
 
-/// The moments that a `periodic` block names.
+/// The launch times of a `periodic` block.
 #[derive(Clone, Debug)]
 pub struct Schedule {
     crons: Vec<Cron>,
@@ -59,7 +59,7 @@ impl Schedule {
         )
     }
 
-    /// The first moment after the second of `time`.
+    /// The first launch time after `time`, ignoring fractions of a second.
     pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
         let from = self.zoned(time)?;
         self.crons
@@ -68,7 +68,7 @@ impl Schedule {
             .min()
     }
 
-    /// The last moment up to `time`.
+    /// The latest launch time at or before `time`.
     pub fn latest_until(&self, time: Timestamp) -> Option<Timestamp> {
         let from = self.zoned(time)?;
         self.crons

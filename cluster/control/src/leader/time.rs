@@ -11,14 +11,14 @@ const LEAST_STEP: Period = Period::from_secs(1);
 /// A stall of more pulses than this starts every lease anew. A shorter one only does not count.
 const PULSES_IN_A_LONG_STALL: u64 = 4;
 
-/// A moment of a term.
+/// A point in time within a leader's Raft term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Time {
     /// The Raft term.
     pub term: u64,
     /// How long this server has led, less the time for which it has stalled. Leases run on it.
     pub elapsed: Period,
-    /// The date.
+    /// The wall-clock time.
     pub wall: Timestamp,
     pub(super) last_stall: Option<Stall>,
     pub(super) last_step: Option<ClockStep>,
@@ -33,30 +33,30 @@ pub(super) struct Stall {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ClockStep {
     pub(super) at: Period,
-    /// By how much at most the steps so far have made an earlier date seem older than it is.
+    /// The most by which steps of the wall clock have made an earlier timestamp seem older.
     pub(super) gained: Period,
 }
 
 impl Time {
-    /// What tells the log how long this server has led.
+    /// The term and the elapsed time, in the form that the Raft log records.
     pub fn leader_time(self) -> LeaderTime {
         LeaderTime { term: self.term, elapsed: self.elapsed }
     }
 
-    /// `command` as decided at this moment. It is refused once another server leads.
+    /// A request for `command`, stamped with this time. It is refused once another server leads.
     pub fn request(self, id: RequestId, command: Command) -> Request {
         let mut request = Request::new(id, self.wall, command).fenced(self.term);
         request.leader_time = Some(self.leader_time());
         request
     }
 
-    /// When a lease of `length` ends that was renewed at `renewed`. A long stall renews it too,
-    /// since its holder could not.
+    /// The end of a lease of `length` that was renewed at `renewed`. A long stall of the leader
+    /// also renews the lease, since its holder could not.
     pub fn lease_end(self, renewed: Period, length: Period) -> Period {
         self.last_stall.map_or(renewed, |stall| renewed.max(stall.ended)) + length
     }
 
-    /// How long it is until `end`, on the leader's clock, unless that has come.
+    /// The time left until `end` on the leader's clock; `None` once `end` has been reached.
     pub fn until(self, end: Period) -> Option<Period> {
         (end > self.elapsed).then(|| end.saturating_sub(self.elapsed))
     }
@@ -64,8 +64,8 @@ impl Time {
 
 /// Gives the [`Time`] of one term.
 ///
-/// It must get a [`pulse`](Self::pulse) at each interval, from where heartbeats are answered. When
-/// the pulses stop its time stops too, so that a leader blames nobody for its own stall.
+/// Call [`pulse`](Self::pulse) at each interval, from the code that answers heartbeats. When the
+/// pulses stop the clock stops too, so that no lease expires because the leader itself stalled.
 #[derive(Clone, Copy, Debug)]
 pub struct LeaderClock {
     interval: Period,
@@ -81,7 +81,7 @@ impl LeaderClock {
         Self { interval, pulsed: now, at_pulse }
     }
 
-    /// Tells it that the leader is still awake.
+    /// Records that the leader is still running.
     pub fn pulse(&mut self, now: Now) {
         self.at_pulse = self.read(now);
         self.pulsed = now;

@@ -1,4 +1,4 @@
-//! What a node is told, and what it decides.
+//! The events that a node's state machine receives, and the actions that it returns.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,11 +10,11 @@ use drover_model::{
 /// Something that has happened to a node.
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// The time of its next wake-up has come.
+    /// The time from `NodeMachine::next_wake` has come.
     Wake,
-    /// Its description has changed.
+    /// The node's description, such as its attributes or drivers, has changed.
     Described,
-    /// Its operator lets it go to whichever cluster answers next, and give up its work for that.
+    /// The operator lets the node join whichever cluster answers next, and drop its allocations.
     Released,
     /// Its registration or heartbeat has succeeded.
     Leased(Lease),
@@ -42,31 +42,31 @@ pub struct Lease {
 pub enum Refusal {
     /// The servers do not know it.
     NotRegistered,
-    /// They are not of its cluster.
+    /// The servers belong to another cluster.
     OtherCluster,
-    /// They cannot be reached, or have some other trouble.
+    /// The servers cannot be reached, or the call failed for another reason.
     Failed,
 }
 
-/// What a server says that a node is to run.
+/// A server's list of the allocations that a node is to run.
 #[derive(Clone, Debug)]
 pub struct Answer {
-    /// The last write that changed it.
+    /// The Raft index of the last write that changed the list.
     pub index: Index,
     /// The history that `index` belongs to.
     pub lineage: Option<Lineage>,
     /// Every allocation that the server holds for the node.
     pub all: Vec<AllocId>,
-    /// Those that have changed since the index that the node knew.
+    /// The allocations that have changed since the index that the node knew.
     pub changed: Vec<Arc<Allocation>>,
 }
 
 /// An allocation that a node has a runner for.
 #[derive(Clone, Debug)]
 pub struct Held {
-    /// As the node was last told it.
+    /// The latest version of the allocation that the node has received.
     pub alloc: Arc<Allocation>,
-    /// What it does.
+    /// The allocation's client status.
     pub status: ClientStatus,
     /// Whether it was told to stop before it had ended by itself.
     pub is_interrupted: bool,
@@ -76,21 +76,21 @@ pub struct Held {
 
 /// When an allocation with `stop_on_client_after` ends, unless it is given a later deadline first.
 ///
-/// It holds whether or not the agent lives.
+/// The deadline is enforced even if the agent is not running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadline {
     /// Its tasks are asked to stop, with no `shutdown_delay`. It is then [given up](Action::GiveUp).
     pub stop: Instant,
-    /// What is left of them is killed.
+    /// When any tasks that still run are killed.
     pub kill: Instant,
 }
 
-/// Whom a node asks for its work.
+/// Which server a node asks for its allocations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AskMode {
     /// The leader, which answers at once.
     Leader,
-    /// Any server, which answers once it has news.
+    /// Any server, as a blocking query that returns when the allocations change.
     Follow,
 }
 
@@ -101,30 +101,30 @@ pub enum Action {
     Register(Option<Membership>),
     /// Send a heartbeat.
     Heartbeat,
-    /// Ask for work, and drop the answer to any earlier question.
+    /// Ask for the node's allocations, and ignore the answer to any earlier request.
     Ask {
-        /// The index of the last answer that it has acted on; 0 to be told all.
+        /// The index of the last answer that the node acted on; 0 to get every allocation.
         known: Index,
-        /// Whom.
+        /// Which server to ask.
         mode: AskMode,
     },
-    /// Keep this on the disk, for the next agent.
+    /// Store this membership on disk, so that it survives a restart of the agent.
     Remember(Membership),
-    /// Its cluster has accepted it, for the first time or anew.
+    /// The cluster has accepted the node's registration, for the first time or again.
     Registered {
-        /// Whether that has used up an [`Event::Released`].
+        /// Whether the registration used the operator's permission from [`Event::Released`].
         has_moved: bool,
     },
-    /// Say that the servers are of another cluster, and that the node keeps its work.
+    /// Warn that the servers belong to another cluster. The node keeps its allocations.
     Foreign,
-    /// Say that the servers have lost writes, and that the node keeps what they do not list.
+    /// Warn that the servers have lost writes. The node keeps the allocations that they omit.
     Behind {
-        /// How far they have come.
+        /// The servers' current Raft index.
         index: Index,
-        /// How far they had come before.
+        /// The higher Raft index that the node had seen before.
         seen: Index,
     },
-    /// The answer counts, and all that follows from it has been done.
+    /// The answer was accepted, and the actions that follow from it have been carried out.
     Accepted,
     /// Make a runner.
     Start(Arc<Allocation>, Option<Deadline>),
@@ -132,10 +132,10 @@ pub enum Action {
     Update(Arc<Allocation>),
     /// Replace a runner's deadline.
     SetDeadline(AllocId, Option<Deadline>),
-    /// Have a runner end so that it is replaced, since the servers want it to run and it was
-    /// stopped: a service as complete, and any other as lost.
+    /// End a stopped allocation that the servers still want running, so that they replace it. A
+    /// service's allocation ends as complete, and any other as lost.
     GiveUp(AllocId),
-    /// Tell the servers again what a runner does, and which services it offers.
+    /// Send the servers an allocation's status and services again.
     Report(AllocId),
     /// Send this report about an allocation that has no runner.
     ReportGone(AllocReport),

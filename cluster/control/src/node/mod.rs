@@ -30,7 +30,7 @@ use self::session::{Call, Session};
 use self::work::Work;
 use crate::Now;
 
-/// A node's session, its fence and its list of work.
+/// A node's state machine: registration, heartbeats, allocations and their deadlines.
 #[derive(Debug)]
 pub struct NodeMachine {
     membership: Membership,
@@ -44,8 +44,8 @@ pub struct NodeMachine {
 }
 
 impl NodeMachine {
-    /// A node that starts with what it last [remembered](Action::Remember), and with `folders` of
-    /// allocations that it has no record of.
+    /// Creates the machine from the last [stored](Action::Remember) membership. `folders` lists the
+    /// allocations that have a folder on disk but no record.
     pub fn new(membership: Option<Membership>, folders: Vec<AllocId>, now: Now) -> Self {
         Self {
             membership: membership.unwrap_or_default(),
@@ -67,7 +67,7 @@ impl NodeMachine {
         self.work.collected(id, status);
     }
 
-    /// Takes in `event` while the node has runners for `held`, and returns what to do, in order.
+    /// Handles `event` and returns the actions to take, in order. `held` lists the current runners.
     pub fn handle(
         &mut self,
         event: Event,
@@ -109,7 +109,7 @@ impl NodeMachine {
         actions
     }
 
-    /// A node with nothing to lose joins whichever cluster it is pointed at.
+    /// A node with no allocations to lose joins whichever cluster it is pointed at.
     fn claim(&mut self, held: &[Held]) -> Option<Membership> {
         self.has_claimed = !self.is_released && (!held.is_empty() || self.work.has_folders());
         self.has_claimed.then(|| self.membership.clone())

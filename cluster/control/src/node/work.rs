@@ -47,13 +47,13 @@ pub(super) struct Work {
     known: Index,
     /// What that answer listed.
     listed: BTreeSet<AllocId>,
-    /// Those that have had a runner and must not get another, with how they ended if that is known.
+    /// Allocations that have had a runner and must not get another, with any known final status.
     begun: BTreeMap<AllocId, Option<ClientStatus>>,
     /// The last of those that the servers have stopped listing. A restore may list them again.
     removed: VecDeque<(AllocId, Option<ClientStatus>)>,
-    /// Those with a folder and no record, until the servers have said what they are.
+    /// Allocations with a folder and no record, until the servers have said what they are.
     unclaimed: BTreeSet<AllocId>,
-    /// Those of them with sticky data, which stay for as long as the servers list them.
+    /// The unclaimed allocations with sticky data, which stay for as long as the servers list them.
     spared: BTreeSet<AllocId>,
 }
 

@@ -4,7 +4,7 @@ const MONTHS: &str =
     "january february march april may june july august september october november december";
 const DAYS: &str = "sunday monday tuesday wednesday thursday friday saturday";
 
-/// The same expression for `croner`, with all seven fields. What is wrong with it stays wrong.
+/// Translates an expression for `croner`, with all seven fields. An invalid one stays invalid.
 pub(super) fn translate(text: &str) -> String {
     let mut fields: Vec<&str> = text.split_whitespace().collect();
     // A sixth field is the year, and only with a seventh do seconds come first.
