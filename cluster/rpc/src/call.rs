@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 
 use crate::Permission;
 
-/// A question or an order for an agent. All are in [`calls`](crate::calls): do not implement it.
+/// An RPC that an agent answers. All are in [`calls`](crate::calls): do not implement this trait.
 pub trait Call: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
-    /// Names it on the wire, in every version.
+    /// The call's name on the wire, which is the same in every version.
     const NAME: &'static str;
     /// The answer, or each item of it if it is a stream.
     type Reply: Serialize + DeserializeOwned + Send + Sync + 'static;

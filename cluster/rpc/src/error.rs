@@ -10,7 +10,7 @@ pub struct CallError {
     message: String,
 }
 
-/// What a caller can do about a [`CallError`].
+/// The kind of a [`CallError`], which tells a caller whether to retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -22,7 +22,7 @@ pub enum ErrorKind {
     Denied,
     /// The other agent does not know it.
     Unsupported,
-    /// Too much waits already. Nothing was done.
+    /// Too much work is already queued. Nothing was done.
     Busy,
     /// The caller makes more calls than it is allowed. Nothing was done.
     Throttled,
@@ -45,32 +45,32 @@ impl CallError {
         Self { kind, message: message.to_string() }
     }
 
-    /// An [`ErrorKind::Invalid`] one.
+    /// An error of kind [`ErrorKind::Invalid`].
     pub fn invalid(message: impl ToString) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }
 
-    /// An [`ErrorKind::NotFound`] one.
+    /// An error of kind [`ErrorKind::NotFound`].
     pub fn not_found(message: impl ToString) -> Self {
         Self::new(ErrorKind::NotFound, message)
     }
 
-    /// An [`ErrorKind::Denied`] one.
+    /// An error of kind [`ErrorKind::Denied`].
     pub fn denied(reason: impl std::fmt::Display) -> Self {
         Self::new(ErrorKind::Denied, format!("Permission denied: {reason}"))
     }
 
-    /// An [`ErrorKind::Unreachable`] one.
+    /// An error of kind [`ErrorKind::Unreachable`].
     pub fn unreachable(message: impl ToString) -> Self {
         Self::new(ErrorKind::Unreachable, message)
     }
 
-    /// An [`ErrorKind::Internal`] one.
+    /// An error of kind [`ErrorKind::Internal`].
     pub fn internal(message: impl ToString) -> Self {
         Self::new(ErrorKind::Internal, message)
     }
 
-    /// What can be done about it.
+    /// The kind of error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

@@ -1,4 +1,4 @@
-//! Following this process's log from afar, at any level.
+//! Streaming this process's log to remote callers, at any level.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};

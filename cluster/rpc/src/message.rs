@@ -28,7 +28,7 @@ pub enum Credential {
     Node(NodeId, Secret),
 }
 
-/// What any call may be given.
+/// The options that any call accepts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -39,17 +39,17 @@ pub struct Options {
     pub credential: Credential,
     /// Whether a server that does not lead may answer a read.
     pub stale: bool,
-    /// A read waits until its answer's index is above this.
+    /// For a blocking query: wait until the answer's index is above this.
     pub after: Index,
-    /// For at most this long; 5 minutes by default and 10 at most.
+    /// The timeout of a blocking query; 5 minutes by default and 10 at most.
     pub wait: Option<Period>,
     /// A write is applied once, however often it is sent with this id.
     pub request: Option<RequestId>,
     /// How many servers have passed it on.
     pub hops: u8,
-    /// Set by a server that asks another to hand a call to a node, only if that node is linked to it.
+    /// Set between servers: relay the call only if its node is connected to the receiver.
     pub direct: bool,
-    /// The node whose certificate it came in with, which the first server tells those after it.
+    /// The node named in the caller's certificate. The first server sets it for the others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certified: Option<NodeId>,
     /// The user's request that it is made for.
@@ -67,7 +67,7 @@ pub struct Via {
     pub address: Option<std::net::IpAddr>,
     /// Its method and path.
     pub request: String,
-    /// Whether the agent has let it in only because it takes access control to be on.
+    /// Whether the agent accepted it only because it assumes that the servers enforce ACLs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub relies_on_acl: bool,
 }
@@ -79,11 +79,11 @@ impl Options {
     }
 }
 
-/// What any answer says about itself.
+/// An answer's index and freshness.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Meta {
-    /// The last write that bears on it.
+    /// The Raft index of the last write that affects the answer.
     pub index: Index,
     /// Whether its server knew of a leader.
     pub known_leader: bool,
@@ -107,7 +107,7 @@ pub struct Origin {
 /// What the other end of a connection is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Role {
-    /// Nothing says: it is in this process, or names are not verified.
+    /// Unknown: the caller is in this process, or certificate names are not verified.
     #[default]
     Unverified,
     /// A client of this region.
@@ -161,7 +161,7 @@ impl Payload {
         }
     }
 
-    /// Whether it has come as so many bytes that reading them is long work.
+    /// Whether it is still encoded, and large enough that decoding it is slow.
     pub fn is_large(&self) -> bool {
         matches!(&self.0, Form::Bytes(bytes) if bytes.len() > crate::threads::LARGE_BYTES)
     }
@@ -208,7 +208,7 @@ impl Request {
         }
     }
 
-    /// Has `upload` follow it.
+    /// Attaches `upload`, which is sent after the call.
     #[must_use]
     pub fn with_upload(mut self, upload: Option<Upload>) -> Self {
         self.context.upload = upload;
@@ -218,17 +218,17 @@ impl Request {
 
 /// An answer of any type.
 pub struct Response {
-    /// What it says about itself.
+    /// The answer's index and freshness.
     pub meta: Meta,
     /// The reply.
     pub body: Body,
-    /// Whether it was long work to make, so that it may be long work to write out. It is not sent.
+    /// Whether it was slow to compute, and so may be slow to encode. This flag is not sent.
     pub is_long: bool,
 }
 
 /// One reply, or a stream of them.
 pub enum Body {
-    /// One.
+    /// A single reply.
     One(Payload),
     /// A stream, which ends at its first error.
     Many(BoxStream<'static, Result<Payload, CallError>>),
@@ -240,7 +240,7 @@ impl Response {
         Self { meta: Meta::default(), body: Body::One(Payload::new(reply)), is_long: false }
     }
 
-    /// Whether reading it or writing it out may be long work.
+    /// Whether decoding or encoding it may be slow.
     pub fn is_large(&self) -> bool {
         self.is_long || matches!(&self.body, Body::One(reply) if reply.is_large())
     }

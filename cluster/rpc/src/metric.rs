@@ -56,7 +56,7 @@ impl Metric {
     }
 }
 
-/// Has [`recorded`] give the series whose names begin with `nomad.`, unless this process has a recorder.
+/// Installs the recorder behind [`recorded`], unless the process has one. It keeps `nomad.*`.
 pub fn install_recorder() {
     let _may_have_one = metrics::set_global_recorder(&REGISTRY);
 }

@@ -23,7 +23,7 @@ pub trait Handler: Send + Sync + 'static {
     }
 }
 
-/// A reply and what it says about itself.
+/// A reply with its index and freshness.
 #[derive(Clone, Debug)]
 pub struct Answer<T> {
     /// The reply.

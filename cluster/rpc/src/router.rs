@@ -19,7 +19,7 @@ type Endpoint =
 pub struct Router(HashMap<&'static str, Endpoint>);
 
 impl Router {
-    /// One that knows no call.
+    /// A router with no handlers.
     pub fn new() -> Self {
         Self::default()
     }

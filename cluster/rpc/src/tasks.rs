@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinError, JoinHandle};
 
-/// A task that ends when this is dropped. Its panic goes on in whoever awaits this.
+/// A task that is aborted when this is dropped. Awaiting this resumes the task's panic.
 #[derive(Debug)]
 pub struct Owned<T>(JoinHandle<T>);
 
@@ -36,7 +36,7 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-/// What a task has returned, unless it was cancelled. Its panic goes on in the caller.
+/// A task's result, or `None` if it was cancelled. Resumes the panic if the task panicked.
 pub fn outcome<T>(joined: Result<T, JoinError>) -> Option<T> {
     match joined.map_err(JoinError::try_into_panic) {
         Ok(done) => Some(done),
@@ -45,7 +45,7 @@ pub fn outcome<T>(joined: Result<T, JoinError>) -> Option<T> {
     }
 }
 
-/// Owns tasks that outlive the call that starts them, and end by themselves. Clones share it.
+/// Reports panics in background tasks that nobody awaits. Clones share the report.
 #[derive(Clone, Debug, Default)]
 pub struct Watched(watch::Sender<Option<String>>);
 
@@ -60,7 +60,7 @@ impl Watched {
         threads.spawn(self.watch(what, work)).abort_handle()
     }
 
-    /// The same for work that the caller spawns.
+    /// Like [`Self::spawn`], but returns the wrapped future for the caller to spawn.
     pub fn watch<F: Future<Output = ()>>(
         &self,
         what: &'static str,
@@ -69,7 +69,7 @@ impl Watched {
         self.catch(what, work).map(drop)
     }
 
-    /// The same for work that has a result, which is `None` after a panic.
+    /// Like [`Self::watch`], but yields the result of `work`, or `None` if it panics.
     pub fn catch<F: Future>(
         &self,
         what: &'static str,
@@ -85,7 +85,7 @@ impl Watched {
         })
     }
 
-    /// Returns once one of them has panicked, with a message that says which and why.
+    /// Waits until a watched task panics, and returns its name and panic message.
     pub async fn panicked(&self) -> String {
         let mut first = self.0.subscribe();
         loop {

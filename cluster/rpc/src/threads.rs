@@ -102,9 +102,9 @@ pub fn is_raft(call: &str) -> bool {
     matches!(call, RaftMessages::NAME | RaftSnapshot::NAME)
 }
 
-/// Runs `work` so that it keeps no other request waiting for a thread.
+/// Runs slow `work` without blocking the threads that other requests need.
 ///
-/// Only a few are at work at once, and they take turns wherever they wait or yield.
+/// Only a few such futures run at once, and they take turns whenever they wait or yield.
 pub async fn aside<T>(work: Pin<&mut (dyn Future<Output = T> + Send)>) -> T {
     aside_once(&AtomicBool::new(true), work).await
 }

@@ -30,15 +30,15 @@ calls! {
         secret: Option<Secret>,
     } -> TokenDetails, |_| (Global, Public);
 
-    /// Lists the policies: all for a management token, and its own for any other caller.
+    /// Lists ACL policies: all for a management token, and otherwise only the caller's own.
     ListPolicies "acl.policy.list" {;
-        /// Only this one.
+        /// Only the policy with this name.
         name: Option<String>,
-        /// Only its own, whoever calls.
+        /// Only the caller's own policies, even for a management token.
         own: bool,
     } -> Vec<Arc<Policy>>, |_| (Read, Anyone);
 
-    /// Lists the roles: all for a management token, and its own for any other.
+    /// Lists ACL roles: all for a management token, and otherwise only the caller's own.
     ListRoles "acl.role.list" {;
         /// Only the one with this id or name.
         only: Option<String>,
@@ -65,7 +65,7 @@ calls! {
         token: Token;
         /// Further roles, by name.
         role_names: Vec<String>,
-        /// How long a new one lasts, in place of its `expires`.
+        /// How long a new token lasts, in place of its `expires`.
         ttl: Option<Period>,
     } -> TokenDetails, |call| (if call.token.global { Global } else { Write }, Management);
 

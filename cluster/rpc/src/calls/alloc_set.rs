@@ -7,7 +7,7 @@ use drover_model::{Allocation, Index, JobVersion};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Allocations that go on the wire with each version of a job once, however many run it.
+/// A list of allocations whose encoding holds each job version once, not once per allocation.
 #[derive(Clone, Debug, Default)]
 pub struct AllocSet(pub Vec<Arc<Allocation>>);
 

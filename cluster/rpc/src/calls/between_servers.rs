@@ -6,16 +6,16 @@ use crate::call::{calls, records};
 use crate::{Permission, Route};
 
 calls! {
-    /// Asks a server which cluster it is of, if any.
+    /// Asks a server which cluster it belongs to, if any.
     WhichCluster "server.cluster" {} -> Option<ClusterInfo>, |_| (Route::AnyServer, Permission::Server);
 
-    /// Asks a server of no cluster to let `founder`, and for a while nobody else, found one with it.
+    /// Asks a server with no cluster to vote for `founder` to bootstrap one. Votes expire.
     VoteForFounder "server.pledge" {
         /// The id of the server that asks.
         founder: u64,
     } -> bool, |_| (Route::AnyServer, Permission::Server);
 
-    /// Hands over the Raft messages that follow, one to a piece, for as long as they come.
+    /// Streams Raft messages to a server, one in each piece of the upload.
     RaftMessages "raft.messages" {
         /// Who sends them.
         sender: RaftSender,
@@ -27,7 +27,7 @@ calls! {
         sender: RaftSender,
     } -> (), |_| (Route::AnyServer, Permission::Server);
 
-    /// Asks a server for the digest of its state at one index. `None` if it is past that, or does not reach it soon.
+    /// Asks for a server's state digest at a Raft index. `None` if it is past it or far behind.
     StateDigest "server.digest" {
         /// The caller's cluster.
         cluster: RequestId,
@@ -43,7 +43,7 @@ calls! {
         rollout: RequestId,
     } -> Progress, |_| (Route::Read, Permission::Federated);
 
-    /// Has a server of the same cluster keep a wrapping key on its disk.
+    /// Asks a server of the same cluster to store a wrapping key on its disk.
     HoldWrappingKey "server.hold-key" {
         /// The caller's cluster.
         cluster: RequestId,
@@ -63,9 +63,9 @@ calls! {
 }
 
 records! {
-    /// What makes a cluster the one that it is.
+    /// A cluster's identity: its id, region and founding servers.
     ClusterInfo {
-        /// Tells it from any other, even one with the same servers.
+        /// A unique id, which differs even between clusters with the same servers.
         id: RequestId,
         /// Its region.
         region: String,

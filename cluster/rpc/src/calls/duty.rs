@@ -18,13 +18,13 @@ calls! {
     ///
     /// The first registration fixes the node's secret.
     RegisterNode "node.register" {
-        /// The node. What the servers decide about it, such as its status, is passed over.
+        /// The node. Fields that the servers decide, such as its status, are ignored.
         node: Box<Node>;
-        /// The cluster that it has work from. Any other refuses it with `OtherCluster`.
+        /// The cluster that gave the node its work. Any other refuses with `OtherCluster`.
         membership: Option<Membership>,
     } -> Lease, |call| (Route::Write, Permission::OwnNode(call.node.id));
 
-    /// Says that a node lives. `NotFound` means that it must register again.
+    /// Renews a node's lease. `NotFound` means that the node must register again.
     Heartbeat "node.heartbeat" {
         /// The node.
         node: NodeId,
@@ -56,7 +56,7 @@ calls! {
         alloc: AllocId,
         /// The task; empty for a service of the group.
         task: String,
-        /// The identity's name in the job; `default` for the one towards the cluster.
+        /// The identity's name in the job; `default` for the one that the cluster accepts.
         name: String,
     } -> SignedIdentity, |call| (Route::Leader, Permission::OwnNode(call.node));
 
@@ -72,25 +72,25 @@ calls! {
 }
 
 records! {
-    /// How long the servers take a node for alive.
+    /// The reply to a heartbeat: how long the servers consider the node alive.
     Lease {
         /// The next heartbeat is due within this time.
         ttl: Period,
-        /// How much longer they wait before they give the node up.
+        /// How long after `ttl` the servers wait before they treat the heartbeat as missed.
         grace: Period,
-        /// Their cluster, once all of them are new enough to have an id.
+        /// The servers' cluster, once all of them are new enough to store its id.
         lineage: Option<Lineage>,
-        /// Whether they want to be asked before the node answers a user by itself.
+        /// Whether the node must check each user's request with a server (ACLs or audit log).
         is_guarded: bool,
     }
 
     /// A JWT.
     SignedIdentity {
-        /// It.
+        /// The encoded JWT.
         token: Secret,
         /// When it was signed.
         issued: Timestamp,
-        /// When it stops working, unless only with its allocation.
+        /// When it expires; `None` if it lasts as long as its allocation.
         expires: Option<Timestamp>,
     }
 
@@ -98,11 +98,11 @@ records! {
     Work {
         /// Every allocation that the servers hold for it. Any other has been collected.
         all: Vec<AllocId>,
-        /// Those whose `desired_index` is above the index that the node knew.
+        /// The allocations whose `desired_index` is above the call's `known` index.
         changed: AllocSet,
         /// The history that the answer's index belongs to.
         lineage: Option<Lineage>,
-        /// All of them that must not start yet, because of an allocation on another node.
+        /// The allocations that must not start yet, because of one on another node.
         waits: Vec<SlotWait>,
     }
 }

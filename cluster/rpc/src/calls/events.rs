@@ -22,7 +22,7 @@ calls! {
         topics: Vec<(String, String)>;
         /// The namespace; `None` for all. Nodes and pools are in every one.
         namespace: Option<Namespace>,
-        /// The first write that is wanted, as far as it is still held; `None` for the next.
+        /// The Raft index to start at, if still buffered; `None` for new events only.
         from: Option<Index>,
     } -> Events, |call| (Route::AnyServer, Permission::All(call.topics.iter().map(|(topic, _)| to_follow(topic, &call.namespace)).collect()));
 }
@@ -40,9 +40,9 @@ fn to_follow(topic: &str, namespace: &Option<Namespace>) -> Permission {
 records! {
     /// Events of one write. A large write comes in several of these.
     Events {
-        /// The write.
+        /// The write's Raft index.
         index: Index,
-        /// What it did.
+        /// The events that the write caused.
         events: Vec<Event>,
         /// The names of the nodes that its allocations are on.
         node_names: BTreeMap<NodeId, String>,
@@ -117,7 +117,7 @@ macro_rules! subjects {
                 }
             }
 
-            /// The keys that select it: its own id, and then those of what it belongs to.
+            /// The keys that a topic filter can match: the record's id, then the ids of its owners.
             pub fn keys(&self) -> Vec<String> {
                 match self {
                     Self::Job(record) => vec![record.job().id.to_string()],

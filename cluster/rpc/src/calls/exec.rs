@@ -29,7 +29,7 @@ calls! {
         command: Vec<String>;
         /// Whether it gets a terminal.
         terminal: bool,
-        /// Whether it may run where it sees the node's files, which takes a further right.
+        /// Whether it may run without filesystem isolation, which needs a further capability.
         on_host: bool,
     } -> CommandOutput, |call| (Route::Alloc(call.alloc), All([AllocExec].into_iter().chain(call.on_host.then_some(AllocNodeExec)).map(|right| OfAlloc(call.alloc, right)).collect()));
 }
@@ -60,20 +60,20 @@ pub enum CommandOutput {
 pub enum CommandInput {
     /// Bytes for its standard input.
     Data(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// The end of that.
+    /// The end of standard input.
     End,
     /// The rows and columns of its terminal.
     Resize(u16, u16),
 }
 
 impl CommandInput {
-    /// It as one piece of an upload.
+    /// Encodes this input as one piece of an upload.
     pub fn to_piece(&self) -> Result<Vec<u8>, CallError> {
         let mut piece = Vec::new();
         crate::codec::encode(self, &mut piece).map(|()| piece)
     }
 
-    /// The reverse.
+    /// Decodes a piece made by [`Self::to_piece`].
     pub fn from_piece(piece: &[u8]) -> Result<Self, CallError> {
         crate::codec::decode(piece).map_err(CallError::invalid)
     }

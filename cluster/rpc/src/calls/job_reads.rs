@@ -16,21 +16,21 @@ use crate::call::{calls, records};
 calls! {
     /// Lists jobs. Those that the caller may not read come as [`JobRecord::to_stub`] makes them.
     ListJobs "job.list" {
-        /// Which.
+        /// The namespace, prefix and page to list.
         listing: Listing;
         /// Only those of this node pool.
         pool: Option<String>,
     } -> Vec<Arc<JobRecord>>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), Capability::ListJobs).and_pool(call.pool.as_deref()));
 
-    /// Lists jobs, each with what shows how it fares.
+    /// Lists jobs, each with its allocations, newest deployment and children's statuses.
     ListOverviews "job.overview.list" {
-        /// Which.
+        /// The namespace, prefix and page to list.
         listing: Listing;
-        /// Also those that periodic and parameterized jobs have launched.
+        /// Whether to include the children of periodic and parameterized jobs.
         with_children: bool,
     } -> Vec<Arc<JobOverview>>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), ReadJob));
 
-    /// Reads a job with what its counts are made from.
+    /// Reads a job's scaling status.
     JobScale "job.scale-status" {
         /// The job.
         job: JobKey,
@@ -48,7 +48,7 @@ calls! {
     GetJob "job.get" {
         /// The job.
         job: JobKey;
-        /// Whether a wait ends when the summary changes, rather than the job.
+        /// Whether a blocking query waits for a change in the summary rather than the job.
         follow_summary: bool,
     } -> Option<Arc<JobRecord>>, |call| (Read, Permission::on_job(&call.job, ReadJob));
 
@@ -56,9 +56,9 @@ calls! {
     JobAllocs "job.allocs" {
         /// The job.
         job: JobKey;
-        /// Also those of purged jobs of the same id.
+        /// Whether to include allocations of purged jobs with the same id.
         all: bool,
-        /// The part of them that is wanted, if not all.
+        /// The page to return; `None` for all allocations.
         page: Option<Listing>,
     } -> Allocs, |call| (Read, Permission::on_job(&call.job, ReadJob));
 
@@ -72,13 +72,13 @@ calls! {
     JobDeployments "job.deployments" {
         /// The job.
         job: JobKey;
-        /// Also those of purged jobs of the same id.
+        /// Whether to include deployments of purged jobs with the same id.
         all: bool,
     } -> Vec<Arc<Deployment>>, |call| (Read, Permission::on_job(&call.job, ReadJob));
 }
 
 impl ListScalingPolicies {
-    /// What a namespace must allow for its policies to be in the answer.
+    /// The capability that the caller needs in a namespace to see its scaling policies.
     pub fn capability(&self) -> Capability {
         if self.id.is_some() {
             Capability::ReadScalingPolicy
@@ -89,7 +89,7 @@ impl ListScalingPolicies {
 }
 
 records! {
-    /// A job, with what shows how it fares.
+    /// A job with its allocations, newest deployment and children's statuses.
     JobOverview {
         /// The job.
         record: Arc<JobRecord>,
@@ -115,7 +115,7 @@ records! {
 }
 
 impl ScalingPolicy {
-    /// The block `scaling` of a `group` or, unless that is empty, of its `task`.
+    /// The policy for the `scaling` block of `group`, or of `task` if that is not empty.
     pub fn of(spec: &JobVersion, group: &str, task: &str, scaling: &Scaling) -> Self {
         let job = &spec.job;
         let target = [
@@ -139,7 +139,7 @@ impl ScalingPolicy {
         }
     }
 
-    /// All those of a job.
+    /// All the scaling policies of a job version.
     pub fn all_of(spec: &JobVersion) -> impl Iterator<Item = Self> {
         spec.job.groups.iter().flat_map(move |group| {
             let of_tasks = group.tasks.iter().flat_map(|task| {

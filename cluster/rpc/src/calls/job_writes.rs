@@ -1,4 +1,4 @@
-//! What users do to jobs, or try out on them.
+//! Calls that register, plan, validate and stop jobs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -39,11 +39,11 @@ calls! {
         preserve_counts: bool,
         /// Whether tasks that exist keep their resources.
         preserve_resources: bool,
-        /// Set by a server when `job` is one region's copy: what all the copies share.
+        /// Set by a server if `job` is one region's copy: the id that all the copies share.
         rollout: Option<RequestId>,
     } -> Written, |call| (Write, Permission::on_job(&call.job.key(), Capability::RegisterJob).and(Permission::to_mount(&call.job)));
 
-    /// Gives the errors and warnings that registering a job would.
+    /// Returns the errors and warnings that registering a job would produce.
     ValidateJob "job.validate" {
         /// The job.
         job: Arc<Job>,
@@ -67,7 +67,7 @@ calls! {
     StopJob "job.stop" {
         /// The job.
         job: JobKey;
-        /// Whether it is forgotten too.
+        /// Whether the job is also purged from the state.
         purge: bool,
         /// Whether a multiregion job stops in all its regions.
         global: bool,
@@ -97,7 +97,7 @@ records! {
         child: Option<JobId>,
         /// The version that a failed deployment went back to.
         reverted_to: Option<u64>,
-        /// What was accepted but deserves a look.
+        /// Warnings about what was accepted.
         warnings: Vec<Diagnostic>,
     }
 
@@ -113,13 +113,13 @@ records! {
         groups: BTreeMap<String, drover_model::GroupChanges>,
         /// What could not be placed, by group.
         failures: BTreeMap<String, PlacementFailure>,
-        /// Other jobs' allocations that would have to go.
+        /// Other jobs' allocations that would be preempted.
         preempted: Allocs,
         /// The evaluations that it would leave waiting.
         follow_ups: Vec<Evaluation>,
         /// When a periodic job would next run.
         next_launch: Option<Timestamp>,
-        /// What would be accepted but deserves a look.
+        /// The warnings that registering the job would produce.
         warnings: Vec<Diagnostic>,
     }
 }

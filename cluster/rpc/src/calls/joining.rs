@@ -8,7 +8,7 @@ use crate::call::{calls, records};
 use crate::{JoinSecret, Member};
 
 calls! {
-    /// Asks for the join secrets. They admit to all regions, so the authoritative one decides.
+    /// Reads the join secrets. They are valid in all regions, so the authoritative one answers.
     GetJoinSecrets "join.get" {} -> JoinSecrets, |_| (Global, Management);
 
     /// Has all servers, in all regions, take a new join secret and drop every other.
@@ -27,11 +27,11 @@ calls! {
         step: RotationStep,
     } -> (), |_| (AnyServer, Federated);
 
-    /// Asks a server for what another that has just joined lacks.
+    /// Asks a server for the members and certificates that a newly joined server needs.
     Introduce "server.introduce" {} -> Introduction, |_| (AnyServer, Federated);
 }
 
-/// All servers take one step before any takes the next, so that each always knows the others.
+/// A step in rotating the join secret. All servers finish one step before any starts the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RotationStep {
     /// Trust those who use the secret.

@@ -29,12 +29,12 @@ calls! {
         force: bool,
     } -> Written, |_| (Write, Over(Operator, KeyringDelete));
 
-    /// Asks for what verifies identities.
+    /// Lists the public keys that verify workload identities.
     ListPublicKeys "keyring.public" {} -> PublicKeys, |_| (Read, Public);
 }
 
 records! {
-    /// What can be said of a root key.
+    /// A root key's metadata, without the key material.
     KeyInfo {
         /// Identifies it.
         id: KeyId,
@@ -52,7 +52,7 @@ records! {
         modify_index: Index,
     }
 
-    /// What verifies identities.
+    /// The public keys that verify workload identities.
     PublicKeys {
         /// The `iss` of identities, if they have one.
         issuer: Option<String>,

@@ -10,7 +10,7 @@ use crate::CallError;
 use crate::call::records;
 
 records! {
-    /// What all lists can be narrowed by.
+    /// The namespace, prefix, page and order of a list call.
     Listing {
         /// The namespace; `None` for all.
         namespace: Option<Namespace>,
@@ -43,7 +43,7 @@ pub trait Listed {
 }
 
 impl Position {
-    /// Reads `token` as a position of the same kind as this one.
+    /// Parses the page token `token` as a position of the same kind as `self`.
     pub fn sibling(&self, token: &str) -> Result<Self, CallError> {
         let id = |text: &str| text.parse().ok().map(AllocId::as_u128);
         let place = match (&self.0, token.split_once('.')) {
@@ -62,9 +62,9 @@ impl Position {
     }
 }
 
-/// Where a server can begin to look. A token of another kind gives `None`.
+/// The start of the page, decoded from `from`. Each is `None` for a token of another kind.
 impl Listing {
-    /// In a list by age, the write that made the first record.
+    /// In a list ordered by age, the create index at which the page starts.
     pub fn first_index(&self) -> Option<Index> {
         match self.start(Place::Created(Index(0), 0))? {
             Place::Created(index, _) => Some(index),
@@ -72,7 +72,7 @@ impl Listing {
         }
     }
 
-    /// In a list by id, that of the first record.
+    /// In a list ordered by id, the id at which the page starts.
     pub fn first_id(&self) -> Option<u128> {
         match self.start(Place::Id(0))? {
             Place::Id(id) => Some(id),
@@ -80,7 +80,7 @@ impl Listing {
         }
     }
 
-    /// In a list of jobs, the first.
+    /// In a list of jobs, the job at which the page starts.
     pub fn first_job(&self) -> Option<JobKey> {
         match self.start(Place::Job(JobKey::default()))? {
             Place::Job(key) => Some(key),

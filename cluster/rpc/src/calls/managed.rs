@@ -24,7 +24,7 @@ macro_rules! managed_calls {
         messages! {$(
             #[doc = concat!("Lists the records of the table `", stringify!($field), "` that the caller may read.")]
             $list {;
-                /// Only this one.
+                /// Only the record with this name.
                 name: Option<<$record as Record>::Key>,
             }
         )*}
@@ -54,7 +54,7 @@ macro_rules! managed_calls {
                 /// The global tokens.
                 tokens: Vec<(Arc<Token>, Secret)>,
                 $(
-                    /// That table, if it is global.
+                    /// The records of this table, if it is replicated to all regions.
                     $field: Vec<Arc<$record>>,
                 )*
             }

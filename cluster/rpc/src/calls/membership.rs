@@ -22,10 +22,10 @@ calls! {
     /// Asks which regions have a live server.
     ListRegions "status.regions" {} -> Vec<String>, |_| (AnyServer, Public);
 
-    /// Asks one server whom it knows, in all regions.
+    /// Lists the gossip members that one server knows, in all regions.
     ListMembers "status.members" {} -> Membership, |_| (AnyServer, Permission::READ_NODES);
 
-    /// Has one server gossip with those at a host and port.
+    /// Asks one server to join the gossip pool at a host and port.
     JoinServer "gossip.join" {
         /// The host and port.
         address: String,
@@ -35,24 +35,24 @@ calls! {
     ForceLeave "gossip.force-leave" {
         /// Its name and region: `alpha.global`.
         name: String;
-        /// Whether it is unlisted too.
+        /// Whether the server is also removed from the member list.
         forget: bool,
     } -> (), |_| (AnyServer, Permission::WRITE_AGENTS);
 
     /// Streams what an agent logs from now on.
     FollowLog "agent.log" {
-        /// The least that is wanted: `trace`, `debug`, `info`, `warn` or `error`.
+        /// The lowest level to stream: `trace`, `debug`, `info`, `warn` or `error`.
         level: String;
         /// The node whose agent it is.
         node: Option<NodeId>,
-        /// Or the server's name or id, or `leader`. With neither it is the first server to be asked.
+        /// Or a server's name or id, or `leader`. By default, the server that gets the call.
         server: Option<String>,
     } -> LogLine, |call| (call.target(), Permission::READ_AGENTS);
 
     /// Lists the region's Raft group.
     ListRaftPeers "raft.peers" {} -> Vec<RaftPeer>, |_| (Read, Management);
 
-    /// Asks how the leader looks after the Raft group, and how that is.
+    /// Reads the autopilot's settings and the health of the Raft group.
     GetAutopilot "raft.autopilot" {} -> Autopilot, |_| (Read, Permission::READ_OPERATOR);
 
     /// Takes a server out of the Raft group.
@@ -73,7 +73,7 @@ calls! {
         redact: bool,
     } -> Chunk, |_| (Read, Permission::Over(Scope::Operator, Capability::SnapshotSave));
 
-    /// Puts the state in the snapshot file that follows in place of the region's.
+    /// Replaces the region's state with the uploaded snapshot file.
     RestoreSnapshot "snapshot.restore" {;
         /// Whether it goes ahead although neither the file nor a server has its wrapping key.
         allow_missing_key: bool,
@@ -99,27 +99,27 @@ records! {
         message: String,
     }
 
-    /// How the leader looks after the Raft group, and how that is.
+    /// The autopilot's settings and the health of the Raft group.
     Autopilot {
         /// Whether failed servers are removed.
         cleanup_dead_servers: bool,
         /// How long a new server waits for a vote.
         stabilization_time: Period,
-        /// The fewest voters that are left.
+        /// The fewest voters that removing failed servers may leave.
         min_voters: u16,
         /// For how long a healthy server may be silent.
         last_contact_threshold: Period,
-        /// How many entries of the log it may lack.
+        /// How many log entries a healthy server may lag behind.
         max_trailing_logs: u64,
-        /// How each server is, by its id.
+        /// Each server's health, by its id.
         health: std::collections::BTreeMap<String, ServerHealth>,
-        /// The group, each with what gossip knows of it.
+        /// The Raft peers, each with its gossip member if known.
         servers: Vec<(RaftPeer, Option<Member>)>,
-        /// The ids of those whose state differs from the leader's, each with the index at which it did.
+        /// The servers whose state differs from the leader's: each id, with the index compared.
         diverged: std::collections::BTreeMap<String, drover_model::Index>,
     }
 
-    /// How a server is, as its leader sees it.
+    /// A server's health, as the leader sees it.
     ServerHealth {
         /// Whether it is alive, in touch, up to date, and of the same state as the leader.
         is_healthy: bool,
@@ -133,7 +133,7 @@ records! {
         stable_since: drover_model::Timestamp,
     }
 
-    /// One server's view of all.
+    /// The gossip members, as one server sees them.
     Membership {
         /// The id of the server whose view it is.
         viewer: u64,
@@ -157,7 +157,7 @@ records! {
 }
 
 impl Autopilot {
-    /// Whether the server `id` is well. A leader of 0.1 tells only whether it is alive.
+    /// Whether the server `id` is healthy. Under a leader of version 0.1, whether it is alive.
     pub fn is_healthy(&self, id: &str) -> bool {
         let is_alive = |(peer, member): &(RaftPeer, Option<Member>)| {
             peer.id == id && member.as_ref().is_some_and(Member::is_alive)
@@ -165,7 +165,7 @@ impl Autopilot {
         self.health.get(id).map_or_else(|| self.servers.iter().any(is_alive), |it| it.is_healthy)
     }
 
-    /// Whether all are.
+    /// Whether every server in the Raft group is healthy.
     pub fn are_all_healthy(&self) -> bool {
         self.servers.iter().all(|(peer, _)| self.is_healthy(&peer.id))
     }

@@ -1,6 +1,6 @@
 //! The calls that a [`Peer`](crate::Peer) can make, with their replies.
 //!
-//! Each has a `new` that takes what it cannot do without. Set its other fields afterwards.
+//! Each has a `new` that takes its required fields. Set the optional fields afterwards.
 
 mod acl;
 mod alloc_set;

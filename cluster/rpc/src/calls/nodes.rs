@@ -19,7 +19,7 @@ impl_calls! {
 calls! {
     /// Lists nodes.
     ListNodes "node.list" {
-        /// Which.
+        /// The prefix and page to list.
         listing: Listing;
         /// Only those of this node pool.
         pool: Option<String>,
@@ -35,7 +35,7 @@ calls! {
     NodeAllocs "node.allocs" {
         /// The node.
         node: NodeId;
-        /// The part of them that is wanted, if not all.
+        /// The page to return; `None` for all allocations.
         page: Option<Listing>,
     } -> Allocs, |_| (Read, Permission::READ_NODES);
 

@@ -55,7 +55,7 @@ calls! {
     ExportDisk "alloc.disk" {
         /// The allocation.
         alloc: AllocId,
-        /// The one that replaces it.
+        /// The allocation that replaces it.
         #[serde(rename = "heir")]
         replacement: AllocId,
     } -> Chunk, |call| (Route::Alloc(call.alloc), Permission::Replacement(call.replacement, call.alloc));
@@ -132,7 +132,7 @@ records! {
         effective: Labels,
         /// What its settings say.
         configured: Labels,
-        /// What was applied over that; `None` hides a configured key.
+        /// The changes made through `ApplyNodeMeta`; `None` hides a configured key.
         applied: BTreeMap<String, Option<String>>,
     }
 
@@ -177,7 +177,7 @@ records! {
         service: String,
         /// That service's task, unless it is the group's.
         task: Option<String>,
-        /// Whether a deployment pays it no heed (`on_update = "ignore"`).
+        /// Whether deployments ignore this check (`on_update = "ignore"`).
         readiness_only: bool,
         /// What it showed.
         result: CheckResult,
@@ -189,13 +189,13 @@ records! {
         task: String,
         /// Resident memory, in bytes.
         memory_bytes: u64,
-        /// Processor time of late, where 100 is one core.
+        /// Recent CPU usage, where 100 is one core.
         cpu_percent: f64,
-        /// The same in MHz.
+        /// Recent CPU usage, in MHz.
         cpu_mhz: f64,
         /// The part of `cpu_percent` in the kernel.
         system_percent: f64,
-        /// The same for each of its processes, with the process's id as `task`.
+        /// The usage of each of the task's processes, with the process id in `task`.
         processes: Vec<TaskUsage>,
     }
 
@@ -203,19 +203,19 @@ records! {
     MachineUsage {
         /// All its memory, in bytes.
         memory_total: u64,
-        /// What programs could still take of that.
+        /// The memory available to programs, in bytes.
         memory_available: u64,
-        /// What is not used even for caches.
+        /// The memory that is not used even for caches, in bytes.
         memory_free: u64,
-        /// How busy each core has been of late, in percent: in programs, and in the kernel.
+        /// Each core's recent usage, in percent: user time, then kernel time.
         cores: Vec<(f64, f64)>,
-        /// The same for all cores, in MHz.
+        /// The recent usage of all cores together, in MHz.
         cpu_mhz: f64,
         /// The size of the file system that holds allocations, in bytes.
         disk_size: u64,
-        /// What is used of that.
+        /// The bytes used on that file system.
         disk_used: u64,
-        /// What programs could still take of that.
+        /// The bytes available to programs on that file system.
         disk_available: u64,
         /// How many of its inodes are used, in percent.
         inodes_percent: f64,
@@ -225,7 +225,7 @@ records! {
         mount_point: String,
         /// The speed of one core, in MHz.
         core_mhz: f64,
-        /// Seconds since it started.
+        /// Seconds since the machine booted.
         uptime: u64,
     }
 }

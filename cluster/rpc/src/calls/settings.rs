@@ -18,18 +18,18 @@ impl_calls! {
 }
 
 calls! {
-    /// Asks whose names the caller may see. An agent asks this before it gives its metrics.
+    /// Asks which namespaces the caller may see. An agent uses this to filter its metrics.
     GetVisibility "namespace.visibility" {} -> Visibility, |_| (AnyServer, Anyone);
 
     /// Reads the scheduler's settings.
     GetSchedulerConfig "scheduler.config" {} -> Arc<SchedulerConfig>, |_| (Read, Permission::READ_OPERATOR);
 
-    /// Removes all that has ended, however recently.
+    /// Garbage-collects everything that has ended, however recently.
     CollectGarbage "system.collect" {} -> (), |_| (Write, Management);
 }
 
 records! {
-    /// Whose names a caller may see.
+    /// Which names a caller may see in metrics.
     Visibility {
         /// Whether it may see all, those of tokens included.
         is_management: bool,

@@ -1,4 +1,4 @@
-//! How jobs fare and what fills nodes, summed up where the allocations are.
+//! Job health and node utilisation, summarised on the servers.
 
 use std::sync::Arc;
 
@@ -13,33 +13,33 @@ use crate::Route::Read;
 use crate::call::{calls, records};
 
 calls! {
-    /// Tells how a job fares.
+    /// Reads a summary of a job's health.
     GetStanding "job.standing" {
         /// The job.
         job: JobKey,
     } -> Option<Standing>, |call| (Read, Permission::OfJob(call.job.clone(), Capability::ReadJob));
 
-    /// Lists jobs with how each fares. One that may be listed and not read has only its stub.
+    /// Lists jobs with their health. A job that the caller may list but not read is a stub.
     ListStandings "job.standing.list" {
-        /// Which.
+        /// The namespace, prefix and page to list.
         listing: Listing;
-        /// What their ids or names must hold, in any case. Without it, launched jobs are left out.
+        /// Text that the id or name must contain, ignoring case. If empty, children are omitted.
         search: String,
     } -> Vec<Standing>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), Capability::ListJobs));
 
-    /// Tells what fills the region's nodes.
+    /// Reads the resource allocation of the region's nodes.
     GetLoad "node.load" {
-        /// The nodes to tell about one by one.
+        /// The page of nodes to report individually.
         listing: Listing;
-        /// What the names of those must hold, in any case.
+        /// Text that those nodes' names must contain, ignoring case.
         search: String,
-        /// Whether the total is wanted, which takes a look at every allocation.
+        /// Whether to compute the region's total, which visits every allocation.
         with_total: bool,
     } -> RegionLoad, |_| (Read, Permission::READ_NODES);
 }
 
 records! {
-    /// How a job fares.
+    /// A summary of a job's health.
     Standing {
         /// The job.
         record: Arc<JobRecord>,
@@ -53,25 +53,25 @@ records! {
         next_launch: Option<Timestamp>,
     }
 
-    /// What some nodes have, and what fills it.
+    /// The capacity of some nodes, and how much of it is allocated.
     Load {
         /// What allocations may take.
         allocatable: Capacity,
-        /// What they do take.
+        /// What allocations have taken.
         used: Capacity,
-        /// How many they are.
+        /// The number of allocations.
         allocs: u64,
         /// The jobs that take the most, of those that the caller may read, largest first.
         jobs: Vec<(JobKey, Capacity)>,
     }
 
-    /// What fills a region's nodes.
+    /// The resource allocation of a region's nodes.
     RegionLoad {
         /// How many nodes there are.
         nodes: u64,
         /// How many of them are ready.
         ready: u64,
-        /// Those that are ready, together.
+        /// The load of all ready nodes together.
         total: Load,
         /// The nodes that were asked for.
         listed: Vec<(Arc<Node>, Load)>,

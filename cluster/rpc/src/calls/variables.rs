@@ -45,9 +45,9 @@ calls! {
 pub enum VariableAction {
     /// Replace its items.
     Put(VariableItems),
-    /// Lock it and replace its items. The id is empty, unless its holder does so again.
+    /// Lock it and replace its items. The lock id is empty unless the holder acquires again.
     Acquire(VariableItems, VariableLock),
-    /// Give the lock with this id its whole time again.
+    /// Restart the TTL of the lock with this id.
     Renew(Secret),
     /// End the lock with this id.
     Release(Secret),
@@ -74,7 +74,7 @@ records! {
         modify_index: Index,
     }
 
-    /// What came of a change.
+    /// The result of a change to a variable.
     VariableOutcome {
         /// Whether it was refused for its index, or for a lock.
         is_conflict: bool,

@@ -23,7 +23,7 @@ impl_calls! {
 calls! {
     /// Lists allocations.
     ListAllocs "alloc.list" {
-        /// Which.
+        /// The namespace, prefix and page to list.
         listing: Listing,
     } -> Allocs, |call| (Read, Permission::Listing(call.listing.namespace.clone(), ReadJob));
 
@@ -35,7 +35,7 @@ calls! {
 
     /// Lists evaluations.
     ListEvals "eval.list" {
-        /// Which.
+        /// The namespace, prefix and page to list.
         listing: Listing;
         /// Only those of the job with this id.
         job: Option<String>,
@@ -47,7 +47,7 @@ calls! {
     GetEval "eval.get" {
         /// The evaluation.
         eval: EvalId;
-        /// Also those that led to it or follow from it.
+        /// Whether to include the evaluations that led to it or follow from it.
         related: bool,
     } -> Vec<Arc<Evaluation>>, |call| (Read, OfEval(call.eval, ReadJob));
 
@@ -59,7 +59,7 @@ calls! {
 
     /// Lists deployments.
     ListDeployments "deployment.list" {
-        /// Which.
+        /// The namespace, prefix and page to list.
         listing: Listing,
     } -> Vec<Arc<Deployment>>, |call| (Read, Permission::Listing(call.listing.namespace.clone(), ReadJob));
 
@@ -75,7 +75,7 @@ calls! {
         deployment: DeploymentId,
     } -> Allocs, |call| (Read, OfDeployment(call.deployment, ReadJob));
 
-    /// Steps into a deployment.
+    /// Applies an operator's action to a deployment, such as pausing or promoting it.
     SteerDeployment "deployment.steer" {
         /// The deployment.
         deployment: DeploymentId,
@@ -103,7 +103,7 @@ calls! {
         kind: String,
     } -> BTreeMap<String, Vec<String>>, |_| (Read, Permission::Anyone);
 
-    /// Finds the names of each kind that hold a text, best matches first.
+    /// Finds the names of each kind that contain a text, best matches first.
     FuzzySearch "search.fuzzy" {
         /// The namespace, and the text as the prefix. The limit holds for each kind.
         listing: Listing,
@@ -117,15 +117,15 @@ calls! {
 pub enum DeploymentAction {
     /// Ends it as failed.
     Fail,
-    /// Holds it.
+    /// Pauses the deployment.
     Pause,
-    /// Lets it go on.
+    /// Resumes a paused deployment.
     Resume,
     /// Promotes the canaries of these groups, or of all if none is named.
     Promote(Vec<String>),
     /// Says which allocations are healthy (`true`) and which are not.
     Judge(Vec<(AllocId, bool)>),
-    /// Makes one that waits for other regions successful.
+    /// Marks a deployment that waits for other regions as successful.
     Unblock,
 }
 
@@ -148,11 +148,11 @@ records! {
         set: AllocSet,
         /// The names of their nodes.
         node_names: BTreeMap<NodeId, String>,
-        /// For those that are shown whole: the nodes that each version of a job can now have.
+        /// For allocations shown in full: the nodes available to each job version.
         reach: BTreeMap<drover_model::Index, Reach>,
     }
 
-    /// The ready nodes that a job can have.
+    /// The ready nodes that are available to a job.
     Reach {
         /// How many its pool has.
         in_pool: u32,

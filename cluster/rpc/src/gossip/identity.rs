@@ -28,7 +28,7 @@ records! {
         /// The version of Drover that it runs.
         #[serde(rename = "v")]
         version: String,
-        /// How many servers it would found a cluster with; 0 if it only joins one.
+        /// Its `bootstrap_expect`; 0 if it only joins an existing cluster.
         #[serde(rename = "e")]
         expect: u16,
     }
@@ -41,7 +41,7 @@ pub struct Member {
     pub card: ServerCard,
     /// Where it gossips.
     pub address: SocketAddr,
-    /// Whether it is there.
+    /// Whether it is alive, has failed or has left.
     pub status: MemberStatus,
 }
 
@@ -57,7 +57,7 @@ impl Member {
     }
 }
 
-/// Whether a server is there.
+/// Whether a server is alive, has failed or has left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MemberStatus {

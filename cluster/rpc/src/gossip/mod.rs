@@ -23,7 +23,7 @@ use crate::tasks::Watched;
 const JOIN_ATTEMPTS: usize = 8;
 const JOIN_PATIENCE: Duration = Duration::from_millis(250);
 
-/// A server's part in gossip. Clones share it, and it falls silent when the last is dropped.
+/// A server's gossip handle. Clones share it, and gossip stops when the last is dropped.
 #[derive(Clone, Debug)]
 pub struct Gossip {
     orders: mpsc::UnboundedSender<Order>,
@@ -47,15 +47,15 @@ impl Gossip {
         Self { orders, members }
     }
 
-    /// Encrypts with the first of `keys` and decrypts with any. With none, or with `allows_plain`,
-    /// it speaks and hears plain text.
+    /// Encrypts with the first of `keys` and decrypts with any. With no keys, or with
+    /// `allows_plain`, it also sends and accepts plain text.
     pub async fn rekey(&self, keys: &[Secret], allows_plain: bool) {
         let (done, is_done) = oneshot::channel();
         let _stopped = self.orders.send(Order::Rekey(Envelope::new(keys, allows_plain), done));
         let _stopped = is_done.await;
     }
 
-    /// Follows the servers that are known, this one among them, by region and name.
+    /// Watches the known servers, including this one, sorted by region and name.
     pub fn members(&self) -> watch::Receiver<Arc<[Member]>> {
         self.members.clone()
     }
@@ -88,7 +88,7 @@ impl Gossip {
         None
     }
 
-    /// Tells all that the server with this full name has left, and with `forget` unlists it.
+    /// Announces that the server with this full name has left. `forget` also unlists it.
     pub fn force_leave(&self, name: &str, forget: bool) -> Result<(), CallError> {
         let members = self.members.borrow().clone();
         let mut named = members.iter().filter(|member| member.full_name() == name).peekable();
@@ -104,7 +104,7 @@ impl Gossip {
         Ok(())
     }
 
-    /// Falls silent and lets go of the socket, with a farewell if this server leaves `for_good`.
+    /// Stops gossiping and closes the socket. With `for_good`, first announces that it leaves.
     pub async fn stop(&self, for_good: bool) {
         let _stopped = self.orders.send(Order::Stop { for_good });
         self.orders.closed().await;

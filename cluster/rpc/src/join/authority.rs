@@ -1,4 +1,4 @@
-//! The certificate authority that follows from the servers' secret.
+//! The certificate authority, which is derived from the servers' join secret.
 
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
@@ -27,7 +27,7 @@ pub(crate) const NODE_DOMAIN: &str = ".node.drover";
 /// The start of the SHA-256 of an authority's public key.
 pub(super) type Fingerprint = [u8; 16];
 
-/// Signs agents' certificates. Every server with the same secret has the same one.
+/// Signs agents' certificates. Servers with the same join secret derive the same authority.
 pub struct Authority {
     params: CertificateParams,
     key: KeyPair,
@@ -57,7 +57,7 @@ impl Credentials {
         self.issued + self.ttl
     }
 
-    /// Returns once a third of the certificate's life has passed.
+    /// Waits until renewal is due: a third of the way through the certificate's life.
     pub async fn until_due(&self) {
         // The wall clock decides, and may jump or run on while the machine sleeps.
         const LONGEST_NAP: Duration = Duration::from_secs(600);
@@ -100,7 +100,7 @@ impl Authority {
         &self.pem
     }
 
-    /// A certificate of `successor`, in PEM, through which whoever trusts this one trusts that too.
+    /// Signs `successor`, so that whoever trusts this authority trusts it too. Returns PEM.
     pub fn cross_sign(&self, successor: &Self) -> Result<String, JoinError> {
         self.sign(successor.params.clone(), &successor.key)
     }

@@ -24,7 +24,7 @@ struct Shared {
 }
 
 impl Enrolment {
-    /// Keeps a certificate in `tls`, which may have an earlier one. A registered node needs no `secret`.
+    /// Stores certificates in `tls`, which may hold one. A registered node needs no `secret`.
     pub fn new(secret: Option<&JoinSecret>, tls: Tls) -> Result<Self, JoinError> {
         let join_key = secret.map(JoinSecret::client_key).transpose()?;
         Ok(Self(Arc::new(Shared { join_key, node: watch::Sender::new(None), tls })))

@@ -70,7 +70,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// One for this `reason`.
+    /// A refusal for this `reason`.
     pub fn new(reason: impl ToString) -> Self {
         Self { reason: reason.to_string(), purge_proof: None }
     }
@@ -128,7 +128,7 @@ impl Application {
         &self.request.region
     }
 
-    /// Tells the node, in a way that it can trust, that it has been purged. It had `registered`.
+    /// A refusal that proves, with the node's `registered` secret, that it has been purged.
     pub fn refuse_as_purged(&self, registered: &Secret) -> Refusal {
         let proof = self.session.prove(Claim::Purge, registered.expose().as_bytes());
         Refusal { reason: "the node has been purged".into(), purge_proof: Some(proof) }

@@ -26,7 +26,7 @@ pub enum JoinError {
         JoinSecret::LENGTHS.end()
     )]
     Length,
-    /// It begins as the secrets that Drover makes, and does not go on as they do.
+    /// It has the prefix of a secret that Drover generates, but the rest is malformed.
     #[error("the join secret is damaged or cut short; copy all of it")]
     Damaged,
     /// It admits only clients, and a server is to use it.

@@ -39,7 +39,7 @@ pub(super) struct ClientKey {
 }
 
 impl JoinSecret {
-    /// How many bytes one may have.
+    /// The allowed lengths of a secret, in bytes.
     pub const LENGTHS: RangeInclusive<usize> = 24..=512;
 
     /// A new secret for servers.
@@ -74,7 +74,7 @@ impl JoinSecret {
         Secret::new(hex::encode(self.derive("gossip")))
     }
 
-    /// Tells this secret from any other, and gives nothing of it away.
+    /// A digest that identifies this secret without revealing it.
     pub fn digest(&self) -> String {
         hex::encode(self.derive("digest"))
     }
@@ -100,8 +100,8 @@ impl JoinSecret {
     }
 }
 
-/// What files and pasted lines add does not count: a byte order mark, space around it, and quotes
-/// around one that Drover has made.
+/// Ignores what files and pasting add: a byte order mark, surrounding space, and quotes around a
+/// secret that Drover generated.
 impl FromStr for JoinSecret {
     type Err = JoinError;
 

@@ -28,12 +28,12 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// One that uses plain TCP.
+    /// A dialer that uses plain TCP.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// One for a program that is no agent, and calls servers that authenticate by a join secret.
+    /// A dialer for a program other than an agent, whose servers authenticate by a join secret.
     ///
     /// With the clients' secret it can make every call that a token allows.
     pub fn with_join_secret(secret: &JoinSecret, region: &str) -> Result<Self, JoinError> {
@@ -49,19 +49,19 @@ impl Dialer {
         Ok(Self::new().enrolment(enrolment))
     }
 
-    /// Has it use mutual TLS.
+    /// Uses mutual TLS, if `tls` is given.
     #[must_use]
     pub fn tls(self, tls: Option<Tls>) -> Self {
         Self { tls, enrolment: None, ..self }
     }
 
-    /// Has it use mutual TLS with a certificate that it gets from the servers.
+    /// Uses mutual TLS, with a certificate that `enrolment` gets from the servers.
     #[must_use]
     pub fn enrolment(self, enrolment: Enrolment) -> Self {
         Self { tls: Some(enrolment.tls().clone()), enrolment: Some(enrolment), ..self }
     }
 
-    /// Lets it do without TLS where that fails, and so trust whoever answers.
+    /// Allows falling back to plain TCP if TLS fails, which trusts whoever answers.
     #[must_use]
     pub fn allow_plain(self, is_allowed: bool) -> Self {
         Self { allows_plain: is_allowed, ..self }
@@ -82,7 +82,7 @@ impl Dialer {
         in_time(address, region, connecting).await
     }
 
-    /// Like [`Self::dial`], but the connection is kept by `threads`, whoever asks for it.
+    /// Like [`Self::dial`], but the connection runs on `threads`, not the caller's runtime.
     pub async fn dial_on(
         &self,
         threads: &Handle,

@@ -45,7 +45,7 @@ struct Security {
 }
 
 impl Listener {
-    /// Takes them from `socket`.
+    /// A listener that accepts connections on `socket`.
     pub fn new(socket: TcpListener) -> Self {
         Self {
             socket,
@@ -83,9 +83,9 @@ impl Listener {
         Self { calls: owner.clone(), ..self }
     }
 
-    /// Gives every call to `callee`. Dropping the future closes all connections.
+    /// Passes every call to `callee`. Dropping the future closes all connections.
     ///
-    /// A panic in a connection goes on here.
+    /// A panic in a connection's task is resumed in this future.
     pub async fn serve(self, callee: Peer) {
         let mut connections = JoinSet::new();
         let mut open = PerAddress::new(self.max_per_address);

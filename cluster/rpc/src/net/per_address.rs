@@ -18,7 +18,7 @@ impl PerAddress {
         Self { limit, tokens: HashMap::new() }
     }
 
-    /// What a new connection is to hold while it is open, unless `address` has too many.
+    /// Returns a guard to hold while the connection is open; `None` if `address` is at its limit.
     pub fn admit(&mut self, address: IpAddr) -> Option<impl Send + Sync + use<>> {
         if self.tokens.len() == self.tokens.capacity() && !self.tokens.contains_key(&address) {
             self.tokens.retain(|_, token| Arc::strong_count(token) > 1);

@@ -1,4 +1,4 @@
-//! A client's way to its servers.
+//! A client's connection to its servers, with failover.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -67,7 +67,7 @@ impl ServerList {
         }))
     }
 
-    /// The region's servers as one of them last told, or else those that were given.
+    /// The region's servers as last reported by one of them, or else the initial addresses.
     pub fn addresses(&self) -> Vec<String> {
         let learnt = self.0.learnt.borrow().clone();
         if learnt.is_empty() { lock(&self.0.configured).clone() } else { learnt }
@@ -80,12 +80,12 @@ impl ServerList {
         *lock(&self.0.configured) = addresses;
     }
 
-    /// Also tries `addresses`, which an earlier list had learnt, until a server tells of the others.
+    /// Adds `addresses` from an earlier run, to try until a server reports the current ones.
     pub fn remember(&self, addresses: Vec<String>) {
         self.0.learnt.send_replace(addresses);
     }
 
-    /// Follows the servers that it has learnt of.
+    /// Watches the addresses that the servers have reported.
     pub fn learnt(&self) -> watch::Receiver<Vec<String>> {
         self.0.learnt.subscribe()
     }

@@ -98,7 +98,7 @@ impl Tls {
         tls.reload(settings).map(|()| tls)
     }
 
-    /// One that fails every handshake until [`Self::install`] has given it a certificate.
+    /// An empty `Tls`, which fails every handshake until [`Self::install`] adds a certificate.
     pub fn issued_by_cluster(only_tls13: bool) -> Self {
         Self::empty(Some(watch::Sender::new(None)), only_tls13)
     }
@@ -108,7 +108,7 @@ impl Tls {
         Self(Arc::new(Shared { loaded: Mutex::default(), issued, only_tls13, distrust }))
     }
 
-    /// Reads them for the connections to come. After an error the old ones stay in use.
+    /// Rereads the certificates for new connections. On an error the old ones stay in use.
     pub fn reload(&self, settings: &TlsSettings) -> Result<(), TlsError> {
         let TlsSettings { ca_file, cert_file, key_file, .. } = settings;
         let read = |path| std::fs::read(path).map_err(in_file(path));
@@ -118,7 +118,7 @@ impl Tls {
         Ok(())
     }
 
-    /// Uses what the cluster has issued for the connections to come.
+    /// Uses the `credentials` that the cluster has issued for new connections.
     pub fn install(&self, credentials: &Credentials) -> Result<(), TlsError> {
         let Credentials { authorities, chain, key, .. } = credentials;
         let pems = [authorities, chain, key.expose()].map(str::as_bytes);
@@ -134,13 +134,13 @@ impl Tls {
         Ok(())
     }
 
-    /// Ends the connections that a server has accepted so far, once their calls have had a moment
-    /// to finish. Their other ends must then pass a handshake with the certificates of now.
+    /// Closes the connections that a server has accepted so far, after a short grace period. Their
+    /// peers must then pass a new handshake against the current certificates.
     pub fn end_connections(&self) {
         self.0.distrust.send_replace(());
     }
 
-    /// Follows the certificate that is in use, if the cluster issues it.
+    /// Watches the certificate in use; `None` unless the cluster issues it.
     pub fn issued(&self) -> Option<watch::Receiver<Option<Credentials>>> {
         self.0.issued.as_ref().map(watch::Sender::subscribe)
     }
