@@ -38,7 +38,7 @@ pub struct SnapshotInfo {
     /// The wrapping keys that its variables and identities need, and that are not in it.
     #[serde(skip)]
     pub missing_keys: Vec<KeyId>,
-    /// How its state contradicts itself, if it does. It can be restored all the same.
+    /// An inconsistency found in its state, if any. The snapshot can still be restored.
     #[serde(skip)]
     pub inconsistency: Option<Inconsistency>,
 }
@@ -56,13 +56,13 @@ pub(crate) struct Header {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ArchiveError {
-    /// It is some other file.
+    /// The file is not a Drover snapshot.
     #[error("it is not a Drover snapshot")]
     Foreign,
     /// It has this format version, which a later release wrote.
     #[error("the snapshot has format version {0}, and this build reads up to {FORMAT_VERSION}")]
     Newer(u32),
-    /// It is not as it was written.
+    /// The file is corrupt.
     #[error("the snapshot is damaged: {0}")]
     Damaged(String),
 }
@@ -72,7 +72,7 @@ pub fn inspect_snapshot(file: &[u8]) -> Result<SnapshotInfo, ArchiveError> {
     open(file).map(|(header, _)| header.info)
 }
 
-/// The same, with the part that is the state.
+/// Checks a snapshot file, and returns its header and the encoded state.
 pub(crate) fn open(file: &[u8]) -> Result<(Header, &[u8]), ArchiveError> {
     let damaged = |cause: &dyn ToString| ArchiveError::Damaged(cause.to_string());
     let (content, checksum) = file.split_at(file.len().saturating_sub(CHECKSUM_BYTES));

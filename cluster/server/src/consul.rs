@@ -16,7 +16,7 @@ pub struct ConsulConfig {
     pub agent: Option<HttpConsul>,
     /// What a service logs in with, unless it has an identity of its own.
     pub service_identity: Option<Identity>,
-    /// The same for a task with templates or a `consul` block.
+    /// What a task with templates or a `consul` block logs in with, unless it has its own.
     pub task_identity: Option<Identity>,
 }
 
@@ -54,7 +54,7 @@ pub(crate) fn admit(config: &ConsulConfig, job: &mut Job) {
     }
 }
 
-/// A refusal is not a passing error, or the way to the leader would be tried again for it.
+/// A refusal must not be a transient error, or the call to the leader would be retried.
 pub(crate) async fn write_entries(config: &ConsulConfig, job: &Job) -> Result<(), CallError> {
     for group in &job.groups {
         for mut entry in group.services.iter().filter_map(config_entry).collect::<Vec<_>>() {

@@ -18,7 +18,7 @@ pub enum ServerError {
         /// What is wrong with it.
         cause: String,
     },
-    /// Its settings do not go together, or do not suit its cluster.
+    /// Its settings contradict each other, or do not suit its cluster.
     #[error("{0}")]
     Settings(String),
     /// Its log has failed, so it acknowledges no more writes.

@@ -47,7 +47,7 @@ impl Log {
         self.supports(&V0_2).map_or(Rules::V0_1, |()| Rules::V0_2)
     }
 
-    /// Whether all servers of the region are new enough for `feature`. If not, names the others.
+    /// Fails, naming the older servers, unless all in the region are new enough for `feature`.
     pub(crate) fn supports(&self, feature: &Feature) -> Result<(), CallError> {
         feature.check_among(&self.directory, &self.members())
     }
@@ -107,7 +107,7 @@ impl Log {
         self.propose(request(None, command.into()).fenced(term)).await?.map_err(refusal)
     }
 
-    /// Takes no command that can add a version of a job, so that none can forget admission.
+    /// Refuses any command that can add a job version, so that none can bypass admission.
     pub(crate) async fn propose(
         &self,
         request: Request,
@@ -171,14 +171,14 @@ pub(crate) fn request(id: Option<RequestId>, command: Command) -> Request {
     )
 }
 
-/// Bits that are the same however often a request is sent, and tell nothing about its id.
+/// A hash of the request id: the same on every retry, but revealing nothing about the id.
 pub(crate) fn derived(request: Option<RequestId>, purpose: &str) -> u128 {
     let seed = request.map_or_else(rand::random, RequestId::as_u128);
     let digest = Sha256::new().chain_update(purpose).chain_update(seed.to_be_bytes()).finalize();
     digest.iter().take(16).fold(0, |bits, &byte| bits << 8 | u128::from(byte))
 }
 
-/// The same as a secret.
+/// Like [`derived`], but formatted as a secret.
 pub(crate) fn derived_secret(request: Option<RequestId>, purpose: &str) -> Secret {
     Secret::new(RequestId::from_u128(derived(request, purpose)).to_string())
 }

@@ -171,7 +171,7 @@ impl ServerBuilder {
 }
 
 impl Server {
-    /// The built-in parts, to add to or replace.
+    /// A builder with the built-in parts, which can be added to or replaced.
     pub fn builder() -> ServerBuilder {
         ServerBuilder::default()
     }
@@ -191,12 +191,12 @@ impl Server {
         &self.core.directory.address
     }
 
-    /// Itself, as other servers see it.
+    /// This server's gossip member, as other servers see it.
     pub fn member(&self) -> Option<Member> {
         self.core.directory.member(self.core.directory.id)
     }
 
-    /// Its calls and, if it leads, its queues and jobs. Latencies go to the `metrics` facade.
+    /// Call counts and, on a leader, queue and job metrics. Latencies go to the `metrics` facade.
     pub fn metrics(&self) -> Vec<Metric> {
         Gauges::of(&self.core).all()
     }
@@ -211,7 +211,7 @@ impl Server {
         self.core.log.replica().map_or(0, |replica| replica.status().borrow().term)
     }
 
-    /// Its part in the Raft group and how far its log has come, once it is in a cluster.
+    /// Its Raft status and log progress; `None` until it is in a cluster.
     pub fn raft(&self) -> Option<(raft::Status, raft::LogProgress)> {
         let replica = self.core.log.replica().ok()?;
         let status = replica.status().borrow().clone();
@@ -233,7 +233,7 @@ impl Server {
         self.core.leading.borrow().is_some()
     }
 
-    /// Whether all servers of this region are new enough for `feature`. If not, names the others.
+    /// Fails, naming the older servers, unless all in the region are new enough for `feature`.
     pub fn supports(&self, feature: &Feature) -> Result<(), CallError> {
         self.core.log.supports(feature)
     }
@@ -254,7 +254,7 @@ impl Server {
         self.stop(false).await;
     }
 
-    /// The same, but tells the others that it will not be back, so that they stop counting on it.
+    /// Like [`Self::shutdown`], but also tells the other servers that it is leaving for good.
     pub async fn leave(&self) {
         self.stop(true).await;
     }

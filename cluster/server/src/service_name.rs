@@ -5,7 +5,7 @@
 use drover_model::job::{Group, Task};
 use drover_model::{Allocation, Job, Node};
 
-/// What is longer is no part of a name.
+/// A longer value cannot be part of a service name.
 const LONGEST_VALUE: usize = 255;
 /// A name may refer to an `env`, and that to a `meta`.
 const DEEPEST: u8 = 2;
@@ -20,7 +20,7 @@ pub(crate) struct Variables<'a> {
 }
 
 impl<'a> Variables<'a> {
-    /// Those that are the same for all of the group's allocations.
+    /// The variables that are the same for all of the group's allocations.
     pub(crate) fn of_group(job: &'a Job, group: &'a Group) -> Self {
         Self { job, group, alloc: None, task: None, node: None }
     }

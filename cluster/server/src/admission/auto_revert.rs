@@ -1,4 +1,4 @@
-//! Failing a deployment, which takes its job back only to a version that passes admission.
+//! Failing a deployment. Its job is reverted only to a version that passes admission.
 
 use drover_model::RequestId;
 use drover_rpc::{CallError, ErrorKind};

@@ -14,7 +14,7 @@ pub(crate) fn tasks(job: &Job) -> impl Iterator<Item = (FieldPath, &Task)> {
     })
 }
 
-/// That its namespace and pool exist, and that the namespace allows what it uses.
+/// Checks that the job's namespace and pool exist, and that the namespace allows what it uses.
 pub(super) fn scope(job: &Job, state: &State, rights: &Rights) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     let root = FieldPath::root();
@@ -70,7 +70,7 @@ pub(super) fn too_many(config: &ServerConfig, count: u64) -> Option<Diagnostic> 
     )))
 }
 
-/// The errors for where a rule has lowered a count or the priority of `job`, and made `capped` of it.
+/// An error for each count or priority that admission has lowered from `job` to `capped`.
 pub(super) fn over_caps(job: &Job, capped: &Job) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     if capped.priority < job.priority {
@@ -115,7 +115,7 @@ pub(crate) fn require(
     constraints.extend(wanted.ok().filter(|wanted| !constraints.contains(wanted)));
 }
 
-/// Keeps a group with a network of its own from the nodes that cannot make it.
+/// Constrains a group with its own network to the nodes that support that network mode.
 pub(super) fn network_modes(job: &mut Job) {
     for group in &mut job.groups {
         for network in group.networks.iter().filter(|network| !network.is_host()) {

@@ -39,7 +39,7 @@ impl Admitted {
 pub(crate) enum Author<'a> {
     /// Chooses what is to run, as by a revert, and so needs the rights that registering it would.
     Submitter { caller: &'a Caller, vault_token: Option<&'a Secret> },
-    /// Runs more of what its submitter has chosen.
+    /// Runs more of a job that is already stored, as by scaling or dispatching.
     Caller(&'a Caller),
     /// Does what the job itself asks for: a timed launch or an automatic revert.
     Leader,
@@ -140,7 +140,7 @@ impl Admitter {
         Ok((self.log.propose_admitted(admitted).await?.map_err(refusal)?, warnings))
     }
 
-    /// Applies what a controller has proposed. A job that it submits is changed and checked as any is.
+    /// Applies a controller's proposal. A job that it submits goes through full admission.
     pub(crate) async fn commit_for_leader(
         &self,
         mut request: Request,
@@ -166,7 +166,7 @@ impl Admitter {
             let mut attempt = request.clone();
             let is_pinned = match self.judge(&state, author, &request).await {
                 Ok(based_on) => based_on.is_some_and(|index| pin(&mut attempt.command, index)),
-                // A request that is sent again after an election finds the state that it has changed.
+                // A request retried after an election may fail because it was already applied.
                 Err(error) => return state.outcome_of(request.id).cloned().ok_or(error),
             };
             drop(state);
@@ -188,7 +188,7 @@ impl Admitter {
             state.preview(request).map_err(|error| CommitError::Failed(refusal(error)))?;
         let job = match (&preview, &request.command) {
             (Some(spec), _) => &spec.job,
-            // These two add none now, but might once another write has come before them.
+            // These two add no version now, but might if another write is applied first.
             (None, Command::RegisterJob(command)) => {
                 return Ok(Some(job_index(state, &command.job)));
             }
@@ -244,9 +244,9 @@ fn job_index(state: &State, job: &Job) -> Index {
     state.job(&job.key()).map_or(Index(0), |record| record.current.spec.index)
 }
 
-/// Has a command that builds on the newest version fail if that is no longer the one at `index`.
+/// Makes the command fail unless the job's newest version is still the one at `index`.
 ///
-/// Two requests that are each within a limit could otherwise pass it together.
+/// Two requests that are each within a limit could otherwise exceed it together.
 fn pin(command: &mut Command, index: Index) -> bool {
     let expected = match command {
         Command::RegisterJob(command) => &mut command.expected_index,

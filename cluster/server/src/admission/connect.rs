@@ -1,4 +1,4 @@
-//! Gives the services of the mesh their proxies, ports and constraints. Doing it twice changes nothing.
+//! Adds proxies, ports and constraints for service mesh services. It is idempotent.
 
 use drover_consul_sync::gateway_kind;
 use drover_model::job::{

@@ -1,7 +1,7 @@
-//! What a job goes through on its way in.
+//! Job admission: the mutations and checks that run before a job is stored.
 //!
-//! A job that is submitted is changed and checked. Any other new version, and any child, is made of
-//! one that has been through that, so it is only checked. The log takes neither without [`Admitted`].
+//! A submitted job is mutated and checked. Any other new version, and any child job, derives from
+//! an admitted job, so it is only checked. The log accepts neither without [`Admitted`].
 
 mod auto_revert;
 mod built_in;
@@ -39,12 +39,12 @@ pub trait Admission: Send + Sync {
     /// An error refuses the job; a warning goes back with the answer.
     fn admit(&self, job: &mut Job, state: &State) -> Vec<Diagnostic>;
 
-    /// Judges a job that is made of a stored one: by a revert, by scaling up, by a dispatch or by a
-    /// periodic launch. An error refuses it.
+    /// Checks a job derived from a stored one by a revert, a scale-up, a dispatch or a periodic
+    /// launch. An error refuses it.
     ///
-    /// That job has been changed once already, so by default [`Self::admit`] runs on a copy, which
-    /// is dropped. Its errors count, and so does a count or a priority that it would lower. Give
-    /// your own if `admit` refuses what it has itself added, or must enforce another change.
+    /// That job was already mutated, so by default [`Self::admit`] runs on a throwaway copy. Its
+    /// errors count, and so does any count or priority that it would lower. Override this if
+    /// `admit` refuses its own additions, or must enforce another change.
     fn review(&self, job: &Job, state: &State) -> Vec<Diagnostic> {
         let mut copy = job.clone();
         let mut found = self.admit(&mut copy, state);
@@ -80,7 +80,7 @@ impl Admissions {
         found
     }
 
-    /// The same verdict on a job that must not be changed again.
+    /// Runs the checks of `admit` on a stored job, without mutating it again.
     fn review(
         &self,
         config: &ServerConfig,

@@ -108,7 +108,7 @@ impl Certificates {
         change(&mut secrets)?;
         let has_changed = secrets != self.current().secrets;
         let next = Arc::new(Current::new(secrets).map_err(CallError::internal)?);
-        // Without a pause between these, so that a caller who hangs up leaves none of them undone.
+        // No await between these steps, so a cancelled call cannot leave them half done.
         if let Some(folder) = issuer.config.data_dir.as_ref().filter(|_| has_changed) {
             next.secrets.save(folder).map_err(CallError::internal)?;
         }

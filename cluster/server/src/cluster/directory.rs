@@ -28,7 +28,7 @@ pub(crate) struct Directory {
     home: Handle,
     /// By address, and by whether they are for heartbeats.
     connections: Mutex<HashMap<(String, bool), Connection>>,
-    /// For when gossip has yet to tell: the addresses from the log and from Raft traffic.
+    /// Addresses from the log and from Raft traffic, for servers not yet seen in gossip.
     heard: Mutex<HashMap<ServerId, String>>,
     leader_heard_at: Mutex<Instant>,
 }
@@ -88,13 +88,13 @@ impl Directory {
             .cloned()
     }
 
-    /// The live servers of all regions, but for this one.
+    /// The live servers of all regions, except this one.
     pub(crate) fn others(&self) -> Vec<ServerCard> {
         let is_wanted = |member: &&Member| member.is_alive() && member.card.id != self.id.get();
         self.members().iter().filter(is_wanted).map(|member| member.card.clone()).collect()
     }
 
-    /// Those of `region`.
+    /// The live servers of `region`, except this one.
     pub(crate) fn others_in(&self, region: &str) -> Vec<ServerCard> {
         self.others().into_iter().filter(|card| card.region == region).collect()
     }

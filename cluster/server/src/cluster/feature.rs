@@ -1,14 +1,14 @@
-//! Holding back what older servers could not apply.
+//! Feature gates that keep log entries back until all servers can apply them.
 
 use drover_rpc::{CallError, ErrorKind};
 use drover_state::raft::Members;
 
 use super::Directory;
 
-/// Something that puts into the log what servers before some version cannot apply.
+/// A feature that writes log entries which servers before some version cannot apply.
 ///
-/// It is on in a region once all of that region's servers have the version. Other regions have
-/// logs of their own, and no say.
+/// It is enabled in a region once all of that region's servers have that version. Other regions
+/// have their own logs, and do not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Feature {
     name: &'static str,

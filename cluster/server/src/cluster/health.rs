@@ -1,4 +1,4 @@
-//! Who is in the Raft group, and how each of them is.
+//! The members of the Raft group and their health.
 
 use drover_model::{Period, Timestamp};
 use drover_rpc::Member;
@@ -15,7 +15,7 @@ use crate::server::lock;
 use crate::upkeep::Upkeep;
 
 uses! {
-    /// Tells how the members of the Raft group are, and changes who they are.
+    /// Reports the health of the Raft group's members, and changes its membership.
     pub(crate) struct RaftGroup {
         config: Arc<ServerConfig>,
         log: Arc<Log>,

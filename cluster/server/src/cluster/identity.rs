@@ -126,7 +126,7 @@ pub(super) fn read_versioned<T: DeserializeOwned>(
     T::deserialize(json).map(Some).map_err(|error| ServerError::data(path, error))
 }
 
-/// Leaves the old contents or the new, whenever the power fails.
+/// Replaces a file atomically: a power failure leaves the old contents or the new.
 pub(crate) fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let draft = folder.join(format!("{name}.new"));
@@ -143,7 +143,7 @@ pub(crate) fn replace_file(folder: &Path, name: &str, bytes: &[u8]) -> io::Resul
         .try_for_each(|folder| File::open(folder)?.sync_all())
 }
 
-/// The RPC addresses that the cluster of the server in `folder` was founded with; none if it has no cluster.
+/// The RPC addresses of the founders of the cluster stored in `folder`; empty if it has none.
 pub fn founders_addresses(folder: &Path) -> Result<Vec<String>, ServerError> {
     let cluster_info =
         Identity::read(folder)?.and_then(|identity| identity.cluster_info).unwrap_or_default();

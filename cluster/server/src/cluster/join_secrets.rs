@@ -20,11 +20,11 @@ pub(super) struct JoinSecrets {
     format: u32,
     /// The secret in use.
     pub(super) current: Generation,
-    /// Those that were in use before it, and are trusted until a rotation ends.
+    /// Earlier secrets, which are trusted until a rotation ends.
     earlier: Vec<Generation>,
-    /// Those that a rotation has announced, oldest first.
+    /// Secrets that a rotation has announced, oldest first.
     later: Vec<Generation>,
-    /// The digests of those that a rotation has ended.
+    /// The digests of the secrets that a rotation has retired.
     retired: Vec<String>,
 }
 
@@ -47,8 +47,8 @@ impl JoinSecrets {
         written.map_err(|error| ServerError::data(&folder.join(FILE), error))
     }
 
-    /// What a server starts with. A rotation outranks the settings that it has outdated, and a
-    /// secret that is new to the server outranks the rest: that is how one that missed a rotation returns.
+    /// The secrets to start with. The stored ones win if `given` is known or retired. An unknown
+    /// `given` replaces them, so that a server that missed a rotation can rejoin.
     pub(super) fn at_start(stored: Option<Self>, given: Option<&JoinSecret>) -> Self {
         let only = |secret, retired| Self {
             format: FORMAT_VERSION,
@@ -71,7 +71,7 @@ impl JoinSecrets {
         }
     }
 
-    /// The one in use comes first.
+    /// All trusted secrets, starting with the one in use.
     pub(super) fn trusted(&self) -> impl Iterator<Item = &JoinSecret> {
         let all = [&self.current].into_iter().chain(&self.earlier).chain(&self.later);
         all.map(|generation| &generation.secret)

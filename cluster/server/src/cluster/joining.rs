@@ -20,7 +20,7 @@ pub(super) fn known_servers(folder: &Path) -> Vec<String> {
 }
 
 impl Founder {
-    /// Tries them all until a configured one answers or, with none configured, any does.
+    /// Retries all addresses until a configured server answers, or any if none is configured.
     pub(crate) async fn join(self) {
         let config = &self.config;
         let gossip = &self.directory.gossip;

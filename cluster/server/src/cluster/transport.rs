@@ -22,12 +22,12 @@ use crate::server::lock;
 
 /// Messages past this many for one peer are dropped, as a network may drop them.
 const QUEUED_MESSAGES: usize = 1024;
-/// And likewise those past this many bytes.
+/// Messages past this many queued bytes for one peer are dropped too.
 const QUEUED_BYTES: usize = 64 << 20;
 const REDIAL_PAUSE: Duration = Duration::from_millis(40);
 const PIECE_BYTES: u64 = 256 << 10;
 
-/// Each has its own connection, so that a large entry delays no heartbeat and no vote.
+/// Each lane has its own connection, so that a large entry delays no heartbeat or vote.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Lane {
     Entries,

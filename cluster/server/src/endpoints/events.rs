@@ -20,7 +20,7 @@ use crate::pipeline::{CallContext, Endpoints};
 /// Each allocation is sent with its job, so a reply must hold few.
 const EVENTS_A_REPLY: usize = 64;
 
-/// Nomad's, but for those of managed tables. Those that no record here has are never matched.
+/// Nomad's topics, except those of managed tables. A topic with no records here never matches.
 const TOPICS: [&str; 16] = [
     "*",
     "Allocation",

@@ -61,7 +61,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     );
 }
 
-/// Tells what is the present job's from what a purged one of the same id has left.
+/// A filter on job create index that leaves out what a purged job of the same id left behind.
 pub(super) fn of_this_life(
     state: &State,
     job: &JobKey,

@@ -45,7 +45,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
 }
 
 impl SecretRotation {
-    /// In that mode anybody could ask for a step, or read the new secret on its way.
+    /// In `rpc_upgrade_mode` anybody could request a step, or read the new secret in transit.
     fn check_mode(&self) -> Result<(), CallError> {
         match self.config.rpc_upgrade_mode {
             true => Err(CallError::invalid(format!(

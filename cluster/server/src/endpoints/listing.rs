@@ -46,12 +46,12 @@ impl Visible {
         self.0.as_ref().is_none_or(|visible| visible.contains(namespace))
     }
 
-    /// `record` if it is in them, and otherwise only what a list shows of it.
+    /// `record` if its namespace is visible, and otherwise its stub.
     pub(super) fn whole_or_stub(&self, record: Arc<JobRecord>) -> Arc<JobRecord> {
         if self.has(&record.job().namespace) { record } else { Arc::new(record.to_stub()) }
     }
 
-    /// The jobs in them whose ids begin with `prefix`.
+    /// The jobs in the visible namespaces whose ids begin with `prefix`.
     pub(super) fn jobs<'a>(
         self,
         state: &'a State,
@@ -138,7 +138,7 @@ pub(super) fn onwards<K>(listing: &Listing, first: Option<K>) -> (Bound<K>, Boun
     if listing.reverse { (Bound::Unbounded, first) } else { (first, Bound::Unbounded) }
 }
 
-/// The writes that have made the records from the listing's position on.
+/// The range of create indexes from the listing's position on, in its direction.
 pub(super) fn writes_onwards(listing: &Listing) -> RangeInclusive<Index> {
     match (listing.first_index(), listing.reverse) {
         (Some(first), true) => Index(0)..=first,
@@ -146,9 +146,9 @@ pub(super) fn writes_onwards(listing: &Listing) -> RangeInclusive<Index> {
     }
 }
 
-/// Like [`page`], but it looks at few more records than it gives.
+/// Like [`page`], but stops reading `records` soon after the page is full.
 ///
-/// They must come in the list's order and begin at its position, but for those that share a `rank`.
+/// `records` must be in list order from the listing's position, except among those of equal `rank`.
 pub(super) fn page_in_order<'a, T: Listed + 'a, R: PartialEq>(
     listing: &Listing,
     mut records: impl DoubleEndedIterator<Item = &'a Arc<T>>,
@@ -164,7 +164,7 @@ pub(super) fn page_in_order<'a, T: Listed + 'a, R: PartialEq>(
     let needed = records.take_while(|&record| {
         let is_needed =
             listing.limit.is_none_or(|limit| counted < limit) || last == Some(rank(record));
-        // Those of the first rank may all be before the position.
+        // Records of the first rank may all be before the position, so they do not count.
         counted += usize::from(*first.get_or_insert_with(|| rank(record)) != rank(record));
         last = Some(rank(record));
         is_needed
@@ -177,14 +177,14 @@ pub(super) fn with_nodes(
     allocs: impl IntoIterator<Item = Arc<Allocation>>,
 ) -> Allocs {
     let mut reply = Allocs { set: allocs.into_iter().collect(), ..Allocs::default() };
-    // Apart, so that the processor can fetch many allocations at once.
+    // A separate pass, so that the processor can prefetch many allocations at once.
     let ids: Vec<NodeId> = reply.set.0.iter().map(|alloc| alloc.node_id).collect();
     let nodes = HashSet::<NodeId>::from_iter(ids).into_iter().filter_map(|id| state.node(id));
     reply.node_names = nodes.map(|node| (node.id, node.name.clone())).collect();
     reply
 }
 
-/// Adds the nodes that the jobs of these allocations can have.
+/// Adds the nodes that are available to the jobs of these allocations.
 pub(super) fn with_reach(state: &State, mut reply: Allocs) -> Allocs {
     let mut ready = std::collections::BTreeMap::<(&str, &str), u32>::new();
     for node in state.nodes(..).filter(|node| node.is_schedulable()) {
@@ -220,7 +220,7 @@ pub(super) fn part_of<'a>(
     })
 }
 
-/// Whether `name` holds `search`, in any case.
+/// Whether `name` contains `search`, ignoring case.
 pub(super) fn holds(name: &str, search: &str) -> bool {
     search.is_empty() || name.to_lowercase().contains(&search.to_lowercase())
 }

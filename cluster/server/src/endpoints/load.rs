@@ -1,4 +1,4 @@
-//! What fills the nodes.
+//! The resource allocation of nodes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use drover_state::{State, Topic};
 use super::listing::{Visible, holds, page};
 use crate::pipeline::{Caller, Endpoints};
 
-/// More could not be told apart in a picture.
+/// More jobs than this could not be told apart in a chart.
 const NAMED_JOBS: usize = 8;
 
 pub(super) fn add(endpoints: &mut Endpoints) {

@@ -12,7 +12,7 @@ use crate::Feature;
 use crate::log::{Log, request};
 use crate::pipeline::{CallContext, Caller, Endpoints};
 
-/// Those that `caller` may read, or only the one with `name`.
+/// The records that `caller` may read, or only the one with `name`.
 pub(super) fn visible<'a, R: Managed + Stored>(
     state: &'a State,
     caller: &'a Caller,

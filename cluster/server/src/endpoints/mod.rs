@@ -1,4 +1,4 @@
-//! What answers each call, a file to a family.
+//! The handlers of the calls, one file for each family.
 
 mod events;
 mod job_plan;

@@ -47,7 +47,7 @@ fn port_holders(state: &State, rights: &Rights, miss: &mut NearMiss) {
     }
 }
 
-/// The same for the failures of each evaluation.
+/// Applies [`failures`] to each evaluation.
 pub(super) fn evals(
     state: &State,
     rights: &Rights,
@@ -63,7 +63,7 @@ pub(super) fn eval(state: &State, rights: &Rights, eval: &mut Arc<Evaluation>) {
     }
 }
 
-/// The refusal of a deletion. Only a management token is told whatever `error` names as the user.
+/// The error for a refused deletion. Only a management token learns what still uses the record.
 pub(super) fn in_use(
     mut error: ApplyError,
     rights: &Rights,

@@ -65,7 +65,7 @@ fn to(region: &Region, options: &Options) -> Options {
     options
 }
 
-/// Not a passing error any more, or the way to this region's leader would be tried again for it.
+/// Makes the error permanent, or the call to this region's leader would be retried.
 fn failed_in(region: &Region, outcome: &str, error: &CallError) -> CallError {
     let message = format!("region {:?}: {error}\n{outcome}", region.name);
     if error.is_transient() {

@@ -34,7 +34,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             })
         },
     );
-    // In place of the usual answer, which would name nothing that uses the pool.
+    // Overrides the generic handler, whose error would not say what uses the pool.
     endpoints.on(|parts: Settings, call: calls::DeleteNodePool, CallContext { options, caller, .. }| async move {
         let applied = parts.log.propose(request(options.request, call.clone().into())).await?;
         let user = || user_of_pool(&parts.store.snapshot(), &call.name, &caller);

@@ -30,9 +30,9 @@ use crate::upkeep::Upkeep;
 
 /// A restore holds the whole file in memory.
 const LARGEST_FILE: usize = 4 << 30;
-/// So that a sender that has vanished does not keep that memory, nor a reader its thread.
+/// A timeout, so that a vanished sender does not hold memory, nor a reader its thread.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// Each takes a thread, and keeps the state that it began with in memory.
+/// Each save takes a thread, and keeps its snapshot of the state in memory.
 const SAVES_AT_ONCE: usize = 4;
 
 uses! {

@@ -1,4 +1,4 @@
-//! How jobs fare.
+//! Summaries of jobs' health.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Tokens, the first of them, and one-time tokens.
+//! ACL tokens, bootstrapping, and one-time tokens.
 
 use std::sync::Arc;
 
@@ -146,7 +146,7 @@ impl Tokens {
         call: calls::DeleteToken,
         CallContext { mut options, .. }: CallContext,
     ) -> Result<Written, CallError> {
-        // One that is not known here may be a global one that has yet to be copied.
+        // A token that is unknown here may be a global one that is not yet replicated.
         match self
             .config
             .authority()
@@ -196,7 +196,7 @@ impl Tokens {
             .one_time_token(&call.secret)
             .ok_or_else(|| refusal(ApplyError::SpentOneTimeToken))?
             .accessor;
-        // Under an id of its own: with that of an earlier write it would count as done, and last.
+        // A fresh request id: a reused one would be deduplicated, leaving the token valid.
         self.log.write(None, command::RedeemOneTimeToken::new(&call.secret)).await?;
         let details = revealed(&self.store.snapshot(), accessor)
             .ok()

@@ -44,7 +44,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     );
 }
 
-/// What a variable's items are sealed for, so that they cannot be moved to another.
+/// The associated data for encrypting a variable, so its items cannot be moved to another.
 pub(super) fn place(key: &VariableKey) -> String {
     format!("variable {}/{}", key.namespace, key.path)
 }
@@ -67,7 +67,7 @@ fn may(state: &State, caller: &Caller, key: &VariableKey, capability: Capability
     caller.require(state, &Permission::on_variable(key, capability)).is_ok()
 }
 
-/// All but its items.
+/// The variable without its items.
 fn outside(variable: &Variable, caller: &Caller) -> OpenVariable {
     OpenVariable {
         key: variable.key.clone(),

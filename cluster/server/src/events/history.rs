@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::naming;
 
-/// Held however few writes are asked for, so that one burst does not drop a reader who keeps up.
+/// Kept whatever the buffer size, so that one burst does not drop a reader who keeps up.
 const FEWEST_EVENTS: usize = 8192;
 
 pub(crate) struct Write {

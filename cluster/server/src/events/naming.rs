@@ -5,7 +5,7 @@ use drover_model::{
 };
 use drover_rpc::calls::{Event, Subject};
 
-/// The collection of what has ended makes no event, and neither does a job's summary.
+/// Garbage collection makes no event, and neither does a change in a job's summary.
 pub(super) fn event(change: &Change) -> Option<Event> {
     Some(match change {
         Change::Job(delta) => {

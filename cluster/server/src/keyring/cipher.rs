@@ -20,7 +20,7 @@ impl Cipher {
         Ok(Self { id, key: LessSafeKey::new(key) })
     }
 
-    /// `place` names where the result belongs. It opens nowhere else.
+    /// Encrypts `plain` with `place` as associated data, which decryption must match.
     pub(crate) fn seal(&self, plain: &[u8], place: &str) -> Result<Sealed, CallError> {
         let nonce = rand::random::<[u8; NONCE_LEN]>();
         let mut bytes = plain.to_vec();

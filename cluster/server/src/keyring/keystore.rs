@@ -119,7 +119,7 @@ impl Keyring {
         cipher(id, &self.find(id).await?)
     }
 
-    /// The same, as it is stored.
+    /// Like [`Self::obtain`], but returns the key as it is stored.
     pub(crate) async fn find(&self, id: KeyId) -> Result<Secret, CallError> {
         let own = self.keystore.get(id);
         if let Ok(Some(key)) = own {

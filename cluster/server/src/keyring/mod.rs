@@ -35,7 +35,7 @@ pub(crate) fn wrapping_keys(state: &State) -> BTreeSet<KeyId> {
     state.root_keys().map(|key| key.cipher.key).collect()
 }
 
-/// Those of them without which a variable cannot be read or written, or an identity signed.
+/// The wrapping keys needed to read or write a variable, or to sign an identity.
 pub(crate) fn needed_wrapping_keys(state: &State) -> BTreeSet<KeyId> {
     let in_use: BTreeSet<KeyId> = state.variables().map(|variable| variable.items.key).collect();
     let needed =
@@ -77,7 +77,7 @@ impl Keyring {
         }
     }
 
-    /// The same, with its signer.
+    /// Like [`Self::active`], but also makes the key's signer if it has none.
     pub(crate) async fn active_signer(&self) -> Result<Arc<RootKey>, CallError> {
         let key = self.active().await?;
         if key.signer.is_some() {

@@ -8,7 +8,7 @@ use drover_state::command::ChangeKeyring;
 use super::Term;
 
 const RETRY: Period = Period::from_secs(1);
-/// Keys go by the calendar, and a clock that is set is noticed this soon.
+/// Rotation follows the wall clock, so a change of the clock is noticed within this time.
 const LONGEST_WAIT: Period = Period::from_secs(60);
 
 pub(super) async fn watch(term: Term) {

@@ -133,7 +133,7 @@ impl Leading {
     }
 }
 
-/// One spell of leadership.
+/// One term of leadership.
 #[derive(Clone)]
 struct Term {
     leader: Arc<Leader>,

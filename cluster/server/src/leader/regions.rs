@@ -61,7 +61,7 @@ pub(super) async fn watch(term: Term, worker: Worker, agenda: Arc<Mutex<Agenda<D
     }
 }
 
-/// An active deployment that spans regions, with its rollout and the names of those.
+/// An active multiregion deployment, with its rollout id and the names of its regions.
 fn spanning(state: &State, id: DeploymentId) -> Option<(Arc<Deployment>, RequestId, Vec<String>)> {
     let deployment = state.deployment(id).filter(|found| found.status.is_active())?;
     let version = state.job(&deployment.job)?.version(deployment.job_version)?;

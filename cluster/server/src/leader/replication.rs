@@ -65,7 +65,7 @@ async fn copy(term: &Term, region: &str, seen: Index) -> Result<Index, CallError
     outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| answer.meta.index)
 }
 
-/// Whether two records differ in more than their indexes, which each region has its own of.
+/// Whether two records differ in more than their indexes, which are local to each region.
 fn differs<R: Record>(held: Option<&Arc<R>>, wanted: &R) -> bool {
     held.is_none_or(|held| {
         let mut held = R::clone(held);
@@ -82,7 +82,7 @@ fn surplus<R: Stored>(state: &State, wanted: &[Arc<R>]) -> impl Iterator<Item = 
     held.map(|record| record.key()).filter(move |key| !wanted.contains(key))
 }
 
-/// Those of `wanted` that `state` lacks, or has otherwise.
+/// The records of `wanted` that are missing from `state`, or differ there.
 fn changed<R: Stored>(state: &State, wanted: &[Arc<R>]) -> impl Iterator<Item = R> {
     wanted.iter().filter(|it| differs::<R>(state.get(&it.key()), it)).map(|it| R::clone(it))
 }

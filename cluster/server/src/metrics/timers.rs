@@ -11,9 +11,9 @@ use metrics::{Histogram, counter, histogram};
 use super::Meters;
 use crate::server::lock;
 
-/// From a plan's leaving the scheduler to its being applied.
+/// The time from the scheduler submitting a plan until it is applied.
 pub(crate) const SUBMITTING: &str = "nomad.nomad.plan.submit";
-/// From a write's being applied to the scheduler's seeing it.
+/// The time from a write being applied until the scheduler sees it.
 pub(crate) const CATCHING_UP: &str = "nomad.nomad.worker.wait_for_index";
 const WAITING: &str = "nomad.nomad.broker.wait_time";
 const PROCESSING: &str = "nomad.nomad.broker.process_time";

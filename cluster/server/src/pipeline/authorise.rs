@@ -16,7 +16,7 @@ use crate::ServerConfig;
 /// How long a server that may lag tries to learn what the leader knows.
 const CATCH_UP: Duration = Duration::from_secs(1);
 
-/// What only the first server can tell, since those after it see that server as the caller.
+/// Checks that only the first server can make, since later ones see that server as the caller.
 pub(super) fn check_origin(permission: &Permission, context: &Context) -> Result<(), CallError> {
     match (permission, &context.origin.role) {
         (Permission::Server | Permission::Federated, Role::Client) => {
@@ -128,7 +128,7 @@ pub(super) fn decide(
 }
 
 impl Caller {
-    /// Says what it lacks, if anything.
+    /// Fails, naming what is missing, unless the caller has `permission`.
     pub(crate) fn require(&self, state: &State, permission: &Permission) -> Result<(), CallError> {
         let rights = &self.rights;
         let within = |namespace: Option<&Namespace>,
@@ -198,7 +198,7 @@ impl Caller {
         }
     }
 
-    /// The same caller as of `state`, if it still has `permission`.
+    /// Resolves the caller again in `state`, and fails if it no longer has `permission`.
     pub(crate) fn again(
         &self,
         config: &ServerConfig,
@@ -209,7 +209,7 @@ impl Caller {
         caller.require(state, permission).map(|()| caller)
     }
 
-    /// Returns once it no longer has `permission`, with the reason.
+    /// Waits until the caller loses `permission`, and returns the reason.
     pub(super) async fn until_revoked(
         self,
         config: Arc<ServerConfig>,

@@ -52,7 +52,7 @@ impl Who {
         }
     }
 
-    /// What it may do under access control, or why it no longer counts.
+    /// The caller's ACL rights, or why its credential is no longer valid.
     fn rights(&self, state: &State, now: Timestamp) -> Result<Rights, CallError> {
         match self {
             Self::Anonymous => {
@@ -65,7 +65,7 @@ impl Who {
             Self::Task { expires: Some(end), .. } if *end <= now => {
                 Err(CallError::denied("the identity has expired"))
             }
-            // Not when it is told to stop: its tasks may need their variables to do that.
+            // Still valid while it is stopping: its tasks may need their variables then.
             Self::Task { alloc, task, .. } => {
                 match state.alloc(*alloc).filter(|alloc| !alloc.status.is_terminal()) {
                     Some(alloc) => Ok(state.rights_of_task(TaskName::of(alloc, task))),
@@ -76,7 +76,7 @@ impl Who {
         }
     }
 
-    /// When it stops counting, unless only a write ends it.
+    /// When the credential expires; `None` if only a write can end it.
     pub(super) fn expires(&self, state: &State) -> Option<Timestamp> {
         match self {
             Self::Token(accessor) => state.token(*accessor)?.expires,
@@ -102,7 +102,7 @@ pub(crate) enum Label {
     Alloc(AllocId),
     Node(NodeId),
     Address(IpAddr),
-    /// Any of those that there are too many of to count apart.
+    /// All callers beyond the limit on those counted separately.
     Other,
 }
 
@@ -123,7 +123,7 @@ fn unknown_token() -> CallError {
 }
 
 impl Caller {
-    /// Without access control, a credential that does not hold counts as none.
+    /// Without access control, an invalid credential counts as anonymous.
     pub(crate) fn new(
         config: &ServerConfig,
         state: &State,

@@ -37,7 +37,7 @@ pub(crate) struct CallContext {
 }
 
 impl CallContext {
-    /// Waits as the caller has asked, and gives the state with the caller as it is by then.
+    /// Runs the blocking query's wait, then returns the state and the caller's current rights.
     pub(crate) async fn wait<C: Call>(
         self,
         config: &ServerConfig,
@@ -185,7 +185,7 @@ impl Endpoints {
         self.watch(topic, move |state, call, _| read(state, call));
     }
 
-    /// The same for one whose answer depends on who asks.
+    /// Like [`Self::read`], for a call whose answer depends on the caller.
     pub(crate) fn watch<C: Call>(
         &mut self,
         topic: fn(&C) -> Topic,

@@ -35,7 +35,7 @@ use crate::metrics::Meters;
 use crate::parts::uses;
 use crate::parts::{Core, Part};
 
-/// A client's server, another region's, its leader and the node's server make four.
+/// The longest path has four servers: a client's, another region's, its leader and the node's.
 const MAX_HOPS: u8 = 6;
 
 static ENDPOINTS: LazyLock<Endpoints> = LazyLock::new(crate::endpoints::all);

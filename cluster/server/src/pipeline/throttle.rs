@@ -23,7 +23,7 @@ impl Throttle {
     ) -> Result<(), CallError> {
         let mut rested = lock(&self.0);
         let cost = Duration::from_secs(1) / limit.per_second.get();
-        // One that has rested is as good as unknown, so the table holds only recent callers.
+        // A caller with a full burst needs no entry, so the table holds only recent callers.
         if rested.len() == rested.capacity() && !rested.contains_key(&caller) {
             rested.retain(|_, time| *time > now);
         }

@@ -19,8 +19,8 @@ use crate::pipeline::CallContext;
 use crate::server::lock;
 use crate::upkeep::Replicas;
 
-/// How far past the leader's index each attempt aims. An idle cluster is at the first, and a busy
-/// one is past it before the question arrives.
+/// How far past the leader's index each attempt aims. The first suits an idle cluster; a busy one
+/// is past that index before the request arrives.
 const LEADS: [u64; 5] = [0, 1, 16, 256, 4096];
 /// How long a server waits to reach the index.
 const PATIENCE: Duration = Duration::from_secs(5);

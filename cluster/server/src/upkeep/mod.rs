@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 
 #[derive(Default)]
 pub(crate) struct Upkeep {
-    /// While this server leads: those whose state was not the same as its own, and at which index.
+    /// While this server leads: the servers whose state differed from its own, and at which index.
     pub(crate) diverged: Mutex<BTreeMap<ServerId, Index>>,
     /// Held while a restore's pieces go into the log.
     restoring: tokio::sync::Mutex<()>,

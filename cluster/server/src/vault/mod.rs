@@ -26,16 +26,16 @@ pub struct VaultConfig {
     pub default_identity: Option<Identity>,
     /// The token role from which tokens are made for `policies`.
     pub create_from_role: Option<String>,
-    /// Their entity alias, unless a task names one.
+    /// The entity alias of those tokens, unless a task names one.
     pub create_with_entity_alias: String,
-    /// Whether a job may name `policies` that its submitter has not shown to have.
+    /// Whether a job may name `policies` without a Vault token that proves access to them.
     pub allow_unauthenticated: bool,
-    /// Their life, unless the role gives one.
+    /// The TTL of tasks' tokens, unless the role sets one.
     pub task_token_ttl: Period,
 }
 
 impl VaultConfig {
-    /// With no way yet for tasks to get a token.
+    /// Settings with no default identity and no token role.
     pub fn new(client: Vault) -> Self {
         Self {
             client,
@@ -77,7 +77,7 @@ pub(crate) fn admit(server: &ServerConfig, job: &mut Job) {
     }
 }
 
-/// What stands in the way of its tasks' getting their tokens.
+/// The problems that would keep the job's tasks from getting Vault tokens.
 pub(crate) fn check(server: &ServerConfig, job: &Job) -> Vec<Diagnostic> {
     let config = server.vault.as_ref();
     tasks(job).filter_map(|(at, task)| Some(problem(config, task)?.at(at.field("Vault")))).collect()
