@@ -111,12 +111,12 @@ impl Agent {
         }
     }
 
-    /// Stops. Its tasks go on, unless its folder is a temporary one, which goes with them.
+    /// Stops the agent. Its tasks keep running, unless its data folder is a temporary one.
     pub async fn shutdown(self) {
         self.stop(false).await;
     }
 
-    /// The same, but a server also tells the others that it will not be back.
+    /// Like [`Self::shutdown`], but a server also tells the others that it is leaving for good.
     pub async fn leave(self) {
         self.stop(true).await;
     }

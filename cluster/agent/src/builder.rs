@@ -60,7 +60,7 @@ impl AgentBuilder {
         Self { abilities: self.abilities.feature(feature), ..self }
     }
 
-    /// A reader of job files that makes all the checks of these parts that need no cluster.
+    /// A job file parser with all of this builder's checks that need no cluster.
     pub fn parser(&self) -> Parser {
         Parser::new()
             .lint(DriverConfigs(self.abilities.clone()))

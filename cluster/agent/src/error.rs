@@ -11,7 +11,7 @@ use drover_server::ServerError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AgentError {
-    /// Its settings do not go together.
+    /// Its settings contradict each other.
     #[error("the agent's settings cannot be used: {0}")]
     Settings(String),
     /// It would let anybody on the network change the cluster.
@@ -33,7 +33,7 @@ pub enum AgentError {
     DataDir {
         /// The folder.
         path: PathBuf,
-        /// Why not.
+        /// The I/O error.
         cause: std::io::Error,
     },
     /// One of its ports cannot be opened.
@@ -43,7 +43,7 @@ pub enum AgentError {
         what: &'static str,
         /// Where it was to be.
         address: SocketAddr,
-        /// Why not.
+        /// The I/O error.
         cause: std::io::Error,
     },
     /// One of its own tasks has panicked.

@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use crate::agent::Parts;
 use crate::{AgentConfig, AgentError};
 
-/// The file in an agent's folder that holds the certificate of the cluster's authority, for callers of the API.
+/// The file in an agent's folder with the cluster's CA certificate, for callers of the API.
 pub const AUTHORITY_FILE: &str = "ca.pem";
 /// A file in an agent's folder with a join secret, which the agent takes when it starts and deletes
 /// once it has no more need of it.

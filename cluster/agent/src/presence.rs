@@ -14,19 +14,19 @@ use crate::sockets::with_port;
 const PREFIX: &str = "_nomad-agent-";
 const WORKLOAD: &str = "agent";
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// While all is well.
+/// How long to wait between rounds while all is well.
 const REST: Duration = Duration::from_secs(15);
 
-/// How an agent shows itself in Consul and finds its servers there.
+/// How an agent registers itself in Consul and discovers its servers there.
 #[derive(Clone, Debug)]
 pub struct Presence {
     /// The Consul agent.
     pub consul: HttpConsul,
     /// Whether it registers its own ports.
     pub advertises: bool,
-    /// Whether, as a server without a leader, it joins those that are registered.
+    /// Whether a server without a leader joins the servers registered in Consul.
     pub joins_as_server: bool,
-    /// Whether, as a client that reaches no server, it tries those that are registered.
+    /// Whether a client that reaches no server tries the servers registered in Consul.
     pub joins_as_client: bool,
     /// The name of the servers' service.
     pub server_service: String,
@@ -37,7 +37,7 @@ pub struct Presence {
 }
 
 impl Presence {
-    /// One that does all of it, under Nomad's names.
+    /// Settings that enable advertising and joining, with Nomad's service names.
     pub fn new(consul: HttpConsul) -> Self {
         Self {
             consul,

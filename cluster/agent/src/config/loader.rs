@@ -63,7 +63,7 @@ impl ConfigLoader {
         self
     }
 
-    /// Reads it all, as it is now.
+    /// Reads and merges all the sources, with the files' current contents.
     pub fn load(&self) -> Result<AgentConfig, ConfigError> {
         let mut entries = Vec::new();
         let mut findings = Findings::default();

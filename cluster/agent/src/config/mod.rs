@@ -50,17 +50,17 @@ pub struct AgentConfig {
     pub tls: Option<TlsSettings>,
     /// Whether the HTTP API uses TLS.
     pub https: bool,
-    /// Whether RPC does. Under access control, or with a `join_secret`, it always does.
+    /// Whether RPC uses TLS. Under access control, or with a `join_secret`, it always does.
     pub secure_rpc: bool,
     /// Whether TLS 1.2 is refused with the certificates that the cluster issues.
     pub only_tls13: bool,
     /// What admits it to a cluster that issues the certificates. A server with none makes its own.
     pub join_secret: Option<JoinSecret>,
-    /// Whether it also talks to agents that use no TLS, while a cluster takes TLS up.
+    /// Whether it also accepts agents without TLS, during a migration to TLS.
     pub rpc_upgrade_mode: bool,
     /// Whether it may listen beyond loopback although anybody could then change the cluster.
     pub insecure: bool,
-    /// Whether it controls access. A server with `acl` settings always does.
+    /// Whether ACLs are enabled. They always are on a server with `acl` settings.
     pub acl: bool,
     /// What its metrics hold.
     pub telemetry: Telemetry,
@@ -72,7 +72,7 @@ pub struct AgentConfig {
     pub client: Option<ClientConfig>,
     /// The RPC addresses of servers, for an agent that is none itself.
     pub servers: Vec<String>,
-    /// How it shows itself in Consul and finds its servers there.
+    /// How it registers itself in Consul and discovers its servers there.
     pub presence: Option<crate::Presence>,
     /// How many HTTP connections one address may have.
     pub max_http_connections: Option<usize>,
@@ -80,15 +80,15 @@ pub struct AgentConfig {
     pub max_body_bytes: usize,
     /// Headers for every HTTP answer.
     pub response_headers: Labels,
-    /// The least that is logged.
+    /// The lowest level that is logged.
     pub log_level: tracing::level_filters::LevelFilter,
     /// Whether the log is in JSON.
     pub log_json: bool,
     /// Whether a server leaves its cluster for good on SIGINT.
     pub leave_on_interrupt: bool,
-    /// Whether it does on SIGTERM.
+    /// Whether a server leaves its cluster for good on SIGTERM.
     pub leave_on_terminate: bool,
-    /// What is doubtful about the files that these were read from.
+    /// Warnings about the configuration files.
     pub warnings: Vec<String>,
 }
 
@@ -98,7 +98,7 @@ pub struct AgentConfig {
 pub struct Listen {
     /// Where it is opened.
     pub bind: SocketAddr,
-    /// Whether nobody has asked for that address, so that loopback may take its place.
+    /// Whether `bind` was left at its default, so that loopback may replace it.
     pub is_default_address: bool,
     /// The host, with or without a port, that others are told.
     pub advertise: Option<String>,

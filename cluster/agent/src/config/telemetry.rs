@@ -8,15 +8,15 @@ use crate::hcl1::Section;
 pub struct Telemetry {
     /// Whether it gives Prometheus's format too.
     pub prometheus: bool,
-    /// Whether it has what the node uses.
+    /// Whether it includes the node's resource usage.
     pub of_node: bool,
-    /// Whether it has what each task uses.
+    /// Whether it includes each task's resource usage.
     pub of_tasks: bool,
     /// Whether it names jobs, namespaces, tasks and callers to anyone, even under access control.
     pub names_are_public: bool,
     /// The label `host` of every series.
     pub host: Option<String>,
-    /// Starts of names, each shown (`true`) or hidden. The longest that matches decides.
+    /// Metric name prefixes, each allowed (`true`) or blocked. The longest match decides.
     pub prefixes: Vec<(String, bool)>,
 }
 

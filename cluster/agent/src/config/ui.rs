@@ -10,11 +10,11 @@ pub struct UiSettings {
     pub label: String,
     /// The colour of the label's text, as CSS writes it.
     pub label_color: Option<String>,
-    /// The colour behind it.
+    /// The label's background colour.
     pub label_background: Option<String>,
     /// Where Consul's own web page is.
     pub consul_url: Option<String>,
-    /// Where Vault's is.
+    /// Where Vault's own web page is.
     pub vault_url: Option<String>,
 }
 

@@ -13,7 +13,7 @@ pub(super) fn to_vec(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     serde_json::to_writer(&mut text, value).map(|()| text.into_bytes())
 }
 
-/// Most writes are one sign. Inlined here it is one store, where a `Vec` calls `memmove` for it.
+/// Most writes are one byte. Inlined here that is one store, where a `Vec` calls `memmove`.
 pub(super) struct Text {
     room: Vec<u8>,
     length: usize,

@@ -87,7 +87,7 @@ impl<'a> Paging<'a> {
         }
     }
 
-    /// Leaves the page of a short list that has come whole, in the order of `name`.
+    /// Cuts a short, complete list down to the requested page, ordered by `name`.
     pub(super) async fn cut_named<T>(
         &self,
         records: &mut Vec<Arc<T>>,
@@ -97,7 +97,7 @@ impl<'a> Paging<'a> {
         self.cut_keyed(records, |record| name(record).to_owned(), view).await
     }
 
-    /// The same for records whose names have to be put together.
+    /// Like [`Self::cut_named`], for records whose names have to be built.
     pub(super) async fn cut_keyed<T>(
         &self,
         records: &mut Vec<Arc<T>>,

@@ -170,7 +170,7 @@ impl Reply {
         self
     }
 
-    /// The same with its JSON indented.
+    /// This reply with its JSON indented.
     pub(super) fn pretty(self) -> Self {
         if self.0.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != JSON) {
             return self;

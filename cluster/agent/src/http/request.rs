@@ -178,7 +178,7 @@ impl Api {
         self.named.iter().find(|(known, _)| *known == name).map_or("", |(_, text)| text)
     }
 
-    /// The same as an id. What cannot be one names nothing.
+    /// Parses the path part `name` as an id. A malformed id is a 404.
     pub(super) fn id<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
         id(name, self.part(name))
     }
@@ -212,7 +212,7 @@ impl Api {
     }
 }
 
-/// An id in a path. What cannot be one names nothing.
+/// Parses an id from a path. A malformed id is a 404.
 pub(super) fn id<T: FromStr>(what: &str, text: &str) -> Result<T, Refusal> {
     text.parse().map_err(|_| Refusal::not_found(what))
 }
