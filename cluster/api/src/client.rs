@@ -1,4 +1,4 @@
-//! Which agent is talked to, as whom, and the calls that read a record by its id.
+//! The client's settings, and the calls that read a record by its id.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,16 +8,16 @@ use serde_json::Value;
 use super::connection::Transport;
 use super::{Allocation, Deployment, Error, Evaluation, Node, Request};
 
-/// Calls one agent, which passes on to the servers what it cannot answer itself.
+/// An HTTP client of one agent, which forwards to the servers what it cannot answer itself.
 ///
-/// Making one does no I/O, so a wrong address or certificate shows at the first call. Each call
-/// opens a connection of its own, needs a tokio runtime with timers, and takes as long as the agent
-/// does: put `tokio::time::timeout` around it for a deadline. It gives up within 30 s only on an agent
-/// that answers nothing at all. Nothing is tried again.
+/// Creating a client does no I/O, so a wrong address or certificate shows at the first call. Each
+/// call opens its own connection and needs a tokio runtime with timers. Calls are not retried, and
+/// time out (within 30 s) only if the agent answers nothing at all: for a deadline, use
+/// `tokio::time::timeout`.
 ///
-/// A field that it does not know is passed over. A status or a job type that it does not know, as a
-/// later server may send, fails the call with [`Error::Unexpected`], and a list with one such record
-/// fails whole, since no known word could stand for it truthfully. [`Client::call`] reads any answer.
+/// Unknown fields are ignored. An unknown status or job type, as a later server may send, fails the
+/// call with [`Error::Unexpected`], even if only one record of a list has it. [`Client::call`]
+/// reads any answer as plain JSON.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Client {
@@ -28,7 +28,7 @@ pub struct Client {
     pub(super) vault_token: Option<Secret>,
     pub(super) tls: ClientTls,
     pub(super) tls_server_name: Option<String>,
-    /// What the address and `tls` come to, once that has been needed.
+    /// The transport for the address and `tls`, built on first use.
     pub(super) transport: Arc<OnceLock<Transport>>,
 }
 
@@ -71,12 +71,12 @@ impl Client {
         }
     }
 
-    /// The secret of the token that it shows.
+    /// Sets the secret of the ACL token to send.
     pub fn token(self, secret: impl Into<String>) -> Self {
         Self { token: Some(Secret::new(secret)), ..self }
     }
 
-    /// The namespace of its jobs and variables, over the one that a job names. Lists take `*` for all.
+    /// Sets the namespace, overriding any that a job names. Lists take `*` for all namespaces.
     pub fn namespace(self, name: impl Into<String>) -> Self {
         Self { namespace: Some(name.into()), ..self }
     }
@@ -132,7 +132,7 @@ impl Client {
         self.get(&format!("allocation/{id}")).read().await
     }
 
-    /// An evaluation, once it is no longer pending. Its `failures` tell what found no place.
+    /// Waits until an evaluation is no longer pending. Its `failures` say what was not placed.
     pub async fn wait_for_evaluation(&self, id: EvalId) -> Result<Evaluation, Error> {
         let path = format!("evaluation/{id}");
         let mut index = 0;
@@ -144,8 +144,8 @@ impl Client {
         }
     }
 
-    /// A deployment, once it has succeeded, failed or been cancelled. One that is paused, or whose
-    /// canaries wait for an operator, has not.
+    /// Waits until a deployment has succeeded, failed or been cancelled. It keeps waiting while the
+    /// deployment is paused or its canaries await promotion.
     pub async fn wait_for_deployment(&self, id: DeploymentId) -> Result<Deployment, Error> {
         let path = format!("deployment/{id}");
         let mut index = 0;

@@ -14,12 +14,12 @@ use super::tls::{self, NAME};
 use super::{Client, Error};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long an answer may take before the agent is asked whether it lives, and how long that may take.
+/// How long to wait for an answer before probing the agent's health, and the probe's timeout.
 const SILENCE: Duration = Duration::from_secs(12);
 /// Any agent answers this at once, by itself and without a token.
 const SIGN_OF_LIFE: &str = "/v1/agent/health?type=none";
 
-/// The way to one agent.
+/// The HTTP client and base URL for one agent.
 #[derive(Debug)]
 pub(super) struct Transport {
     http: reqwest::Client,
@@ -70,7 +70,7 @@ impl Client {
         }
     }
 
-    /// Waits for `answer` as long as the agent shows signs of life, since some are meant to take long.
+    /// Waits for `answer` as long as the agent answers health probes, since some calls are slow.
     pub(super) async fn while_alive<T>(&self, answer: impl Future<Output = T>) -> Result<T, Error> {
         let falls_silent = async {
             loop {
@@ -106,7 +106,7 @@ impl Client {
                 self.transport.get_or_init(|| transport)
             }
         };
-        // It goes only with a job that needs it.
+        // The Vault token is sent only with a job that needs it.
         let vault_token = self.vault_token.as_ref().filter(|_| {
             path.contains("/revert?") || body.windows(9).any(|word| word == br#""Vault":{"#)
         });

@@ -13,7 +13,7 @@ pub enum Error {
     /// The address, a token, a certificate or the route cannot be used. Nothing was sent.
     #[error("{0}")]
     Settings(String),
-    /// No connection came about. Nothing was sent.
+    /// The agent could not be connected to. Nothing was sent.
     #[error("cannot reach an agent at {address}")]
     Unreachable {
         /// Where the agent should have been.
@@ -29,7 +29,7 @@ pub enum Error {
         /// What went wrong.
         source: Cause,
     },
-    /// The agent has said no: 400 for a wrong request, 403 for a missing right, 404 for a missing record.
+    /// The agent refused: 400 for a bad request, 403 for a missing right, 404 for a missing record.
     #[error("{} (status {status})", .message.trim())]
     Refused {
         /// The HTTP status.
@@ -40,7 +40,7 @@ pub enum Error {
     /// A variable is locked, or does not have the expected index.
     #[error("the variable is locked, or has changed: its modify index is {modify_index}")]
     Conflict {
-        /// The index that it has; 0 if it does not exist.
+        /// The variable's current modify index; 0 if it does not exist.
         modify_index: Index,
     },
     /// What came back is not an agent's answer to that call.
@@ -58,7 +58,7 @@ impl Error {
         }
     }
 
-    /// Whether the agent has said nothing for so long that the call was given up.
+    /// Whether the call timed out because the agent stopped answering.
     pub fn is_timeout(&self) -> bool {
         let cause = match self {
             Self::Unreachable { source, .. } => Some(source),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::request::decode;
 use super::{Allocation, Client, Deployment, Error, Evaluation, ListedJob, Plan, Written};
 
-/// A job to register, and on what terms.
+/// A job to register, with the options of the registration.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Registration {
@@ -26,7 +26,7 @@ pub struct Registration {
 }
 
 impl Registration {
-    /// Registers `job` whatever is there.
+    /// A registration of `job` with the default options, which replaces any current version.
     pub fn new(job: Value) -> Self {
         Self {
             job,
@@ -49,7 +49,7 @@ impl From<&JobSpec> for Registration {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct StopOptions {
-    /// Whether it is forgotten too.
+    /// Whether the job is also purged from the state.
     pub purge: bool,
     /// Whether a multiregion job stops in all its regions.
     pub global: bool,
@@ -66,11 +66,11 @@ pub struct StoredJob {
     pub job: Job,
     /// The version's number, from 0.
     pub version: u64,
-    /// How far along the job is.
+    /// The job's status.
     pub status: JobStatus,
     /// When the version was submitted.
     pub submit_time: Timestamp,
-    /// The write that registered it.
+    /// The Raft index at which this version was registered.
     pub job_modify_index: Index,
 }
 

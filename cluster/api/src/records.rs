@@ -41,14 +41,14 @@ where
 }
 
 records! {
-    /// What a change to a job has set going.
+    /// The result of a change to a job.
     pub struct Written {
         /// The evaluation that acts on it. A periodic or parameterized job gets none.
         #[serde(deserialize_with = "id_if_any")]
         pub eval_id "EvalID": Option<EvalId>,
-        /// The write that registered the job's newest version.
+        /// The Raft index at which the job's newest version was registered.
         pub job_modify_index: Index,
-        /// What is doubtful about the job, for a person to read.
+        /// Warnings about the job, for a person to read.
         pub warnings: String,
         /// The version that a failed deployment went back to.
         pub reverted_job_version: Option<u64>,
@@ -64,7 +64,7 @@ records! {
         pub namespace: Namespace,
         /// How it is scheduled.
         pub kind "Type": JobType,
-        /// How far along it is.
+        /// Its status.
         pub status: JobStatus,
         /// Whether it has been told to stop.
         pub stop: bool,
@@ -72,13 +72,13 @@ records! {
 
     /// What registering a job would do.
     pub struct Plan {
-        /// What to expect of the job when registering it, so that nothing comes in between.
+        /// The `expected_index` with which to register the job only if it has not changed since.
         pub job_modify_index: Index,
         /// How the job would change, with what becomes of each group's allocations.
         pub diff: Diff,
         /// The groups that would not find room, by name.
         pub failures "FailedTGAllocs": BTreeMap<String, Failure>,
-        /// What is doubtful about the job, for a person to read.
+        /// Warnings about the job, for a person to read.
         pub warnings: String,
         /// What it would do to allocations.
         pub annotations: Annotations,
@@ -86,7 +86,7 @@ records! {
         pub next_periodic_launch: Option<String>,
     }
 
-    /// One look of the scheduler at a job.
+    /// One run of the scheduler for a job.
     pub struct Evaluation {
         /// Its id.
         pub id "ID": EvalId,
@@ -94,7 +94,7 @@ records! {
         pub job_id "JobID": JobId,
         /// The job's namespace.
         pub namespace: Namespace,
-        /// How far along it is.
+        /// Its status.
         pub status: EvalStatus,
         /// The deployment that it has started or moved along.
         #[serde(deserialize_with = "id_if_any")]
@@ -113,13 +113,13 @@ records! {
         pub triggered_by: String,
         /// Its status, in a sentence.
         pub status_description: String,
-        /// The evaluation that waits for what it could not place.
+        /// The blocked evaluation that will retry what this one could not place.
         pub blocked_eval: String,
         /// The time that it waits for.
         pub wait_until: Option<String>,
         /// When it last changed.
         pub modify_time: Timestamp,
-        /// The write that made it.
+        /// The Raft index at which it was created.
         pub create_index: u64,
     }
 
@@ -153,9 +153,9 @@ records! {
         pub job_id "JobID": JobId,
         /// The number of the version.
         pub job_version: u64,
-        /// How far along it is.
+        /// Its status.
         pub status: DeploymentStatus,
-        /// The same in a sentence, with the cause.
+        /// Its status in a sentence, with the cause.
         pub status_description: String,
         /// Its groups, by name.
         pub groups "TaskGroups": BTreeMap<String, Rollout>,
@@ -169,7 +169,7 @@ records! {
         pub desired_total: u32,
         /// How many canaries come first.
         pub desired_canaries: u32,
-        /// Whether those have been promoted.
+        /// Whether the canaries have been promoted.
         pub promoted: bool,
         /// How many allocations have been placed or updated.
         pub placed_allocs: u32,
@@ -197,9 +197,9 @@ records! {
         pub group "TaskGroup": String,
         /// Its node.
         pub node_id "NodeID": NodeId,
-        /// What the servers want of it.
+        /// The status that the servers want it to have.
         pub desired_status: DesiredStatus,
-        /// What it does on its node.
+        /// The status that its node reports.
         pub client_status: ClientStatus,
         /// What each task does, by name, once the node has reported.
         pub task_states: BTreeMap<String, TaskState>,
@@ -209,7 +209,7 @@ records! {
         pub eval_id "EvalID": String,
         /// Its node's name.
         pub node_name: String,
-        /// Why the servers want what they do.
+        /// The reason for its desired status.
         pub desired_description: String,
         /// Its status, in a sentence.
         pub client_description: String,
@@ -219,9 +219,9 @@ records! {
         pub deployment_status: DeploymentHealth,
         /// Its replacement, if any.
         pub next_allocation: String,
-        /// What it has been given.
+        /// The resources allocated to it.
         pub allocated_resources: Resources,
-        /// The write that made it.
+        /// The Raft index at which it was created.
         pub create_index: u64,
         /// When it last changed.
         pub modify_time: Timestamp,
@@ -229,7 +229,7 @@ records! {
 
     /// What a task does on its node.
     pub struct TaskState {
-        /// Where it is in its life.
+        /// Its lifecycle state.
         pub state: TaskPhase,
         /// Whether it has ended by a failure.
         pub failed: bool,
@@ -251,9 +251,9 @@ records! {
     pub struct Event {
         /// Its kind, such as `Started` or `Terminated`.
         pub kind "Type": String,
-        /// When.
+        /// When it happened.
         pub time: Timestamp,
-        /// What, in a sentence.
+        /// What happened, in a sentence.
         pub message "DisplayMessage": String,
         /// The task's exit code, if it is `Terminated`.
         pub exit_code: i32,
@@ -267,27 +267,27 @@ records! {
         pub name: String,
         /// Its datacenter.
         pub datacenter: String,
-        /// The operator's name for its kind.
+        /// Its node class.
         pub class "NodeClass": String,
         /// Its pool.
         pub pool "NodePool": String,
-        /// Whether it is in touch.
+        /// Its status, such as ready or down.
         pub status: NodeStatus,
         /// Whether it may take new allocations.
         pub eligibility "SchedulingEligibility": Eligibility,
         /// Whether it is being drained.
         pub drain: bool,
-        /// What it has found out about itself. A list leaves this out.
+        /// Its fingerprinted attributes. A list leaves these out.
         pub attributes: Labels,
-        /// What its operator says about it. A list leaves this out.
+        /// Its metadata. A list leaves this out.
         pub meta: Labels,
         /// Its drivers, by name.
         pub drivers: BTreeMap<String, Driver>,
-        /// What has happened to it of late.
+        /// Its recent events.
         pub events: Vec<NodeEvent>,
-        /// All that it has.
+        /// Its total resources.
         pub node_resources: Amounts,
-        /// The part that is kept from allocations.
+        /// The resources that are reserved, and so not available to allocations.
         pub reserved_resources: Amounts,
     }
 
@@ -299,7 +299,7 @@ records! {
         pub path: String,
         /// Its items. A list leaves them out.
         pub items: BTreeMap<String, Secret>,
-        /// The write that last changed it.
+        /// The Raft index at which it last changed.
         pub modify_index: Index,
     }
 }
@@ -307,9 +307,9 @@ records! {
 records! {
     /// What a plan would do to allocations.
     pub struct Annotations {
-        /// For each group, how many allocations would meet each fate.
+        /// For each group, how many allocations would be placed, stopped, updated and so on.
         pub updates "DesiredTGUpdates": BTreeMap<String, BTreeMap<String, u32>>,
-        /// Other jobs' allocations that would have to go.
+        /// Other jobs' allocations that would be preempted.
         pub preempted_allocs: Vec<Allocation>,
     }
 
@@ -373,17 +373,17 @@ records! {
     pub struct Driver {
         /// Whether it is healthy.
         pub healthy: bool,
-        /// The same in a sentence.
+        /// Its health, in a sentence.
         pub health_description: String,
     }
 
     /// Something that happened to a node.
     pub struct NodeEvent {
-        /// When.
+        /// When it happened.
         pub timestamp: String,
         /// The part of the node that it is about.
         pub subsystem: String,
-        /// What.
+        /// What happened.
         pub message: String,
     }
 }

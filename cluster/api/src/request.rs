@@ -50,7 +50,7 @@ impl Client {
         request.maybe("region", self.region.as_ref()).maybe("namespace", self.namespace.as_ref())
     }
 
-    /// The same for a route as it is written in a URL, with a query whose names may repeat.
+    /// Like [`Client::request`], but takes an escaped `/v1/` path with its query, as in a URL.
     pub fn route(&self, method: Method, route: &str) -> Result<Request<'_>, Error> {
         let (path, query) = route.split_once('?').unwrap_or((route, ""));
         let Some(within) = path.trim_start_matches('/').strip_prefix("v1/") else {
@@ -181,7 +181,7 @@ impl<'a> Request<'a> {
         decode(self.json().await?)
     }
 
-    /// Waits for a change after `index`, and moves that on. Dropped midway, it has missed nothing.
+    /// A blocking query: waits for a change after `index`, then updates `index`. Cancel-safe.
     pub async fn watch<T: DeserializeOwned>(self, index: &mut u64) -> Result<T, Error> {
         let response = self.with("index", *index).send().await?;
         let reached = response.header("x-nomad-index").and_then(|it| it.parse().ok()).unwrap_or(1);
@@ -191,7 +191,7 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Reads an answer as a `T`. The API writes null for whatever is empty, so that counts as left out.
+/// Decodes an answer as a `T`. Nulls count as absent, since the API writes null for empty values.
 pub fn decode<T: DeserializeOwned>(mut json: Value) -> Result<T, Error> {
     drover_model::drop_nulls(&mut json);
     serde_json::from_value(json).map_err(Error::unexpected)

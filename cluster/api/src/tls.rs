@@ -32,7 +32,7 @@ fn read(path: &Path, setting: &str) -> Result<Vec<u8>, Error> {
 }
 
 impl Client {
-    /// What mends a failed exchange, if TLS is to blame.
+    /// Advice on fixing a failed request, if TLS caused the failure.
     pub(super) fn tls_advice(&self, failure: &(dyn std::error::Error + 'static)) -> Option<String> {
         let Some(error) = causes(failure).find_map(|cause| cause.downcast_ref::<rustls::Error>())
         else {

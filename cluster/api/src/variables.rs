@@ -33,7 +33,7 @@ impl Client {
         self.put(&route(path), json!({ "Items": items })).maybe("cas", expected).read().await
     }
 
-    /// Removes a variable, on the same condition.
+    /// Removes a variable. It checks `expected` as [`Client::put_variable`] does.
     pub async fn delete_variable(&self, path: &str, expected: Option<Index>) -> Result<(), Error> {
         self.delete(&route(path)).maybe("cas", expected).send().await.map(drop)
     }
