@@ -28,7 +28,7 @@ impl DiffView {
             diff.replaced_because_of.iter().map(|field| format!("replaced because of {field}"));
         let notes: Vec<String> = fates.chain(cause).chain(diff.annotations.clone()).collect();
         self.line(diff.change, depth, &title, &notes);
-        // What is new or gone as a whole is only named.
+        // A block that is added or deleted whole is named without its fields.
         let is_detailed = diff.change == Change::Edited
             || (diff.id.is_empty() && diff.tasks.is_empty() && diff.annotations.is_empty());
         for field in diff.fields.iter().filter(|field| is_detailed && field.change != Change::None)

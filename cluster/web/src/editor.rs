@@ -108,7 +108,7 @@ impl Editor {
         page::show(&api.site(), "run", "Run a job", self)
     }
 
-    /// Gives the way to the job's page if it has been run.
+    /// Returns a redirect to the job's page if the job has been run.
     async fn act(&mut self, api: &Api, form: &Form) -> Result<Option<Reply>, Refusal> {
         let spec = api.check(self.draft.parser(), self.draft.source.clone()).await?;
         let names_namespace = spec.json().get("Namespace").is_some();

@@ -30,7 +30,7 @@ impl Refusal {
     }
 }
 
-/// What is around every page.
+/// The settings for the header and layout that all pages share.
 #[derive(Clone, Debug, Default)]
 pub struct Site {
     /// The agent's region.
@@ -39,23 +39,23 @@ pub struct Site {
     pub acl: bool,
     /// A few words at the top, such as `Production`.
     pub label: String,
-    /// The colour of those words, as CSS writes it.
+    /// The colour of the label's text, as CSS writes it.
     pub label_color: Option<String>,
-    /// The colour behind them.
+    /// The label's background colour.
     pub label_background: Option<String>,
     /// Where Consul's own web page is.
     pub consul_url: Option<String>,
-    /// Where Vault's is.
+    /// Where Vault's own web page is.
     pub vault_url: Option<String>,
 }
 
 /// One request for a page, and the agent that it has reached.
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// What is around the page.
+    /// The settings for the page's header and layout.
     fn site(&self) -> Site;
 
-    /// A sentence on how this agent and the others know each other.
+    /// A sentence on how this agent and the others authenticate each other.
     fn trust(&self) -> String;
 
     /// A parameter of the query, unless it is empty.
@@ -73,7 +73,7 @@ pub trait Host: Send + Sync {
     /// Refuses a caller that lacks `permission`.
     async fn require(&self, permission: Permission) -> Result<(), Refusal>;
 
-    /// Makes a call. `request` may be asked for more than once.
+    /// Makes an RPC. `request` builds it, and may be called again for a retry.
     async fn exchange(
         &self,
         route: Route,
@@ -84,7 +84,7 @@ pub trait Host: Send + Sync {
     /// Reads a job file, on a thread that no other request waits for.
     async fn check(&self, parser: Parser, source: String) -> Result<JobSpec, Refusal>;
 
-    /// The valid job in the API's `body` for a registration, and the options that send it to its region.
+    /// Validates the job in a registration's `body`. Returns it with the options for its region.
     fn job_of(&self, body: Value) -> Result<(Arc<Job>, Options), Refusal>;
 
     /// What a plan changes in its job, with what that does to each group's allocations.
@@ -108,7 +108,7 @@ impl Api {
         Ok(self.ask_with(call, self.options().clone()).await?.reply)
     }
 
-    /// An id in the path. What cannot be one names nothing.
+    /// Parses the path part `name` as an id. A malformed id is a 404.
     pub(crate) fn id<T: FromStr>(&self, name: &str) -> Result<T, Refusal> {
         self.part(name).parse().map_err(|_| Refusal::not_found(name))
     }

@@ -110,7 +110,7 @@ async fn overview(api: Arc<Api>) -> Answered {
 #[template(path = "versions.html")]
 struct Versions<'a> {
     head: Head<'a>,
-    /// Each with how it differs from the one before, if that is kept.
+    /// Each version, with its diff from the previous one if that is still kept.
     versions: Vec<(&'a VersionRecord, Option<DiffView>)>,
 }
 

@@ -18,7 +18,7 @@ struct Jobs {
 }
 
 impl Jobs {
-    /// How many allocations run, of how many that run or wait to.
+    /// The running allocations and children, and their total with those still to start.
     fn running(record: &JobRecord) -> (u32, u32) {
         let add = |(running, all): (u32, u32), of: &drover_model::GroupSummary| {
             (running + of.running, all + of.running + of.starting + of.queued)

@@ -32,7 +32,7 @@ pub(super) fn job_key(text: &str) -> JobKey {
     JobKey::new(namespace, id)
 }
 
-/// A link that a job gives, unless following it could run a script.
+/// Whether a job's link is HTTP or HTTPS. Following any other could run a script.
 pub(super) fn is_web(url: &str) -> bool {
     url.starts_with("https://") || url.starts_with("http://")
 }

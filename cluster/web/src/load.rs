@@ -1,4 +1,4 @@
-//! Bars that show what fills some nodes.
+//! Bars that show how much of some nodes' capacity is allocated.
 
 use askama::Template;
 use drover_model::{Capacity, JobKey};

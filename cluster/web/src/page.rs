@@ -1,4 +1,4 @@
-//! What is around every page.
+//! The layout that all pages share.
 
 use std::fmt::Display;
 
@@ -49,7 +49,7 @@ pub(super) fn asset(kind: &'static str, body: String) -> Reply {
     }
 }
 
-/// Sends the browser on, as after a form that has done its work.
+/// A 303 redirect to `link`, as after a form has been handled.
 pub(super) fn see(link: &str) -> Reply {
     let headers = vec![("location", link.to_owned())];
     Reply { status: StatusCode::SEE_OTHER, headers, body: String::new() }

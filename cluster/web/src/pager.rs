@@ -27,7 +27,7 @@ impl Pager {
         }
     }
 
-    /// Leaves the page's records.
+    /// Truncates `records` to one page, and returns the links to other pages.
     pub(super) fn cut<T, P: ToString>(
         api: &Api,
         records: &mut Vec<T>,

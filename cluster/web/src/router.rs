@@ -27,7 +27,7 @@ impl Reply {
     }
 }
 
-/// What a request does.
+/// The kind of request that a page answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
     /// It reads a page.
@@ -38,11 +38,11 @@ pub enum Verb {
 
 /// One page or asset.
 pub struct Page {
-    /// What its requests do.
+    /// The kind of request that it answers.
     pub verb: Verb,
     /// Its path, in which `:name` stands for one part and `*name` for one or more.
     pub pattern: &'static str,
-    /// Whether it is for anybody. Any other makes a call that checks its caller.
+    /// Whether anybody may see it. Every other page makes a call that authorises its caller.
     pub is_public: bool,
     handler: Box<dyn Fn(Arc<dyn Host>) -> BoxFuture<'static, Answered> + Send + Sync>,
 }

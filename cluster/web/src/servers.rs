@@ -13,7 +13,7 @@ struct Servers {
     members: Vec<Member>,
     /// The RPC address of this region's leader, or why there is none.
     leader: Result<String, String>,
-    /// How this agent and the others know each other.
+    /// How this agent and the others authenticate each other.
     trust: String,
 }
 

@@ -65,7 +65,7 @@ async fn list(api: Arc<Api>) -> Answered {
 #[template(path = "variable.html")]
 struct Editor {
     key: VariableKey,
-    /// That of the variable as it was read; 0 for a new one.
+    /// The variable's modify index when it was read; 0 for a new variable.
     index: Index,
     items: Vec<(String, String)>,
     problem: Option<String>,
