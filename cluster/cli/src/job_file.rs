@@ -125,7 +125,7 @@ impl JobFile {
     }
 }
 
-/// The same for a file that must be text.
+/// Like [`read`], for a file that must be UTF-8.
 pub(crate) fn text(file: &std::path::Path) -> Result<String> {
     String::from_utf8(read(file)?).with_context(|| format!("{} is not in UTF-8", file.display()))
 }

@@ -8,7 +8,7 @@ use drover_agent::AgentBuilder;
 use crate::commands::Program;
 use crate::{arguments, help, show};
 
-/// Runs the command in this process's arguments. `agent` has the parts that an agent is made of.
+/// Runs the command in this process's arguments. `agent` builds any agent that it starts.
 pub fn run(agent: AgentBuilder) -> ExitCode {
     let grammar = help::with_examples(Program::command(), "");
     let arguments = arguments::with_two_dashes(&grammar, std::env::args_os());

@@ -120,7 +120,7 @@ impl Target {
         }
     }
 
-    /// What the same certificates come to on the RPC port, which takes all three or none.
+    /// The TLS settings for the RPC port, which needs the CA, certificate and key, or none.
     fn rpc_tls(&self) -> Result<Option<drover_rpc::Tls>> {
         let mut tls = drover_rpc::TlsSettings::default();
         let files = ["NOMAD_CACERT", "NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY"];

@@ -200,7 +200,7 @@ impl Program {
     }
 }
 
-/// Says so, and succeeds.
+/// Prints `text`, and returns exit code 0.
 fn done(text: std::fmt::Arguments<'_>) -> Result<u8> {
     say!("{text}");
     Ok(0)

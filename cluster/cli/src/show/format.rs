@@ -55,7 +55,7 @@ impl Format {
         if self.is_raw() { self.print_raw(&json) } else { show(decode(json)?).await }.map(|()| 0)
     }
 
-    /// The same for a list that is shown as a table.
+    /// Like [`Self::print`], for a list that is shown as a table.
     pub(crate) async fn list<T: DeserializeOwned>(
         &self,
         request: Request<'_>,

@@ -97,7 +97,7 @@ pub(crate) fn fields(fields: &[(&str, &dyn Display)]) {
     }
 }
 
-/// The same for a map of labels.
+/// Like [`fields`], for a map of labels.
 pub(crate) fn labels<'a>(labels: impl IntoIterator<Item = (&'a String, impl Display)>) {
     let labels: Vec<_> = labels.into_iter().collect();
     fields(&labels.iter().map(|(name, value)| (name.as_str(), value as _)).collect::<Vec<_>>());
@@ -113,7 +113,7 @@ pub(crate) fn cell(value: &serde_json::Value) -> String {
     }
 }
 
-/// The fields of `record` that `titles` name but for their spaces, and then `more`.
+/// Prints the fields of `record` named by `titles` (ignoring spaces), and then `more`.
 pub(crate) fn record(record: &serde_json::Value, titles: &str, more: &[(&str, String)]) {
     let own: Vec<(&str, String)> =
         titles.split('|').map(|title| (title, cell(&record[title.replace(' ', "")]))).collect();

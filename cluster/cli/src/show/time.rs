@@ -22,7 +22,7 @@ pub(crate) fn time(time: Timestamp) -> String {
     local(jiff::Timestamp::from_second(time.as_secs()).unwrap_or_default())
 }
 
-/// The same for one that the API gives as text.
+/// Like [`time`], for a time that the API gives as text.
 pub(crate) fn date(text: Option<&str>) -> String {
     text.and_then(|text| text.parse().ok()).map_or("N/A".into(), local)
 }

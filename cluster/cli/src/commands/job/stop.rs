@@ -31,7 +31,7 @@ pub(in crate::commands) struct Stop {
     jobs: Vec<String>,
 }
 
-/// What disturbs a job takes its whole id, unless `yes` accepts the start of one.
+/// A disruptive command needs the job's whole id, unless `yes` accepts a prefix.
 pub(super) fn confirm(given: &str, id: &str, yes: bool) -> Result<()> {
     if id != given && !yes {
         bail!("{given:?} is only the start of the job {id:?}; give its whole id, or -yes");

@@ -58,7 +58,7 @@ pub(super) enum Var {
     },
 }
 
-/// Says which of the two a conflict is, and what to do about it.
+/// Says whether a conflict is due to a lock or to the index, and what to do about it.
 fn explain(error: Error, expected: Option<u64>) -> anyhow::Error {
     let Error::Conflict { modify_index: Index(index) } = error else { return error.into() };
     match index {

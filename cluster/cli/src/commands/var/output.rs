@@ -38,7 +38,7 @@ fn time(nanos: &Value) -> String {
 }
 
 impl Output {
-    /// Prints the forms that are alike for anything, and gives any other.
+    /// Prints the forms that need only the JSON, and returns any other for the caller to print.
     fn general(&self, json: &Value) -> Result<Option<Form>> {
         let usual = if self.template.is_some() {
             Form::GoTemplate
