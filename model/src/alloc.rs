@@ -299,7 +299,7 @@ impl Allocation {
     }
 
     /// Whether its index is at or above its group's count, as after a scale-down that kept it.
-    pub fn has_outlasted_its_index(&self) -> bool {
+    pub fn is_beyond_count(&self) -> bool {
         self.index >= self.group().count
     }
 

@@ -69,8 +69,8 @@ pub use block::Fields;
 pub use capacity::{Capacity, Dimension};
 pub use change::{Change, Delta};
 pub use claim::{
-    AssignedInstance, Booking, Claim, Conflict, HostPort, Instance, Ledger, LocalAllocs,
-    NamedInstance, Resource, SlotWait, Wait,
+    AssignedInstance, Claim, Conflict, HostPort, Instance, Ledger, LocalAllocs, NamedInstance,
+    ReleasedClaims, Resource, SlotWait, Wait,
 };
 pub use client_tls::{ClientTls, root_cause};
 pub use deployment::{

@@ -117,7 +117,7 @@ impl AllocLoop {
         let context = &self.context;
         let alloc = self.context.alloc();
         let is_owed =
-            alloc.history().previous.is_some() && alloc.group().ephemeral_disk.is_handed_on();
+            alloc.history().previous.is_some() && alloc.group().ephemeral_disk.is_carried_over();
         if !is_owed || context.origin() == Origin::Restored {
             return;
         }

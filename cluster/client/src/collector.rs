@@ -69,7 +69,8 @@ pub(crate) async fn removable(core: &Core) -> Vec<AllocRunner> {
 /// Those of `ended` whose data a replacement may still take over. Only the servers know of one that
 /// is delayed, blocked or on another node, so without their answer every sticky disk counts.
 pub(crate) async fn wanted(core: &Core, ended: &[AllocRunner]) -> HashSet<AllocId> {
-    let sticky = ended.iter().filter(|runner| runner.alloc().group().ephemeral_disk.is_handed_on());
+    let sticky =
+        ended.iter().filter(|runner| runner.alloc().group().ephemeral_disk.is_carried_over());
     let mut wanted: Vec<AllocId> = sticky.map(AllocRunner::id).collect();
     if !wanted.is_empty() {
         let asking = core.servers.call(WantedDisks::new(core.id, wanted.clone()));

@@ -40,7 +40,7 @@ pub use drover_model::acl::Permission;
 pub use error::{CallError, ErrorKind};
 pub use gossip::{Gossip, Member, MemberStatus, ServerCard};
 pub use join::{
-    Application, Authority, Credentials, Enrolment, Grant, JoinError, JoinSecret,
+    Authority, CertificateRequest, Credentials, Enrolment, Grant, JoinError, JoinSecret,
     MAX_CERTIFICATE_TTL, Refusal, Registrar,
 };
 pub use log_tap::LogTap;

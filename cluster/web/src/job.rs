@@ -136,7 +136,7 @@ async fn act(api: Arc<Api>) -> Answered {
         let deployment = form
             .parse("deployment")?
             .ok_or_else(|| Refusal::invalid("the form names no deployment"))?;
-        api.call(calls::SteerDeployment::new(deployment, action)).await
+        api.call(calls::UpdateDeployment::new(deployment, action)).await
     };
     match form.text("action") {
         "promote" => steer(DeploymentAction::Promote(Vec::new())).await,

@@ -41,7 +41,7 @@ const CORE: u16 = u16::MAX;
 
 /// The claims that an allocation released from a [`Ledger`], kept so that they can be restored.
 #[derive(Debug)]
-pub struct Booking {
+pub struct ReleasedClaims {
     amounts: Capacity,
     numbered: Vec<Numbered>,
     named: Vec<(NamedInstance, AllocId)>,
@@ -127,9 +127,9 @@ impl Ledger {
     }
 
     /// Frees the instances of `holder`, and its [`amounts`](Allocation::demand).
-    pub fn release(&mut self, holder: AllocId, amounts: Capacity) -> Booking {
+    pub fn release(&mut self, holder: AllocId, amounts: Capacity) -> ReleasedClaims {
         self.used -= amounts;
-        Booking {
+        ReleasedClaims {
             amounts,
             numbered: self.numbered.extract_if(.., |held| held.holder == holder).collect(),
             named: self.named.extract_if(.., |(_, by)| *by == holder).collect(),
@@ -137,7 +137,7 @@ impl Ledger {
     }
 
     /// Undoes a [`release`](Self::release) from this ledger.
-    pub fn put_back(&mut self, Booking { amounts, numbered, named }: Booking) {
+    pub fn put_back(&mut self, ReleasedClaims { amounts, numbered, named }: ReleasedClaims) {
         self.used += amounts;
         numbered.into_iter().for_each(|held| self.insert(held));
         self.named.extend(named);

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-pub use ledger::{Booking, Conflict, Ledger};
+pub use ledger::{Conflict, Ledger, ReleasedClaims};
 pub use start::{LocalAllocs, SlotWait, Wait};
 
 use crate::job::{Group, Network};

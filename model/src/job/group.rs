@@ -71,7 +71,7 @@ job_block! {
 
 impl EphemeralDisk {
     /// Whether a replacement takes over the data, at least on the same node.
-    pub fn is_handed_on(&self) -> bool {
+    pub fn is_carried_over(&self) -> bool {
         self.sticky || self.migrate
     }
 }

@@ -42,7 +42,7 @@ impl Identity {
 
     /// Fills in the default identity's name and audience where they are empty.
     #[must_use]
-    pub fn spelled_out(mut self) -> Self {
+    pub fn with_defaults(mut self) -> Self {
         if self.name.is_empty() {
             self.name = Self::DEFAULT.to_owned();
         }
@@ -52,7 +52,7 @@ impl Identity {
         self
     }
 
-    /// The reverse of `spelled_out`, so that a job which is read and sent back is unchanged.
+    /// The reverse of `with_defaults`, so that a job which is read and sent back is unchanged.
     pub(super) fn shortened(mut self) -> Option<Self> {
         if self.name == Self::DEFAULT {
             self.name.clear();

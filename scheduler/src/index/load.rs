@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_model::job::Group;
-use drover_model::{AllocId, Allocation, Booking, Capacity, Job, JobVersion, Ledger};
+use drover_model::{AllocId, Allocation, Capacity, Job, JobVersion, Ledger, ReleasedClaims};
 
 /// An allocation that holds room on a node, or is planned to.
 #[derive(Clone, Debug)]
@@ -52,7 +52,7 @@ impl Resident {
 #[derive(Debug)]
 pub(crate) struct Holding {
     pub(crate) resident: Resident,
-    booking: Booking,
+    booking: ReleasedClaims,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -312,9 +312,10 @@ impl<'s> AllocsByIndex<'s> {
             return below;
         }
         // A replacement keeps an index beyond the count, or it would not wait for its predecessor.
-        let beyond = self.left.range(count..).filter(|(index, alloc)| {
-            alloc.has_outlasted_its_index() && !self.held.contains_key(index)
-        });
+        let beyond = self
+            .left
+            .range(count..)
+            .filter(|(index, alloc)| alloc.is_beyond_count() && !self.held.contains_key(index));
         let mut all: Vec<u32> = beyond.map(|(&index, _)| index).chain(below).collect();
         let wanted = (count as usize).saturating_sub(self.held.len());
         if all.len() > wanted {

@@ -77,9 +77,8 @@ impl Reconciler<'_> {
                 && !self.updates_in_place(subject, alloc, &mut known)
         };
         // One that had failed when its group shrank does not come back under its index.
-        let is_left_over = |_: &u32, alloc: &mut Alloc<'s>| {
-            alloc.status.is_terminal() && !alloc.has_outlasted_its_index()
-        };
+        let is_left_over =
+            |_: &u32, alloc: &mut Alloc<'s>| alloc.status.is_terminal() && !alloc.is_beyond_count();
         let mut going: Vec<_> = held.extract_if(count.., is_left_over).map(|(_, it)| it).collect();
 
         // While some are spared, the rollout itself deals with what ails the others.

@@ -134,6 +134,30 @@ fn refusal_names_each_rule_the_nearest_node_and_the_remedy() {
 }
 
 #[test]
+fn a_group_goes_only_to_nodes_that_list_its_features() {
+    let mut world = World::of(3);
+    let lists = |world: &mut World, number, features: &str| {
+        world.change_node(number, |node| {
+            node.attributes.insert(drover_model::Node::FEATURES.into(), features.into());
+        });
+    };
+    lists(&mut world, 1, "Artifacts");
+    lists(&mut world, 2, "Artifacts,Templates");
+    let rendering = |job: drover_model::testing::JobBuilder| {
+        job.task(|task| task.templates.push(Default::default()))
+    };
+    world.run(job("plain", JobType::System));
+    world.run(rendering(job("rendering", JobType::System)));
+    // The third lists nothing, as a node of the first release, which had templates.
+    assert_eq!((world.nodes("plain"), world.nodes("rendering")), (vec![1, 2, 3], vec![2, 3]));
+
+    lists(&mut world, 2, "");
+    lists(&mut world, 3, "");
+    let text = Explanation::new(world.run(rendering(service_job("web"))).failures).to_string();
+    assert!(text.contains("missing support for `template`"), "{text}");
+}
+
+#[test]
 fn job_without_room_is_woken_only_by_room_that_it_can_use() {
     let mut world = World::of(1);
     world.run(batch_job("large").resources(100, 6000));

@@ -126,7 +126,7 @@ impl crate::State {
     /// Whether `alloc` has sticky or migrating data that a replacement may still take over: one that
     /// is placed and has yet to start, or one that is delayed, blocked or waits for a new version.
     pub fn is_disk_wanted(&self, alloc: &Allocation) -> bool {
-        if !alloc.group().ephemeral_disk.is_handed_on() || self.node(alloc.node_id).is_none() {
+        if !alloc.group().ephemeral_disk.is_carried_over() || self.node(alloc.node_id).is_none() {
             return false;
         }
         let Some(next) = alloc.history().next else { return self.may_be_replaced(alloc) };
@@ -150,7 +150,7 @@ impl crate::State {
         let is_finished = job.kind.is_batch()
             && (record.status == JobStatus::Dead
                 || (alloc.desired == DesiredStatus::Run && alloc.status == ClientStatus::Complete));
-        if job.stop || !is_same_job || is_finished || !group.ephemeral_disk.is_handed_on() {
+        if job.stop || !is_same_job || is_finished || !group.ephemeral_disk.is_carried_over() {
             return false;
         }
         let is_per_node = job.kind.is_system();
@@ -158,8 +158,7 @@ impl crate::State {
             alloc.history().stop_reason,
             Some(StopReason::Lost | StopReason::Migrated | StopReason::Preempted(_))
         );
-        let is_counted =
-            alloc.index < group.count || (group.count > 0 && alloc.has_outlasted_its_index());
+        let is_counted = alloc.index < group.count || (group.count > 0 && alloc.is_beyond_count());
         let has_slot = is_counted && (alloc.desired == DesiredStatus::Run || was_displaced);
         let has_taken_slot = |other: &std::sync::Arc<Allocation>| {
             other.create_index > alloc.create_index

@@ -208,7 +208,7 @@ impl Work {
         // Its replacement waits for the word that it has ended.
         let is_awaited = deadline.is_some() && !alloc.has_ended_on_node();
         if alloc.status.is_terminal() && !is_awaited {
-            if alloc.group().ephemeral_disk.is_handed_on() && self.unclaimed.remove(&id) {
+            if alloc.group().ephemeral_disk.is_carried_over() && self.unclaimed.remove(&id) {
                 self.spared.insert(id);
             }
             return None;

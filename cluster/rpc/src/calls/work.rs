@@ -76,7 +76,7 @@ calls! {
     } -> Allocs, |call| (Read, OfDeployment(call.deployment, ReadJob));
 
     /// Applies an operator's action to a deployment, such as pausing or promoting it.
-    SteerDeployment "deployment.steer" {
+    UpdateDeployment "deployment.steer" {
         /// The deployment.
         deployment: DeploymentId,
         /// What is done to it.
@@ -149,11 +149,11 @@ records! {
         /// The names of their nodes.
         node_names: BTreeMap<NodeId, String>,
         /// For allocations shown in full: the nodes available to each job version.
-        reach: BTreeMap<drover_model::Index, Reach>,
+        reach: BTreeMap<drover_model::Index, ReadyNodes>,
     }
 
     /// The ready nodes that are available to a job.
-    Reach {
+    ReadyNodes {
         /// How many its pool has.
         in_pool: u32,
         /// How many of those each of its datacenters has.

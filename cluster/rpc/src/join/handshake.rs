@@ -32,7 +32,7 @@ const MAX_MESSAGE_BYTES: u16 = 16 << 10;
 /// Decides, on a server, which clients get a certificate.
 pub trait Registrar: Send + Sync + 'static {
     /// The certificate for `application`, or why it gets none. Anybody may be told that reason.
-    fn register(&self, application: &Application) -> Result<Grant, Refusal>;
+    fn register(&self, application: &CertificateRequest) -> Result<Grant, Refusal>;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,7 +45,7 @@ struct Request {
 }
 
 /// A client's request for a certificate.
-pub struct Application {
+pub struct CertificateRequest {
     request: Request,
     session: Session,
     address: IpAddr,
@@ -117,7 +117,7 @@ impl Session {
     }
 }
 
-impl Application {
+impl CertificateRequest {
     /// The node that it claims to be.
     pub fn node(&self) -> NodeId {
         self.request.node
@@ -180,7 +180,7 @@ pub(crate) async fn answer(
     registrar: &dyn Registrar,
 ) -> io::Result<()> {
     let session = Session::of(stream.get_ref().1)?;
-    let application = Application { request: receive(&mut stream).await?, session, address };
+    let application = CertificateRequest { request: receive(&mut stream).await?, session, address };
     let answer = registrar.register(&application);
     send(&mut stream, &answer).await?;
     answer.map(drop).map_err(|Refusal { reason, .. }| {

@@ -12,7 +12,7 @@ mod secret;
 pub(crate) use authority::NODE_DOMAIN;
 pub use authority::{Authority, Credentials, MAX_CERTIFICATE_TTL};
 pub use enrolment::Enrolment;
-pub use handshake::{Application, Grant, Refusal, Registrar};
+pub use handshake::{CertificateRequest, Grant, Refusal, Registrar};
 pub use secret::JoinSecret;
 
 /// Why a join secret cannot be used, or a certificate cannot be made.

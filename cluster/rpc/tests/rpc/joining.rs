@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_model::{NodeId, Period, Secret};
 use drover_rpc::calls::GetLeader;
 use drover_rpc::{
-    Application, Authority, CallError, Dialer, Enrolment, Grant, JoinSecret, Listener, Peer,
+    Authority, CallError, CertificateRequest, Dialer, Enrolment, Grant, JoinSecret, Listener, Peer,
     Refusal, Registrar, Router, Tls,
 };
 use rustls::pki_types::pem::PemObject;
@@ -23,7 +23,7 @@ fn secret() -> JoinSecret {
 struct Server(Authority, Option<Secret>);
 
 impl Registrar for Server {
-    fn register(&self, application: &Application) -> Result<Grant, Refusal> {
+    fn register(&self, application: &CertificateRequest) -> Result<Grant, Refusal> {
         application.grant(self.1.as_ref().filter(|_| application.node() == NODE), &self.0, "", TTL)
     }
 }

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use drover_model::Secret;
 use drover_rpc::calls::{self, Introduce, Introduction, RotationStep};
-use drover_rpc::{Application, Authority, CallError, Grant, JoinSecret, Refusal, Registrar, Tls};
+use drover_rpc::{
+    Authority, CallError, CertificateRequest, Grant, JoinSecret, Refusal, Registrar, Tls,
+};
 use drover_state::Store;
 
 use super::join_secrets::JoinSecrets;
@@ -183,7 +185,7 @@ impl Issuer {
 }
 
 impl Registrar for Issuer {
-    fn register(&self, application: &Application) -> Result<Grant, Refusal> {
+    fn register(&self, application: &CertificateRequest) -> Result<Grant, Refusal> {
         let current = self.certificates().map_err(Refusal::new)?.current();
         let state = self.store.snapshot();
         if application.region() != self.config.region {

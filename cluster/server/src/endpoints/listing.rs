@@ -193,7 +193,7 @@ pub(super) fn with_reach(state: &State, mut reply: Allocs) -> Allocs {
     for alloc in &reply.set.0 {
         let job = alloc.job();
         reply.reach.entry(alloc.spec.index).or_insert_with(|| {
-            let mut reach = drover_rpc::calls::Reach::default();
+            let mut reach = drover_rpc::calls::ReadyNodes::default();
             for (&(pool, datacenter), count) in &ready {
                 if job.node_pool == pool || job.node_pool == drover_model::NodePool::ALL {
                     reach.in_pool += count;

@@ -173,7 +173,7 @@ fn with_relatives(state: &State, eval: &Arc<Evaluation>) -> Vec<Arc<Evaluation>>
 impl Deployments {
     async fn steer(
         self,
-        call: calls::SteerDeployment,
+        call: calls::UpdateDeployment,
         context: CallContext,
     ) -> Result<Written, CallError> {
         let before = self.store.snapshot();

@@ -9,7 +9,7 @@ use drover_model::{
 use drover_rpc::Options;
 use drover_rpc::calls::{
     DeploymentAction, DispatchJob, ForceLaunch, GetJob, MarkStable, PlanJob, RegisterJob,
-    RevertJob, ScaleJob, SteerDeployment,
+    RevertJob, ScaleJob, UpdateDeployment,
 };
 use drover_server::{Admission, Server};
 use drover_state::State;
@@ -146,7 +146,7 @@ async fn a_refusal_stays_out_of_a_log_that_an_older_server_would_apply_different
     peer.call(RegisterJob::new(periodic("tick", "* * * * * * *").into())).await.unwrap();
     let deployment = || server.store().snapshot().job_deployments(&key("web")).next().cloned();
     until(async || deployment().map(|found| found.job_version), Some(1)).await;
-    let fail = SteerDeployment::new(deployment().unwrap().id, DeploymentAction::Fail);
+    let fail = UpdateDeployment::new(deployment().unwrap().id, DeploymentAction::Fail);
 
     platform.is_frozen.store(true, Ordering::SeqCst);
     until(async || platform.refusals.load(Ordering::SeqCst) > 0, true).await;

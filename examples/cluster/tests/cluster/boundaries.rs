@@ -39,9 +39,11 @@ fn no_crate_has_a_forbidden_dependency() {
         needs(name).into_iter().filter(|needed| needed.starts_with("drover-")).collect::<Vec<_>>()
     };
     assert_eq!(own("drover-model"), [""; 0]);
-    for name in LIBRARIES.into_iter().chain(["drover-rpc"]) {
+    for name in LIBRARIES.into_iter().chain(["drover-rpc", "drover-vault"]) {
         assert_eq!(own(name), ["drover-model"], "{name}");
     }
+    assert_eq!(own("drover-api"), ["drover-jobspec", "drover-model"]);
+    assert_eq!(own("drover-web"), ["drover-jobspec", "drover-model", "drover-rpc"]);
     // The server calls Consul and Vault through their crates, and the state has tokio for its watchers.
     for (name, other) in [("drover-server", "hyper"), ("drover-control", "tokio")] {
         let mut packages = metadata["packages"].as_array().unwrap().iter();

@@ -159,6 +159,19 @@ async fn only_the_authorities_that_are_named_are_trusted() {
 }
 
 #[tokio::test]
+async fn dots_in_an_id_name_no_other_job() {
+    let agent = Agent::start(&[SERVER]);
+    let client = client_of(&agent);
+    for id in ["web", "old/../web"] {
+        client.register((&spec(&job(id, IDLE, "", ""))).into()).await.unwrap();
+    }
+    client.stop_job("old/../web", &StopOptions::default()).await.unwrap();
+    let listed = client.jobs().await.unwrap();
+    let stopped = Vec::from_iter(listed.iter().map(|job| (job.id.as_str(), job.stop)));
+    assert_eq!(stopped, [("old/../web", true), ("web", false)]);
+}
+
+#[tokio::test]
 async fn a_wrong_address_is_told_from_an_absent_agent() {
     let absent = Client::new(format!("http://127.0.0.1:{}", free_port())).jobs().await;
     assert!(matches!(absent, Err(Error::Unreachable { .. })), "{absent:?}");

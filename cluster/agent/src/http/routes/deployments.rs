@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_model::{AllocId, Deployment};
 use drover_rpc::Answer;
 use drover_rpc::calls::{
-    DeploymentAction, DeploymentAllocs, GetDeployment, ListDeployments, SteerDeployment,
+    DeploymentAction, DeploymentAllocs, GetDeployment, ListDeployments, UpdateDeployment,
 };
 use serde_json::json;
 
@@ -35,7 +35,7 @@ pub(super) fn add(router: &mut Router) {
     });
     router.on(Put, "/v1/deployment/:action/:deployment", |api| async move {
         let done = api
-            .call(SteerDeployment::new(
+            .call(UpdateDeployment::new(
                 api.id("deployment")?,
                 action(&api, api.part("action")).await?,
             ))

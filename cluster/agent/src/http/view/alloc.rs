@@ -7,7 +7,7 @@ use drover_model::{
     AllocId, Allocation, ClientStatus, DesiredStatus, EvalId, Index, JobId, Namespace, NodeId,
     PlacementFailure, StopReason, Timestamp,
 };
-use drover_rpc::calls::{Allocs, Reach};
+use drover_rpc::calls::{Allocs, ReadyNodes};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -152,7 +152,7 @@ pub(in crate::http) fn full(alloc: &Allocation, reply: &Allocs) -> Value {
 pub(in crate::http) fn without_job(
     alloc: &Allocation,
     names: &NodeNames,
-    reach: Option<&Reach>,
+    reach: Option<&ReadyNodes>,
 ) -> Value {
     let group = alloc.group();
     let demand = alloc.demand();
@@ -195,7 +195,7 @@ pub(super) fn flat_resources(cpu_mhz: u64, memory_mb: u64) -> Value {
     })
 }
 
-fn metrics(alloc: &Allocation, reach: Option<&Reach>) -> Value {
+fn metrics(alloc: &Allocation, reach: Option<&ReadyNodes>) -> Value {
     let scores = &alloc.scores;
     let winner = json!({
         "NodeID": alloc.node_id, "NormScore": scores.total,

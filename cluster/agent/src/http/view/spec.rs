@@ -47,7 +47,7 @@ fn group<'a>(spec: &'a JobVersion, group: &'a Group) -> impl Serialize {
 fn task<'a>(spec: &'a JobVersion, group: &'a Group, task: &'a Task) -> impl Serialize {
     let resources = (&task.resources).set("Networks", each(&task.resources.networks, network));
     let policies = each(&task.scaling_policies, |block| scaling(spec, group, &task.name, block));
-    task.set("Identity", task.identity.clone().unwrap_or_default().spelled_out())
+    task.set("Identity", task.identity.clone().unwrap_or_default().with_defaults())
         .set("Resources", resources)
         .set("Services", each(&task.services, service))
         .set("ScalingPolicies", policies)
