@@ -40,3 +40,12 @@ pub use snapshot::FormatError;
 pub use store::{Store, Update, Writer};
 pub use tables::{Sizes, State, Stored};
 pub use topic::Topic;
+
+// The crates whose types appear in this one's signatures.
+pub use drover_model;
+#[cfg(feature = "raft")]
+pub use {bytes, tokio};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

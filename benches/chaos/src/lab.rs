@@ -72,7 +72,12 @@ fn find_faketime() -> Result<PathBuf> {
 }
 
 impl Lab {
-    pub(crate) fn start(program: &Path, dir: &Path, seed: u64) -> Result<Self> {
+    pub(crate) fn start(
+        program: &Path,
+        dir: &Path,
+        seed: u64,
+        backend: Option<&str>,
+    ) -> Result<Self> {
         let is_alone = std::os::unix::process::parent_id() == 1
             && fs::read_to_string("/proc/net/route")?.lines().count() <= 1;
         ensure!(is_alone, "start this with scripts/chaos, which gives it namespaces of its own");
@@ -94,7 +99,7 @@ impl Lab {
             "ip link set lab up",
         ];
         bridge.into_iter().try_for_each(command)?;
-        (0..AGENTS.len()).try_for_each(|agent| lab.build(agent))?;
+        (0..AGENTS.len()).try_for_each(|agent| lab.build(agent, backend))?;
         lab.mounts = mounts()?.len();
         lab.start_consul()?;
         lab.start_in_any_order(0..AGENTS.len(), &mut StdRng::seed_from_u64(seed))?;
@@ -155,7 +160,7 @@ impl Lab {
         command(&format!("find {} -mindepth 1 -delete", self.disk(agent).display()))
     }
 
-    fn build(&self, agent: usize) -> Result<()> {
+    fn build(&self, agent: usize, backend: Option<&str>) -> Result<()> {
         let name = AGENTS[agent];
         let disk = self.disk(agent);
         fs::create_dir(&disk)?;
@@ -171,10 +176,12 @@ impl Lab {
         ];
         steps.iter().try_for_each(|step| command(step))?;
         let servers: Vec<String> = SERVERS.map(|server| ip(server).to_string()).collect();
+        let backend = backend.map(|name| format!("backend = {name:?}")).unwrap_or_default();
         // The times are short, so that a fault of some seconds makes a node count as lost.
         let role = match SERVERS.contains(&agent) {
             true => format!(
-                r#"server {{ enabled = true, bootstrap_expect = 3, retry_join = {servers:?}, min_heartbeat_ttl = "2s", heartbeat_grace = "2s", failover_heartbeat_ttl = "10s" }}"#
+                r#"server {{ enabled = true, bootstrap_expect = 3, retry_join = {servers:?}, min_heartbeat_ttl = "2s", heartbeat_grace = "2s", failover_heartbeat_ttl = "10s" }}
+                server {{ raft_logstore {{ {backend} }} }}"#
             ),
             false => format!(
                 r#"client {{ enabled = true, servers = {servers:?}, network_interface = "eth0", cpu_total_compute = 8000, memory_total_mb = 8000 }}

@@ -34,6 +34,9 @@ struct Settings {
     /// Only these kinds of fault
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     only: Vec<faults::Kind>,
+    /// The backend of the servers' Raft logs [default: the program's]
+    #[arg(long, value_parser = ["wal", "sled"])]
+    backend: Option<String>,
     /// The `cluster` program [default: the one beside this]
     #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
@@ -46,7 +49,7 @@ fn main() -> Result<()> {
         .clone()
         .map_or_else(|| std::env::current_exe().map(|own| own.with_file_name("cluster")), Ok)?;
     let dir = tempfile::Builder::new().prefix("chaos-").tempdir()?;
-    let outcome = Lab::start(&program, dir.path(), settings.seed)
+    let outcome = Lab::start(&program, dir.path(), settings.seed, settings.backend.as_deref())
         .and_then(|mut lab| run(&settings, &mut lab));
     outcome.with_context(|| {
         format!("seed {} has failed; the logs are in {}", settings.seed, dir.keep().display())

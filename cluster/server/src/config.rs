@@ -1,5 +1,6 @@
 //! A server's settings.
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -7,6 +8,7 @@ use std::path::PathBuf;
 use drover_control::{HeartbeatConfig, Retention};
 use drover_model::{Period, SchedulerConfig, Secret, Variable};
 use drover_rpc::{JoinSecret, Tls};
+use drover_state::raft::LogBackend;
 
 /// A server's settings. The default is a cluster of one that keeps its state in memory.
 #[derive(Clone)]
@@ -22,6 +24,10 @@ pub struct ServerConfig {
     pub version: String,
     /// Its own folder; with `None` nothing outlasts the process.
     pub data_dir: Option<PathBuf>,
+    /// The backend of the log in `data_dir`. With `None` it is the one that the folder holds, and
+    /// the default for a new folder. A folder that holds another is refused until it is
+    /// [migrated](crate::migrate_backend).
+    pub log_backend: Option<LogBackend>,
     /// How many servers bootstrap the cluster together; with 0 it only joins an existing one.
     pub bootstrap_expect: u16,
     /// Where others reach its RPC port, if not where that is bound.
@@ -161,6 +167,17 @@ impl ServerConfig {
     }
 }
 
+/// Shows only what tells servers apart, and so no secret.
+impl fmt::Debug for ServerConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerConfig")
+            .field("name", &self.name)
+            .field("region", &self.region)
+            .field("data_dir", &self.data_dir)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Default for ServerConfig {
     fn default() -> Self {
         Self {
@@ -169,6 +186,7 @@ impl Default for ServerConfig {
             datacenter: "dc1".into(),
             version: env!("CARGO_PKG_VERSION").into(),
             data_dir: None,
+            log_backend: None,
             bootstrap_expect: 1,
             advertise_rpc: None,
             advertise_gossip: None,

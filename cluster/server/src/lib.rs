@@ -45,10 +45,11 @@ mod vault;
 pub use admission::Admission;
 pub use archive::{ArchiveError, SnapshotInfo, inspect_snapshot};
 pub use cluster::Feature;
-pub use cluster::{founders_addresses, recover_alone};
+pub use cluster::{founders_addresses, migrate_backend, recover_alone, recover_alone_with};
 pub use config::{AclConfig, RateLimit, ServerConfig};
 pub use consul::ConsulConfig;
 pub use drover_control::{Retention, ScheduleLint};
+pub use drover_state::raft::{Bytes, LogBackend, LogStore, WriteSnapshot};
 pub use error::ServerError;
 pub use server::{Server, ServerBuilder};
 #[cfg(feature = "vault")]

@@ -1,5 +1,6 @@
 //! Starting and stopping a server.
 
+use std::fmt;
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,12 +9,15 @@ use drover_control::{Agenda, Controller};
 use drover_model::Lint;
 use drover_rpc::{CallError, Listener, Member, Metric, Peer, Registrar};
 use drover_scheduler::SchedulerBuilder;
-use drover_state::{Store, Writer, raft};
+use drover_state::raft::{self, LogStore};
+use drover_state::{Store, Writer};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::task::JoinSet;
 
 use crate::admission::{Admissions, Warn};
-use crate::cluster::{Certificates, Directory, Feature, Forming, Founder, Identity, Issuer};
+use crate::cluster::{
+    Certificates, Directory, Feature, Forming, Founder, Identity, Issuer, Storage,
+};
 use crate::endpoints::ReportGate;
 use crate::events::History;
 use crate::keyring::{Keyring, Keystore};
@@ -38,6 +42,19 @@ pub struct ServerBuilder {
     scheduler: SchedulerBuilder,
     admissions: Admissions,
     controllers: Vec<AgendaFactory>,
+    log_store: Option<Arc<dyn LogStore>>,
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("config", &self.core.config).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ServerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerBuilder").finish_non_exhaustive()
+    }
 }
 
 /// Nothing is left half done under these locks, so one that a panic has poisoned is still sound.
@@ -72,6 +89,15 @@ impl ServerBuilder {
         self.admission(Warn(lint))
     }
 
+    /// Keeps the Raft log and its snapshots in `store`, in place of the server's folder.
+    ///
+    /// A store belongs to one server, so do not start a clone of this builder beside it. A server
+    /// that is to start again also needs its [`ServerConfig::data_dir`], which holds its id and
+    /// keys. It refuses to start if that folder and the store do not belong together.
+    pub fn log_store(self, store: impl LogStore) -> Self {
+        Self { log_store: Some(Arc::new(store)), ..self }
+    }
+
     /// Starts a server on these sockets. Calls wait briefly until its region has a leader.
     pub async fn start(
         self,
@@ -79,8 +105,16 @@ impl ServerBuilder {
         rpc: TcpListener,
         gossip: UdpSocket,
     ) -> Result<Server, ServerError> {
-        let identity = Identity::open(config.data_dir.as_deref(), &config.region)?;
-        let certificates = Certificates::open(&mut config)?;
+        let own_store = self.log_store;
+        // An embedder's store may block, or drive a runtime of its own.
+        let opening = tokio::task::spawn_blocking(move || {
+            let identity = Identity::open(config.data_dir.as_deref(), &config.region)?;
+            let storage = Storage::choose(&identity, config.log_backend, own_store)?;
+            let certificates = Certificates::open(&mut config, &storage)?;
+            Ok::<_, ServerError>((config, identity, storage, certificates))
+        });
+        let (config, identity, storage, certificates) =
+            opening.await.map_err(|error| ServerError::Internal(error.to_string()))??;
         if let Some(folder) = &config.data_dir {
             let closed = fs::set_permissions(folder, Permissions::from_mode(0o700));
             closed.map_err(|error| ServerError::data(folder, error))?;
@@ -114,7 +148,7 @@ impl ServerBuilder {
                 .then(|| Arc::new(History::of(writer.store(), config.event_buffer_size))),
             log: Arc::new(Log::new(Arc::clone(&directory), writer.store().clone())),
             directory,
-            forming: Arc::new(Forming::new(identity, writer)),
+            forming: Arc::new(Forming::new(identity, writer, storage)),
             certificates: certificates.map(Arc::new),
             node_links: Arc::default(),
             keystore: Arc::new(Keystore::new(config.data_dir.as_deref())),

@@ -35,6 +35,7 @@ mod store;
 mod transport;
 mod wire;
 
+pub use bytes::Bytes;
 pub use config::Config;
 pub use error::{Failure, ProposeError, ReadError, ReceiveError};
 pub use machine::{Machine, MachineError, Position, View};
@@ -44,5 +45,7 @@ pub use replica::Replica;
 pub use status::{Contact, LogProgress, Role, Status};
 #[cfg(feature = "sled")]
 pub use store::SledStore;
-pub use store::{FileStore, LogStore, MemoryStore, WriteSnapshot};
+pub use store::{
+    BackendError, FileStore, LogBackend, LogStore, MemoryStore, WriteSnapshot, migrate,
+};
 pub use transport::{MemoryNetwork, NoPeers, Transport};

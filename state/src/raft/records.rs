@@ -26,7 +26,7 @@ pub(super) fn command_in(entry: Entry) -> Option<Bytes> {
 }
 
 /// The point up to which a snapshot stands in for the log.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Checkpoint {
     pub at: Position,
     pub members: Arc<Members>,
@@ -201,5 +201,36 @@ impl Recovered {
             return Err(damaged("the log has a gap"));
         }
         Ok(log)
+    }
+
+    /// Whether both hold the same log, however their records divide it.
+    pub(super) fn is_same_log(&self, other: &Self) -> bool {
+        let Self { record_log: _, server, hard_state, checkpoint, entries } = self;
+        (server, hard_state, checkpoint, entries)
+            == (&other.server, &other.hard_state, &other.checkpoint, &other.entries)
+    }
+
+    /// Writes the log to an empty store. Each record costs a sync, so it makes few and large ones.
+    pub(super) fn copy_to(&self, store: &dyn LogStore) -> io::Result<()> {
+        const RECORD_BYTES: usize = 1 << 20;
+        let Some(server) = self.server else { return Ok(()) };
+        let empty = |number| Record {
+            number,
+            server,
+            hard_state: self.hard_state.clone(),
+            ..Record::default()
+        };
+        let mut record = Record { checkpoint: Some(self.checkpoint.clone()), ..empty(0) };
+        let mut bytes = 0;
+        for entry in &self.entries {
+            if bytes >= RECORD_BYTES {
+                record.save(store)?;
+                record = empty(record.number + 1);
+                bytes = 0;
+            }
+            bytes += entry.compute_size() as usize;
+            record.entries.push(entry.clone());
+        }
+        record.save(store)
     }
 }

@@ -1,5 +1,6 @@
 //! The handle through which a program uses its replica.
 
+use std::fmt;
 use std::io::{self, Read};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -35,6 +36,12 @@ struct Shared<O> {
 impl<O> Clone for Replica<O> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
+    }
+}
+
+impl<O> fmt::Debug for Replica<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replica").field("id", &self.0.id).finish_non_exhaustive()
     }
 }
 

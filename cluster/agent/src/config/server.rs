@@ -29,6 +29,10 @@ pub(super) fn read(root: &mut Section<'_>) -> Option<ServerConfig> {
 fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
     config.bootstrap_expect = section.get("bootstrap_expect").unwrap_or(0);
     config.data_dir = section.get("data_dir");
+    section.block("raft_logstore", |store| {
+        config.log_backend = store.get("backend");
+        store.without_effect(&["boltdb", "disable_log_cache", "verification", "wal"]);
+    });
     // Not with `Section::with`, whose complaint would quote the key.
     config.gossip_key = section.get::<String>("encrypt").map(Secret::new);
     let length = |key: &Secret| BASE64_STANDARD.decode(key.expose()).map(|bytes| bytes.len());
@@ -85,7 +89,6 @@ fn server(section: &mut Section<'_>, config: &mut ServerConfig) -> bool {
         "num_schedulers",
         "plan_rejection_tracker",
         "raft_boltdb",
-        "raft_logstore",
         "raft_multiplier",
         "raft_protocol",
         "raft_snapshot_interval",

@@ -159,3 +159,26 @@ fn tuning_gets_one_warning_and_raw_exec_and_open_ports_are_not_passed_over() {
     assert_eq!(config.client.unwrap().denied_drivers, ["raw_exec"]);
     assert_eq!(ConfigLoader::dev().load().unwrap().exposure(), None);
 }
+
+#[test]
+fn a_log_backend_is_honoured_or_refused_by_name() {
+    let with = |settings: &str| {
+        load(&format!(
+            "data_dir = \"d\"\nserver {{ enabled = true, raft_logstore {{ {settings} }} }}"
+        ))
+    };
+    let backend = |name: &str| {
+        with(&format!("backend = {name:?}"))
+            .map(|config| config.server.unwrap().log_backend.unwrap().to_string())
+    };
+
+    assert_eq!(backend("wal").unwrap(), "wal");
+    assert!(backend("boltdb").unwrap_err().contains("no backend \"boltdb\"; use \"wal\""));
+    match backend("sled") {
+        Ok(name) => assert_eq!(name, "sled"),
+        Err(refusal) => assert!(!cfg!(feature = "sled") && refusal.contains("the feature `sled`")),
+    }
+    let tuned = with("wal { segment_size_mb = 32 }").unwrap();
+    assert!(tuned.warnings[0].ends_with("server.raft_logstore.wal"));
+    assert_eq!(tuned.server.unwrap().log_backend, None);
+}

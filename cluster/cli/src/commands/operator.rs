@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use clap::{Args, Subcommand};
 use drover_model::SchedulerConfig;
+use drover_server::LogBackend;
 use serde_json::{Value, json};
 
 use super::done;
@@ -85,6 +86,17 @@ pub(super) enum Raft {
     Recover {
         /// That server's data folder
         #[arg(long, value_name = "DIR")]
+        data_dir: PathBuf,
+    },
+    /// Move a stopped server's Raft log to another backend
+    MigrateBackend {
+        /// The backend to move to: wal or sled
+        #[arg(long, default_value_t)]
+        backend: LogBackend,
+        /// Ask for no confirmation, which is also the default
+        #[arg(long)]
+        force: bool,
+        /// That server's data folder
         data_dir: PathBuf,
     },
 }
@@ -269,6 +281,16 @@ impl Raft {
                 .send(api.put("operator/raft/transfer-leadership", Value::Null))
                 .await
                 .and_then(|()| done(format_args!("Transferred leadership"))),
+            Self::MigrateBackend { backend, force: _, data_dir } => {
+                match drover_server::migrate_backend(&data_dir.join("server"), backend)? {
+                    before if before == backend => done(format_args!(
+                        "The log is already in \"{backend}\". To move it, name another -backend."
+                    )),
+                    before => done(format_args!(
+                        "Moved the log from \"{before}\" to \"{backend}\", and verified it.\nIf the server sets `raft_logstore.backend`, change that to \"{backend}\" before you start it."
+                    )),
+                }
+            }
             Self::Recover { data_dir } => {
                 let index = drover_server::recover_alone(&data_dir.join("server"))?;
                 done(format_args!(

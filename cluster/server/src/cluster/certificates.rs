@@ -9,6 +9,7 @@ use drover_rpc::{
 };
 use drover_state::Store;
 
+use super::Storage;
 use super::join_secrets::JoinSecrets;
 use super::upgrade;
 use crate::cluster::Directory;
@@ -33,7 +34,10 @@ struct Current {
 
 impl Certificates {
     /// `None` if the operator gives the certificates, or none are called for. It sets `config.tls`.
-    pub(crate) fn open(config: &mut ServerConfig) -> Result<Option<Self>, ServerError> {
+    pub(crate) fn open(
+        config: &mut ServerConfig,
+        storage: &Storage,
+    ) -> Result<Option<Self>, ServerError> {
         if config.tls.is_none() && (config.acl.is_some() || config.join_secret.is_some()) {
             config.tls = Some(Tls::issued_by_cluster(false));
         }
@@ -47,7 +51,7 @@ impl Certificates {
         };
         let stored = config.data_dir.as_deref().map(JoinSecrets::read).transpose()?.flatten();
         if stored.is_none() {
-            upgrade::check_nobody_is_cut_off(config)?;
+            upgrade::check_nobody_is_cut_off(config, storage)?;
         }
         let secrets = JoinSecrets::at_start(stored.clone(), config.join_secret.as_ref());
         let current = Current::new(secrets)?;

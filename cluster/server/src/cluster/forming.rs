@@ -11,12 +11,12 @@ use drover_model::RequestId;
 use drover_rpc::calls::{ClusterInfo, VoteForFounder, WhichCluster};
 use drover_rpc::{CallError, ServerCard};
 use drover_state::Writer;
-use drover_state::raft::{Config, FileStore, MemoryStore, ServerId};
+use drover_state::raft::{Config, ServerId};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::Identity;
 use super::transport::Network;
+use super::{Identity, Storage};
 use crate::ServerConfig;
 use crate::ServerError;
 use crate::cluster::Directory;
@@ -30,14 +30,15 @@ const VOTE_HOLDS: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(500);
 
 pub(crate) struct Forming {
-    /// The writer is here until the log takes it.
-    unformed: tokio::sync::Mutex<(Identity, Option<Writer>)>,
+    /// The writer and the storage are here until the log takes them.
+    unformed: tokio::sync::Mutex<(Identity, Option<(Writer, Storage)>)>,
     vote: Mutex<Option<(u64, Instant)>>,
 }
 
 impl Forming {
-    pub(crate) fn new(identity: Identity, writer: Writer) -> Self {
-        Self { unformed: tokio::sync::Mutex::new((identity, Some(writer))), vote: Mutex::default() }
+    pub(crate) fn new(identity: Identity, writer: Writer, storage: Storage) -> Self {
+        let unformed = tokio::sync::Mutex::new((identity, Some((writer, storage))));
+        Self { unformed, vote: Mutex::default() }
     }
 
     pub(crate) async fn cluster_info(&self) -> Option<ClusterInfo> {
@@ -82,15 +83,14 @@ impl Founder {
         let founder = self.clone();
         let (answer, answered) = oneshot::channel();
         let entering = async move {
-            let (identity, writer) = &mut *founder.forming.unformed.lock().await;
+            let (identity, unopened) = &mut *founder.forming.unformed.lock().await;
             let cluster_info = identity.cluster_info.get_or_insert(cluster_info).clone();
-            let (id, Some(writer)) = (cluster_info.id, writer.take()) else {
-                return Ok(cluster_info.id);
-            };
+            let id = cluster_info.id;
+            let Some((writer, storage)) = unopened.take() else { return Ok(id) };
             let network = Network::new(Arc::clone(&founder.directory), cluster_info.clone());
             let mut identity = identity.clone();
             let opened = tokio::task::spawn_blocking(move || {
-                open_log(&mut identity, &cluster_info, writer, network)
+                open_log(&mut identity, &cluster_info, writer, &storage, network)
             })
             .await;
             let replica = opened.map_err(|error| ServerError::Internal(error.to_string()))??;
@@ -109,6 +109,7 @@ fn open_log(
     identity: &mut Identity,
     cluster_info: &ClusterInfo,
     writer: Writer,
+    storage: &Storage,
     network: Network,
 ) -> Result<Replica, ServerError> {
     let founders = cluster_info
@@ -117,17 +118,11 @@ fn open_log(
         .filter_map(|(id, address)| Some((ServerId::new(*id)?, address)));
     let is_founder = founders.clone().any(|(id, _)| id == identity.id);
     let config = Config::new(identity.id).bootstrap(founders.filter(|_| is_founder));
-    let replica = match identity.log_folder() {
-        Some(folder) => {
-            let store =
-                FileStore::open(&folder).map_err(|error| ServerError::data(&folder, error))?;
-            if !std::mem::replace(&mut identity.has_log, true) {
-                identity.save()?;
-            }
-            Replica::start(config, writer, store, network)
-        }
-        None => Replica::start(config, writer, MemoryStore::default(), network),
-    };
+    let store = storage.open()?;
+    if !std::mem::replace(&mut identity.has_log, true) {
+        identity.save()?;
+    }
+    let replica = Replica::start(config, writer, store, network);
     replica.map_err(|failure| ServerError::Log(Arc::new(failure)))
 }
 

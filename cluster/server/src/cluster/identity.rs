@@ -9,10 +9,11 @@ use std::sync::Arc;
 use drover_model::RequestId;
 use drover_rpc::calls::ClusterInfo;
 use drover_state::Writer;
-use drover_state::raft::{self, FileStore, ServerId};
+use drover_state::raft::{self, LogStore, ServerId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Storage;
 use crate::ServerError;
 
 const FORMAT_VERSION: u32 = 1;
@@ -78,14 +79,7 @@ impl Identity {
             return Ok(None);
         };
         let id = ServerId::new(id).ok_or_else(|| ServerError::data(&path, "the id is 0"))?;
-        let known = Self { folder: Some(folder.to_owned()), region, id, cluster_info, has_log };
-        match known.log_folder().filter(|log| has_log && !log.exists()) {
-            Some(log) => Err(ServerError::data(
-                &log,
-                "it is gone, and a server that forgets its votes can lose writes. Remove the whole folder to join as a new server",
-            )),
-            None => Ok(Some(known)),
-        }
+        Ok(Some(Self { folder: Some(folder.to_owned()), region, id, cluster_info, has_log }))
     }
 
     pub(crate) fn log_folder(&self) -> Option<PathBuf> {
@@ -155,12 +149,20 @@ pub fn founders_addresses(folder: &Path) -> Result<Vec<String>, ServerError> {
 /// It keeps every write that it has, and returns the index of the last. The cluster gets a new
 /// id, so its old peers are refused until they have emptied their folders.
 pub fn recover_alone(folder: &Path) -> Result<u64, ServerError> {
+    recover(folder, None)
+}
+
+/// Like [`recover_alone`], for a server that keeps its log in a [store of your own](crate::ServerBuilder::log_store).
+pub fn recover_alone_with(folder: &Path, store: impl LogStore) -> Result<u64, ServerError> {
+    recover(folder, Some(Arc::new(store)))
+}
+
+fn recover(folder: &Path, own_store: Option<Arc<dyn LogStore>>) -> Result<u64, ServerError> {
     let no_server =
         || ServerError::data(folder, "it holds no server that has been part of a cluster");
     let mut identity = Identity::read(folder)?.ok_or_else(no_server)?;
-    let (mut cluster_info, log) =
-        identity.cluster_info.take().zip(identity.log_folder()).ok_or_else(no_server)?;
-    let store = FileStore::open(&log).map_err(|error| ServerError::data(&log, error))?;
+    let mut cluster_info = identity.cluster_info.take().ok_or_else(no_server)?;
+    let store = Storage::choose(&identity, None, own_store)?.open()?;
     // Gossip knows where a live server is, so the log need not.
     cluster_info.id = RequestId::random(&mut rand::rng());
     cluster_info.founders = vec![(identity.id.get(), String::new())];

@@ -9,6 +9,7 @@ mod identity;
 mod join_secrets;
 mod joining;
 mod lineage;
+mod storage;
 mod transport;
 mod upgrade;
 
@@ -19,4 +20,6 @@ pub(crate) use feature::parse_version;
 pub(crate) use forming::{Forming, Founder};
 pub(crate) use health::RaftGroup;
 pub(crate) use identity::{Identity, replace_file};
-pub use identity::{founders_addresses, recover_alone};
+pub use identity::{founders_addresses, recover_alone, recover_alone_with};
+pub(crate) use storage::Storage;
+pub use storage::migrate_backend;

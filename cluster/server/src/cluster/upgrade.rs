@@ -2,27 +2,27 @@
 
 use drover_model::NodeStatus;
 use drover_state::Writer;
-use drover_state::raft::{self, FileStore};
+use drover_state::raft;
 
-use super::Identity;
 use super::joining::known_servers;
+use super::{Identity, Storage};
 use crate::{ServerConfig, ServerError};
 
 /// For a server that has had no join secret so far. It changes nothing in the folder.
-pub(super) fn check_nobody_is_cut_off(config: &ServerConfig) -> Result<(), ServerError> {
+pub(super) fn check_nobody_is_cut_off(
+    config: &ServerConfig,
+    storage: &Storage,
+) -> Result<(), ServerError> {
     let Some(folder) = &config.data_dir else { return Ok(()) };
-    let Some(log) =
-        Identity::read(folder)?.filter(|own| own.has_log).and_then(|own| own.log_folder())
-    else {
+    if !Identity::read(folder)?.is_some_and(|own| own.has_log) {
         return Ok(());
-    };
+    }
     let servers = known_servers(folder);
     if config.rpc_upgrade_mode && (servers.is_empty() || config.join_secret.is_some()) {
         return Ok(());
     }
     let others = if servers.is_empty() {
-        let store = FileStore::open(&log).map_err(|error| ServerError::data(&log, error))?;
-        let state = raft::read_stopped(&store, Writer::new());
+        let state = raft::read_stopped(&storage.open()?, Writer::new());
         let state = state.map_err(|failure| ServerError::Log(failure.into()))?;
         // A node with this server's name is in its own process.
         let nodes = state

@@ -4,6 +4,7 @@ mod admission;
 mod controllers;
 mod events;
 mod harness;
+mod log_store;
 mod membership;
 mod nodes;
 mod pages;

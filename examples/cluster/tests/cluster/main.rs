@@ -21,6 +21,7 @@ mod identity;
 mod init;
 mod jobs;
 mod joining;
+mod log_backends;
 mod manual;
 mod mesh;
 mod messages;

@@ -81,6 +81,12 @@ fn the_folders_of_every_format_open_whole() {
         agent.token = TOKEN.into();
         agent.restart();
         assert_answers(&agent, &answers);
+        for backend in ["sled", "wal"] {
+            agent.kill();
+            agent.cli(&format!("operator raft migrate-backend -backend {backend} data"));
+            agent.restart();
+            assert_answers(&agent, &answers);
+        }
 
         // The client is the same node, has its files, and takes up its tasks without repeating a finished one.
         agent.amend(CLIENT);

@@ -1,8 +1,7 @@
 //! Records in files that are only appended to, and snapshots beside them.
 
-use std::fs::File;
+use std::fmt;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -10,8 +9,9 @@ use std::thread::{self, JoinHandle};
 use bytes::Bytes;
 
 use super::folder::{Folder, at, remove_gently};
+use super::mark::Mark;
 use super::segment::{self, Contents, Tail};
-use super::{LogStore, WriteSnapshot};
+use super::{LogBackend, LogStore, WriteSnapshot};
 use crate::raft::encoding::damaged;
 
 /// A file is closed once it holds this much. Records are deleted a file at a time.
@@ -42,31 +42,14 @@ impl Drop for Writer {
     }
 }
 
-/// The number after the last record that was synced, and its checksum.
-///
-/// Without it, damage to the end of the log would pass for a write that was cut short. It is never
-/// synced itself: after a power cut it may lag, and it is never ahead.
-struct Mark(File);
-
-impl Mark {
-    fn read(&self) -> u64 {
-        let mut bytes = [0; 12];
-        let sound = self.0.read_exact_at(&mut bytes, 0).ok().and(bytes.split_first_chunk::<8>());
-        sound
-            .filter(|(number, sum)| crc32fast::hash(*number).to_be_bytes() == **sum)
-            .map_or(0, |(number, _)| u64::from_be_bytes(*number))
-    }
-
-    fn write(&self, next: u64) -> io::Result<()> {
-        let number = next.to_be_bytes();
-        self.0.write_all_at(&[&number[..], &crc32fast::hash(&number).to_be_bytes()].concat(), 0)
-    }
-}
-
 impl FileStore {
     /// Opens the store in `folder`, making it if need be.
     pub fn open(folder: impl AsRef<Path>) -> io::Result<Self> {
-        let folder = Folder::open(folder.as_ref(), "segments").map_err(at(folder.as_ref()))?;
+        let path = folder.as_ref();
+        Self::within(Folder::open(path, LogBackend::Wal.kind()).map_err(at(path))?)
+    }
+
+    pub(super) fn within(folder: Folder) -> io::Result<Self> {
         Ok(Self { writer: Writer::resume(&folder.log).map_err(at(&folder.log))?.into(), folder })
     }
 
@@ -75,16 +58,15 @@ impl FileStore {
     }
 }
 
+impl fmt::Debug for FileStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileStore").field("log", &self.folder.log).finish_non_exhaustive()
+    }
+}
+
 impl Writer {
     fn resume(log: &Path) -> io::Result<Self> {
-        let mark = Mark(
-            File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .open(log.join("synced"))?,
-        );
+        let mark = Mark::open(log)?;
         let firsts = segment::list(log)?;
         let last = firsts
             .last()

@@ -14,48 +14,74 @@ use crate::raft::encoding::{FORMAT, check_format};
 const PARTIAL: &str = "partial";
 const SNAPSHOT: &str = "snapshot";
 
+#[derive(Debug)]
 pub(super) struct Folder {
     pub log: PathBuf,
     snapshots: PathBuf,
     partials: AtomicU64,
-    lock: File,
+    _lock: Option<Lock>,
 }
 
-impl Drop for Folder {
+/// Keeps other processes out of a folder.
+#[derive(Debug)]
+pub(super) struct Lock(File);
+
+impl Lock {
+    pub(super) fn take(path: &Path) -> io::Result<Self> {
+        let folder = File::open(path)?;
+        folder.try_lock()?;
+        Ok(Self(folder))
+    }
+}
+
+impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while a child that is being spawned still has a copy.
-        let _closed_next = self.lock.unlock();
+        let _closed_next = self.0.unlock();
     }
+}
+
+/// The kind and the format are in the log's name, so that both are seen before it is touched.
+pub(super) fn log_name(kind: &str) -> String {
+    format!("{kind}-v{FORMAT}")
+}
+
+/// The kind of each log in `path`. One of a newer format is an error.
+pub(super) fn kinds_in(path: &Path) -> io::Result<Vec<String>> {
+    let mut kinds = Vec::new();
+    for entry in fs::read_dir(path)? {
+        if let Some((kind, format)) = entry?.file_name().to_string_lossy().split_once("-v")
+            && let Ok(format) = format.parse()
+        {
+            check_format("the Raft log", format)?;
+            kinds.push(kind.to_owned());
+        }
+    }
+    Ok(kinds)
+}
+
+pub(super) fn of_another_kind(kind: &str) -> io::Error {
+    io::Error::other(format!("the log in {} was written by another kind of store", log_name(kind)))
 }
 
 impl Folder {
     /// Takes `path` for a store of this `kind`, making it if need be.
     pub(super) fn open(path: &Path, kind: &str) -> io::Result<Self> {
+        fs::create_dir_all(path)?;
+        let lock = Lock::take(path)?;
+        // The log holds whatever its machine does, secrets too.
+        lock.0.set_permissions(fs::Permissions::from_mode(0o700))?;
+        if let Some(other) = kinds_in(path)?.iter().find(|found| *found != kind) {
+            return Err(of_another_kind(other));
+        }
+        Ok(Self { _lock: Some(lock), ..Self::open_unlocked(path, kind)? })
+    }
+
+    /// For a caller that holds the [`Lock`]. It does not mind a log of another kind beside its own.
+    pub(super) fn open_unlocked(path: &Path, kind: &str) -> io::Result<Self> {
         let snapshots = path.join("snapshots");
         fs::create_dir_all(&snapshots)?;
-        let lock = File::open(path)?;
-        lock.try_lock()?;
-        // The log holds whatever its machine does, secrets too.
-        lock.set_permissions(fs::Permissions::from_mode(0o700))?;
-        // The kind and the format are in the log's name, so that both are seen before it is touched.
-        for entry in fs::read_dir(path)? {
-            let name = entry?.file_name();
-            let Some((found, Ok(format))) = name
-                .to_str()
-                .and_then(|name| name.split_once("-v"))
-                .map(|(kind, format)| (kind, format.parse()))
-            else {
-                continue;
-            };
-            check_format("the Raft log", format)?;
-            if found != kind {
-                return Err(io::Error::other(format!(
-                    "the log in {} was written by another kind of store",
-                    name.display()
-                )));
-            }
-        }
-        let log = path.join(format!("{kind}-v{FORMAT}"));
+        let log = path.join(log_name(kind));
         fs::create_dir_all(&log)?;
         // Each time, since a server that was killed may have made any of them and not synced it.
         for folder in [log.as_path(), path] {
@@ -68,7 +94,7 @@ impl Folder {
                 synced => synced.map_err(|(_, error)| error)?,
             }
         }
-        let folder = Self { log, snapshots, partials: 0.into(), lock };
+        let folder = Self { log, snapshots, partials: 0.into(), _lock: None };
         folder.remove_files(|path| path.extension().is_some_and(|kind| kind == PARTIAL))?;
         Ok(folder)
     }

@@ -1,8 +1,10 @@
 //! Records in sled, and snapshots in files beside it.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -10,7 +12,8 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 
 use super::folder::{Folder, at};
-use super::{LogStore, WriteSnapshot};
+use super::mark::Mark;
+use super::{LogBackend, LogStore, WriteSnapshot};
 use crate::raft::encoding::damaged;
 
 /// A flush rewrites the whole leaf that a record lands in, so leaves are small.
@@ -24,6 +27,8 @@ pub struct SledStore {
     /// A handle of sled's is not `Sync`. One thread appends, so the lock is never contended.
     /// `None` once a write has failed.
     db: Mutex<Option<sled::Db<LEAF_FANOUT>>>,
+    /// sled drops a damaged end of its log without a word.
+    mark: Mark,
     folder: Folder,
     /// Every record below this is known to be gone.
     kept_from: AtomicU64,
@@ -32,15 +37,23 @@ pub struct SledStore {
 impl SledStore {
     /// Opens the store in `folder`, making it if need be.
     pub fn open(folder: impl AsRef<Path>) -> io::Result<Self> {
-        let folder = Folder::open(folder.as_ref(), "sled").map_err(at(folder.as_ref()))?;
+        let path = folder.as_ref();
+        Self::within(Folder::open(path, LogBackend::Sled.kind()).map_err(at(path))?)
+    }
+
+    pub(super) fn within(folder: Folder) -> io::Result<Self> {
         mend_before_open(&folder.log).map_err(at(&folder.log))?;
         let config = sled::Config::new().path(&folder.log).flush_every_ms(None);
         let config = config.cache_capacity_bytes(1 << 20).zstd_compression_level(-1);
-        // sled panics on some damaged files.
-        let opened = std::panic::catch_unwind(|| config.open())
-            .unwrap_or_else(|_| Err(damaged("sled cannot read the log")));
+        let mark = Mark::open(&folder.log).map_err(at(&folder.log))?;
+        let opened = catching(|| config.open());
         let db = opened.and_then(|db| sync_after_open(&folder.log).map(|()| db));
-        Ok(Self { db: Some(db.map_err(at(&folder.log))?).into(), folder, kept_from: 0.into() })
+        Ok(Self {
+            db: Some(db.map_err(at(&folder.log))?).into(),
+            mark,
+            folder,
+            kept_from: 0.into(),
+        })
     }
 
     fn with_db<T>(
@@ -48,8 +61,8 @@ impl SledStore {
         work: impl FnOnce(&sled::Db<LEAF_FANOUT>) -> io::Result<T>,
     ) -> io::Result<T> {
         let mut db = self.db.lock().unwrap_or_else(PoisonError::into_inner);
-        let done =
-            work(db.as_ref().ok_or_else(|| io::Error::other("an earlier write has failed"))?);
+        let open = db.as_ref().ok_or_else(|| io::Error::other("an earlier write has failed"))?;
+        let done = catching(|| work(open));
         if done.is_err() {
             // After a failed flush the next one blocks for good, and dropping the handle flushes.
             std::mem::forget(db.take());
@@ -75,8 +88,34 @@ impl SledStore {
         } else {
             db.insert(number.to_be_bytes(), record)?;
         }
-        db.flush().map(drop)
+        db.flush()?;
+        self.mark.write(number + 1)
     }
+
+    fn read_records(&self, db: &sled::Db<LEAF_FANOUT>) -> io::Result<Vec<Bytes>> {
+        let mut records = Vec::new();
+        let mut next = 0;
+        for pair in db.iter() {
+            let (key, record) = pair?;
+            next = u64::from_be_bytes((*key).try_into().map_err(damaged)?).saturating_add(1);
+            records.push(Bytes::copy_from_slice(&record));
+        }
+        if next < self.mark.read() {
+            return Err(damaged(format_args!("log record {next} was synced, and is now missing")));
+        }
+        Ok(records)
+    }
+}
+
+impl fmt::Debug for SledStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SledStore").field("log", &self.folder.log).finish_non_exhaustive()
+    }
+}
+
+/// sled panics on some damaged files.
+fn catching<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged("sled cannot use the log")))
 }
 
 /// Makes good what a power cut can leave while sled opens. The names are those of the pinned release.
@@ -107,9 +146,7 @@ fn sync_after_open(folder: &Path) -> io::Result<()> {
 
 impl LogStore for SledStore {
     fn load(&self) -> io::Result<Vec<Bytes>> {
-        self.with_db(|db| {
-            db.iter().values().map(|value| Ok(Bytes::copy_from_slice(&value?))).collect()
-        })
+        self.with_db(|db| self.read_records(db))
     }
 
     fn append(&self, number: u64, record: Vec<u8>, keep_from: u64) -> io::Result<()> {

@@ -4,5 +4,7 @@ mod alone;
 mod disk;
 mod group;
 mod list;
+#[cfg(feature = "sled")]
+mod migration;
 mod power_cuts;
 mod stores;

@@ -129,19 +129,27 @@ fn files_keep_it_while_they_are_begun_and_removed() {
     survives(FileStore::open, 3 << 20, 8, 2);
 }
 
+/// Runs `test`, which is the body of the calling test, in a process of its own with no `PATH`.
+///
+/// At each start sled runs the program `sync`, which waits for all the machine's disks, and whose
+/// work a test could not see. Its lock would also linger in the children of other tests.
+#[cfg(feature = "sled")]
+pub(super) fn isolated(test: impl FnOnce()) {
+    if std::env::var_os("PATH").is_some_and(|path| path == "/nowhere") {
+        return test();
+    }
+    let thread = std::thread::current();
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    let ran =
+        again.args([thread.name().unwrap(), "--exact"]).env("PATH", "/nowhere").output().unwrap();
+    let said = String::from_utf8_lossy(&ran.stdout);
+    assert!(ran.status.success() && said.contains("1 passed"), "{said}");
+}
+
 #[test]
 #[cfg(feature = "sled")]
 fn sled_keeps_what_it_acknowledged() {
-    // At each start sled runs the program `sync`, which waits for all the machine's disks, and
-    // whose work this test could not see. So it runs again where that is not found.
-    if std::env::var_os("PATH").is_none_or(|path| path != "/nowhere") {
-        let name = "raft::power_cuts::sled_keeps_what_it_acknowledged";
-        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-        let ran = again.args([name, "--exact"]).env("PATH", "/nowhere").output().unwrap();
-        let said = String::from_utf8_lossy(&ran.stdout);
-        return assert!(ran.status.success() && said.contains("1 passed"), "{said}");
-    }
-    survives(drover_state::raft::SledStore::open, 3000, 10, 2);
+    isolated(|| survives(drover_state::raft::SledStore::open, 3000, 10, 2));
 }
 
 /// What a killed process had written looks durable to the next, and is not.

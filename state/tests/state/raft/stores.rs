@@ -60,6 +60,43 @@ fn sled_keeps_what_it_is_told_to_and_its_folder_is_its_own() {
     assert!(load(folder.path()).unwrap_err().to_string().contains("another kind of store"));
 }
 
+#[test]
+#[cfg(feature = "sled")]
+fn sled_refuses_a_damaged_log_or_reads_it_whole() {
+    use drover_state::raft::SledStore;
+
+    fn files(path: PathBuf) -> Vec<PathBuf> {
+        let Ok(entries) = fs::read_dir(&path) else { return vec![path] };
+        let mut all: Vec<_> = entries.flat_map(|entry| files(entry.unwrap().path())).collect();
+        all.sort();
+        all
+    }
+    let harms: [fn(&mut Vec<u8>); 3] = [
+        |bytes| bytes.clear(),
+        |bytes| bytes.truncate(bytes.len() / 2),
+        |bytes| bytes.iter_mut().rev().take(9).for_each(|byte| *byte ^= 1),
+    ];
+    super::power_cuts::isolated(|| {
+        let records: Vec<_> = (0..9).map(|number| record(number, 99)).collect();
+        for case in 0.. {
+            let folder = tempfile::tempdir().unwrap();
+            let store = SledStore::open(folder.path()).unwrap();
+            (0..).zip(&records).for_each(|(at, it)| store.append(at, it.clone(), 0).unwrap());
+            drop(store);
+            let mut files = files(folder.path().into());
+            files.retain(|file| file.metadata().unwrap().len() > 0);
+            let Some(file) = files.get(case / harms.len()) else { return assert!(case > 9) };
+            let mut bytes = fs::read(file).unwrap();
+            harms[case % harms.len()](&mut bytes);
+            fs::write(file, bytes).unwrap();
+
+            if let Ok(held) = SledStore::open(folder.path()).and_then(|store| store.load()) {
+                assert_eq!(held, records, "{}", file.display());
+            }
+        }
+    });
+}
+
 /// Three records in one file, as that file and the mark were before the third, and as they are.
 fn three(folder: &Path) -> [[(PathBuf, Vec<u8>); 2]; 2] {
     let store = FileStore::open(folder).unwrap();
