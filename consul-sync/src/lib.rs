@@ -25,6 +25,8 @@
 //! Start at [`ConsulSync`], the loop. Its decisions are made by [`diff`], a pure function that gives
 //! each write with its [`Reason`]. It reaches Consul through a [`ConsulAgent`].
 
+#![warn(missing_debug_implementations)]
+
 mod agent;
 mod check;
 mod connect;
@@ -43,6 +45,9 @@ pub use gateway::{config_entry, gateway_kind};
 pub use owner::Owner;
 pub use service::{Endpoint, Native, Service, Services, Weights};
 pub use sync::{ConsulSync, ConsulSyncBuilder};
+
+// The crates whose types appear in this one's signatures.
+pub use {async_trait::async_trait, drover_model, serde_json};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -31,9 +31,25 @@ pub struct ConsulSync {
     _worker: Arc<JoinSet<()>>,
 }
 
+impl std::fmt::Debug for ConsulSync {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ConsulSync").field("owner", &self.shared.owner).finish_non_exhaustive()
+    }
+}
+
 /// Configures the intervals of a [`ConsulSync`], and starts it.
 #[must_use]
 pub struct ConsulSyncBuilder(Shared);
+
+impl std::fmt::Debug for ConsulSyncBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ConsulSyncBuilder")
+            .field("owner", &self.0.owner)
+            .field("repair_interval", &self.0.repair_interval)
+            .field("check_interval", &self.0.check_interval)
+            .finish_non_exhaustive()
+    }
+}
 
 struct Shared {
     agent: Box<dyn ConsulAgent>,

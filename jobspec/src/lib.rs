@@ -27,6 +27,8 @@
 //! Implement [`Files`] to choose what `file()` reads, and [`drover_model::Lint`] to add a rule.
 //! [`format()`] tidies a file.
 
+#![warn(missing_debug_implementations)]
+
 mod diagnostics;
 mod diff;
 mod eval;
@@ -58,6 +60,9 @@ pub use parser::Parser;
 pub use small_files::{node_pool, variable};
 pub use spec::JobSpec;
 pub use validate::Validated;
+
+// The crates whose types appear in this one's signatures.
+pub use {drover_model, serde_json};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -25,6 +25,12 @@ pub struct Parser {
     limits: Limits,
 }
 
+impl std::fmt::Debug for Parser {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Parser").field("limits", &self.limits).finish_non_exhaustive()
+    }
+}
+
 impl Default for Parser {
     fn default() -> Self {
         Self {

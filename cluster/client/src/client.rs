@@ -47,10 +47,22 @@ pub struct Client {
     loops: Loops,
 }
 
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").field("id", &self.id()).finish_non_exhaustive()
+    }
+}
+
 /// Chooses a client's drivers and hooks.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct ClientBuilder(Vec<Step>);
+
+impl std::fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ClientBuilder").finish_non_exhaustive()
+    }
+}
 
 pub(crate) struct Core {
     pub(crate) config: ClientConfig,

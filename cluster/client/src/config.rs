@@ -80,6 +80,15 @@ pub struct ClientConfig {
     pub collect_interval: Period,
 }
 
+impl std::fmt::Debug for ClientConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ClientConfig")
+            .field("state_dir", &self.state_dir)
+            .field("alloc_dir", &self.alloc_dir)
+            .finish_non_exhaustive()
+    }
+}
+
 /// Picks the machine's addresses that make up a host network.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]

@@ -19,6 +19,8 @@
 //!
 //! `drover-agent` adds configuration files and the HTTP API.
 
+#![warn(missing_debug_implementations)]
+
 mod client;
 mod collector;
 mod config;
@@ -52,3 +54,12 @@ pub use client::{Client, ClientBuilder};
 pub use config::{AddressRange, ClientConfig, InvalidRange, NetworkChoice};
 pub use error::ClientError;
 pub use membership::request_move;
+
+// The crates whose types appear in this one's signatures.
+#[cfg(feature = "vault")]
+pub use drover_vault;
+pub use {drover_alloc_runner, drover_consul_sync, drover_model, drover_rpc};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

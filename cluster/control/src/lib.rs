@@ -2,35 +2,26 @@
 //!
 //! ```
 //! # #[cfg(feature = "leader")] {
-//! use drover_control::{Agenda, AnyAgenda, HeartbeatConfig, Heartbeats, LeaderClock, Now};
-//! use drover_model::{Period, RequestId, Secret, testing};
-//! use drover_state::{Writer, command::RegisterNode};
+//! use drover_control::{Leader, Now};
+//! use drover_model::{Secret, testing};
+//! use drover_state::Writer;
+//! use drover_state::command::{RegisterJob, RegisterNode};
 //!
-//! let (mut writer, mut now) = (Writer::new(), Now::read());
-//! let second = Period::from_secs(1);
-//! let mut clock = LeaderClock::new(1, now, second);
-//! let register = RegisterNode::new(testing::node(1), Secret::new("secret"));
-//! writer.apply(clock.read(now).request(RequestId::from_u128(1), register.into())).unwrap();
+//! let now = Now::read();
+//! let mut leader = Leader::builder().build_local(Writer::new(), now);
+//! leader.write(RegisterNode::new(testing::node(1), Secret::new("secret")), now).unwrap();
+//! leader.write(RegisterJob::new(testing::service_job("web").count(3).build()), now).unwrap();
 //!
-//! let config =
-//!     HeartbeatConfig { min_ttl: second, max_per_second: 50, grace: second, failover_ttl: second };
-//! let mut agenda = Agenda::new(Heartbeats::new(config));
-//! let (feed, updates) = std::sync::mpsc::channel();
-//! writer.store().follow(move |update| feed.send(update.clone()).is_ok());
-//! updates.try_iter().for_each(|update| agenda.observe(&update));
-//!
-//! // The node sends no heartbeat, so after two seconds it is to be marked down.
-//! let mut proposals = Vec::new();
-//! while let Some(wait) = agenda.poll(clock.read(now), &mut proposals) {
-//!     now = Now { instant: now.instant + wait.as_duration(), wall: now.wall + wait };
-//!     clock.pulse(now);
-//! }
-//! assert_eq!((proposals.len(), clock.read(now).elapsed), (1, Period::from_secs(2)));
+//! let wake = leader.run(now); // Run it again then, or after the next write.
+//! assert_eq!(leader.state().allocs().count(), 3);
 //! # }
 //! ```
 //!
-//! Each of the leader's duties is a `Controller`, and an `Agenda` runs one. A node's decisions are
-//! in [`node`].
+//! Each of the leader's duties is a `Controller`. A `Leader` runs them all and proposes their writes
+//! to your log, a `LocalLeader` applies those itself, and an `Agenda` runs a single controller. A
+//! node's decisions are in [`node`].
+
+#![warn(missing_debug_implementations)]
 
 mod clock;
 #[cfg(feature = "leader")]
@@ -40,6 +31,11 @@ pub mod node;
 pub use clock::Now;
 #[cfg(feature = "leader")]
 pub use leader::*;
+
+// The crates whose types appear in this one's signatures.
+pub use {drover_model, rand};
+#[cfg(feature = "leader")]
+pub use {drover_scheduler, drover_state};
 
 #[cfg(all(doctest, feature = "leader"))]
 #[doc = include_str!("../README.md")]

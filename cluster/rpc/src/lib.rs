@@ -18,6 +18,8 @@
 //! one for servers in other processes. A [`Router`] answers calls with functions, as above. Within
 //! a process nothing is serialised.
 
+#![warn(missing_debug_implementations)]
+
 mod call;
 pub mod calls;
 mod codec;
@@ -53,6 +55,11 @@ pub use net::{
 };
 pub use peer::{Answer, Handler, Items, Peer};
 pub use router::Router;
+
+// The crates whose types appear in this one's signatures.
+pub use {
+    async_trait::async_trait, drover_model, futures_util, serde, tokio, tracing, tracing_subscriber,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

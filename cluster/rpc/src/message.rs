@@ -132,6 +132,12 @@ impl<T: Serialize + Send + Sync + 'static> Value for T {
 /// A value, or its bytes if it came from another process. It is encoded only to leave this one.
 pub struct Payload(Form);
 
+impl std::fmt::Debug for Payload {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Payload").finish_non_exhaustive()
+    }
+}
+
 enum Form {
     Value(Box<dyn Value>),
     Bytes(Vec<u8>),
@@ -178,6 +184,7 @@ impl Payload {
 }
 
 /// A call of any type.
+#[derive(Debug)]
 pub struct Request {
     /// Its [`Call::NAME`].
     pub name: Cow<'static, str>,
@@ -196,6 +203,15 @@ pub struct Context {
     pub origin: Origin,
     /// Any bytes that follow it.
     pub upload: Option<Upload>,
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context")
+            .field("options", &self.options)
+            .field("origin", &self.origin)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Request {
@@ -217,6 +233,7 @@ impl Request {
 }
 
 /// An answer of any type.
+#[derive(Debug)]
 pub struct Response {
     /// The answer's index and freshness.
     pub meta: Meta,
@@ -232,6 +249,15 @@ pub enum Body {
     One(Payload),
     /// A stream, which ends at its first error.
     Many(BoxStream<'static, Result<Payload, CallError>>),
+}
+
+impl std::fmt::Debug for Body {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::One(_) => "One(..)",
+            Self::Many(_) => "Many(..)",
+        })
+    }
 }
 
 impl Response {

@@ -18,6 +18,12 @@ type Endpoint =
 #[must_use]
 pub struct Router(HashMap<&'static str, Endpoint>);
 
+impl std::fmt::Debug for Router {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Router").field("calls", &self.0.keys()).finish_non_exhaustive()
+    }
+}
+
 impl Router {
     /// A router with no handlers.
     pub fn new() -> Self {

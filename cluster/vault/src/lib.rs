@@ -12,9 +12,18 @@
 //!
 //! Its calls cover only what those two need, and are not for other programs.
 
+#![warn(missing_debug_implementations)]
+
 mod client;
 mod secrets;
 mod tokens;
 
 pub use client::{Vault, VaultError};
 pub use tokens::TokenInfo;
+
+// The crates whose types appear in this one's signatures.
+pub use {drover_model, serde_json};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -27,6 +27,15 @@ pub struct Agenda<C: Controller> {
     issued: u64,
 }
 
+impl<C: Controller> std::fmt::Debug for Agenda<C> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Agenda")
+            .field("due", &self.due)
+            .field("busy", &self.busy)
+            .finish_non_exhaustive()
+    }
+}
+
 /// An [`Agenda`] with its controller's type erased.
 pub trait AnyAgenda: Send {
     /// Processes the next update from [`Store::follow`](drover_state::Store::follow).

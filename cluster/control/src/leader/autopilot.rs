@@ -24,6 +24,16 @@ pub struct AutopilotConfig {
     pub min_voters: usize,
 }
 
+impl Default for AutopilotConfig {
+    fn default() -> Self {
+        Self {
+            stabilization_time: Period::from_secs(10),
+            cleanup_dead_servers: true,
+            min_voters: 3,
+        }
+    }
+}
+
 /// A server's place in the Raft group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Membership {

@@ -21,6 +21,17 @@ pub struct HeartbeatConfig {
     pub failover_ttl: Period,
 }
 
+impl Default for HeartbeatConfig {
+    fn default() -> Self {
+        Self {
+            min_ttl: Period::from_secs(10),
+            max_per_second: 50,
+            grace: Period::from_secs(10),
+            failover_ttl: Period::from_secs(300),
+        }
+    }
+}
+
 impl HeartbeatConfig {
     /// The [`LeaderClock`](crate::LeaderClock) pulse interval that detects a stall within `grace`.
     pub fn pulse(self) -> Period {

@@ -4,17 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use drover_control::{HeartbeatConfig, Now, Proposal, ProposalError, Retention, Time};
+use drover_control::{HeartbeatConfig, Leader, LocalLeader, Now, Time};
 use drover_model::{
-    AllocReport, Allocation, ClientStatus, Job, NodeId, NodeStatus, Period, RequestId, Secret,
-    Timestamp, testing,
+    AllocReport, Allocation, ClientStatus, Job, NodeId, NodeStatus, Period, Secret, Timestamp,
+    testing,
 };
 use drover_state::command::{RegisterJob, RegisterNode, ReportAllocs};
 use drover_state::{Applied, Command, State, Writer};
-use rand::SeedableRng;
-use rand::rngs::SmallRng;
-
-use crate::leader::Leader;
 
 pub(crate) const HOUR: i64 = 3600;
 pub(crate) const DAY: i64 = 24 * HOUR;
@@ -29,23 +25,25 @@ pub(crate) const HEARTBEATS: HeartbeatConfig = HeartbeatConfig {
 };
 
 pub(crate) struct Alone {
-    pub(crate) leader: Leader,
+    local: LocalLeader,
     /// The nodes that send heartbeats.
     pub(crate) alive: BTreeSet<NodeId>,
-    writer: Writer,
     now: Now,
-    term: u64,
-    rng: SmallRng,
+}
+
+fn lead(writer: Writer, now: Now) -> LocalLeader {
+    writer.store().follow(|update| {
+        update.state.check().unwrap();
+        true
+    });
+    Leader::builder().heartbeats(HEARTBEATS).seed(1).build_local(writer, now)
 }
 
 impl Alone {
     pub(crate) fn with_nodes(count: u32) -> Self {
-        let (writer, mut rng) = (Writer::new(), SmallRng::seed_from_u64(1));
         let now =
             Now { instant: Instant::now(), wall: Timestamp::from_nanos(START * 1_000_000_000) };
-        let settings = (HEARTBEATS, Retention::default());
-        let leader = Leader::new((1, now), writer.store(), settings, &mut rng);
-        let mut alone = Self { leader, alive: BTreeSet::new(), writer, now, term: 1, rng };
+        let mut alone = Self { local: lead(Writer::new(), now), alive: BTreeSet::new(), now };
         for node in (1..=count).map(testing::node) {
             alone.alive.insert(node.id);
             alone.write(RegisterNode::new(node, Secret::new("secret")));
@@ -55,20 +53,23 @@ impl Alone {
     }
 
     pub(crate) fn state(&self) -> Arc<State> {
-        self.writer.store().snapshot()
+        self.local.state()
     }
 
     pub(crate) fn now(&self) -> Now {
         self.now
     }
 
-    pub(crate) fn time(&self) -> Time {
-        self.leader.time(self.now)
+    pub(crate) fn time(&mut self) -> Time {
+        self.local.leader().time(self.now)
+    }
+
+    pub(crate) fn leader(&mut self) -> &mut Leader {
+        self.local.leader()
     }
 
     pub(crate) fn write(&mut self, command: impl Into<Command>) -> Applied {
-        let request = self.time().request(RequestId::random(&mut self.rng), command.into());
-        self.writer.apply(request).unwrap()
+        self.local.write(command, self.now).unwrap()
     }
 
     /// Registers `job`, and has its allocations run.
@@ -93,26 +94,14 @@ impl Alone {
     pub(crate) fn run(&mut self, seconds: i64) {
         let end = self.now.instant + Duration::from_secs(seconds.unsigned_abs());
         loop {
-            let time = self.time();
             for &node in &self.alive {
-                self.leader.heartbeats.controller().0.renew(node, time).unwrap();
+                self.local.leader().renew_node(node, self.now).unwrap();
             }
-            let (proposals, wake) = self.leader.poll(self.now);
-            if proposals.is_empty() {
-                if wake > end && self.now.instant == end {
-                    return;
-                }
-                self.pass(wake.min(end) - self.now.instant);
+            let wake = self.local.run(self.now);
+            if wake > end && self.now.instant == end {
+                return;
             }
-            for (origin, proposal) in proposals {
-                let Proposal::Write(command) = proposal else { panic!("{proposal:?}") };
-                let request = self.time().request(RequestId::random(&mut self.rng), command);
-                let outcome = self.writer.apply(request);
-                self.state().check().unwrap();
-                let failed =
-                    |error: drover_state::ApplyError| ProposalError::Failed(error.to_string());
-                self.leader.settle(origin, outcome.map_err(failed));
-            }
+            self.pass(wake.min(end) - self.now.instant);
         }
     }
 
@@ -132,10 +121,9 @@ impl Alone {
     /// Another server leads, whose wall clock is `ahead`.
     pub(crate) fn elect(&mut self, ahead: i64) {
         self.step_clock(ahead);
-        self.term += 1;
-        let settings = (HEARTBEATS, Retention::default());
-        self.leader =
-            Leader::new((self.term, self.now), self.writer.store(), settings, &mut self.rng);
+        let mut writer = Writer::new();
+        writer.restore(State::clone(&self.state()));
+        self.local = lead(writer, self.now);
     }
 }
 

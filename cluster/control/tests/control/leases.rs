@@ -50,10 +50,10 @@ fn a_node_gets_no_lease_while_it_is_being_marked_down() {
     alone.alive.clear();
     alone.run(19);
     alone.stall(1);
-    let (verdicts, _) = alone.leader.poll(alone.now());
+    let now = alone.now();
+    let (verdicts, _) = alone.leader().poll(now);
     assert_eq!(verdicts.len(), 1);
-    let time = alone.time();
-    assert!(alone.leader.heartbeats.controller().0.renew(node(1).id, time).is_err());
+    assert!(alone.leader().renew_node(node(1).id, now).is_err());
 }
 
 struct Held {
@@ -77,8 +77,8 @@ impl Held {
     }
 
     fn renew(&mut self) -> bool {
-        let time = self.alone.time();
-        self.alone.leader.locks.controller().0.renew(&self.key, &self.lock, time)
+        let now = self.alone.now();
+        self.alone.leader().renew_lock(&self.key, &self.lock, now)
     }
 
     fn is_locked(&self) -> bool {

@@ -3,9 +3,9 @@
 mod alone;
 mod autopilot;
 mod deadlines;
-mod leader;
 mod leases;
 mod lives;
+mod local;
 mod node;
 mod periodic;
 mod races;

@@ -36,6 +36,12 @@ pub struct Authority {
     client_key: [u8; 16],
 }
 
+impl std::fmt::Debug for Authority {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Authority").field("fingerprint", &self.fingerprint).finish_non_exhaustive()
+    }
+}
+
 /// An agent's certificate and key, and whom it trusts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Credentials {

@@ -51,6 +51,15 @@ pub struct CertificateRequest {
     address: IpAddr,
 }
 
+impl std::fmt::Debug for CertificateRequest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("CertificateRequest")
+            .field("node", &self.request.node)
+            .field("address", &self.address)
+            .finish_non_exhaustive()
+    }
+}
+
 /// A certificate for a client.
 #[derive(Serialize, Deserialize)]
 pub struct Grant {
@@ -61,12 +70,24 @@ pub struct Grant {
     node_proof: Option<ByteBuf>,
 }
 
+impl std::fmt::Debug for Grant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Grant").field("ttl", &self.ttl).finish_non_exhaustive()
+    }
+}
+
 /// Why a client gets no certificate.
 #[derive(Serialize, Deserialize)]
 pub struct Refusal {
     reason: String,
     /// Shows that the server knows the secret of the node, which has been purged.
     purge_proof: Option<ByteBuf>,
+}
+
+impl std::fmt::Debug for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Refusal").field("reason", &self.reason).finish_non_exhaustive()
+    }
 }
 
 impl Refusal {

@@ -37,6 +37,12 @@ pub struct Listener {
     calls: Watched,
 }
 
+impl std::fmt::Debug for Listener {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Listener").field("socket", &self.socket).finish_non_exhaustive()
+    }
+}
+
 #[derive(Clone, Default)]
 struct Security {
     tls: Option<(Tls, String)>,

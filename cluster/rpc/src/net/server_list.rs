@@ -25,6 +25,12 @@ const HEARTBEAT_PATIENCE: Duration = Duration::from_secs(6);
 #[derive(Clone)]
 pub struct ServerList(Arc<Shared>);
 
+impl std::fmt::Debug for ServerList {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ServerList").field("region", &self.0.region).finish_non_exhaustive()
+    }
+}
+
 struct Shared {
     dialer: Dialer,
     /// Keeps the connection, so that heartbeats do not depend on the threads of a request.

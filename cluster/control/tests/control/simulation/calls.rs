@@ -142,8 +142,8 @@ impl World {
     fn renew(&mut self, id: ServerId, envelope: &Envelope) -> Option<Lease> {
         let (node, lineage) =
             (self.nodes[envelope.node].spec.id, self.servers.state(id)?.lineage());
-        let (leader, time) = self.leading(id)?;
-        let ttl = leader.heartbeats.controller().0.renew(node, time).ok()?;
+        let (leader, now) = self.leading(id)?;
+        let ttl = leader.renew_node(node, now).ok()?;
         self.checker.is_heard(node);
         Some(Lease { ttl, grace: HEARTBEATS.grace, lineage })
     }

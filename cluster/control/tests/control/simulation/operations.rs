@@ -59,7 +59,7 @@ impl World {
             72..88 => self.about_a_node(&state),
             88..91 => self
                 .leading(id)
-                .map(|(_, time)| time.wall)
+                .map(|(_, now)| now.wall)
                 .map(|now| records::draw(now, &mut self.rng)),
             91..95 => self.about_the_cluster(id, &state),
             95..99 => return self.back_up(&state),
@@ -163,7 +163,8 @@ impl World {
                 Some(SetSchedulerConfig::new(config).into())
             }
             _ => {
-                let mut sweep = Sweep::everything(self.leading(id)?.1, true);
+                let (leader, now) = self.leading(id)?;
+                let mut sweep = Sweep::everything(leader.time(now), true);
                 while let Some(command) = sweep.next(state) {
                     self.write(id, command);
                 }
@@ -178,8 +179,8 @@ impl World {
         if state.root_keys().next().is_none() {
             self.write(id, ChangeKeyring::Add(RootKey::default()));
         } else if let Some(held) = state.variable(&key).and_then(|found| found.lock.as_ref()) {
-            let (leader, time) = self.leading(id).unwrap();
-            if leader.locks.controller().0.renew(&key, held, time) {
+            let (leader, now) = self.leading(id).unwrap();
+            if leader.renew_lock(&key, held, now) {
                 self.checker.lock_is_renewed(held);
             }
         } else {

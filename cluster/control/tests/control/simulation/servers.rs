@@ -4,21 +4,29 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use drover_control::{HeartbeatConfig, Proposal, ProposalError, Retention, Time};
+use drover_control::{
+    AutopilotConfig, HeartbeatConfig, Leader, Now, Proposal, ProposalError, Retention, Ticket,
+};
 use drover_model::{Period, RequestId};
 use drover_state::raft::ServerId;
 use drover_state::raft::simulation::{Event, Group, RequestNumber};
 use drover_state::{Applied, ApplyError, Command, Digest, State, Update, Writer};
+use rand::RngExt;
 
 use super::calls::{Envelope, Stage};
 use super::world::{Happening, World, trace};
-use crate::leader::{Leader, Origin};
 
 pub(super) const HEARTBEATS: HeartbeatConfig = HeartbeatConfig {
     min_ttl: Period::from_secs(10),
     max_per_second: 50,
     grace: Period::from_secs(10),
     failover_ttl: Period::from_secs(30),
+};
+
+const AUTOPILOT: AutopilotConfig = AutopilotConfig {
+    stabilization_time: Period::from_secs(5),
+    cleanup_dead_servers: true,
+    min_voters: 3,
 };
 
 /// Short, so that collection meets everything else.
@@ -38,7 +46,7 @@ type RaftEvent = Event<Result<Applied, ApplyError>>;
 
 /// Who waits for an answer of Raft.
 pub(super) enum Waiter {
-    Controller { term: u64, origin: Origin },
+    Controller(Ticket),
     Node(Envelope, Stage),
 }
 
@@ -166,11 +174,9 @@ impl World {
 
     fn answer(&mut self, id: ServerId, number: RequestNumber, outcome: Result<Applied, String>) {
         match self.servers.waiters.remove(&number) {
-            Some(Waiter::Controller { term, origin }) => {
-                if let Some((_, leader)) =
-                    self.servers.get(id).leading.as_mut().filter(|(own, _)| *own == term)
-                {
-                    leader.settle(origin, outcome.map_err(ProposalError::Failed));
+            Some(Waiter::Controller(ticket)) => {
+                if let Some((leader, _)) = self.leading(id) {
+                    leader.settle(ticket, outcome.map_err(ProposalError::Failed));
                     self.poll_leader(id);
                 }
             }
@@ -189,9 +195,12 @@ impl World {
         if let (None, Some(term), Some(writer)) = (&leading, led_term, group.machine(id)) {
             trace!(self.checker, "server {id} leads in term {term}");
             self.checker.leader_wakes(Duration::ZERO);
-            let settings = (HEARTBEATS, retention());
-            *leading =
-                Some((term, Leader::new((term, now), writer.store(), settings, &mut self.rng)));
+            let builder = Leader::builder()
+                .heartbeats(HEARTBEATS)
+                .retention(retention())
+                .autopilot(AUTOPILOT)
+                .seed(self.rng.random());
+            *leading = Some((term, builder.build(writer.store(), term, now)));
             self.poll_leader(id);
         }
     }
@@ -201,9 +210,8 @@ impl World {
         let wake = self.servers.each.get_mut(&id).map(|server| &mut server.wake);
         if wake.and_then(|wake| wake.take_if(|wake| *wake <= now)).is_some() {
             let known = self.servers.known_to(id);
-            if let Some((leader, time)) = self.leading(id) {
-                leader.autopilot.controller().0.see(known, time);
-                leader.autopilot.wake(());
+            if let Some((leader, now)) = self.leading(id) {
+                leader.see_servers(known, now);
             }
             self.poll_leader(id);
             if self.servers.leader() == Some(id) {
@@ -219,13 +227,12 @@ impl World {
             return;
         };
         let (proposals, wake) = leader.poll(now);
-        let term = leader.time(now).term;
-        for (origin, proposal) in proposals {
+        for (ticket, proposal) in proposals {
             let number = match proposal {
                 Proposal::Write(command) => self.write(id, command).unwrap(),
                 Proposal::Membership(other, change) => self.servers.change(id, other, &change),
             };
-            self.servers.waiters.insert(number, Waiter::Controller { term, origin });
+            self.servers.waiters.insert(number, Waiter::Controller(ticket));
         }
         let wake = self.time_of(wake);
         if self.servers.get(id).wake.is_none_or(|planned| wake < planned) {
@@ -234,12 +241,11 @@ impl World {
         }
     }
 
-    /// The controllers and the time of server `id`, if it leads.
-    pub(super) fn leading(&mut self, id: ServerId) -> Option<(&mut Leader, Time)> {
+    /// The controllers and the clocks of server `id`, if it leads.
+    pub(super) fn leading(&mut self, id: ServerId) -> Option<(&mut Leader, Now)> {
         let now = self.clocks(self.servers.each[&id].ahead);
         let (_, leader) = self.servers.get(id).leading.as_mut()?;
-        let time = leader.time(now);
-        Some((leader, time))
+        Some((leader, now))
     }
 
     /// Has server `id` write `command`, if it leads.
@@ -248,7 +254,8 @@ impl World {
         id: ServerId,
         command: impl Into<Command>,
     ) -> Option<RequestNumber> {
-        let (_, time) = self.leading(id)?;
+        let (leader, now) = self.leading(id)?;
+        let time = leader.time(now);
         let request = time.request(RequestId::random(&mut self.rng), command.into());
         Some(self.servers.group.propose(id, request.to_entry().unwrap()))
     }
