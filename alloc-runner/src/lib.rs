@@ -21,7 +21,8 @@
 //! Start at [`Runtime`], which gives an [`AllocRunner`] for each allocation. Add a way to run tasks
 //! with a [`Driver`], a step around them with an [`AllocHook`] or a [`TaskHook`], and a place for
 //! the runners' records with a [`RunnerStore`]. [`Abilities`] refuses a job that asks for what no
-//! node can do. The node and the job above are from `drover-model`'s feature `testing`.
+//! node can do. An [`FnDriver`] runs an async function as a task. The node and the job above are
+//! from `drover-model`'s feature `testing`.
 
 mod abilities;
 mod account;
@@ -63,8 +64,8 @@ pub use driver::Docker;
 #[cfg(feature = "conformance")]
 pub use driver::conformance;
 pub use driver::{
-    Driver, DriverError, DriverSetup, Exec, ExecInput, ExecOutput, ExecSession, Exit, MemoryDriver,
-    RawExec, RunId, Settings, TaskHandle, TaskSpec, Usage,
+    Driver, DriverError, DriverSetup, Exec, ExecInput, ExecOutput, ExecSession, Exit, FnDriver,
+    FnTask, MemoryDriver, RawExec, RunId, Settings, TaskError, TaskHandle, TaskSpec, Usage,
 };
 pub use drover_model::job::Feature;
 pub use env::Environment;

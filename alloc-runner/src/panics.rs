@@ -16,10 +16,14 @@ tokio::task_local! {
 
 /// Runs `work`, and gives the message of its panic as an error.
 pub(crate) async fn caught<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    catch(work).await.map_err(|text| format!("a hook or a driver has panicked: {text}"))
+}
+
+/// Like [`caught`], with only the panic's own text.
+pub(crate) async fn catch<T>(work: impl Future<Output = T>) -> Result<T, String> {
     AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        format!("a hook or a driver has panicked: {text}")
+        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message").to_owned()
     })
 }
 

@@ -7,6 +7,8 @@ pub mod conformance;
 #[cfg(feature = "docker")]
 mod docker;
 mod exec;
+mod function;
+mod function_task;
 mod java;
 mod memory;
 mod modes;
@@ -29,6 +31,8 @@ pub use docker::Docker;
 #[cfg(feature = "docker")]
 pub(crate) use docker::watchdog;
 pub use exec::Exec;
+pub use function::{FnDriver, TaskError};
+pub use function_task::FnTask;
 pub use memory::MemoryDriver;
 pub use raw_exec::RawExec;
 pub use session::{ExecInput, ExecOutput, ExecSession};

@@ -10,6 +10,7 @@ mod engine;
 mod environment;
 mod files;
 mod fork_server;
+mod functions;
 mod fuzz;
 mod health;
 mod hooks;

@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::certificates::Certificates;
 use crate::data_dir::DataDir;
+use crate::private_socket::PrivateSocket;
 use crate::{AgentBuilder, AgentConfig, AgentError};
 
 /// A running agent. Dropping it stops it as a crash would.
@@ -22,6 +23,8 @@ pub struct Agent {
     /// Why its node is no longer part of the cluster, once it is not.
     pub(crate) removal: watch::Receiver<Option<String>>,
     pub(crate) advertised: Option<ConsulSync>,
+    /// Before `data_dir`, so that it is removed while the folder is still locked.
+    pub(crate) socket: Option<PrivateSocket>,
     pub(crate) data_dir: DataDir,
 }
 
@@ -29,6 +32,7 @@ pub struct Agent {
 pub(crate) struct Parts {
     pub(crate) config: AgentConfig,
     pub(crate) certificates: Certificates,
+    /// Empty if it has no HTTP port.
     pub(crate) http_address: String,
     pub(crate) gossip_address: Option<String>,
     pub(crate) server: Option<Server>,
@@ -46,13 +50,21 @@ impl Agent {
         AgentBuilder::default()
     }
 
-    /// Where its HTTP API is, such as `http://127.0.0.1:4646`.
+    /// Where its HTTP API is, such as `http://127.0.0.1:4646`. With no port, it is its socket.
     pub fn url(&self) -> String {
+        if let Some(socket) = self.socket_url().filter(|_| self.parts.http_address.is_empty()) {
+            return socket;
+        }
         format!(
             "{}://{}",
             if self.parts.config.https { "https" } else { "http" },
             self.parts.http_address
         )
+    }
+
+    /// The `unix://` address of its API, if it is [embedded](AgentBuilder::embedded).
+    pub fn socket_url(&self) -> Option<String> {
+        self.socket.as_ref().map(PrivateSocket::url)
     }
 
     /// Where other servers join it, if it is a server.

@@ -18,6 +18,7 @@ use crate::agent::Parts;
 use crate::certificates::{self, Certificates};
 use crate::checks::{DriverConfigs, Runnable};
 use crate::data_dir::DataDir;
+use crate::private_socket::{self, PrivateSocket};
 use crate::task_api::TaskApi;
 use crate::{Agent, AgentConfig, AgentError, http, joining, sockets};
 
@@ -28,6 +29,16 @@ pub struct AgentBuilder {
     server: ServerBuilder,
     client: ClientBuilder,
     abilities: Abilities,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Mode {
+    /// The process is the agent's own.
+    #[default]
+    Standalone,
+    Embedded,
+    EmbeddedWithPort,
 }
 
 impl AgentBuilder {
@@ -60,6 +71,18 @@ impl AgentBuilder {
         Self { abilities: self.abilities.feature(feature), ..self }
     }
 
+    /// Makes the agent a guest in another program. It installs no metrics recorder, leaves the limit
+    /// on open files alone, and opens no HTTP port. Its API is at [`Agent::socket_url`], which only
+    /// the program's own user can reach.
+    pub fn embedded(self) -> Self {
+        Self { mode: Mode::Embedded, ..self }
+    }
+
+    /// Like [`Self::embedded`], but it also opens the HTTP port of its configuration.
+    pub fn embedded_with_http_port(self) -> Self {
+        Self { mode: Mode::EmbeddedWithPort, ..self }
+    }
+
     /// A job file parser with all of this builder's checks that need no cluster.
     pub fn parser(&self) -> Parser {
         Parser::new()
@@ -71,14 +94,16 @@ impl AgentBuilder {
 
     /// Starts an agent, and returns once its API listens.
     pub async fn start(self, mut config: AgentConfig) -> Result<Agent, AgentError> {
-        drover_rpc::metric::install_recorder();
+        if self.mode == Mode::Standalone {
+            drover_rpc::metric::install_recorder();
+            if let Err(error) = drover_alloc_runner::supervisor::raise_open_files_limit() {
+                tracing::warn!("cannot raise the limit on open files: {error}");
+            }
+        }
         config.secure()?.iter().for_each(|note| tracing::warn!("{note}"));
         if let Some(server) = &mut config.server {
             server.acl = server.acl.take().or(config.acl.then(Default::default));
             config.acl = server.acl.is_some();
-        }
-        if let Err(error) = drover_alloc_runner::supervisor::raise_open_files_limit() {
-            tracing::warn!("cannot raise the limit on open files: {error}");
         }
         let held = DataDir::hold(config.data_dir.as_deref());
         let data_dir = held.map_err(|cause| AgentError::DataDir {
@@ -91,11 +116,21 @@ impl AgentBuilder {
         };
         config.join_secret = handed.clone().or(config.join_secret);
         let certificates = Certificates::open(&config)?;
-        let (listener, http_address) = sockets::tcp("HTTP", &config.http).await?;
         let requests = threads::requests();
-        let listener = sockets::move_to(&requests, listener).map_err(|cause| {
-            AgentError::Listen { what: "HTTP", address: config.http.bind, cause }
-        })?;
+        let (listener, http_address) = if self.mode == Mode::Embedded {
+            (None, String::new())
+        } else {
+            let (listener, address) = sockets::tcp("HTTP", &config.http).await?;
+            let listener = sockets::move_to(&requests, listener).map_err(|cause| {
+                AgentError::Listen { what: "HTTP", address: config.http.bind, cause }
+            })?;
+            (Some(listener), address)
+        };
+        let private = (self.mode != Mode::Standalone).then(|| PrivateSocket::open(&data_dir.path));
+        let (socket, private_listener) = private
+            .transpose()
+            .map_err(|cause| AgentError::DataDir { path: data_dir.path.clone(), cause })?
+            .unzip();
 
         let abilities = crate::checks::abilities(self.abilities);
         let mut server = None;
@@ -162,16 +197,21 @@ impl AgentBuilder {
         });
         announce.send_replace(Arc::downgrade(&parts));
         let mut tasks = JoinSet::new();
-        let serving =
-            parts.watched.watch("the HTTP API", http::serve(Arc::clone(&parts), listener, https));
-        tasks.spawn_on(serving, &requests);
+        if let Some(listener) = listener {
+            let serving = http::serve(Arc::clone(&parts), listener, https);
+            tasks.spawn_on(parts.watched.watch("the HTTP API", serving), &requests);
+        }
+        if let Some(listener) = private_listener {
+            let serving = private_socket::serve(Arc::clone(&parts), listener);
+            tasks.spawn_on(parts.watched.watch("the API's socket", serving), &requests);
+        }
         let removal = joining::spawn(&mut tasks, &parts, &data_dir.path, handed.is_some());
         let mut advertised = None;
         if let Some(presence) = parts.config.presence.clone() {
             advertised = presence.advertise(&parts).await;
             tasks.spawn(parts.watched.watch("discovery", presence.keep_joined(Arc::clone(&parts))));
         }
-        Ok(Agent { parts, tasks, removal, advertised, data_dir })
+        Ok(Agent { parts, tasks, removal, advertised, socket, data_dir })
     }
 }
 

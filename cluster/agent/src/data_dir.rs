@@ -43,10 +43,10 @@ impl DataDir {
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 let holder = fs::read_to_string(&lock_path).unwrap_or_default();
-                return Err(io::Error::other(format!(
-                    "it is in use by another agent (process {})",
-                    holder.trim()
-                )));
+                return Err(io::Error::new(
+                    io::ErrorKind::ResourceBusy,
+                    format!("it is in use by another agent (process {})", holder.trim()),
+                ));
             }
             locked => locked?,
         }

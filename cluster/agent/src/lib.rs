@@ -33,6 +33,7 @@ mod http;
 mod joining;
 mod policy;
 mod presence;
+mod private_socket;
 mod sockets;
 mod task_api;
 

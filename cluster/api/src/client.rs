@@ -15,9 +15,8 @@ use super::{Allocation, Deployment, Error, Evaluation, Node, Request};
 /// time out (within 30 s) only if the agent answers nothing at all: for a deadline, use
 /// `tokio::time::timeout`.
 ///
-/// Unknown fields are ignored. An unknown status or job type, as a later server may send, fails the
-/// call with [`Error::Unexpected`], even if only one record of a list has it. [`Client::call`]
-/// reads any answer as plain JSON.
+/// Unknown fields are ignored, and an unknown status or job type, as a later server may send, is a
+/// [`Word::Unknown`](crate::Word::Unknown). [`Client::call`] reads any answer as plain JSON.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Client {

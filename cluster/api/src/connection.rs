@@ -119,8 +119,6 @@ impl Client {
     }
 
     fn open(&self) -> Result<Transport, Error> {
-        #[allow(deprecated, reason = "ring builds with a C compiler alone")]
-        let _may_have_one = rustls::crypto::ring::default_provider().install_default();
         let address = &self.address;
         let mut builder = reqwest::Client::builder()
             .no_proxy()
@@ -147,8 +145,7 @@ impl Client {
         let host = url.port().map_or(own_host.clone(), |port| format!("{own_host}:{port}"));
         let own_host = own_host.trim_matches(['[', ']']);
         if url.scheme() == "http" {
-            // This spares reading the system's authorities.
-            builder = builder.tls_certs_only([]);
+            builder = tls::unused(builder)?;
         } else {
             builder = tls::configure(builder, &self.tls)?;
             if let Some(name) = self.tls_server_name.as_ref().filter(|name| *name != own_host) {

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use drover_model::Index;
+use drover_jobspec::Diagnostics;
+use drover_model::{Index, JobId};
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -43,6 +44,45 @@ pub enum Error {
         /// The variable's current modify index; 0 if it does not exist.
         modify_index: Index,
     },
+    /// A job file has mistakes. Nothing was sent.
+    #[error(transparent)]
+    InvalidJob(Diagnostics),
+    /// The servers have refused a submitted job, such as for a driver that they do not have.
+    #[error("job \"{job}\" is refused: {reason}")]
+    JobRefused {
+        /// The job.
+        job: JobId,
+        /// The servers' reason.
+        reason: String,
+    },
+    /// The job that was to be watched, waited for or stopped does not exist.
+    #[error("there is no job \"{job}\"")]
+    NoSuchJob {
+        /// The job.
+        job: JobId,
+    },
+    /// The job that was waited for has failed.
+    #[error("job \"{job}\" has failed: {reason}")]
+    JobFailed {
+        /// The job.
+        job: JobId,
+        /// Which task or deployment has failed, and why.
+        reason: String,
+    },
+    /// No node can take the job that was waited for. It stays registered.
+    #[error("job \"{job}\" cannot be placed: {reason}")]
+    JobUnplaced {
+        /// The job.
+        job: JobId,
+        /// The scheduler's explanation.
+        reason: String,
+    },
+    /// The job that was waited for has been stopped.
+    #[error("job \"{job}\" has been stopped")]
+    JobStopped {
+        /// The job.
+        job: JobId,
+    },
     /// What came back is not an agent's answer to that call.
     #[error("the answer is not as expected")]
     Unexpected(#[source] Cause),
@@ -54,6 +94,8 @@ impl Error {
         match self {
             Self::Refused { status, .. } => Some(*status),
             Self::Conflict { .. } => Some(409),
+            Self::JobRefused { .. } => Some(400),
+            Self::NoSuchJob { .. } => Some(404),
             _ => None,
         }
     }
@@ -66,6 +108,11 @@ impl Error {
             _ => None,
         };
         cause.is_some_and(|cause| cause.kind() == io::ErrorKind::TimedOut)
+    }
+
+    /// For a call about `job`, in which only the job can be missing.
+    pub(super) fn of_job(self, job: &JobId) -> Self {
+        if self.status() == Some(404) { Self::NoSuchJob { job: job.clone() } } else { self }
     }
 
     pub(super) fn unexpected(cause: serde_json::Error) -> Self {

@@ -1,11 +1,11 @@
 //! The calls about jobs.
 
 use drover_jobspec::JobSpec;
-use drover_model::{Index, Job, JobStatus, Submission, Timestamp};
+use drover_model::{Diagnostic, Index, Job, JobStatus, Submission, Timestamp};
 use serde_json::{Value, json};
 
 use super::request::decode;
-use super::{Allocation, Client, Deployment, Error, Evaluation, ListedJob, Plan, Written};
+use super::{Allocation, Client, Deployment, Error, Evaluation, ListedJob, Plan, Word, Written};
 
 /// A job to register, with the options of the registration.
 #[derive(Clone, Debug)]
@@ -64,10 +64,13 @@ pub struct StopOptions {
 pub struct StoredJob {
     /// Its specification, with all defaults filled in.
     pub job: Job,
+    /// The values that this release cannot read, such as a job type of a later server. `job` has
+    /// the default for each, so register it again only if this is empty.
+    pub unreadable: Vec<Diagnostic>,
     /// The version's number, from 0.
     pub version: u64,
     /// The job's status.
-    pub status: JobStatus,
+    pub status: Word<JobStatus>,
     /// When the version was submitted.
     pub submit_time: Timestamp,
     /// The Raft index at which this version was registered.
@@ -78,7 +81,7 @@ pub struct StoredJob {
 #[serde(default, rename_all = "PascalCase")]
 struct VersionFacts {
     version: u64,
-    status: JobStatus,
+    status: Word<JobStatus>,
     submit_time: Timestamp,
     job_modify_index: Index,
 }
@@ -111,12 +114,10 @@ impl Client {
     /// The job with this whole id.
     pub async fn job(&self, id: &str) -> Result<StoredJob, Error> {
         let json = self.get(&format!("job/{id}")).json().await?;
-        let (job, problems) = Job::decode(&json);
-        if let Some(problem) = problems.into_iter().find(|problem| problem.is_error()) {
-            return Err(Error::Unexpected(problem.into()));
-        }
+        let (job, mut unreadable) = Job::decode(&json);
+        unreadable.retain(Diagnostic::is_error);
         let VersionFacts { version, status, submit_time, job_modify_index } = decode(json)?;
-        Ok(StoredJob { job, version, status, submit_time, job_modify_index })
+        Ok(StoredJob { job, unreadable, version, status, submit_time, job_modify_index })
     }
 
     /// Stops a job.

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use drover_jobspec::Diff;
+use drover_jobspec::{Change, Diff};
 use drover_model::job::{JobType, Labels};
 use drover_model::{
     AllocId, ClientStatus, DeploymentId, DeploymentStatus, DesiredStatus, Eligibility, EvalId,
     EvalStatus, Index, JobId, JobStatus, Namespace, NodeId, NodeStatus, ParseIdError, Secret,
     TaskPhase, Timestamp,
 };
-
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::Word;
 
 /// A field's name in JSON is its own in Pascal case, unless one is given.
 macro_rules! records {
@@ -22,7 +24,7 @@ macro_rules! records {
         }
     )+) => {$(
         $(#[$meta])*
-        #[derive(Clone, Debug, Default, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
         #[serde(default, rename_all = "PascalCase")]
         pub struct $name {
             $($(#[$field_meta])* $(#[serde(rename = $json)])? $visibility $field: $type,)*
@@ -38,6 +40,25 @@ where
 {
     let text = Some(String::deserialize(from)?).filter(|text| !text.is_empty());
     text.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose()
+}
+
+/// Reads a kind of change that this release does not know as `Edited`.
+fn lenient_diff<'de, D: Deserializer<'de>>(from: D) -> Result<Diff, D::Error> {
+    fn mend(json: &mut Value) {
+        if let Some(kind) = json.get_mut("Type").filter(|kind| kind.is_string())
+            && Change::deserialize(&*kind).is_err()
+        {
+            *kind = "Edited".into();
+        }
+        match json {
+            Value::Object(fields) => fields.values_mut().for_each(mend),
+            Value::Array(items) => items.iter_mut().for_each(mend),
+            _ => {}
+        }
+    }
+    let mut json = Value::deserialize(from)?;
+    mend(&mut json);
+    Diff::deserialize(json).map_err(serde::de::Error::custom)
 }
 
 records! {
@@ -63,9 +84,9 @@ records! {
         /// Its namespace.
         pub namespace: Namespace,
         /// How it is scheduled.
-        pub kind "Type": JobType,
+        pub kind "Type": Word<JobType>,
         /// Its status.
-        pub status: JobStatus,
+        pub status: Word<JobStatus>,
         /// Whether it has been told to stop.
         pub stop: bool,
     }
@@ -75,6 +96,7 @@ records! {
         /// The `expected_index` with which to register the job only if it has not changed since.
         pub job_modify_index: Index,
         /// How the job would change, with what becomes of each group's allocations.
+        #[serde(deserialize_with = "lenient_diff")]
         pub diff: Diff,
         /// The groups that would not find room, by name.
         pub failures "FailedTGAllocs": BTreeMap<String, Failure>,
@@ -95,7 +117,7 @@ records! {
         /// The job's namespace.
         pub namespace: Namespace,
         /// Its status.
-        pub status: EvalStatus,
+        pub status: Word<EvalStatus>,
         /// The deployment that it has started or moved along.
         #[serde(deserialize_with = "id_if_any")]
         pub deployment_id "DeploymentID": Option<DeploymentId>,
@@ -154,7 +176,7 @@ records! {
         /// The number of the version.
         pub job_version: u64,
         /// Its status.
-        pub status: DeploymentStatus,
+        pub status: Word<DeploymentStatus>,
         /// Its status in a sentence, with the cause.
         pub status_description: String,
         /// Its groups, by name.
@@ -198,9 +220,9 @@ records! {
         /// Its node.
         pub node_id "NodeID": NodeId,
         /// The status that the servers want it to have.
-        pub desired_status: DesiredStatus,
+        pub desired_status: Word<DesiredStatus>,
         /// The status that its node reports.
-        pub client_status: ClientStatus,
+        pub client_status: Word<ClientStatus>,
         /// What each task does, by name, once the node has reported.
         pub task_states: BTreeMap<String, TaskState>,
         /// When it was placed.
@@ -230,7 +252,7 @@ records! {
     /// What a task does on its node.
     pub struct TaskState {
         /// Its lifecycle state.
-        pub state: TaskPhase,
+        pub state: Word<TaskPhase>,
         /// Whether it has ended by a failure.
         pub failed: bool,
         /// How often it has been started again.
@@ -272,9 +294,9 @@ records! {
         /// Its pool.
         pub pool "NodePool": String,
         /// Its status, such as ready or down.
-        pub status: NodeStatus,
+        pub status: Word<NodeStatus>,
         /// Whether it may take new allocations.
-        pub eligibility "SchedulingEligibility": Eligibility,
+        pub eligibility "SchedulingEligibility": Word<Eligibility>,
         /// Whether it is being drained.
         pub drain: bool,
         /// Its fingerprinted attributes. A list leaves these out.

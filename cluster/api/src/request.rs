@@ -1,5 +1,7 @@
 //! One request, and the ways to read its answer.
 
+use std::fmt;
+
 use bytes::Bytes;
 use drover_model::Index;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -27,6 +29,23 @@ pub struct Request<'a> {
 pub struct Response<'a> {
     client: &'a Client,
     inner: reqwest::Response,
+}
+
+/// It leaves out the query, the headers and the body, which may hold secrets.
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { method, path, .. } = self;
+        f.debug_struct("Request")
+            .field("method", method)
+            .field("path", path)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Response<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Response").field("status", &self.inner.status()).finish_non_exhaustive()
+    }
 }
 
 fn escaped(path: &str) -> String {

@@ -74,7 +74,22 @@ impl Client {
     }
 }
 
+#[allow(deprecated, reason = "ring builds with a C compiler alone")]
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// For plain HTTP. This spares reading the system's authorities, and leaves the choice of the
+/// process's crypto provider to the program.
+pub(super) fn unused(builder: ClientBuilder) -> Result<ClientBuilder, Error> {
+    let config = rustls::ClientConfig::builder_with_provider(provider().into());
+    let config = config.with_safe_default_protocol_versions().map_err(unusable)?;
+    let trusting_nobody = config.with_root_certificates(rustls::RootCertStore::empty());
+    Ok(builder.tls_backend_preconfigured(trusting_nobody.with_no_client_auth()))
+}
+
 pub(super) fn configure(builder: ClientBuilder, tls: &ClientTls) -> Result<ClientBuilder, Error> {
+    let _may_have_one = provider().install_default();
     let builder = match &tls.ca_files[..] {
         _ if tls.skip_verify => builder.tls_danger_accept_invalid_certs(true),
         [] => builder,

@@ -15,9 +15,8 @@ pub(super) fn admit(api: &Api, head: &request::Parts) -> Result<(), Refusal> {
     let header =
         |name: HeaderName| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = header(HOST);
-    if let Some(host) =
-        host.filter(|host| api.entrance != Entrance::Task && is_foreign(host, &api.parts.config))
-    {
+    let is_from_network = matches!(api.entrance, Entrance::Network(_));
+    if let Some(host) = host.filter(|host| is_from_network && is_foreign(host, &api.parts.config)) {
         return refuse(format!(
             "this agent listens on loopback, and does not answer to the name {host:?}; set `advertise.http` to it if it should"
         ));

@@ -38,6 +38,8 @@ impl Verb {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Entrance {
     Network(IpAddr),
+    /// The socket that only the agent's own user can reach.
+    Owner,
     Task,
 }
 

@@ -219,8 +219,8 @@ async fn tasks(api: &Client, alloc: &api::Allocation) {
         );
     }
     // A node that cannot be reached costs only the figures.
-    let usage = match alloc.client_status {
-        ClientStatus::Running => api
+    let usage = match alloc.client_status.known() {
+        Some(ClientStatus::Running) => api
             .get(&format!("client/allocation/{}/stats", alloc.id))
             .json()
             .await

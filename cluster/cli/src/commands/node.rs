@@ -301,7 +301,10 @@ fn resources(node: &api::Node, allocs: &[Allocation]) {
             .iter()
             .filter(|alloc| {
                 alloc.desired_status == DesiredStatus::Run
-                    && matches!(alloc.client_status, ClientStatus::Pending | ClientStatus::Running)
+                    && matches!(
+                        alloc.client_status.known(),
+                        Some(ClientStatus::Pending | ClientStatus::Running)
+                    )
             })
             .map(|alloc| &alloc.allocated_resources)
     };

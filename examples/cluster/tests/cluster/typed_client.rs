@@ -34,36 +34,28 @@ async fn a_job_is_planned_run_read_changed_and_stopped() {
     let written = client.register(registration.clone()).await.unwrap();
     let eval = client.wait_for_evaluation(written.eval_id.unwrap()).await.unwrap();
     let deployment = client.wait_for_deployment(eval.deployment_id.unwrap()).await.unwrap();
-    assert_eq!(
-        (eval.status, deployment.status),
-        (EvalStatus::Complete, DeploymentStatus::Successful)
-    );
+    assert_eq!(eval.status, EvalStatus::Complete);
+    assert_eq!(deployment.status, DeploymentStatus::Successful);
     assert_eq!(deployment.groups["web"].healthy_allocs, 1);
     assert!(matches!(client.register(registration).await, Err(Error::Refused { .. })));
 
     let listed = client.job_allocations("shop/web").await.unwrap().remove(0);
     let alloc = client.allocation(listed.id).await.unwrap();
     for alloc in [&listed, &alloc] {
-        assert_eq!(
-            (alloc.name.as_str(), alloc.client_status),
-            ("shop/web.web[0]", ClientStatus::Running)
-        );
+        assert_eq!(alloc.name, "shop/web.web[0]");
+        assert_eq!(alloc.client_status, ClientStatus::Running);
         assert_eq!(alloc.task_states["main"].state, TaskPhase::Running);
     }
     let node = client.node(alloc.node_id).await.unwrap();
-    assert_eq!(
-        (node.status, node.attributes["kernel.name"].as_str()),
-        (NodeStatus::Ready, "linux")
-    );
+    assert_eq!(node.status, NodeStatus::Ready);
+    assert_eq!(node.attributes["kernel.name"], "linux");
     assert_eq!(client.nodes().await.unwrap()[0].id, node.id);
     assert_eq!(client.job_deployments("shop/web").await.unwrap()[0].id, deployment.id);
     assert!(client.job_evaluations("shop/web").await.unwrap().iter().any(|it| it.id == eval.id));
 
     let mut stored = client.job("shop/web").await.unwrap();
-    assert_eq!(
-        (stored.status, stored.job_modify_index),
-        (JobStatus::Running, written.job_modify_index)
-    );
+    assert_eq!(stored.status, JobStatus::Running);
+    assert_eq!((stored.job_modify_index, stored.unreadable.len()), (written.job_modify_index, 0));
     stored.job.groups[0].count = 2;
     let changed = Registration::new(serde_json::to_value(&stored.job).unwrap());
     client
@@ -77,6 +69,30 @@ async fn a_job_is_planned_run_read_changed_and_stopped() {
     assert_eq!(client.allocation(alloc.id).await.unwrap().desired_status, DesiredStatus::Stop);
     let jobs = client.jobs().await.unwrap();
     assert_eq!((jobs[0].id.as_str(), jobs[0].stop), ("shop/web", true));
+}
+
+#[tokio::test]
+async fn jobs_are_submitted_waited_for_and_stopped_over_http() {
+    let agent = Agent::alone();
+    until(|| agent.column("nodes", "Status"), |statuses| statuses == &["ready"]);
+    let client = client_of(&agent);
+    let once = "restart { attempts = 0 }\nreschedule { attempts = 0 }";
+    let batch = |name, script| job(name, script, "type = \"batch\"", once);
+
+    let sum = client.submit(&batch("sum", "true")).await.unwrap();
+    assert_eq!(client.wait(&sum).await.unwrap().status, JobStatus::Dead);
+    client.submit(&batch("broken", "exit 3")).await.unwrap();
+    let failure = client.wait("broken").await.unwrap_err();
+    assert!(
+        matches!(&failure, Error::JobFailed { reason, .. } if reason.contains('3')),
+        "{failure}"
+    );
+
+    client.submit(&job("web", IDLE, "", "update { min_healthy_time = \"10ms\" }")).await.unwrap();
+    let up = client.wait("web").await.unwrap();
+    assert_eq!(up.deployments[0].status, DeploymentStatus::Successful);
+    let down = client.stop("web").await.unwrap();
+    assert_eq!(down.allocations[0].client_status, ClientStatus::Complete);
 }
 
 #[tokio::test]

@@ -137,6 +137,7 @@ fn check_is_local(api: &Api) -> Result<(), Refusal> {
             !api.parts.config.relies_on_acl_for(address)
                 || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().any(is_own))
         }
+        Entrance::Owner => true,
         Entrance::Task => false,
     };
     let reason = "the first token is given out only on the agent's own machine, or under `verify_https_client`";

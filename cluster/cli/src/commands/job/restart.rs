@@ -162,7 +162,10 @@ impl Restart {
                 !earlier.contains(&alloc.id) && alloc.client_status != ClientStatus::Pending
             });
             if let Some(failed) = new.iter().find(|alloc| {
-                matches!(alloc.client_status, ClientStatus::Failed | ClientStatus::Lost)
+                matches!(
+                    alloc.client_status.known(),
+                    Some(ClientStatus::Failed | ClientStatus::Lost)
+                )
             }) {
                 bail!("the replacement {} is {}", failed.id, failed.client_status);
             } else if new.len() >= batch.len() {

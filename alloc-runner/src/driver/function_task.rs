@@ -1,0 +1,85 @@
+//! A task as the function of an [`FnDriver`](super::FnDriver) gets it.
+
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+
+use drover_model::job::{Labels, Opaque};
+use tokio::sync::watch;
+
+use super::{DriverError, RunId, TaskSpec};
+use crate::TaskDirs;
+use crate::blocking::unblock;
+use crate::supervisor::RotatingLog;
+
+/// One run of a task, as the function of an [`FnDriver`](super::FnDriver) gets it.
+pub struct FnTask<C = Opaque> {
+    /// Its `config` block, with the `${...}` references resolved.
+    pub config: C,
+    /// Its allocation, its name, and the number of this run.
+    pub run: RunId,
+    /// Its variables, such as `NOMAD_ALLOC_INDEX`. They are not set in the process.
+    pub env: Labels,
+    /// Its folders, which hold its artifacts and rendered templates.
+    pub dirs: TaskDirs,
+    pub(super) order: watch::Receiver<Order>,
+    pub(super) stdout: Log,
+}
+
+/// What a run has been told. It only ever rises.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Order {
+    #[default]
+    Run,
+    Stop,
+    Kill,
+}
+
+impl<C> FnTask<C> {
+    /// Returns once the task is asked to stop. The function then has its `kill_timeout` to return.
+    pub fn stopped(&self) -> impl Future<Output = ()> + Send + use<C> {
+        let mut order = self.order.clone();
+        async move {
+            let _ended_either_way = order.wait_for(|order| *order != Order::Run).await;
+        }
+    }
+
+    /// Whether the task has been asked to stop.
+    pub fn is_stopping(&self) -> bool {
+        *self.order.borrow() != Order::Run
+    }
+
+    /// Appends a line to the task's `stdout` log. Like `println!`, it writes before it returns.
+    pub fn log(&self, line: impl fmt::Display) {
+        self.stdout.line(line);
+    }
+}
+
+/// It leaves out the variables and the `config`, which may hold secrets.
+impl<C> fmt::Debug for FnTask<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FnTask").field("run", &self.run).finish_non_exhaustive()
+    }
+}
+
+/// One of a task's logs; `None` if logging is disabled.
+pub(super) struct Log(Option<Mutex<RotatingLog>>);
+
+impl Log {
+    pub(super) async fn open(spec: &TaskSpec, stream: &'static str) -> Result<Self, DriverError> {
+        let Some(files) = spec.log_files() else { return Ok(Self(None)) };
+        match unblock(move || RotatingLog::open(&files, stream)).await {
+            Ok(log) => Ok(Self(Some(Mutex::new(log)))),
+            Err(error) => Err(DriverError::Passing(format!("cannot open its {stream}: {error}"))),
+        }
+    }
+
+    /// A full disk costs the line, and not the task.
+    pub(super) fn line(&self, line: impl fmt::Display) {
+        let Some(log) = &self.0 else { return };
+        let line = format!("{line}\n");
+        let written = log.lock().unwrap_or_else(PoisonError::into_inner).write(line.as_bytes());
+        if let Err(error) = written {
+            tracing::warn!(%error, "cannot write to a task's log");
+        }
+    }
+}

@@ -1,0 +1,11 @@
+job "hello" {
+  type = "batch"
+
+  group "greeters" {
+    count = 3
+
+    task "greet" {
+      driver = "greet"
+    }
+  }
+}
