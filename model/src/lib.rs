@@ -52,6 +52,7 @@ mod root_key;
 mod rules;
 mod scheduling;
 mod secret;
+mod snapshot;
 mod tables;
 mod task_state;
 #[cfg(feature = "testing")]
@@ -100,12 +101,15 @@ pub use json::drop_nulls;
 pub use lineage::{Lineage, Membership};
 pub use node::{DriverStatus, Eligibility, HostNetwork, HostVolume, Node, NodeEvent, NodeStatus};
 pub use past_run::{PastRun, RunOutcome};
-pub use plan::{Delay, DeploymentUpdate, InPlaceUpdate, Plan, PlanTarget, Stop, StopReason};
+pub use plan::{
+    Delay, DeploymentUpdate, InPlaceUpdate, Plan, PlanTarget, Reservation, Stop, StopReason,
+};
 pub use port::{AssignedPort, ParsePortsError, PortRanges};
 pub use root_key::{KeyState, RootKey, Sealed, Signer};
 pub use rules::Rules;
 pub use scheduling::{Algorithm, PreemptionConfig, SchedulerConfig};
 pub use secret::Secret;
+pub use snapshot::Snapshot;
 pub use tables::*;
 pub use task_state::{TaskEvent, TaskEventKind, TaskPhase, TaskState};
 pub use time::{ParsePeriodError, Period, Timestamp};

@@ -1,46 +1,44 @@
-//! Decides where allocations run, and says why.
+//! Decides where work runs, and says why. It does no I/O and reads no clock.
 //!
 //! ```
-//! use drover_model::{Timestamp, testing};
-//! use drover_scheduler::{MemoryState, Scheduler};
+//! use drover_scheduler::{Engine, Request, Resource};
 //!
-//! let (mut state, mut scheduler) = (MemoryState::new(), Scheduler::new());
-//! state.put_node(testing::node(1));
-//! let eval = state.register(testing::service_job("web").count(3).build());
-//! let outcome = state.run(&mut scheduler, eval, Timestamp::now(), &mut rand::rng());
-//! assert!(outcome.failures.is_empty());
-//! assert_eq!(state.live_allocs().count(), 3);
+//! const CPU: Resource = Resource::new("cpu");
+//! struct Host { arch: &'static str }
+//! struct Build { arch: &'static str }
+//!
+//! let mut farm = Engine::<Host, Build>::builder()
+//!     .filter("arch", |host, build| host.arch == build.arch)
+//!     .build();
+//! farm.add_node("m1", Host { arch: "x86" }, [CPU.of(16)])?;
+//! farm.submit("nightly", Build { arch: "x86" }, Request::new([CPU.of(4)]).count(3))?;
+//! assert_eq!(farm.schedule(std::time::SystemTime::now()).commit().len(), 3);
+//! # Ok::<(), drover_scheduler::EngineError>(())
 //! ```
 //!
-//! A [`Snapshot`] and an evaluation go in and a plan comes out. Time and randomness are
-//! arguments, so the same seed gives the same plan. Policy is a set of [`Filter`]s, [`Scorer`]s,
-//! [`SetRule`]s and [`Assigner`]s; the built-in ones use the same traits as yours.
-//! The jobs and nodes above come from `drover-model`'s feature `testing`.
+//! [`Engine`] schedules your own types of machine and work, and keeps its own queue. The module
+//! [`engine`] has all that goes with it.
+//!
+//! With the default feature `jobs`, `Scheduler` plans Nomad's jobs by the same algorithm: a snapshot
+//! and an evaluation go in, and a plan comes out.
 
-mod blocked;
-mod builder;
-mod index;
-mod memory;
-mod place;
-mod policy;
-mod rank;
-mod reconcile;
-mod rules;
-mod scheduler;
-mod snapshot;
+// Only jobs use some of it, such as placing on one given node.
+#[cfg_attr(not(feature = "jobs"), allow(dead_code, unreachable_pub, unused_imports))]
+mod core;
+pub mod engine;
+#[cfg(feature = "jobs")]
+mod jobs;
 
-pub use builder::SchedulerBuilder;
-pub use index::Resident;
-pub use memory::MemoryState;
-pub use policy::{
-    Ask, Assigner, Assignment, Candidate, Filter, Key, Quota, Rejection, Scope, Scorer, SetRule,
-    Tally,
-};
-pub use reconcile::GroupChanges;
-pub use rules::ConstraintLint;
-pub use scheduler::{Forecast, Scheduler};
-pub use snapshot::Snapshot;
+#[cfg(feature = "jobs")]
+pub use {drover_model as model, rand};
 
-#[cfg(doctest)]
+#[cfg(feature = "jobs")]
+pub use self::core::{Key, Quota, Scope, Tally};
+pub use self::core::{Rejection, RuleError};
+pub use self::engine::{Engine, EngineError, Request, Resource};
+#[cfg(feature = "jobs")]
+pub use self::jobs::*;
+
+#[cfg(all(doctest, feature = "jobs"))]
 #[doc = include_str!("../README.md")]
 struct Readme;

@@ -65,6 +65,7 @@ impl<'a> Txn<'a> {
     }
 
     pub(crate) fn announce(&mut self, change: Change) {
+        self.state.revision += u64::from(matches!(change, Change::Node(_) | Change::Alloc(_)));
         self.changes.push(change);
     }
 
@@ -125,11 +126,14 @@ impl<'a> Txn<'a> {
 
     pub(crate) fn put_node(&mut self, mut node: Node) {
         node.modify_index = self.index();
-        self.changes.push(Change::Node(self.state.put_node(Arc::new(node))));
+        let delta = self.state.put_node(Arc::new(node));
+        self.announce(Change::Node(delta));
     }
 
     pub(crate) fn remove_node(&mut self, node: &Node) {
-        self.changes.extend(self.state.remove_node(node.id).map(Change::Node));
+        if let Some(delta) = self.state.remove_node(node.id) {
+            self.announce(Change::Node(delta));
+        }
     }
 
     /// The bits of this command's `number`th new id, alike on every replica.
@@ -179,7 +183,7 @@ impl<'a> Txn<'a> {
         if before.is_some_and(Allocation::is_stopping) && !alloc.is_stopping() {
             self.changes.extend(self.state.free_slot(alloc).into_iter().map(Change::SlotFreed));
         }
-        self.changes.push(Change::Alloc(delta));
+        self.announce(Change::Alloc(delta));
     }
 
     /// Changes what the servers want of an allocation, which wakes its node.
@@ -194,7 +198,9 @@ impl<'a> Txn<'a> {
 
     pub(crate) fn remove_alloc(&mut self, id: AllocId) {
         self.keep_services(id, |_| false);
-        self.changes.extend(self.state.remove_alloc(id).map(Change::Alloc));
+        if let Some(delta) = self.state.remove_alloc(id) {
+            self.announce(Change::Alloc(delta));
+        }
     }
 
     pub(crate) fn put_service(&mut self, instance: ServiceRegistration) {

@@ -20,12 +20,6 @@ impl<T: AsRef<str> + ?Sized> From<&T> for JobRef {
     }
 }
 
-impl From<&JobId> for JobRef {
-    fn from(id: &JobId) -> Self {
-        id.as_str().into()
-    }
-}
-
 impl From<&Submitted> for JobRef {
     fn from(job: &Submitted) -> Self {
         Self {

@@ -51,8 +51,9 @@ features! {
 }
 
 /// What is assumed of a node that does not list its features, as those of 0.1 do not. Never add to it.
+/// It lacks devices and NUMA, which only a scheduler with rules of its own can honour.
 const UNLISTED: &str = "Actions,Artifacts,BidirectionalMounts,CheckRestart,Connect,ConsulScopes,Csi,\
-    Devices,Identities,MigratingDisks,NativeTlsChecks,NetworkSettings,Numa,\
+    Identities,MigratingDisks,NativeTlsChecks,NetworkSettings,\
     OwnNetworks,Schedules,ScriptChecks,Secrets,Templates,TransparentProxies,Vault,\
     VolumeMounts";
 

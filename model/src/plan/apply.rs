@@ -51,6 +51,7 @@ impl Plan {
             deployment,
             deployment_updates,
             follow_ups,
+            reservation: _,
         } = self;
         for DeploymentUpdate { id, status, description } in deployment_updates {
             target.change_deployment(id, |held| held.set_status(status, &description));

@@ -1,6 +1,7 @@
 //! What the scheduler proposes for one evaluation.
 
 mod apply;
+mod reservation;
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::apply::PlanTarget;
+pub use self::reservation::Reservation;
 use crate::block::block;
 use crate::{
     AllocId, Allocation, Deployment, DeploymentId, DeploymentStatus, EvalId, Evaluation, Index,
@@ -50,6 +52,9 @@ pub struct Plan<J = Arc<JobVersion>> {
     pub deployment_updates: Vec<DeploymentUpdate>,
     /// New evaluations: one that waits for room, and those that wait for a time.
     pub follow_ups: Vec<Evaluation>,
+    /// Its hold on its room in the scheduler that made it.
+    #[serde(skip_deserializing, skip_serializing_if = "Reservation::keep_unwritten")]
+    pub reservation: Reservation,
 }
 
 block! {
@@ -168,6 +173,7 @@ impl<J> Plan<J> {
             deployment: None,
             deployment_updates: Vec::new(),
             follow_ups: Vec::new(),
+            reservation: Reservation::default(),
         }
     }
 
@@ -194,6 +200,7 @@ impl<J> Plan<J> {
             deployment: self.deployment,
             deployment_updates: self.deployment_updates,
             follow_ups: self.follow_ups,
+            reservation: self.reservation,
         }
     }
 }
@@ -201,6 +208,7 @@ impl<J> Plan<J> {
 impl Plan {
     /// The same plan with each placement naming its job's version instead of holding it.
     pub fn detached(mut self) -> Plan<Index> {
+        self.reservation.keep();
         let detach = |alloc: Allocation| {
             let index = alloc.spec.index;
             alloc.with_spec(index)

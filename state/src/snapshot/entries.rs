@@ -65,7 +65,7 @@ macro_rules! entries {
                     node_secrets, revoked_nodes, allocs, evals, deployments, services, requests,
                     restoring, tokens, access: Access { secrets, one_time_tokens, bootstrapped_at, by_secret: _ },
                     // These are derived from the others.
-                    serials: _, next_serial: _, by_job: _, by_node: _, services_by_alloc: _,
+                    revision: _, serials: _, next_serial: _, by_job: _, by_node: _, services_by_alloc: _,
                     evals_by_age: _, deployments_by_age: _, system_jobs: _, restored_at: _,
                 } = self;
                 put(Entry::Index(*index))?;

@@ -5,6 +5,7 @@ mod allocs;
 mod by_age;
 mod deployments;
 mod evals;
+mod for_scheduler;
 mod jobs;
 mod nodes;
 mod requests;
@@ -84,6 +85,8 @@ macro_rules! state {
             /// removals, which a snapshot does not hold, so that no answer's index falls.
             pub(crate) restored_at: Index,
             pub(crate) rewound_at: Index,
+            /// How many changes to nodes and allocations this replica has announced.
+            pub(crate) revision: u64,
         }
 
         $(impl Stored for $record {}

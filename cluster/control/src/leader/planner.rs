@@ -15,7 +15,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::queue::Queue;
-use super::{Context, Controller, Outcome, StateView, Step};
+use super::{Context, Controller, Outcome, Step};
 
 /// One entry is planned while the other is synced.
 const ENTRIES_IN_FLIGHT: usize = 2;
@@ -88,7 +88,7 @@ impl Planner {
 
     /// A dry run of scheduling `spec` as its job's newest version. Pass the last observed `state`.
     pub fn forecast(&mut self, state: &State, spec: &Arc<JobVersion>, now: Timestamp) -> Forecast {
-        self.scheduler.forecast(&StateView(state), spec, now, &mut self.rng)
+        self.scheduler.forecast(state, spec, now, &mut self.rng)
     }
 
     fn fill_queue(&mut self, state: &State, now: Timestamp) {
@@ -120,8 +120,7 @@ impl Planner {
             self.meter.begin();
             let size = size_of_job(state, &eval.job);
             let slice = (size / PLANS_FOR_A_JOB).clamp(ENTRY_WEIGHT, Scheduler::SLICE);
-            let mut plan =
-                self.scheduler.plan_at_most(&StateView(state), &eval, slice, now, &mut self.rng);
+            let mut plan = self.scheduler.plan_at_most(state, &eval, slice, now, &mut self.rng);
             self.meter.end(eval.kind);
             if changes_nothing(&plan, &eval) {
                 self.finish(state, &eval.job, now);

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use drover_control::StateView;
 use drover_model::job::JobType;
 use drover_model::{
     AllocId, ClientStatus, DeploymentStatus, Eligibility, EvalStatus, JobRecord, JobStatus,
@@ -117,7 +116,7 @@ impl World {
         }
         // A system job is not evaluated when room comes free. For any other, that is a lost wake-up.
         if !job.kind.is_system() {
-            let plan = scheduler.forecast(&StateView(state), spec, now, &mut self.rng).plan;
+            let plan = scheduler.forecast(state, spec, now, &mut self.rng).plan;
             let places = Vec::from_iter(plan.placements.iter().map(|new| new.index));
             // What comes back as it was, while a version has failed or is on trial, may be due an
             // update in place. The deployment's next step makes it.

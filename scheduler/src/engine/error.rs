@@ -1,0 +1,39 @@
+//! What an engine refuses.
+
+use super::PlacementId;
+
+/// Why an [`Engine`](super::Engine) has refused a call, which has then changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EngineError {
+    /// A node of this name is there already.
+    #[error("there is a node {0:?} already")]
+    DuplicateNode(String),
+    /// No node has this name.
+    #[error("there is no node {0:?}")]
+    UnknownNode(String),
+    /// Work of this name still waits or runs.
+    #[error("the work {0:?} still waits or runs; use another name, or `add_copies`")]
+    DuplicateWork(String),
+    /// No work of this name waits or runs.
+    #[error("no work {0:?} waits or runs")]
+    UnknownWork(String),
+    /// The request is for no copies.
+    #[error("the work {0:?} has a count of 0")]
+    NoCopies(String),
+    /// The work would have more than `u32::MAX` copies.
+    #[error("the work {0:?} cannot have more than {max} copies", max = u32::MAX)]
+    TooManyCopies(String),
+    /// The work was cancelled, and its last copies are ending.
+    #[error("the work {0:?} was cancelled")]
+    Cancelled(String),
+    /// The placement holds no room.
+    #[error("placement {0} has been finished, evicted, lost with its node or rolled back")]
+    UnknownPlacement(PlacementId),
+    /// The state was saved by a later version.
+    #[error("the state was saved in format {0}, by a later version of drover-scheduler")]
+    Format(u32),
+    /// The saved state contradicts itself.
+    #[error("the saved state of the work {0:?} is damaged")]
+    Damaged(String),
+}

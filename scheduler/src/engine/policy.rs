@@ -1,0 +1,190 @@
+//! An engine's rules, and how they apply to one piece of work.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use smol_str::SmolStr;
+
+use super::load::{Load, Node, Resident};
+use super::{Candidate, PlacementId, Work};
+use crate::core::{Key, Quota, Rejection, Rules, Scope, SiteOf};
+
+pub(super) type Attribute<N> = Box<dyn Fn(&N) -> SmolStr + Send + Sync>;
+type KeyOf<W> = Box<dyn Fn(&W) -> u64 + Send + Sync>;
+type OfPair<N, W> = Box<dyn Fn(&N, &W) -> bool + Send + Sync>;
+type OfCandidate<N, W, T> = Box<dyn Fn(&Candidate<'_, N, W>) -> T + Send + Sync>;
+type Most<W> = Box<dyn Fn(&W) -> Option<u32> + Send + Sync>;
+type Tie<N> = Box<dyn Fn(&N) -> u32 + Send + Sync>;
+
+pub(super) enum Kind<N, W> {
+    NodeFilter(OfPair<N, W>),
+    UsageFilter(OfCandidate<N, W, Result<(), Rejection>>),
+    Scorer(OfCandidate<N, W, f32>),
+    Spread(Attribute<N>),
+    Limit(Attribute<N>, Most<W>),
+}
+
+pub(super) struct Rule<N, W> {
+    pub(super) name: SmolStr,
+    pub(super) kind: Kind<N, W>,
+    /// A number that is the same for all work that the rule treats alike.
+    pub(super) key: Option<KeyOf<W>>,
+    pub(super) weight: f32,
+}
+
+pub(super) struct Policy<N, W> {
+    pub(super) rules: Vec<Rule<N, W>>,
+    pub(super) tie: Option<Tie<N>>,
+    pub(super) may_evict: Option<OfPair<Work<W>, Work<W>>>,
+}
+
+impl<N, W> Policy<N, W> {
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().map(|rule| rule.name.as_str())
+    }
+
+    fn has(&self, is_it: impl Fn(&Kind<N, W>) -> bool) -> bool {
+        self.rules.iter().any(|rule| is_it(&rule.kind))
+    }
+
+    pub(super) fn has_limits(&self) -> bool {
+        self.has(|kind| matches!(kind, Kind::Limit(..)))
+    }
+
+    pub(super) fn has_usage_filters(&self) -> bool {
+        self.has(|kind| matches!(kind, Kind::UsageFilter(_)))
+    }
+
+    /// Whether every rule says what it reads of the work, so that rankings can be kept and shared.
+    pub(super) fn is_keyed(&self) -> bool {
+        let counts = |rule: &Rule<N, W>| matches!(rule.kind, Kind::Spread(_) | Kind::Limit(..));
+        self.rules.iter().all(|rule| rule.key.is_some() || counts(rule))
+    }
+
+    pub(super) fn tie(&self, node: &N) -> u32 {
+        self.tie.as_ref().map_or(0, |tie| tie(node))
+    }
+
+    /// The rules that count the copies of `work`, of which there are `copies` in all.
+    pub(super) fn quotas(&self, work: &W, copies: usize) -> Vec<(SmolStr, Quota)> {
+        let quota = |Rule { name, kind, weight, .. }: &Rule<N, W>| match kind {
+            Kind::Spread(_) if copies > 1 => {
+                let quota = Quota::new(name.as_str(), Scope::Group, |tally| Ok(tally.evenly()));
+                Some(Quota { weight: *weight, ..quota })
+            }
+            Kind::Limit(_, most) => most(work).map(|most| {
+                let full = Rejection::unsuitable(name);
+                Quota::new(name.as_str(), Scope::Group, move |tally| {
+                    if tally.count < most { Ok(0.0) } else { Err(full.clone()) }
+                })
+            }),
+            Kind::Spread(_) | Kind::NodeFilter(_) | Kind::UsageFilter(_) | Kind::Scorer(_) => None,
+        };
+        self.rules.iter().filter_map(|rule| Some((rule.name.clone(), quota(rule)?))).collect()
+    }
+}
+
+impl<N, W> fmt::Debug for Policy<N, W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.names()).finish()
+    }
+}
+
+/// The policy for one piece of work, in the terms of the core.
+pub(super) struct WorkRules<'a, N, W> {
+    pub(super) policy: &'a Policy<N, W>,
+    pub(super) work: &'a Work<W>,
+    /// The last placement before this round. Later ones have not started, and are not evicted.
+    pub(super) settled: PlacementId,
+}
+
+impl<N, W> WorkRules<'_, N, W> {
+    pub(super) fn check_node(&self, node: &Node<N>) -> Result<(), Rejection> {
+        if node.is_cordoned {
+            return Err(Rejection::outside("cordoned"));
+        }
+        self.policy.rules.iter().try_for_each(|rule| match &rule.kind {
+            Kind::NodeFilter(passes) if !passes(&node.value, self.work) => {
+                Err(Rejection::unsuitable(&rule.name))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    fn add_keys(&self, key: &mut Key, of_node_filters: bool) {
+        let rules = self.policy.rules.iter();
+        for rule in rules.filter(|rule| matches!(rule.kind, Kind::NodeFilter(_)) == of_node_filters)
+        {
+            key.add(rule.key.as_ref().map(|key| key(self.work)));
+        }
+    }
+
+    fn victims<'l>(&self, load: &'l Load<W>) -> impl Iterator<Item = &'l Resident<W>> {
+        let may_evict = self.policy.may_evict.as_ref();
+        let residents = may_evict.map_or(&[][..], |_| &load.residents);
+        // Two that may evict each other would never stop.
+        residents.iter().filter(move |(id, other)| {
+            *id <= self.settled
+                && may_evict.is_some_and(|may| may(self.work, other) && !may(other, self.work))
+        })
+    }
+}
+
+impl<N, W> Rules for WorkRules<'_, N, W> {
+    type NodeId = SmolStr;
+    type Node = Node<N>;
+    type Load = Load<W>;
+    type Refusal = ();
+
+    fn suitability_key(&self, key: &mut Key) {
+        self.add_keys(key, true);
+    }
+
+    fn ranking_key(&self, key: &mut Key) {
+        self.add_keys(key, false);
+        key.add(&self.work.request.amounts);
+    }
+
+    fn suits(&self, node: &Node<N>) -> bool {
+        self.check_node(node).is_ok()
+    }
+
+    fn fits(&self, site: &SiteOf<'_, Self>) -> Result<(), Rejection> {
+        let candidate = Candidate::new(site.node, site.load, self.work);
+        if let Some(lack) = candidate.shortfalls().next() {
+            return Err(Rejection::exhausted(lack.resource.name()));
+        }
+        self.policy.rules.iter().try_for_each(|rule| match &rule.kind {
+            Kind::UsageFilter(check) => check(&candidate),
+            _ => Ok(()),
+        })
+    }
+
+    fn score(&self, site: &SiteOf<'_, Self>) -> f32 {
+        let candidate = Candidate::new(site.node, site.load, self.work);
+        let scores = self.policy.rules.iter().filter_map(|rule| match &rule.kind {
+            Kind::Scorer(score) => Some(score(&candidate) * rule.weight),
+            _ => None,
+        });
+        scores.filter(|score| score.is_finite()).sum()
+    }
+
+    fn attribute(&self, node: &Node<N>, name: &str) -> Option<SmolStr> {
+        match &self.policy.rules.iter().find(|rule| rule.name == name)?.kind {
+            Kind::Spread(attribute) | Kind::Limit(attribute, _) => Some(attribute(&node.value)),
+            _ => None,
+        }
+    }
+
+    fn evictable(&self, load: &Load<W>) -> Vec<(u16, PlacementId)> {
+        let mut victims =
+            Vec::from_iter(self.victims(load).map(|(id, work)| (work.priority(), *id)));
+        // The urgent are spared first, and then those that have run longest.
+        victims.sort_unstable_by_key(|&(priority, id)| (Reverse(priority), id));
+        victims
+    }
+
+    fn lowest_evictable(&self, load: &Load<W>) -> Option<u16> {
+        self.victims(load).map(|(_, work)| work.priority()).min()
+    }
+}

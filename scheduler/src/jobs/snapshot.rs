@@ -1,0 +1,34 @@
+//! A [`Snapshot`] as the planning code reads it.
+
+use std::sync::Arc;
+
+use drover_model::{AllocId, Allocation, Deployment, Evaluation, JobKey, Snapshot};
+
+/// An object-safe form of [`Snapshot`], so that planning is not generic.
+///
+/// Generic code is compiled in its caller's crate, once for each snapshot and generator, and with
+/// that crate's settings, which may be for size and not for speed.
+pub(crate) trait Records {
+    fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>>;
+    fn job_allocs(&self, key: &JobKey) -> Vec<&Arc<Allocation>>;
+    fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>>;
+    fn open_evals(&self, key: &JobKey) -> Vec<&Evaluation>;
+}
+
+impl<S: Snapshot> Records for S {
+    fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>> {
+        Snapshot::alloc(self, id)
+    }
+
+    fn job_allocs(&self, key: &JobKey) -> Vec<&Arc<Allocation>> {
+        Snapshot::job_allocs(self, key).collect()
+    }
+
+    fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>> {
+        Snapshot::latest_deployment(self, key)
+    }
+
+    fn open_evals(&self, key: &JobKey) -> Vec<&Evaluation> {
+        Snapshot::open_evals(self, key).map(Arc::as_ref).collect()
+    }
+}

@@ -1,0 +1,43 @@
+//! The state as a scheduler reads it.
+
+use std::sync::Arc;
+
+use drover_model::{
+    AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Node, Snapshot,
+};
+
+use crate::State;
+
+impl Snapshot for State {
+    fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes(..)
+    }
+
+    fn allocs(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.allocs()
+    }
+
+    fn alloc(&self, id: AllocId) -> Option<&Arc<Allocation>> {
+        self.alloc(id)
+    }
+
+    fn job(&self, key: &JobKey) -> Option<&Arc<JobVersion>> {
+        self.job(key).map(|record| &record.current.spec)
+    }
+
+    fn job_allocs(&self, key: &JobKey) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.job_allocs(key)
+    }
+
+    fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>> {
+        self.job_deployments(key).next()
+    }
+
+    fn open_evals(&self, key: &JobKey) -> impl Iterator<Item = &Arc<Evaluation>> {
+        self.open_evals(key)
+    }
+
+    fn revision(&self) -> Option<u64> {
+        Some(self.revision)
+    }
+}
