@@ -1,6 +1,7 @@
 //! What hooks and drivers can see of an allocation and do to it.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -46,6 +47,12 @@ pub enum ControlError {
 /// One allocation on its node. It is cheap to clone.
 #[derive(Clone)]
 pub struct AllocContext(pub(crate) Arc<Shared>);
+
+impl fmt::Debug for AllocContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AllocContext").field("id", &self.alloc().id).finish_non_exhaustive()
+    }
+}
 
 pub(crate) struct Shared {
     pub runtime: Runtime,

@@ -81,6 +81,9 @@ pub use signal::{Signal, UnknownSignal};
 pub use store::{FileStore, MemoryStore, RunnerStore, StoreError};
 pub use task_context::TaskContext;
 
+// The crates whose types appear in this one's signatures.
+pub use {async_trait::async_trait, drover_model, serde_json, tokio};
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

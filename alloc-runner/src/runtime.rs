@@ -1,6 +1,7 @@
 //! The parts that all allocations of a node share.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -52,11 +53,26 @@ pub(crate) struct Parts {
 #[derive(Clone)]
 pub struct Runtime(pub(crate) Arc<Parts>);
 
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("drivers", &self.0.drivers.keys()).finish_non_exhaustive()
+    }
+}
+
 /// Picks the parts of a [`Runtime`].
 #[must_use]
 pub struct RuntimeBuilder(Parts);
 
+impl fmt::Debug for RuntimeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RuntimeBuilder")
+            .field("drivers", &self.0.drivers.keys())
+            .finish_non_exhaustive()
+    }
+}
+
 /// The allocations that were restored after a restart of the agent.
+#[derive(Debug)]
 pub struct Restored {
     /// A runner for each sound record, those that have ended included.
     pub runners: Vec<AllocRunner>,

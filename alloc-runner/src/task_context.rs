@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// One task of an allocation. It is cheap to clone.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct TaskContext {
     alloc: AllocContext,
     name: Arc<str>,

@@ -25,8 +25,6 @@
 //! Start at [`ConsulSync`], the loop. Its decisions are made by [`diff`], a pure function that gives
 //! each write with its [`Reason`]. It reaches Consul through a [`ConsulAgent`].
 
-#![warn(missing_debug_implementations)]
-
 mod agent;
 mod check;
 mod connect;

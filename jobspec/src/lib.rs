@@ -27,8 +27,6 @@
 //! Implement [`Files`] to choose what `file()` reads, and [`drover_model::Lint`] to add a rule.
 //! [`format()`] tidies a file.
 
-#![warn(missing_debug_implementations)]
-
 mod diagnostics;
 mod diff;
 mod eval;

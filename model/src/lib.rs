@@ -116,6 +116,9 @@ pub use time::{ParsePeriodError, Period, Timestamp};
 pub use variable::{Variable, VariableKey, VariableLock};
 pub use wildcard::fits_wildcards;
 
+// The crates whose types appear in this one's signatures.
+pub use {async_trait::async_trait, rand, serde, serde_json, smallvec, smol_str};
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

@@ -30,14 +30,15 @@ pub mod engine;
 mod jobs;
 
 #[cfg(feature = "jobs")]
-pub use {drover_model as model, rand};
-
-#[cfg(feature = "jobs")]
 pub use self::core::{Key, Quota, Scope, Tally};
 pub use self::core::{Rejection, RuleError};
 pub use self::engine::{Engine, EngineError, Request, Resource};
 #[cfg(feature = "jobs")]
 pub use self::jobs::*;
+
+// The crates whose types appear in this one's signatures.
+#[cfg(feature = "jobs")]
+pub use {drover_model, rand};
 
 #[cfg(all(doctest, feature = "jobs"))]
 #[doc = include_str!("../README.md")]

@@ -1,5 +1,6 @@
 //! Typed reading of a driver's settings, which reports unknown keys.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -46,6 +47,15 @@ pub struct Settings<'a> {
     problem: Option<Mistake>,
     /// Whether a `${...}` may yet become any value.
     is_early: bool,
+}
+
+impl fmt::Debug for Settings<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("path", &self.path)
+            .field("problem", &self.problem)
+            .finish_non_exhaustive()
+    }
 }
 
 type Mistake = (String, FieldPath);

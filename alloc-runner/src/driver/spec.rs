@@ -1,5 +1,6 @@
 //! A task as its driver gets it.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,6 +27,15 @@ pub struct TaskSpec {
     pub alloc: Arc<Allocation>,
     /// The task's context, through which a driver reports progress or reads what a hook has set up.
     pub context: crate::TaskContext,
+}
+
+impl fmt::Debug for TaskSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskSpec")
+            .field("run", &self.run)
+            .field("context", &self.context)
+            .finish_non_exhaustive()
+    }
 }
 
 impl TaskSpec {

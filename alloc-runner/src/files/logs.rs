@@ -1,5 +1,6 @@
 //! Reads one stream of a task's output as if it were one file.
 
+use std::fmt;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
@@ -53,6 +54,17 @@ pub struct LogReader {
     offset: u64,
     follow: bool,
     writes: Option<AsyncFd<OwnedFd>>,
+}
+
+impl fmt::Debug for LogReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LogReader")
+            .field("task", &self.task)
+            .field("prefix", &self.prefix)
+            .field("index", &self.index)
+            .field("offset", &self.offset)
+            .finish_non_exhaustive()
+    }
 }
 
 impl LogReader {

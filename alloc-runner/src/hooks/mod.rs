@@ -114,6 +114,7 @@ pub trait TaskHook: Send {
 }
 
 /// A restart that is about to happen.
+#[derive(Debug)]
 pub struct TaskRestart {
     /// The task.
     pub task: TaskContext,

@@ -11,6 +11,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Paces the attempts to write a task's file. A run of failures gives one event.
+#[derive(Debug)]
 pub struct WriteRetry {
     task: TaskContext,
     title: &'static str,

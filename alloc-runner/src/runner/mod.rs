@@ -26,7 +26,7 @@ use crate::{
 const RESTART_REASON: &str = "User requested task to restart";
 
 /// Controls one allocation. It is cheap to clone, and dropping it changes nothing.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct AllocRunner {
     context: AllocContext,
     alloc_loop: Arc<AbortHandle>,

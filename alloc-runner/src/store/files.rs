@@ -3,6 +3,7 @@
 //! Not in sled: once one of its flushes has failed, each later one blocks for good, and a node
 //! whose disk has been full must be able to go on.
 
+use std::fmt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,6 +19,12 @@ use crate::blocking::unblock;
 
 /// A [`RunnerStore`] in a folder. A failed write leaves the earlier record, and can be tried again.
 pub struct FileStore(Arc<Shared>);
+
+impl fmt::Debug for FileStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileStore").field("folder", &self.0.folder).finish_non_exhaustive()
+    }
+}
 
 struct Shared {
     folder: PathBuf,

@@ -1,6 +1,7 @@
 //! What a supervisor is asked to run, and how that travels to it.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -37,6 +38,15 @@ pub struct Launch {
     pub kill_at: Option<Uptime>,
     /// Where the supervisor finds that time.
     pub(crate) deadline_file: PathBuf,
+}
+
+impl fmt::Debug for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Launch")
+            .field("command", &self.command)
+            .field("work_dir", &self.work_dir)
+            .finish_non_exhaustive()
+    }
 }
 
 /// A root folder, mounts and namespaces of a task's own.

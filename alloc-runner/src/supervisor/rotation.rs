@@ -12,6 +12,7 @@ use super::LogFiles;
 const LONGEST_WHOLE_LINE: u64 = 64 * 1024;
 
 /// One stream of a task, for a driver that gets its output without a supervisor. Its calls block.
+#[derive(Debug)]
 pub struct RotatingLog {
     /// Held open, and no link is followed from it: the task may write to the folder, and must not
     /// be able to point a root supervisor at another file.

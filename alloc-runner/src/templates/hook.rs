@@ -1,6 +1,7 @@
 //! Holds a task back until its templates are rendered, and tells it when they change.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -28,6 +29,12 @@ const REASON: &str = "Template re-rendered";
 /// ```
 #[derive(Clone)]
 pub struct Templates(Arc<Watches>);
+
+impl fmt::Debug for Templates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Templates").finish_non_exhaustive()
+    }
+}
 
 impl Templates {
     /// Each query goes to the first of `sources` that answers it.

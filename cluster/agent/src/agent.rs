@@ -1,5 +1,6 @@
 //! A running server, client or both, with the HTTP API around them.
 
+use std::fmt;
 use std::sync::Arc;
 
 use drover_client::Client;
@@ -26,6 +27,12 @@ pub struct Agent {
     /// Before `data_dir`, so that it is removed while the folder is still locked.
     pub(crate) socket: Option<PrivateSocket>,
     pub(crate) data_dir: DataDir,
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").field("url", &self.url()).finish_non_exhaustive()
+    }
 }
 
 /// What the HTTP API needs of the agent.

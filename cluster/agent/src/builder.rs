@@ -1,5 +1,6 @@
 //! Choosing an agent's parts, and starting them.
 
+use std::fmt;
 use std::sync::{Arc, Weak};
 
 use drover_alloc_runner::templates::TemplateLint;
@@ -30,6 +31,15 @@ pub struct AgentBuilder {
     client: ClientBuilder,
     abilities: Abilities,
     mode: Mode,
+}
+
+impl fmt::Debug for AgentBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AgentBuilder")
+            .field("server", &self.server)
+            .field("client", &self.client)
+            .finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -49,6 +49,12 @@ pub use joining::{AUTHORITY_FILE, JOIN_SECRET_FILE};
 pub use presence::Presence;
 pub use sockets::with_port;
 
+// The crates whose types appear in this one's signatures.
+pub use {
+    drover_alloc_runner, drover_client, drover_model, drover_rpc, drover_server,
+    tracing::level_filters::LevelFilter,
+};
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

@@ -23,3 +23,10 @@ mod target;
 
 pub use drover_api as api;
 pub use program::run;
+
+// The crates whose types appear in this one's signatures.
+pub use drover_agent;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -19,8 +19,6 @@
 //!
 //! `drover-agent` adds configuration files and the HTTP API.
 
-#![warn(missing_debug_implementations)]
-
 mod client;
 mod collector;
 mod config;

@@ -21,8 +21,6 @@
 //! to your log, a `LocalLeader` applies those itself, and an `Agenda` runs a single controller. A
 //! node's decisions are in [`node`].
 
-#![warn(missing_debug_implementations)]
-
 mod clock;
 #[cfg(feature = "leader")]
 mod leader;

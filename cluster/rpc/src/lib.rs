@@ -18,8 +18,6 @@
 //! one for servers in other processes. A [`Router`] answers calls with functions, as above. Within
 //! a process nothing is serialised.
 
-#![warn(missing_debug_implementations)]
-
 mod call;
 pub mod calls;
 mod codec;

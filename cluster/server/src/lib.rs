@@ -55,6 +55,14 @@ pub use server::{Server, ServerBuilder};
 #[cfg(feature = "vault")]
 pub use vault::VaultConfig;
 
+// The crates whose types appear in this one's signatures.
+#[cfg(feature = "vault")]
+pub use drover_vault;
+pub use {
+    drover_consul_sync, drover_control, drover_model, drover_rpc, drover_scheduler, drover_state,
+    tokio,
+};
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

@@ -12,8 +12,6 @@
 //!
 //! Its calls cover only what those two need, and are not for other programs.
 
-#![warn(missing_debug_implementations)]
-
 mod client;
 mod secrets;
 mod tokens;

@@ -28,6 +28,13 @@ use router::Router;
 use router::Verb::Get;
 pub use router::{Page, Reply, Verb};
 
+// The crates whose types appear in this one's signatures.
+pub use {async_trait::async_trait, bytes, drover_model, drover_rpc, http, serde_json};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 /// All the pages, with their assets.
 pub fn pages() -> Vec<Page> {
     let mut router = Router::default();

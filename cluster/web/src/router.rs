@@ -1,5 +1,6 @@
 //! The table of pages, and what each answers.
 
+use std::fmt;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -45,6 +46,16 @@ pub struct Page {
     /// Whether anybody may see it. Every other page makes a call that authorises its caller.
     pub is_public: bool,
     handler: Box<dyn Fn(Arc<dyn Host>) -> BoxFuture<'static, Answered> + Send + Sync>,
+}
+
+impl fmt::Debug for Page {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Page")
+            .field("verb", &self.verb)
+            .field("pattern", &self.pattern)
+            .field("is_public", &self.is_public)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Page {

@@ -178,7 +178,8 @@ fn plan_in_flight_holds_its_room_until_rolled_back() {
     let [first, second] = ["first", "second"]
         .map(|name| world.state.register(service_job(name).resources(100, 6000).build()));
     let World { state, scheduler, now, rng } = &mut world;
-    assert_eq!(scheduler.plan(state, &first, *now, rng).placements.len(), 1);
+    let in_flight = scheduler.plan(state, &first, *now, rng);
+    assert_eq!(in_flight.placements.len(), 1);
     assert_eq!(scheduler.plan(state, &second, *now, rng).placements.len(), 0);
     scheduler.roll_back(first.id);
     assert_eq!(scheduler.unblocked(), [key("second")]);

@@ -1,6 +1,7 @@
 //! How servers reach each other.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -41,6 +42,12 @@ impl Transport for NoPeers {
 /// Joins replicas within one process.
 #[derive(Clone, Default)]
 pub struct MemoryNetwork(Arc<Mutex<Links>>);
+
+impl fmt::Debug for MemoryNetwork {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryNetwork").finish_non_exhaustive()
+    }
+}
 
 #[derive(Default)]
 struct Links {

@@ -15,6 +15,7 @@ mod ui;
 mod vault;
 mod workloads;
 
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -90,6 +91,17 @@ pub struct AgentConfig {
     pub leave_on_terminate: bool,
     /// Warnings about the configuration files.
     pub warnings: Vec<String>,
+}
+
+impl fmt::Debug for AgentConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AgentConfig")
+            .field("name", &self.name)
+            .field("region", &self.region)
+            .field("datacenter", &self.datacenter)
+            .field("data_dir", &self.data_dir)
+            .finish_non_exhaustive()
+    }
 }
 
 /// One of an agent's ports.

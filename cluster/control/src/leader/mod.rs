@@ -11,7 +11,6 @@ mod heartbeats;
 mod local;
 mod locks;
 mod periodic;
-#[expect(missing_debug_implementations, reason = "`Scheduler` has none")]
 mod planner;
 mod queue;
 mod schedule;

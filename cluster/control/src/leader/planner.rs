@@ -1,6 +1,7 @@
 //! Scheduling: evaluations in, log entries full of plans out.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 
 use drover_model::job::JobType;
@@ -70,6 +71,15 @@ pub struct Planner {
     in_flight: [Manifest; ENTRIES_IN_FLIGHT],
     rng: StdRng,
     meter: Box<dyn PlanMeter>,
+}
+
+impl fmt::Debug for Planner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Planner")
+            .field("scheduler", &self.scheduler)
+            .field("touched", &self.touched)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Planner {

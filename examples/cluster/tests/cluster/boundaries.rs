@@ -65,6 +65,13 @@ fn no_crate_has_a_forbidden_dependency() {
 }
 
 #[test]
+fn the_engine_needs_neither_tokio_nor_the_types_of_jobs() {
+    let needed = needs("drover-build-farm");
+    assert!(needed.contains("drover-scheduler"));
+    assert!(!needed.contains("drover-model") && !needed.contains("tokio"), "{needed:?}");
+}
+
+#[test]
 fn an_agent_can_be_built_without_the_heavy_parts() {
     let built = |flags: &[&str]| {
         let tree = ["tree", "--locked", "--edges=normal", "--format={p} {f}", "-p=drover-agent"];

@@ -34,6 +34,7 @@ mod rest;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -66,6 +67,15 @@ pub struct Group<M: Machine> {
     cuts: BTreeSet<(ServerId, ServerId)>,
     /// Disks that say a record is durable before it is, to show that the checks notice.
     has_lying_disks: bool,
+}
+
+impl<M: Machine> fmt::Debug for Group<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group")
+            .field("now", &self.now)
+            .field("running", &self.running.keys())
+            .finish_non_exhaustive()
+    }
 }
 
 impl<M: Machine> Group<M> {
