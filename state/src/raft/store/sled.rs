@@ -44,7 +44,10 @@ impl SledStore {
     pub(super) fn within(folder: Folder) -> io::Result<Self> {
         mend_before_open(&folder.log).map_err(at(&folder.log))?;
         let config = sled::Config::new().path(&folder.log).flush_every_ms(None);
-        let config = config.cache_capacity_bytes(1 << 20).zstd_compression_level(-1);
+        let mut config = config.cache_capacity_bytes(1 << 20).zstd_compression_level(-1);
+        // Defragmenting reads during a flush, so a damaged file would block `open` for good. A log
+        // needs none, since new records take the slots of old ones.
+        config.target_heap_file_fill_ratio = 0.0;
         let mark = Mark::open(&folder.log).map_err(at(&folder.log))?;
         let opened = catching(|| config.open());
         let db = opened.and_then(|db| sync_after_open(&folder.log).map(|()| db));
