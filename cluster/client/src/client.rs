@@ -157,7 +157,8 @@ impl ClientBuilder {
         let native = Arc::new(NativeRegistry::new(Arc::clone(&outbox)));
         let reports = Arc::clone(&outbox);
         let starts = Arc::new(StartGate::default());
-        let gate = Arc::clone(&starts);
+        // The gate holds runners, which hold the runtime.
+        let gate = Arc::downgrade(&starts);
         let owner = Owner::new(id.to_string(), "_nomad-").source("nomad");
         let consul = config.consul.clone().map(|agent| ConsulSync::builder(agent, owner).start());
         let credential = Credential::Node(id, secret);
@@ -181,7 +182,7 @@ impl ClientBuilder {
             .store(store)
             .max_kill_timeout(config.max_kill_timeout)
             .on_report(move |report| {
-                gate.observe(&report);
+                gate.upgrade().inspect(|gate| gate.observe(&report));
                 reports.report(report);
             })
             .registry(Provider::Native, native.clone());

@@ -3,19 +3,31 @@
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
+use drover::model::{Diagnostic, Job};
 use drover::rpc::Dialer;
 use drover::rpc::calls::ListRegions;
+use drover::server::Admission;
+use drover::state::State;
 use drover::{Client, Cluster, ClusterError, FnTask};
 use tokio::sync::Notify;
 
 use crate::harness::*;
 
+struct Holds(#[expect(dead_code, reason = "it is only counted")] Arc<()>);
+
+impl Admission for Holds {
+    fn admit(&self, _: &mut Job, _: &State) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+}
+
 #[tokio::test]
 async fn two_clusters_are_apart_and_leave_nothing_after_a_shutdown_or_a_drop() {
     let held = Arc::new(());
     let holding = || {
+        let on_the_server = Holds(Arc::clone(&held));
         let held = Arc::clone(&held);
-        builder().function("hold", move |task: FnTask| {
+        builder().admission(on_the_server).function("hold", move |task: FnTask| {
             let held = Arc::clone(&held);
             async move {
                 task.stopped().await;
