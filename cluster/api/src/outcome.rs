@@ -18,7 +18,7 @@ pub(super) enum Outcome<'a> {
 }
 
 impl JobState {
-    /// `awaited` is the version that the caller has seen first. Its failure counts even if an
+    /// `awaited` is the version that the caller has submitted or seen first. Its failure counts even if an
     /// automatic revert has replaced it since.
     pub(super) fn outcome(&self, awaited: u64) -> Outcome<'_> {
         if self.stop {

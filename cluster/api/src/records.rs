@@ -175,6 +175,8 @@ records! {
         pub job_id "JobID": JobId,
         /// The number of the version.
         pub job_version: u64,
+        /// The Raft index at which that version was registered.
+        pub job_spec_modify_index: Index,
         /// Its status.
         pub status: Word<DeploymentStatus>,
         /// Its status in a sentence, with the cause.

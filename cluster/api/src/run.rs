@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use drover_jobspec::Parser;
-use drover_model::{JobId, Namespace};
+use drover_model::{Index, JobId, Namespace};
 
 use super::outcome::Outcome;
 use super::{Client, Error, Failure, JobRef, JobState, Node, StopOptions};
@@ -18,6 +18,8 @@ pub struct Submitted {
     /// Warnings about the job, for a person to read.
     pub warnings: String,
     pub(super) region: Option<String>,
+    /// The Raft index at which its version was registered.
+    pub(super) index: Index,
 }
 
 impl Client {
@@ -40,6 +42,7 @@ impl Client {
         Ok(Submitted {
             id: job.id,
             namespace: chosen.map_or(job.namespace, Namespace::from),
+            index: written.job_modify_index,
             warnings: written.warnings,
             region: self.region.clone().or(is_elsewhere.then_some(job.region)),
         })
@@ -58,9 +61,13 @@ impl Client {
     /// It keeps waiting while a batch job queues for room that other work holds, and while a
     /// deployment is paused or its canaries await promotion.
     pub async fn wait(&self, job: impl Into<JobRef>) -> Result<JobState, Error> {
+        let job = job.into();
+        let submitted = job.index;
         let mut watch = self.watch(job);
         let mut state = watch.next().await?;
-        let awaited = state.version;
+        // An automatic revert may have replaced the submitted version already.
+        let own = state.deployments.iter().find(|it| Some(it.job_spec_modify_index) == submitted);
+        let awaited = own.map_or(state.version, |deployment| deployment.job_version);
         loop {
             let job = state.id.clone();
             match state.outcome(awaited) {

@@ -1,7 +1,7 @@
 //! Following a job as it changes.
 
 use drover_model::job::JobType;
-use drover_model::{JobId, JobStatus, Namespace};
+use drover_model::{Index, JobId, JobStatus, Namespace};
 use serde::de::IgnoredAny;
 
 use super::{Allocation, Client, Deployment, Error, Evaluation, Submitted, Word};
@@ -12,11 +12,12 @@ pub struct JobRef {
     id: JobId,
     namespace: Option<Namespace>,
     region: Option<String>,
+    pub(super) index: Option<Index>,
 }
 
 impl<T: AsRef<str> + ?Sized> From<&T> for JobRef {
     fn from(id: &T) -> Self {
-        Self { id: id.as_ref().into(), namespace: None, region: None }
+        Self { id: id.as_ref().into(), namespace: None, region: None, index: None }
     }
 }
 
@@ -26,6 +27,7 @@ impl From<&Submitted> for JobRef {
             id: job.id.clone(),
             namespace: Some(job.namespace.clone()),
             region: job.region.clone(),
+            index: Some(job.index),
         }
     }
 }
@@ -86,7 +88,7 @@ const PARTS: [&str; 4] = ["", "/evaluations", "/deployments", "/allocations"];
 impl Client {
     /// Follows a job. Nothing is sent until [`JobWatch::next`].
     pub fn watch(&self, job: impl Into<JobRef>) -> JobWatch {
-        let JobRef { id, namespace, region } = job.into();
+        let JobRef { id, namespace, region, .. } = job.into();
         let mut client = self.clone();
         client.namespace = namespace.map(|name| name.to_string()).or(client.namespace);
         client.region = region.or(client.region);

@@ -41,7 +41,9 @@ pub(crate) fn batch(id: &str, driver: &str, task: &str) -> String {
 }
 
 pub(crate) fn service(id: &str, driver: &str) -> String {
-    job(id, "service", "update {\nmin_healthy_time = \"10ms\"\nauto_revert = true\n}", driver, "")
+    let update =
+        "update {\nmin_healthy_time = \"10ms\"\nprogress_deadline = \"0s\"\nauto_revert = true\n}";
+    job(id, "service", update, driver, "")
 }
 
 /// The folder with the cluster's socket.
