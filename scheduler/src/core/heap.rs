@@ -2,7 +2,7 @@
 
 use super::Slot;
 
-/// A node and its score. Of two with equal scores, the one with the lower `tie` wins.
+/// A node and its score. Of two with equal scores, the one with the lower `tie` wins, and then the lower slot.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ranked {
     pub(crate) score: f32,
@@ -24,8 +24,8 @@ impl Ranked {
     }
 
     pub(crate) fn beats(self, other: Self) -> bool {
-        self.score > other.score
-            || (self.score == other.score && (self.tie, self.slot) < (other.tie, other.slot))
+        let order = |it: Self| u64::from(it.tie) << 32 | u64::from(it.slot);
+        self.score > other.score || (self.score == other.score && order(self) < order(other))
     }
 }
 

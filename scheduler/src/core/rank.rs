@@ -1,8 +1,7 @@
 //! Rankings of the nodes, which are kept up to date and shared by work of the same shape.
 
-use std::collections::HashMap;
-
 use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::heap::Heaps;
@@ -74,6 +73,7 @@ pub(crate) struct Ranker<'a, R: Rules> {
 
 impl<R: Rules> Ranker<'_, R> {
     /// The score of a node that suits the work and has room for it.
+    #[inline]
     pub(super) fn score(
         &self,
         nodes: &NodesOf<R>,
@@ -107,14 +107,14 @@ impl<R: Rules> Ranker<'_, R> {
 
 /// Values by key, of which the one unused for longest gives way.
 struct Cache<T> {
-    positions: HashMap<Key, usize>,
+    positions: FxHashMap<Key, usize>,
     values: Vec<(u64, T)>,
     clock: u64,
 }
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
-        Self { positions: HashMap::new(), values: Vec::new(), clock: 0 }
+        Self { positions: FxHashMap::default(), values: Vec::new(), clock: 0 }
     }
 }
 

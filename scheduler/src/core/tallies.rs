@@ -175,7 +175,11 @@ impl Tallies {
                 }
                 Some(_) => continue,
             };
-            rest.iter().take(6).for_each(|ranked| top_scores.offer(ranked.plus(bonus)));
+            for ranked in rest.iter().take(6).map(|ranked| ranked.plus(bonus)) {
+                if top_scores.would_take(ranked) {
+                    top_scores.offer(ranked);
+                }
+            }
         }
         top_scores
     }

@@ -112,7 +112,10 @@ impl Scheduler {
     /// Changes the settings for the plans that follow.
     pub fn set_config(&mut self, config: SchedulerConfig) {
         self.config = config;
-        self.rankings = Rankings::default();
+        // Only the built-in rules are known to have the settings in their keys.
+        if self.policy.keys != Keys::Trusted {
+            self.rankings = Rankings::default();
+        }
         self.blocked.wake_all();
     }
 

@@ -54,10 +54,12 @@ impl Rules for GroupRules<'_> {
         offer.record.is_schedulable() && self.policy.suits(self.ask, offer).is_ok()
     }
 
+    #[inline]
     fn fits(&self, site: &SiteOf<'_, Self>) -> Result<(), Rejection> {
         self.policy.fits(&Candidate::at(self.ask, site))
     }
 
+    #[inline]
     fn score(&self, site: &SiteOf<'_, Self>) -> f32 {
         self.policy.scores(&Candidate::at(self.ask, site)).map(|(_, score)| score).sum()
     }
