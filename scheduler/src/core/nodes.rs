@@ -101,6 +101,11 @@ impl<I: Clone + Eq + Hash, N, L: Load> Nodes<I, N, L> {
         slot
     }
 
+    /// Has a node that comes under this id get a new slot, and so lose ties to all that are there.
+    pub(crate) fn forget(&mut self, id: &I) {
+        self.slots.remove(id);
+    }
+
     pub(crate) fn is_mostly_removed(&self) -> bool {
         self.removals > FEW_REMOVALS.max(self.len() / 2)
     }

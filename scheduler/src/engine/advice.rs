@@ -1,8 +1,9 @@
 //! How many nodes to add, and which to give back. Each answer comes from a trial on a copy.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use super::{Amount, Amounts, Engine, Placement};
+use super::{Amount, Amounts, Engine, Work};
 use crate::core::{Load, Rankings};
 
 /// What adding nodes of one kind would do for the work that waits.
@@ -16,52 +17,48 @@ pub struct Advice {
 }
 
 impl<N, W> Engine<N, W> {
-    /// How many more nodes like `node` the next round needs to place all that waits, delayed work too.
+    /// How many more nodes the next round needs to place all that waits, delayed work too.
     ///
-    /// That many do suffice, though a better packing might need fewer.
-    pub fn nodes_needed(&self, node: N, capacity: impl IntoIterator<Item = Amount>) -> Advice {
-        let node = Arc::new(node);
+    /// `node` makes the new nodes from their numbers, which begin at 0. That many do suffice, though
+    /// a better packing might need fewer. It costs as much as placing that work a few times.
+    pub fn nodes_needed(
+        &self,
+        node: impl Fn(usize) -> N,
+        capacity: impl IntoIterator<Item = Amount>,
+    ) -> Advice {
         let capacity = Amounts::from_iter(capacity);
-        let mut names = (1_u64..).map(|number| format!("new-{number}"));
-        let mut grow = |trial: &mut Self| {
-            names.find(|name| {
-                trial.add_shared_node(name, Arc::clone(&node), capacity.clone()).is_ok()
-            })
-        };
-        // One at a time, for as long as the new one is used.
-        let mut trial = self.copy();
-        trial.place_all();
+        let time = self.last_due();
         let mut nodes = 0;
-        let mut left = trial.waiting_copies();
-        while left > 0 {
-            let name = grow(&mut trial);
-            if !trial.place_all().iter().any(|placed| Some(placed.node_name()) == name.as_deref()) {
-                break;
-            }
-            nodes += 1;
-            left = trial.waiting_copies();
-        }
-        // All at once they may be packed worse, since the rules then have more to choose from.
-        let most = nodes as u64 + self.waiting_copies();
+        // All at once they may be packed worse than one by one, since the rules have more to choose from.
         loop {
             let mut trial = self.copy();
-            (0..nodes).for_each(|_| drop(grow(&mut trial)));
-            trial.place_all();
-            if trial.waiting_copies() <= left || nodes as u64 >= most {
-                let named = |(work, count): (&super::Work<W>, u32)| (work.name().to_owned(), count);
-                return Advice {
-                    nodes,
-                    unplaced: trial.waiting().into_iter().map(named).collect(),
-                };
+            let mut names = (0_u64..).map(|number| format!("new-{number}"));
+            let mut add = |trial: &mut Self, number: usize| {
+                let node = Arc::new(node(number));
+                names.find(|name| {
+                    trial.add_shared_node(name, Arc::clone(&node), capacity.clone()).is_ok()
+                })
+            };
+            (0..nodes).for_each(|number| drop(add(&mut trial, number)));
+            trial.schedule(time).keep();
+            let named = |(work, count): (&Work<W>, u32)| (work.name().to_owned(), count);
+            let unplaced = trial.waiting().into_iter().map(named).collect();
+            let is_used = |&number: &usize| {
+                let name = add(&mut trial, number);
+                let placed = trial.schedule(time).keep();
+                placed.iter().any(|placed| Some(placed.node_name()) == name.as_deref())
+            };
+            match (nodes..).take_while(is_used).count() {
+                0 => return Advice { nodes, unplaced },
+                more => nodes += more.max(nodes / 50),
             }
-            nodes += nodes.div_ceil(50).max(1);
         }
     }
 
     /// The nodes that run nothing, and that none of the work that waits would go to.
     pub fn spare_nodes(&self) -> Vec<&str> {
         let mut trial = self.copy();
-        trial.place_all();
+        trial.schedule(self.last_due()).keep();
         let spare = self.nodes.iter().filter(|&(slot, _)| trial.nodes.load(slot).is_empty());
         spare.map(|(_, node)| node.name.as_str()).collect()
     }
@@ -79,11 +76,9 @@ impl<N, W> Engine<N, W> {
         }
     }
 
-    fn place_all(&mut self) -> Vec<Placement<N, W>> {
-        self.schedule(self.queue.last_due()).keep()
-    }
-
-    fn waiting_copies(&self) -> u64 {
-        self.work.values().map(|copies| u64::from(copies.waiting())).sum()
+    /// A time at which nothing is delayed any more.
+    fn last_due(&self) -> SystemTime {
+        let times = self.work.values().filter_map(|copies| copies.work.request.not_before);
+        times.max().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 }

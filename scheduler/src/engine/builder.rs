@@ -14,7 +14,7 @@ use crate::{Rejection, RuleError};
 /// How many values of a rule's key are remembered. One that is forgotten only costs a new ranking.
 const KEPT_KEYS: usize = 4096;
 
-/// The rules of an [`Engine`]. One that is added under an existing name replaces the earlier one.
+/// The rules of an [`Engine`]. A filter replaces an earlier filter of its name, and so does each other kind.
 ///
 /// A node must have room for the work, pass all filters and be within all limits. Of those, the
 /// one with the highest sum of scores wins. Filters and scorers each come in three forms:
@@ -129,7 +129,7 @@ impl<N: 'static, W: 'static> EngineBuilder<N, W> {
         self.rule(name, Kind::Limit(as_text(attribute), Box::new(most)))
     }
 
-    /// Removes the rule `name`.
+    /// Removes the rules called `name`.
     pub fn without(mut self, name: &str) -> Result<Self, RuleError> {
         RuleError::check_known(name, self.0.names())?;
         self.0.rules.retain(|rule| rule.name != name);
@@ -139,11 +139,10 @@ impl<N: 'static, W: 'static> EngineBuilder<N, W> {
     /// Has the scores of the scorer or spread `name` count `weight` times. Below 0, they are reversed.
     pub fn weight(mut self, name: &str, weight: f32) -> Result<Self, RuleError> {
         RuleError::check_known(name, self.0.names())?;
-        for rule in self.0.rules.iter_mut().filter(|rule| rule.name == name) {
-            let has_score = matches!(rule.kind, Kind::Scorer(_) | Kind::Spread(_));
-            RuleError::check_weight(name, has_score, weight)?;
-            rule.weight = weight;
-        }
+        let has_score = |rule: &Rule<N, W>| matches!(rule.kind, Kind::Scorer(_) | Kind::Spread(_));
+        let rules = self.0.rules.iter_mut().filter(|rule| rule.name == name && has_score(rule));
+        let weighed = rules.map(|rule| rule.weight = weight).count();
+        RuleError::check_weight(name, weighed > 0, weight)?;
         Ok(self)
     }
 
@@ -182,7 +181,7 @@ impl<N: 'static, W: 'static> EngineBuilder<N, W> {
     }
 
     fn rule(mut self, name: &str, kind: Kind<N, W>) -> Self {
-        self.0.rules.retain(|rule| rule.name != name);
+        self.0.rules.retain(|rule| rule.name != name || !rule.kind.is_like(&kind));
         self.0.rules.push(Rule { name: name.into(), kind, key: None, weight: 1.0 });
         self
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 
-use super::load::{Load, Node, Resident};
+use super::load::{Load, Node, Residents};
 use super::{Amounts, Resource, Shortfall, Work};
 
 /// A node with its amounts, and those that the work to be placed would take.
@@ -61,8 +61,12 @@ impl<'a, N> Room<'a, N> {
     pub(super) fn shortfalls(&self) -> impl Iterator<Item = Shortfall> {
         self.wanted.iter().filter_map(|wanted| {
             let free = self.free(&wanted.resource);
-            let lack =
-                || Shortfall { resource: wanted.resource.clone(), wanted: wanted.quantity, free };
+            let lack = || Shortfall {
+                resource: wanted.resource.clone(),
+                wanted: wanted.quantity,
+                free,
+                capacity: self.capacity(&wanted.resource),
+            };
             (free < wanted.quantity).then(lack)
         })
     }
@@ -83,7 +87,7 @@ impl<N> fmt::Debug for Room<'_, N> {
 pub struct Candidate<'a, N, W> {
     room: Room<'a, N>,
     work: &'a Work<W>,
-    residents: &'a [Resident<W>],
+    residents: &'a Residents<W>,
 }
 
 impl<'a, N, W> Candidate<'a, N, W> {
@@ -97,9 +101,9 @@ impl<'a, N, W> Candidate<'a, N, W> {
         self.work
     }
 
-    /// The work of each copy on the node, those of this round too, in no particular order.
+    /// The work of each copy on the node, those of this round too, the oldest first.
     pub fn residents(&self) -> impl Iterator<Item = &'a Work<W>> + use<'a, N, W> {
-        self.residents.iter().map(|(_, work)| &**work)
+        self.residents.values().map(|work| &**work)
     }
 
     /// How many of them are copies of the work to be placed.

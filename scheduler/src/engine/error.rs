@@ -25,7 +25,7 @@ pub enum EngineError {
     #[error("the work {0:?} cannot have more than {max} copies", max = u32::MAX)]
     TooManyCopies(String),
     /// The work was cancelled, and its last copies are ending.
-    #[error("the work {0:?} was cancelled")]
+    #[error("the work {0:?} was cancelled, and keeps its name until its last copy is finished")]
     Cancelled(String),
     /// The placement holds no room.
     #[error("placement {0} has been finished, evicted, lost with its node or rolled back")]

@@ -36,6 +36,8 @@ pub enum Status {
     Unknown,
     /// Nothing: no copy waits.
     Placed,
+    /// Nothing: it was cancelled, and its last copies are yet to be finished.
+    Cancelled,
     /// The time of its [`not_before`](super::Request::not_before).
     Delayed(SystemTime),
     /// The next round, in which a node will do unless other work takes it first.
@@ -53,6 +55,8 @@ pub struct Shortfall {
     pub wanted: u64,
     /// What the node has left.
     pub free: u64,
+    /// What it has in all.
+    pub capacity: u64,
 }
 
 impl<N, W> Engine<N, W> {
@@ -71,7 +75,8 @@ impl<N, W> Engine<N, W> {
         said.running = copies.running.len();
         said.waiting = copies.waiting();
         if said.waiting == 0 {
-            return Explanation { status: Status::Placed, ..said };
+            let status = if copies.is_cancelled { Status::Cancelled } else { Status::Placed };
+            return Explanation { status, ..said };
         }
         let work = &*copies.work;
         let rules =
@@ -112,6 +117,7 @@ impl fmt::Display for Explanation {
         let awaited = match status {
             Status::Unknown => return write!(f, "{name}: no such work waits or runs"),
             Status::Placed => return write!(f, "{name}: {running} running"),
+            Status::Cancelled => return write!(f, "{name}: cancelled, {running} still running"),
             Status::Delayed(_) => "its time",
             Status::Ready => "the next round",
             Status::Blocked => "a node",
@@ -143,6 +149,7 @@ impl fmt::Display for Explanation {
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} wanted, {} free", self.resource, self.wanted, self.free)
+        let Self { resource, wanted, free, capacity } = self;
+        write!(f, "{resource} {wanted} wanted, {free} of {capacity} free")
     }
 }

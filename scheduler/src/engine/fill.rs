@@ -86,6 +86,10 @@ impl<N, W> Round<'_, N, W> {
             return;
         };
         let work = Arc::clone(&copies.work);
+        // A round at a later time has made it ready, and was dropped or had a wrong clock.
+        if work.request.not_before > Some(self.now) {
+            return engine.queue.push(&work);
+        }
         let _span = tracing::trace_span!("place", work = work.name()).entered();
         let policy = Arc::clone(&engine.policy);
         let rules = WorkRules { policy: &policy, work: &work, settled: self.settled };

@@ -1,5 +1,6 @@
 //! A node, and what is on it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -28,21 +29,16 @@ impl<N> Clone for Node<N> {
 }
 
 pub(super) type Resident<W> = (PlacementId, Arc<Work<W>>);
+pub(super) type Residents<W> = BTreeMap<PlacementId, Arc<Work<W>>>;
 
 pub(super) struct Load<W> {
     pub(super) used: Amounts,
-    pub(super) residents: Vec<Resident<W>>,
-}
-
-impl<W> Load<W> {
-    pub(super) fn ids(&self) -> impl Iterator<Item = PlacementId> {
-        self.residents.iter().map(|&(id, _)| id)
-    }
+    pub(super) residents: Residents<W>,
 }
 
 impl<W> Default for Load<W> {
     fn default() -> Self {
-        Self { used: Amounts::default(), residents: Vec::new() }
+        Self { used: Amounts::default(), residents: Residents::new() }
     }
 }
 
@@ -61,14 +57,13 @@ impl<W> crate::core::Load for Load<W> {
     }
 
     fn remove(&mut self, id: PlacementId) -> Option<Resident<W>> {
-        let position = self.residents.iter().rposition(|&(held, _)| held == id)?;
-        let resident = self.residents.swap_remove(position);
-        resident.1.request.amounts.iter().for_each(|amount| self.used.subtract(amount));
-        Some(resident)
+        let work = self.residents.remove(&id)?;
+        work.request.amounts.iter().for_each(|amount| self.used.subtract(amount));
+        Some((id, work))
     }
 
-    fn put_back(&mut self, resident: Resident<W>) {
-        resident.1.request.amounts.iter().for_each(|amount| self.used.add(amount));
-        self.residents.push(resident);
+    fn put_back(&mut self, (id, work): Resident<W>) {
+        work.request.amounts.iter().for_each(|amount| self.used.add(amount));
+        self.residents.insert(id, work);
     }
 }

@@ -126,10 +126,10 @@ impl<N, W> Engine<N, W> {
 
     /// Removes a node, queues again what ran there, and returns those placements.
     pub fn remove_node(&mut self, name: &str) -> Result<Vec<Placement<N, W>>, EngineError> {
-        let mut ids = Vec::from_iter(self.nodes.load(self.slot(name)?).ids());
-        ids.sort_unstable();
+        let ids = Vec::from_iter(self.nodes.load(self.slot(name)?).residents.keys().copied());
         let lost = ids.into_iter().map(|id| self.retry(id)).collect();
         self.nodes.put(name.into(), None, 0);
+        self.nodes.forget(&name.into());
         if self.nodes.is_mostly_removed() {
             self.nodes.compact(Vec::new());
             self.rankings = Rankings::default();
@@ -148,8 +148,13 @@ impl<N, W> Engine<N, W> {
         request: Request,
     ) -> Result<(), EngineError> {
         let name = name.as_ref();
-        if self.serials.contains_key(name) {
-            return Err(EngineError::DuplicateWork(name.to_owned()));
+        if let Some(copies) = self.copies(name) {
+            let taken = if copies.is_cancelled {
+                EngineError::Cancelled
+            } else {
+                EngineError::DuplicateWork
+            };
+            return Err(taken(name.to_owned()));
         } else if request.count == 0 {
             return Err(EngineError::NoCopies(name.to_owned()));
         }
@@ -251,8 +256,7 @@ impl<N, W> Engine<N, W> {
     }
 
     fn slot(&self, name: &str) -> Result<Slot, EngineError> {
-        let slot = self.nodes.slot(&name.into()).filter(|&slot| self.nodes.node(slot).is_some());
-        slot.ok_or_else(|| EngineError::UnknownNode(name.to_owned()))
+        self.nodes.slot(&name.into()).ok_or_else(|| EngineError::UnknownNode(name.to_owned()))
     }
 
     fn change_node(

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::fmt;
+use std::mem::discriminant;
 
 use smol_str::SmolStr;
 
-use super::load::{Load, Node, Resident};
+use super::load::{Load, Node};
 use super::{Candidate, PlacementId, Work};
 use crate::core::{Key, Quota, Rejection, Rules, Scope, SiteOf};
 
@@ -22,6 +23,13 @@ pub(super) enum Kind<N, W> {
     Scorer(OfCandidate<N, W, f32>),
     Spread(Attribute<N>),
     Limit(Attribute<N>, Most<W>),
+}
+
+impl<N, W> Kind<N, W> {
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let is_filter = |kind: &Self| matches!(kind, Self::NodeFilter(_) | Self::UsageFilter(_));
+        discriminant(self) == discriminant(other) || (is_filter(self) && is_filter(other))
+    }
 }
 
 pub(super) struct Rule<N, W> {
@@ -67,20 +75,23 @@ impl<N, W> Policy<N, W> {
 
     /// The rules that count the copies of `work`, of which there are `copies` in all.
     pub(super) fn quotas(&self, work: &W, copies: usize) -> Vec<(SmolStr, Quota)> {
-        let quota = |Rule { name, kind, weight, .. }: &Rule<N, W>| match kind {
+        // An attribute goes by its rule's position, since a spread and a limit may share a name.
+        let quota = |position: usize, Rule { name, kind, weight, .. }: &Rule<N, W>| match kind {
             Kind::Spread(_) if copies > 1 => {
-                let quota = Quota::new(name.as_str(), Scope::Group, |tally| Ok(tally.evenly()));
+                let quota =
+                    Quota::new(&position.to_string(), Scope::Group, |tally| Ok(tally.evenly()));
                 Some(Quota { weight: *weight, ..quota })
             }
             Kind::Limit(_, most) => most(work).map(|most| {
                 let full = Rejection::unsuitable(name);
-                Quota::new(name.as_str(), Scope::Group, move |tally| {
+                Quota::new(&position.to_string(), Scope::Group, move |tally| {
                     if tally.count < most { Ok(0.0) } else { Err(full.clone()) }
                 })
             }),
             Kind::Spread(_) | Kind::NodeFilter(_) | Kind::UsageFilter(_) | Kind::Scorer(_) => None,
         };
-        self.rules.iter().filter_map(|rule| Some((rule.name.clone(), quota(rule)?))).collect()
+        let rules = self.rules.iter().enumerate();
+        rules.filter_map(|(at, rule)| Some((rule.name.clone(), quota(at, rule)?))).collect()
     }
 }
 
@@ -119,13 +130,13 @@ impl<N, W> WorkRules<'_, N, W> {
         }
     }
 
-    fn victims<'l>(&self, load: &'l Load<W>) -> impl Iterator<Item = &'l Resident<W>> {
-        let may_evict = self.policy.may_evict.as_ref();
-        let residents = may_evict.map_or(&[][..], |_| &load.residents);
-        // Two that may evict each other would never stop.
-        residents.iter().filter(move |(id, other)| {
-            *id <= self.settled
-                && may_evict.is_some_and(|may| may(self.work, other) && !may(other, self.work))
+    fn victims(&self, load: &Load<W>) -> impl Iterator<Item = (u16, PlacementId)> {
+        self.policy.may_evict.iter().flat_map(move |may| {
+            // Two that may evict each other would never stop.
+            let residents = load.residents.range(..=self.settled);
+            let victims =
+                residents.filter(move |(_, other)| may(self.work, other) && !may(other, self.work));
+            victims.map(|(&id, other)| (other.priority(), id))
         })
     }
 }
@@ -169,22 +180,21 @@ impl<N, W> Rules for WorkRules<'_, N, W> {
         scores.filter(|score| score.is_finite()).sum()
     }
 
-    fn attribute(&self, node: &Node<N>, name: &str) -> Option<SmolStr> {
-        match &self.policy.rules.iter().find(|rule| rule.name == name)?.kind {
+    fn attribute(&self, node: &Node<N>, position: &str) -> Option<SmolStr> {
+        match &self.policy.rules.get(position.parse::<usize>().ok()?)?.kind {
             Kind::Spread(attribute) | Kind::Limit(attribute, _) => Some(attribute(&node.value)),
             _ => None,
         }
     }
 
     fn evictable(&self, load: &Load<W>) -> Vec<(u16, PlacementId)> {
-        let mut victims =
-            Vec::from_iter(self.victims(load).map(|(id, work)| (work.priority(), *id)));
+        let mut victims = Vec::from_iter(self.victims(load));
         // The urgent are spared first, and then those that have run longest.
         victims.sort_unstable_by_key(|&(priority, id)| (Reverse(priority), id));
         victims
     }
 
     fn lowest_evictable(&self, load: &Load<W>) -> Option<u16> {
-        self.victims(load).map(|(_, work)| work.priority()).min()
+        self.victims(load).map(|(priority, _)| priority).min()
     }
 }

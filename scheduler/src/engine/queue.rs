@@ -54,11 +54,6 @@ impl Queue {
         }
     }
 
-    /// The time at which nothing is delayed any more.
-    pub(super) fn last_due(&self) -> SystemTime {
-        self.delayed.last().map_or(SystemTime::UNIX_EPOCH, |&(due, _)| due)
-    }
-
     pub(super) fn next_due(&self, now: SystemTime) -> Option<SystemTime> {
         match self.ready.is_empty() && !self.blocked.has_news() {
             true => self.delayed.first().map(|&(due, _)| due.max(now)),

@@ -41,7 +41,8 @@ impl Request {
 
     /// No copy is placed by a round before this time.
     pub fn not_before(self, time: SystemTime) -> Self {
-        Self { not_before: Some(time), ..self }
+        // serde cannot write an earlier one.
+        Self { not_before: Some(time.max(SystemTime::UNIX_EPOCH)), ..self }
     }
 }
 

@@ -93,6 +93,8 @@ fn work_of_a_removed_node_is_queued_again_and_cancelled_work_is_not() {
     farm.submit("gone", (), cpus(1)).unwrap();
     assert_eq!(round(&mut farm), ["kept[0] on n0", "gone[0] on n0"]);
     assert_eq!(farm.cancel("gone").unwrap().len(), 1);
+    assert_eq!(farm.explain("gone").to_string(), "gone: cancelled, 1 still running");
+    assert_eq!(farm.submit("gone", (), cpus(1)), Err(EngineError::Cancelled("gone".into())));
     assert_eq!(farm.remove_node("n0").unwrap().len(), 2);
     assert_eq!(round(&mut farm), ["kept[0] on n1"]);
     assert_eq!(farm.explain("gone").status, Status::Unknown);
@@ -132,11 +134,48 @@ fn it_says_how_many_nodes_to_add_and_which_to_give_back() {
     let mut farm = farm(Farm::builder(), &[(1, 4), (1, 1), (1, 4)]);
     farm.submit("many", (), cpus(2).count(9)).unwrap();
     farm.submit("huge", (), cpus(64)).unwrap();
-    let advice = farm.nodes_needed(1, [CPU.of(4)]);
+    let advice = farm.nodes_needed(|_| 1, [CPU.of(4)]);
     assert_eq!(advice.nodes, 3);
     assert_eq!(advice.unplaced, [("huge".to_owned(), 1)]);
     assert_eq!(farm.spare_nodes(), ["n1"]);
     assert_eq!(farm.placements().count(), 0);
+}
+
+#[test]
+fn advice_leaves_out_only_what_no_new_node_helps() {
+    let mut mixed = farm(Farm::builder(), &[(1, 2), (1, 6)]);
+    for cpu in [3, 5, 4] {
+        mixed.submit(cpu.to_string(), (), cpus(cpu)).unwrap();
+    }
+    let advice = mixed.nodes_needed(|_| 1, [CPU.of(4)]);
+    assert_eq!((advice.nodes, advice.unplaced), (2, vec![]));
+
+    let mut apart = farm(Farm::builder().limit("racks", |&rack| rack, |()| Some(1)), &[]);
+    apart.submit("a", (), cpus(1).count(5).not_before(NOW + Duration::from_secs(9))).unwrap();
+    assert_eq!(apart.nodes_needed(|number| number as u32, [CPU.of(8)]).nodes, 5);
+}
+
+#[test]
+fn round_at_a_later_time_lets_no_earlier_one_place_delayed_work() {
+    let mut farm = farm(Farm::builder(), &[(1, 2)]);
+    let later = NOW + Duration::from_secs(100);
+    farm.submit("a", (), cpus(1).not_before(later)).unwrap();
+    drop(farm.schedule(later));
+    farm.submit("b", (), cpus(1).not_before(later)).unwrap();
+    assert_eq!(round(&mut farm), [""; 0]);
+    assert_eq!(farm.next_round(NOW), Some(later));
+    assert_eq!(farm.schedule(later).commit().len(), 2);
+}
+
+#[test]
+fn rules_of_different_kinds_may_share_a_name() {
+    let builder = Farm::builder()
+        .filter("rack", |&rack, ()| rack < 4)
+        .limit("rack", |&rack| rack, |()| Some(1))
+        .spread("rack", |&rack| rack / 2)
+        .scorer("rack", |_, ()| 0.0);
+    let farm = farm(builder.weight("rack", 2.0).unwrap(), &[(0, 8), (1, 8), (2, 8), (4, 8)]);
+    assert_eq!(nodes_of(farm, cpus(1).count(5)), ["n0", "n2", "n1"]);
 }
 
 #[test]

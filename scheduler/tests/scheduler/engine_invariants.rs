@@ -33,6 +33,7 @@ enum Step {
     DropRound,
     Round(usize),
     Reload,
+    TakeAdvice([u64; 2]),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -48,6 +49,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => Just(Step::DropRound),
         4 => prop_oneof![3 => Just(usize::MAX), 1 => 0..3_usize].prop_map(Step::Round),
         1 => Just(Step::Reload),
+        1 => [1..6_u64, 0..2].prop_map(Step::TakeAdvice),
     ]
 }
 
@@ -96,6 +98,20 @@ fn take(farm: &mut Farm, step: &Step, builder: EngineBuilder<u8, u8>) {
         Step::DropRound => {
             drop(farm.schedule(NOW));
             return assert_eq!((running(farm), waiting(farm)), before);
+        }
+        Step::TakeAdvice(has) => {
+            let advice = farm.nodes_needed(|number| number as u8 % 2 * 2, amounts(has));
+            let mut grown = builder.load(farm.save()).unwrap();
+            for number in 0..=advice.nodes {
+                if number == advice.nodes {
+                    grown.schedule(NOW).commit();
+                    assert_eq!(waiting(&grown), advice.unplaced);
+                }
+                grown
+                    .add_node(format!("new-{number}"), number as u8 % 2 * 2, amounts(has))
+                    .unwrap();
+            }
+            return assert_eq!(grown.schedule(NOW).commit().len(), 0, "one more node helps");
         }
         Step::Reload => {
             let text = serde_json::to_string(&farm.save()).unwrap();
@@ -149,7 +165,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn rounds_are_sound_and_complete_and_shared_rankings_change_nothing(
+    fn rounds_are_sound_and_complete_and_neither_shared_rankings_nor_a_reload_change_them(
         steps in proptest::collection::vec(step(), 1..80),
         preempts: bool,
         counts_racks: bool,
@@ -158,7 +174,9 @@ proptest! {
         let mut farms = [false, true].map(|is_keyed| (builder(rules, is_keyed).build(), is_keyed));
         for step in &steps {
             for (farm, is_keyed) in &mut farms {
-                take(farm, step, builder(rules, *is_keyed));
+                if *is_keyed || !matches!(step, Step::Reload) {
+                    take(farm, step, builder(rules, *is_keyed));
+                }
                 assert_sound(farm, rules);
                 if let Step::Round(usize::MAX) = step {
                     assert_nothing_waits_that_fits(farm, rules);
