@@ -125,8 +125,8 @@ impl<C: DeserializeOwned + Send + 'static> Driver for FnDriver<C> {
     async fn start(&self, spec: &TaskSpec) -> Result<Arc<dyn TaskHandle>, DriverError> {
         check_supported(spec)?;
         let config = read(spec.config())?;
-        let stdout = Log::open(spec, "stdout").await?;
-        let stderr = Log::open(spec, "stderr").await?;
+        let stdout = Log::create(spec, "stdout").await?;
+        let stderr = Log::create(spec, "stderr").await?;
         let run = Arc::new(Run::default());
         let task = FnTask {
             config,

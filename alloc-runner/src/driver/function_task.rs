@@ -1,7 +1,7 @@
 //! A task as the function of an [`FnDriver`](super::FnDriver) gets it.
 
-use std::fmt;
 use std::sync::{Mutex, PoisonError};
+use std::{fmt, io};
 
 use drover_model::job::{Labels, Opaque};
 use tokio::sync::watch;
@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::{DriverError, RunId, TaskSpec};
 use crate::TaskDirs;
 use crate::blocking::unblock;
-use crate::supervisor::RotatingLog;
+use crate::supervisor::{LogFiles, RotatingLog};
 
 /// One run of a task, as the function of an [`FnDriver`](super::FnDriver) gets it.
 pub struct FnTask<C = Opaque> {
@@ -61,25 +61,36 @@ impl<C> fmt::Debug for FnTask<C> {
     }
 }
 
-/// One of a task's logs; `None` if logging is disabled.
-pub(super) struct Log(Option<Mutex<RotatingLog>>);
+/// One of a task's logs. It is open only from its first line on, since descriptors are the program's.
+pub(super) struct Log {
+    /// `None` if logging is disabled.
+    files: Option<LogFiles>,
+    stream: &'static str,
+    open: Mutex<Option<RotatingLog>>,
+}
 
 impl Log {
-    pub(super) async fn open(spec: &TaskSpec, stream: &'static str) -> Result<Self, DriverError> {
-        let Some(files) = spec.log_files() else { return Ok(Self(None)) };
-        match unblock(move || RotatingLog::open(&files, stream)).await {
-            Ok(log) => Ok(Self(Some(Mutex::new(log)))),
-            Err(error) => Err(DriverError::Passing(format!("cannot open its {stream}: {error}"))),
+    pub(super) async fn create(spec: &TaskSpec, stream: &'static str) -> Result<Self, DriverError> {
+        if let Some(files) = spec.log_files() {
+            unblock(move || RotatingLog::open(&files, stream)).await.map_err(|error| {
+                DriverError::Passing(format!("cannot open its {stream}: {error}"))
+            })?;
         }
+        Ok(Self { files: spec.log_files(), stream, open: Mutex::default() })
     }
 
     /// A full disk costs the line, and not the task.
     pub(super) fn line(&self, line: impl fmt::Display) {
-        let Some(log) = &self.0 else { return };
-        let line = format!("{line}\n");
-        let written = log.lock().unwrap_or_else(PoisonError::into_inner).write(line.as_bytes());
-        if let Err(error) = written {
+        if let Err(error) = self.write(format!("{line}\n").as_bytes()) {
             tracing::warn!(%error, "cannot write to a task's log");
+        }
+    }
+
+    fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        let Some(files) = &self.files else { return Ok(()) };
+        match &mut *self.open.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(log) => log.write(bytes),
+            closed @ None => closed.insert(RotatingLog::open(files, self.stream)?).write(bytes),
         }
     }
 }

@@ -61,6 +61,12 @@ impl JobState {
         let crashed = self.unreplaced().find(|alloc| {
             alloc.job_version == version && alloc.client_status == ClientStatus::Failed
         });
+        // A deployment can fail before the allocation at fault has ended, and a revert replaces that.
+        let crashed = crashed.or_else(|| {
+            let mut own =
+                self.allocations.iter().filter(|it| failed.is_some() && it.job_version == version);
+            own.find(|alloc| alloc.task_states.values().any(|task| task.failed))
+        });
         let causes = [failed.map(|it| it.status_description.clone()), crashed.map(cause)];
         if causes.iter().any(Option::is_some) {
             return Outcome::Failed(Vec::from_iter(causes.into_iter().flatten()).join("; "));

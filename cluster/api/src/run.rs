@@ -59,7 +59,8 @@ impl Client {
     /// | [`Error::NoSuchJob`] | It does not exist |
     ///
     /// It keeps waiting while a batch job queues for room that other work holds, and while a
-    /// deployment is paused or its canaries await promotion.
+    /// deployment is paused or its canaries await promotion. For a periodic or parameterized job it
+    /// returns at once: wait for one of its children by that child's id.
     pub async fn wait(&self, job: impl Into<JobRef>) -> Result<JobState, Error> {
         let job = job.into();
         let submitted = job.index;
@@ -90,6 +91,8 @@ impl Client {
     }
 
     /// Stops a job, and waits until its tasks have ended. [`Client::stop_job`] does not wait.
+    ///
+    /// The children of a periodic or parameterized job are jobs of their own, and go on.
     pub async fn stop(&self, job: impl Into<JobRef>) -> Result<JobState, Error> {
         let mut watch = self.watch(job);
         let stopped = watch.client.stop_job(watch.id.as_str(), &StopOptions::default()).await;

@@ -97,7 +97,8 @@ impl Watched {
     }
 }
 
-fn text_of(panic: &(dyn Any + Send)) -> &str {
+/// The message of a panic.
+pub fn text_of(panic: &(dyn Any + Send)) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it gave no message")
 }
