@@ -31,7 +31,7 @@ pub struct SnapshotInfo {
     pub version: String,
     /// How many records of each kind it holds.
     #[serde(skip)]
-    pub records: BTreeMap<&'static str, usize>,
+    pub records: BTreeMap<String, usize>,
     /// The wrapping keys that are in it. Whoever has the file can read its variables with them.
     #[serde(skip)]
     pub included_keys: Vec<KeyId>,
@@ -72,6 +72,18 @@ pub fn inspect_snapshot(file: &[u8]) -> Result<SnapshotInfo, ArchiveError> {
     open(file).map(|(header, _)| header.info)
 }
 
+/// A table's name for people: `Root Keys` for `root_keys`.
+fn title(table: &str) -> String {
+    let in_full = match table {
+        "allocs" => "allocations",
+        "evals" => "evaluations",
+        "pools" => "node_pools",
+        other => other,
+    };
+    let words = in_full.split('_').filter_map(|word| word.split_at_checked(1));
+    Vec::from_iter(words.map(|(first, rest)| first.to_uppercase() + rest)).join(" ")
+}
+
 /// Checks a snapshot file, and returns its header and the encoded state.
 pub(crate) fn open(file: &[u8]) -> Result<(Header, &[u8]), ArchiveError> {
     let damaged = |cause: &dyn ToString| ArchiveError::Damaged(cause.to_string());
@@ -92,21 +104,7 @@ pub(crate) fn open(file: &[u8]) -> Result<(Header, &[u8]), ArchiveError> {
             .map_err(|error| damaged(&error))?;
     let body = parts.next().unwrap_or_default();
     let state = State::read_snapshot(body).map_err(|error| damaged(&error))?;
-    info.records = BTreeMap::from([
-        ("Jobs", state.jobs(..).count()),
-        ("Nodes", state.nodes(..).count()),
-        ("Allocations", state.allocs().count()),
-        ("Evaluations", state.evals(..).count()),
-        ("Deployments", state.deployments(..).count()),
-        ("Services", state.services().count()),
-        ("Namespaces", state.namespaces().count()),
-        ("Policies", state.policies().count()),
-        ("Roles", state.roles().count()),
-        ("Tokens", state.tokens().count()),
-        ("Variables", state.variables().count()),
-        ("Root Keys", state.root_keys().count()),
-        ("Node Pools", state.node_pools().count()),
-    ]);
+    info.records = state.counts().map(|(table, count)| (title(table), count)).collect();
     info.inconsistency = state.check().err();
     info.included_keys = wrapping_keys.iter().map(|(id, _)| *id).collect();
     let needed = needed_wrapping_keys(&state).into_iter();

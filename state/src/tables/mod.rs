@@ -89,6 +89,17 @@ macro_rules! state {
             pub(crate) revision: u64,
         }
 
+        impl State {
+            /// The number of records in every table, by the table's name in [`tables!`].
+            pub fn counts(&self) -> impl Iterator<Item = (&'static str, usize)> + use<> {
+                [
+                    $((stringify!($indexed_field), self.$indexed_field.len()),)*
+                    $((stringify!($field), self.$field.0.len()),)*
+                ]
+                .into_iter()
+            }
+        }
+
         $(impl Stored for $record {}
 
         impl sealed::InState for $record {

@@ -50,6 +50,20 @@ pub trait AnyAgenda: Send {
     fn poll(&mut self, time: Time, proposals: &mut Vec<(ProposalId, Proposal)>) -> Option<Period>;
 }
 
+impl AnyAgenda for Box<dyn AnyAgenda> {
+    fn observe(&mut self, update: &Update) {
+        (**self).observe(update);
+    }
+
+    fn settle(&mut self, proposal_id: ProposalId, outcome: Outcome) {
+        (**self).settle(proposal_id, outcome);
+    }
+
+    fn poll(&mut self, time: Time, proposals: &mut Vec<(ProposalId, Proposal)>) -> Option<Period> {
+        (**self).poll(time, proposals)
+    }
+}
+
 impl<C: Controller> Agenda<C> {
     /// Creates an agenda for `controller`, starting from an empty state.
     pub fn new(controller: C) -> Self {

@@ -90,10 +90,8 @@ impl LeaderBuilder {
             Box::new(Agenda::new(Timekeeper::default())),
             Box::new(Agenda::new(Planner::new(scheduler.unwrap_or_default(), planner_seed, ()))),
             Box::new(Agenda::new(Deployments::new("global".into()))),
-            Box::new(Agenda::new(Drains::default())),
-            Box::new(Agenda::new(Periodic::default())),
-            Box::new(Agenda::new(Collector::new(retention, true))),
         ];
+        others.extend(common_controllers(retention, true));
         others.extend(own);
         let (feed, updates) = mpsc::channel();
         store.follow(move |update| feed.send(update.clone()).is_ok());
@@ -109,6 +107,20 @@ impl LeaderBuilder {
             updates,
         }
     }
+}
+
+/// The controllers that take no input but the state and the time, for a server and a [`Leader`] alike.
+///
+/// The arguments are those of [`Collector::new`].
+pub fn common_controllers(
+    retention: Retention,
+    owns_global_tokens: bool,
+) -> Vec<Box<dyn AnyAgenda>> {
+    vec![
+        Box::new(Agenda::new(Drains::default())),
+        Box::new(Agenda::new(Periodic::default())),
+        Box::new(Agenda::new(Collector::new(retention, owns_global_tokens))),
+    ]
 }
 
 impl fmt::Debug for LeaderBuilder {

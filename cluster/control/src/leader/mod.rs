@@ -21,7 +21,7 @@ mod timers;
 
 pub use agenda::{Agenda, AnyAgenda, ProposalId};
 pub use autopilot::{Autopilot, AutopilotConfig, KnownServer, Liveness, Membership};
-pub use builder::LeaderBuilder;
+pub use builder::{LeaderBuilder, common_controllers};
 pub use collector::{Collector, Retention, Sweep};
 pub use controller::{
     Context, Controller, MembershipChange, Outcome, Proposal, ProposalError, Step,

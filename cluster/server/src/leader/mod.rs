@@ -11,8 +11,8 @@ mod worker;
 use std::sync::{Arc, Mutex};
 
 use drover_control::{
-    Agenda, AnyAgenda, Autopilot, Collector, Deployments, Drains, Heartbeats, Locks, Periodic,
-    Planner, Sweep, Time, Timekeeper,
+    Agenda, AnyAgenda, Autopilot, Deployments, Heartbeats, Locks, Planner, Sweep, Time, Timekeeper,
+    common_controllers,
 };
 use drover_model::{Index, JobVersion, NodeId, Period, Timestamp, VariableKey, VariableLock};
 use drover_rpc::{CallError, ErrorKind};
@@ -24,7 +24,7 @@ use drover_state::raft::Role;
 use drover_state::{Applied, Command};
 use metrics::{Histogram, histogram};
 use tokio::sync::{Semaphore, oneshot, watch};
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 
 pub(crate) use self::clock::TermClock;
 use self::worker::{Worker, shared};
@@ -178,8 +178,9 @@ pub(crate) async fn lead_when_elected(leader: Arc<Leader>) {
         }
         let panicked = async {
             while let Some(ended) = leading.as_mut()?.1.join_next().await {
-                if let Err(panic) = ended {
-                    return Some(panic);
+                if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
+                    let said = drover_rpc::tasks::text_of(&*panic);
+                    return Some(format!("a controller or a scheduling rule has panicked: {said}"));
                 }
             }
             None
@@ -187,7 +188,7 @@ pub(crate) async fn lead_when_elected(leader: Arc<Leader>) {
         tokio::select! {
             changed = status.changed() => if changed.is_err() { return },
             // A leader without one of its loops would look well and do nothing.
-            Some(panic) = panicked => return leader.failure.report(ServerError::Internal(panic.to_string())),
+            Some(cause) = panicked => return leader.failure.report(ServerError::Internal(cause)),
         }
     }
 }
@@ -228,13 +229,11 @@ async fn begin(term: Term) -> Result<JoinSet<()>, ServerError> {
         &term,
         &mut loops,
     )?;
-    let others: Vec<Arc<Mutex<dyn AnyAgenda>>> = vec![
-        deployments.clone(),
-        shared(Drains::default()),
-        shared(Periodic::default()),
-        shared(Collector::new(config.retention, config.authority().is_none())),
-        autopilot.clone(),
-    ];
+    let mut others: Vec<Arc<Mutex<dyn AnyAgenda>>> = vec![deployments.clone()];
+    for agenda in common_controllers(config.retention, config.authority().is_none()) {
+        others.push(Arc::new(Mutex::new(agenda)));
+    }
+    others.push(autopilot.clone());
     let others = Worker::start("controllers", Histogram::noop(), others, &term, &mut loops)?;
     for make in leader.controllers.iter() {
         Worker::start("controller", Histogram::noop(), vec![make()], &term, &mut loops)?;

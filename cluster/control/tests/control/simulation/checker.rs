@@ -8,7 +8,8 @@ use drover_model::StopReason::{JobStopped, NotNeeded, Reconnected};
 use drover_model::job::Disconnect;
 use drover_model::{
     AllocId, Allocation, Change, ClientStatus, Delta, Deployment, DeploymentId, DeploymentStatus,
-    DesiredStatus, Index, JobRecord, JobStatus, Node, NodeId, NodeStatus, Secret, VariableLock,
+    DesiredStatus, EvalStatus, Index, JobRecord, JobStatus, Node, NodeId, NodeStatus, Period,
+    Secret, VariableLock,
 };
 use drover_state::{State, Update};
 
@@ -57,6 +58,8 @@ struct Known {
     was_drained: bool,
     /// What its job last said of a lost node, which that node may not have heard.
     policy: Disconnect,
+    /// The longest `stop_on_client_after` that its node may have heard of.
+    longest_fence: Option<Period>,
     /// Whether an operator has made the cluster forget it, by purging its node or by a restore.
     is_abandoned: bool,
     /// The last index at which it was a canary.
@@ -118,6 +121,12 @@ impl Checker {
             Change::Deployment(delta) => self.deployment(delta),
             Change::Eval(Delta::Added(eval)) => {
                 trace!(self, "#{index} evaluation of {} for {}", eval.job, eval.trigger);
+                // A launch that waits for room to make up for an evicted allocation is under way again.
+                let allocs =
+                    state.job_allocs(&eval.job).filter(|_| eval.status == EvalStatus::Blocked);
+                for alloc in allocs.filter(|alloc| alloc.desired == DesiredStatus::Evict) {
+                    self.dead_children.remove(&alloc.spec.index);
+                }
             }
             Change::Variable(delta) if delta.latest().lock.is_none() => {
                 let freed = delta.before().and_then(|before| before.lock.as_ref());
@@ -152,6 +161,7 @@ impl Checker {
         known.is_unwanted |= is_dropped || history.replace_now;
         known.was_drained |= history.migrate;
         known.policy = alloc.group().on_disconnect();
+        known.longest_fence = known.longest_fence.max(known.policy.stop_on_client_after);
         if alloc.canary {
             known.canary_until = Index(u64::MAX);
         } else {
@@ -227,7 +237,10 @@ impl Checker {
         trace!(self, "the backup is restored");
         for (&id, known) in &mut self.known {
             let kept = state.alloc(id);
-            known.is_abandoned |= kept.is_none();
+            // The cluster cannot wait out a time that it has forgotten.
+            let fence =
+                |alloc: &Arc<Allocation>| alloc.group().on_disconnect().stop_on_client_after;
+            known.is_abandoned |= kept.is_none_or(|alloc| fence(alloc) < known.longest_fence);
             known.has_started = false;
             if kept.is_some_and(|alloc| alloc.canary) {
                 known.canary_until = Index(u64::MAX);
