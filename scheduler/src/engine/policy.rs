@@ -79,12 +79,12 @@ impl<N, W> Policy<N, W> {
         let quota = |position: usize, Rule { name, kind, weight, .. }: &Rule<N, W>| match kind {
             Kind::Spread(_) if copies > 1 => {
                 let quota =
-                    Quota::new(&position.to_string(), Scope::Group, |tally| Ok(tally.evenly()));
+                    Quota::new(position.to_string(), Scope::Group, |tally| Ok(tally.evenly()));
                 Some(Quota { weight: *weight, ..quota })
             }
             Kind::Limit(_, most) => most(work).map(|most| {
                 let full = Rejection::unsuitable(name);
-                Quota::new(&position.to_string(), Scope::Group, move |tally| {
+                Quota::new(position.to_string(), Scope::Group, move |tally| {
                     if tally.count < most { Ok(0.0) } else { Err(full.clone()) }
                 })
             }),
