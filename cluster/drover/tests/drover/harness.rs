@@ -41,9 +41,12 @@ pub(crate) fn batch(id: &str, driver: &str, task: &str) -> String {
 }
 
 pub(crate) fn service(id: &str, driver: &str) -> String {
-    let update =
-        "update {\nmin_healthy_time = \"10ms\"\nprogress_deadline = \"0s\"\nauto_revert = true\n}";
-    job(id, "service", update, driver, "")
+    // On a busy machine even a task that fails at once lives for 10 ms.
+    let proof = if driver == "fail" { "1m" } else { "10ms" };
+    let update = format!(
+        "update {{\nmin_healthy_time = {proof:?}\nprogress_deadline = \"0s\"\nauto_revert = true\n}}"
+    );
+    job(id, "service", &update, driver, "")
 }
 
 /// The folder with the cluster's socket.

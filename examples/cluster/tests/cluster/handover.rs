@@ -148,7 +148,8 @@ fn the_wait_counts_against_no_deadline_of_a_deployment() {
     agent.run(&diary.job("db", update, "env { VERSION = 2 }"));
     waiting(&agent, "db", "to end");
     // A deployment that began later and has failed shows that the deadline has passed.
-    agent.run(&job("witness", "false", "", update));
+    // On a busy machine even `false` lives for 10 ms.
+    agent.run(&job("witness", "false", "", &update.replace("10ms", "3s")));
     until(|| agent.get("job/witness/deployment"), |it| it["Status"] == "failed");
 
     diary.hand_over();
