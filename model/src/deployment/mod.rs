@@ -124,6 +124,11 @@ impl Deployment {
         self.groups.iter().find(|rollout| rollout.group == name)
     }
 
+    /// How many of its groups have been promoted.
+    pub fn promotions(&self) -> usize {
+        self.groups.iter().filter(|rollout| rollout.promoted).count()
+    }
+
     pub(crate) fn group_mut(&mut self, name: &str) -> Option<&mut GroupRollout> {
         self.groups.iter_mut().find(|rollout| rollout.group == name)
     }

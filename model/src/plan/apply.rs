@@ -40,6 +40,7 @@ impl Plan {
             eval,
             job_index: _,
             seen_deployment,
+            seen_promotions: _,
             time,
             placements,
             updates,

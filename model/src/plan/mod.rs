@@ -27,6 +27,9 @@ pub struct Plan<J = Arc<JobVersion>> {
     pub job_index: Index,
     /// The job's latest deployment and its status when this was planned, which must still hold.
     pub seen_deployment: Option<(DeploymentId, DeploymentStatus)>,
+    /// How many groups of that deployment were promoted then. A promotion changes which version is placed.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub seen_promotions: usize,
     /// When it was planned.
     pub time: Timestamp,
     /// New allocations. Each that names a previous allocation is recorded as its replacement.
@@ -162,6 +165,7 @@ impl<J> Plan<J> {
             eval,
             job_index,
             seen_deployment: None,
+            seen_promotions: 0,
             time,
             placements: Vec::new(),
             updates: Vec::new(),
@@ -189,6 +193,7 @@ impl<J> Plan<J> {
             eval: self.eval,
             job_index: self.job_index,
             seen_deployment: self.seen_deployment,
+            seen_promotions: self.seen_promotions,
             time: self.time,
             placements,
             updates: self.updates,

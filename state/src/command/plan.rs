@@ -34,7 +34,7 @@ pub enum PlanRefusal {
     AllocChanged(AllocId),
     #[error("it places version index {0} of the job, which is no longer kept")]
     VersionGone(Index),
-    #[error("its job's deployment has changed status")]
+    #[error("its job's deployment has changed status or been promoted")]
     DeploymentChanged,
     #[error("node {0} takes no new allocations")]
     NodeUnavailable(NodeId),
@@ -68,7 +68,7 @@ impl Apply for ApplyPlans {
             if txn.rules < Rules::V0_2 {
                 std::iter::once(&mut plan.eval).chain(&mut plan.follow_ups).for_each(as_in_0_1);
             }
-            let checked = check_fences(txn.state, &plan).and_then(|()| {
+            let checked = check_fences(txn.state, txn.rules, &plan).and_then(|()| {
                 let placements = std::mem::take(&mut plan.placements).into_iter();
                 let placements: Vec<_> = placements
                     .map(|alloc| attach(txn.state, &plan.eval, alloc))
@@ -95,7 +95,7 @@ fn as_in_0_1(eval: &mut Evaluation) {
     }
 }
 
-fn check_fences(state: &State, plan: &Plan<Index>) -> Result<(), PlanRefusal> {
+fn check_fences(state: &State, rules: Rules, plan: &Plan<Index>) -> Result<(), PlanRefusal> {
     if state.eval(plan.eval.id).is_none_or(|eval| eval.status.is_terminal()) {
         return Err(PlanRefusal::EvalClosed);
     }
@@ -109,9 +109,10 @@ fn check_fences(state: &State, plan: &Plan<Index>) -> Result<(), PlanRefusal> {
             return Err(PlanRefusal::AllocChanged(id));
         }
     }
-    if plan
-        .seen_deployment
-        .is_some_and(|(id, seen)| state.deployment(id).is_some_and(|now| now.status != seen))
+    if let Some((id, seen)) = plan.seen_deployment
+        && let Some(now) = state.deployment(id)
+        && (now.status != seen
+            || (rules >= Rules::V0_2 && now.promotions() != plan.seen_promotions))
     {
         return Err(PlanRefusal::DeploymentChanged);
     }

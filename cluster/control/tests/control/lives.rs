@@ -7,9 +7,10 @@ use drover_model::{
     AllocReport, ClientStatus, Deployment, DeploymentStatus, Drain, Eligibility, Health, JobKey,
     Period, Secret,
 };
+use drover_scheduler::Scheduler;
 use drover_state::command::{
-    DeploymentStep, DrainNode, RegisterJob, RegisterNode, ReportAllocs, RevertJob, SetEligibility,
-    StepDeployment, StopAlloc, StopJob,
+    ApplyPlans, DeploymentStep, DrainNode, PlanRefusal, RegisterJob, RegisterNode, ReportAllocs,
+    RevertJob, SetEligibility, StepDeployment, StopAlloc, StopJob,
 };
 
 use crate::alone::Alone;
@@ -105,6 +106,31 @@ fn a_deployment_fails_at_once_when_a_failed_allocation_has_no_attempt_left() {
         }
         assert_eq!(alone.deployment(0).description, "Failed due to unhealthy allocations");
     }
+}
+
+#[test]
+fn a_plan_from_before_a_promotion_does_not_bring_the_old_version_back() {
+    let with_canary = |group: &mut Group| group.update.as_mut().unwrap().canary = 1;
+    let mut alone = Alone::with_nodes(1);
+    alone.start(service_job("it").build());
+    alone.pass_health(0);
+    let old = alone.allocs().remove(0);
+    alone.submit(service_job("it").group(with_canary).env("VERSION", "1"));
+    let canary = alone.allocs().into_iter().find(|alloc| alloc.canary).unwrap();
+    alone.report(&canary, ClientStatus::Running);
+    alone.steer(1, DeploymentStep::Judge([(canary.id, true)].into_iter().collect()));
+
+    alone.write(StopAlloc::new(old.id));
+    let state = alone.state();
+    let eval = state.open_evals(&key()).next().unwrap();
+    let plan = Scheduler::new().plan(&*state, eval, alone.now().wall, &mut rand::rng());
+    assert_eq!(plan.placements[0].spec.version, 0);
+    alone.write(StepDeployment::new(alone.deployment(1).id, DeploymentStep::Promote(Vec::new())));
+    let mut plans = ApplyPlans::default();
+    plans.push(plan, Vec::new());
+    assert_eq!(alone.write(plans).refused_plans, [(eval.id, PlanRefusal::DeploymentChanged)]);
+    alone.run(1);
+    assert_eq!(alone.live(), [1]);
 }
 
 #[test]

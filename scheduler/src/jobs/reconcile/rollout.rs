@@ -29,6 +29,7 @@ impl<'s> Rollout<'s> {
         new_id: DeploymentId,
     ) -> Self {
         plan.seen_deployment = latest.map(|latest| (latest.id, latest.status));
+        plan.seen_promotions = latest.map_or(0, |latest| latest.promotions());
         let own = latest.filter(|latest| spec.is_some_and(|spec| spec.index == latest.job_index));
         if let Some(stale) = latest.filter(|latest| own.is_none() && latest.status.is_active()) {
             plan.deployment_updates.push(stale.cancellation(spec.is_none()));
