@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_model::{Period, Secret};
+use drover_model::{Period, Secret, fits_wildcards};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -81,15 +81,8 @@ impl Vault {
     pub async fn role_allows(&self, role: &str, alias: &str) -> Result<bool, VaultError> {
         let answer = self.get(&format!("auth/token/roles/{role}")).await?;
         let alias = alias.to_lowercase();
-        Ok(texts(&answer["data"]["allowed_entity_aliases"]).any(|pattern| {
-            let mut parts = pattern.split('*');
-            let first = parts.next().unwrap_or_default();
-            let last = parts.next_back();
-            let rest = alias
-                .strip_prefix(first)
-                .and_then(|rest| parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)));
-            rest.is_some_and(|rest| last.map_or(rest.is_empty(), |last| rest.ends_with(last)))
-        }))
+        let mut allowed = texts(&answer["data"]["allowed_entity_aliases"]);
+        Ok(allowed.any(|pattern| fits_wildcards(&pattern, &alias)))
     }
 
     /// Revokes this client's token and its leases.

@@ -1,7 +1,6 @@
 //! Sorting nodes into buckets, one for each combination of the values that quotas count by.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::{Rules, Slot};
@@ -9,7 +8,7 @@ use super::{Rules, Slot};
 /// The values that one attribute has, numbered in the order in which they were met.
 pub(crate) struct Values {
     attribute: String,
-    numbers: HashMap<Option<SmolStr>, usize>,
+    numbers: FxHashMap<Option<SmolStr>, usize>,
     /// Each value, and how many suitable nodes have it.
     pub(crate) all: Vec<(Option<SmolStr>, u32)>,
 }
@@ -28,7 +27,7 @@ pub(crate) struct Partition {
     pub(crate) attributes: Vec<Values>,
     /// For each bucket, the number of its value of each attribute.
     pub(crate) buckets: Vec<Box<[usize]>>,
-    numbers: HashMap<Box<[usize]>, usize>,
+    numbers: FxHashMap<Box<[usize]>, usize>,
     /// For each node, its bucket and whether it is suitable.
     members: Vec<(u32, bool)>,
 }
@@ -37,7 +36,7 @@ impl Partition {
     pub(super) fn new<'a>(attributes: impl Iterator<Item = &'a str>) -> Self {
         let values = |attribute: &str| Values {
             attribute: attribute.to_owned(),
-            numbers: HashMap::new(),
+            numbers: FxHashMap::default(),
             all: Vec::new(),
         };
         let attributes: Vec<_> = attributes.map(values).collect();

@@ -215,3 +215,15 @@ fn saved_state_that_is_damaged_or_newer_is_refused() {
     assert_eq!(load(r#""index":1"#, r#""index":0"#), EngineError::Damaged("a".into()));
     assert_eq!(load(r#""node":"n0""#, r#""node":"n1""#), EngineError::UnknownNode("n1".into()));
 }
+
+#[test]
+fn engine_is_idle_only_while_nothing_waits_or_runs() {
+    let mut farm = farm(Farm::builder(), &[(1, 4)]);
+    assert!(farm.is_idle());
+    farm.submit("a", (), cpus(1)).unwrap();
+    assert!(!farm.is_idle());
+    let running = farm.schedule(NOW).commit();
+    assert!(!farm.is_idle());
+    farm.finish(running[0].id()).unwrap();
+    assert!(farm.is_idle());
+}

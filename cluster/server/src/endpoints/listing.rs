@@ -186,6 +186,9 @@ pub(super) fn with_nodes(
 
 /// Adds the nodes that are available to the jobs of these allocations.
 pub(super) fn with_reach(state: &State, mut reply: Allocs) -> Allocs {
+    if reply.set.0.is_empty() {
+        return reply;
+    }
     let mut ready = std::collections::BTreeMap::<(&str, &str), u32>::new();
     for node in state.nodes(..).filter(|node| node.is_schedulable()) {
         *ready.entry((&node.pool, &node.datacenter)).or_default() += 1;
