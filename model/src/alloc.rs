@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 use crate::block::{block, words};
 use crate::job::{Group, Job, JobType, Task, UpdateKind};
 use crate::{
-    AllocId, AssignedInstance, AssignedPort, Capacity, DeploymentId, EvalId, Health, History,
-    Index, JobVersion, NetworkStatus, NodeId, Scores, TaskState, Timestamp, is_default,
+    AllocId, AssignedDevice, AssignedInstance, AssignedPort, Capacity, DeploymentId, EvalId,
+    Health, History, Index, JobVersion, NetworkStatus, NodeId, Scores, TaskState, Timestamp,
+    is_default,
 };
 
 words! {
@@ -90,6 +91,9 @@ pub struct Allocation<J = Arc<JobVersion>> {
     /// The whole cores that it has to itself, if its tasks ask for any.
     #[serde(rename = "k", default, skip_serializing_if = "is_default")]
     pub cores: Option<Box<ReservedCores>>,
+    /// Its devices: one entry for each `device` block, in the order of its task's blocks.
+    #[serde(rename = "dv", default, skip_serializing_if = "is_default")]
+    pub devices: Box<[AssignedDevice]>,
     /// The instances that an embedder's rules have given it.
     #[serde(rename = "ni", default, skip_serializing_if = "is_default")]
     pub named: Box<[AssignedInstance]>,
@@ -156,6 +160,7 @@ impl<J> Allocation<J> {
             oversubscribed: false,
             ports: SmallVec::new(),
             cores: None,
+            devices: Box::default(),
             named: Box::default(),
             scores: Scores::default(),
             desired: DesiredStatus::Run,
@@ -186,6 +191,7 @@ impl<J> Allocation<J> {
             oversubscribed: self.oversubscribed,
             ports: self.ports,
             cores: self.cores,
+            devices: self.devices,
             named: self.named,
             scores: self.scores,
             desired: self.desired,

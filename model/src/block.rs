@@ -4,11 +4,12 @@
 ///
 /// JSON gets every field, as Nomad's clients expect. A binary format leaves out a field that has
 /// no declared default and is empty, so what is stored never depends on a default's value.
+/// A field that Nomad lacks is marked `if set`, and is left out of JSON too while it is empty.
 macro_rules! block {
     (
         $(#[$meta:meta])*
         pub struct $name:ident {
-            $($(#[$field_meta:meta])* $field:ident $json:literal: $type:ty $(= $default:expr)?,)*
+            $($(#[$field_meta:meta])* $field:ident $json:literal $(if $set:ident)?: $type:ty $(= $default:expr)?,)*
         }
     ) => {
         $(#[$meta])*
@@ -28,7 +29,8 @@ macro_rules! block {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 use serde::ser::SerializeStruct;
                 let wide = serializer.is_human_readable();
-                $(let $field = wide || $crate::block::block!(@kept self.$field, $type $(, $default)?);)*
+                $(let $field = (wide && $crate::block::block!(@shown self.$field, $type $(, $set)?))
+                    || $crate::block::block!(@kept self.$field, $type $(, $default)?);)*
                 let mut fields = serializer.serialize_struct(stringify!($name), 0 $(+ usize::from($field))*)?;
                 $(if $field { fields.serialize_field($json, &self.$field)?; })*
                 fields.end()
@@ -41,7 +43,8 @@ macro_rules! block {
                 map: &mut M,
                 is_wanted: impl Fn(&str) -> bool,
             ) -> Result<(), M::Error> {
-                $(if is_wanted($json) { map.serialize_entry($json, &self.$field)?; })*
+                $(let is_shown = $crate::block::block!(@shown self.$field, $type $(, $set)?);
+                if is_shown && is_wanted($json) { map.serialize_entry($json, &self.$field)?; })*
                 Ok(())
             }
         }
@@ -52,6 +55,8 @@ macro_rules! block {
             }
         }
     };
+    (@shown $value:expr, $type:ty) => { true };
+    (@shown $value:expr, $type:ty, set) => { $value != <$type>::default() };
     (@default) => { Default::default() };
     (@default $default:expr) => { $default };
     (@kept $value:expr, $type:ty) => { $value != <$type>::default() };

@@ -30,7 +30,9 @@ pub mod cbor;
 mod change;
 mod claim;
 mod client_tls;
+mod counts;
 mod deployment;
+mod device;
 mod diagnostic;
 mod discovery;
 mod drain;
@@ -47,6 +49,7 @@ mod lineage;
 mod node;
 mod past_run;
 mod plan;
+mod pool_explanation;
 mod port;
 mod root_key;
 mod rules;
@@ -74,8 +77,13 @@ pub use claim::{
     ReleasedClaims, Resource, SlotWait, Wait,
 };
 pub use client_tls::{ClientTls, root_cause};
+pub use counts::{Counts, CountsError, check_counts};
 pub use deployment::{
     Deployment, DeploymentStatus, DeploymentStep, GroupRollout, NextStep, RegionStage,
+};
+pub use device::{
+    AssignedDevice, DeviceAttribute, DeviceError, DeviceGroup, DeviceId, DeviceInstance, Share,
+    check_devices,
 };
 pub use diagnostic::{Diagnostic, FieldPath, Location, Severity, Step, nearest};
 pub use discovery::{
@@ -104,6 +112,7 @@ pub use past_run::{PastRun, RunOutcome};
 pub use plan::{
     Delay, DeploymentUpdate, InPlaceUpdate, Plan, PlanTarget, Reservation, Stop, StopReason,
 };
+pub use pool_explanation::{NodeAdvice, PoolExplanation, ResourceUse, WaitingGroup};
 pub use port::{AssignedPort, ParsePortsError, PortRanges};
 pub use root_key::{KeyState, RootKey, Sealed, Signer};
 pub use rules::Rules;

@@ -6,7 +6,9 @@ use std::ops::RangeInclusive;
 
 use crate::block::{block, words};
 use crate::job::Labels;
-use crate::{Capacity, Drain, Index, LastDrain, NodeId, PortRanges, Timestamp};
+use crate::{
+    Capacity, Counts, DeviceGroup, Drain, Index, LastDrain, NodeId, PortRanges, Timestamp,
+};
 
 words! {
     /// Whether a node is in touch.
@@ -62,6 +64,10 @@ block! {
         cores "Cores": u16,
         /// The cores, counted from 0, that no allocation may have to itself.
         reserved_cores "ReservedCores": Vec<u16>,
+        /// Its devices, such as GPUs.
+        devices "Devices": Vec<DeviceGroup>,
+        /// How much it has of things that are only counted, such as licences.
+        custom_resources "CustomResources" if set: Counts,
         /// The addresses that ports are opened on.
         networks "Networks": Vec<HostNetwork>,
         /// The numbers that dynamic ports are chosen from.

@@ -13,7 +13,7 @@ pub use ledger::{Conflict, Ledger, ReleasedClaims};
 pub use start::{LocalAllocs, SlotWait, Wait};
 
 use crate::job::{Group, Network};
-use crate::{Allocation, Capacity, HostNetwork, Node};
+use crate::{Allocation, AssignedDevice, Capacity, DeviceId, HostNetwork, Node, Share};
 
 /// One thing that an allocation holds. [`Allocation::claims`] lists them, and a [`Ledger`] checks them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub enum Resource {
     /// Processor time, memory and disk. The tasks of a group share these, since one that has ended
     /// leaves its room to the next.
     Amounts(Capacity),
+    /// So much of a counted resource, by its name. The tasks of a group share it as they do amounts.
+    Counted(SmolStr, u64),
     /// Something that only one allocation can have.
     Instance(Instance),
 }
@@ -41,6 +43,8 @@ pub enum Instance {
     Port(HostPort),
     /// A whole core.
     Core(u16),
+    /// A share of a device, which may be all of it.
+    Device(DeviceId, Share),
     /// An instance of a custom kind, defined by the embedding program.
     Named(NamedInstance),
 }
@@ -100,7 +104,7 @@ impl HostPort {
 }
 
 impl Node {
-    /// Whether the node reserves `instance`, so that no allocation may have it.
+    /// Whether no new allocation may have `instance`: the node reserves or lacks it, or it is unhealthy.
     pub fn reserves(&self, instance: &Instance) -> bool {
         match instance {
             Instance::Port(port) => {
@@ -111,6 +115,7 @@ impl Node {
                 self.reserved_ports.contains(port.number) || self.networks.iter().any(reserves)
             }
             Instance::Core(core) => *core >= self.cores || self.reserved_cores.contains(core),
+            Instance::Device(id, _) => !self.device(id).is_some_and(|device| device.healthy),
             Instance::Named(_) => false,
         }
     }
@@ -121,17 +126,22 @@ impl fmt::Display for Instance {
         match self {
             Self::Port(port) => write!(f, "port {}", port.number),
             Self::Core(core) => write!(f, "core {core}"),
+            Self::Device(id, _) => write!(f, "{} {:?}", id.kind, id.id),
             Self::Named(NamedInstance { kind, name }) => write!(f, "{kind} {name:?}"),
         }
     }
 }
 
 impl Allocation {
-    /// All that it holds on its node: first its amounts, then each instance.
+    /// All that it holds on its node: first its amounts, then what is counted, then each instance.
     pub fn claims(&self) -> impl Iterator<Item = Claim<'_>> {
         let amounts = Claim { task: None, resource: Resource::Amounts(self.demand()) };
         let claim = |(task, instance)| Claim { task, resource: Resource::Instance(instance) };
-        std::iter::once(amounts).chain(self.instances().map(claim))
+        let counted = self.group().custom_demand().into_iter().map(|(name, count)| Claim {
+            task: None,
+            resource: Resource::Counted(name.into(), count),
+        });
+        std::iter::once(amounts).chain(counted).chain(self.instances().map(claim))
     }
 
     /// The instances among its claims, each with its task.
@@ -144,7 +154,15 @@ impl Allocation {
         let named = self.named.iter();
         let named =
             named.map(|held| (held.task.as_deref(), Instance::Named(held.instance.clone())));
-        ports.chain(cores).chain(named)
+        let devices = self.devices.iter().flat_map(|held| {
+            held.device_ids().map(|id| (Some(held.task.as_str()), Instance::Device(id, held.share)))
+        });
+        ports.chain(cores).chain(devices).chain(named)
+    }
+
+    /// The devices of `task`, in the order of its `device` blocks.
+    pub fn devices_of<'a>(&'a self, task: &'a str) -> impl Iterator<Item = &'a AssignedDevice> {
+        self.devices.iter().filter(move |held| held.task == task)
     }
 
     /// The cores that `task` has to itself.

@@ -5,6 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use smol_str::SmolStr;
+
 use super::{Conflict, Instance, Ledger};
 use crate::block::block;
 use crate::{AllocId, Allocation, Dimension, JobId, Node, NodeId};
@@ -31,14 +33,16 @@ impl SlotWait {
 /// What keeps an allocation from starting. `Display` gives the sentence that an operator reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// This allocation, on this other node, has its slot.
+    /// This allocation, on this node, has its slot or what it needs of its pool.
     Elsewhere(AllocId, NodeId),
-    /// This allocation on its own node has its slot, or is evicted for it.
+    /// This allocation on its own node has its slot, is evicted for it, or may not run beside it.
     Predecessor(AllocId),
     /// This allocation has an instance that it needs.
     Instance(Instance, AllocId),
     /// Allocations that stop still use an amount that it needs.
     Amount(Dimension),
+    /// Allocations that stop still have the counted resource of this name.
+    Counted(SmolStr),
 }
 
 impl fmt::Display for Wait {
@@ -60,6 +64,9 @@ impl fmt::Display for Wait {
             }
             Self::Amount(dimension) => {
                 write!(f, "Waiting for {dimension} that stopping allocations still hold")
+            }
+            Self::Counted(name) => {
+                write!(f, "Waiting for {name} that stopping allocations still hold")
             }
         }
     }
@@ -120,7 +127,7 @@ struct Held<'a> {
     claims: Ledger,
     /// Each with whether it stops.
     slots: BTreeMap<SlotKey<'a>, Vec<(&'a Allocation, bool)>>,
-    is_any_stopping: bool,
+    stopping: Vec<&'a Allocation>,
 }
 
 type SlotKey<'a> = (u32, &'a JobId, &'a str);
@@ -133,7 +140,7 @@ impl<'a> Held<'a> {
     fn add(&mut self, alloc: &'a Allocation, is_stopping: bool) {
         self.claims.take(alloc);
         self.slots.entry(slot_key(alloc)).or_default().push((alloc, is_stopping));
-        self.is_any_stopping |= is_stopping;
+        self.stopping.extend(is_stopping.then_some(alloc));
     }
 
     fn obstacle(&self, node: &Node, alloc: &'a Allocation) -> Option<Wait> {
@@ -145,10 +152,17 @@ impl<'a> Held<'a> {
         if let Some((other, _)) = same_slot.find(is_in_the_way) {
             return Some(Wait::Predecessor(other.id));
         }
+        if let Some(other) = self.stopping.iter().find(|other| other.keeps_apart_from(alloc)) {
+            return Some(Wait::Predecessor(other.id));
+        }
+        let is_any_stopping = !self.stopping.is_empty();
         match self.claims.check(node, alloc).err()? {
             Conflict::Taken(instance, holder) => Some(Wait::Instance(instance, holder)),
             // With nothing stopping, the node has shrunk since the plan, and no wait would help.
-            Conflict::Lacks(dimension) => self.is_any_stopping.then_some(Wait::Amount(dimension)),
+            Conflict::Lacks(dimension) => is_any_stopping.then_some(Wait::Amount(dimension)),
+            Conflict::LacksCounted(name) => is_any_stopping.then_some(Wait::Counted(name)),
+            // Its task fails with that cause, and is placed again.
+            Conflict::Unusable(_) => None,
         }
     }
 }

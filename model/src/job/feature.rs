@@ -34,6 +34,7 @@ features! {
     Connect = "`connect`",
     ConsulScopes = "a Consul `cluster` or `partition`",
     Csi = "`csi_plugin` or a CSI volume",
+    CustomResources = "`custom` resources",
     Devices = "`device`",
     Identities = "`identity`",
     MigratingDisks = "an `ephemeral_disk` with `migrate`",
@@ -51,7 +52,6 @@ features! {
 }
 
 /// What is assumed of a node that does not list its features, as those of 0.1 do not. Never add to it.
-/// It lacks devices and NUMA, which only a scheduler with rules of its own can honour.
 const UNLISTED: &str = "Actions,Artifacts,BidirectionalMounts,CheckRestart,Connect,ConsulScopes,Csi,\
     Identities,MigratingDisks,NativeTlsChecks,NetworkSettings,\
     OwnNetworks,Schedules,ScriptChecks,Secrets,Templates,TransparentProxies,Vault,\
@@ -137,6 +137,7 @@ impl Uses {
         let pinned = resources.numa.as_ref().is_some_and(|numa| numa.affinity != "none");
         self.note(pinned, Feature::Numa, &at, "NUMA");
         self.note(!resources.devices.is_empty(), Feature::Devices, &at, "Devices");
+        self.note(!resources.custom.is_empty(), Feature::CustomResources, &at, "Custom");
         for (network, at) in each(&resources.networks, &at, "Networks") {
             self.note(!network.is_host(), Feature::OwnNetworks, &at, "Mode");
         }

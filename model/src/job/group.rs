@@ -1,6 +1,7 @@
 //! Tasks that are placed together.
 
 use std::collections::BTreeMap;
+use std::ops::Add;
 
 use super::check::Check;
 use super::*;
@@ -20,6 +21,10 @@ job_block! {
         constraints "Constraints": Vec<Constraint>,
         /// Preferences for its nodes.
         affinities "Affinities": Vec<Affinity>,
+        /// The jobs that it must or would rather run beside.
+        job_affinities "JobAffinities" if set: Vec<JobAffinity>,
+        /// The jobs that it must or would rather keep away from.
+        job_anti_affinities "JobAntiAffinities" if set: Vec<JobAffinity>,
         /// How its allocations are spread out.
         spreads "Spreads": Vec<Spread>,
         /// Its network and ports.
@@ -147,7 +152,36 @@ impl Group {
     /// Tasks that never run at the same time share their room: those before the main tasks, the
     /// main tasks, and those after them.
     pub fn demand(&self) -> Capacity {
-        let [mut before, mut main, mut after, mut sidecars] = [Capacity::ZERO; 4];
+        let of_task = |Resources { cpu_mhz, memory_mb, secrets_mb, .. }: &Resources| {
+            Capacity::new((*cpu_mhz).into(), u64::from(*memory_mb) + u64::from(*secrets_mb), 0)
+        };
+        self.peak(of_task, Capacity::max) + Capacity::new(0, 0, self.ephemeral_disk.size_mb.into())
+    }
+
+    /// What one allocation takes of each counted resource, by name. Its tasks share as in [`Self::demand`].
+    pub fn custom_demand(&self) -> Vec<(&str, u64)> {
+        let all = self.tasks.iter().flat_map(|task| &task.resources.custom);
+        let mut names = Vec::from_iter(all.filter(|(_, count)| **count > 0).map(|(name, _)| name));
+        names.sort_unstable();
+        names.dedup();
+        let of = |name: &str| {
+            self.peak(|task| task.custom.get(name).copied().unwrap_or(0).into(), u64::max)
+        };
+        names.into_iter().map(|name| (name.as_str(), of(name))).collect()
+    }
+
+    /// Its tasks' `device` blocks, each with its task.
+    pub fn devices(&self) -> impl Iterator<Item = (&Task, &Device)> {
+        self.tasks.iter().flat_map(|task| task.resources.devices.iter().map(move |it| (task, it)))
+    }
+
+    /// The most of an amount that its tasks take at one time.
+    fn peak<T: Copy + Default + Add<Output = T>>(
+        &self,
+        amount: impl Fn(&Resources) -> T,
+        max: impl Fn(T, T) -> T,
+    ) -> T {
+        let [mut before, mut main, mut after, mut sidecars] = [T::default(); 4];
         for task in &self.tasks {
             let stage = match task.lifecycle.as_ref().map(|cycle| (cycle.hook, cycle.sidecar)) {
                 Some((LifecycleHook::Prestart, true)) => &mut sidecars,
@@ -155,13 +189,9 @@ impl Group {
                 Some((LifecycleHook::Poststop, _)) => &mut after,
                 Some((LifecycleHook::Poststart, _)) | None => &mut main,
             };
-            let Resources { cpu_mhz, memory_mb, secrets_mb, .. } = task.resources;
-            *stage +=
-                Capacity::new(cpu_mhz.into(), u64::from(memory_mb) + u64::from(secrets_mb), 0);
+            *stage = *stage + amount(&task.resources);
         }
-        before.max(main).max(after)
-            + sidecars
-            + Capacity::new(0, 0, self.ephemeral_disk.size_mb.into())
+        max(max(before, main), after) + sidecars
     }
 
     pub(super) fn fill_defaults(&mut self, job: &str) {
@@ -200,6 +230,7 @@ impl Group {
             "the disk's `size` must be at least 10",
         );
         check_placement_rules(kind, &self.constraints, &self.affinities, &self.spreads, check);
+        check_job_affinities(self, kind, check);
         self.restart.check(&mut check.field("RestartPolicy"));
         check.some("ReschedulePolicy", self.reschedule.as_ref(), ReschedulePolicy::check);
         check.some("Update", self.update.as_ref(), |update, check| update.check(kind, check));

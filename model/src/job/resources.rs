@@ -1,8 +1,12 @@
 //! What a task takes from its node.
 
 use super::check::Check;
-use super::{Affinity, Constraint, Network};
+use super::{Device, Network};
 use crate::block::job_block;
+use crate::{Counts, check_counts};
+
+/// How many `device` blocks a task may have.
+const MOST_DEVICE_BLOCKS: usize = 16;
 
 job_block! {
     /// What a task takes from its node.
@@ -27,20 +31,8 @@ job_block! {
         devices "Devices": Vec<Device>,
         /// How its cores lie among NUMA nodes.
         numa "NUMA": Option<Numa>,
-    }
-}
-
-job_block! {
-    /// A request for devices.
-    pub struct Device {
-        /// A type, `vendor/type` or `vendor/type/model`.
-        name "Name": String,
-        /// How many.
-        count "Count": u64 = 1,
-        /// Constraints that the devices must meet.
-        constraints "Constraints": Vec<Constraint>,
-        /// Affinities for choosing among the devices.
-        affinities "Affinities": Vec<Affinity>,
+        /// How much it takes of things that its node or its node's pool counts, such as licences.
+        custom "Custom" if set: Counts,
     }
 }
 
@@ -80,5 +72,13 @@ impl Resources {
             self.disk_mb == 0,
             "a task has no `disk`; set the group's `ephemeral_disk`",
         );
+        if self.devices.len() > MOST_DEVICE_BLOCKS {
+            let message = format!("a task can have at most {MOST_DEVICE_BLOCKS} `device` blocks");
+            check.field("Devices").error(message);
+        }
+        check.each("Devices", &self.devices, Device::check);
+        if let Err(problem) = check_counts(&self.custom) {
+            check.field("Custom").error(problem.to_string());
+        }
     }
 }

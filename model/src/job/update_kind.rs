@@ -1,6 +1,6 @@
 //! Whether a new version of a group can take over a running allocation.
 
-use super::{Group, Job, LogConfig, RestartPolicy, Task};
+use super::{Group, Job, JobAffinity, LogConfig, RestartPolicy, Task};
 
 /// What a new version means for the allocations of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,14 +55,21 @@ fn destructive_field(
         replaces {
             networks "network", ephemeral_disk "ephemeral_disk", volumes "volume", consul "consul",
         }
-        nested { tasks, meta }
+        nested { tasks, meta, job_affinities, job_anti_affinities }
         in_place {
             name, count, constraints, affinities, spreads, services, restart, reschedule, update,
             migrate, disconnect, stop_after_client_disconnect, max_client_disconnect,
             prevent_reschedule_on_lost, shutdown_delay, scaling,
         }
     };
-    if let Some(field) = of_job.or(of_group) {
+    // Only a placement is checked against the other jobs.
+    let is_stricter = |old: &[JobAffinity], new: &[JobAffinity]| {
+        new.iter().any(|rule| rule.is_hard() && !old.contains(rule))
+    };
+    let beside = is_stricter(&old.job_affinities, &new.job_affinities).then_some("job_affinity");
+    let apart = is_stricter(&old.job_anti_affinities, &new.job_anti_affinities)
+        .then_some("job_anti_affinity");
+    if let Some(field) = of_job.or(of_group).or(beside).or(apart) {
         return Some(field.to_owned());
     }
     if let Some(removed) = old.tasks.iter().find(|task| new.task(&task.name).is_none()) {

@@ -1,10 +1,10 @@
 //! A set of nodes that jobs must ask for by name.
 
 use super::{Managed, Operation, Record};
-use crate::Index;
 use crate::acl::{Capability, Permission};
 use crate::block::block;
 use crate::job::Labels;
+use crate::{Counts, Index};
 
 block! {
     /// A set of nodes that jobs must ask for by name.
@@ -15,6 +15,8 @@ block! {
         description "Description": String,
         /// User-defined metadata.
         meta "Meta": Option<Labels>,
+        /// What the allocations on its nodes may take in all, in each region, such as floating licences.
+        custom_resources "CustomResources" if set: Counts,
         /// The index at which it was created.
         create_index "CreateIndex": Index,
         /// The index at which it was last modified.

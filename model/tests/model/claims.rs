@@ -34,6 +34,7 @@ fn a_claim_names_its_task_unless_the_group_shares_it() {
     alloc.ports = [AssignedPort::new(None, port, Ipv4Addr::LOCALHOST.into(), 80)].into();
     let claims = alloc.claims().map(|claim| match claim.resource {
         Resource::Amounts(amounts) => (claim.task, format!("{} MiB", amounts.memory_mb)),
+        Resource::Counted(name, count) => (claim.task, format!("{count} {name}")),
         Resource::Instance(instance) => (claim.task, instance.to_string()),
     });
     let expected = [(None, "128 MiB"), (None, "port 80"), (Some("main"), "core 1")];

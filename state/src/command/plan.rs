@@ -46,6 +46,10 @@ pub enum PlanRefusal {
     CoreTaken(NodeId, u16),
     #[error("{1} is taken on node {0}")]
     InstanceTaken(NodeId, Instance),
+    #[error("node {0} lacks {1}")]
+    CountedTaken(NodeId, String),
+    #[error("{1} cannot be used on node {0}")]
+    InstanceUnusable(NodeId, Instance),
     #[error("node {0} is back in touch")]
     NodeReturned(NodeId),
 }
@@ -216,6 +220,8 @@ fn refusal(node: NodeId, conflict: Conflict) -> PlanRefusal {
         Conflict::Taken(Instance::Port(port), _) => PlanRefusal::PortTaken(node, port.number),
         Conflict::Taken(Instance::Core(core), _) => PlanRefusal::CoreTaken(node, core),
         Conflict::Taken(instance, _) => PlanRefusal::InstanceTaken(node, instance),
+        Conflict::LacksCounted(name) => PlanRefusal::CountedTaken(node, name.into()),
+        Conflict::Unusable(instance) => PlanRefusal::InstanceUnusable(node, instance),
     }
 }
 
