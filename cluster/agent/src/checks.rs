@@ -7,11 +7,13 @@ use drover_server::Admission;
 use drover_state::State;
 
 /// What every client can do, given the right machine.
-const BUILT_IN: [Feature; 13] = [
+const BUILT_IN: [Feature; 15] = [
     Feature::Actions,
     Feature::Artifacts,
     Feature::CheckRestart,
     Feature::Connect,
+    Feature::CustomResources,
+    Feature::Devices,
     Feature::Identities,
     Feature::MigratingDisks,
     Feature::NativeTlsChecks,

@@ -12,6 +12,9 @@ macro_rules! features {
         pub enum Feature { $(#[doc = $text] $name,)+ }
 
         impl Feature {
+            /// All that this release knows.
+            pub const ALL: &[Self] = &[$(Self::$name,)+];
+
             /// The word for it in a node's attribute [`Node::FEATURES`].
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$name => stringify!($name),)+ }

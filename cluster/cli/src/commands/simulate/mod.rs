@@ -1,9 +1,13 @@
 //! `simulate nodes`: nodes that exist only as their calls to the servers.
 
+mod machines;
 mod node;
+
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
+use drover_model::job::Feature;
 use drover_model::{Capacity, DriverStatus, HostNetwork, Node, NodeId, Secret, Timestamp};
 use drover_rpc::{Credential, Peer, ServerList};
 use futures_util::future::try_join_all;
@@ -14,6 +18,7 @@ use rand::rngs::StdRng;
 use crate::job_file::pair;
 use crate::show::say;
 use crate::target::Target;
+use machines::Machine;
 use node::Simulated;
 
 /// Enough to share the servers' syncs, and too few to fill their queue.
@@ -31,6 +36,9 @@ pub(super) struct Nodes {
     /// The servers' RPC addresses
     #[arg(long, value_delimiter = ',', default_value = "127.0.0.1:4647")]
     servers: Vec<String>,
+    /// A JSON list of the nodes, each with Name, CPU, MemoryMB and optional Devices and CustomResources
+    #[arg(long, conflicts_with_all = ["count", "cpu", "memory"])]
+    file: Option<PathBuf>,
     /// How many nodes
     #[arg(long, default_value_t = 100)]
     count: u32,
@@ -63,6 +71,8 @@ pub(super) struct Nodes {
 impl Simulate {
     pub(super) async fn run(self, target: &Target) -> Result<u8> {
         let Self::Nodes(nodes) = self;
+        let machines = nodes.machines()?;
+        let count = machines.len();
         let region = target.client()?.chosen_region().unwrap_or("global").to_owned();
         let dialer = target.dialer(&region)?;
         let connect =
@@ -70,8 +80,8 @@ impl Simulate {
         let connections: Vec<Peer> = (0..nodes.connections.get()).map(connect).collect();
         let mut rng = StdRng::seed_from_u64(nodes.seed.unwrap_or_else(rand::random));
         let mut all = Vec::new();
-        for (number, servers) in (0..nodes.count).zip(connections.iter().cycle()) {
-            let node = nodes.describe(number, NodeId::random(&mut rng))?;
+        for ((number, machine), servers) in (0..).zip(machines).zip(connections.iter().cycle()) {
+            let node = nodes.describe(number, machine, NodeId::random(&mut rng))?;
             let servers = servers
                 .clone()
                 .with_credential(Credential::Node(node.id, Secret::random(&mut rng)));
@@ -87,7 +97,7 @@ impl Simulate {
             .buffer_unordered(REGISTERING_AT_ONCE)
             .try_collect()
             .await?;
-        say!("{} simulated nodes are ready. They start nothing. Ctrl-C ends them.", nodes.count);
+        say!("{count} simulated nodes are ready. They start nothing. Ctrl-C ends them.");
         try_join_all(living.into_iter().flatten().map(async |life| anyhow::Ok(life.await??)))
             .await?;
         std::future::pending().await
@@ -95,15 +105,31 @@ impl Simulate {
 }
 
 impl Nodes {
-    fn describe(&self, number: u32, id: NodeId) -> Result<Node> {
+    fn machines(&self) -> Result<Vec<Machine>> {
+        let alike = |number| Machine {
+            name: format!("simulated-{number}"),
+            cpu_mhz: self.cpu,
+            memory_mb: self.memory,
+            ..Machine::default()
+        };
+        match &self.file {
+            Some(file) => machines::read(file),
+            None => Ok((0..self.count).map(alike).collect()),
+        }
+    }
+
+    fn describe(&self, number: u32, machine: Machine, id: NodeId) -> Result<Node> {
+        let Machine { name, cpu_mhz, memory_mb, devices, custom_resources } = machine;
         let mut node = Node::default();
         let mut driver = DriverStatus::default();
         let mut network = HostNetwork::default();
         node.id = id;
-        node.name = format!("simulated-{number}");
+        node.name = name;
+        node.devices = devices;
+        node.custom_resources = custom_resources;
         node.datacenter.clone_from(&self.datacenters[number as usize % self.datacenters.len()]);
-        node.capacity = Capacity::new(self.cpu, self.memory, self.disk);
-        node.cores = (self.cpu / 2000).clamp(1, 512) as u16;
+        node.capacity = Capacity::new(cpu_mhz, memory_mb, self.disk);
+        node.cores = (cpu_mhz / 2000).clamp(1, 512) as u16;
         driver.detected = true;
         driver.healthy = true;
         driver.description = "Healthy".into();
@@ -112,11 +138,13 @@ impl Nodes {
         network.device = "eth0".into();
         network.address = std::net::Ipv4Addr::from((10 << 24) + number % (1 << 24)).into();
         node.networks = vec![network];
+        let features: Vec<_> = Feature::ALL.iter().map(|feature| feature.name()).collect();
         let attributes = [
             ("kernel.name", "linux"),
             ("cpu.arch", "amd64"),
             ("driver.raw_exec", "1"),
             ("drover.simulated", "true"),
+            (Node::FEATURES, &features.join(",")),
         ];
         node.attributes = attributes
             .into_iter()
