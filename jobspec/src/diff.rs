@@ -7,13 +7,14 @@ use drover_model::job::{Group, UpdateKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// Maps of strings, whose entries are shown as fields such as `Env[COLOUR]`.
-const LABELS: [&str; 6] =
-    ["Meta", "Env", "CanaryMeta", "TaggedAddresses", "GetterOptions", "GetterHeaders"];
+/// Maps of strings or numbers, whose entries are shown as fields such as `Env[COLOUR]`.
+const LABELS: [&str; 7] =
+    ["Meta", "Env", "CanaryMeta", "TaggedAddresses", "GetterOptions", "GetterHeaders", "Custom"];
 /// Blocks that only their receiver understands.
 const OPAQUE: [&str; 4] = ["Config", "Policy", "Header", "Args"];
 /// The fields by which the items of a list are matched, in the order tried.
-const KEYS: [&str; 6] = ["Label", "DestPath", "GetterSource", "DestinationName", "Name", "Mode"];
+const KEYS: [&str; 7] =
+    ["Label", "DestPath", "GetterSource", "DestinationName", "Name", "Mode", "Job"];
 
 /// What became of a field or a block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! The value of one argument, converted to its kind.
 
-use hcl::edit::expr::Expression;
+use std::collections::BTreeMap;
+
+use hcl::edit::expr::{Expression, ObjectKey};
 use hcl::edit::structure::Attribute;
 use serde_json::Value as Json;
 
 use super::{Lowering, Part};
 use crate::limits::Size;
-use crate::problem::{Problem, span_of};
+use crate::problem::{Problem, Span, span_of};
 use crate::table::{Field, Kind, Unset};
 use crate::value::Value;
 
@@ -40,8 +42,11 @@ impl<'a> Lowering<'a> {
         }
         let nullable = matches!(field.unset, Unset::Absent | Unset::Is(_))
             && !matches!(field.kind, Kind::Duration);
-        let json =
-            if nullable && value.is_null() { Ok(Json::Null) } else { convert(field.kind, &value) };
+        let json = match field.kind {
+            _ if nullable && value.is_null() => Ok(Json::Null),
+            Kind::Counts => return counts(field, &value, &line.value),
+            kind => convert(kind, &value),
+        };
         Ok(located(
             json.map_err(|problem| problem.about(format_args!("`{}`", field.name)).at(span))?,
             &line.value,
@@ -62,6 +67,7 @@ pub(super) fn convert(kind: Kind, value: &Value) -> Result<Json, Problem> {
         Kind::Text => Ok((*value.text()?).into()),
         Kind::Flag => value.flag().map(Json::from),
         Kind::Whole => value.whole().map(Json::from),
+        Kind::Number => value.number().map(|number| number.to_json()),
         Kind::Duration if matches!(value, Value::Number(_)) => value.whole().map(Json::from),
         Kind::Duration => value.nanos().map(Json::from),
         Kind::Texts => value.items()?.iter().map(|item| convert(Kind::Text, item)).collect(),
@@ -74,6 +80,33 @@ pub(super) fn convert(kind: Kind, value: &Value) -> Result<Json, Problem> {
         Kind::Dropped(_) => Ok(Json::Null),
         _ => Ok(value.to_json()),
     }
+}
+
+/// A map of whole numbers. Each has its own place, if the map is written out.
+fn counts(field: &Field, value: &Value, written: &Expression) -> Result<Part, Problem> {
+    let whole_map = span_of(written);
+    let entries = written.as_object().into_iter().flat_map(|object| object.iter());
+    let places: BTreeMap<&str, Span> = entries
+        .filter_map(|(key, value)| {
+            let name = match key {
+                ObjectKey::Ident(name) => name.as_str(),
+                ObjectKey::Expression(name) => name.as_str()?,
+            };
+            Some((name, span_of(value.expr())))
+        })
+        .collect();
+    let fields = value
+        .fields()
+        .map_err(|problem| problem.about(format_args!("`{}`", field.name)).at(whole_map.clone()))?;
+    let mut part = Part::object(whole_map.clone());
+    for (name, count) in fields.iter() {
+        let span = places.get(&**name).unwrap_or(&whole_map);
+        let count = count
+            .whole()
+            .map_err(|problem| problem.about(format_args!("`{name}`")).at(span.clone()))?;
+        part.set(name.to_string(), Part::new(count, span.clone()));
+    }
+    Ok(part)
 }
 
 /// `json` with the place of `written` and, if that is a list, of its items.

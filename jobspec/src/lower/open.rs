@@ -41,6 +41,7 @@ impl<'a> Lowering<'a> {
         let each = match kind {
             Kind::Opaque => kind,
             Kind::Headers => Kind::Texts,
+            Kind::Counts => Kind::Whole,
             _ => Kind::Text,
         };
         let json = convert(each, &self.emitted(line)?)

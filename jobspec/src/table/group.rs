@@ -4,7 +4,7 @@ use super::Kind::*;
 use super::job::{AFFINITY, CONSTRAINT, MIGRATE, RESCHEDULE, SPREAD, UPDATE};
 use super::service::SERVICE;
 use super::task::{SECRET, TASK, VAULT};
-use super::{Block, block, labelled, optional, plain, required};
+use super::{Block, Field, block, labelled, optional, plain, required};
 use crate::lower::finish;
 
 pub(super) static GROUP: Block = labelled(
@@ -18,6 +18,8 @@ pub(super) static GROUP: Block = labelled(
         optional("meta", "Meta", LabelsOrMap),
         optional("constraint", "Constraints", Many(&CONSTRAINT)),
         optional("affinity", "Affinities", Many(&AFFINITY)),
+        optional("job_affinity", "JobAffinities", Many(&JOB_AFFINITY)),
+        optional("job_anti_affinity", "JobAntiAffinities", Many(&JOB_ANTI_AFFINITY)),
         optional("spread", "Spreads", Many(&SPREAD)),
         optional("network", "Networks", Many(&NETWORK)),
         optional("service", "Services", Many(&SERVICE)),
@@ -35,6 +37,17 @@ pub(super) static GROUP: Block = labelled(
         optional("task", "Tasks", Many(&TASK)),
     ],
 );
+
+static NEAR_A_JOB: [Field; 4] = [
+    optional("job", "Job", Text),
+    optional("group", "Group", Text),
+    optional("attribute", "Attribute", Text),
+    optional("weight", "Weight", Whole),
+];
+
+// Two blocks, so that each has its row in the manual.
+static JOB_AFFINITY: Block = block(&NEAR_A_JOB);
+static JOB_ANTI_AFFINITY: Block = block(&NEAR_A_JOB);
 
 pub(super) static NETWORK: Block = block(&[
     plain("mode", "Mode", Text),

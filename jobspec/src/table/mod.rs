@@ -63,6 +63,8 @@ pub(crate) enum Kind {
     Text,
     Flag,
     Whole,
+    /// A number that may have a fraction.
+    Number,
     Duration,
     Texts,
     Wholes,
@@ -74,6 +76,8 @@ pub(crate) enum Kind {
     Labels,
     /// Like `Labels`, but written as a block or as an argument.
     LabelsOrMap,
+    /// Like `LabelsOrMap`, but each name is set to a whole number.
+    Counts,
     /// A block of any names, each set to a list of strings.
     Headers,
     /// A block of any arguments and blocks, which only their receiver understands.
@@ -87,11 +91,12 @@ pub(crate) enum Kind {
 impl Kind {
     pub(crate) fn is_block(self) -> bool {
         use Kind::*;
-        matches!(self, Labels | LabelsOrMap | Headers | Opaque | One(_) | Many(_) | Named(_))
+        matches!(self, Labels | LabelsOrMap | Counts | Headers | Opaque)
+            || matches!(self, One(_) | Many(_) | Named(_))
     }
 
     pub(crate) fn is_argument(self) -> bool {
-        !self.is_block() || matches!(self, Self::LabelsOrMap)
+        !self.is_block() || matches!(self, Self::LabelsOrMap | Self::Counts)
     }
 }
 

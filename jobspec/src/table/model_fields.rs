@@ -1,9 +1,13 @@
 //! Holds the table and the model's job together.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::iter::once;
 
 use drover_model::Job;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
+use serde::de::{Deserializer, IntoDeserializer, Visitor};
 
 use super::{JOB, Kind};
 
@@ -33,23 +37,68 @@ const NOT_KEPT: &[&str] =
 
 /// A node ignores a field that it does not know. So before this is raised for a new field that nodes
 /// act on, give that a `drover_model::job::Feature`, which keeps its jobs off older nodes.
-const FIELDS: usize = 424;
+const FIELDS: usize = 436;
+
+/// Leads a reader along `path`, and notes the fields of the struct that it asks for there.
+///
+/// Writing a job out would miss the fields that are left out while they are empty.
+#[derive(Clone, Copy)]
+struct Probe<'a> {
+    path: &'a [&'a str],
+    found: &'a Cell<&'static [&'static str]>,
+}
+
+impl<'de> Deserializer<'de> for Probe<'_> {
+    type Error = Error;
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct
+        newtype_struct tuple tuple_struct enum identifier ignored_any
+    }
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_seq(SeqDeserializer::new(once(self)))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_map(MapDeserializer::new(once(("x", self))))
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        let Some((name, path)) = self.path.split_first() else {
+            self.found.set(fields);
+            return visitor.visit_unit();
+        };
+        visitor.visit_map(MapDeserializer::new(once((*name, Self { path, ..self }))))
+    }
+}
+
+impl IntoDeserializer<'_> for Probe<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
 
 /// The names of the model's fields in the block that `path` leads to.
-fn model_fields(path: &[(&str, Kind)]) -> BTreeSet<String> {
-    let nest = |inner: Value, (name, kind): &(&str, Kind)| match kind {
-        Kind::Many(_) => json!({ *name: [inner] }),
-        Kind::Named(_) => json!({ *name: { "x": inner } }),
-        _ => json!({ *name: inner }),
-    };
-    let job: Job = serde_json::from_value(path.iter().rev().fold(json!({}), nest)).unwrap();
-    let job = serde_json::to_value(job).unwrap();
-    let block = path.iter().fold(&job, |outer, (name, kind)| match kind {
-        Kind::Many(_) => &outer[name][0],
-        Kind::Named(_) => &outer[name]["x"],
-        _ => &outer[name],
-    });
-    block.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect()
+fn model_fields(path: &[&str]) -> &'static [&'static str] {
+    let found = Cell::default();
+    let _fails_at_the_struct = Job::deserialize(Probe { path, found: &found });
+    found.get()
 }
 
 #[test]
@@ -67,11 +116,7 @@ fn the_table_and_the_model_have_the_same_fields() {
         in_table.extend(names.map(|field| format!("{name}.{field}")));
         for field in fields {
             if let Kind::One(inner) | Kind::Many(inner) | Kind::Named(inner) = field.kind {
-                pending.push((
-                    inner,
-                    field.name,
-                    [&path[..], &[(field.json, field.kind)]].concat(),
-                ));
+                pending.push((inner, field.name, [&path[..], &[field.json]].concat()));
             }
         }
     }

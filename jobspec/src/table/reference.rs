@@ -18,7 +18,7 @@ fn argument(field: &Field) -> Option<String> {
     let kind = match field.kind {
         Kind::Text => "string",
         Kind::Flag => "bool",
-        Kind::Whole => "number",
+        Kind::Whole | Kind::Number => "number",
         Kind::Duration => "duration",
         Kind::Texts => "strings",
         Kind::Wholes => "numbers",
@@ -39,6 +39,7 @@ fn block(field: &Field) -> Option<String> {
         Kind::Many(_) | Kind::Named(_) => "*",
         Kind::One(_) => "",
         Kind::Labels | Kind::LabelsOrMap => " of strings",
+        Kind::Counts => " of numbers",
         Kind::Headers => " of lists",
         Kind::Opaque => " of anything",
         _ => return None,

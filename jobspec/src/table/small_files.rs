@@ -8,6 +8,7 @@ pub(crate) static NODE_POOL: Block = labelled(
     &[
         optional("description", "Description", Text),
         optional("meta", "Meta", LabelsOrMap),
+        optional("custom_resources", "CustomResources", Counts),
         optional("scheduler_config", "SchedulerConfiguration", Opaque),
     ],
 );

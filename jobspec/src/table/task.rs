@@ -55,6 +55,7 @@ pub(super) static RESOURCES: Block = block(&[
     optional("iops", "IOPS", Whole),
     optional("network", "Networks", Many(&NETWORK)),
     optional("device", "Devices", Many(&DEVICE)),
+    optional("custom", "Custom", Counts),
     optional("numa", "NUMA", One(&NUMA)),
 ]);
 
@@ -62,6 +63,7 @@ static DEVICE: Block = labelled(
     "Name",
     &[
         optional("count", "Count", Whole),
+        optional("share", "Share", Number),
         optional("constraint", "Constraints", Many(&CONSTRAINT)),
         optional("affinity", "Affinities", Many(&AFFINITY)),
     ],

@@ -7,6 +7,7 @@ mod grammar;
 mod language;
 mod limits;
 mod properties;
+mod resources;
 mod saved_forms;
 
 const SHOP: &str = include_str!("samples/shop.nomad.hcl");
