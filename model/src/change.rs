@@ -66,7 +66,7 @@ macro_rules! changes {
             SchedulerConfig(Delta<SchedulerConfig>),
             /// Another server leads, or the leader's wall clock has jumped. Pending deadlines have moved along.
             Clock,
-            /// An allocation on this node no longer has to wait for one that has ended on another.
+            /// An allocation on this node no longer has to wait for a stopping one, or now waits for another.
             SlotFreed(NodeId),
             /// A snapshot has replaced everything: whatever was derived from the state must be rebuilt.
             Reset,

@@ -31,6 +31,7 @@ mod store;
 mod tables;
 mod topic;
 mod txn;
+mod wakeups;
 
 pub use check::Inconsistency;
 pub use command::{Applied, ApplyError, Command, Request};

@@ -9,6 +9,7 @@ use drover_model::{
     ServiceRegistration, Timestamp, Trigger,
 };
 
+use crate::wakeups::Wakeups;
 use crate::{Rules, State, Stored};
 
 /// A command checks its conditions against `state` first, and only then writes through this.
@@ -19,6 +20,7 @@ pub(crate) struct Txn<'a> {
     /// The evaluations that this command has made.
     pub(crate) new_evals: Vec<EvalId>,
     pub(crate) request: RequestId,
+    pub(crate) wakeups: Wakeups,
     changes: &'a mut Vec<Change>,
     // Working copies, so that a thousand allocations make one change to their job.
     jobs: BTreeMap<JobKey, JobRecord>,
@@ -39,6 +41,7 @@ impl<'a> Txn<'a> {
             rules,
             new_evals: Vec::new(),
             request,
+            wakeups: Wakeups::default(),
             changes,
             jobs: BTreeMap::new(),
             deployments: BTreeMap::new(),
@@ -126,11 +129,13 @@ impl<'a> Txn<'a> {
 
     pub(crate) fn put_node(&mut self, mut node: Node) {
         node.modify_index = self.index();
+        self.wakeups.before_node(self.state, node.id);
         let delta = self.state.put_node(Arc::new(node));
         self.announce(Change::Node(delta));
     }
 
     pub(crate) fn remove_node(&mut self, node: &Node) {
+        self.wakeups.before_node(self.state, node.id);
         if let Some(delta) = self.state.remove_node(node.id) {
             self.announce(Change::Node(delta));
         }
@@ -171,6 +176,7 @@ impl<'a> Txn<'a> {
         if alloc.status.is_terminal() {
             self.keep_services(alloc.id, |_| false);
         }
+        self.wakeups.before_alloc(self.state, &alloc);
         let delta = self.state.put_alloc(Arc::new(alloc));
         self.count_in_summary(&delta);
         let before = delta.before().map(Arc::as_ref);
@@ -181,7 +187,7 @@ impl<'a> Txn<'a> {
             self.deployment_mut(id).into_iter().for_each(|it| it.follow(before, alloc, now, rules));
         }
         if before.is_some_and(Allocation::is_stopping) && !alloc.is_stopping() {
-            self.changes.extend(self.state.free_slot(alloc).into_iter().map(Change::SlotFreed));
+            self.wakeups.ended(self.state, alloc);
         }
         self.announce(Change::Alloc(delta));
     }
@@ -299,6 +305,7 @@ impl<'a> Txn<'a> {
                 self.changes.push(Change::Job(self.state.put_job(Arc::new(record))));
             }
         }
+        self.changes.extend(self.wakeups.finish(self.state).into_iter().map(Change::SlotFreed));
         self.new_evals
     }
 }

@@ -89,8 +89,13 @@ impl Ledger {
 
     /// How much of the counted resource `name` is claimed.
     pub fn counted(&self, name: &str) -> u64 {
+        self.counts().filter(|(held, ..)| *held == name).map(|(_, count, _)| count).sum()
+    }
+
+    /// Each claim on a counted resource: its name, how much, and the holder.
+    pub fn counts(&self) -> impl Iterator<Item = (&str, u64, AllocId)> {
         let all = self.rare.iter().flat_map(|rare| &rare.counted);
-        all.filter(|(held, ..)| held == name).map(|&(_, count, _)| count).sum()
+        all.map(|(name, count, holder)| (name.as_str(), *count, *holder))
     }
 
     /// Each claim on a device, with its holder. A shared device has several.

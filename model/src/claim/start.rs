@@ -12,11 +12,11 @@ use crate::block::block;
 use crate::{AllocId, Allocation, Dimension, JobId, Node, NodeId};
 
 block! {
-    /// An allocation whose slot is still held by one that stops on another node.
+    /// An allocation that must wait for the end of another, where only the servers can tell.
     pub struct SlotWait {
         /// The allocation that waits.
         alloc "Alloc": AllocId,
-        /// The allocation that holds the slot and has not ended yet.
+        /// The stopping allocation that has its slot or its pool's resource, or is too near to it.
         holder "Holder": AllocId,
         /// The node that `holder` is on.
         node "Node": NodeId,
@@ -33,7 +33,7 @@ impl SlotWait {
 /// What keeps an allocation from starting. `Display` gives the sentence that an operator reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// This allocation, on this node, has its slot or what it needs of its pool.
+    /// This allocation, on this node, has its slot or what it needs of its pool, or is too near.
     Elsewhere(AllocId, NodeId),
     /// This allocation on its own node has its slot, is evicted for it, or may not run beside it.
     Predecessor(AllocId),
@@ -94,8 +94,9 @@ impl<'a> LocalAllocs<'a> {
         let all = self.running.iter().chain(&self.stopping).chain(&self.waiting);
         let present: BTreeSet<AllocId> = all.map(|alloc| alloc.id).collect();
         let mut held = Held::default();
-        self.running.iter().for_each(|alloc| held.add(alloc, false));
+        // These come first, so that a wait for a shared device names a holder that will give it up.
         self.stopping.iter().for_each(|alloc| held.add(alloc, true));
+        self.running.iter().for_each(|alloc| held.add(alloc, false));
 
         let decide = |alloc: &'a Allocation| {
             let history = alloc.history();
@@ -128,6 +129,8 @@ struct Held<'a> {
     /// Each with whether it stops.
     slots: BTreeMap<SlotKey<'a>, Vec<(&'a Allocation, bool)>>,
     stopping: Vec<&'a Allocation>,
+    /// Those of `stopping` that have an anti-affinity.
+    shunning: Vec<&'a Allocation>,
 }
 
 type SlotKey<'a> = (u32, &'a JobId, &'a str);
@@ -136,11 +139,16 @@ fn slot_key(alloc: &Allocation) -> SlotKey<'_> {
     (alloc.index, &alloc.job().id, &alloc.group().name)
 }
 
+fn has_anti_affinity(alloc: &Allocation) -> bool {
+    !alloc.group().job_anti_affinities.is_empty()
+}
+
 impl<'a> Held<'a> {
     fn add(&mut self, alloc: &'a Allocation, is_stopping: bool) {
         self.claims.take(alloc);
         self.slots.entry(slot_key(alloc)).or_default().push((alloc, is_stopping));
         self.stopping.extend(is_stopping.then_some(alloc));
+        self.shunning.extend((is_stopping && has_anti_affinity(alloc)).then_some(alloc));
     }
 
     fn obstacle(&self, node: &Node, alloc: &'a Allocation) -> Option<Wait> {
@@ -152,7 +160,8 @@ impl<'a> Held<'a> {
         if let Some((other, _)) = same_slot.find(is_in_the_way) {
             return Some(Wait::Predecessor(other.id));
         }
-        if let Some(other) = self.stopping.iter().find(|other| other.keeps_apart_from(alloc)) {
+        let rivals = if has_anti_affinity(alloc) { &self.stopping } else { &self.shunning };
+        if let Some(other) = rivals.iter().find(|other| other.keeps_apart_from(alloc)) {
             return Some(Wait::Predecessor(other.id));
         }
         let is_any_stopping = !self.stopping.is_empty();

@@ -2,15 +2,16 @@
 
 use std::net::Ipv4Addr;
 
+use drover_model::job::UpdateKind;
 use drover_model::testing::{self, JobBuilder, service_job};
 use drover_model::{
     AllocId, Allocation, AssignedPort, DesiredStatus, Dimension, Instance, Ledger, LocalAllocs,
-    ReservedCores, Resource, SlotWait, Wait,
+    Node, ReservedCores, Resource, SlotWait, Wait,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-fn id(number: u128) -> AllocId {
+pub(crate) fn id(number: u128) -> AllocId {
     AllocId::from_u128(number << 96)
 }
 
@@ -22,9 +23,27 @@ fn on_core(job: JobBuilder, number: u128, core: u16) -> Allocation {
 }
 
 fn wait_of(new: &Allocation, running: &[&Allocation], stopping: &[&Allocation]) -> Option<Wait> {
+    wait_on(&testing::node(1), new, running, stopping)
+}
+
+pub(crate) fn wait_on(
+    node: &Node,
+    new: &Allocation,
+    running: &[&Allocation],
+    stopping: &[&Allocation],
+) -> Option<Wait> {
     let local =
         LocalAllocs { running: running.to_vec(), stopping: stopping.to_vec(), waiting: vec![new] };
-    local.decide(&testing::node(1), &[]).remove(0).1
+    local.decide(node, &[]).remove(0).1
+}
+
+/// The field for which going from `old` to `new` replaces an allocation.
+pub(crate) fn replaced_for(old: JobBuilder, new: JobBuilder) -> Option<String> {
+    let [old, new] = [old.build(), new.build()];
+    match UpdateKind::between((&old, &old.groups[0]), (&new, &new.groups[0])) {
+        UpdateKind::InPlace => None,
+        UpdateKind::Destructive { field } => Some(field),
+    }
 }
 
 #[test]

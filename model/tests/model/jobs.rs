@@ -3,7 +3,7 @@
 use drover_model::Job;
 use serde_json::{Value, json};
 
-fn job_with(of_job: Value, of_group: Value) -> Value {
+pub(crate) fn job_with(of_job: Value, of_group: Value) -> Value {
     let with = |mut block: Value, more: Value| {
         block.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         block
@@ -12,7 +12,7 @@ fn job_with(of_job: Value, of_group: Value) -> Value {
     with(json!({"ID": "j", "TaskGroups": [group]}), of_job)
 }
 
-fn refusal(of_job: Value, of_group: Value) -> String {
+pub(crate) fn refusal(of_job: Value, of_group: Value) -> String {
     Job::from_json(&job_with(of_job, of_group)).map(drop).unwrap_err().to_string()
 }
 

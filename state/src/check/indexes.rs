@@ -7,7 +7,7 @@ use drover_model::{Delta, Index, JobKey};
 
 use super::{Checked, Inconsistency};
 use crate::State;
-use crate::tables::{Handovers, JobMembers, fingerprint};
+use crate::tables::{AntiAffinities, Handovers, JobMembers, PoolCounts, fingerprint};
 
 const ITS_SIZE: &str = "its size";
 
@@ -16,6 +16,7 @@ pub(super) fn check(state: &State) -> Checked {
     by_age(state)?;
     by_job(state)?;
     by_node(state)?;
+    across_nodes(state)?;
     system_jobs(state)?;
     services_by_alloc(state)?;
     tokens_by_secret(state)
@@ -119,6 +120,18 @@ fn by_node(state: &State) -> Checked {
         nodes += usize::from(is_registered);
     }
     agrees(allocs == state.allocs.len() && nodes == state.nodes.len(), INDEX, ITS_SIZE)
+}
+
+fn across_nodes(state: &State) -> Checked {
+    let mut counts = PoolCounts::default();
+    let mut rules = AntiAffinities::default();
+    for &serial in state.serials.values() {
+        let Some(alloc) = state.allocs.get(&serial) else { continue };
+        rules.add(serial, alloc);
+        state.node(alloc.node_id).inspect(|node| counts.add(&node.pool, serial, alloc));
+    }
+    agrees(counts == state.pool_counts, "counts by pool", "its holders")?;
+    agrees(rules == state.anti_affinities, "anti-affinities by job", "its holders")
 }
 
 fn system_jobs(state: &State) -> Checked {

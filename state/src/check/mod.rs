@@ -7,7 +7,7 @@ mod summaries;
 #[cfg(test)]
 mod tests;
 
-use drover_model::{AllocId, Instance, JobKey, JobStatus, NodeId};
+use drover_model::{AllocId, Instance, JobKey, JobStatus, NodeId, Share};
 
 use crate::State;
 
@@ -26,6 +26,8 @@ pub enum Inconsistency {
     Reference { record: String, missing: String },
     #[error("{instance} of node {node} is held by allocations {} and {}", .holders[0], .holders[1])]
     HeldTwice { node: NodeId, instance: Instance, holders: [AllocId; 2] },
+    #[error("the shares of {device} of node {node} sum to {sum}")]
+    Overbooked { node: NodeId, device: Instance, sum: Share },
     #[error("{record} is from a write that the state has not reached")]
     Ahead { record: String },
 }

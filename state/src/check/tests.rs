@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use drover_model::job::JobAffinity;
 use drover_model::testing::{self, service_job};
 use drover_model::{
-    AllocId, Allocation, AssignedPort, JobRecord, JobStatus, Plan, RequestId, Secret,
-    ServiceRegistration, Timestamp,
+    AllocId, Allocation, AssignedDevice, AssignedPort, JobRecord, JobStatus, Plan, RequestId,
+    Secret, ServiceRegistration, Share, Timestamp,
 };
 
 use crate::command::{ApplyPlans, RegisterJob, RegisterNode};
@@ -38,10 +39,32 @@ fn change_job(state: &mut State, change: fn(&mut JobRecord)) {
     state.put_job(Arc::new(record));
 }
 
+/// Adds an allocation with a licence, an anti-affinity and this share of a device.
+fn add_special(state: &mut State, id: u128, share: f64) {
+    let job = service_job("special")
+        .task(|task| task.resources.custom = [("licence".to_owned(), 1)].into())
+        .group(|group| group.job_anti_affinities = vec![JobAffinity::new("db")]);
+    let mut alloc = job.alloc(AllocId::from_u128(id));
+    let ids = vec!["a".into()];
+    alloc.devices = [AssignedDevice { ids, share: Share::of(share), ..Default::default() }].into();
+    alloc.create_index = state.index;
+    state.put_alloc(Arc::new(alloc));
+}
+
+/// Has the node's ledger hold a changed copy of a special allocation.
+fn misbook(state: &mut State, change: fn(&mut Allocation)) {
+    add_special(state, 2, 0.5);
+    let mut alloc = Allocation::clone(state.alloc(AllocId::from_u128(2)).unwrap());
+    let ledger = Arc::make_mut(&mut state.by_node.get_mut(&alloc.node_id).unwrap().claims);
+    ledger.release(alloc.id, alloc.demand());
+    change(&mut alloc);
+    ledger.take(&alloc);
+}
+
 #[test]
 fn each_kind_of_damage_is_named() {
     type Damage = fn(&mut State);
-    let damages: [(&str, Damage); 13] = [
+    let damages: [(&str, Damage); 18] = [
         ("allocations by id", |state| state.serials.clear()),
         ("allocations by job", |state| state.by_job.clear()),
         ("allocations by node", |state| state.by_node.clear()),
@@ -60,6 +83,17 @@ fn each_kind_of_damage_is_named() {
                 alloc.ports = [port].into();
                 state.put_alloc(Arc::new(alloc));
             }
+        }),
+        ("sum to 1.25", |state| (2..7).for_each(|id| add_special(state, id, 0.25))),
+        ("devices by node", |state| misbook(state, |it| it.devices[0].share = Share::WHOLE)),
+        ("counts by node", |state| misbook(state, |it| it.spec = service_job("web").registered())),
+        ("counts by pool", |state| {
+            add_special(state, 2, 0.5);
+            state.pool_counts = Default::default();
+        }),
+        ("anti-affinities by job", |state| {
+            add_special(state, 2, 0.5);
+            state.anti_affinities = Default::default();
         }),
         ("system jobs", |state| drop(state.system_jobs.insert(Default::default()))),
         ("needs its secret", |state| state.node_secrets.clear()),

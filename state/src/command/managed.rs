@@ -2,9 +2,11 @@
 
 use std::borrow::Borrow;
 
-use drover_model::{JobStatus, Managed, Namespace, NamespaceRecord, NodePool, tables, write};
+use drover_model::{
+    JobStatus, Managed, Namespace, NamespaceRecord, NodePool, check_counts, tables, write,
+};
 
-use super::{Applied, Apply, ApplyError};
+use super::{Applied, Apply, ApplyError, Rules};
 use crate::txn::Txn;
 use crate::{State, Stored};
 
@@ -29,6 +31,13 @@ pub(super) fn check_label(
 
 /// How a managed table is tied to the others. Each needs this, even if it is empty.
 pub(super) trait References: Managed + Stored {
+    /// The record as it is to be stored, or why it cannot be. Once this succeeds, so does the put.
+    fn admit(self, _txn: &mut Txn<'_>) -> Result<Self, ApplyError> {
+        check_not_fixed::<Self>(self.name())?;
+        check_label(Self::NOUN, self.name(), self.description())?;
+        Ok(self)
+    }
+
     /// Why the record `name` cannot be removed now, if anything.
     fn check_delete(_state: &State, _name: &Self::Key) -> Result<(), ApplyError> {
         Ok(())
@@ -59,6 +68,31 @@ impl References for NamespaceRecord {
 }
 
 impl References for NodePool {
+    fn admit(mut self, txn: &mut Txn<'_>) -> Result<Self, ApplyError> {
+        let knows_counts = txn.rules >= Rules::V0_2;
+        // Most nodes are in `default`, so it may have counts. A copy that was read has its description.
+        let built_in = txn.state.node_pool(&self.name).filter(|held| {
+            knows_counts
+                && held.name == Self::DEFAULT
+                && (self.description.is_empty() || self.description == held.description)
+                && self.meta.as_ref().is_none_or(|meta| meta.is_empty())
+        });
+        match built_in {
+            Some(held) => {
+                self = Self { custom_resources: self.custom_resources, ..Self::clone(held) }
+            }
+            None => check_not_fixed::<Self>(&self.name)?,
+        }
+        check_label(Self::NOUN, &self.name, &self.description)?;
+        if !knows_counts {
+            // A replica of 0.1 would not keep them.
+            self.custom_resources.clear();
+        }
+        check_counts(&self.custom_resources).map_err(|it| ApplyError::Invalid(it.to_string()))?;
+        txn.wakeups.before_pool(txn.state, &self.name);
+        Ok(self)
+    }
+
     fn check_delete(state: &State, name: &String) -> Result<(), ApplyError> {
         let node = state.nodes(..).find(|node| node.pool == *name);
         let mut live = state.jobs(..).filter(|record| record.status != JobStatus::Dead);
@@ -79,8 +113,7 @@ fn check_not_fixed<R: Managed>(name: &str) -> Result<(), ApplyError> {
 }
 
 pub(super) fn put<R: References>(txn: &mut Txn<'_>, record: R) -> Result<(), ApplyError> {
-    check_not_fixed::<R>(record.name())?;
-    check_label(R::NOUN, record.name(), record.description())?;
+    let record = record.admit(txn)?;
     txn.put(record);
     Ok(())
 }

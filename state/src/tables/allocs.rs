@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use drover_model::{AllocId, Allocation, Delta, JobKey, NodeId};
 
-use super::State;
+use super::{Stage, State};
 
 /// Numbers allocations in the order in which they were placed.
 ///
@@ -126,6 +126,29 @@ impl State {
             }
             (None, Some(after)) => drop(Arc::make_mut(&mut load.claims).take(after)),
             _ => {}
+        }
+        self.follow_across_nodes(serial, delta);
+    }
+
+    fn follow_across_nodes(&mut self, serial: Serial, delta: &Delta<Allocation>) {
+        if let Delta::Changed { before, after } = delta
+            && Stage::of(before) == Stage::of(after)
+            && before.spec.index == after.spec.index
+        {
+            return;
+        }
+        let Self { nodes, pool_counts, anti_affinities, .. } = self;
+        let pool = |alloc: &Allocation| {
+            let is_counted = alloc.group().tasks.iter().any(|it| !it.resources.custom.is_empty());
+            is_counted.then(|| nodes.get(&alloc.node_id)).flatten().map(|node| &node.pool)
+        };
+        if let Some(before) = delta.before() {
+            anti_affinities.remove(serial, before);
+            pool(before).inspect(|pool| pool_counts.remove(pool, serial, before));
+        }
+        if let Some(after) = delta.after() {
+            anti_affinities.add(serial, after);
+            pool(after).inspect(|pool| pool_counts.add(pool, serial, after));
         }
     }
 }

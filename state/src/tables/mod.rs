@@ -2,12 +2,14 @@
 
 mod access;
 mod allocs;
+mod anti_affinities;
 mod by_age;
 mod deployments;
 mod evals;
 mod for_scheduler;
 mod jobs;
 mod nodes;
+mod pool_counts;
 mod requests;
 mod scopes;
 mod services;
@@ -25,12 +27,14 @@ use imbl::{OrdMap, OrdSet};
 
 pub(crate) use self::access::{Access, Fingerprint, fingerprint};
 pub(crate) use self::allocs::Serial;
+pub(crate) use self::anti_affinities::{AntiAffinities, hard_anti_affinities};
 pub(crate) use self::jobs::JobMembers;
 use self::nodes::NodeLoad;
+pub(crate) use self::pool_counts::{PoolCounts, PoolResource, Waiters};
 pub(crate) use self::requests::Outcomes;
 use self::requests::Requests;
 pub(crate) use self::services::ServiceKey;
-pub(crate) use self::slots::Handovers;
+pub(crate) use self::slots::{Handovers, Stage};
 use self::table::{RecordTable, Table};
 use crate::command::{Clock, Cluster, Pieces};
 
@@ -77,6 +81,8 @@ macro_rules! state {
             pub(crate) next_serial: Serial,
             pub(crate) by_job: OrdMap<JobKey, Arc<JobMembers>>,
             pub(crate) by_node: OrdMap<NodeId, NodeLoad>,
+            pub(crate) pool_counts: PoolCounts,
+            pub(crate) anti_affinities: AntiAffinities,
             pub(crate) services_by_alloc: OrdMap<AllocId, Vec<ServiceKey>>,
             pub(crate) evals_by_age: OrdSet<(Index, EvalId)>,
             pub(crate) deployments_by_age: OrdSet<(Index, DeploymentId)>,

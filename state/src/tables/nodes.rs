@@ -66,14 +66,30 @@ impl State {
 
     pub(crate) fn put_node(&mut self, node: Arc<Node>) -> Delta<Node> {
         self.load_mut(node.id);
-        self.nodes.put(node.id, node, self.index)
+        let delta = self.nodes.put(node.id, node, self.index);
+        self.follow_pool(&delta);
+        delta
     }
 
     pub(crate) fn remove_node(&mut self, id: NodeId) -> Option<Delta<Node>> {
         self.node_secrets.remove(&id);
         let removed = self.nodes.remove(&id, self.index);
+        removed.as_ref().inspect(|delta| self.follow_pool(delta));
         self.drop_load_if_unused(id);
         removed
+    }
+
+    /// What a node's allocations take counts in the pool that it is in now.
+    fn follow_pool(&mut self, delta: &Delta<Node>) {
+        let [from, to] = [delta.before(), delta.after()].map(|it| it.map(|node| &node.pool));
+        if from == to {
+            return;
+        }
+        for &serial in self.by_node.get(&delta.latest().id).into_iter().flat_map(|on| &on.allocs) {
+            let Some(alloc) = self.allocs.get(&serial) else { continue };
+            from.inspect(|pool| self.pool_counts.remove(pool, serial, alloc));
+            to.inspect(|pool| self.pool_counts.add(pool, serial, alloc));
+        }
     }
 
     pub(super) fn load_mut(&mut self, id: NodeId) -> &mut NodeLoad {

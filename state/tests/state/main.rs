@@ -1,6 +1,9 @@
 //! Tests of the crate through its public interface.
 
+mod anti_affinity;
 mod commands;
+mod counts;
+mod devices;
 mod fuzz;
 mod handover;
 mod lineage;

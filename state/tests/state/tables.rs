@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use drover_model::testing::{self, JobBuilder, service_job};
 use drover_model::{
-    AllocId, AllocReport, Allocation, ClientStatus, EvalStatus, JobKey, Plan, RequestId, Secret,
-    Timestamp,
+    AllocId, AllocReport, Allocation, ClientStatus, EvalStatus, JobKey, Node, Plan, RequestId,
+    Secret, Stop, StopReason, Timestamp,
 };
 use drover_state::command::*;
-use drover_state::{Applied, ApplyError, Command, Request, State, Writer};
+use drover_state::{Applied, ApplyError, Command, Request, State, Topic, Writer};
 
 pub(crate) struct Tables(pub Writer, pub u128);
 
@@ -82,6 +82,59 @@ impl Tables {
         let id = plan.placements[0].id;
         self.commit([plan]);
         id
+    }
+
+    /// Registers a job, and plans one allocation of it on each of `nodes`, in place of `stops`.
+    pub(crate) fn plan_on(&mut self, job: JobBuilder, nodes: &[u32], stops: &[AllocId]) -> Plan {
+        let mut plan = self.plan(job);
+        let first = plan.placements.remove(0);
+        for (index, &node) in (0..).zip(nodes) {
+            let id = AllocId::from_u128(self.1 << 32 | u128::from(index));
+            let node_id = testing::node(node).id;
+            plan.placements.push(Allocation { id, index, node_id, ..first.clone() });
+        }
+        let state = self.state();
+        let stop = |id: &AllocId| Stop::new(state.alloc(*id).unwrap(), StopReason::NotNeeded);
+        plan.stops = stops.iter().map(stop).collect();
+        plan
+    }
+
+    /// Commits such a plan, and returns the new allocations.
+    pub(crate) fn place_on(
+        &mut self,
+        job: JobBuilder,
+        nodes: &[u32],
+        stops: &[AllocId],
+    ) -> Result<Vec<AllocId>, PlanRefusal> {
+        let plan = self.plan_on(job, nodes, stops);
+        let ids = plan.placements.iter().map(|alloc| alloc.id).collect();
+        self.commit([plan]).pop().map_or(Ok(ids), Err)
+    }
+
+    /// Registers the node `number` with a change to how it was.
+    pub(crate) fn change_node(&mut self, number: u32, change: impl FnOnce(&mut Node)) {
+        let mut node = testing::node(number);
+        self.state().node(node.id).inspect(|held| node = Node::clone(held));
+        change(&mut node);
+        self.apply(RegisterNode::new(node, Secret::new("secret"))).unwrap();
+    }
+
+    /// Goes on from a snapshot of itself.
+    pub(crate) fn restore(&mut self) {
+        for piece in RestorePiece::of(RequestId::from_u128(u128::MAX - self.1), &self.snapshot()) {
+            self.apply(piece).unwrap();
+        }
+    }
+
+    /// Who waits on the node `number`, and for whom.
+    pub(crate) fn waits(&self, number: u32) -> Vec<(AllocId, AllocId)> {
+        let waits = self.state().slot_waits(testing::node(number).id);
+        waits.iter().map(|wait| (wait.alloc, wait.holder)).collect()
+    }
+
+    /// Whether the last write has changed the work of the node `number`.
+    pub(crate) fn has_woken(&self, number: u32) -> bool {
+        self.state().index_of(&Topic::NodeWork(testing::node(number).id)) == self.state().index()
     }
 
     pub(crate) fn report(&mut self, node: u32, id: AllocId, status: ClientStatus) {

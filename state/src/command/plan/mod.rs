@@ -1,5 +1,8 @@
 //! Applying the scheduler's plans, unless the state has moved on since they were made.
 
+mod anti_affinity;
+mod counts;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -50,9 +53,18 @@ pub enum PlanRefusal {
     CountedTaken(NodeId, String),
     #[error("{1} cannot be used on node {0}")]
     InstanceUnusable(NodeId, Instance),
+    #[error("neither node {0} nor its pool declares {1}")]
+    Undeclared(NodeId, String),
+    #[error("node pool {0:?} lacks {1}")]
+    PoolFull(String, String),
+    #[error("node {0} is too near to allocation {1}, by a `job_anti_affinity`")]
+    AntiAffinity(NodeId, AllocId),
     #[error("node {0} is back in touch")]
     NodeReturned(NodeId),
 }
+
+/// The allocations whose resources a plan frees.
+type Stopped<'a> = BTreeMap<AllocId, &'a Allocation>;
 
 impl ApplyPlans {
     /// Adds `plan`. Its outcome also settles the `covered` evaluations of the same job.
@@ -198,9 +210,10 @@ fn check_room(
             ));
         }
     }
-    let stopped: BTreeMap<_, _> =
-        plan.stops.iter().filter_map(|stop| Some((stop.id, state.alloc(stop.id)?))).collect();
-    for alloc in stopped.into_values().filter(|alloc| alloc.holds_resources()) {
+    let stopped = plan.stops.iter().filter_map(|stop| state.alloc(stop.id));
+    let stopped: Stopped<'_> =
+        stopped.filter(|alloc| alloc.holds_resources()).map(|alloc| (alloc.id, &**alloc)).collect();
+    for alloc in stopped.values() {
         if let Some((_, ledger)) = ledgers.get_mut(&alloc.node_id) {
             ledger.release(alloc.id, alloc.demand());
         }
@@ -210,6 +223,10 @@ fn check_room(
             ledger.check(node, alloc).map_err(|conflict| refusal(node.id, conflict))?;
             ledger.take(alloc);
         }
+    }
+    if txn.rules >= Rules::V0_2 {
+        counts::check(state, &stopped, placements)?;
+        anti_affinity::check(state, plan, &stopped, placements)?;
     }
     Ok(())
 }
