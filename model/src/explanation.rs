@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::block::block;
-use crate::{Dimension, NodeId};
+use crate::{Dimension, NodeId, Share};
 
 block! {
     /// Why an allocation is on its node.
@@ -55,6 +55,8 @@ block! {
         asked "Asked": BTreeMap<String, (u32, u32)>,
         /// The nodes that lack the least, nearest first.
         nearest "Nearest": Vec<NearMiss>,
+        /// A change to the group, such as `memory = 3500`, with which a trial has placed all of it.
+        advice "Advice" if set: Option<String>,
     }
 }
 
@@ -84,6 +86,16 @@ pub enum Shortfall {
         wanted: u64,
         /// What the node has left.
         free: u64,
+    },
+    /// No device has so large a part free.
+    #[serde(rename_all = "PascalCase")]
+    Share {
+        /// The name in the `device` block.
+        device: String,
+        /// What the task takes.
+        wanted: Share,
+        /// The most that one device has left.
+        free: Share,
     },
     /// A static port is not free.
     #[serde(rename_all = "PascalCase")]
@@ -116,16 +128,8 @@ impl Shortfall {
     pub fn distance(&self) -> f64 {
         match *self {
             Self::Amount { wanted, free, .. } => 1.0 - free as f64 / wanted.max(1) as f64,
+            Self::Share { wanted, free, .. } => 1.0 - free.fraction() / wanted.fraction(),
             Self::Port { .. } => 0.5,
-        }
-    }
-
-    /// The change to the job that would get around it, if asking for less can.
-    fn remedy(&self) -> Option<String> {
-        match self {
-            Self::Amount { free: 0, .. } => None,
-            Self::Amount { resource, free, .. } => Some(format!("{resource} = {free}")),
-            Self::Port { .. } => Some("no static port".to_owned()),
         }
     }
 }
@@ -137,6 +141,9 @@ impl fmt::Display for Shortfall {
                 let space = if unit.is_empty() { "" } else { " " };
                 write!(f, "{resource} {wanted}{space}{unit} wanted, {free} free")
             }
+            Self::Share { device, wanted, free } => {
+                write!(f, "{device} share {wanted} wanted, at most {free} of one free")
+            }
             Self::Port { port, holder: Some(name) } => write!(f, "port {port} is held by {name}"),
             Self::Port { port, holder: None } => write!(f, "port {port} is reserved by the node"),
         }
@@ -144,14 +151,6 @@ impl fmt::Display for Shortfall {
 }
 
 impl PlacementFailure {
-    /// The smallest change to one allocation that would make it fit, such as `memory = 3500`.
-    pub fn remedy(&self) -> Option<String> {
-        let remedies = self.nearest.first()?.shortfalls.iter().map(Shortfall::remedy);
-        let mut remedies: Vec<_> = remedies.collect::<Option<_>>()?;
-        remedies.dedup();
-        (!remedies.is_empty()).then(|| remedies.join(" and "))
-    }
-
     fn removals(&self) -> Vec<String> {
         let outside = self.outside.iter().map(|(rule, &count)| (rule, count, ["is", "are"]));
         let filtered = self.filtered.iter().map(|(rule, &count)| (rule, count, ["fails", "fail"]));
@@ -186,7 +185,7 @@ impl fmt::Display for PlacementFailure {
                 write!(f, ": {}", resources.join(", "))?;
             }
         }
-        self.remedy().map_or(Ok(()), |remedy| write!(f, "\n  It would fit with {remedy}."))
+        self.advice.iter().try_for_each(|advice| write!(f, "\n  It would fit with {advice}."))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Node};
+use crate::{AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Node, NodePool};
 
 /// A cluster's state at one moment, such as `drover_state::State` or `drover_scheduler::MemoryState`.
 ///
@@ -28,6 +28,11 @@ pub trait Snapshot {
 
     /// The evaluations of a job that are pending or blocked. Needed only where a job can have several.
     fn open_evals(&self, _key: &JobKey) -> impl Iterator<Item = &Arc<Evaluation>> {
+        std::iter::empty()
+    }
+
+    /// All node pools. Needed only where a pool has `custom_resources`.
+    fn node_pools(&self) -> impl Iterator<Item = &Arc<NodePool>> {
         std::iter::empty()
     }
 

@@ -164,10 +164,12 @@ impl Group {
         let mut names = Vec::from_iter(all.filter(|(_, count)| **count > 0).map(|(name, _)| name));
         names.sort_unstable();
         names.dedup();
-        let of = |name: &str| {
-            self.peak(|task| task.custom.get(name).copied().unwrap_or(0).into(), u64::max)
-        };
-        names.into_iter().map(|name| (name.as_str(), of(name))).collect()
+        names.into_iter().map(|name| (name.as_str(), self.custom_demand_of(name))).collect()
+    }
+
+    /// Like [`Self::custom_demand`], for the one resource `name`.
+    pub fn custom_demand_of(&self, name: &str) -> u64 {
+        self.peak(|task| task.custom.get(name).copied().unwrap_or(0).into(), u64::max)
     }
 
     /// Its tasks' `device` blocks, each with its task.

@@ -41,6 +41,11 @@ impl Key {
         self.pinned.push(pin);
     }
 
+    pub(crate) fn extend(&mut self, other: &Self) {
+        self.bytes.extend_from_slice(&other.bytes);
+        self.pinned.extend_from_slice(&other.pinned);
+    }
+
     /// Lets `write` add one rule's part, and marks where that ends.
     pub(crate) fn section(&mut self, write: impl FnOnce(&mut Self)) {
         write(self);

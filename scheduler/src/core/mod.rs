@@ -75,6 +75,8 @@ pub(crate) trait Rules {
     fn score(&self, site: &SiteOf<'_, Self>) -> f32;
     /// The node's value of an attribute that a [`Quota`] counts by.
     fn attribute(&self, node: &Self::Node, name: &str) -> Option<SmolStr>;
+    /// What the residents count for in the quota that names this census. It is part of the ranking's key.
+    fn census(&self, number: usize, load: &Self::Load) -> u32;
     /// The residents that the work may evict, each with its priority. The first are spared first.
     fn evictable(&self, load: &Self::Load) -> Vec<(u16, ResidentId<Self>)>;
     /// A quick lower bound on those priorities; `None` if there is nobody to evict.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::{Rules, Slot};
+use super::{NodesOf, Quota, Rules, Slot};
 
 /// The values that one attribute has, numbered in the order in which they were met.
 pub(crate) struct Values {
@@ -11,6 +11,31 @@ pub(crate) struct Values {
     numbers: FxHashMap<Option<SmolStr>, usize>,
     /// Each value, and how many suitable nodes have it.
     pub(crate) all: Vec<(Option<SmolStr>, u32)>,
+    pub(super) census: Option<Census>,
+}
+
+/// What the residents of all nodes count for, by the nodes' values of one attribute.
+pub(super) struct Census {
+    number: usize,
+    /// The number of the value, and the count, of each node that counts for anything.
+    by_node: FxHashMap<Slot, (usize, u32)>,
+    by_value: FxHashMap<usize, u64>,
+}
+
+impl Census {
+    pub(super) fn count(&self, value: usize) -> u32 {
+        self.by_value.get(&value).map_or(0, |&sum| sum.try_into().unwrap_or(u32::MAX))
+    }
+
+    fn put(&mut self, slot: Slot, new: Option<(usize, u32)>) {
+        if let Some((value, count)) = self.by_node.remove(&slot) {
+            *self.by_value.entry(value).or_default() -= u64::from(count);
+        }
+        if let Some((value, count @ 1..)) = new {
+            self.by_node.insert(slot, (value, count));
+            *self.by_value.entry(value).or_default() += u64::from(count);
+        }
+    }
 }
 
 impl Values {
@@ -33,13 +58,19 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
-    pub(super) fn new<'a>(attributes: impl Iterator<Item = &'a str>) -> Self {
-        let values = |attribute: &str| Values {
-            attribute: attribute.to_owned(),
+    pub(super) fn new<'a>(quotas: impl Iterator<Item = &'a Quota>) -> Self {
+        let census = |number| Census {
+            number,
+            by_node: FxHashMap::default(),
+            by_value: FxHashMap::default(),
+        };
+        let values = |quota: &Quota| Values {
+            attribute: quota.attribute.clone(),
             numbers: FxHashMap::default(),
             all: Vec::new(),
+            census: quota.census.map(census),
         };
-        let attributes: Vec<_> = attributes.map(values).collect();
+        let attributes: Vec<_> = quotas.map(values).collect();
         let buckets = if attributes.is_empty() { vec![Box::default()] } else { Vec::new() };
         Self { attributes, buckets, ..Self::default() }
     }
@@ -72,6 +103,19 @@ impl Partition {
             (bucket as u32, is_suitable)
         });
         self.count(slot, 1);
+    }
+
+    /// Counts the node's residents again, for each census.
+    #[inline]
+    pub(super) fn recount<R: Rules>(&mut self, rules: &R, nodes: &NodesOf<R>, slot: Slot) {
+        let bucket = self.bucket_of(slot);
+        for (position, values) in self.attributes.iter_mut().enumerate() {
+            if let Some(census) = &mut values.census {
+                let value = nodes.node(slot).map(|_| self.buckets[bucket][position]);
+                let count = |value| (value, rules.census(census.number, nodes.load(slot)));
+                census.put(slot, value.map(count));
+            }
+        }
     }
 
     fn count(&mut self, slot: Slot, step: i32) {

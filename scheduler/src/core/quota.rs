@@ -50,6 +50,8 @@ pub struct Quota {
     pub(crate) judge: Box<Judge>,
     pub(crate) weight: f32,
     pub(crate) is_pooled: Option<Box<IsPooled>>,
+    /// If set, it counts not the work's own copies, but by this one of the [rules' censuses](super::Rules::census).
+    pub(crate) census: Option<usize>,
 }
 
 impl Quota {
@@ -66,6 +68,7 @@ impl Quota {
             judge: Box::new(judge),
             weight: 1.0,
             is_pooled: None,
+            census: None,
         }
     }
 

@@ -85,6 +85,7 @@ impl<R: Rules> Ranker<'_, R> {
     }
 
     pub(super) fn rescore(&mut self, nodes: &NodesOf<R>, slot: Slot, collocated: Collocated) {
+        self.ranking.partition.recount(self.rules, nodes, slot);
         match self.score(nodes, slot, collocated) {
             Some(score) => {
                 let bucket = self.ranking.partition.bucket_of(slot);
@@ -157,6 +158,12 @@ impl<M> Rankings<M> {
         suitable(&mut self.suitable, &mut self.key, nodes, rules)
     }
 
+    /// The nodes are again as they were at `before`, so what was refused then still is.
+    pub(crate) fn keep_refusals(&mut self, before: Cursor, now: Cursor) {
+        let refusals = self.rankings.values.iter_mut().filter_map(|(_, it)| it.refusal.as_mut());
+        refusals.filter(|(seen, _)| *seen == before).for_each(|(seen, _)| *seen = now);
+    }
+
     /// The ranking for the work, brought up to date.
     pub(super) fn ranker<'a, R: Rules<Refusal = M>>(
         &'a mut self,
@@ -167,9 +174,9 @@ impl<M> Rankings<M> {
         let key = &mut self.key;
         let suitable = suitable(&mut self.suitable, key, nodes, rules);
         rules.ranking_key(key);
-        let attributes = || quotas.iter().map(|(_, quota)| quota.attribute.as_str());
-        attributes().for_each(|attribute| key.add(attribute));
-        let make = || Ranking::new(Partition::new(attributes()));
+        let quotas = || quotas.iter().map(|(_, quota)| quota);
+        quotas().for_each(|quota| key.add((&quota.attribute, quota.census)));
+        let make = || Ranking::new(Partition::new(quotas()));
         let mut ranker = Ranker { ranking: self.rankings.get(key, make), suitable, rules };
         ranker.catch_up(nodes);
         ranker

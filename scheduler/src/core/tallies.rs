@@ -104,6 +104,9 @@ impl Tallies {
         for (Sheet { quota, counts, verdicts, .. }, values) in
             self.0.iter_mut().zip(&partition.attributes)
         {
+            if let Some(census) = &values.census {
+                counts.iter_mut().enumerate().for_each(|(value, it)| *it = census.count(value));
+            }
             let all = || values.all.iter().zip(counts.iter().copied());
             let in_use = || {
                 all()

@@ -187,6 +187,10 @@ impl<N, W> Rules for WorkRules<'_, N, W> {
         }
     }
 
+    fn census(&self, _: usize, _: &Load<W>) -> u32 {
+        0
+    }
+
     fn evictable(&self, load: &Load<W>) -> Vec<(u16, PlacementId)> {
         let mut victims = Vec::from_iter(self.victims(load));
         // The urgent are spared first, and then those that have run longest.

@@ -10,10 +10,12 @@ use crate::{Assigner, Filter, RuleError, Scheduler, Scorer, SetRule};
 
 /// Builds [`Scheduler`]s. A rule added under an existing name replaces the earlier rule.
 ///
-/// The built-in filters are `node-pool`, `datacenters`, `constraints`, `drivers`, `features`,
-/// `host-volumes`, `host-networks`, `distinct-hosts` and `resources`; the assigners `cores` and
-/// `ports`; the scorers `binpack`, `job-anti-affinity`, `node-reschedule-penalty` and
-/// `node-affinity`; the set rules `distinct-property` and `allocation-spread`.
+/// | Kind | Built in |
+/// | --- | --- |
+/// | Filters | `node-pool`, `datacenters`, `constraints`, `drivers`, `features`, `host-volumes`, `host-networks`, `host-devices`, `distinct-hosts`, `other-jobs`, `resources`, `custom-resources` |
+/// | Assigners | `cores`, `devices`, `ports` |
+/// | Scorers | `binpack`, `job-anti-affinity`, `node-reschedule-penalty`, `node-affinity`, `device-affinity`, `job-affinity` |
+/// | Set rules | `pool-resources`, `nearby-jobs`, `distinct-property`, `allocation-spread` |
 #[derive(Clone)]
 #[must_use]
 pub struct SchedulerBuilder {

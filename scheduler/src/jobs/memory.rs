@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use drover_model::{
     AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, EvalStatus, Evaluation,
-    Index, Job, JobKey, JobVersion, Node, NodeId, Plan, PlanTarget, Rules, Timestamp, Trigger,
+    Index, Job, JobKey, JobVersion, Node, NodeId, NodePool, Plan, PlanTarget, Rules, Timestamp,
+    Trigger,
 };
 use rand::Rng;
 use rustc_hash::FxHashMap;
@@ -19,11 +20,12 @@ pub struct MemoryState {
     /// The time of the last plan.
     time: Timestamp,
     nodes: BTreeMap<NodeId, Arc<Node>>,
+    pools: BTreeMap<String, Arc<NodePool>>,
     jobs: FxHashMap<JobKey, Entry>,
     allocs: FxHashMap<AllocId, Arc<Allocation>>,
     changes: Vec<Change>,
-    /// How many changes have been taken.
-    taken: u64,
+    /// How many of its changes have been of nodes and allocations.
+    revision: u64,
 }
 
 #[derive(Debug, Default)]
@@ -47,9 +49,17 @@ impl MemoryState {
     /// Adds or replaces a node.
     pub fn put_node(&mut self, mut node: Node) {
         node.modify_index = self.next_index();
+        self.revision += 1;
         let node = Arc::new(node);
         self.changes
             .push(Change::Node(Delta::put(self.nodes.insert(node.id, Arc::clone(&node)), node)));
+    }
+
+    /// Adds or replaces a node pool. Only one with `custom_resources` needs to be there.
+    pub fn put_node_pool(&mut self, pool: NodePool) {
+        let pool = Arc::new(pool);
+        let before = self.pools.insert(pool.name.clone(), Arc::clone(&pool));
+        self.changes.push(Change::NodePool(Delta::put(before, pool)));
     }
 
     /// Makes `job` its key's newest version, and returns an evaluation of it.
@@ -100,7 +110,6 @@ impl MemoryState {
 
     /// The changes since the last call, for [`Scheduler::observe`].
     pub fn take_changes(&mut self) -> Vec<Change> {
-        self.taken += self.changes.len() as u64;
         std::mem::take(&mut self.changes)
     }
 
@@ -145,6 +154,7 @@ impl MemoryState {
                 deployment.follow(before, alloc, now, Rules::LATEST);
             });
         }
+        self.revision += 1;
         self.changes.push(Change::Alloc(delta));
     }
 }
@@ -212,7 +222,11 @@ impl Snapshot for MemoryState {
         self.jobs.get(key)?.deployment.as_ref()
     }
 
+    fn node_pools(&self) -> impl Iterator<Item = &Arc<NodePool>> {
+        self.pools.values()
+    }
+
     fn revision(&self) -> Option<u64> {
-        Some(self.taken + self.changes.len() as u64)
+        Some(self.revision)
     }
 }

@@ -6,20 +6,22 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use drover_model::{
-    Change, EvalId, EvalStatus, Evaluation, Explanation, JobKey, JobVersion, Plan, Reservation,
-    SchedulerConfig, Timestamp, Trigger,
+    Change, EvalId, EvalStatus, Evaluation, Explanation, JobKey, JobVersion, NodePool, Plan,
+    PoolExplanation, Reservation, SchedulerConfig, Timestamp, Trigger,
 };
 use rand::Rng;
 use rustc_hash::FxBuildHasher;
 
 use crate::jobs::Rankings;
+use crate::jobs::advice::Effort;
 use crate::jobs::blocked::Blocked;
+use crate::jobs::context::Context;
+use crate::jobs::draft::Drafter;
 use crate::jobs::index::{InFlight, NodeIndex};
-use crate::jobs::place::{Placed, Placer};
+use crate::jobs::place::Placed;
 use crate::jobs::policy::{Keys, Policy};
-use crate::jobs::reconcile::{Fenced, GroupChanges, Reconciler};
+use crate::jobs::reconcile::GroupChanges;
 use crate::jobs::salted::Salted;
-use crate::jobs::snapshot::Records;
 use crate::{SchedulerBuilder, Snapshot};
 
 /// Plans evaluations against an index of the nodes that it keeps between them.
@@ -44,7 +46,7 @@ use crate::{SchedulerBuilder, Snapshot};
 /// [rolled back](Self::roll_back), so plans for other jobs can follow at once.
 pub struct Scheduler {
     policy: Policy,
-    config: SchedulerConfig,
+    context: Context,
     /// `None` until the first plan, and after a reset.
     index: Option<NodeIndex>,
     /// The [`Snapshot::revision`] that the index stands at.
@@ -70,7 +72,7 @@ impl fmt::Debug for Scheduler {
         let rules = Vec::from_iter(self.policy.names());
         f.debug_struct("Scheduler")
             .field("rules", &rules)
-            .field("config", &self.config)
+            .field("config", &self.context.config)
             .finish_non_exhaustive()
     }
 }
@@ -99,7 +101,7 @@ impl Scheduler {
         let (in_flight, rankings, blocked) = Default::default();
         Self {
             policy,
-            config,
+            context: Context { config, ..Context::default() },
             index: None,
             revision: None,
             has_observed: false,
@@ -111,7 +113,7 @@ impl Scheduler {
 
     /// Changes the settings for the plans that follow.
     pub fn set_config(&mut self, config: SchedulerConfig) {
-        self.config = config;
+        self.context.config = config;
         // Only the built-in rules are known to have the settings in their keys.
         if self.policy.keys != Keys::Trusted {
             self.rankings = Rankings::default();
@@ -132,7 +134,9 @@ impl Scheduler {
             *revision += 1;
         }
         match (change, &mut self.index) {
-            (Change::Reset, _) => *self = Self::with(self.policy.clone(), self.config.clone()),
+            (Change::Reset, _) => {
+                *self = Self::with(self.policy.clone(), self.context.config.clone())
+            }
             (Change::SchedulerConfig(delta), _) => {
                 self.set_config(SchedulerConfig::clone(delta.latest()))
             }
@@ -142,9 +146,18 @@ impl Scheduler {
                     self.rankings = Rankings::default();
                     self.blocked.forget_slots();
                 }
-                self.blocked.note_room(index.follow_node(delta.latest().id, delta.after()));
+                self.blocked.note_node(index.follow_node(delta.latest().id, delta.after()));
+            }
+            (Change::NodePool(delta), _) => {
+                let counts = |pool: &&Arc<NodePool>| !pool.custom_resources.is_empty();
+                if delta.before().iter().chain(&delta.after()).any(counts) {
+                    self.blocked.wake_all();
+                }
             }
             (Change::Alloc(delta), Some(index)) => {
+                let alloc = delta.latest();
+                self.context.anti_affinities.note(&alloc.spec, alloc.group_position as usize);
+                self.blocked.note_alloc(delta);
                 if let Some(slot) = index.follow_alloc(delta, &mut self.in_flight) {
                     self.blocked.note_room(slot);
                 }
@@ -200,8 +213,13 @@ impl Scheduler {
         } else {
             allocations.max(1)
         };
+        let mut drafter = self.drafter(snapshot, now, rng);
         let (Placed { mut plan, waiting, is_cut_short, .. }, groups) =
-            self.draft(snapshot, spec, eval, slice, now, rng);
+            drafter.draft(spec, eval, slice);
+        // A trial would find its own allocations in the way.
+        if let Some(spec) = spec.filter(|_| plan.placements.is_empty() && plan.stops.is_empty()) {
+            drafter.advise(spec, &mut plan.eval.failures, Effort::InPassing);
+        }
         if is_cut_short {
             plan.eval.status = EvalStatus::Pending;
         } else if waiting.is_empty() {
@@ -240,7 +258,7 @@ impl Scheduler {
             self.in_flight
                 .roll_back(eval, index)
                 .into_iter()
-                .for_each(|slot| self.blocked.note_room(slot));
+                .for_each(|slot| self.blocked.note_node(slot));
         }
     }
 
@@ -248,7 +266,7 @@ impl Scheduler {
     pub fn unblocked(&mut self) -> Vec<JobKey> {
         self.roll_back_dropped();
         let Some(index) = &self.index else { return Vec::new() };
-        self.blocked.take_woken(index, &self.policy, &self.config)
+        self.blocked.take_woken(index, &self.policy, &self.context)
     }
 
     /// What would happen if `spec` were its job's newest version. Changes nothing.
@@ -261,10 +279,10 @@ impl Scheduler {
     ) -> Forecast {
         self.catch_up(snapshot);
         let eval = Evaluation::new(EvalId::random(rng), &spec.job, Trigger::JobRegister, now);
-        let (placed, groups) = self.draft(snapshot, Some(spec), &eval, usize::MAX, now, rng);
-        if let Some(index) = &mut self.index {
-            self.in_flight.roll_back(eval.id, index);
-        }
+        let mut drafter = self.drafter(snapshot, now, rng);
+        let (mut placed, groups) = drafter.draft(Some(spec), &eval, usize::MAX);
+        drafter.roll_back(eval.id);
+        drafter.advise(spec, &mut placed.plan.eval.failures, Effort::OnRequest);
         Forecast { plan: placed.plan, groups }
     }
 
@@ -281,6 +299,31 @@ impl Scheduler {
         ))
     }
 
+    /// What the node pool `pool` has, what of that is stranded, and how many more nodes of each of
+    /// its kinds would place the jobs that are `waiting`. It tries that on a copy of its index.
+    pub fn explain_pool(
+        &mut self,
+        snapshot: &impl Snapshot,
+        pool: &str,
+        waiting: &[JobKey],
+        now: Timestamp,
+        rng: &mut impl Rng,
+    ) -> PoolExplanation {
+        self.catch_up(snapshot);
+        let jobs = waiting.iter().filter_map(|job| snapshot.job(job)).collect();
+        let mut drafter = Drafter {
+            snapshot,
+            policy: &mut self.policy.clone(),
+            context: &mut self.context.clone(),
+            index: &mut self.index.clone().unwrap_or_default(),
+            in_flight: &mut InFlight::default(),
+            rankings: &mut Rankings::default(),
+            now,
+            rng,
+        };
+        drafter.explain_pool(pool, jobs)
+    }
+
     fn roll_back_dropped(&mut self) {
         self.in_flight.take_dropped().into_iter().for_each(|eval| self.roll_back(eval));
     }
@@ -290,6 +333,14 @@ impl Scheduler {
         let revision = snapshot.revision();
         let has_observed = std::mem::take(&mut self.has_observed);
         let is_in_step = revision.map_or(has_observed, |_| revision == self.revision);
+        if self.context.follow_pools(snapshot.node_pools()) {
+            self.blocked.wake_all();
+        }
+        if !is_in_step || self.index.is_none() {
+            for alloc in snapshot.allocs() {
+                self.context.anti_affinities.note(&alloc.spec, alloc.group_position as usize);
+            }
+        }
         match &mut self.index {
             None => self.index = Some(NodeIndex::build(snapshot)),
             Some(_) if is_in_step => {}
@@ -298,61 +349,22 @@ impl Scheduler {
                 metrics::counter!("drover.scheduler.resyncs").increment(1);
                 let before = index.changes.now();
                 index.resync(snapshot, &mut self.in_flight);
-                index.changes.catch_up(&mut { before }, |slot| self.blocked.note_room(slot));
+                index.changes.catch_up(&mut { before }, |slot| self.blocked.note_node(slot));
             }
         }
         self.revision = revision;
         self.roll_back_dropped();
     }
 
-    fn draft(
-        &mut self,
-        snapshot: &dyn Records,
-        spec: Option<&Arc<JobVersion>>,
-        eval: &Evaluation,
-        slice: usize,
+    pub(super) fn drafter<'a>(
+        &'a mut self,
+        snapshot: &'a impl Snapshot,
         now: Timestamp,
-        rng: &mut dyn Rng,
-    ) -> (Placed, BTreeMap<String, GroupChanges>) {
-        let Self { policy, config, index, in_flight, rankings, .. } = self;
+        rng: &'a mut dyn Rng,
+    ) -> Drafter<'a> {
+        let Self { policy, context, index, in_flight, rankings, .. } = self;
         let index = index.get_or_insert_default();
-        let fenced = Fenced::default();
-        let reconciler =
-            Reconciler { snapshot, index, rankings, policy, config, eval, slice, now, rng, fenced };
-        let mut wanted = reconciler.reconcile(spec);
-        let mut groups = std::mem::take(&mut wanted.groups);
-        for need in wanted.needs.iter().filter(|need| need.reschedule.is_some()) {
-            let group = &need.spec.job.groups[need.position as usize];
-            groups.entry(group.name.clone()).or_default().reschedule_now += 1;
-        }
-        let mut placed =
-            Placer { snapshot, index, in_flight, policy, config, rng, is_stale: false }
-                .carry_out(rankings, wanted, slice);
-        if placed.is_stale {
-            tracing::error!(
-                "a rule reads more of job {} than its `key` says, so no rankings are shared from now on",
-                eval.job
-            );
-            in_flight.roll_back(eval.id, index);
-            policy.keys = Keys::Wrong;
-            *rankings = Rankings::default();
-            return self.draft(snapshot, spec, eval, slice, now, rng);
-        }
-        for alloc in
-            placed.plan.placements.iter().filter(|alloc| !alloc.history().preempted.is_empty())
-        {
-            groups.entry(alloc.group().name.clone()).or_default().preemptions +=
-                alloc.history().preempted.len() as u32;
-        }
-        for (name, failure) in &mut placed.plan.eval.failures {
-            failure.node_pool = spec.map(|spec| spec.job.node_pool.clone()).unwrap_or_default();
-            let group = spec.and_then(|spec| spec.job.group(name));
-            let tasks = group.filter(|_| !failure.exhausted.is_empty()).into_iter();
-            failure.asked = (tasks.flat_map(|group| &group.tasks))
-                .map(|task| (task.name.clone(), (task.resources.cpu_mhz, task.resources.memory_mb)))
-                .collect();
-        }
-        (placed, groups)
+        Drafter { snapshot, policy, context, index, in_flight, rankings, now, rng }
     }
 }
 

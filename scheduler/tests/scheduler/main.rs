@@ -1,14 +1,20 @@
 //! The scheduler, through its public interface.
 
+mod advice;
 mod claims;
+mod counted;
+mod devices;
 mod engine;
 mod engine_invariants;
 mod finished_work;
 mod fuzz;
 mod invariants;
+mod job_affinity;
 mod lifecycle;
 mod lost_nodes;
 mod misuse;
 mod placement;
+mod pools;
+mod resource_invariants;
 mod shrinking;
 mod world;

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use drover_model::job::Device;
 use drover_model::testing::{JobBuilder, service_job};
 use drover_model::{EvalStatus, Explanation, NodeStatus};
 use drover_scheduler::{Ask, Candidate, Filter, Key, Rejection, Scheduler};
@@ -152,17 +151,4 @@ fn one_seed_for_every_plan_still_gives_distinct_ids() {
         world.run(service_job(name).without_deployments().count(count));
     }
     assert_eq!(HashSet::<_>::from_iter(world.state.live_allocs().map(|alloc| alloc.id)).len(), 5);
-}
-
-#[test]
-fn devices_are_not_placed_on_a_node_without_them() {
-    let mut world = World::of(1);
-    let mut gpus = Device::default();
-    gpus.name = "gpu".into();
-    gpus.count = 8;
-    let eval =
-        world.run(service_job("train").task(|task| task.resources.devices = vec![gpus.clone()]));
-    assert_eq!(world.live("train").len(), 0);
-    let said = Explanation::new(eval.failures).to_string();
-    assert!(said.contains("`device`"), "{said}");
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use drover_model::job::Device;
 use drover_model::testing::{self, JobBuilder};
 use drover_model::{
-    Allocation, ClientStatus, Evaluation, Health, JobKey, Node, Plan, Timestamp, Trigger,
+    Allocation, ClientStatus, DeviceGroup, Evaluation, Explanation, Health, JobKey, Node, NodePool,
+    Plan, Timestamp, Trigger,
 };
 use drover_scheduler::{MemoryState, Scheduler, Snapshot};
 use rand::SeedableRng;
@@ -19,6 +21,23 @@ pub(crate) struct World {
 
 pub(crate) fn key(job: &str) -> JobKey {
     JobKey::new("default", job)
+}
+
+/// A request for `amount` GPUs: a share of one if it is below 1.
+pub(crate) fn gpus(amount: f64) -> Device {
+    let mut device = Device::new("gpu");
+    device.count = amount.ceil() as u64;
+    device.share = Some(amount).filter(|&share| share < 1.0);
+    device
+}
+
+pub(crate) fn needing(job: &str, devices: &[Device]) -> JobBuilder {
+    testing::service_job(job).task(|task| task.resources.devices = devices.to_vec())
+}
+
+pub(crate) fn licensed(job: &str, count: u32) -> JobBuilder {
+    testing::service_job(job)
+        .task(|task| task.resources.custom = [("licence".into(), count)].into())
 }
 
 impl World {
@@ -61,6 +80,62 @@ impl World {
         let plan = self.scheduler.plan(&self.state, &eval, self.now, &mut self.rng);
         self.state.apply(plan.clone());
         plan
+    }
+
+    /// Plans the jobs that the scheduler has woken, until it wakes none, and returns their ids.
+    pub(crate) fn wake(&mut self) -> Vec<String> {
+        let mut all = Vec::new();
+        loop {
+            self.catch_up();
+            let woken = self.scheduler.unblocked();
+            if woken.is_empty() {
+                return all;
+            }
+            for job in woken {
+                self.evaluate(job.id.as_str());
+                all.push(job.id.to_string());
+            }
+            assert!(all.len() < 1000, "jobs keep waking each other");
+        }
+    }
+
+    pub(crate) fn explain(&mut self, job: &str) -> Explanation {
+        self.catch_up();
+        self.scheduler.explain(&self.state, &key(job), self.now, &mut self.rng).unwrap()
+    }
+
+    pub(crate) fn stop(&mut self, job: &str) {
+        let mut job = self.state.job(&key(job)).unwrap().job.clone();
+        job.stop = true;
+        let eval = self.state.register(job);
+        self.state.run(&mut self.scheduler, eval, self.now, &mut self.rng);
+    }
+
+    /// Gives the node `count` GPUs of `model`, with the ids `MODEL-0` and so on.
+    pub(crate) fn plug(&mut self, number: u32, model: &str, count: u32) {
+        self.change_node(number, |node| {
+            let ids = (0..count).map(|at| format!("{model}-{at}"));
+            node.devices.push(DeviceGroup::new("acme", "gpu", model, ids));
+            node.attributes.insert(Node::FEATURES.into(), "CustomResources,Devices".into());
+        });
+    }
+
+    /// Has the node count `count` licences, or else leave that to its pool.
+    pub(crate) fn license(&mut self, number: u32, count: Option<u32>) {
+        self.change_node(number, |node| {
+            node.custom_resources =
+                count.map(|count| ("licence".into(), count)).into_iter().collect();
+            node.attributes.insert(Node::FEATURES.into(), "CustomResources,Devices".into());
+        });
+    }
+
+    pub(crate) fn license_pool(&mut self, name: &str, count: u32) {
+        let custom_resources = [("licence".into(), count)].into();
+        self.state.put_node_pool(NodePool {
+            name: name.into(),
+            custom_resources,
+            ..NodePool::default()
+        });
     }
 
     pub(crate) fn live(&self, job: &str) -> Vec<Arc<Allocation>> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use drover_model::{
-    AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Node, Snapshot,
+    AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Node, NodePool, Snapshot,
 };
 
 use crate::State;
@@ -35,6 +35,10 @@ impl Snapshot for State {
 
     fn open_evals(&self, key: &JobKey) -> impl Iterator<Item = &Arc<Evaluation>> {
         self.open_evals(key)
+    }
+
+    fn node_pools(&self) -> impl Iterator<Item = &Arc<NodePool>> {
+        self.node_pools()
     }
 
     fn revision(&self) -> Option<u64> {

@@ -26,6 +26,7 @@ pub(super) fn failures(
         if !reads_nodes {
             failure.found.clear();
             failure.nearest.clear();
+            failure.advice = None;
             failure.class_filtered.clear();
             failure.class_exhausted.clear();
         }

@@ -96,15 +96,17 @@ impl InFlight {
         self.guarded.iter().any(|(_, planned, _)| planned == job)
     }
 
-    /// Undoes the plan of `eval`, and returns the nodes that this gives room back to.
+    /// Undoes the plan of `eval`, and returns the nodes that this changes.
     pub(crate) fn roll_back(&mut self, eval: EvalId, index: &mut NodeIndex) -> Vec<Slot> {
         let placed = self.placed.remove(&eval).unwrap_or_default();
         for &(slot, id) in placed.iter().rev() {
             index.load_mut(slot).remove(id);
         }
+        let mut slots = Vec::from_iter(placed.into_iter().map(|(slot, _)| slot));
         for (_, (_, slot, holding)) in self.stopping.extract_if(|_, (by, ..)| *by == eval) {
             index.load_mut(slot).put_back(holding);
+            slots.push(slot);
         }
-        placed.into_iter().map(|(slot, _)| slot).collect()
+        slots
     }
 }

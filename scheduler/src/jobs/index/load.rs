@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_model::job::Group;
+use drover_model::job::{Group, JobAffinity};
 use drover_model::{AllocId, Allocation, Capacity, Job, JobVersion, Ledger, ReleasedClaims};
 
 /// An allocation that holds room on a node, or is planned to.
@@ -40,6 +40,16 @@ impl Resident {
     /// What it takes from the node.
     pub fn demand(&self) -> Capacity {
         self.demand
+    }
+
+    /// Whether `rule`, in the job `own`, is about it.
+    pub fn is_selected_by(&self, rule: &JobAffinity, own: &Job) -> bool {
+        self.group().is_some_and(|group| rule.selects(own, self.job(), group))
+    }
+
+    /// Its job's version, and the position of its group there.
+    pub(crate) fn origin(&self) -> (&Arc<JobVersion>, u32) {
+        (&self.spec, self.position)
     }
 
     pub(super) fn is_of(&self, spec: &Arc<JobVersion>) -> bool {

@@ -8,13 +8,15 @@ mod single;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use drover_model::{Allocation, Plan, SchedulerConfig};
+use drover_model::job::Group;
+use drover_model::{Allocation, Job, Plan};
 use rand::Rng;
 
 use crate::Ask;
 use crate::core::{Collocated, GroupCounts, Load};
 use crate::jobs::Rankings;
-use crate::jobs::blocked::Waiting;
+use crate::jobs::blocked::{Topic, Waiting};
+use crate::jobs::context::Context;
 use crate::jobs::index::{Holding, InFlight, NodeIndex, Slot};
 use crate::jobs::policy::{GroupRules, Policy};
 use crate::jobs::reconcile::{Need, Wanted};
@@ -36,9 +38,11 @@ pub(crate) struct Placer<'a> {
     pub(crate) index: &'a mut NodeIndex,
     pub(crate) in_flight: &'a mut InFlight,
     pub(crate) policy: &'a Policy,
-    pub(crate) config: &'a SchedulerConfig,
+    pub(crate) context: &'a Context,
     pub(crate) rng: &'a mut dyn Rng,
     pub(crate) is_stale: bool,
+    /// Whether failures are only counted, and not explained.
+    pub(crate) is_trial: bool,
 }
 
 impl Placer<'_> {
@@ -48,7 +52,12 @@ impl Placer<'_> {
         wanted: Wanted<'_>,
         slice: usize,
     ) -> Placed {
-        let Wanted { spec, allocs, mut plan, needs, homeless, .. } = wanted;
+        let Wanted { spec, allocs, mut plan, mut needs, homeless, .. } = wanted;
+        if spec.is_some_and(|spec| spec.job.groups.iter().any(|it| follows_own(&spec.job, it))) {
+            needs.sort_by_key(|need| {
+                follows_own(&need.spec.job, &need.spec.job.groups[need.position as usize])
+            });
+        }
         let mut is_cut_short = plan.stops.len() > slice || plan.updates.len() > slice;
         plan.stops.truncate(slice);
         plan.updates.truncate(slice);
@@ -78,7 +87,7 @@ impl Placer<'_> {
         let mut waiting = Vec::new();
         let mut rest = needs.as_slice();
         while let [first, ..] = rest {
-            let Some(ask) = Ask::new(first.spec, first.position, first.index, self.config) else {
+            let Some(ask) = Ask::new(first.spec, first.position, first.index, self.context) else {
                 break;
             };
             let is_alike = |need: &&Need<'_>| {
@@ -102,6 +111,7 @@ impl Placer<'_> {
                         spec: Arc::clone(first.spec),
                         position: first.position,
                         index: first.index,
+                        topics: Topic::awaited_by(&ask),
                         homes: holding.map(|alloc| alloc.node_id).collect(),
                     });
                 }
@@ -116,7 +126,7 @@ impl Placer<'_> {
             own.into_iter().for_each(|(_, queued)| *queued += unplaced);
         }
         for ask in
-            homeless.into_iter().filter_map(|position| Ask::new(spec?, position, 0, self.config))
+            homeless.into_iter().filter_map(|position| Ask::new(spec?, position, 0, self.context))
         {
             let failure = refusal::survey(self.index, self.policy, &ask, |_| {
                 Some((Collocated::default(), None))
@@ -135,4 +145,9 @@ impl Placer<'_> {
         let slot = self.index.slot(&alloc.node_id).filter(|_| alloc.holds_resources())?;
         Some((slot, self.index.load_mut(slot).remove(alloc.id)?))
     }
+}
+
+/// Whether the group goes where others of its job are, and so is placed after them.
+fn follows_own(job: &Job, group: &Group) -> bool {
+    group.job_affinities.iter().any(|rule| rule.target(job) == job.id.as_str())
 }

@@ -14,7 +14,7 @@ impl Placer<'_> {
         id: AllocId,
         plan: &mut Plan,
     ) -> Option<Vec<AllocId>> {
-        if !self.config.preemption.allows(need.spec.job.kind) {
+        if !self.context.config.preemption.allows(need.spec.job.kind) {
             return None;
         }
         let (slot, victims) = run.cheapest_eviction(self.index, need.node)?;

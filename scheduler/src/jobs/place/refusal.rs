@@ -1,6 +1,6 @@
 //! Going over all nodes to say why none would do.
 
-use drover_model::{NearMiss, Node, NodeStatus, PlacementFailure, Plan, Shortfall};
+use drover_model::{NearMiss, Node, NodeStatus, PlacementFailure, Shortfall};
 use rustc_hash::FxHashSet;
 
 use super::{Placer, Run};
@@ -17,7 +17,7 @@ const NAMED_NODES: usize = 3;
 
 impl Placer<'_> {
     /// Says why nothing was found for `unplaced`, each of which is for one node or for any.
-    pub(super) fn explain(&self, run: &mut Run<'_>, unplaced: &[Option<Slot>], plan: &mut Plan) {
+    pub(super) fn explain(&self, run: &mut Run<'_>, unplaced: &[Option<Slot>]) -> PlacementFailure {
         let ask = run.ranker.rules.ask;
         let now = self.index.changes.now();
         let only: FxHashSet<Slot> = unplaced.iter().flatten().copied().collect();
@@ -43,8 +43,7 @@ impl Placer<'_> {
         } else {
             run.ranker.suitable.slots().count() as u32
         };
-        plan.eval.failures.entry(ask.group().name.clone()).or_insert(failure).unplaced +=
-            unplaced.len() as u32;
+        failure
     }
 }
 

@@ -1,5 +1,7 @@
 //! Placing similar allocations one after another, from one ranking.
 
+use std::collections::btree_map::Entry;
+
 use drover_model::Plan;
 
 use super::{Placer, Run};
@@ -20,9 +22,9 @@ impl Placer<'_> {
         plan: &mut Plan,
         slice: usize,
     ) -> Option<usize> {
-        let rules = GroupRules { policy: self.policy, ask, snapshot: self.snapshot };
+        let (quotas, censuses) = self.policy.quotas(ask);
+        let rules = GroupRules { policy: self.policy, ask, snapshot: self.snapshot, censuses };
         let group = group_counts.number(&ask.group().name);
-        let quotas = self.policy.quotas(ask);
         let mut run = Run::begin(rankings, self.index, &rules, quotas, (group_counts, group));
         self.is_stale |= self.policy.keys == Keys::Checked && run.is_stale(self.index);
 
@@ -45,7 +47,13 @@ impl Placer<'_> {
         }
         if !unplaced.is_empty() && !is_cut_short {
             self.is_stale |= self.policy.keys == Keys::SpotChecked && run.is_stale(self.index);
-            self.explain(&mut run, &unplaced, plan);
+            let failure = match plan.eval.failures.entry(ask.group().name.clone()) {
+                Entry::Vacant(entry) if !self.is_trial => {
+                    entry.insert(self.explain(&mut run, &unplaced))
+                }
+                entry => entry.or_default(),
+            };
+            failure.unplaced += unplaced.len() as u32;
         }
         run.end(self.index);
         (!is_cut_short).then_some(needs.len() - unplaced.len())

@@ -130,7 +130,7 @@ impl Placer<'_> {
         );
         alloc.deployment_id = need.deployment_id;
         alloc.canary = need.canary;
-        alloc.oversubscribed = self.config.memory_oversubscription;
+        alloc.oversubscribed = self.context.config.memory_oversubscription;
         let mut picks = Assignment::new(&candidate, self.rng);
         for (_, assigner) in &self.policy.assigners {
             assigner.assign(&candidate, &mut picks).ok()?;

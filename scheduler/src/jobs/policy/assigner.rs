@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use drover_model::job::{Port, Task};
 use drover_model::{
-    Allocation, AssignedInstance, AssignedPort, HostPort, Instance, NamedInstance, ReservedCores,
-    Shortfall,
+    Allocation, AssignedDevice, AssignedInstance, AssignedPort, DeviceGroup, DeviceId,
+    DeviceInstance, HostPort, Instance, NamedInstance, ReservedCores, Share, Shortfall,
 };
 use rand::Rng;
 use smallvec::SmallVec;
@@ -87,20 +87,22 @@ pub struct Assignment<'a> {
     ports: SmallVec<[AssignedPort; 1]>,
     /// Each with the position of its task in the group.
     cores: Vec<(usize, u16)>,
+    devices: Vec<AssignedDevice>,
     named: Vec<AssignedInstance>,
 }
 
 impl std::fmt::Debug for Assignment<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { ports, cores, named, .. } = self;
-        f.debug_tuple("Assignment").field(ports).field(cores).field(named).finish()
+        let Self { ports, cores, devices, named, .. } = self;
+        f.debug_tuple("Assignment").field(ports).field(cores).field(devices).field(named).finish()
     }
 }
 
 impl<'a> Assignment<'a> {
     /// A dry-run assignment, which only tests whether the instances are available.
     pub fn trial(candidate: &'a Candidate<'a>) -> Self {
-        Self { candidate, rng: None, ports: SmallVec::new(), cores: Vec::new(), named: Vec::new() }
+        let (ports, cores, devices, named) = Default::default();
+        Self { candidate, rng: None, ports, cores, devices, named }
     }
 
     pub(crate) fn new(candidate: &'a Candidate<'a>, rng: &'a mut dyn Rng) -> Self {
@@ -149,6 +151,39 @@ impl<'a> Assignment<'a> {
         position.is_some()
     }
 
+    /// Gives `task` this `share` of each of `instances`, of the node's `group`, if all have that free.
+    ///
+    /// Call it once for each of the task's `device` blocks, in their order.
+    #[must_use]
+    pub fn take_devices(
+        &mut self,
+        task: &Task,
+        group: &DeviceGroup,
+        instances: &[&DeviceInstance],
+        share: Share,
+    ) -> bool {
+        let ids = Vec::from_iter(instances.iter().map(|instance| group.id_of(instance)));
+        let is_free = |(position, id): (usize, &DeviceId)| {
+            let own = self.devices.iter().filter(|own| own.device_ids().any(|held| held == *id));
+            let share = own.fold(share, |sum, own| sum + own.share);
+            !ids[..position].contains(id)
+                && share <= Share::WHOLE
+                && self.candidate.is_free(&Instance::Device(id.clone(), share))
+        };
+        let is_free = ids.iter().enumerate().all(is_free);
+        if is_free {
+            self.devices.push(AssignedDevice {
+                task: task.name.as_str().into(),
+                vendor: group.vendor.clone(),
+                kind: group.kind.clone(),
+                model: group.model.clone(),
+                ids: ids.into_iter().map(|device| device.id).collect(),
+                share,
+            });
+        }
+        is_free
+    }
+
     /// Gives `task`, or else the whole group, the instance `name` of `kind`, if that is free.
     #[must_use]
     pub fn take_named(&mut self, task: Option<&Task>, kind: &str, name: &str) -> bool {
@@ -177,6 +212,7 @@ impl<'a> Assignment<'a> {
             alloc.cores = Some(Box::new(cores));
         }
         alloc.ports = self.ports;
+        alloc.devices = self.devices.into();
         alloc.named = self.named.into();
         Some(())
     }

@@ -1,29 +1,35 @@
 //! A group to be placed, and a candidate node for it.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use drover_model::job::{Affinity, Constraint, Group};
 use drover_model::{
-    Capacity, Dimension, HostPort, Instance, Job, JobVersion, Node, SchedulerConfig,
+    Capacity, DeviceId, Dimension, HostPort, Instance, Job, JobVersion, Node, SchedulerConfig,
+    Share,
 };
 
 use crate::Key;
 use crate::core::{Collocated, Site};
+use crate::jobs::context::Context;
 use crate::jobs::index::{Load, Offer, Resident};
 
 /// What is to be placed: an allocation of one group.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Ask<'a> {
     pub(crate) spec: &'a Arc<JobVersion>,
     pub(crate) position: u32,
     pub(crate) index: u32,
     group: &'a Group,
-    config: &'a SchedulerConfig,
+    context: &'a Context,
     demand: Capacity,
     cores: u32,
     ports: usize,
+    has_devices: bool,
+    custom: Vec<(&'a str, u64)>,
+    shunned_by: BTreeSet<String>,
 }
 
 impl<'a> Ask<'a> {
@@ -31,13 +37,28 @@ impl<'a> Ask<'a> {
         spec: &'a Arc<JobVersion>,
         position: u32,
         index: u32,
-        config: &'a SchedulerConfig,
+        context: &'a Context,
     ) -> Option<Self> {
         let group = spec.job.groups.get(position as usize)?;
         let cores = group.tasks.iter().map(|task| u32::from(task.resources.cores)).sum();
         let demand = group.demand();
         let ports = group.ports().count();
-        Some(Self { spec, position, index, group, config, demand, cores, ports })
+        let has_devices = group.devices().next().is_some();
+        let custom = group.custom_demand();
+        let shunned_by = context.anti_affinities.attributes(&spec.job);
+        Some(Self {
+            spec,
+            position,
+            index,
+            group,
+            context,
+            demand,
+            cores,
+            ports,
+            has_devices,
+            custom,
+            shunned_by,
+        })
     }
 
     /// The job.
@@ -52,7 +73,7 @@ impl<'a> Ask<'a> {
 
     /// The scheduler's settings.
     pub fn config(&self) -> &'a SchedulerConfig {
-        self.config
+        &self.context.config
     }
 
     /// The allocation's index if the group has a `per_alloc` volume; otherwise `None`.
@@ -73,6 +94,33 @@ impl<'a> Ask<'a> {
     /// How many ports it takes.
     pub fn port_count(&self) -> usize {
         self.ports
+    }
+
+    /// Whether any of its tasks asks for a device.
+    pub fn has_devices(&self) -> bool {
+        self.has_devices
+    }
+
+    /// What it takes of each counted resource, by name.
+    pub fn custom(&self) -> &[(&'a str, u64)] {
+        &self.custom
+    }
+
+    /// The node pools that count the resource `name`, each with how much it has in all.
+    pub fn pools_with(&self, name: &str) -> impl Iterator<Item = (&'a str, u32)> {
+        let pools = self.context.pools.iter();
+        pools.filter_map(move |(id, pool)| Some((id.as_str(), *pool.custom_resources.get(name)?)))
+    }
+
+    /// The `attribute` of each hard anti-affinity that allocations may have against its job.
+    /// If there is none, no resident needs to be asked.
+    pub fn shunned_by(&self) -> &BTreeSet<String> {
+        &self.shunned_by
+    }
+
+    /// The job's version, for a rule that must keep it.
+    pub fn version(&self) -> &'a Arc<JobVersion> {
+        self.spec
     }
 
     /// The constraints of the job, the group and its tasks.
@@ -169,6 +217,17 @@ impl<'a> Candidate<'a> {
     pub fn is_free(&self, instance: &Instance) -> bool {
         !self.node().reserves(instance)
             && self.usage().load.claims().holder(self.node(), instance).is_none()
+    }
+
+    /// How much of the device no allocation holds, whether or not it is healthy.
+    pub fn free_share(&self, device: &DeviceId) -> Share {
+        self.usage().load.claims().free_share(device)
+    }
+
+    /// How much the node has left of the counted resource `name`; `None` if it does not count that.
+    pub fn free_count(&self, name: &str) -> Option<u64> {
+        let all = u64::from(*self.node().custom_resources.get(name)?);
+        Some(all.saturating_sub(self.usage().load.claims().counted(name)))
     }
 
     /// The numbers of the cores that no allocation has to itself.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use drover_model::{AllocId, NodeId, PlacementFailure};
 use smol_str::SmolStr;
 
-use super::{Keys, Policy};
+use super::{Censuses, Keys, Policy};
 use crate::core::{Rules, SiteOf};
 use crate::jobs::index::{Load, Offer};
 use crate::jobs::rules::resolve;
@@ -19,11 +19,18 @@ pub(crate) struct GroupRules<'a> {
     pub(crate) policy: &'a Policy,
     pub(crate) ask: &'a Ask<'a>,
     pub(crate) snapshot: &'a dyn Records,
+    pub(crate) censuses: Censuses,
 }
 
 impl GroupRules<'_> {
     fn outranks(&self, priority: u16) -> bool {
         priority.saturating_add(PRIORITY_GAP) <= self.ask.job().priority
+    }
+
+    /// Whether the group must run near this allocation.
+    fn needs(&self, other: &Resident) -> bool {
+        let mut rules = self.ask.group().job_affinities.iter();
+        rules.any(|rule| rule.is_hard() && other.is_selected_by(rule, self.ask.job()))
     }
 }
 
@@ -48,6 +55,7 @@ impl Rules for GroupRules<'_> {
         let Self { policy, ask, .. } = self;
         policy.usage_filters.iter().for_each(|(_, filter)| key.section(|key| filter.key(ask, key)));
         policy.scorers.iter().for_each(|(_, scorer, _)| key.section(|key| scorer.key(ask, key)));
+        key.extend(&self.censuses.key);
     }
 
     fn suits(&self, offer: &Offer) -> bool {
@@ -68,12 +76,17 @@ impl Rules for GroupRules<'_> {
         resolve(name, &offer.record).map(SmolStr::new)
     }
 
+    fn census(&self, number: usize, load: &Load) -> u32 {
+        load.residents().iter().map(&self.censuses.weighs[number]).fold(0, u32::saturating_add)
+    }
+
     fn evictable(&self, load: &Load) -> Vec<(u16, AllocId)> {
         // An allocation that is only planned cannot be stopped yet.
         let is_evictable = |it: &&Resident| {
             self.outranks(it.job().priority)
                 && it.job().key() != self.ask.job().key()
                 && self.snapshot.alloc(it.id()).is_some()
+                && !self.needs(it)
         };
         let mut residents: Vec<&Resident> = load.residents().iter().filter(is_evictable).collect();
         // The urgent are spared first, and then the large.

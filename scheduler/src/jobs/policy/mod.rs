@@ -19,10 +19,10 @@ pub use candidate::{Ask, Candidate};
 pub use filter::Filter;
 pub(crate) use group_rules::GroupRules;
 pub use scorer::Scorer;
-pub use set_rule::SetRule;
+pub use set_rule::{Census, SetRule};
 
 use crate::jobs::index::Offer;
-use crate::{Quota, Rejection};
+use crate::{Key, Quota, Rejection};
 
 /// A rule under the name that it was added with.
 type Named<T> = (SmolStr, Arc<T>);
@@ -116,12 +116,29 @@ impl Policy {
         })
     }
 
-    pub(crate) fn quotas(&self, ask: &Ask<'_>) -> Vec<(SmolStr, Quota)> {
+    pub(crate) fn quotas(&self, ask: &Ask<'_>) -> (Vec<(SmolStr, Quota)>, Censuses) {
         let mut quotas = Vec::new();
+        let mut censuses = Censuses::default();
         for (name, rule, weight) in &self.set_rules {
             let weighted = |quota| (name.clone(), Quota { weight: *weight, ..quota });
             quotas.extend(rule.quotas(ask).into_iter().map(weighted));
+            for Census { quota, weigh, key } in rule.censuses(ask) {
+                quotas.push(weighted(Quota { census: Some(censuses.weighs.len()), ..quota }));
+                censuses.weighs.push(weigh);
+                censuses.key.add(name);
+                censuses.key.section(|all| match key {
+                    Some(key) => all.extend(&key),
+                    None => all.add_identity(ask),
+                });
+            }
         }
-        quotas
+        (quotas, censuses)
     }
+}
+
+/// How a group's quotas weigh the allocations of all jobs.
+#[derive(Default)]
+pub(crate) struct Censuses {
+    weighs: Vec<set_rule::Weigh>,
+    key: Key,
 }

@@ -17,7 +17,7 @@ pub use drover_model::GroupChanges;
 use drover_model::job::JobType;
 use drover_model::{
     Allocation, ClientStatus, DeploymentId, DesiredStatus, EvalId, Evaluation, Index, JobVersion,
-    NodeStatus, Plan, Reschedule, SchedulerConfig, Stop, StopReason, Timestamp, Trigger,
+    NodeStatus, Plan, Reschedule, Stop, StopReason, Timestamp, Trigger,
 };
 use rand::Rng;
 
@@ -25,6 +25,7 @@ pub(crate) use fence::Fenced;
 use rollout::Rollout;
 
 use crate::jobs::Rankings;
+use crate::jobs::context::Context;
 use crate::jobs::index::{NodeIndex, Slot};
 use crate::jobs::policy::Policy;
 use crate::jobs::snapshot::Records;
@@ -91,7 +92,7 @@ pub(crate) struct Reconciler<'s, 'a> {
     pub(crate) index: &'a NodeIndex,
     pub(crate) rankings: &'a mut Rankings,
     pub(crate) policy: &'a Policy,
-    pub(crate) config: &'a SchedulerConfig,
+    pub(crate) context: &'a Context,
     pub(crate) eval: &'a Evaluation,
     /// How many allocations the plan may change in each way.
     pub(crate) slice: usize,

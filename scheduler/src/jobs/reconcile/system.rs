@@ -40,7 +40,8 @@ impl Reconciler<'_, '_> {
         let &GroupAllocs { spec, position, group, .. } = subject;
         let Wanted { plan, needs, homeless, is_over, .. } = wanted;
         let mut changes = GroupChanges::default();
-        let Some(ask) = Ask::new(spec, position, 0, self.config).filter(|_| group.count > 0) else {
+        let Some(ask) = Ask::new(spec, position, 0, self.context).filter(|_| group.count > 0)
+        else {
             plan.stops.extend(
                 subject
                     .allocs
@@ -50,7 +51,9 @@ impl Reconciler<'_, '_> {
             return changes;
         };
         let (held, ended) = self.hold_nodes(subject, rollout, plan);
-        let rules = GroupRules { policy: self.policy, ask: &ask, snapshot: self.snapshot };
+        let censuses = Default::default();
+        let rules =
+            GroupRules { policy: self.policy, ask: &ask, snapshot: self.snapshot, censuses };
         let suitable = self.rankings.suitable(self.index, &rules);
         let suitable: BTreeMap<NodeId, Slot> =
             suitable.slots().map(|slot| (*self.index.id(slot), slot)).collect();

@@ -36,7 +36,7 @@ impl Reconciler<'_, '_> {
 
     /// Whether the allocation's node suits the newest version.
     pub(super) fn may_stay(&self, subject: &GroupAllocs<'_, '_>, alloc: &Allocation) -> bool {
-        let Some(ask) = Ask::new(subject.spec, subject.position, alloc.index, self.config) else {
+        let Some(ask) = Ask::new(subject.spec, subject.position, alloc.index, self.context) else {
             return false;
         };
         let offer = self.index.slot(&alloc.node_id).and_then(|slot| self.index.node(slot));

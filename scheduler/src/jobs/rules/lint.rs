@@ -1,14 +1,16 @@
 //! Patterns and ranges that no node could ever meet, because they cannot be read.
 
-use drover_model::job::{Affinity, Constraint, Operator};
+use drover_model::job::{Affinity, Constraint, Device, Operator};
 use drover_model::{Diagnostic, FieldPath, Job, Lint};
 use regex::RegexBuilder;
 
+use super::device_match::is_unknown_reference;
 use super::version::{Dialect, is_range};
 
 const MOST_FOUND: usize = 100;
 
-/// Refuses a constraint or an affinity whose regular expression or version range is malformed.
+/// Refuses a constraint or an affinity whose regular expression or version range is malformed,
+/// or that refers to something that no device has.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ConstraintLint;
 
@@ -22,6 +24,11 @@ impl Lint for ConstraintLint {
             for (position, task) in group.tasks.iter().enumerate() {
                 let at = || at().field("Tasks").item(position);
                 check(&task.constraints, &task.affinities, at, &mut found);
+                for (position, device) in task.resources.devices.iter().enumerate() {
+                    let at = || at().field("Resources").field("Devices").item(position);
+                    check(&device.constraints, &device.affinities, at, &mut found);
+                    check_references(device, at, &mut found);
+                }
             }
         }
         found
@@ -41,6 +48,20 @@ fn check(
         Some(problem(operator, value)?.at(owner().field(list).item(position).field("RTarget")))
     });
     found.extend(problems.take(MOST_FOUND - found.len()));
+}
+
+fn check_references(device: &Device, owner: impl Fn() -> FieldPath, found: &mut Vec<Diagnostic>) {
+    let constraints = device.constraints.iter().map(|it| ("Constraints", &it.attribute, &it.value));
+    let affinities = device.affinities.iter().map(|it| ("Affinities", &it.attribute, &it.value));
+    for (position, (list, left, right)) in constraints.enumerate().chain(affinities.enumerate()) {
+        for (field, side) in [("LTarget", left), ("RTarget", right)] {
+            if is_unknown_reference(side) && found.len() < MOST_FOUND {
+                let help = "a device has `vendor`, `type`, `model`, `ids` and `attr.NAME`";
+                let problem = Diagnostic::error(format!("no device has {side}")).help(help);
+                found.push(problem.at(owner().field(list).item(position).field(field)));
+            }
+        }
+    }
 }
 
 fn problem(operator: Operator, value: &str) -> Option<Diagnostic> {

@@ -4,7 +4,11 @@ mod affinity;
 mod anti_affinity;
 mod constraint;
 mod cores;
+mod custom;
+mod device_match;
+mod devices;
 mod distinct;
+mod job_affinity;
 mod lint;
 mod node_offers;
 mod operator;
@@ -17,6 +21,7 @@ mod version;
 
 use crate::SchedulerBuilder;
 
+pub(crate) use device_match::DeviceMatcher;
 pub use lint::ConstraintLint;
 pub(crate) use operator::resolve;
 pub(crate) use scope::is_in_pool;
@@ -31,14 +36,22 @@ pub(crate) fn add_built_ins(builder: SchedulerBuilder) -> SchedulerBuilder {
         .filter("features", node_offers::Features)
         .filter("host-volumes", node_offers::HostVolumes)
         .filter("host-networks", node_offers::HostNetworks)
+        .filter("host-devices", devices::HostDevices::default())
         .filter("distinct-hosts", distinct::DistinctHosts)
+        .filter("other-jobs", job_affinity::OtherJobs)
         .assigner("cores", cores::Cores)
         .filter("resources", resources::Resources)
+        .filter("custom-resources", custom::CustomResources)
+        .assigner("devices", devices::Devices::default())
         .assigner("ports", ports::Ports)
         .scorer("binpack", packing::Packing)
         .scorer("job-anti-affinity", anti_affinity::JobAntiAffinity)
         .scorer("node-reschedule-penalty", anti_affinity::ReschedulePenalty)
         .scorer("node-affinity", affinity::Affinities::default())
+        .scorer("device-affinity", devices::Devices::default())
+        .scorer("job-affinity", job_affinity::OtherJobs)
+        .set_rule("pool-resources", custom::CustomResources)
+        .set_rule("nearby-jobs", job_affinity::OtherJobs)
         .set_rule("distinct-property", distinct::DistinctProperty)
         .set_rule("allocation-spread", spread::Spreads)
 }

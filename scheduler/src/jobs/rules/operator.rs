@@ -30,9 +30,21 @@ pub(super) struct Comparer {
 impl Comparer {
     /// Whether `left operator right` holds. An operator that is about sets of nodes always does.
     pub(super) fn holds(&self, node: &Node, left: &str, operator: Operator, right: &str) -> bool {
-        let left = resolve(left, node);
-        let right = resolve(right, node);
-        match (operator, left.as_deref(), right.as_deref()) {
+        self.holds_between(
+            resolve(left, node).as_deref(),
+            operator,
+            resolve(right, node).as_deref(),
+        )
+    }
+
+    /// Like [`Self::holds`], for values that are looked up already.
+    pub(super) fn holds_between(
+        &self,
+        left: Option<&str>,
+        operator: Operator,
+        right: Option<&str>,
+    ) -> bool {
+        match (operator, left, right) {
             (Operator::DistinctHosts | Operator::DistinctProperty, ..) => true,
             (Operator::IsSet, left, _) => left.is_some(),
             (Operator::IsNotSet, left, _) => left.is_none(),

@@ -108,6 +108,7 @@ fn as_in_0_1(eval: &mut Evaluation) {
     for failure in eval.failures.values_mut() {
         failure.asked = Default::default();
         failure.node_pool.clear();
+        failure.advice = None;
     }
 }
 
