@@ -22,7 +22,7 @@
 //! with a [`Driver`], a step around them with an [`AllocHook`] or a [`TaskHook`], and a place for
 //! the runners' records with a [`RunnerStore`]. [`Abilities`] refuses a job that asks for what no
 //! node can do. An [`FnDriver`] runs an async function as a task. The node and the job above are
-//! from `drover-model`'s feature `testing`.
+//! from `drover-model`'s feature `testing`. A [`DeviceProvider`] gives the node devices, such as GPUs.
 
 mod abilities;
 mod account;
@@ -32,6 +32,7 @@ mod blocking;
 mod clock;
 mod context;
 mod deadline;
+mod devices;
 mod dirs;
 mod driver;
 mod env;
@@ -58,6 +59,10 @@ pub use account::Account;
 pub use artifacts::{ArtifactLimits, ArtifactSandbox, Artifacts};
 pub use context::{AllocContext, ControlError, Origin};
 pub use deadline::{Deadline, Stopwatch, Uptime};
+pub use devices::{
+    DeclarationError, DeclaredDevices, DeclaredGroup, DeviceAccess, DeviceFile, DeviceMount,
+    DeviceProvider, DeviceReservation, Inventory, NodeDevices, ProviderError,
+};
 pub use dirs::{AllocDirs, TaskDirs, unmount_secrets};
 #[cfg(feature = "docker")]
 pub use driver::Docker;

@@ -12,10 +12,12 @@ use futures_util::future::{FutureExt, OptionFuture};
 use tokio::sync::watch;
 
 use crate::blocking::unblock;
+use crate::devices::{self, Providers};
 use crate::panics::caught;
 use crate::store::format::{self, Unreadable};
 use crate::{
-    AllocDirs, AllocHook, AllocRunner, Driver, MemoryStore, RunnerStore, StoreError, TaskHook,
+    AllocDirs, AllocHook, AllocRunner, DeviceProvider, Driver, MemoryStore, RunnerStore,
+    StoreError, TaskHook,
 };
 
 /// The agent's own credentials, which its tasks do not inherit.
@@ -47,6 +49,8 @@ pub(crate) struct Parts {
     pub on_report: Box<dyn Fn(AllocReport) + Send + Sync>,
     pub host_env: Labels,
     pub max_kill_timeout: Period,
+    pub devices: Providers,
+    pub device_timeout: Period,
 }
 
 /// A node's drivers, hooks, registries and store. It is cheap to clone.
@@ -61,7 +65,7 @@ impl fmt::Debug for Runtime {
 
 /// Picks the parts of a [`Runtime`].
 #[must_use]
-pub struct RuntimeBuilder(Parts);
+pub struct RuntimeBuilder(Parts, Vec<(String, Arc<dyn DeviceProvider>)>);
 
 impl fmt::Debug for RuntimeBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -86,8 +90,9 @@ impl Runtime {
     pub fn builder(node: Node, dir: impl Into<PathBuf>) -> RuntimeBuilder {
         let host_env = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .filter(|(name, _)| !WITHHELD.contains(&name.as_str()));
-        RuntimeBuilder(Parts {
+            .filter(|(name, _)| !WITHHELD.contains(&name.as_str()))
+            .filter(|(name, _)| !devices::variables::is_built_in(name));
+        let parts = Parts {
             node: watch::Sender::new(Arc::new(node)),
             dir: dir.into(),
             drivers: BTreeMap::new(),
@@ -98,7 +103,10 @@ impl Runtime {
             on_report: Box::new(drop),
             host_env: host_env.collect(),
             max_kill_timeout: Period::from_secs(30),
-        })
+            devices: Providers::default(),
+            device_timeout: Period::from_secs(30),
+        };
+        RuntimeBuilder(parts, Vec::new())
     }
 
     /// Asks each driver whether it can run tasks.
@@ -217,6 +225,19 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Gives the node the devices of `provider`. `name` appears in errors, and must be its own.
+    pub fn device_provider(mut self, name: &str, provider: impl DeviceProvider + 'static) -> Self {
+        self.1.push((name.to_owned(), Arc::new(provider)));
+        self
+    }
+
+    /// Sets how long a task that starts waits for a device provider's inventory, and for each of
+    /// its reservations. The default is 30 seconds.
+    pub fn device_timeout(mut self, timeout: Period) -> Self {
+        self.0.device_timeout = timeout;
+        self
+    }
+
     /// Announces the services that name `provider` in `registry`.
     pub fn registry(mut self, provider: Provider, registry: Arc<dyn ServiceRegistry>) -> Self {
         self.0.registries.insert(provider, registry);
@@ -273,7 +294,7 @@ impl RuntimeBuilder {
             CheckRestarts, GroupServices, HealthHook, PayloadFile, ScriptChecks, StickyDisk,
             TaskServices,
         };
-        let Self(mut parts) = self
+        let Self(mut parts, providers) = self
             .alloc_hook(GroupServices::default)
             .alloc_hook(CheckRestarts::default)
             .task_hook(TaskServices::default)
@@ -284,6 +305,7 @@ impl RuntimeBuilder {
         parts.task_hooks.insert(0, Box::new(|| Box::new(PayloadFile)));
         let dir = crate::dirs::prepare_parent(&parts.dir);
         parts.dir = dir.map_err(|error| in_folder(&parts.dir, &error))?;
+        parts.devices = Providers::start(providers)?;
         Ok(Runtime(Arc::new(parts)))
     }
 }

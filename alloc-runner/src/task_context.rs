@@ -45,6 +45,7 @@ impl TaskContext {
     }
 
     /// Its variables as they are now: the host's, its driver's, `NOMAD_*`, those of hooks and templates, then its `env` block.
+    /// None of these replaces a variable that tells it its devices.
     pub fn environment(&self) -> Environment {
         let rendered = self.alloc.live().rendered.get(&*self.name).cloned();
         self.environment_with(&rendered.unwrap_or_default())
@@ -90,9 +91,13 @@ impl TaskContext {
         {
             env.set(name, value);
         }
+        let of_devices = self.device_variables();
+        of_devices.iter().for_each(|(name, value)| env.set(name, value));
         task.inspect(|task| env.declare(&task.env));
         // The `env` block may refer to what a template sets, which has the last word.
         rendered.iter().for_each(|(name, value)| env.set(name, value));
+        // Set again, since a job must not name more devices than it was given.
+        of_devices.into_iter().for_each(|(name, value)| env.set(name, value));
         env
     }
 

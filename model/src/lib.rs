@@ -82,8 +82,8 @@ pub use deployment::{
     Deployment, DeploymentStatus, DeploymentStep, GroupRollout, NextStep, RegionStage,
 };
 pub use device::{
-    AssignedDevice, DeviceAttribute, DeviceError, DeviceGroup, DeviceId, DeviceInstance, Share,
-    check_devices,
+    AssignedDevice, DeviceAttribute, DeviceError, DeviceGroup, DeviceGroupStats, DeviceId,
+    DeviceInstance, DeviceStats, Share, StatValue, Statistic, check_devices,
 };
 pub use diagnostic::{Diagnostic, FieldPath, Location, Severity, Step, nearest};
 pub use discovery::{

@@ -21,7 +21,7 @@ use super::{
 use crate::blocking::unblock;
 use crate::network::resolver;
 use crate::supervisor::{Launch, Mount, Sandbox, Supervisor};
-use crate::{Account, Ownership};
+use crate::{Account, DeviceAccess, DeviceReservation, Ownership};
 
 const USUAL_ROOT: [&str; 9] = [
     "/bin",
@@ -45,7 +45,7 @@ const USUAL_USER: &str = "nobody";
 ///
 /// A task's folder is its root, with the node's programs mounted read-only. It runs as `nobody`
 /// unless it names another user, and never as root. It has a seccomp filter, a limit on its
-/// processes, only harmless devices, and no capability but `net_bind_service`.
+/// processes, only harmless devices beside its own, and no capability but `net_bind_service`.
 #[derive(Clone, Debug)]
 pub struct Exec {
     flavour: Flavour,
@@ -216,9 +216,15 @@ impl Exec {
     fn limits(&self, spec: &TaskSpec) -> Result<Vec<Limit>, DriverError> {
         let mut devices = Vec::from(Device::USUAL);
         for path in &self.devices {
-            devices.push(Device::at(path).map_err(|error| {
+            devices.push(Device::at(path, DeviceAccess::ALL).map_err(|error| {
                 let path = path.display();
                 DriverError::Passing(format!("cannot use {path} of `allow_devices`: {error}"))
+            })?);
+        }
+        for file in spec.context.devices().files {
+            devices.push(Device::at(&file.host_path, file.access).map_err(|error| {
+                let path = file.host_path.display();
+                DriverError::Fatal(format!("cannot use the device file {path}: {error}"))
             })?);
         }
         let mut limits = Limit::of_resources(spec);
@@ -262,9 +268,17 @@ impl Exec {
                 )
             })
         });
+        let DeviceReservation { mounts: libraries, files, env: _ } = spec.context.devices();
+        // One that has gone must not keep a command out of a task that still runs.
+        let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
+        let libraries = libraries
+            .into_iter()
+            .map(|it| Mount::new(real(it.host_path), it.task_path, it.read_only));
+        let own_devices = files.into_iter().map(|file| (real(file.host_path), file.task_path));
         let mut mounts: Vec<Mount> = system
             .chain([Mount::new(&spec.alloc_dirs.shared, "/alloc", false)])
             .chain(spec.volumes()?)
+            .chain(libraries)
             .collect();
         mounts.sort_by_key(|mount| mount.target.components().count());
 
@@ -296,6 +310,7 @@ impl Exec {
             hostname: spec.context.alloc_context().hostname(),
             capabilities,
             devices: self.devices.clone(),
+            own_devices: own_devices.collect(),
             skips_seccomp: self.skips_seccomp,
         });
         Ok(launch)

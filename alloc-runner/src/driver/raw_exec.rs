@@ -94,9 +94,11 @@ impl RawExec {
         let (Program { command, args, work_dir }, denied) =
             Settings::read("raw_exec", spec.config(), read_config)?;
         let mut launch = supervised::launch(spec, supervised::account(&spec.task.user).await?);
+        // Without `CUDA_VISIBLE_DEVICES`, for instance, a task would use every GPU.
+        let of_devices = spec.context.device_variables();
         launch.env.retain(|(name, _)| {
             let name = name.to_string_lossy();
-            !self.denied.has(&name) && !denied.has(&name)
+            of_devices.contains_key(&*name) || (!self.denied.has(&name) && !denied.has(&name))
         });
         // What the task has brought along comes before the node's programs.
         let own = [&spec.dirs.local, &spec.dirs.root].map(|dir| dir.join(&command));

@@ -64,6 +64,9 @@ pub(crate) struct TaskProgress {
     pub launched: bool,
     pub restart_at: Option<Timestamp>,
     pub restart_asked: bool,
+    /// What providers have answered for its first `device` blocks, in their order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reservations: Vec<crate::DeviceReservation>,
     /// Why a hook wants this run ended.
     #[serde(skip)]
     pub fault: Option<crate::HookError>,
@@ -86,6 +89,7 @@ impl Progress {
                 launched: state.started_at.is_some(),
                 restart_at: None,
                 restart_asked: false,
+                reservations: Vec::new(),
                 fault: None,
                 state,
             }

@@ -11,7 +11,7 @@ use super::outcome::{Circumstances, Outcome};
 use super::{Stage, TaskProgress, fence};
 use crate::{
     Driver, DriverError, Exit, HookError, RunId, Signal, TaskContext, TaskHandle, TaskHook,
-    TaskSpec, clock,
+    TaskSpec, clock, devices,
 };
 
 pub(super) struct TaskRunner<'a> {
@@ -119,6 +119,7 @@ impl<'a> TaskRunner<'a> {
                     .then_some(())
             })
         };
+        let is_new = |task: &TaskProgress| task.state.started_at.is_none();
         let prepare = async {
             // The wall clock may have been set back since an earlier agent stored the time.
             let policy = context.task().restart;
@@ -129,7 +130,14 @@ impl<'a> TaskRunner<'a> {
             }
             turn(true).await;
             alloc_loop.pre_task_start(context).await?;
+            // Boxed, so that a task without devices does not carry its size for life.
+            if Box::pin(devices::task::reserve(context)).await? {
+                alloc_loop.progress_writer.stored().await;
+            }
             prestart(hooks, context).await?;
+            if context.alloc_context().0.progress.borrow().task(&run.task).is_some_and(is_new) {
+                devices::task::note_overridden(context);
+            }
             // A template may have named the user.
             if context.task().user.contains('$') {
                 context.learn_base_variables(driver).await;
@@ -180,6 +188,7 @@ impl<'a> TaskRunner<'a> {
             exit = handle.wait() => return Outcome::Exited(exit),
             order = order => order,
             Err(error) = accompany(hooks, context, adopted) => Interruption::Hook(error),
+            never = devices::task::note_losses(context) => match never {},
         };
 
         for hook in hooks.iter_mut().rev() {

@@ -69,6 +69,9 @@ pub struct Sandbox {
     pub capabilities: u64,
     /// The node's devices that it finds in `/dev`, beside the usual ones.
     pub devices: Vec<PathBuf>,
+    /// The device files that it has been given: each one's path on the node, with no link in it,
+    /// and its path in the task.
+    pub own_devices: Vec<(PathBuf, PathBuf)>,
     /// Whether it goes without the seccomp filter.
     pub skips_seccomp: bool,
 }
@@ -175,6 +178,10 @@ impl Launch {
             for device in &sandbox.devices {
                 put(b'D', device)?;
             }
+            for (source, target) in &sandbox.own_devices {
+                put(b'Y', source)?;
+                put(b'Z', target)?;
+            }
             for folder in &sandbox.hidden {
                 put(b'X', folder)?;
             }
@@ -219,6 +226,8 @@ impl Launch {
                 b'H' => launch.sandbox.as_mut()?.hostname = value.to_str()?.into(),
                 b'K' => launch.sandbox.as_mut()?.capabilities = number(value)?,
                 b'D' => launch.sandbox.as_mut()?.devices.push(value.into()),
+                b'Y' => launch.sandbox.as_mut()?.own_devices.push((value.into(), PathBuf::new())),
+                b'Z' => launch.sandbox.as_mut()?.own_devices.last_mut()?.1 = value.into(),
                 b'X' => launch.sandbox.as_mut()?.hidden.push(value.into()),
                 b'M' => launch.sandbox.as_mut()?.mounts.push(Mount::new(value, "", false)),
                 b'T' => launch.sandbox.as_mut()?.mounts.last_mut()?.target = value.into(),

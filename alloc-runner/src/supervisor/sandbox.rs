@@ -68,6 +68,10 @@ pub(super) fn enter(sandbox: &Sandbox, cgroups: &[PathBuf]) -> io::Result<()> {
             }
         }
     }
+    for (source, target) in &sandbox.own_devices {
+        bind_device(&on_node(source), target)
+            .map_err(|error| failed("mount the device", source, error))?;
+    }
     processes().map_err(|error| failed("mount", Path::new("/proc"), error))?;
     unmount(&node, UnmountFlags::DETACH)?;
     fs::remove_dir(node)
@@ -187,16 +191,19 @@ fn processes() -> io::Result<()> {
 }
 
 /// Each device is a mount of its own, so that no folder needs to allow devices.
+fn bind_device(source: &Path, target: &Path) -> io::Result<()> {
+    make_target(source, target)?;
+    mount_bind(source, target)?;
+    restrict(target, MountFlags::NOSUID)
+}
+
 fn devices(more: &[PathBuf], on_node: impl Fn(&Path) -> PathBuf) -> io::Result<()> {
     fresh("tmpfs", "/dev", HARMLESS, c"mode=755,size=64k")?;
     fresh("devpts", "/dev/pts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666,mode=0620")?;
     fresh("tmpfs", "/dev/shm", HARMLESS, c"mode=1777,size=64m")?;
     let usual = ["null", "zero", "full", "random", "urandom", "tty"];
     for device in usual.map(|name| Path::new("/dev").join(name)).iter().chain(more) {
-        let source = on_node(device);
-        make_target(&source, device)?;
-        mount_bind(source, device)?;
-        restrict(device, MountFlags::NOSUID)?;
+        bind_device(&on_node(device), device)?;
     }
     let links = [
         ("fd", "/proc/self/fd"),

@@ -4,6 +4,8 @@ mod abilities;
 mod artifacts;
 mod containers;
 mod deadline;
+mod device_files;
+mod devices;
 mod docker_api;
 mod drivers;
 mod engine;

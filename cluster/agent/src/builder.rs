@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use drover_alloc_runner::templates::TemplateLint;
-use drover_alloc_runner::{Abilities, Driver, DriverError, DriverSetup, Feature};
+use drover_alloc_runner::{Abilities, DeviceProvider, Driver, DriverError, DriverSetup, Feature};
 use drover_client::{Client, ClientBuilder, ClientConfig};
 use drover_jobspec::Parser;
 use drover_jobspec::lints::{PortLabels, PortVariables};
@@ -74,6 +74,11 @@ impl AgentBuilder {
             abilities: self.abilities.driver(name, validate),
             ..self
         }
+    }
+
+    /// Gives the node the devices of `provider`. `name` appears in errors, and must be its own.
+    pub fn device_provider(self, name: &str, provider: impl DeviceProvider + 'static) -> Self {
+        self.client(|client| client.device_provider(name, provider))
     }
 
     /// Accepts the jobs that use `feature`, for which a hook or a driver has been added.

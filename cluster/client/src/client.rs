@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use drover_alloc_runner::{
-    AllocRunner, Artifacts, Driver, DriverError, DriverSetup, FileStore, Networks, Runtime,
-    RuntimeBuilder,
+    AllocRunner, Artifacts, DeviceProvider, Driver, DriverError, DriverSetup, FileStore, Networks,
+    Runtime, RuntimeBuilder,
 };
 use drover_consul_sync::{ConsulSync, Owner};
 use drover_control::Now;
@@ -30,8 +30,8 @@ use crate::secret_file::ForgetCredentials;
 use crate::starts::{self, StartGate};
 use crate::workload_identity::{Identities, IdentityHook};
 use crate::{
-    ClientConfig, ClientError, collector, endpoints, fingerprint, session, sources, state_dir,
-    vault,
+    ClientConfig, ClientError, collector, devices, endpoints, fingerprint, session, sources,
+    state_dir, vault,
 };
 
 type Step = Arc<
@@ -126,6 +126,13 @@ impl ClientBuilder {
         self
     }
 
+    /// Gives the node the devices of `provider`. `name` appears in errors, and must be its own.
+    pub fn device_provider(self, name: &str, provider: impl DeviceProvider + 'static) -> Self {
+        let name = name.to_owned();
+        let provider = Arc::new(provider);
+        self.runtime(move |runtime| runtime.device_provider(&name, Arc::clone(&provider)))
+    }
+
     /// Changes the runtime in any other way, such as by adding hooks.
     pub fn runtime(
         mut self,
@@ -189,13 +196,18 @@ impl ClientBuilder {
         if let Some((agent, sync)) = config.consul.clone().zip(consul.clone()) {
             runtime = crate::consul::add(runtime, &config, agent, sync, for_consul);
         }
+        let runtime = devices::add_declared(runtime, &config)?;
         let runtime = self
             .0
             .into_iter()
             .try_fold(runtime, |runtime, step| step(runtime, &config, id))
             .map_err(|error| ClientError::Machine(format!("the settings of the driver {error}")))?;
         let runtime = runtime.build().map_err(|error| in_folder(&config.alloc_dir, &error))?;
-        let node = fingerprint::refresh(node, &config, &runtime, consul.as_ref()).await;
+        let (mut node, ()) = tokio::join!(
+            fingerprint::refresh(node, &config, &runtime, consul.as_ref()),
+            devices::wait_for_first_reports(&runtime)
+        );
+        devices::describe(&mut node, &runtime);
         for name in config
             .driver_settings
             .keys()
@@ -232,6 +244,7 @@ impl ClientBuilder {
         let loops = Loops::start(vec![
             ("the session", session::run(Arc::clone(&core), servers.clone(), machine).boxed()),
             ("fingerprints", session::keep_described(Arc::clone(&core)).boxed()),
+            ("devices", devices::keep_described(Arc::clone(&core)).boxed()),
             ("starts", starts::keep_admitting(Arc::clone(&core)).boxed()),
             ("reports", Outbox::deliver(Arc::clone(&core), servers).boxed()),
             ("its membership", membership::keep_stored(Arc::clone(&core)).boxed()),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use drover_alloc_runner::templates::TemplateSettings;
-use drover_alloc_runner::{ArtifactLimits, ArtifactSandbox, NetworkSettings};
+use drover_alloc_runner::{ArtifactLimits, ArtifactSandbox, DeclaredGroup, NetworkSettings};
 use drover_consul_sync::HttpConsul;
 use drover_model::job::Opaque;
 use drover_model::{Node, Period, PortRanges};
@@ -24,6 +24,8 @@ pub struct ClientConfig {
     pub node: Node,
     /// The cores, by the kernel's numbers, that are reserved and not given to allocations.
     pub reserved_processors: Vec<u16>,
+    /// The devices that the operator declares. Any in `node` count as declared with no files.
+    pub devices: Vec<DeclaredGroup>,
     /// The addresses that ports are opened on. One named `default` is added if there is none.
     pub networks: Vec<NetworkChoice>,
     /// The drivers that may be used; `None` for all that were added.
@@ -129,6 +131,7 @@ impl ClientConfig {
             alloc_dir: data_dir.join("alloc"),
             node: Node::default(),
             reserved_processors: Vec::new(),
+            devices: Vec::new(),
             networks: Vec::new(),
             allowed_drivers: None,
             denied_drivers: Vec::new(),

@@ -2,7 +2,7 @@
 
 use drover_alloc_runner::Runtime;
 use drover_consul_sync::ConsulSync;
-use drover_model::{DriverStatus, HostNetwork, Node, NodeId};
+use drover_model::{DriverStatus, HostNetwork, Node, NodeId, check_counts};
 
 use crate::machine::{self, Disk};
 use crate::{ClientConfig, ClientError, NetworkChoice};
@@ -37,6 +37,8 @@ pub(crate) fn machine(config: &ClientConfig, id: NodeId) -> Result<Node, ClientE
     let mhz = machine::core_mhz().unwrap_or(ASSUMED_CORE_MHZ);
     let memory = machine::memory("MemTotal");
     let processors = machine::processors();
+    check_counts(&node.custom_resources)
+        .map_err(|error| ClientError::Machine(error.to_string()))?;
     node.id = id;
     node.cores = processors.len() as u16;
     node.networks = networks(&config.networks)?;

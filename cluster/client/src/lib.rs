@@ -23,6 +23,7 @@ mod client;
 mod collector;
 mod config;
 mod consul;
+mod devices;
 mod discovery;
 mod endpoints;
 mod error;

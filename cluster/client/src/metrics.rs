@@ -1,9 +1,10 @@
 //! The node and its tasks as metrics, measured when they are asked for.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_alloc_runner::AllocRunner;
-use drover_model::{Capacity, ClientStatus};
+use drover_model::{Allocation, Capacity, ClientStatus, Ledger, Node, Share};
 use drover_rpc::calls::{AllocUsage, HostUsage};
 use drover_rpc::{Metric, Reading};
 use futures_util::future::join_all;
@@ -24,20 +25,22 @@ fn gauges(labels: &Labels, values: &[(&str, f64)]) -> Vec<Metric> {
 
 pub(crate) async fn of_node(core: &Arc<Core>) -> Vec<Metric> {
     let node = core.node.borrow().clone();
-    let class = if node.class.is_empty() { "none".into() } else { node.class };
+    let class = if node.class.is_empty() { "none".into() } else { node.class.clone() };
     let labels: Labels = vec![
         ("node_id", node.id.to_string()),
-        ("datacenter", node.datacenter),
+        ("datacenter", node.datacenter.clone()),
         ("node_class", class),
-        ("node_pool", node.pool),
+        ("node_pool", node.pool.clone()),
     ];
     let with = |name: &'static str, value: String| [labels.clone(), vec![(name, value)]].concat();
     let mut taken = Capacity::ZERO;
     let mut statuses = Vec::new();
+    let mut live = Vec::new();
     for runner in core.runners.all() {
         let status = runner.report().status;
         taken += if status.is_terminal() { Capacity::ZERO } else { runner.alloc().demand() };
         statuses.push(status);
+        live.extend((!status.is_terminal()).then(|| runner.alloc()));
     }
     let count = |is_counted: fn(ClientStatus) -> bool| {
         statuses.iter().filter(|&&status| is_counted(status)).count() as f64
@@ -62,6 +65,8 @@ pub(crate) async fn of_node(core: &Arc<Core>) -> Vec<Metric> {
             ],
         ));
     }
+    all.extend(of_devices(&node, &live, &labels));
+    all.extend(of_custom_resources(&node, &live, &labels));
     let Ok(usage) = endpoints::peer(core).call(HostUsage::new(core.id)).await else { return all };
     let [total, available, free, size, used, room] = [
         usage.memory_total,
@@ -102,6 +107,48 @@ pub(crate) async fn of_node(core: &Arc<Core>) -> Vec<Metric> {
             ("host.cpu.total_percent", user + system),
         ];
         all.extend(gauges(&with("cpu", format!("cpu{number}")), &values));
+    }
+    all
+}
+
+/// A share counts as that part of a device.
+fn of_devices(node: &Node, live: &[Arc<Allocation>], labels: &Labels) -> Vec<Metric> {
+    let mut claims = Ledger::default();
+    for alloc in live.iter().filter(|alloc| !alloc.devices.is_empty()) {
+        claims.take(alloc);
+    }
+    let mut all = Vec::new();
+    for group in &node.devices {
+        let own = [("vendor", &group.vendor), ("type", &group.kind), ("model", &group.model)];
+        let own = own.map(|(name, value)| (name, value.to_string()));
+        let devices = group.instances.iter();
+        let taken = devices.clone().map(|it| Share::WHOLE - claims.free_share(&group.id_of(it)));
+        let values = [
+            ("devices.total", devices.len() as f64),
+            ("devices.healthy", devices.filter(|device| device.healthy).count() as f64),
+            ("devices.allocated", taken.fold(Share::NONE, |sum, one| sum + one).fraction()),
+        ];
+        all.extend(gauges(&[labels.as_slice(), &own].concat(), &values));
+    }
+    all
+}
+
+/// What only the node's pool counts has no total here.
+fn of_custom_resources(node: &Node, live: &[Arc<Allocation>], labels: &Labels) -> Vec<Metric> {
+    let mut taken: BTreeMap<&str, u64> =
+        node.custom_resources.keys().map(|name| (name.as_str(), 0)).collect();
+    for (name, count) in live.iter().flat_map(|alloc| alloc.group().custom_demand()) {
+        *taken.entry(name).or_default() += count;
+    }
+    let mut all = Vec::new();
+    for (name, taken) in taken {
+        let total = node.custom_resources.get(name);
+        let mut values = vec![("custom_resources.allocated", taken as f64)];
+        values.extend(total.map(|&total| ("custom_resources.total", f64::from(total))));
+        all.extend(gauges(
+            &[labels.as_slice(), &[("resource", name.to_owned())]].concat(),
+            &values,
+        ));
     }
     all
 }

@@ -265,6 +265,8 @@ pub(crate) async fn keep_described(core: Arc<Core>) {
         core.describe(|held| {
             held.drivers = node.drivers;
             held.attributes = node.attributes;
+            // Their attributes may have changed while the drivers were asked.
+            crate::devices::describe(held, &core.runtime);
         });
     }
 }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use drover_agent::{AgentBuilder, AgentConfig};
 use drover_alloc_runner::supervisor::Supervisor;
-use drover_alloc_runner::{Driver, DriverError, DriverSetup, FnDriver, FnTask, RawExec, TaskError};
+use drover_alloc_runner::{
+    DeviceProvider, Driver, DriverError, DriverSetup, FnDriver, FnTask, RawExec, TaskError,
+};
 use drover_client::{ClientConfig, NetworkChoice};
 use drover_control::Controller;
 use drover_model::job::Opaque;
@@ -106,6 +108,11 @@ impl ClusterBuilder {
     ) -> Self {
         self.drivers.insert(name.to_owned());
         Self { agent: self.agent.driver(name, make, validate), ..self }
+    }
+
+    /// Gives the node the devices of `provider`. `name` appears in errors, and must be its own.
+    pub fn device_provider(self, name: &str, provider: impl DeviceProvider + 'static) -> Self {
+        Self { agent: self.agent.device_provider(name, provider), ..self }
     }
 
     /// Adds a rule that keeps work off the node. `name` appears in explanations.

@@ -1,6 +1,7 @@
 //! The `cluster` program: Drover's agent and command line.
 //!
-//! It only picks the parts. To add a driver or a scheduling rule, copy this file and add a line.
+//! It only picks the parts. To add a driver, a device provider or a scheduling rule, copy this file
+//! and add a line.
 
 use std::process::ExitCode;
 

@@ -2,6 +2,7 @@
 
 mod attribute;
 mod share;
+mod stats;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +10,7 @@ use smol_str::SmolStr;
 
 pub use self::attribute::DeviceAttribute;
 pub use self::share::Share;
+pub use self::stats::{DeviceGroupStats, DeviceStats, StatValue, Statistic};
 use crate::Node;
 use crate::block::block;
 

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use super::set;
+use crate::DeviceAccess;
 
 /// With the numbers that a device program is given for them.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +22,7 @@ pub(in crate::driver) struct Device {
     kind: Kind,
     major: u32,
     minor: Option<u32>,
+    access: DeviceAccess,
 }
 
 impl Device {
@@ -37,10 +39,10 @@ impl Device {
     ];
 
     const fn character(major: u32, minor: Option<u32>) -> Self {
-        Self { kind: Kind::Character, major, minor }
+        Self { kind: Kind::Character, major, minor, access: DeviceAccess::ALL }
     }
 
-    pub(in crate::driver) fn at(path: &Path) -> io::Result<Self> {
+    pub(in crate::driver) fn at(path: &Path, access: DeviceAccess) -> io::Result<Self> {
         let found = path.metadata()?;
         let kind = match found.file_type() {
             kind if kind.is_char_device() => Kind::Character,
@@ -48,20 +50,21 @@ impl Device {
             _ => return Err(io::Error::other("it is not a device")),
         };
         let number = found.rdev();
-        Ok(Self { kind, major: rustix::fs::major(number), minor: Some(rustix::fs::minor(number)) })
+        let minor = Some(rustix::fs::minor(number));
+        Ok(Self { kind, major: rustix::fs::major(number), minor, access })
     }
 }
 
 /// Under version 1, where the controller keeps a list.
 pub(super) fn write_rules(cgroup: &Path, allowed: &[Device]) -> io::Result<()> {
     set(cgroup, "devices.deny", "a")?;
-    allowed.iter().try_for_each(|Device { kind, major, minor }| {
+    allowed.iter().try_for_each(|Device { kind, major, minor, access }| {
         let kind = match kind {
             Kind::Block => 'b',
             Kind::Character => 'c',
         };
         let minor = minor.map_or("*".into(), |minor| minor.to_string());
-        set(cgroup, "devices.allow", format!("{kind} {major}:{minor} rwm"))
+        set(cgroup, "devices.allow", format!("{kind} {major}:{minor} {access}"))
     })
 }
 
@@ -95,6 +98,10 @@ const LOAD_WORD: u8 = 0x61;
 const AND: u8 = 0x57;
 const MOVE: u8 = 0xb7;
 const JUMP_UNLESS_EQUAL: u8 = 0x55;
+const JUMP_IF_ANY_BIT: u8 = 0x45;
+const ACCESS_MKNOD: u32 = 1 << 16;
+const ACCESS_READ: u32 = 2 << 16;
+const ACCESS_WRITE: u32 = 4 << 16;
 const EXIT: u8 = 0x95;
 
 /// `struct bpf_insn`.
@@ -124,13 +131,14 @@ struct AttachAttributes {
     flags: u32,
 }
 
-/// Returns 1 for a device in `allowed`, and else 0.
+/// Returns 1 for an access that `allowed` has, and else 0.
 fn program(allowed: &[Device]) -> Vec<Instruction> {
     const RESULT: u8 = 0;
     const CONTEXT: u8 = 1;
     const KIND: u8 = 2;
     const MAJOR: u8 = 3;
     const MINOR: u8 = 4;
+    const ACCESS: u8 = 5;
     let instruction = |code, target: u8, source: u8, offset, value| {
         let is_little = cfg!(target_endian = "little");
         let registers = if is_little { source << 4 | target } else { target << 4 | source };
@@ -144,14 +152,22 @@ fn program(allowed: &[Device]) -> Vec<Instruction> {
         instruction(AND, KIND, 0, 0, 0xffff),
         instruction(LOAD_WORD, MAJOR, CONTEXT, 4, 0),
         instruction(LOAD_WORD, MINOR, CONTEXT, 8, 0),
+        instruction(LOAD_WORD, ACCESS, CONTEXT, 0, 0),
     ];
     for device in allowed {
-        let mut tests = vec![(KIND, device.kind as u32), (MAJOR, device.major)];
-        tests.extend(device.minor.map(|minor| (MINOR, minor)));
-        while let Some((register, value)) = tests.pop() {
+        let DeviceAccess { read, write, mknod } = device.access;
+        let denied = [(read, ACCESS_READ), (write, ACCESS_WRITE), (mknod, ACCESS_MKNOD)];
+        let denied: u32 = denied.iter().filter(|(is_allowed, _)| !is_allowed).map(|it| it.1).sum();
+        let mut tests = vec![
+            (JUMP_UNLESS_EQUAL, KIND, device.kind as u32),
+            (JUMP_UNLESS_EQUAL, MAJOR, device.major),
+        ];
+        tests.extend(device.minor.map(|minor| (JUMP_UNLESS_EQUAL, MINOR, minor)));
+        tests.extend((denied != 0).then_some((JUMP_IF_ANY_BIT, ACCESS, denied)));
+        while let Some((jump, register, value)) = tests.pop() {
             // Over the remaining tests and the exit, to the next device.
             let offset = tests.len() as i16 + 2;
-            program.push(instruction(JUMP_UNLESS_EQUAL, register, 0, offset, value));
+            program.push(instruction(jump, register, 0, offset, value));
         }
         program.extend(exit(1));
     }

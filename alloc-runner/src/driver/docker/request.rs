@@ -13,7 +13,7 @@ use super::isolation::{self, forbidden};
 use super::pins::Pins;
 use crate::driver::capabilities;
 use crate::network::resolver;
-use crate::{DriverError, Ownership, TaskSpec};
+use crate::{DeviceReservation, DriverError, Ownership, TaskSpec};
 
 const USUAL_HOSTS: &str = "127.0.0.1 localhost
 ::1 localhost ip6-localhost ip6-loopback
@@ -50,6 +50,7 @@ pub(super) async fn build(
     set_unless_given(&mut host, "LogConfig", policy.logging.clone());
     limit(spec, &config, policy, &mut host);
     let mut binds = storage(spec, &mut config, policy, &host, pins)?;
+    add_devices(spec, &mut config, &mut host);
     binds.extend(network(spec, engine, &mut host).await.map_err(|error| {
         DriverError::Passing(format!("cannot write the task's network files: {error}"))
     })?);
@@ -165,6 +166,26 @@ fn limit(spec: &TaskSpec, config: &Config, policy: &Policy, host: &mut Value) {
         host["CpuPeriod"] = period.into();
         host["CpuQuota"] = ((cores * period as f64) as i64).max(1000).into();
     }
+}
+
+/// The node has chosen these and not the job, so they need no permission of the operator's.
+fn add_devices(spec: &TaskSpec, config: &mut Config, host: &mut Value) {
+    let DeviceReservation { mounts, files, env: _ } = spec.context.devices();
+    config.mounts.extend(mounts.iter().map(|mount| {
+        json!({
+            "Type": "bind", "Source": mount.host_path, "Target": mount.task_path,
+            "ReadOnly": mount.read_only,
+        })
+    }));
+    let given = files.iter().map(|file| {
+        let real = file.host_path.canonicalize().unwrap_or_else(|_| file.host_path.clone());
+        json!({
+            "PathOnHost": real.to_string_lossy(), "PathInContainer": file.task_path,
+            "CgroupPermissions": file.access.to_string(),
+        })
+    });
+    host["Devices"] =
+        host["Devices"].as_array().into_iter().flatten().cloned().chain(given).collect();
 }
 
 /// A path of the node. Unless volumes are allowed, it must really be in the allocation's folder.

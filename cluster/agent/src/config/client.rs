@@ -94,6 +94,7 @@ fn client(section: &mut Section<'_>, config: &mut ClientConfig) {
     if section.get("no_host_uuid") == Some(false) {
         section.refuse("no_host_uuid", "= false is not supported");
     }
+    super::devices::read(section, config);
     super::workloads::read(section, config);
     section.without_effect(&[
         "alloc_mounts_dir",

@@ -2,6 +2,7 @@
 
 mod client;
 mod consul;
+mod devices;
 mod exposure;
 mod general;
 mod loader;

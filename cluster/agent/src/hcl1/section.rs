@@ -1,5 +1,6 @@
 //! Typed reading of one block, merged over all files, that notices what nobody asked for.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -123,8 +124,31 @@ impl<'a> Section<'a> {
         key: &'static str,
         convert: impl Fn(&str) -> Result<T, E>,
     ) -> Vec<T> {
+        let entries = self.all(key);
+        self.items(entries, convert)
+    }
+
+    /// A block of any names, each set to a list.
+    pub(crate) fn lists<T, E: Display>(
+        &mut self,
+        key: &'static str,
+        convert: impl Fn(&str) -> Result<T, E>,
+    ) -> BTreeMap<String, Vec<T>> {
+        let blocks = self.all(key);
+        let mut lists = BTreeMap::<_, Vec<T>>::new();
+        for entry in self.merged(blocks) {
+            lists.entry(entry.key.clone()).or_default().extend(self.items(vec![entry], &convert));
+        }
+        lists
+    }
+
+    fn items<T, E: Display>(
+        &mut self,
+        entries: Vec<&Entry>,
+        convert: impl Fn(&str) -> Result<T, E>,
+    ) -> Vec<T> {
         let mut list = Vec::new();
-        for entry in self.all(key) {
+        for entry in entries {
             let items = if let Value::List(items) = &entry.value {
                 items.as_slice()
             } else {

@@ -40,12 +40,18 @@ async fn of_tasks(core: Arc<Core>, call: AllocUsage) -> Result<Vec<TaskUsage>, C
     let runner = runner(&core, call.alloc)?;
     let mhz = core_mhz(&core);
     let measure = |task: drover_alloc_runner::TaskContext| async move {
-        let before = task.usage().await?;
+        let devices = task.device_stats().await;
+        let Some(before) = task.usage().await else {
+            // Its driver cannot tell, but its devices can.
+            let usage = TaskUsage { task: task.name().to_owned(), devices, ..TaskUsage::default() };
+            return (task.is_running() && !usage.devices.is_empty()).then_some(usage);
+        };
         let started = Instant::now();
         tokio::time::sleep(SAMPLE).await;
         let after = task.usage().await?;
         let span = started.elapsed();
         let mut usage = between(task.name().to_owned(), &before, &after, span, mhz);
+        usage.devices = devices;
         for (pid, now) in &after.processes {
             let earlier = before.processes.get(pid).unwrap_or(now);
             usage.processes.push(between(pid.to_string(), earlier, now, span, mhz));
@@ -63,9 +69,10 @@ async fn of_tasks(core: Arc<Core>, call: AllocUsage) -> Result<Vec<TaskUsage>, C
 }
 
 async fn of_machine(core: Arc<Core>, _: HostUsage) -> Result<MachineUsage, CallError> {
+    let devices = core.runtime.device_stats().await;
     let before = machine::core_ticks();
     tokio::time::sleep(SAMPLE).await;
-    let mut usage = MachineUsage::default();
+    let mut usage = MachineUsage { devices, ..MachineUsage::default() };
     let disk = Disk::of(&core.config.alloc_dir);
     for (before, after) in before.iter().zip(machine::core_ticks()) {
         let [user, system, all] =

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use drover_model::job::Labels;
-use drover_model::{AllocId, CheckResult, NodeId, Timestamp};
+use drover_model::{AllocId, CheckResult, DeviceGroupStats, NodeId, Timestamp};
 
 use crate::Permission::OfAlloc;
 use crate::call::{calls, records};
@@ -197,6 +197,8 @@ records! {
         system_percent: f64,
         /// The usage of each of the task's processes, with the process id in `task`.
         processes: Vec<TaskUsage>,
+        /// The statistics of its own devices.
+        devices: Vec<DeviceGroupStats>,
     }
 
     /// What a machine uses.
@@ -227,5 +229,7 @@ records! {
         core_mhz: f64,
         /// Seconds since the machine booted.
         uptime: u64,
+        /// The statistics of all its devices.
+        devices: Vec<DeviceGroupStats>,
     }
 }

@@ -10,6 +10,7 @@ mod browsers;
 mod chromium;
 mod command_line;
 mod consul;
+mod devices;
 mod disclosure;
 mod events;
 mod every_route;

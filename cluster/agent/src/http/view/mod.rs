@@ -4,6 +4,7 @@ pub(super) mod acl;
 pub(super) mod alloc;
 mod amend;
 pub(super) mod deployment;
+mod device_stats;
 pub(super) mod eval;
 pub(super) mod job;
 pub(super) mod node;

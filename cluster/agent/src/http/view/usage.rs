@@ -4,7 +4,7 @@ use drover_model::Timestamp;
 use drover_rpc::calls::{MachineUsage, TaskUsage};
 use serde_json::{Value, json};
 
-use super::{map, with};
+use super::{device_stats, map, with};
 
 fn sum(tasks: &[TaskUsage]) -> Value {
     let total =
@@ -22,7 +22,7 @@ fn sum(tasks: &[TaskUsage]) -> Value {
             "TotalTicks": total(|task| task.cpu_mhz), "ThrottledPeriods": 0, "ThrottledTime": 0,
             "Measured": ["System Mode", "User Mode", "Percent"],
         },
-        "DeviceStats": [],
+        "DeviceStats": device_stats::of_groups(tasks.iter().flat_map(|task| &task.devices)),
     })
 }
 
@@ -49,6 +49,7 @@ pub(in crate::http) fn of_machine(usage: &MachineUsage) -> Value {
         "InodesUsedPercent": usage.inodes_percent,
         "Device": usage.disk_device, "Mountpoint": usage.mount_point,
     });
+    let devices = (!usage.devices.is_empty()).then(|| device_stats::of_groups(&usage.devices));
     json!({
         "Memory": {
             "Total": usage.memory_total, "Available": usage.memory_available,
@@ -56,7 +57,7 @@ pub(in crate::http) fn of_machine(usage: &MachineUsage) -> Value {
             "Free": usage.memory_free,
         },
         "CPU": cores.collect::<Value>(), "CPUTicksConsumed": usage.cpu_mhz, "AllocDirStats": disk,
-        "DiskStats": [disk], "DeviceStats": null, "Uptime": usage.uptime,
+        "DiskStats": [disk], "DeviceStats": devices, "Uptime": usage.uptime,
         "Timestamp": Timestamp::now(),
     })
 }
