@@ -14,7 +14,9 @@ use drover_model::{
 use drover_state::{State, Update};
 
 use super::jobs;
+use super::limits::Limits;
 use super::node::ModelNode;
+use super::resources::{asks, equipment};
 use super::servers::HEARTBEATS;
 use super::world::trace;
 
@@ -32,6 +34,7 @@ pub(super) struct Checker {
     pub(super) away: BTreeSet<(NodeId, &'static str)>,
     /// The ids of the jobs that an operator has purged at some time.
     pub(super) purged: BTreeSet<&'static str>,
+    pub(super) limits: Limits,
     seen: Index,
     troubled: BTreeMap<NodeId, Duration>,
     /// When the servers' network was last faulty; the end of time while it is.
@@ -135,8 +138,17 @@ impl Checker {
                 }
             }
             Change::Reset if state.rewound_at() == index => self.restored(state),
+            Change::NodePool(delta) => {
+                trace!(
+                    self,
+                    "pool {} has {:?}",
+                    delta.latest().name,
+                    delta.latest().custom_resources
+                );
+            }
             _ => {}
         }
+        self.limits.take_in(change);
     }
 
     fn alloc(&mut self, alloc: &Arc<Allocation>, index: Index) {
@@ -186,7 +198,14 @@ impl Checker {
     fn node(&mut self, state: &State, delta: &Delta<Node>) {
         let node = delta.latest();
         let drain = node.drain.is_some();
-        trace!(self, "{} is {} {}, drain {drain}", node.name, node.status, node.eligibility);
+        trace!(
+            self,
+            "{} is {} {}, drain {drain}, {}",
+            node.name,
+            node.status,
+            node.eligibility,
+            equipment(node)
+        );
         let is_purged = delta.after().is_none();
         let is_missed = node.status != NodeStatus::Ready;
         for alloc in state.node_allocs(node.id) {
@@ -208,6 +227,9 @@ impl Checker {
     fn job(&mut self, state: &State, delta: &Delta<JobRecord>, index: Index) {
         let record = delta.latest();
         let job = record.job();
+        if delta.before().is_none_or(|it| it.current.spec.index != record.current.spec.index) {
+            trace!(self, "{} v{} asks for {}", job.id, record.current.spec.version, asks(job));
+        }
         if delta.after().is_none() {
             let has_ended = job.stop || (job.kind.is_batch() && !job.is_template());
             assert!(has_ended || self.purged.contains(job.id.as_str()), "job {} is gone", job.id);
@@ -248,6 +270,7 @@ impl Checker {
             // Its node may have stopped it since, by an order that the cluster has now forgotten.
             known.was_drained |= known.is_told_to_stop;
         }
+        self.limits.restored(state);
         self.finished.clear();
         self.dead_children.clear();
         self.lock = None;
@@ -288,6 +311,7 @@ impl Checker {
         for other in live.iter().filter(|other| is_same_slot(alloc, other)) {
             assert!(self.may_overlap(alloc, other), "{} starts while {} runs", alloc.id, other.id);
         }
+        self.limits.starts(alloc, node, &live);
         let neighbours = live.into_iter().filter(|other| other.node_id == node.id);
         check_claims(node, &Vec::from_iter(neighbours.chain([alloc])));
     }

@@ -72,6 +72,9 @@ pub(super) fn touch(job: &mut Job, rng: &mut SmallRng) {
     if let Some(period) = fence {
         *period = Period::from_secs(rng.random_range(2..40));
     }
+    if !group.job_anti_affinities.is_empty() && rng.random() {
+        group.job_anti_affinities.pop();
+    }
     match rng.random_range(0..3) {
         0 => group.tasks.reverse(),
         1 => group.shutdown_delay = Some(Period::from_millis(rng.random_range(0..1000))),

@@ -1,5 +1,6 @@
 //! A whole cluster on one thread, from a seed: the real tables, commands, scheduler, controllers,
-//! Raft and node machines, with model tasks that take time to stop.
+//! Raft and node machines, with model tasks that take time to stop. Odd seeds add devices, counted
+//! resources and rules between jobs.
 //!
 //! `DROVER_SEEDS=1000` runs that many seeds, from `DROVER_FIRST_SEED` on. A failure prints its seed,
 //! and `DROVER_SEED=7` replays that one and tells all that happens.
@@ -8,10 +9,12 @@ mod calls;
 mod checker;
 mod faults;
 mod jobs;
+mod limits;
 mod membership;
 mod node;
 mod operations;
 mod records;
+mod resources;
 mod runs;
 mod servers;
 mod settled;

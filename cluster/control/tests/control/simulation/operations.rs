@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_control::Sweep;
 use drover_model::{
-    DeploymentStatus, Drain, Eligibility, JobKey, Period, RequestId, RootKey, ScaleEvent,
+    DeploymentStatus, Drain, Eligibility, Job, JobKey, Period, RequestId, RootKey, ScaleEvent,
     SchedulerConfig, Sealed, Secret, VariableKey, VariableLock,
 };
 use drover_state::command::{
@@ -19,6 +19,7 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
+use super::resources::Mix;
 use super::world::{World, trace};
 use super::{jobs, records};
 
@@ -27,19 +28,27 @@ const LOCK_TTL: Period = Period::from_secs(20);
 pub(super) struct Operator {
     /// Some runs have few jobs, so that each of those meets many operations.
     jobs: Vec<&'static str>,
+    pub(super) mix: Option<Mix>,
     pub(super) backup: Option<Vec<u8>>,
     /// Whether the servers are new, and wait for the backup.
     pub(super) must_restore: bool,
 }
 
 impl Operator {
-    pub(super) fn new(rng: &mut SmallRng) -> Self {
+    pub(super) fn new(mix: Option<Mix>, rng: &mut SmallRng) -> Self {
         let count = rng.random_range(1..=jobs::IDS.len());
         Self {
             jobs: jobs::IDS.sample(rng, count).copied().collect(),
+            mix,
             backup: None,
             must_restore: false,
         }
+    }
+
+    fn draw_job(&self, id: &str, rng: &mut SmallRng) -> Job {
+        let mut job = jobs::draw(id, rng);
+        self.mix.inspect(|mix| mix.add_asks(&mut job, &self.jobs, rng));
+        job
     }
 }
 
@@ -50,6 +59,7 @@ impl World {
         };
         let state = self.servers.state(id).unwrap();
         self.hold_lock(id, &state);
+        self.stock_pools(id, &state);
         if state.job(&jobs::steady().key()).is_none() {
             self.write(id, RegisterJob::new(jobs::steady()));
         }
@@ -76,7 +86,7 @@ impl World {
         let name = *self.operator.jobs.choose(rng).unwrap();
         let key = JobKey::new("default", name);
         let Some(record) = state.job(&key) else {
-            return Some(RegisterJob::new(jobs::draw(name, rng)).into());
+            return Some(RegisterJob::new(self.operator.draw_job(name, rng)).into());
         };
         let version = record.versions().choose(rng)?.spec.version;
         let choice = rng.random_range(0..20);
@@ -85,7 +95,7 @@ impl World {
             _ if choice < 4 && record.job().periodic.is_some() => {
                 LaunchPeriodic::forced(key).into()
             }
-            0..7 => RegisterJob::new(jobs::draw(name, rng)).into(),
+            0..7 => RegisterJob::new(self.operator.draw_job(name, rng)).into(),
             7..10 => {
                 let mut job = record.job().clone();
                 jobs::touch(&mut job, rng);

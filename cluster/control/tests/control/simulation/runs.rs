@@ -12,8 +12,8 @@ use drover_model::{
 };
 use rand::RngExt;
 
-use super::jobs;
 use super::world::{World, trace};
+use super::{jobs, limits};
 
 const HEALTHY_AFTER: Duration = Duration::from_secs(2);
 
@@ -300,7 +300,7 @@ impl World {
         for (id, wait) in local.decide(&node.spec, elsewhere) {
             let alloc = Arc::clone(&self.nodes[at].runs[&id].alloc);
             let exit =
-                self.draw_exit(&alloc).map(|(after, success)| (now.instant + after, success));
+                self.draw_exit(at, &alloc).map(|(after, success)| (now.instant + after, success));
             if wait.is_none() {
                 self.checker.starts(&alloc, &self.nodes[at].spec, &self.nodes);
             }
@@ -318,7 +318,10 @@ impl World {
         self.advance_runs(at);
     }
 
-    fn draw_exit(&mut self, alloc: &Allocation) -> Option<(Duration, bool)> {
+    fn draw_exit(&mut self, at: usize, alloc: &Allocation) -> Option<(Duration, bool)> {
+        if !limits::has_its_devices(alloc, &self.nodes[at].spec) {
+            return Some((Duration::from_millis(10), false));
+        }
         let fails = !self.is_calm && !jobs::is_steady(alloc.job()) && self.rng.random_ratio(1, 12);
         let longest = if alloc.job().parent_id.as_str().is_empty() { 20_000 } else { 1_500 };
         (fails || alloc.job().kind.is_batch()).then(|| (self.millis(100, longest), !fails))

@@ -11,6 +11,7 @@ use drover_scheduler::Scheduler;
 use drover_state::State;
 
 use super::jobs;
+use super::resources::equipment;
 use super::world::World;
 
 /// Has the function say why the cluster has not settled, unless the condition holds.
@@ -39,6 +40,8 @@ impl World {
                 node.status == NodeStatus::Ready && node.eligibility == Eligibility::Eligible
             });
             require!(is_in_service, "{name} is missing, down or draining");
+            let known = state.node(node.spec.id).map(|known| equipment(known));
+            require!(known == Some(equipment(&node.spec)), "{name} has changed unheard");
             require!(node.has_told_all(), "{name} has reports to send");
         }
         let runs = self.nodes.iter().flat_map(|node| node.runs.values());
@@ -111,6 +114,12 @@ impl World {
                 let wanted = job.groups[0].count as usize;
                 let is_whole = indexes.len() == wanted && indexes.is_sorted_by(|a, b| a < b);
                 require!(is_whole, "{key} runs {indexes:?}, and not {wanted} different ones");
+            }
+            // Not by the scheduler's own rules, which may turn down what fits.
+            JobType::Service if !has_failed && running.len() < job.groups[0].count as usize => {
+                let mut nodes = state.nodes(..).filter(|_| job.groups[0].tasks.len() == 1);
+                let free = nodes.find(|node| self.checker.limits.has_room(job, node));
+                require!(free.is_none(), "{key} waits, though it fits on {}", free?.name);
             }
             _ => {}
         }

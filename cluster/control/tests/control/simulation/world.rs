@@ -15,6 +15,7 @@ use super::checker::Checker;
 use super::faults::Remedy;
 use super::node::ModelNode;
 use super::operations::Operator;
+use super::resources::Mix;
 use super::servers::Servers;
 use crate::alone::START;
 
@@ -27,6 +28,7 @@ const MOST_STEPS: u64 = 500_000;
 pub(super) enum Happening {
     Operation,
     Fault,
+    Refit(Mix),
     Remedy(Remedy),
     WakeLeader(ServerId),
     WakeNode(usize),
@@ -62,10 +64,15 @@ impl World {
     pub(super) fn new(seed: u64, is_tracing: bool) -> Self {
         let mut rng = SmallRng::seed_from_u64(seed);
         let count = if rng.random_ratio(1, 4) { 1 } else { 3 };
+        let mix = (seed % 2 == 1).then(|| Mix::draw(&mut rng));
+        let mut nodes = Vec::from_iter((1..=NODES).map(ModelNode::new));
+        if let Some(mix) = mix {
+            nodes.iter_mut().for_each(|node| mix.equip(&mut node.spec, &mut rng));
+        }
         Self {
             servers: Servers::new(rng.random(), count, Duration::ZERO),
-            nodes: (1..=NODES).map(ModelNode::new).collect(),
-            operator: Operator::new(&mut rng),
+            nodes,
+            operator: Operator::new(mix, &mut rng),
             checker: Checker::new(is_tracing),
             is_calm: false,
             start: Instant::now(),
@@ -88,6 +95,9 @@ impl World {
         }
         self.after(Duration::ZERO, Happening::Operation);
         self.after(Duration::from_secs(10), Happening::Fault);
+        if let Some(mix) = self.operator.mix {
+            self.after(Duration::from_secs(15), Happening::Refit(mix));
+        }
         self.run_for(STORM);
         self.calm_down();
         loop {
@@ -121,7 +131,7 @@ impl World {
 
     fn on(&mut self, happening: Happening) {
         match happening {
-            Happening::Operation | Happening::Fault if self.is_calm => {}
+            Happening::Operation | Happening::Fault | Happening::Refit(_) if self.is_calm => {}
             Happening::Operation => {
                 self.operate();
                 let pause = self.millis(0, 3_000);
@@ -131,6 +141,11 @@ impl World {
                 self.inject_fault();
                 let pause = self.millis(0, 16_000);
                 self.after(pause, Happening::Fault);
+            }
+            Happening::Refit(mix) => {
+                self.refit(mix);
+                let pause = self.millis(0, 12_000);
+                self.after(pause, Happening::Refit(mix));
             }
             Happening::Remedy(remedy) => self.remedy(remedy),
             Happening::WakeLeader(id) => self.wake_leader(id),
