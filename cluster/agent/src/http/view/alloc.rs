@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::task_state::States;
-use super::{Date, OrEmpty, eval, job, map, spec, with};
+use super::{Date, OrEmpty, device, eval, job, map, spec, with, with_counts};
 
 pub(in crate::http) type NodeNames = BTreeMap<NodeId, String>;
 
@@ -160,9 +160,12 @@ pub(in crate::http) fn without_job(
         let more = json!({
             "MemoryMaxMB": memory_max(alloc, task), "Networks": networks(alloc, Some(task)),
         });
-        with(flat_resources(cpu(alloc, task), task.resources.memory_mb.into()), more)
+        let flat = with(flat_resources(cpu(alloc, task), task.resources.memory_mb.into()), more);
+        with_counts(flat, "Custom", &task.resources.custom)
     };
     let shared = json!({ "DiskMB": demand.disk_mb, "Networks": networks(alloc, None) });
+    let mut total = with(flat_resources(demand.cpu_mhz, demand.memory_mb), shared.clone());
+    total["Devices"] = device::as_requests(&alloc.devices);
     // On the node's own network it has none, which Nomad shows as an empty one.
     let network = (!alloc.tasks.is_empty()).then(|| {
         let network = alloc.network.as_deref().cloned().unwrap_or_default();
@@ -177,7 +180,7 @@ pub(in crate::http) fn without_job(
             "PreviousAllocation": OrEmpty(alloc.history().previous),
             "AllocModifyIndex": alloc.desired_index,
             "AllocatedResources": resources(alloc),
-            "Resources": with(flat_resources(demand.cpu_mhz, demand.memory_mb), shared.clone()),
+            "Resources": with_counts(total, "Custom", group.custom_demand()),
             "SharedResources": with(flat_resources(0, 0), shared),
             "TaskResources": map(group.tasks.iter().map(|task| (&task.name, of_task(task)))),
             "NetworkStatus": network,
@@ -230,17 +233,15 @@ pub(in crate::http) fn resources(alloc: &Allocation) -> Value {
     let group = alloc.group();
     let tasks = group.tasks.iter().map(|task| {
         let own: Vec<_> = alloc.cores_of(&task.name).collect();
-        (
-            &task.name,
-            json!({
-                "Cpu": { "CpuShares": cpu(alloc, task), "ReservedCores": own },
-                "Memory": {
-                    "MemoryMB": task.resources.memory_mb, "MemoryMaxMB": memory_max(alloc, task),
-                },
-                "Networks": networks(alloc, Some(task)),
-                "Devices": null,
-            }),
-        )
+        let view = json!({
+            "Cpu": { "CpuShares": cpu(alloc, task), "ReservedCores": own },
+            "Memory": {
+                "MemoryMB": task.resources.memory_mb, "MemoryMaxMB": memory_max(alloc, task),
+            },
+            "Networks": networks(alloc, Some(task)),
+            "Devices": device::assigned(alloc.devices_of(&task.name)),
+        });
+        (&task.name, with_counts(view, "Custom", &task.resources.custom))
     });
     let shared = alloc.ports.iter().filter(|port| port.task.is_none());
     let ports: Vec<Value> = shared
@@ -251,13 +252,14 @@ pub(in crate::http) fn resources(alloc: &Allocation) -> Value {
             })
         })
         .collect();
+    let shared = json!({
+        "DiskMB": group.ephemeral_disk.size_mb, "Networks": networks(alloc, None),
+        "Ports": Some(ports).filter(|ports| !ports.is_empty()),
+    });
     json!({
         "Tasks": map(tasks),
         "TaskLifecycles": map(group.tasks.iter().map(|task| (&task.name, &task.lifecycle))),
-        "Shared": {
-            "DiskMB": group.ephemeral_disk.size_mb, "Networks": networks(alloc, None),
-            "Ports": Some(ports).filter(|ports| !ports.is_empty()),
-        },
+        "Shared": with_counts(shared, "Custom", group.custom_demand()),
     })
 }
 

@@ -5,6 +5,7 @@ pub(super) mod alloc;
 mod amend;
 pub(super) mod deployment;
 mod device_stats;
+mod device;
 pub(super) mod eval;
 pub(super) mod job;
 pub(super) mod node;
@@ -60,6 +61,19 @@ pub(super) fn with(base: impl Serialize, more: Value) -> Value {
         base.extend(more);
     }
     base
+}
+
+/// `view` with `counts` as its field `name`, unless there are none: Nomad has no such field.
+fn with_counts<K: ToString, V: Serialize>(
+    mut view: Value,
+    name: &str,
+    counts: impl IntoIterator<Item = (K, V)>,
+) -> Value {
+    let mut counts = counts.into_iter().peekable();
+    if counts.peek().is_some() {
+        view[name] = map(counts);
+    }
+    view
 }
 
 /// A JSON object of `entries`.

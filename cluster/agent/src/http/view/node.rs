@@ -3,7 +3,7 @@
 use drover_model::Node;
 use serde_json::{Value, json};
 
-use super::{Date, map, with};
+use super::{Date, device, map, with, with_counts};
 
 pub(in crate::http) fn stub(node: &Node) -> Value {
     let drivers = node.drivers.iter().map(|(name, driver)| {
@@ -50,19 +50,20 @@ pub(in crate::http) fn resources(node: &Node) -> Value {
             "MacAddress": "", "Speed": 0,
         })
     });
-    json!({
-        "NodeResources": {
-            "Cpu": {
-                "CpuShares": node.capacity.cpu_mhz, "TotalCpuCores": node.cores,
-                "ReservableCpuCores": node.reservable_cores().collect::<Vec<_>>(),
-            },
-            "Processors": processors(node),
-            "Memory": { "MemoryMB": node.capacity.memory_mb },
-            "Disk": { "DiskMB": node.capacity.disk_mb }, "Devices": null,
-            "Networks": networks.collect::<Vec<_>>(), "NodeNetworks": by_device.collect::<Vec<_>>(),
-            "MinDynamicPort": node.dynamic_ports.start(),
-            "MaxDynamicPort": node.dynamic_ports.end(),
+    let own = json!({
+        "Cpu": {
+            "CpuShares": node.capacity.cpu_mhz, "TotalCpuCores": node.cores,
+            "ReservableCpuCores": node.reservable_cores().collect::<Vec<_>>(),
         },
+        "Processors": processors(node),
+        "Memory": { "MemoryMB": node.capacity.memory_mb },
+        "Disk": { "DiskMB": node.capacity.disk_mb }, "Devices": device::of_node(&node.devices),
+        "Networks": networks.collect::<Vec<_>>(), "NodeNetworks": by_device.collect::<Vec<_>>(),
+        "MinDynamicPort": node.dynamic_ports.start(),
+        "MaxDynamicPort": node.dynamic_ports.end(),
+    });
+    json!({
+        "NodeResources": with_counts(own, "CustomResources", &node.custom_resources),
         "ReservedResources": {
             "Cpu": { "CpuShares": node.reserved.cpu_mhz, "ReservedCpuCores": node.reserved_cores },
             "Memory": { "MemoryMB": node.reserved.memory_mb },
