@@ -7,12 +7,11 @@ use drover_model::Period;
 use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::field_names::field_names;
 use super::reply::Refusal;
-use super::view::to_value;
 
 const MAX_DEPTH: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -83,11 +82,8 @@ impl Body {
     }
 
     /// A record whose JSON has the body's fields. Those of `known` are not taken from the body.
-    pub(super) fn record<T: Serialize + DeserializeOwned + Default>(
-        &mut self,
-        mut known: Value,
-    ) -> Result<T, Refusal> {
-        for name in to_value(T::default()).as_object().into_iter().flat_map(Map::keys) {
+    pub(super) fn record<T: DeserializeOwned>(&mut self, mut known: Value) -> Result<T, Refusal> {
+        for &name in field_names::<T>() {
             let value = self.part(name).0;
             if known.get(name).is_none() && !value.is_null() {
                 // Each is tried alone, so that the message can name it.

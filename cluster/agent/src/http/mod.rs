@@ -3,6 +3,7 @@
 mod body;
 mod browsers;
 mod calling;
+mod field_names;
 mod json;
 mod listener;
 mod paging;

@@ -11,8 +11,9 @@ use crate::Permission::{Anyone, Management};
 use crate::Route;
 use crate::call::{calls, impl_calls, records};
 
-fn writer_of<R: Record>() -> Route {
-    if R::IS_GLOBAL { Route::Global } else { Route::Write }
+/// A built-in record is not copied, so each region writes its own.
+fn writer_of<R: Managed>(name: &str) -> Route {
+    if R::IS_GLOBAL && !R::FIXED.contains(&name) { Route::Global } else { Route::Write }
 }
 
 macro_rules! managed_calls {
@@ -35,11 +36,11 @@ macro_rules! managed_calls {
                 call.name.as_ref().map_or(Anyone, |name| <$record>::permission(Operation::Read, name.borrow()))
             );
             $put concat!($wire, ".put") => Written, |call| (
-                writer_of::<$record>(),
+                writer_of::<$record>(call.$put_field.name()),
                 <$record>::permission(Operation::Put, call.$put_field.name())
             );
             $delete concat!($wire, ".delete") => Written, |call| (
-                writer_of::<$record>(),
+                writer_of::<$record>(call.name.borrow()),
                 <$record>::permission(Operation::Delete, call.name.borrow())
             );
         )*}
