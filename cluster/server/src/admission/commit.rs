@@ -110,6 +110,7 @@ impl Admitter {
         job.region.clone_from(&self.config.region);
         let mut found =
             self.admissions.admit(&self.config, job, &self.store.snapshot(), &caller.rights);
+        found.extend(self.log.unsupported_in(job));
         if !found.iter().any(Diagnostic::is_error) {
             found
                 .extend(vault::check_access(&self.config, job, options.vault_token.as_ref()).await);

@@ -7,6 +7,7 @@ mod auto_revert;
 mod built_in;
 mod commit;
 mod connect;
+mod references;
 
 use std::sync::Arc;
 
@@ -77,6 +78,8 @@ impl Admissions {
         built_in::network_modes(job);
         job.fill_defaults();
         found.extend(check(config, job, state, rights));
+        found.extend(references::custom_resources(job, state, rights));
+        found.extend(references::other_jobs(job, state, rights));
         found
     }
 

@@ -9,6 +9,7 @@ mod identity;
 mod join_secrets;
 mod joining;
 mod lineage;
+mod new_fields;
 mod storage;
 mod transport;
 mod upgrade;

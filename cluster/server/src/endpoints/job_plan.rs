@@ -84,6 +84,11 @@ impl JobPlans {
         } else {
             // Whether allocations stay or are replaced would confirm a guess at the stored job. Under
             // an id that no job has, the scheduler finds none to compare.
+            if redaction::drop_rules_about_other_jobs(&mut job) {
+                plan.warnings.push(Diagnostic::warning(
+                    "this plan leaves out the rules about other jobs: applying them needs read-job",
+                ));
+            }
             job.id = RequestId::random(&mut rand::rng()).to_string().into();
             plan.warnings.push(Diagnostic::warning(
                 "this is the plan for a new job: comparing with a stored one needs read-job",

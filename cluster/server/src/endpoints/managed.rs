@@ -33,6 +33,7 @@ async fn write<R: Managed>(
     if R::SINCE > [0, 1, 0] {
         log.supports(&Feature::new(R::NOUN, R::SINCE))?;
     }
+    log.supports_record(&command)?;
     let applied = log.propose(request(options.request, command)).await?;
     let user = || "another record".to_owned();
     applied.map(Endpoints::written).map_err(|error| redaction::in_use(error, &caller.rights, user))

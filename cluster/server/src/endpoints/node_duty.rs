@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_model::{AllocId, Allocation, Index, NodeId, NodeStatus};
+use drover_model::{AllocId, Allocation, Index, NodeId, NodeStatus, check_counts, check_devices};
 use drover_rpc::calls::{self, Lease, Work};
 use drover_rpc::{CallError, Credential};
 use drover_state::Store;
@@ -100,10 +100,13 @@ impl NodeCalls {
         let (id, Credential::Node(_, secret)) = (node.id, context.options.credential) else {
             return Err(CallError::invalid("a node registers with its secret"));
         };
+        check_devices(&node.devices).map_err(CallError::invalid)?;
+        check_counts(&node.custom_resources).map_err(CallError::invalid)?;
         self.log.ensure_named().await?;
         if let Some(membership) = &membership {
             self.log.check_member(id, &secret, membership).await?;
         }
+        self.log.supports_node(&node)?;
         self.log.write(context.options.request, command::RegisterNode::new(*node, secret)).await?;
         self.renew(id)
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::acl::{Capability, Rights, Scope};
-use drover_model::{Evaluation, NearMiss, PlacementFailure, Shortfall};
+use drover_model::{Evaluation, Job, NearMiss, PlacementFailure, Shortfall};
 use drover_rpc::CallError;
 use drover_state::{ApplyError, State};
 
@@ -62,6 +62,20 @@ pub(super) fn eval(state: &State, rights: &Rights, eval: &mut Arc<Evaluation>) {
     if !eval.failures.is_empty() && !rights.is_management() {
         failures(state, rights, &mut Arc::make_mut(eval).failures);
     }
+}
+
+/// Takes out the rules whose outcome would tell where other jobs run. Returns whether there were any.
+pub(super) fn drop_rules_about_other_jobs(job: &mut Job) -> bool {
+    let mut has_dropped = false;
+    for group in &mut job.groups {
+        for rules in [&mut group.job_affinities, &mut group.job_anti_affinities] {
+            // A rule about the job itself has to follow it under another id.
+            rules.iter_mut().filter(|it| it.job == job.id.as_str()).for_each(|it| it.job.clear());
+            has_dropped |= rules.iter().any(|rule| !rule.job.is_empty());
+            rules.retain(|rule| rule.job.is_empty());
+        }
+    }
+    has_dropped
 }
 
 /// The error for a refused deletion. Only a management token learns what still uses the record.

@@ -58,7 +58,10 @@ async fn copy(term: &Term, region: &str, seen: Index) -> Result<Index, CallError
     let commands = differences(&term.leader.store.snapshot(), &answer.reply);
     // One that is refused, such as the removal of a namespace in use, holds up no other.
     let outcomes: Vec<_> = stream::iter(commands)
-        .map(|command| term.decide(command))
+        .map(|command| async move {
+            term.leader.log.supports_record(&command)?;
+            term.decide(command).await
+        })
         .buffered(WRITES_AT_ONCE)
         .collect()
         .await;
