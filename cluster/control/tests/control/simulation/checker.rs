@@ -11,7 +11,7 @@ use drover_model::{
     DesiredStatus, EvalStatus, Index, JobRecord, JobStatus, Node, NodeId, NodeStatus, Period,
     Secret, VariableLock,
 };
-use drover_state::{State, Update};
+use drover_state::{State, Topic, Update};
 
 use super::jobs;
 use super::limits::Limits;
@@ -44,6 +44,8 @@ pub(super) struct Checker {
     leader_woke: Duration,
     /// Every allocation that was ever placed.
     known: BTreeMap<AllocId, Known>,
+    /// Those that the servers hold back.
+    waiting: BTreeSet<AllocId>,
     finished: BTreeMap<Work, (AllocId, Index)>,
     /// The versions of children that have run to their end, and when.
     dead_children: BTreeMap<Index, Index>,
@@ -113,6 +115,18 @@ impl Checker {
         }
         if self.seen > seen {
             update.state.check().unwrap();
+            self.no_wait_ends_unheard(&update.state, seen);
+        }
+    }
+
+    /// Other news would mostly hide a lost wake-up, so it is looked for at each write after `since`.
+    fn no_wait_ends_unheard(&mut self, state: &State, since: Index) {
+        let waits = state.nodes(..).flat_map(|node| state.slot_waits(node.id));
+        let waited = std::mem::replace(&mut self.waiting, waits.map(|wait| wait.alloc).collect());
+        for alloc in waited.difference(&self.waiting).filter_map(|&id| state.alloc(id)) {
+            let is_woken = state.index_of(&Topic::NodeWork(alloc.node_id)) > since;
+            let is_pending = alloc.status == ClientStatus::Pending;
+            assert!(is_woken || !is_pending, "{} may start, and its node is not told", alloc.id);
         }
     }
 

@@ -2,14 +2,15 @@
 
 use drover_control::node::Event;
 use drover_model::job::{Device, Feature, JobAffinity, Task};
-use drover_model::{Counts, DeviceGroup, Job, Node, NodePool};
+use drover_model::{Counts, DeviceGroup, Job, Node, NodePool, NodeStatus};
 use drover_state::State;
-use drover_state::command::PutNodePool;
+use drover_state::command::{PutNodePool, RegisterNode};
 use drover_state::raft::ServerId;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedMutRandom, IndexedRandom};
 
+use super::node::ModelNode;
 use super::world::{World, trace};
 
 pub(super) const RACK: &str = "rack";
@@ -144,8 +145,19 @@ impl World {
         );
     }
 
-    /// Changes what a node or a pool has.
-    pub(super) fn refit(&mut self, mix: Mix) {
+    /// Now and then has a change enter the log just ahead of the plans that the leader `id` has made.
+    pub(super) fn overtake_plans(&mut self, id: ServerId) {
+        let mix = self.operator.mix.filter(|_| !self.is_calm && self.rng.random_ratio(1, 8));
+        let Some(at) = mix.and_then(|mix| self.refit(mix)) else { return };
+        let ModelNode { spec, secret, agent, cut, .. } = &self.nodes[at];
+        let known = self.servers.state(id).and_then(|state| Some(state.node(spec.id)?.status));
+        if known == Some(NodeStatus::Ready) && agent.is_some() && cut.is_none() {
+            self.write(id, RegisterNode::new(spec.clone(), secret.clone()));
+        }
+    }
+
+    /// Changes what a node or a pool has, and returns the node's position if it was one.
+    pub(super) fn refit(&mut self, mix: Mix) -> Option<usize> {
         let rng = &mut self.rng;
         let at = rng.random_range(0..self.nodes.len());
         let node = &mut self.nodes[at].spec;
@@ -157,18 +169,19 @@ impl World {
             }
             3 => mix.set_devices(node, rng),
             4..6 => mix.set_counts(node, rng),
-            6 => mix.set_place(node, rng),
+            6..8 => mix.set_place(node, rng),
             _ => {
                 let name = POOLS[usize::from(mix.two_pools && rng.random())];
                 let may_put = mix.pool_counts && !self.operator.must_restore;
                 if let Some(id) = self.servers.leader().filter(|_| may_put) {
                     self.put_pool(id, name);
                 }
-                return;
+                return None;
             }
         }
         trace!(self.checker, "{} now has {}", node.name, equipment(node));
         self.step_node(at, Event::Described, None);
+        Some(at)
     }
 }
 

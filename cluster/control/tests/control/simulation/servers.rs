@@ -228,6 +228,9 @@ impl World {
         };
         let (proposals, wake) = leader.poll(now);
         for (ticket, proposal) in proposals {
+            if matches!(proposal, Proposal::Write(Command::ApplyPlans(_))) {
+                self.overtake_plans(id);
+            }
             let number = match proposal {
                 Proposal::Write(command) => self.write(id, command).unwrap(),
                 Proposal::Membership(other, change) => self.servers.change(id, other, &change),

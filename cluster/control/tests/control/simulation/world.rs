@@ -144,7 +144,7 @@ impl World {
             }
             Happening::Refit(mix) => {
                 self.refit(mix);
-                let pause = self.millis(0, 12_000);
+                let pause = self.millis(0, 20_000);
                 self.after(pause, Happening::Refit(mix));
             }
             Happening::Remedy(remedy) => self.remedy(remedy),
