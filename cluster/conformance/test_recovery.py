@@ -1,5 +1,6 @@
-"""Agents that start in an awkward order or freeze, a cluster that is rebuilt under its nodes, and a task that is slow to end."""
+"""Agents that start in an awkward order or freeze, a cluster that is rebuilt under its nodes, a task that is slow to end, and advice."""
 
+import re
 import shutil
 import signal
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from beyond_support import only_drover, own_cli, words
+from beyond_support import only_drover, own_cli, spec, words
 from harness import Agent, wait_for
 from node_support import IDLE, LOOP, Node, job, start, task, wait_equal
 
@@ -79,3 +80,12 @@ def test_memory_is_not_handed_on_while_its_task_is_still_ending(own, tmp_path):
     node.delete("/v1/job/first")
     wait_for(lambda: len(words(diary)) == 3, "the second task")
     assert words(diary) == ["first", "ended", "second"]
+
+
+@only_drover
+def test_advice_on_what_would_fit_counts_every_copy(agent):
+    agent.run(spec("roomy", task(memory=900_000), count=2))
+    advice = wait_for(lambda: re.search(r"would fit with memory = (\d+)", own_cli(agent, "job", "explain", "roomy").stdout), "advice")
+    agent.run(spec("roomy", task(memory=int(advice[1])), count=2))
+    agent.wait_allocs("roomy", 2)
+    agent.stop_all_jobs()
