@@ -25,6 +25,7 @@ mod connection;
 mod error;
 mod jobs;
 mod outcome;
+mod pools;
 mod records;
 mod request;
 mod run;

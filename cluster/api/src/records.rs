@@ -1,14 +1,15 @@
 //! The API's answers.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::str::FromStr;
 
 use drover_jobspec::{Change, Diff};
 use drover_model::job::{JobType, Labels};
 use drover_model::{
-    AllocId, ClientStatus, DeploymentId, DeploymentStatus, DesiredStatus, Eligibility, EvalId,
-    EvalStatus, Index, JobId, JobStatus, Namespace, NodeId, NodeStatus, ParseIdError, Secret,
-    TaskPhase, Timestamp,
+    AllocId, ClientStatus, Counts, DeploymentId, DeploymentStatus, DesiredStatus, Eligibility,
+    EvalId, EvalStatus, Index, JobId, JobStatus, Namespace, NodeId, NodeStatus, ParseIdError,
+    Secret, TaskPhase, Timestamp,
 };
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -353,7 +354,7 @@ records! {
         pub shared: Shared,
     }
 
-    /// Amounts of the three resources.
+    /// What a node has, or what a task has been given.
     pub struct Amounts {
         /// Processor time.
         pub cpu: Cpu,
@@ -361,6 +362,71 @@ records! {
         pub memory: Memory,
         /// Disk.
         pub disk: Shared,
+        /// Devices.
+        pub devices: Vec<Devices>,
+        /// Custom resources, by name.
+        #[serde(alias = "CustomResources")]
+        pub custom: Counts,
+    }
+
+    /// Devices of one model: those of a node, or those that a task has for one `device` block.
+    pub struct Devices {
+        /// Who makes them.
+        pub vendor: String,
+        /// What they are, such as `gpu`.
+        pub kind "Type": String,
+        /// Their model.
+        pub model "Name": String,
+        /// For a node, each of them.
+        pub instances: Vec<Device>,
+        /// For a node, what they have in common.
+        pub attributes: BTreeMap<String, DeviceAttribute>,
+        /// For a task, their ids.
+        pub ids "DeviceIDs": Vec<String>,
+        /// For a task that has only a part of a device, that part.
+        pub share: Option<f64>,
+    }
+
+    /// One device of a node.
+    pub struct Device {
+        /// Its id.
+        pub id "ID": String,
+        /// Whether new allocations may get it.
+        pub healthy: bool,
+        /// Why it is unhealthy.
+        pub health_description: String,
+    }
+
+    /// An attribute of a device. One of its four kinds of value is set.
+    pub struct DeviceAttribute {
+        /// A whole number.
+        pub int: Option<i64>,
+        /// A fraction.
+        pub float: Option<f64>,
+        /// True or false.
+        pub flag "Bool": Option<bool>,
+        /// Any text.
+        pub text "String": Option<String>,
+        /// A number's unit, if it has one.
+        pub unit: String,
+    }
+
+    /// The devices and custom resources of a node pool, each by name.
+    pub struct PoolUsage {
+        /// The healthy devices of its ready nodes.
+        pub devices: BTreeMap<String, Supply>,
+        /// The custom resources of its ready nodes.
+        pub node_resources: BTreeMap<String, Supply>,
+        /// Its own custom resources.
+        pub pool_resources: BTreeMap<String, Supply>,
+    }
+
+    /// How much there is of a device or a custom resource.
+    pub struct Supply {
+        /// How much there is in all.
+        pub total: f64,
+        /// How much allocations have taken.
+        pub used: f64,
     }
 
     /// Processor time.
@@ -381,6 +447,8 @@ records! {
         pub disk_mb "DiskMB": u64,
         /// Ports.
         pub ports: Vec<Port>,
+        /// The most of each custom resource that they take at one time.
+        pub custom: BTreeMap<String, u64>,
     }
 
     /// A port that has been assigned.
@@ -409,5 +477,23 @@ records! {
         pub subsystem: String,
         /// What happened.
         pub message: String,
+    }
+}
+
+impl Devices {
+    /// `vendor/type/model`.
+    pub fn name(&self) -> String {
+        format!("{}/{}/{}", self.vendor, self.kind, self.model)
+    }
+}
+
+impl fmt::Display for DeviceAttribute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { int, float, flag, text, unit } = self;
+        let value = (int.map(|whole| whole.to_string()))
+            .or(float.map(|real| real.to_string()))
+            .or(flag.map(|flag| flag.to_string()))
+            .or(text.clone());
+        f.write_str(format!("{} {unit}", value.unwrap_or_default()).trim_end())
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use drover_jobspec::Diff;
 use drover_model::job::{JobType, Labels};
 use drover_model::{
-    Children, Diagnostic, GroupSummary, JobHealth, JobStatus, PastRun, Timestamp, VersionTag,
+    Children, Counts, Diagnostic, GroupSummary, JobHealth, JobStatus, PastRun, Timestamp,
+    VersionTag,
 };
 
 /// A field's name in JSON is its own in Pascal case, unless one is given.
@@ -41,7 +42,7 @@ records! {
 
     Placement { id "ID": String, name: String, node_name: String, text: String, }
 
-    Scope { name: String, description: String, meta: Labels, }
+    Scope { name: String, description: String, meta: Labels, custom_resources: Counts, }
 
     Matches { matches: BTreeMap<String, Vec<String>>, }
 

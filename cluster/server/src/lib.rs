@@ -38,6 +38,7 @@ mod parts;
 mod pipeline;
 mod server;
 mod service_name;
+mod supply;
 mod upkeep;
 #[cfg_attr(not(feature = "vault"), path = "vault/absent.rs")]
 mod vault;

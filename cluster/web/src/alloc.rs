@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use askama::Template;
 use drover_model::job::Task;
-use drover_model::{AllocId, Allocation, ClientStatus, TaskState};
+use drover_model::{AllocId, Allocation, ClientStatus, Share, TaskState};
 use drover_rpc::calls::{self, Allocs, CheckReport};
 
 use super::form::Form;
+use super::resources::RuleTable;
 use super::{links, page, words};
 use crate::host::{Api, Refusal};
 use crate::router::Verb::{Get, Put};
@@ -48,6 +49,7 @@ impl AllocTable {
 struct Page<'a> {
     alloc: &'a Allocation,
     node_name: String,
+    rules: RuleTable<'a>,
     checks: Result<Vec<CheckReport>, String>,
     /// The task and the stream whose log is followed.
     log: (&'a str, &'a str),
@@ -84,10 +86,11 @@ async fn show(api: Arc<Api>) -> Answered {
         .or(tasks.first())
         .map_or("", |task| &task.name);
     let log = (api.text("task").unwrap_or(main), api.text("type").unwrap_or("stdout"));
+    let rules = RuleTable::of(alloc.job(), [alloc.group()]);
     page::show(
         &api.site(),
         "jobs",
         &alloc.name(),
-        &Page { alloc, node_name: found.node_name(alloc), checks, log },
+        &Page { alloc, node_name: found.node_name(alloc), rules, checks, log },
     )
 }

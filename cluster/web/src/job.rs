@@ -11,6 +11,7 @@ use super::alloc::AllocTable;
 use super::diff::DiffView;
 use super::form::Form;
 use super::pager::Pager;
+use super::resources::{self, RuleTable};
 use super::{links, page, words};
 use crate::host::{Api, Refusal};
 use crate::router::Verb::{Get, Put};
@@ -50,6 +51,7 @@ async fn find(api: &Api) -> Result<Standing, Refusal> {
 struct Overview<'a> {
     head: Head<'a>,
     record: &'a JobRecord,
+    rules: RuleTable<'a>,
     allocs: AllocTable,
     launched: Vec<Arc<JobRecord>>,
     pager: Pager,
@@ -99,6 +101,7 @@ async fn overview(api: Arc<Api>) -> Answered {
     let content = Overview {
         head: Head::of(&standing, "overview"),
         record: &standing.record,
+        rules: RuleTable::of(job, job.groups.iter()),
         allocs: AllocTable(allocs),
         launched,
         pager,

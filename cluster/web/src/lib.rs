@@ -17,6 +17,8 @@ mod load;
 mod nodes;
 mod page;
 mod pager;
+mod pool;
+mod resources;
 mod router;
 mod servers;
 mod variables;
@@ -72,9 +74,16 @@ pub fn pages() -> Vec<Page> {
         })
         .public();
     router.on(Get, "/ui/sign-in", |api| async move { page::sign_in(&api.site(), "") }).public();
-    for add in
-        [alloc::add, editor::add, job::add, jobs::add, nodes::add, servers::add, variables::add]
-    {
+    for add in [
+        alloc::add,
+        editor::add,
+        job::add,
+        jobs::add,
+        nodes::add,
+        pool::add,
+        servers::add,
+        variables::add,
+    ] {
         add(&mut router);
     }
     router.0

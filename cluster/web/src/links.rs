@@ -18,6 +18,10 @@ pub(super) fn job(key: &JobKey) -> String {
     format!("/ui/jobs/{}", job_name(key))
 }
 
+pub(super) fn pool(name: &str) -> String {
+    format!("/ui/pools/{}", escaped(name))
+}
+
 pub(super) fn variable(key: &VariableKey) -> String {
     format!("/ui/variables/var/{}@{}", escaped(&key.path), escaped(key.namespace.as_str()))
 }

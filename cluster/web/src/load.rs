@@ -2,20 +2,34 @@
 
 use askama::Template;
 use drover_model::{Capacity, JobKey};
-use drover_rpc::calls::Load;
+use drover_rpc::calls::{Load, Supply};
 
 use super::{links, words};
 
 #[derive(Template)]
 #[template(path = "load.html")]
 pub(super) struct Bars {
-    bars: [Bar; 2],
+    bars: Vec<Bar>,
 }
 
 struct Bar {
-    title: &'static str,
+    title: String,
     text: String,
     parts: Vec<Part>,
+}
+
+impl Bars {
+    pub(super) fn of(supplies: &[Supply]) -> Self {
+        Self { bars: supplies.iter().map(Bar::of).collect() }
+    }
+}
+
+impl Bar {
+    fn of(Supply { name, total, used }: &Supply) -> Self {
+        let width = used * 100.0 / total.max(*used).max(1.0);
+        let part = Part { start: 0.0, width, class: "others".into(), title: "Allocated".into() };
+        Self { title: name.clone(), text: format!("{used} of {total}"), parts: vec![part] }
+    }
 }
 
 /// A stretch of a bar, in percent.
@@ -69,13 +83,13 @@ impl<'a> Legend<'a> {
                 parts.push(Part { start, width, class: self.class(job), title });
                 start += width;
             }
-            Bar { title, text: format!("{} of {}", show(used), show(all)), parts }
+            Bar { title: title.into(), text: format!("{} of {}", show(used), show(all)), parts }
         };
-        Bars {
-            bars: [
-                bar("CPU", |of| of.cpu_mhz, words::cpu),
-                bar("Memory", |of| of.memory_mb, words::memory),
-            ],
-        }
+        let mut bars = vec![
+            bar("CPU", |of| of.cpu_mhz, words::cpu),
+            bar("Memory", |of| of.memory_mb, words::memory),
+        ];
+        bars.extend(load.devices.iter().chain(&load.custom_resources).map(Bar::of));
+        Bars { bars }
     }
 }

@@ -10,7 +10,8 @@ use super::alloc::AllocTable;
 use super::form::Form;
 use super::load::Legend;
 use super::pager::{Pager, Search};
-use super::{page, words};
+use super::resources::DeviceTable;
+use super::{links, page, words};
 use crate::host::{Api, Refusal};
 use crate::router::Verb::{Get, Put};
 use crate::router::{Answered, Router};
@@ -67,6 +68,7 @@ struct Page<'a> {
     node: &'a Node,
     load: &'a Load,
     legend: Legend<'a>,
+    devices: DeviceTable<'a>,
     allocs: AllocTable,
     pager: Pager,
 }
@@ -86,10 +88,16 @@ async fn one(api: Arc<Api>) -> Answered {
     call.page = Some(listing.clone());
     let mut allocs = api.call(call).await?;
     let pager = Pager::cut(&*api, &mut allocs.set.0, |alloc| alloc.position(&listing));
+    // The holders of its devices need not be on this page of its allocations.
+    let all = match node.devices.is_empty() {
+        true => calls::Allocs::default(),
+        false => api.call(calls::NodeAllocs::new(id)).await?,
+    };
     let content = Page {
         node: &node,
         load: &load,
         legend: Legend::of(&load),
+        devices: DeviceTable::of(&node, &all.set.0),
         allocs: AllocTable(allocs),
         pager,
     };

@@ -246,6 +246,7 @@ async fn tasks(api: &Client, alloc: &api::Allocation) {
                 format!("{} MiB", resources.shared.disk_mb),
             ]],
         );
+        show::resources::of_task(&given);
         let [started, finished, restarted] =
             [&task.started_at, &task.finished_at, &task.last_restart]
                 .map(|time| show::date(time.as_deref()));

@@ -270,7 +270,7 @@ async fn status(api: &Client, node: &api::Node, short: bool, format: &Format) ->
     let allocs: Vec<Allocation> = api.get(&format!("node/{}/allocations", node.id)).read().await?;
     if !short {
         events(node);
-        resources(node, &allocs);
+        resources(node, &allocs, format);
     }
     say!("\nAllocations");
     records::allocs(allocs, format);
@@ -295,19 +295,16 @@ fn events(node: &api::Node) {
     );
 }
 
-fn resources(node: &api::Node, allocs: &[Allocation]) {
-    let live = || {
-        allocs
-            .iter()
-            .filter(|alloc| {
-                alloc.desired_status == DesiredStatus::Run
-                    && matches!(
-                        alloc.client_status.known(),
-                        Some(ClientStatus::Pending | ClientStatus::Running)
-                    )
-            })
-            .map(|alloc| &alloc.allocated_resources)
+fn resources(node: &api::Node, allocs: &[Allocation], format: &Format) {
+    let is_live = |alloc: &&Allocation| {
+        alloc.desired_status == DesiredStatus::Run
+            && matches!(
+                alloc.client_status.known(),
+                Some(ClientStatus::Pending | ClientStatus::Running)
+            )
     };
+    let holders: Vec<_> = allocs.iter().filter(is_live).collect();
+    let live = || holders.iter().map(|alloc| &alloc.allocated_resources);
     let tasks = || live().flat_map(|resources| resources.tasks.values());
     let all = &node.node_resources;
     let reserved = &node.reserved_resources;
@@ -332,4 +329,5 @@ fn resources(node: &api::Node, allocs: &[Allocation]) {
             ),
         ]],
     );
+    show::resources::of_node(all, &holders, format);
 }

@@ -5,6 +5,7 @@ mod format;
 mod page;
 mod prefixed;
 pub(crate) mod records;
+pub(crate) mod resources;
 mod time;
 
 use std::fmt::{Arguments, Display};

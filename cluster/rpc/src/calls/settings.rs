@@ -35,5 +35,7 @@ records! {
         is_management: bool,
         /// The namespaces whose jobs it may read.
         namespaces: Vec<Namespace>,
+        /// The node pools that it may read together with their nodes.
+        pools: Vec<String>,
     }
 }

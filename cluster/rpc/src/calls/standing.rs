@@ -7,7 +7,7 @@ use drover_model::{
     Capacity, Deployment, Explanation, JobHealth, JobKey, JobRecord, Node, Timestamp,
 };
 
-use super::Listing;
+use super::{Listing, Supply};
 use crate::Permission;
 use crate::Route::Read;
 use crate::call::{calls, records};
@@ -59,6 +59,10 @@ records! {
         allocatable: Capacity,
         /// What allocations have taken.
         used: Capacity,
+        /// Each model of device.
+        devices: Vec<Supply>,
+        /// Each custom resource that the nodes declare.
+        custom_resources: Vec<Supply>,
         /// The number of allocations.
         allocs: u64,
         /// The jobs that take the most, of those that the caller may read, largest first.

@@ -15,6 +15,7 @@ mod node_duty;
 mod nodes;
 mod overviews;
 mod policies;
+mod pools;
 mod redaction;
 mod regions;
 mod search;
@@ -48,6 +49,7 @@ pub(crate) fn all() -> Endpoints {
         membership::add,
         node_duty::add,
         nodes::add,
+        pools::add,
         regions::add,
         search::add,
         settings::add,

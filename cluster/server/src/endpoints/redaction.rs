@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::acl::{Capability, Rights, Scope};
-use drover_model::{Evaluation, Job, NearMiss, PlacementFailure, Shortfall};
+use drover_model::{Evaluation, Job, NearMiss, PlacementFailure, PoolExplanation, Shortfall};
 use drover_rpc::CallError;
 use drover_state::{ApplyError, State};
 
@@ -30,8 +30,37 @@ pub(super) fn failures(
             failure.class_filtered.clear();
             failure.class_exhausted.clear();
         }
+        pool_counts(rights, failure);
         failure.nearest.iter_mut().for_each(|miss| port_holders(state, rights, miss));
     }
+}
+
+/// The resource in a text that begins like `licence of node pool "gpu"`, unless `rights` cover that pool.
+fn of_hidden_pool<'a>(rights: &Rights, text: &'a str) -> Option<&'a str> {
+    let (resource, rest) = text.split_once(" of node pool \"")?;
+    let pool = Scope::NodePool(rest.split_once('"')?.0.to_owned());
+    let may_read = [Scope::Nodes, pool].iter().all(|scope| rights.allows(scope, Capability::Read));
+    (!may_read).then_some(resource)
+}
+
+/// Takes the figures out of reasons such as `licence of node pool "gpu": 2 wanted, 1 of 3 free`.
+fn pool_counts(rights: &Rights, failure: &mut PlacementFailure) {
+    for reasons in [&mut failure.filtered, &mut failure.exhausted] {
+        for (mut reason, nodes) in std::mem::take(reasons) {
+            if let Some(resource) = of_hidden_pool(rights, &reason) {
+                reason = format!("{resource} of their node pool: too few free");
+                // It could say how many are free.
+                failure.advice = None;
+            }
+            *reasons.entry(reason).or_default() += nodes;
+        }
+    }
+}
+
+/// Names only the waiting jobs, and the counts of pools, that `rights` cover. Totals count all jobs.
+pub(super) fn pool(rights: &Rights, explanation: &mut PoolExplanation) {
+    explanation.waiting.retain(|it| rights.in_namespace(&it.job.namespace, Capability::ReadJob));
+    explanation.resources.retain(|it| of_hidden_pool(rights, &it.name).is_none());
 }
 
 fn port_holders(state: &State, rights: &Rights, miss: &mut NearMiss) {
@@ -66,6 +95,8 @@ pub(super) fn eval(state: &State, rights: &Rights, eval: &mut Arc<Evaluation>) {
 
 /// Takes out the rules whose outcome would tell where other jobs run. Returns whether there were any.
 pub(super) fn drop_rules_about_other_jobs(job: &mut Job) -> bool {
+    // Other jobs' rules about a parent would apply to it too.
+    job.parent_id = Default::default();
     let mut has_dropped = false;
     for group in &mut job.groups {
         for rules in [&mut group.job_affinities, &mut group.job_anti_affinities] {

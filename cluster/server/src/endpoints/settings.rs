@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use drover_model::JobStatus;
 use drover_model::acl::{Capability, Scope};
+use drover_rpc::Permission;
 use drover_rpc::calls::{self, Visibility};
 use drover_state::Store;
 use drover_state::{ApplyError, State, Topic};
@@ -28,9 +29,13 @@ pub(super) fn add(endpoints: &mut Endpoints) {
             let names = state.namespaces().map(|found| &found.name);
             let readable =
                 names.filter(|name| caller.rights.in_namespace(name, Capability::ReadJob));
+            let pools = state.node_pools().map(|pool| &pool.name).filter(|name| {
+                caller.require(&state, &Permission::READ_NODES.and_pool(Some(name))).is_ok()
+            });
             Ok(Visibility {
                 is_management: caller.rights.is_management(),
                 namespaces: readable.cloned().collect(),
+                pools: pools.cloned().collect(),
             })
         },
     );

@@ -14,7 +14,10 @@ use drover_control::{
     Agenda, AnyAgenda, Autopilot, Deployments, Heartbeats, Locks, Planner, Sweep, Time, Timekeeper,
     common_controllers,
 };
-use drover_model::{Index, JobVersion, NodeId, Period, Timestamp, VariableKey, VariableLock};
+use drover_model::{
+    EvalStatus, Index, JobVersion, NodeId, Period, PoolExplanation, SchedulerConfig, Timestamp,
+    VariableKey, VariableLock,
+};
 use drover_rpc::{CallError, ErrorKind};
 use drover_scheduler::Forecast;
 use drover_scheduler::SchedulerBuilder;
@@ -77,6 +80,8 @@ pub(crate) struct Leading {
     planning: Worker,
     /// Forecasts go in one at a time, so that those of callers who hang up do not pile up.
     forecasting: Arc<Semaphore>,
+    /// Likewise for explanations of a pool, each of which holds an index of all nodes.
+    explaining: Arc<Semaphore>,
 }
 
 fn lost_lead() -> CallError {
@@ -115,6 +120,23 @@ impl Leading {
             drop(turn);
         });
         forecast.await.map_err(|_| lost_lead())
+    }
+
+    /// It can take seconds, so it gets a scheduler of its own and holds up no plan.
+    pub(crate) async fn explain_pool(&self, pool: String) -> Result<PoolExplanation, CallError> {
+        let turn =
+            Arc::clone(&self.explaining).acquire_owned().await.map_err(CallError::internal)?;
+        let state = self.term.leader.store.snapshot();
+        let builder = Arc::clone(&self.term.leader.scheduler);
+        let explaining = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            let blocked = state.evals(..).filter(|eval| eval.status == EvalStatus::Blocked);
+            let waiting = Vec::from_iter(blocked.map(|eval| eval.job.clone()));
+            let mut scheduler = builder.build();
+            scheduler.set_config(SchedulerConfig::clone(state.scheduler_config()));
+            scheduler.explain_pool(&*state, &pool, &waiting, Timestamp::now(), &mut rand::rng())
+        });
+        explaining.await.map_err(CallError::internal)
     }
 
     /// Removes all that has ended, however recently.
@@ -245,8 +267,15 @@ async fn begin(term: Term) -> Result<JoinSet<()>, ServerError> {
     if let Some(region) = config.authority() {
         loops.spawn(replication::follow(term.clone(), region.to_owned()));
     }
-    let forecasting = Arc::new(Semaphore::new(1));
-    let leading = Leading { term: term.clone(), heartbeats, locks, planner, planning, forecasting };
+    let leading = Leading {
+        term: term.clone(),
+        heartbeats,
+        locks,
+        planner,
+        planning,
+        forecasting: Arc::new(Semaphore::new(1)),
+        explaining: Arc::new(Semaphore::new(1)),
+    };
     leader.leading.send_replace(Some(Arc::new(leading)));
     Ok(loops)
 }

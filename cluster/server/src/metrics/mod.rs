@@ -1,5 +1,6 @@
 //! What a server counts and times. What the state shows is read only when it is asked for.
 
+mod pools;
 mod timers;
 
 use std::collections::{BTreeMap, HashMap};
@@ -120,6 +121,7 @@ impl Gauges {
                 gauge("nomad.raft.divergedPeers", lock(&self.upkeep.diverged).len()),
             ]);
             all.extend(of_state(&state));
+            all.extend(pools::gauges(&state));
         }
         all
     }

@@ -47,6 +47,7 @@ pub(super) fn is_long(state: &State, call: &dyn Any) -> bool {
         ListOverviews(_) => sizes.allocs + sizes.jobs,
         ListStandings(_) => sizes.allocs + sizes.jobs,
         GetLoad(_) => sizes.allocs + sizes.nodes,
+        GetPoolUsage(_) => sizes.allocs + sizes.nodes,
         Search(call) => page(&call.listing, everything),
         FuzzySearch(_) => everything,
         GetJob(call) => groups_of(&call.job) * RECORDS_A_GROUP,

@@ -9,4 +9,5 @@ mod membership;
 mod nodes;
 mod pages;
 mod replicas;
+mod resources;
 mod strain;

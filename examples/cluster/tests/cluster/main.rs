@@ -32,6 +32,7 @@ mod operating;
 mod recent_consul;
 mod recovery;
 mod regions;
+mod resources;
 mod secrets;
 mod servers;
 mod shapes;

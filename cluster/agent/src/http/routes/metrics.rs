@@ -68,7 +68,7 @@ async fn visibility(api: &Api) -> Result<Visibility, CallError> {
     Ok(answer.map_err(|_| CallError::unreachable("no server answers"))??.reply)
 }
 
-/// Drops the series of namespaces that the reader may not read, and adds up those of callers.
+/// Drops the series of namespaces and node pools that the reader may not read, and adds up those of callers.
 fn visible(all: Vec<Metric>, visibility: &Visibility) -> Vec<Metric> {
     if visibility.is_management {
         return all;
@@ -77,8 +77,11 @@ fn visible(all: Vec<Metric>, visibility: &Visibility) -> Vec<Metric> {
     let mut shown = Vec::new();
     let mut totals = BTreeMap::<_, u64>::new();
     for mut metric in all {
-        let is_hidden = |(label, value): &(String, String)| {
-            *label == "namespace" && !readable.contains(value.as_str())
+        let is_of_pool = metric.name.starts_with("nomad.nomad.node_pool.");
+        let is_hidden = |(label, value): &(String, String)| match label.as_str() {
+            "namespace" => !readable.contains(value.as_str()),
+            "node_pool" => is_of_pool && !visibility.pools.contains(value),
+            _ => false,
         };
         if metric.labels.iter().any(is_hidden) {
             continue;

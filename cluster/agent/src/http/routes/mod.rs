@@ -20,6 +20,7 @@ mod on_node;
 mod operator;
 mod overviews;
 mod policies;
+mod pools;
 mod search;
 mod services;
 mod tokens;
@@ -78,6 +79,7 @@ pub(super) fn all() -> Router {
         overviews::add,
         policies::add,
         managed::add,
+        pools::add,
         search::add,
         services::add,
         tokens::add,
