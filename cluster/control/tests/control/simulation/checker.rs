@@ -125,8 +125,9 @@ impl Checker {
         let waited = std::mem::replace(&mut self.waiting, waits.map(|wait| wait.alloc).collect());
         for alloc in waited.difference(&self.waiting).filter_map(|&id| state.alloc(id)) {
             let is_woken = state.index_of(&Topic::NodeWork(alloc.node_id)) > since;
-            let is_pending = alloc.status == ClientStatus::Pending;
-            assert!(is_woken || !is_pending, "{} may start, and its node is not told", alloc.id);
+            let is_due =
+                alloc.status == ClientStatus::Pending && state.node(alloc.node_id).is_some();
+            assert!(is_woken || !is_due, "{} may start, and its node is not told", alloc.id);
         }
     }
 
