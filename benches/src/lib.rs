@@ -48,6 +48,9 @@ struct Settings {
     /// The `cluster` program [default: the one beside this]
     #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
+    /// A folder of the openb traces, which `gpus` replays in place of work that it makes up
+    #[arg(long, value_name = "FOLDER")]
+    traces: Option<PathBuf>,
 }
 
 /// Does what this process's arguments say. The scheduler's scenarios use the rules of `scheduler`.
@@ -107,6 +110,7 @@ fn measure(settings: &Settings, scheduler: &SchedulerBuilder) -> Result<()> {
                 scheduler,
                 &program,
             );
+            trial.traces = settings.traces.as_deref();
             (scenario.run)(&mut trial).with_context(|| {
                 format!("{} has failed with seed {}", scenario.name, settings.seed)
             })?;

@@ -4,6 +4,7 @@ mod challenge;
 mod changes;
 mod consul;
 mod crowd;
+mod gpus;
 mod growth;
 mod log;
 mod parsing;
@@ -35,10 +36,11 @@ const fn scenario(
 }
 
 #[rustfmt::skip]
-pub(crate) static SCENARIOS: [Scenario; 17] = [
+pub(crate) static SCENARIOS: [Scenario; 18] = [
     scenario("scheduler", "large-jobs", "300 jobs of 1,000 on 10,000 nodes", placement::large_jobs),
     scenario("scheduler", "small-jobs", "100,000 jobs of one, in twenty shapes", placement::small_jobs),
     scenario("scheduler", "spread", "100 jobs of 1,000, spread over 20 racks", placement::spread),
+    scenario("scheduler", "gpus", "The engine, given tasks one by one until they ask for 130% of the GPUs", gpus::run),
     scenario("scheduler", "preemption", "1,000 urgent allocations on 10,000 full nodes", changes::preemption),
     scenario("scheduler", "in-place", "An update in place of a job of 100,000", changes::in_place),
     scenario("scheduler", "node-loss", "A tenth of 10,000 nodes lost under 100,000 allocations", changes::node_loss),

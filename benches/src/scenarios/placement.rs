@@ -82,12 +82,9 @@ fn place(trial: &mut Trial<'_>, jobs: Vec<Job>, aim: f64) -> Result<World> {
     );
     let fill = (demand.cpu_mhz as f64 / room.cpu_mhz as f64)
         .max(demand.memory_mb as f64 / room.memory_mb as f64);
-    trial.figure("Nodes used", used.len() as f64, "nodes");
-    trial.figure(
-        "The fewest of those that could hold it all",
-        fewest(used.iter().map(|(node, _)| node.allocatable()), demand),
-        "nodes",
-    );
+    let bound = fewest(used.iter().map(|(node, _)| node.allocatable()), demand);
+    *trial.figure("Nodes used", used.len() as f64, "nodes") = Aim::AtMost((bound * 1.1).floor());
+    trial.figure("The fewest of those that could hold it all", bound, "nodes");
     let suitable = world.state.nodes().filter(|node| node.attributes["kernel.name"] == "linux");
     trial.figure(
         "The fewest of any, the largest first",

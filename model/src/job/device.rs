@@ -33,6 +33,11 @@ impl Device {
         self.share.map_or(Share::WHOLE, Share::of)
     }
 
+    /// The type in its name, such as `gpu`.
+    pub fn kind(&self) -> &str {
+        self.name.split('/').nth(1).unwrap_or(&self.name)
+    }
+
     /// Whether its name covers `group`.
     pub fn names(&self, group: &DeviceGroup) -> bool {
         let mut parts = self.name.splitn(3, '/');

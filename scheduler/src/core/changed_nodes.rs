@@ -6,6 +6,13 @@ use super::Slot;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cursor(u64);
 
+impl Cursor {
+    /// How many changes lie between the two.
+    pub(crate) fn distance(self, other: Self) -> u64 {
+        self.0.abs_diff(other.0)
+    }
+}
+
 /// A bounded list of changed nodes. A reader that has fallen off its start checks every node.
 #[derive(Clone, Default)]
 pub(crate) struct ChangedNodes {

@@ -9,6 +9,7 @@ mod group_counts;
 mod heap;
 mod key;
 mod nodes;
+pub(crate) mod packing;
 mod partition;
 mod preempt;
 mod quota;
@@ -44,7 +45,10 @@ pub(crate) trait Load: Clone + Default {
     /// A resident that has been taken off, with all that is needed to put it back.
     type Removed;
 
-    fn is_empty(&self) -> bool;
+    fn len(&self) -> usize;
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
     fn remove(&mut self, id: Self::Id) -> Option<Self::Removed>;
     fn put_back(&mut self, removed: Self::Removed);
 }

@@ -158,6 +158,11 @@ impl<M> Rankings<M> {
         suitable(&mut self.suitable, &mut self.key, nodes, rules)
     }
 
+    /// Something that scores depend on has changed. The sets of suitable nodes still hold.
+    pub(crate) fn forget_scores(&mut self) {
+        self.rankings = Cache::default();
+    }
+
     /// The nodes are again as they were at `before`, so what was refused then still is.
     pub(crate) fn keep_refusals(&mut self, before: Cursor, now: Cursor) {
         let refusals = self.rankings.values.iter_mut().filter_map(|(_, it)| it.refusal.as_mut());

@@ -68,6 +68,8 @@ impl<N, W> Engine<N, W> {
             policy: Arc::clone(&self.policy),
             nodes: self.nodes.clone(),
             rankings: Rankings::default(),
+            learner: self.learner.clone(),
+            mix: Arc::clone(&self.mix),
             serials: self.serials.clone(),
             work: self.work.clone(),
             placements: self.placements.clone(),

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use smol_str::format_smolstr;
 
-use super::policy::{Attribute, Kind, Policy, Rule};
-use super::{Candidate, Engine, EngineError, Room, Saved, Work};
+use super::policy::{Affinity, Attribute, Kind, Policy, Rule};
+use super::{Candidate, Engine, EngineError, Resource, Room, Saved, Work};
 use crate::{Rejection, RuleError};
 
 /// How many values of a rule's key are remembered. One that is forgotten only costs a new ranking.
@@ -33,7 +33,7 @@ pub struct EngineBuilder<N, W>(Policy<N, W>);
 impl<N: 'static, W: 'static> EngineBuilder<N, W> {
     /// A builder with no rules: work goes to the first node that has room.
     pub fn empty() -> Self {
-        Self(Policy { rules: Vec::new(), tie: None, may_evict: None })
+        Self(Policy { rules: Vec::new(), pooled: Vec::new(), tie: None, may_evict: None })
     }
 
     /// Lets work go only to the nodes for which `passes` returns true.
@@ -129,6 +129,60 @@ impl<N: 'static, W: 'static> EngineBuilder<N, W> {
         self.rule(name, Kind::Limit(as_text(attribute), Box::new(most)))
     }
 
+    /// Counts `resource` for all nodes with one value of `attribute` together, as floating licences
+    /// are counted. `total` gives how much a value has. A node that has the resource itself is held to that too.
+    ///
+    /// ```
+    /// # use drover_scheduler::{Engine, Resource};
+    /// # struct Host { site: String }
+    /// const LICENCE: Resource = Resource::new("licence");
+    /// let builder = Engine::<Host, ()>::builder()
+    ///     .pool(LICENCE, |host| host.site.clone(), |site| if site == "oslo" { 10 } else { 2 });
+    /// ```
+    pub fn pool<V: Display>(
+        self,
+        resource: Resource,
+        attribute: impl Fn(&N) -> V + Send + Sync + 'static,
+        total: impl Fn(&str) -> u32 + Send + Sync + 'static,
+    ) -> Self {
+        let name = resource.to_string();
+        self.rule(&name, Kind::Pool(as_text(attribute), resource, Arc::new(total)))
+    }
+
+    /// Places work only where other work runs whose `label` is the one that it `needs`, on a node
+    /// with the same value of `attribute`. With a [`weight`](Self::weight), that is only preferred.
+    ///
+    /// It is tested when a copy is placed. The first copy of work that needs its own label goes anywhere.
+    ///
+    /// ```
+    /// # use drover_scheduler::Engine;
+    /// # struct Host { rack: u32 }
+    /// # struct Service { name: String, cache: Option<String> }
+    /// let builder = Engine::<Host, Service>::builder()
+    ///     .affinity("cache", |host| host.rack, |it| it.name.clone(), |it| it.cache.clone());
+    /// ```
+    pub fn affinity<V: Display, K: Eq + Hash + Send + 'static>(
+        self,
+        name: &str,
+        attribute: impl Fn(&N) -> V + Send + Sync + 'static,
+        label: impl Fn(&W) -> K + Send + Sync + 'static,
+        needs: impl Fn(&W) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        self.between_work(name, as_text(attribute), false, label, needs)
+    }
+
+    /// Like [`Self::affinity`], but keeps work away from that which it `avoids`. Unless the rule has
+    /// a weight, that other work is kept away from it too.
+    pub fn anti_affinity<V: Display, K: Eq + Hash + Send + 'static>(
+        self,
+        name: &str,
+        attribute: impl Fn(&N) -> V + Send + Sync + 'static,
+        label: impl Fn(&W) -> K + Send + Sync + 'static,
+        avoids: impl Fn(&W) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        self.between_work(name, as_text(attribute), true, label, avoids)
+    }
+
     /// Removes the rules called `name`.
     pub fn without(mut self, name: &str) -> Result<Self, RuleError> {
         RuleError::check_known(name, self.0.names())?;
@@ -137,11 +191,22 @@ impl<N: 'static, W: 'static> EngineBuilder<N, W> {
     }
 
     /// Has the scores of the scorer or spread `name` count `weight` times. Below 0, they are reversed.
+    ///
+    /// An affinity or an anti-affinity becomes a preference, whose score is `weight`.
     pub fn weight(mut self, name: &str, weight: f32) -> Result<Self, RuleError> {
         RuleError::check_known(name, self.0.names())?;
-        let has_score = |rule: &Rule<N, W>| matches!(rule.kind, Kind::Scorer(_) | Kind::Spread(_));
-        let rules = self.0.rules.iter_mut().filter(|rule| rule.name == name && has_score(rule));
-        let weighed = rules.map(|rule| rule.weight = weight).count();
+        let mut weighed = 0;
+        for rule in self.0.rules.iter_mut().filter(|rule| rule.name == name) {
+            match &mut rule.kind {
+                Kind::Affinity(_, affinity) => affinity.is_soft = true,
+                Kind::Scorer(_) | Kind::Spread(_) => {}
+                Kind::NodeFilter(_) | Kind::UsageFilter(_) | Kind::Limit(..) | Kind::Pool(..) => {
+                    continue;
+                }
+            }
+            rule.weight = weight;
+            weighed += 1;
+        }
         RuleError::check_weight(name, weighed > 0, weight)?;
         Ok(self)
     }
@@ -172,12 +237,37 @@ impl<N: 'static, W: 'static> EngineBuilder<N, W> {
 
     /// An engine with no nodes and no work.
     pub fn build(self) -> Engine<N, W> {
-        Engine::new(Arc::new(self.0))
+        let pooled = self.0.rules.iter().filter_map(|rule| match &rule.kind {
+            Kind::Pool(_, resource, _) => Some(resource.clone()),
+            _ => None,
+        });
+        Engine::new(Arc::new(Policy { pooled: pooled.collect(), ..self.0 }))
     }
 
     /// An engine that goes on from what [`Engine::save`] gave, under these rules.
     pub fn load(self, saved: Saved<N, W>) -> Result<Engine<N, W>, EngineError> {
         saved.restore(self.build())
+    }
+
+    fn between_work<K: Eq + Hash + Send + 'static>(
+        self,
+        name: &str,
+        attribute: Attribute<N>,
+        is_anti: bool,
+        label: impl Fn(&W) -> K + Send + Sync + 'static,
+        target: impl Fn(&W) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        let key = Arc::new(move |work: &W| (label(work), target(work)));
+        let [of_one, of_pair] = [Arc::clone(&key), Arc::clone(&key)];
+        let affinity = Affinity {
+            is_anti,
+            is_soft: false,
+            has_target: Box::new(move |work| of_one(work).1.is_some()),
+            names: Box::new(move |work, other| {
+                of_pair(work).1.is_some_and(|it| it == of_pair(other).0)
+            }),
+        };
+        self.rule(name, Kind::Affinity(attribute, affinity)).keyed(key)
     }
 
     fn rule(mut self, name: &str, kind: Kind<N, W>) -> Self {

@@ -3,20 +3,31 @@
 use std::fmt;
 use std::ops::Deref;
 
-use super::load::{Load, Node, Residents};
-use super::{Amounts, Resource, Shortfall, Work};
+use super::load::{Load, Node};
+use super::space::Space;
+use super::{Amount, Amounts, Resource, Shortfall, Work};
+use crate::core::packing::{Mix, WHOLE};
 
 /// A node with its amounts, and those that the work to be placed would take.
 pub struct Room<'a, N> {
     node: &'a Node<N>,
-    used: &'a Amounts,
-    wanted: &'a Amounts,
+    pub(super) space: Space<'a>,
 }
 
 impl<'a, N> Room<'a, N> {
     /// The node when nothing is to be placed.
-    pub(super) fn idle<W>(node: &'a Node<N>, load: &'a Load<W>) -> Self {
-        Self { node, used: &load.used, wanted: Amounts::NONE }
+    pub(super) fn idle<W>(node: &'a Node<N>, load: &'a Load<W>, mix: &'a Mix<Resource>) -> Self {
+        let space = Space {
+            capacity: &node.capacity,
+            unhealthy: &node.unhealthy,
+            used: &load.used,
+            devices: &load.devices,
+            is_empty: load.residents.is_empty(),
+            wanted: Amounts::NONE,
+            copies: 1,
+            mix,
+        };
+        Self { node, space }
     }
 
     /// The node.
@@ -39,36 +50,42 @@ impl<'a, N> Room<'a, N> {
         self.node.capacity.get(resource)
     }
 
-    /// How much it has left, before the work is placed.
+    /// How much it has left, before the work is placed. Of a device, that is the healthy ones that nothing uses.
     pub fn free(&self, resource: &Resource) -> u64 {
-        self.capacity(resource).saturating_sub(self.used.get(resource))
+        self.space.free(resource, WHOLE)
+    }
+
+    /// What is left of each of its healthy devices of this kind that is partly used.
+    pub fn free_shares(&self, resource: &Resource) -> Vec<f64> {
+        let parts = self.space.free_devices(resource).parts.into_iter();
+        parts.map(|part| f64::from(part) / f64::from(WHOLE)).collect()
     }
 
     /// How much the work would take.
     pub fn wanted(&self, resource: &Resource) -> u64 {
-        self.wanted.get(resource)
+        self.space.wanted.get(resource)
     }
 
     /// How full it would be with the work, from 0 to 1: the mean over all resources that it has.
     pub fn fullness(&self) -> f32 {
-        let (sum, count) = self.node.capacity.iter().fold((0.0, 0_u32), |(sum, count), all| {
-            let used = self.used.get(&all.resource).saturating_add(self.wanted(&all.resource));
-            (sum + (used as f32 / all.quantity as f32).min(1.0), count + 1)
-        });
-        sum / count.max(1) as f32
+        self.space.fullness()
     }
 
-    pub(super) fn shortfalls(&self) -> impl Iterator<Item = Shortfall> {
-        self.wanted.iter().filter_map(|wanted| {
-            let free = self.free(&wanted.resource);
-            let lack = || Shortfall {
-                resource: wanted.resource.clone(),
-                wanted: wanted.quantity,
-                free,
-                capacity: self.capacity(&wanted.resource),
-            };
-            (free < wanted.quantity).then(lack)
-        })
+    /// The score of the rule `pack`, from 0 to 1: how little the work strands on this node, for the
+    /// mix of work that runs.
+    pub fn packing(&self) -> f32 {
+        self.space.packing()
+    }
+
+    pub(super) fn shortfalls(&self, pooled: &[Resource]) -> Vec<Shortfall> {
+        let shortfall = |wanted: &Amount| Shortfall {
+            resource: wanted.resource.clone(),
+            wanted: wanted.quantity,
+            share: wanted.share(),
+            free: self.space.free(&wanted.resource, wanted.share),
+            capacity: self.capacity(&wanted.resource),
+        };
+        self.space.wanted.iter().filter(|it| self.space.lacks(it, pooled)).map(shortfall).collect()
     }
 }
 
@@ -77,8 +94,8 @@ impl<N> fmt::Debug for Room<'_, N> {
         f.debug_struct("Room")
             .field("node", &self.node.name)
             .field("capacity", &self.node.capacity)
-            .field("used", self.used)
-            .field("wanted", self.wanted)
+            .field("used", self.space.used)
+            .field("wanted", self.space.wanted)
             .finish()
     }
 }
@@ -87,13 +104,20 @@ impl<N> fmt::Debug for Room<'_, N> {
 pub struct Candidate<'a, N, W> {
     room: Room<'a, N>,
     work: &'a Work<W>,
-    residents: &'a Residents<W>,
+    load: &'a Load<W>,
 }
 
 impl<'a, N, W> Candidate<'a, N, W> {
-    pub(super) fn new(node: &'a Node<N>, load: &'a Load<W>, work: &'a Work<W>) -> Self {
-        let room = Room { node, used: &load.used, wanted: &work.request.amounts };
-        Self { room, work, residents: &load.residents }
+    pub(super) fn new(
+        node: &'a Node<N>,
+        load: &'a Load<W>,
+        work: &'a Work<W>,
+        mix: &'a Mix<Resource>,
+    ) -> Self {
+        let mut room = Room::idle(node, load, mix);
+        room.space.wanted = &work.request.amounts;
+        room.space.copies = work.request.count;
+        Self { room, work, load }
     }
 
     /// The work to be placed.
@@ -103,7 +127,7 @@ impl<'a, N, W> Candidate<'a, N, W> {
 
     /// The work of each copy on the node, those of this round too, the oldest first.
     pub fn residents(&self) -> impl Iterator<Item = &'a Work<W>> + use<'a, N, W> {
-        self.residents.values().map(|work| &**work)
+        self.load.residents.values().map(|resident| &*resident.work)
     }
 
     /// How many of them are copies of the work to be placed.

@@ -1,6 +1,7 @@
 //! What an engine refuses.
 
-use super::PlacementId;
+use super::resource::MOST_DEVICES;
+use super::{PlacementId, Resource};
 
 /// Why an [`Engine`](super::Engine) has refused a call, which has then changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,6 +25,17 @@ pub enum EngineError {
     /// The work would have more than `u32::MAX` copies.
     #[error("the work {0:?} cannot have more than {max} copies", max = u32::MAX)]
     TooManyCopies(String),
+    /// The node or the work has a share that cannot be.
+    #[error(
+        "{0:?} has a senseless share of {1}: work may take from 0.001 to 1 of a device, and nodes have whole ones"
+    )]
+    BadShare(String, Resource),
+    /// The node or the work has too many devices of this kind.
+    #[error("{0:?} has more than {MOST_DEVICES} of the device {1}")]
+    TooManyDevices(String, Resource),
+    /// The node has no device of this kind and number.
+    #[error("the node {0:?} has no {1} number {2}")]
+    UnknownDevice(String, Resource, u32),
     /// The work was cancelled, and its last copies are ending.
     #[error("the work {0:?} was cancelled, and keeps its name until its last copy is finished")]
     Cancelled(String),

@@ -47,13 +47,16 @@ pub enum Status {
 }
 
 /// A resource of which a node has too little left.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Shortfall {
     /// The resource.
     pub resource: Resource,
     /// What one copy takes.
     pub wanted: u64,
-    /// What the node has left.
+    /// The part of each device that it takes; 1 unless it takes a share.
+    pub share: f64,
+    /// What the node has left. For a share, that is the devices with so much free.
     pub free: u64,
     /// What it has in all.
     pub capacity: u64,
@@ -79,8 +82,8 @@ impl<N, W> Engine<N, W> {
             return Explanation { status, ..said };
         }
         let work = &*copies.work;
-        let rules =
-            WorkRules { policy: &self.policy, work, settled: PlacementId(self.last_placement) };
+        let settled = PlacementId(self.last_placement);
+        let rules = WorkRules { policy: &self.policy, work, settled, mix: &self.mix };
         let (quotas, mut counts) = self.quotas(copies);
         let mut rankings = Rankings::default();
         let mut run = Run::begin(&mut rankings, &self.nodes, &rules, quotas, (&mut counts, 0));
@@ -96,7 +99,8 @@ impl<N, W> Engine<N, W> {
             let suits =
                 rules.check_node(node).and_then(|()| run.quota_rejection(slot).map_or(Ok(()), Err));
             if suits.is_ok() {
-                let lacks = Vec::from_iter(Candidate::new(node, site.load, work).shortfalls());
+                let room = Candidate::new(node, site.load, work, &self.mix);
+                let lacks = room.shortfalls(&self.policy.pooled);
                 let distance = lacks.iter().map(|it| 1.0 - it.free as f64 / it.wanted as f64).sum();
                 if !lacks.is_empty() && distance < least {
                     least = distance;
@@ -149,7 +153,10 @@ impl fmt::Display for Explanation {
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { resource, wanted, free, capacity } = self;
+        let Self { resource, wanted, share, free, capacity } = self;
+        if *share < 1.0 {
+            return write!(f, "{resource} {share} wanted, none of {capacity} has that free");
+        }
         write!(f, "{resource} {wanted} wanted, {free} of {capacity} free")
     }
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use super::load::Load;
 use super::policy::WorkRules;
 use super::queue::Turn;
 use super::work::Copies;
-use super::{Engine, Placement, PlacementId, Round};
+use super::{Candidate, Engine, Placement, PlacementId, Round};
 use crate::core::{Collocated, Freed, GroupCounts, Quota, Rankings, Rules, Run, Slot, victims};
 
 /// Up to so many freed nodes, asking each is cheaper than looking up a shared ranking.
@@ -26,6 +27,16 @@ impl<N, W> Engine<N, W> {
             }
         }
         (quotas, counts)
+    }
+
+    fn learn(&mut self) {
+        let shapes = |load: &Load<W>, sample, shapes: &mut _| {
+            load.add_shapes(sample, &self.policy.pooled, shapes);
+        };
+        if let Some(mix) = self.learner.follow(&self.nodes, shapes).filter(|it| *it != *self.mix) {
+            self.mix = Arc::new(mix);
+            self.rankings.forget_scores();
+        }
     }
 }
 
@@ -66,9 +77,9 @@ impl<N, W> Round<'_, N, W> {
 
     /// Whether blocked work could use one of these nodes, after those before it have had their turn.
     fn may_fit(&self, (_, serial): Turn, slots: &[Slot]) -> bool {
-        let Engine { policy, nodes, work, .. } = &*self.engine;
+        let Engine { policy, nodes, work, mix, .. } = &*self.engine;
         let Some(copies) = work.get(&serial) else { return true };
-        let rules = WorkRules { policy, work: &copies.work, settled: self.settled };
+        let rules = WorkRules { policy, work: &copies.work, settled: self.settled, mix };
         let mut sites = slots.iter().filter_map(|&slot| nodes.site(slot, Collocated::default()));
         (slots.len() > FEW_NODES && policy.may_evict.is_none() && policy.is_keyed())
             || sites.any(|site| {
@@ -80,6 +91,7 @@ impl<N, W> Round<'_, N, W> {
     /// Places as many copies of one piece of work as fit, and leaves it blocked if any are left.
     fn place(&mut self, turn @ (_, serial): Turn) {
         let engine = &mut *self.engine;
+        engine.learn();
         let Some(copies) = engine.work.get(&serial) else {
             engine.queue.ready.remove(&turn);
             engine.queue.blocked.waiting.remove(&turn);
@@ -92,7 +104,8 @@ impl<N, W> Round<'_, N, W> {
         }
         let _span = tracing::trace_span!("place", work = work.name()).entered();
         let policy = Arc::clone(&engine.policy);
-        let rules = WorkRules { policy: &policy, work: &work, settled: self.settled };
+        let mix = Arc::clone(&engine.mix);
+        let rules = WorkRules { policy: &policy, work: &work, settled: self.settled, mix: &mix };
         let mut waiting = copies.waiting();
         let (quotas, mut counts) = engine.quotas(copies);
         // What a rule without a key has said of other work, or in another round, proves nothing.
@@ -139,6 +152,8 @@ impl<N, W> Round<'_, N, W> {
         let engine = &mut *self.engine;
         let node = engine.nodes.node(slot)?;
         let copies = engine.work.get_mut(&serial)?;
+        let room = Candidate::new(node, engine.nodes.load(slot), &copies.work, &engine.mix);
+        let devices = room.space.choose_devices();
         engine.last_placement += 1;
         let placement = Placement {
             id: PlacementId(engine.last_placement),
@@ -146,6 +161,7 @@ impl<N, W> Round<'_, N, W> {
             work: Arc::clone(&copies.work),
             node_name: node.name.clone(),
             node: Arc::clone(&node.value),
+            devices,
             time: self.now,
         };
         engine.put_on(placement.clone());

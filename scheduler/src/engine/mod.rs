@@ -7,6 +7,7 @@
 mod advice;
 mod builder;
 mod candidate;
+mod devices;
 mod error;
 mod explain;
 mod fill;
@@ -16,6 +17,7 @@ mod queue;
 mod resource;
 mod round;
 mod saved;
+mod space;
 mod work;
 
 use std::collections::{BTreeSet, HashMap};
@@ -29,9 +31,10 @@ use smol_str::SmolStr;
 pub use self::advice::Advice;
 pub use self::builder::EngineBuilder;
 pub use self::candidate::{Candidate, Room};
+use self::devices::Device;
 pub use self::error::EngineError;
 pub use self::explain::{Explanation, Shortfall, Status};
-use self::load::{Load, Node};
+use self::load::{Load, Node, Resident};
 use self::policy::Policy;
 use self::queue::Queue;
 use self::resource::Amounts;
@@ -40,6 +43,7 @@ pub use self::round::Round;
 pub use self::saved::Saved;
 use self::work::Copies;
 pub use self::work::{Placement, PlacementId, Request, Work};
+use crate::core::packing::{Learner, Mix};
 use crate::core::{Load as _, Nodes, Rankings, Slot};
 
 /// Places copies of work `W` on nodes `N`, and queues those that find no place.
@@ -50,6 +54,8 @@ pub struct Engine<N, W> {
     policy: Arc<Policy<N, W>>,
     nodes: Nodes<SmolStr, Node<N>, Load<W>>,
     rankings: Rankings<()>,
+    learner: Learner,
+    mix: Arc<Mix<Resource>>,
     /// The serial number of each piece of work that waits or runs.
     serials: HashMap<SmolStr, u64>,
     work: FxHashMap<u64, Copies<W>>,
@@ -60,19 +66,21 @@ pub struct Engine<N, W> {
 }
 
 impl<N: 'static, W: 'static> Engine<N, W> {
-    /// A builder with one rule, the scorer `pack`, which prefers the node that gets fullest.
+    /// A builder with one rule, the scorer `pack`, which prefers the node where the work [strands the least](Room::packing).
     pub fn builder() -> EngineBuilder<N, W> {
-        EngineBuilder::empty().scorer_by("pack", |_| (), |room, ()| room.fullness())
+        EngineBuilder::empty().scorer_by("pack", |_| (), |room, ()| room.packing())
     }
 }
 
 impl<N, W> Engine<N, W> {
     fn new(policy: Arc<Policy<N, W>>) -> Self {
-        let (nodes, rankings, serials, work, placements, queue) = Default::default();
+        let (nodes, rankings, learner, mix, serials, work, placements, queue) = Default::default();
         Self {
             policy,
             nodes,
             rankings,
+            learner,
+            mix,
             serials,
             work,
             placements,
@@ -101,7 +109,9 @@ impl<N, W> Engine<N, W> {
         if self.slot(name).is_ok() {
             return Err(EngineError::DuplicateNode(name.to_owned()));
         }
-        self.put_node(Node { name: name.into(), value, capacity, is_cordoned: false });
+        capacity.check(name, false)?;
+        let unhealthy = BTreeSet::new();
+        self.put_node(Node { name: name.into(), value, capacity, is_cordoned: false, unhealthy });
         Ok(())
     }
 
@@ -116,7 +126,31 @@ impl<N, W> Engine<N, W> {
         name: &str,
         capacity: impl IntoIterator<Item = Amount>,
     ) -> Result<(), EngineError> {
-        self.change_node(name, |held| held.capacity = Amounts::from_iter(capacity))
+        let capacity = Amounts::from_iter(capacity);
+        capacity.check(name, false)?;
+        self.change_node(name, |held| {
+            held.unhealthy.retain(|it| u64::from(it.number) < capacity.get(&it.resource));
+            held.capacity = capacity;
+        })
+    }
+
+    /// Keeps one of a node's devices from new work, or offers it again. What uses it stays.
+    pub fn set_device_health(
+        &mut self,
+        name: &str,
+        resource: &Resource,
+        number: u32,
+        is_healthy: bool,
+    ) -> Result<(), EngineError> {
+        let all = self.nodes.node(self.slot(name)?).map_or(0, |node| node.capacity.get(resource));
+        if !resource.is_device() || u64::from(number) >= all {
+            return Err(EngineError::UnknownDevice(name.to_owned(), resource.clone(), number));
+        }
+        let device = Device { resource: resource.clone(), number };
+        self.change_node(name, |held| {
+            held.unhealthy.remove(&device);
+            held.unhealthy.extend((!is_healthy).then_some(device));
+        })
     }
 
     /// Closes a node to new work, or opens it again. What runs there stays.
@@ -158,6 +192,7 @@ impl<N, W> Engine<N, W> {
         } else if request.count == 0 {
             return Err(EngineError::NoCopies(name.to_owned()));
         }
+        request.amounts.check(name, true)?;
         self.last_serial += 1;
         let work = Work::new(name, self.last_serial, work, request);
         self.admit(Copies::new(Arc::new(work)));
@@ -225,7 +260,7 @@ impl<N, W> Engine<N, W> {
 
     /// All nodes, each with what it has and has left.
     pub fn nodes(&self) -> impl Iterator<Item = Room<'_, N>> {
-        self.nodes.iter().map(|(slot, node)| Room::idle(node, self.nodes.load(slot)))
+        self.nodes.iter().map(|(slot, node)| Room::idle(node, self.nodes.load(slot), &self.mix))
     }
 
     /// The work that has copies waiting, with their number, in the order of the queue.
@@ -321,7 +356,12 @@ impl<N, W> Engine<N, W> {
 
     fn put_on(&mut self, placement: Placement<N, W>) {
         let slot = self.nodes.slot_or_new(placement.node_name.clone());
-        self.nodes.load_mut(slot).put_back((placement.id, Arc::clone(&placement.work)));
+        let resident =
+            Resident { work: Arc::clone(&placement.work), devices: placement.devices.clone() };
+        self.nodes.load_mut(slot).put_back((placement.id, resident));
+        if self.policy.reaches_far(&placement.work) {
+            self.queue.blocked.wake_all();
+        }
         if let Some(copies) = self.work.get_mut(&placement.work.serial) {
             copies.running.insert(placement.id);
             copies.again.remove(&placement.index);
@@ -334,6 +374,9 @@ impl<N, W> Engine<N, W> {
         let slot = self.nodes.slot(&placement.node_name)?;
         self.nodes.load_mut(slot).remove(id);
         self.queue.blocked.note_room(slot);
+        if self.policy.reaches_far(&placement.work) {
+            self.queue.blocked.wake_all();
+        }
         self.work.get_mut(&placement.work.serial)?.running.remove(&id);
         Some(placement)
     }

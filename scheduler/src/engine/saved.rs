@@ -7,9 +7,11 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::devices::Device;
 use super::load::Node;
+use super::resource::MOST_DEVICES;
 use super::work::Copies;
-use super::{Engine, EngineError, Placement, PlacementId};
+use super::{Engine, EngineError, Placement, PlacementId, Request};
 
 /// Raised when an earlier version could not load what is saved.
 const FORMAT: u32 = 1;
@@ -36,7 +38,19 @@ struct Running {
     id: PlacementId,
     index: u32,
     node: SmolStr,
+    devices: Box<[Device]>,
     time: SystemTime,
+}
+
+impl Running {
+    fn has_devices_for(&self, request: &Request) -> bool {
+        let wanted = request.amounts.iter().filter(|amount| amount.resource.is_device());
+        let wanted = wanted.flat_map(|it| std::iter::repeat_n(&it.resource, it.quantity as usize));
+        let held = BTreeSet::from_iter(&self.devices);
+        held.len() == self.devices.len()
+            && held.iter().all(|device| u64::from(device.number) < MOST_DEVICES)
+            && held.iter().map(|device| &device.resource).eq(wanted)
+    }
 }
 
 impl<N, W> Engine<N, W> {
@@ -46,6 +60,7 @@ impl<N, W> Engine<N, W> {
             id: it.id,
             index: it.index,
             node: it.node_name.clone(),
+            devices: it.devices.clone(),
             time: it.time,
         };
         let with_running = |copies: &Copies<W>| {
@@ -65,9 +80,12 @@ impl<N, W> Saved<N, W> {
         if self.format > FORMAT {
             return Err(EngineError::Format(self.format));
         }
-        for Node { name, value, capacity, is_cordoned } in self.nodes {
+        for Node { name, value, capacity, is_cordoned, unhealthy } in self.nodes {
             engine.add_shared_node(&name, value, capacity)?;
             engine.cordon(&name, is_cordoned)?;
+            for Device { resource, number } in unhealthy {
+                engine.set_device_health(&name, &resource, number, false)?;
+            }
         }
         engine.last_placement = self.last_placement.min(TOO_HIGH);
         for (copies, running) in self.work {
@@ -76,6 +94,8 @@ impl<N, W> Saved<N, W> {
             let mut seen = BTreeSet::new();
             let mut indexes = copies.again.iter().chain(running.iter().map(|it| &it.index));
             let is_whole = (engine.last_serial + 1..TOO_HIGH).contains(&work.serial)
+                && work.request.amounts.check(work.name(), true).is_ok()
+                && running.iter().all(|it| it.has_devices_for(&work.request))
                 && engine.copies(work.name()).is_none()
                 && indexes.all(|&index| index < copies.fresh.start && seen.insert(index))
                 && (copies.waiting() > 0 || !running.is_empty())
@@ -83,7 +103,7 @@ impl<N, W> Saved<N, W> {
             is_whole.then_some(()).ok_or_else(damaged)?;
             engine.last_serial = work.serial;
             engine.admit(copies);
-            for Running { id, index, node: node_name, time } in running {
+            for Running { id, index, node: node_name, devices, time } in running {
                 let is_new = id.0 <= engine.last_placement && !engine.placements.contains_key(&id);
                 let node = engine.nodes.node(engine.slot(&node_name)?).filter(|_| is_new);
                 let node = Arc::clone(&node.ok_or_else(damaged)?.value);
@@ -93,6 +113,7 @@ impl<N, W> Saved<N, W> {
                     index,
                     node_name,
                     node,
+                    devices,
                     time,
                 });
             }

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::devices::Device;
 use super::queue::Turn;
 use super::{Amount, Amounts, Resource};
 
@@ -157,6 +158,7 @@ pub struct Placement<N, W> {
     pub(super) index: u32,
     pub(super) node_name: SmolStr,
     pub(super) node: Arc<N>,
+    pub(super) devices: Box<[Device]>,
     pub(super) time: SystemTime,
 }
 
@@ -186,6 +188,11 @@ impl<N, W> Placement<N, W> {
         &self.node_name
     }
 
+    /// The numbers of its devices of this kind, among its node's.
+    pub fn devices<'a>(&'a self, resource: &'a Resource) -> impl Iterator<Item = u32> {
+        self.devices.iter().filter(move |it| it.resource == *resource).map(|it| it.number)
+    }
+
     /// The time of the round that placed it.
     pub fn time(&self) -> SystemTime {
         self.time
@@ -195,7 +202,14 @@ impl<N, W> Placement<N, W> {
 impl<N, W> Clone for Placement<N, W> {
     fn clone(&self) -> Self {
         let work = Arc::clone(&self.work);
-        Self { work, node: Arc::clone(&self.node), node_name: self.node_name.clone(), ..*self }
+        let devices = self.devices.clone();
+        Self {
+            work,
+            node: Arc::clone(&self.node),
+            node_name: self.node_name.clone(),
+            devices,
+            ..*self
+        }
     }
 }
 

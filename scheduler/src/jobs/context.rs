@@ -6,12 +6,17 @@ use std::sync::{Arc, Weak};
 use drover_model::{Job, JobKey, JobVersion, NodePool, SchedulerConfig};
 use rustc_hash::FxHashMap;
 
+use crate::core::packing::{Learner, Mix};
+use crate::jobs::policy::Packed;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Context {
     pub(crate) config: SchedulerConfig,
     /// The pools that have counted resources, by name.
     pub(crate) pools: BTreeMap<String, Arc<NodePool>>,
     pub(crate) anti_affinities: AntiAffinities,
+    pub(crate) learner: Learner,
+    pub(crate) mix: Mix<Packed>,
 }
 
 impl Context {

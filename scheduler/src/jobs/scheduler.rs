@@ -19,7 +19,7 @@ use crate::jobs::context::Context;
 use crate::jobs::draft::Drafter;
 use crate::jobs::index::{InFlight, NodeIndex};
 use crate::jobs::place::Placed;
-use crate::jobs::policy::{Keys, Policy};
+use crate::jobs::policy::{Keys, Policy, add_shapes};
 use crate::jobs::reconcile::GroupChanges;
 use crate::jobs::salted::Salted;
 use crate::{SchedulerBuilder, Snapshot};
@@ -334,6 +334,7 @@ impl Scheduler {
         let has_observed = std::mem::take(&mut self.has_observed);
         let is_in_step = revision.map_or(has_observed, |_| revision == self.revision);
         if self.context.follow_pools(snapshot.node_pools()) {
+            self.rankings.forget_scores();
             self.blocked.wake_all();
         }
         if !is_in_step || self.index.is_none() {
@@ -354,6 +355,11 @@ impl Scheduler {
         }
         self.revision = revision;
         self.roll_back_dropped();
+        let learnt = self.index.as_ref().and_then(|it| self.context.learner.follow(it, add_shapes));
+        if let Some(mix) = learnt.filter(|mix| *mix != self.context.mix) {
+            self.context.mix = mix;
+            self.rankings.forget_scores();
+        }
     }
 
     pub(super) fn drafter<'a>(

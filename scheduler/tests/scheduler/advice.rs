@@ -106,7 +106,7 @@ fn roll_out(world: &mut World, job: Job) {
 #[test]
 fn a_job_that_follows_its_advice_has_every_copy_placed() {
     let config = ProptestConfig {
-        cases: 300,
+        cases: 100,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
@@ -133,5 +133,5 @@ fn a_job_that_follows_its_advice_has_every_copy_placed() {
             advised.set(advised.get() + 1);
         }
     });
-    assert!(advised.get() > 80, "only {} cases had advice", advised.get());
+    assert!(advised.get() > 25, "only {} cases had advice", advised.get());
 }

@@ -113,8 +113,8 @@ impl crate::core::Load for Load {
     type Id = AllocId;
     type Removed = Holding;
 
-    fn is_empty(&self) -> bool {
-        self.residents.is_empty()
+    fn len(&self) -> usize {
+        self.residents.len()
     }
 
     fn remove(&mut self, id: AllocId) -> Option<Holding> {

@@ -25,6 +25,8 @@ pub(crate) struct Offer {
     pub(crate) allocatable: Capacity,
     /// At least so many of its dynamic ports are not reserved.
     pub(crate) dynamic_ports: usize,
+    /// Whether it has neither devices nor counted resources.
+    pub(crate) has_only_amounts: bool,
 }
 
 impl Offer {
@@ -35,6 +37,7 @@ impl Offer {
             record: Arc::clone(node),
             allocatable: node.allocatable(),
             dynamic_ports: node.dynamic_ports.len().saturating_sub(reserved),
+            has_only_amounts: node.devices.is_empty() && node.custom_resources.is_empty(),
         }
     }
 }

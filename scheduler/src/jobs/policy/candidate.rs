@@ -11,7 +11,9 @@ use drover_model::{
     Share,
 };
 
+use super::Packed;
 use crate::Key;
+use crate::core::packing::Mix;
 use crate::core::{Collocated, Site};
 use crate::jobs::context::Context;
 use crate::jobs::index::{Load, Offer, Resident};
@@ -112,6 +114,17 @@ impl<'a> Ask<'a> {
         pools.filter_map(move |(id, pool)| Some((id.as_str(), *pool.custom_resources.get(name)?)))
     }
 
+    pub(super) fn pool_counts(
+        &self,
+        pool: &str,
+    ) -> impl Iterator<Item = (&'a String, &'a u32)> + use<'a> {
+        self.context.pools.get(pool).into_iter().flat_map(|pool| &pool.custom_resources)
+    }
+
+    pub(super) fn mix(&self) -> &'a Mix<Packed> {
+        &self.context.mix
+    }
+
     /// The `attribute` of each hard anti-affinity that allocations may have against its job.
     /// If there is none, no resident needs to be asked.
     pub fn shunned_by(&self) -> &BTreeSet<String> {
@@ -201,6 +214,11 @@ impl<'a> Candidate<'a> {
     /// What allocations may take of the node in all.
     pub fn allocatable(&self) -> Capacity {
         self.offer.allocatable
+    }
+
+    /// Whether the node has no devices, and neither it nor any pool counts anything.
+    pub(super) fn has_only_amounts(&self) -> bool {
+        self.offer.has_only_amounts && self.ask.context.pools.is_empty()
     }
 
     /// What the node has left.

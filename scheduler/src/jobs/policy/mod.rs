@@ -4,6 +4,7 @@ mod assigner;
 mod candidate;
 mod filter;
 mod group_rules;
+mod packing;
 mod scorer;
 mod set_rule;
 
@@ -18,6 +19,7 @@ pub use assigner::{Assigner, Assignment};
 pub use candidate::{Ask, Candidate};
 pub use filter::Filter;
 pub(crate) use group_rules::GroupRules;
+pub(crate) use packing::{Packed, add_shapes};
 pub use scorer::Scorer;
 pub use set_rule::{Census, SetRule};
 
