@@ -39,7 +39,7 @@ use crate::{SchedulerBuilder, Snapshot};
 /// ```
 ///
 /// The jobs and nodes above come from `drover-model`'s feature `testing`. Time and randomness are
-/// arguments, so the same seed and state give the same plan.
+/// arguments, so the same seed and changes give the same plan.
 ///
 /// Give it each change of the state through [`observe`](Self::observe), or else it reads the whole
 /// snapshot for each plan. A plan holds its room until it is committed, dropped or
@@ -213,13 +213,8 @@ impl Scheduler {
         } else {
             allocations.max(1)
         };
-        let mut drafter = self.drafter(snapshot, now, rng);
         let (Placed { mut plan, waiting, is_cut_short, .. }, groups) =
-            drafter.draft(spec, eval, slice);
-        // A trial would find its own allocations in the way.
-        if let Some(spec) = spec.filter(|_| plan.placements.is_empty() && plan.stops.is_empty()) {
-            drafter.advise(spec, &mut plan.eval.failures, Effort::InPassing);
-        }
+            self.drafter(snapshot, now, rng).draft_with_advice(spec, eval, slice);
         if is_cut_short {
             plan.eval.status = EvalStatus::Pending;
         } else if waiting.is_empty() {

@@ -8,10 +8,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::job::Group;
-use drover_model::{Index, JobVersion, PlacementFailure, Shortfall};
+use drover_model::{Evaluation, GroupChanges, Index, Job, JobVersion, PlacementFailure, Plan, Shortfall};
 
 use self::setting::Setting;
 use crate::jobs::draft::Drafter;
+use crate::jobs::place::Placed;
 
 /// How much work the trials for one job may take, counted in nodes and allocations.
 #[derive(Clone, Copy)]
@@ -33,7 +34,41 @@ struct Search<'d, 'a> {
     trials_left: u64,
 }
 
+impl Effort {
+    /// How many trials it allows for the job on so many nodes.
+    fn trials(self, job: &Job, nodes: usize) -> u64 {
+        let size = job.count() + 10 * job.groups.len() as u64;
+        if size > self as u64 { 0 } else { (self as u64 / (size + nodes as u64)).max(1) }
+    }
+}
+
 impl Drafter<'_> {
+    /// Like [`Self::draft`], with the advice that can be had in passing.
+    pub(crate) fn draft_with_advice(
+        &mut self,
+        spec: Option<&Arc<JobVersion>>,
+        eval: &Evaluation,
+        slice: usize,
+    ) -> (Placed, BTreeMap<String, GroupChanges>) {
+        let (mut placed, groups) = self.draft(spec, eval, slice);
+        let Plan { eval: outcome, placements, stops, .. } = &mut placed.plan;
+        let Some(spec) = spec.filter(|_| !outcome.failures.is_empty()) else { return (placed, groups) };
+        if placements.is_empty() && stops.is_empty() {
+            self.advise(spec, &mut outcome.failures, Effort::InPassing);
+            return (placed, groups);
+        } else if Effort::InPassing.trials(&spec.job, self.index.len()) < 2 {
+            return (placed, groups);
+        }
+        // The trials would find the plan's own allocations in their way.
+        self.roll_back(eval.id);
+        self.advise(spec, &mut outcome.failures, Effort::InPassing);
+        let (mut again, groups) = self.draft(Some(spec), eval, slice);
+        for (group, failure) in &mut again.plan.eval.failures {
+            failure.advice = outcome.failures.remove(group).and_then(|first| first.advice);
+        }
+        (again, groups)
+    }
+
     /// Adds advice to the `failures` of a plan for `spec` that holds no room. All of it holds together.
     pub(crate) fn advise(
         &mut self,
@@ -41,12 +76,11 @@ impl Drafter<'_> {
         failures: &mut BTreeMap<String, PlacementFailure>,
         effort: Effort,
     ) {
-        let size = spec.job.count() + 10 * spec.job.groups.len() as u64;
-        if failures.is_empty() || size > effort as u64 {
+        let trials_left = effort.trials(&spec.job, self.index.len());
+        if failures.is_empty() || trials_left == 0 {
             return;
         }
         let before = self.index.changes.now();
-        let trials_left = (effort as u64 / (size + self.index.len() as u64)).max(1);
         let advised =
             JobVersion { version: spec.version + 1, index: Index(u64::MAX), ..spec.clone() };
         let (groups, settings) = Default::default();
@@ -111,7 +145,8 @@ impl Search<'_, '_> {
                 let value = |(low, high): (&u64, &u64)| low + (high - low) * step / STEPS;
                 Vec::from_iter(least.iter().zip(&asked).map(value))
             };
-            values = between(self.highest(group, 0, STEPS, between)?);
+            let step = self.highest(group, 0, STEPS, between)?;
+            values = between(step);
         }
         for at in lowered {
             let with = |value: u64| [&values[..at], &[value], &values[at + 1..]].concat();
