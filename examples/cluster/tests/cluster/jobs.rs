@@ -34,14 +34,13 @@ fn run_plan_and_explain_say_why_a_group_waits_and_why_the_rest_is_where_it_is() 
     assert_eq!((plan.status.code(), run.status.code()), (Some(1), Some(2)));
     for text in [said(&plan), said(&run), agent.cli("job status big"), agent.cli("job explain big")]
     {
-        for part in ["group \"web\": 1 of 2 cannot be placed", "memory 3000 MiB wanted, 1096 free"]
-        {
+        for part in [
+            "group \"web\": 1 of 2 cannot be placed",
+            "memory 3000 MiB wanted, 1096 free",
+            "It would fit with memory = 1096.",
+        ] {
             assert!(text.contains(part), "{text}");
         }
-    }
-    // Advice takes trials, so it is worked out only for those who ask.
-    for text in [said(&plan), agent.cli("job explain big")] {
-        assert!(text.contains("It would fit with memory = 1096."), "{text}");
     }
     assert!(agent.cli("job explain big").contains("best of 1 with"));
     assert_eq!(agent.get("job/big/explain")["Groups"]["web"]["Unplaced"], 1);

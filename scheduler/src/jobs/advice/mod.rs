@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::job::Group;
-use drover_model::{Evaluation, GroupChanges, Index, Job, JobVersion, PlacementFailure, Plan, Shortfall};
+use drover_model::{
+    Evaluation, GroupChanges, Index, Job, JobVersion, PlacementFailure, Plan, Shortfall,
+};
 
 use self::setting::Setting;
 use crate::jobs::draft::Drafter;
@@ -52,7 +54,9 @@ impl Drafter<'_> {
     ) -> (Placed, BTreeMap<String, GroupChanges>) {
         let (mut placed, groups) = self.draft(spec, eval, slice);
         let Plan { eval: outcome, placements, stops, .. } = &mut placed.plan;
-        let Some(spec) = spec.filter(|_| !outcome.failures.is_empty()) else { return (placed, groups) };
+        let Some(spec) = spec.filter(|_| !outcome.failures.is_empty()) else {
+            return (placed, groups);
+        };
         if placements.is_empty() && stops.is_empty() {
             self.advise(spec, &mut outcome.failures, Effort::InPassing);
             return (placed, groups);
