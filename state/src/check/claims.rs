@@ -24,7 +24,11 @@ pub(super) fn check(state: &State) -> Checked {
                 };
                 if let Some(first) = counted.holder(&any_node, &instance) {
                     let holders = [first, alloc.id];
-                    return Err(Inconsistency::HeldTwice { node, instance, holders });
+                    return Err(Inconsistency::HeldTwice {
+                        node,
+                        instance: instance.into(),
+                        holders,
+                    });
                 }
                 agrees(load.claims.holder(&any_node, &instance) == Some(alloc.id), INDEX, node)?;
             }

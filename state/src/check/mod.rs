@@ -25,7 +25,7 @@ pub enum Inconsistency {
     #[error("{record} needs {missing}, which is not there")]
     Reference { record: String, missing: String },
     #[error("{instance} of node {node} is held by allocations {} and {}", .holders[0], .holders[1])]
-    HeldTwice { node: NodeId, instance: Instance, holders: [AllocId; 2] },
+    HeldTwice { node: NodeId, instance: Box<Instance>, holders: [AllocId; 2] },
     #[error("the shares of {device} of node {node} sum to {sum}")]
     Overbooked { node: NodeId, device: Instance, sum: Share },
     #[error("{record} is from a write that the state has not reached")]
