@@ -8,8 +8,11 @@ use super::heap::Heaps;
 use super::partition::Partition;
 use super::{Collocated, Cursor, Key, NodesOf, Quota, Ranked, Rules, Slot};
 
-/// How many rankings are kept, and as many sets of suitable nodes. One takes 20 bytes a node.
-const KEPT: usize = 256;
+/// How many rankings are kept, and as many sets of suitable nodes. One takes 20 bytes a node, so a
+/// small cluster can have more.
+fn kept(nodes: usize) -> usize {
+    (1_000_000 / nodes.max(1)).clamp(256, 1024)
+}
 
 /// The nodes that pass the filters that do not depend on usage.
 #[derive(Default)]
@@ -120,12 +123,13 @@ impl<T> Default for Cache<T> {
 }
 
 impl<T> Cache<T> {
-    fn get(&mut self, key: &Key, make: impl FnOnce() -> T) -> &mut T {
+    fn get(&mut self, key: &Key, nodes: usize, make: impl FnOnce() -> T) -> &mut T {
         let position = self.positions.get(key).copied().unwrap_or_else(|| {
-            let oldest = (0..self.values.len()).min_by_key(|&position| self.values[position].0);
-            let position =
-                oldest.filter(|_| self.values.len() >= KEPT).unwrap_or(self.values.len());
-            self.positions.retain(|_, held| *held != position);
+            let mut position = self.values.len();
+            if position >= kept(nodes) {
+                position = (0..position).min_by_key(|&at| self.values[at].0).unwrap_or(0);
+                self.positions.retain(|_, held| *held != position);
+            }
             self.positions.insert(key.clone(), position);
             match self.values.get_mut(position) {
                 Some((_, value)) => *value = make(),
@@ -158,9 +162,12 @@ impl<M> Rankings<M> {
         suitable(&mut self.suitable, &mut self.key, nodes, rules)
     }
 
-    /// Something that scores depend on has changed. The sets of suitable nodes still hold.
+    /// Something that scores depend on has changed. Each ranking scores all nodes again when it is next used.
     pub(crate) fn forget_scores(&mut self) {
-        self.rankings = Cache::default();
+        for (_, ranking) in &mut self.rankings.values {
+            ranking.seen_changes = Cursor::default();
+            ranking.refusal = None;
+        }
     }
 
     /// The nodes are again as they were at `before`, so what was refused then still is.
@@ -182,7 +189,8 @@ impl<M> Rankings<M> {
         let quotas = || quotas.iter().map(|(_, quota)| quota);
         quotas().for_each(|quota| key.add((&quota.attribute, quota.census)));
         let make = || Ranking::new(Partition::new(quotas()));
-        let mut ranker = Ranker { ranking: self.rankings.get(key, make), suitable, rules };
+        let mut ranker =
+            Ranker { ranking: self.rankings.get(key, nodes.len(), make), suitable, rules };
         ranker.catch_up(nodes);
         ranker
     }
@@ -196,7 +204,7 @@ fn suitable<'a, R: Rules>(
 ) -> &'a Suitable {
     key.clear();
     rules.suitability_key(key);
-    let suitable = cache.get(key, Suitable::default);
+    let suitable = cache.get(key, nodes.len(), Suitable::default);
     suitable.catch_up(nodes, rules);
     suitable
 }

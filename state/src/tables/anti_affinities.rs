@@ -131,7 +131,11 @@ impl State {
     }
 
     /// The allocations in `stage` of `job` and of its children.
-    fn family_in(&self, job: JobKey, stage: Stage) -> impl Iterator<Item = &Arc<Allocation>> {
+    pub(crate) fn family_in(
+        &self,
+        job: JobKey,
+        stage: Stage,
+    ) -> impl Iterator<Item = &Arc<Allocation>> {
         let own = self.by_job.get(&job);
         let at = |serial| (job.clone(), stage, serial);
         let adopted = self.anti_affinities.adopted.range(at(0)..=at(Serial::MAX));

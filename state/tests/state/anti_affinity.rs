@@ -1,4 +1,4 @@
-//! Hard anti-affinities between jobs: refusing plans, and waiting for a rack.
+//! Hard rules between jobs: refusing plans, and waiting for a rack.
 
 use drover_model::job::{JobAffinity, JobType};
 use drover_model::testing::{self, JobBuilder, batch_job, job, service_job};
@@ -123,6 +123,28 @@ fn a_new_allocation_waits_for_a_stopping_one_in_its_rack_and_is_woken() {
             assert_eq!([tables.waits(2), tables.waits(3)], [vec![(new[0], old[0])], vec![]]);
             relief(&mut tables, old[0]);
             assert!(tables.waits(2).is_empty() && tables.has_woken(2), "relief {number}");
+        }
+    }
+}
+
+#[test]
+fn a_plan_that_counts_on_a_job_that_is_not_there_is_refused() {
+    for (rule, db, node, is_placed) in [
+        (JobAffinity::new("db"), 1, 1, true),
+        (JobAffinity::new("db"), 1, 2, false),
+        (by_rack("db"), 1, 2, true),
+        (by_rack("db"), 1, 3, false),
+        (by_rack("db"), 4, 4, true),
+        (by_rack("db"), 4, 5, false),
+        (by_rack("web"), 1, 3, true),
+        (about_db(|rule| rule.weight = Some(100)), 1, 3, true),
+    ] {
+        for database in databases() {
+            let mut tables = racks();
+            tables.place_on(database, &[db], &[]).unwrap();
+            let web = service_job("web").group(|group| group.job_affinities = vec![rule.clone()]);
+            let refusal = PlanRefusal::Affinity(testing::node(node).id, "db".into());
+            assert_eq!(tables.place_on(web, &[node], &[]).err(), (!is_placed).then_some(refusal));
         }
     }
 }

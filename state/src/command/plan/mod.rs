@@ -1,5 +1,6 @@
 //! Applying the scheduler's plans, unless the state has moved on since they were made.
 
+mod affinity;
 mod anti_affinity;
 mod counts;
 
@@ -59,6 +60,8 @@ pub enum PlanRefusal {
     PoolFull(String, String),
     #[error("node {0} is too near to allocation {1}, by a `job_anti_affinity`")]
     AntiAffinity(NodeId, AllocId),
+    #[error("job {1:?} does not run near node {0}, as a `job_affinity` demands")]
+    Affinity(NodeId, String),
     #[error("node {0} is back in touch")]
     NodeReturned(NodeId),
 }
@@ -228,6 +231,7 @@ fn check_room(
     if txn.rules >= Rules::V0_2 {
         counts::check(state, &stopped, placements)?;
         anti_affinity::check(state, plan, &stopped, placements)?;
+        affinity::check(state, placements)?;
     }
     Ok(())
 }
