@@ -55,7 +55,7 @@ pub use files::{DiskFiles, Files, MemoryFiles};
 pub use format::format;
 pub use limits::Limits;
 pub use parser::Parser;
-pub use small_files::{node_pool, variable};
+pub use small_files::{node_pool, quota, variable};
 pub use spec::JobSpec;
 pub use validate::Validated;
 

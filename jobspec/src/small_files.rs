@@ -1,15 +1,20 @@
-//! The files of node pools and of variables.
+//! The files of node pools, quotas and variables.
 
 use serde_json::Value;
 
 use crate::lower::lower_single;
 use crate::source::Source;
-use crate::table::{Block, NODE_POOL, VARIABLE_FILE};
+use crate::table::{Block, NODE_POOL, QUOTA_FILE, VARIABLE_FILE};
 use crate::{Diagnostics, Limits, json, limits};
 
 /// Reads a node pool, in HCL or JSON, as the JSON that the API takes. Diagnostics call the file `name`.
 pub fn node_pool(name: &str, content: impl AsRef<[u8]>) -> Result<Value, Diagnostics> {
     read(name, content.as_ref(), Some("node_pool"), &NODE_POOL)
+}
+
+/// Like [`node_pool`], but reads a quota with its `name` and its `limit` blocks.
+pub fn quota(name: &str, content: impl AsRef<[u8]>) -> Result<Value, Diagnostics> {
+    read(name, content.as_ref(), None, &QUOTA_FILE)
 }
 
 /// Like [`node_pool`], but reads a variable with its `path` and `items`.

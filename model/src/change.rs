@@ -68,6 +68,8 @@ macro_rules! changes {
             Clock,
             /// An allocation on this node no longer has to wait for a stopping one, or now waits for another.
             SlotFreed(NodeId),
+            /// What counts against some quota has changed.
+            QuotaUsage,
             /// A snapshot has replaced everything: whatever was derived from the state must be rebuilt.
             Reset,
         }

@@ -55,6 +55,10 @@ block! {
         asked "Asked": BTreeMap<String, (u32, u32)>,
         /// The nodes that lack the least, nearest first.
         nearest "Nearest": Vec<NearMiss>,
+        /// The quota that keeps allocations back; empty if none does.
+        quota "Quota" if set: String,
+        /// The limits of that quota which the next allocation would exceed.
+        quota_exhausted "QuotaExhausted" if set: Vec<String>,
         /// A change to the group, such as `memory = 3500`, with which a trial has placed all of it.
         advice "Advice" if set: Option<String>,
     }
@@ -169,7 +173,15 @@ impl PlacementFailure {
 impl fmt::Display for PlacementFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let nodes = self.nodes_evaluated + self.outside.values().sum::<u32>();
-        write!(f, "  {nodes} {}", if nodes == 1 { "node" } else { "nodes" })?;
+        let mut lines = Vec::new();
+        if !self.quota.is_empty() {
+            lines.push(format!("  quota {:?}: {}", self.quota, self.quota_exhausted.join(", ")));
+        }
+        // No node is looked at for what a quota keeps back.
+        if nodes > 0 || lines.is_empty() {
+            lines.push(format!("  {nodes} {}", if nodes == 1 { "node" } else { "nodes" }));
+        }
+        f.write_str(&lines.join("\n"))?;
         let removals = self.removals();
         if !removals.is_empty() {
             write!(f, ": {}", removals.join(", "))?;

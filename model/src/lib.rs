@@ -51,6 +51,7 @@ mod past_run;
 mod plan;
 mod pool_explanation;
 mod port;
+mod quota_usage;
 mod root_key;
 mod rules;
 mod scheduling;
@@ -114,6 +115,7 @@ pub use plan::{
 };
 pub use pool_explanation::{NodeAdvice, PoolExplanation, ResourceUse, WaitingGroup};
 pub use port::{AssignedPort, ParsePortsError, PortRanges};
+pub use quota_usage::{QuotaDimension, QuotaExcess, QuotaUsage};
 pub use root_key::{KeyState, RootKey, Sealed, Signer};
 pub use rules::Rules;
 pub use scheduling::{Algorithm, PreemptionConfig, SchedulerConfig};

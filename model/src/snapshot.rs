@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Node, NodePool};
+use crate::{
+    AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Namespace, NamespaceRecord,
+    Node, NodePool, QuotaSpec, QuotaUsage,
+};
 
 /// A cluster's state at one moment, such as `drover_state::State` or `drover_scheduler::MemoryState`.
 ///
@@ -34,6 +37,21 @@ pub trait Snapshot {
     /// All node pools. Needed only where a pool has `custom_resources`.
     fn node_pools(&self) -> impl Iterator<Item = &Arc<NodePool>> {
         std::iter::empty()
+    }
+
+    /// All namespaces. Needed only where several share a quota.
+    fn namespaces(&self) -> impl Iterator<Item = &Arc<NamespaceRecord>> {
+        std::iter::empty()
+    }
+
+    /// The quota of a namespace, if it has one.
+    fn quota_of(&self, _namespace: &Namespace) -> Option<&Arc<QuotaSpec>> {
+        None
+    }
+
+    /// What counts against the quota `name`: the allocations that hold resources in its namespaces.
+    fn quota_usage(&self, _name: &str) -> QuotaUsage {
+        QuotaUsage::default()
     }
 
     /// How many `Change::Node` and `Change::Alloc` have led to it, counted from any start.

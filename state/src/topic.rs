@@ -40,6 +40,8 @@ macro_rules! topics {
             Deployment(DeploymentId),
             /// One variable.
             Variable(VariableKey),
+            /// The quotas, and what counts against them.
+            QuotaUsage,
             /// The region's scheduler configuration.
             SchedulerConfig,
             /// Every policy, role and token.
@@ -61,6 +63,7 @@ macro_rules! topics {
                     })*
                     Change::SchedulerConfig(_) => each(Self::SchedulerConfig),
                     Change::SlotFreed(node) => each(Self::NodeWork(*node)),
+                    Change::QuotaUsage => each(Self::QuotaUsage),
                     Change::Clock | Change::Reset => {}
                 }
                 Self::beside_the_table(change, each);
@@ -95,6 +98,7 @@ macro_rules! topics {
                     Topic::Variable(key) => {
                         self.variable(key).map_or(self.variables.0.index, |it| it.modify_index)
                     }
+                    Topic::QuotaUsage => self.quota_usages.index.max(self.quotas.0.index),
                     Topic::SchedulerConfig => self.scheduler_config.modify_index,
                     Topic::Access => self.tokens.index.max(self.policies.0.index).max(self.roles.0.index),
                     Topic::Global => [$((<$record>::IS_GLOBAL, self.$field.0.index)),*]
@@ -138,6 +142,7 @@ impl Topic {
             }
             Change::Token(_) => [Self::Access, Self::Global].into_iter().for_each(each),
             Change::Policy(_) | Change::Role(_) => each(Self::Access),
+            Change::Quota(_) => each(Self::QuotaUsage),
             Change::Variable(delta) => each(Self::Variable(delta.latest().key.clone())),
             _ => {}
         }

@@ -306,6 +306,7 @@ impl<'a> Txn<'a> {
             }
         }
         self.changes.extend(self.wakeups.finish(self.state).into_iter().map(Change::SlotFreed));
+        self.changes.extend((self.state.quota_usages.index == index).then_some(Change::QuotaUsage));
         self.new_evals
     }
 }

@@ -136,7 +136,7 @@ fn read(root: &mut Section<'_>) -> Vec<Rule> {
         ("agent", Some(Scope::Agents), &PLAIN),
         ("operator", Some(Scope::Operator), &OPERATOR),
         ("plugin", None, &ABSENT),
-        ("quota", None, &ABSENT),
+        ("quota", Some(Scope::Quotas), &PLAIN),
         ("sentinel", None, &ABSENT),
     ];
     for (key, scope, grammar) in single {

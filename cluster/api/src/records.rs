@@ -166,6 +166,8 @@ records! {
         pub class_exhausted: BTreeMap<String, u32>,
         /// The full nodes, by what they lack.
         pub dimension_exhausted: BTreeMap<String, u32>,
+        /// The limits of its namespace's quota that another allocation would exceed.
+        pub quota_exhausted: Vec<String>,
     }
 
     /// The rollout of one version of a job.

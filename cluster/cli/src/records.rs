@@ -42,7 +42,7 @@ records! {
 
     Placement { id "ID": String, name: String, node_name: String, text: String, }
 
-    Scope { name: String, description: String, meta: Labels, custom_resources: Counts, }
+    Scope { name: String, description: String, meta: Labels, custom_resources: Counts, quota: String, }
 
     Matches { matches: BTreeMap<String, Vec<String>>, }
 

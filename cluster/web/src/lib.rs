@@ -18,6 +18,7 @@ mod nodes;
 mod page;
 mod pager;
 mod pool;
+mod quotas;
 mod resources;
 mod router;
 mod servers;
@@ -81,6 +82,7 @@ pub fn pages() -> Vec<Page> {
         jobs::add,
         nodes::add,
         pool::add,
+        quotas::add,
         servers::add,
         variables::add,
     ] {

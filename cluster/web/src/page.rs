@@ -10,10 +10,11 @@ use crate::host::Refusal;
 use crate::router::{Answered, Reply};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-const SECTIONS: [(&str, &str); 5] = [
+const SECTIONS: [(&str, &str); 6] = [
     ("Jobs", "jobs"),
     ("Nodes", "clients"),
     ("Servers", "servers"),
+    ("Quotas", "quotas"),
     ("Variables", "variables"),
     ("Run a job", "run"),
 ];

@@ -15,7 +15,7 @@ mod task;
 
 pub(crate) use job::JOB;
 use serde_json::Value as Json;
-pub(crate) use small_files::{NODE_POOL, VARIABLE_FILE};
+pub(crate) use small_files::{NODE_POOL, QUOTA_FILE, VARIABLE_FILE};
 
 use crate::lower::Part;
 use crate::problem::Problem;

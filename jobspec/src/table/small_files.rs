@@ -1,7 +1,7 @@
-//! What stands in a file of its own: a `node_pool` block, or a variable.
+//! What stands in a file of its own: a `node_pool` block, a quota, or a variable.
 
 use super::Kind::*;
-use super::{Block, block, labelled, optional};
+use super::{Block, block, labelled, optional, required};
 
 pub(crate) static NODE_POOL: Block = labelled(
     "Name",
@@ -12,6 +12,36 @@ pub(crate) static NODE_POOL: Block = labelled(
         optional("scheduler_config", "SchedulerConfiguration", Opaque),
     ],
 );
+
+pub(crate) static QUOTA_FILE: Block = block(&[
+    required("name", "Name", Text),
+    optional("description", "Description", Text),
+    optional("limit", "Limits", Many(&QUOTA_LIMIT)),
+]);
+
+static QUOTA_LIMIT: Block = block(&[
+    required("region", "Region", Text),
+    optional("region_limit", "RegionLimit", One(&QUOTA_RESOURCES)),
+    optional("variables_limit", "VariablesLimit", Whole),
+]);
+
+static QUOTA_RESOURCES: Block = block(&[
+    optional("cpu", "CPU", Whole),
+    optional("cores", "Cores", Whole),
+    optional("memory", "MemoryMB", Whole),
+    optional("memory_max", "MemoryMaxMB", Whole),
+    optional("device", "Devices", Many(&QUOTA_DEVICE)),
+    optional("custom", "Custom", Counts),
+    optional("storage", "Storage", One(&QUOTA_STORAGE)),
+]);
+
+static QUOTA_DEVICE: Block = labelled("Name", &[required("count", "Count", Whole)]);
+
+/// `host_volumes` is read so that the API can refuse it as unsupported.
+static QUOTA_STORAGE: Block = block(&[
+    optional("variables", "VariablesMB", Whole),
+    optional("host_volumes", "HostVolumesMB", Text),
+]);
 
 pub(crate) static VARIABLE_FILE: Block = block(&[
     optional("namespace", "Namespace", Text),

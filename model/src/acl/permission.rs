@@ -25,6 +25,8 @@ pub enum Permission {
     Services(Option<Namespace>),
     /// Any capability in this namespace.
     Within(Namespace),
+    /// To read all quotas, or any capability in a namespace that has this one.
+    ReadQuota(String),
     /// This capability in the namespace of this job.
     OfJob(JobKey, Capability),
     /// This capability in the namespace of this allocation.
@@ -123,12 +125,16 @@ impl fmt::Display for Permission {
                 Scope::Nodes => write!(f, "{capability} on node"),
                 Scope::Agents => write!(f, "{capability} on agent"),
                 Scope::Operator => write!(f, "{capability} on operator"),
+                Scope::Quotas => write!(f, "{capability} on quota"),
             },
             Self::Listing(namespace, capability) => {
                 write!(f, "{capability} in {}", within(namespace))
             }
             Self::Services(namespace) => write!(f, "read-job in {}", within(namespace)),
             Self::Within(namespace) => write!(f, "any right in namespace {:?}", namespace.as_str()),
+            Self::ReadQuota(name) => {
+                write!(f, "read on quota, or any right in a namespace with quota {name:?}")
+            }
             Self::OfJob(job, capability) => write!(f, "{capability} for job {job}"),
             Self::OfAlloc(id, capability) => write!(f, "{capability} for allocation {id}"),
             Self::OfEval(id, capability) => write!(f, "{capability} for evaluation {id}"),

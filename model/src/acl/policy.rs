@@ -23,6 +23,8 @@ pub enum Scope {
     Agents,
     /// Operator settings, such as autopilot and the scheduler configuration.
     Operator,
+    /// All quotas.
+    Quotas,
 }
 
 /// What is allowed in one scope.
@@ -52,6 +54,8 @@ block! {
         source "Source": String,
         /// What it allows.
         rules "Rules": Vec<Rule>,
+        /// The rules about [`Scope::Quotas`]. They lie apart, since release 0.1 could not read them.
+        quota_rules "QuotaRules" if set: Vec<Rule>,
         /// The tasks that get this policy through their workload identity.
         attachment "JobACL": Option<Attachment>,
         /// The index at which it was created.
@@ -64,6 +68,18 @@ block! {
 impl Policy {
     /// The name of the policy for callers without a token.
     pub const ANONYMOUS: &str = "anonymous";
+
+    /// Gives it `rules`, each in the field that it belongs in.
+    #[must_use]
+    pub fn with_rules(self, rules: Vec<Rule>) -> Self {
+        let (quota_rules, rules) = rules.into_iter().partition(|rule| rule.scope == Scope::Quotas);
+        Self { rules, quota_rules, ..self }
+    }
+
+    /// All its rules.
+    pub fn all_rules(&self) -> impl Iterator<Item = &Rule> + Clone {
+        self.rules.iter().chain(&self.quota_rules)
+    }
 }
 
 block! {

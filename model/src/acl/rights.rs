@@ -119,7 +119,7 @@ impl Rights {
     }
 
     fn rules(&self) -> impl Iterator<Item = &Rule> + Clone {
-        self.policies.iter().flat_map(|policy| &policy.rules)
+        self.policies.iter().flat_map(|policy| policy.all_rules())
     }
 
     /// `None` if it is denied. Of names that are equally close any may deny, and the first grants.

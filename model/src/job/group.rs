@@ -178,7 +178,7 @@ impl Group {
     }
 
     /// The most of an amount that its tasks take at one time.
-    fn peak<T: Copy + Default + Add<Output = T>>(
+    pub(crate) fn peak<T: Copy + Default + Add<Output = T>>(
         &self,
         amount: impl Fn(&Resources) -> T,
         max: impl Fn(T, T) -> T,

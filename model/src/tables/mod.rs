@@ -2,6 +2,7 @@
 
 mod namespace;
 mod node_pool;
+mod quota;
 
 use std::borrow::Borrow;
 use std::fmt::Debug;
@@ -11,6 +12,9 @@ use serde::de::DeserializeOwned;
 
 pub use self::namespace::{NamespaceCapabilities, NamespaceRecord};
 pub use self::node_pool::NodePool;
+pub use self::quota::{
+    QuotaDevice, QuotaError, QuotaLimit, QuotaResources, QuotaSpec, QuotaStorage,
+};
 use crate::acl::Permission;
 use crate::{Change, Delta, Index};
 
@@ -47,6 +51,10 @@ macro_rules! tables {
                 Variable($crate::Variable) variables Variables {}
             }
             managed {
+                // Ahead of the namespaces, so that a region copies a quota before what names it.
+                Quota($crate::QuotaSpec) quotas Quotas {
+                    "quota" ListQuotas PutQuota(quota) DeleteQuota
+                }
                 Namespace($crate::NamespaceRecord) namespaces Namespaces {
                     "namespace" ListNamespaces PutNamespace(namespace) DeleteNamespace
                 }

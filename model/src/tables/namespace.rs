@@ -13,6 +13,8 @@ block! {
         name "Name": Namespace = Namespace::default(),
         /// What it is for.
         description "Description": String,
+        /// The quota that its jobs and variables count against; empty for none.
+        quota "Quota" if set: String,
         /// What its jobs may use.
         capabilities "Capabilities": Option<NamespaceCapabilities>,
         /// User-defined metadata.

@@ -74,6 +74,7 @@ impl<N, W> Engine<N, W> {
             work: self.work.clone(),
             placements: self.placements.clone(),
             queue: self.queue.clone(),
+            quota_specs: self.quota_specs.clone(),
             ..*self
         }
     }

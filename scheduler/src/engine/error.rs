@@ -39,6 +39,12 @@ pub enum EngineError {
     /// The work was cancelled, and its last copies are ending.
     #[error("the work {0:?} was cancelled, and keeps its name until its last copy is finished")]
     Cancelled(String),
+    /// No quota has this name.
+    #[error("there is no quota {0:?}")]
+    UnknownQuota(String),
+    /// Work that names the quota still waits or runs.
+    #[error("the quota {0:?} cannot be removed while work names it")]
+    QuotaInUse(String),
     /// The placement holds no room.
     #[error("placement {0} has been finished, evicted, lost with its node or rolled back")]
     UnknownPlacement(PlacementId),

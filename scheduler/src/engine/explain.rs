@@ -26,6 +26,8 @@ pub struct Explanation {
     pub rejections: Vec<(Rejection, usize)>,
     /// The node that suits the work and lacks the least, with all that it lacks.
     pub nearest: Option<(String, Vec<Shortfall>)>,
+    /// The quota that the next copy would exceed, and in which resource.
+    pub quota: Option<(String, Resource)>,
 }
 
 /// What the next copy of a piece of work waits for.
@@ -44,6 +46,8 @@ pub enum Status {
     Ready,
     /// A node that suits it and has room.
     Blocked,
+    /// Room in its [quota](Engine::set_quota).
+    OverQuota,
 }
 
 /// A resource of which a node has too little left.
@@ -73,6 +77,7 @@ impl<N, W> Engine<N, W> {
             nodes: self.nodes.iter().count(),
             rejections: Vec::new(),
             nearest: None,
+            quota: None,
         };
         let Some(copies) = self.copies(name) else { return said };
         said.running = copies.running.len();
@@ -89,7 +94,13 @@ impl<N, W> Engine<N, W> {
         let mut run = Run::begin(&mut rankings, &self.nodes, &rules, quotas, (&mut counts, 0));
         run.judge();
         let fits = run.best().is_some() || run.cheapest_eviction(&self.nodes, None).is_some();
-        let at_once = if fits { Status::Ready } else { Status::Blocked };
+        let quota = work.request.quota.as_ref().zip(self.quota_specs.exhausted(work));
+        said.quota = quota.map(|(name, resource)| (name.to_string(), resource.clone()));
+        let at_once = match (quota, fits) {
+            (Some(_), _) => Status::OverQuota,
+            (None, true) => Status::Ready,
+            (None, false) => Status::Blocked,
+        };
         said.status = self.queue.delay(work).map_or(at_once, Status::Delayed);
 
         let mut reasons = BTreeMap::new();
@@ -117,7 +128,7 @@ impl<N, W> Engine<N, W> {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, status, running, waiting, nodes, rejections, nearest } = self;
+        let Self { name, status, running, waiting, nodes, rejections, nearest, quota } = self;
         let awaited = match status {
             Status::Unknown => return write!(f, "{name}: no such work waits or runs"),
             Status::Placed => return write!(f, "{name}: {running} running"),
@@ -125,8 +136,12 @@ impl fmt::Display for Explanation {
             Status::Delayed(_) => "its time",
             Status::Ready => "the next round",
             Status::Blocked => "a node",
+            Status::OverQuota => "its quota",
         };
         write!(f, "{name}: {running} running, {waiting} waiting for {awaited}")?;
+        if let Some((quota, resource)) = quota {
+            write!(f, "\n  quota {quota:?}: {resource} exhausted")?;
+        }
         if *status != Status::Blocked {
             return Ok(());
         }

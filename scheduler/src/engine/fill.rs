@@ -113,7 +113,7 @@ impl<N, W> Round<'_, N, W> {
         let mut rankings =
             if is_keyed { std::mem::take(&mut engine.rankings) } else { Rankings::default() };
         let mut run = Run::begin(&mut rankings, &engine.nodes, &rules, quotas, (&mut counts, 0));
-        while waiting > 0 && self.allowance > 0 {
+        while waiting > 0 && self.allowance > 0 && self.engine.quota_specs.admits(&work) {
             run.judge();
             let best = run.best().map(|best| best[0].slot());
             let Some(slot) = best.or_else(|| self.evict(&mut run)) else { break };

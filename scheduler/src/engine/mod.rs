@@ -14,6 +14,7 @@ mod fill;
 mod load;
 mod policy;
 mod queue;
+mod quota;
 mod resource;
 mod round;
 mod saved;
@@ -37,6 +38,7 @@ pub use self::explain::{Explanation, Shortfall, Status};
 use self::load::{Load, Node, Resident};
 use self::policy::Policy;
 use self::queue::Queue;
+use self::quota::QuotaSpecs;
 use self::resource::Amounts;
 pub use self::resource::{Amount, Resource};
 pub use self::round::Round;
@@ -61,6 +63,7 @@ pub struct Engine<N, W> {
     work: FxHashMap<u64, Copies<W>>,
     placements: FxHashMap<PlacementId, Placement<N, W>>,
     queue: Queue,
+    quota_specs: QuotaSpecs,
     last_serial: u64,
     last_placement: u64,
 }
@@ -85,6 +88,7 @@ impl<N, W> Engine<N, W> {
             work,
             placements,
             queue,
+            quota_specs: QuotaSpecs::default(),
             last_serial: 0,
             last_placement: 0,
         }
@@ -191,6 +195,8 @@ impl<N, W> Engine<N, W> {
             return Err(taken(name.to_owned()));
         } else if request.count == 0 {
             return Err(EngineError::NoCopies(name.to_owned()));
+        } else if let Some(quota) = request.quota.as_ref().filter(|it| !self.quota_specs.has(it)) {
+            return Err(EngineError::UnknownQuota(quota.to_string()));
         }
         request.amounts.check(name, true)?;
         self.last_serial += 1;
@@ -359,6 +365,7 @@ impl<N, W> Engine<N, W> {
         let resident =
             Resident { work: Arc::clone(&placement.work), devices: placement.devices.clone() };
         self.nodes.load_mut(slot).put_back((placement.id, resident));
+        self.quota_specs.take(&placement.work);
         if self.policy.reaches_far(&placement.work) {
             self.queue.blocked.wake_all();
         }
@@ -374,7 +381,7 @@ impl<N, W> Engine<N, W> {
         let slot = self.nodes.slot(&placement.node_name)?;
         self.nodes.load_mut(slot).remove(id);
         self.queue.blocked.note_room(slot);
-        if self.policy.reaches_far(&placement.work) {
+        if self.quota_specs.release(&placement.work) || self.policy.reaches_far(&placement.work) {
             self.queue.blocked.wake_all();
         }
         self.work.get_mut(&placement.work.serial)?.running.remove(&id);

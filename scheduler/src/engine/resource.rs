@@ -121,7 +121,7 @@ impl Amount {
         self.quantity.saturating_mul(self.share.into())
     }
 
-    fn is_sound(&self) -> bool {
+    pub(super) fn is_sound(&self) -> bool {
         self.share == WHOLE
             || (self.resource.is_device
                 && self.quantity == 1

@@ -11,7 +11,7 @@ use super::devices::Device;
 use super::load::Node;
 use super::resource::MOST_DEVICES;
 use super::work::Copies;
-use super::{Engine, EngineError, Placement, PlacementId, Request};
+use super::{Amount, Engine, EngineError, Placement, PlacementId, Request};
 
 /// Raised when an earlier version could not load what is saved.
 const FORMAT: u32 = 1;
@@ -31,6 +31,8 @@ pub struct Saved<N, W> {
     last_placement: u64,
     nodes: Vec<Node<N>>,
     work: Vec<(Copies<W>, Vec<Running>)>,
+    #[serde(default)]
+    quotas: Vec<(SmolStr, Vec<Amount>)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,7 +71,8 @@ impl<N, W> Engine<N, W> {
         let mut work = Vec::from_iter(self.work.values().map(with_running));
         work.sort_unstable_by_key(|(copies, _)| copies.work.serial);
         let nodes = self.nodes.iter().map(|(_, node)| node.clone()).collect();
-        Saved { format: FORMAT, last_placement: self.last_placement, nodes, work }
+        let quotas = self.quota_specs.limits();
+        Saved { format: FORMAT, last_placement: self.last_placement, nodes, work, quotas }
     }
 }
 
@@ -87,6 +90,9 @@ impl<N, W> Saved<N, W> {
                 engine.set_device_health(&name, &resource, number, false)?;
             }
         }
+        for (name, limits) in self.quotas {
+            engine.set_quota(&name, limits)?;
+        }
         engine.last_placement = self.last_placement.min(TOO_HIGH);
         for (copies, running) in self.work {
             let work = Arc::clone(&copies.work);
@@ -96,6 +102,7 @@ impl<N, W> Saved<N, W> {
             let is_whole = (engine.last_serial + 1..TOO_HIGH).contains(&work.serial)
                 && work.request.amounts.check(work.name(), true).is_ok()
                 && running.iter().all(|it| it.has_devices_for(&work.request))
+                && work.request.quota.as_ref().is_none_or(|quota| engine.quota_specs.has(quota))
                 && engine.copies(work.name()).is_none()
                 && indexes.all(|&index| index < copies.fresh.start && seen.insert(index))
                 && (copies.waiting() > 0 || !running.is_empty())

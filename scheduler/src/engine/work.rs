@@ -22,12 +22,20 @@ pub struct Request {
     pub(super) count: u32,
     priority: u16,
     pub(super) not_before: Option<SystemTime>,
+    #[serde(default)]
+    pub(super) quota: Option<SmolStr>,
 }
 
 impl Request {
     /// One copy, which takes these amounts from its node.
     pub fn new(amounts: impl IntoIterator<Item = Amount>) -> Self {
-        Self { amounts: Amounts::from_iter(amounts), count: 1, priority: 0, not_before: None }
+        Self {
+            amounts: Amounts::from_iter(amounts),
+            count: 1,
+            priority: 0,
+            not_before: None,
+            quota: None,
+        }
     }
 
     /// So many copies. Each is placed as soon as it fits, whether or not the others do.
@@ -38,6 +46,11 @@ impl Request {
     /// Work of a higher priority is tried first, and among equals the older. The default is 0.
     pub fn priority(self, priority: u16) -> Self {
         Self { priority, ..self }
+    }
+
+    /// Its copies count against this [quota](super::Engine::set_quota).
+    pub fn quota(self, name: &str) -> Self {
+        Self { quota: Some(name.into()), ..self }
     }
 
     /// No copy is placed by a round before this time.

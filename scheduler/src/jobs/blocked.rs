@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::job::{Group, JobAffinity};
-use drover_model::{Allocation, Delta, Job, JobKey, JobVersion, NodeId};
+use drover_model::{Allocation, Delta, Job, JobKey, JobVersion, Namespace, NodeId};
 use rustc_hash::FxHashSet;
 
 use crate::core::{Collocated, Freed};
@@ -19,6 +19,8 @@ pub(crate) struct Waiting {
     pub(crate) position: u32,
     pub(crate) index: u32,
     pub(crate) topics: Vec<Topic>,
+    /// Whether room on a node would help. It does not where only a quota is in the way.
+    pub(crate) lacks_node: bool,
     /// The nodes of the allocations that this group's placements would replace, and so free.
     pub(crate) homes: FxHashSet<NodeId>,
 }
@@ -32,6 +34,8 @@ pub(crate) enum Topic {
     Against(JobKey),
     /// Those that hold this counted resource.
     Holding(String),
+    /// Those of this namespace, which count against its quota.
+    Within(Namespace),
 }
 
 /// The keys that a rule can name the job by.
@@ -62,7 +66,8 @@ impl Topic {
     fn left_by(alloc: &Allocation) -> impl Iterator<Item = Self> {
         let against = targets(alloc.job(), &alloc.group().job_anti_affinities).map(Self::Against);
         let counted = alloc.group().custom_demand().into_iter();
-        against.chain(counted.map(|(name, _)| Self::Holding(name.to_owned())))
+        let within = Self::Within(alloc.job().namespace.clone());
+        against.chain(counted.map(|(name, _)| Self::Holding(name.to_owned()))).chain([within])
     }
 }
 
@@ -152,9 +157,8 @@ impl Waiting {
         context: &Context,
     ) -> bool {
         let Freed::On(slots) = freed else { return true };
-        let Some(ask) = Ask::new(&self.spec, self.position, self.index, context) else {
-            return false;
-        };
+        let ask = self.lacks_node.then(|| Ask::new(&self.spec, self.position, self.index, context));
+        let Some(ask) = ask.flatten() else { return false };
         let may_evict = context.config.preemption.allows(ask.job().kind);
         let mut sites = slots.iter().filter_map(|&slot| index.site(slot, Collocated::default()));
         sites.any(|site| {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use drover_model::{
     AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, EvalStatus, Evaluation,
-    Index, Job, JobKey, JobVersion, Node, NodeId, NodePool, Plan, PlanTarget, Rules, Timestamp,
-    Trigger,
+    Index, Job, JobKey, JobVersion, Namespace, NamespaceRecord, Node, NodeId, NodePool, Plan,
+    PlanTarget, QuotaSpec, QuotaUsage, Rules, Timestamp, Trigger,
 };
 use rand::Rng;
 use rustc_hash::FxHashMap;
@@ -21,6 +21,8 @@ pub struct MemoryState {
     time: Timestamp,
     nodes: BTreeMap<NodeId, Arc<Node>>,
     pools: BTreeMap<String, Arc<NodePool>>,
+    namespaces: BTreeMap<Namespace, Arc<NamespaceRecord>>,
+    quotas: BTreeMap<String, Arc<QuotaSpec>>,
     jobs: FxHashMap<JobKey, Entry>,
     allocs: FxHashMap<AllocId, Arc<Allocation>>,
     changes: Vec<Change>,
@@ -60,6 +62,20 @@ impl MemoryState {
         let pool = Arc::new(pool);
         let before = self.pools.insert(pool.name.clone(), Arc::clone(&pool));
         self.changes.push(Change::NodePool(Delta::put(before, pool)));
+    }
+
+    /// Adds or replaces a quota. Its usage is counted anew for each plan that it limits.
+    pub fn put_quota(&mut self, quota: QuotaSpec) {
+        let quota = Arc::new(quota);
+        let before = self.quotas.insert(quota.name.clone(), Arc::clone(&quota));
+        self.changes.push(Change::Quota(Delta::put(before, quota)));
+    }
+
+    /// Adds or replaces a namespace. Only one with a `quota` needs to be there.
+    pub fn put_namespace(&mut self, namespace: NamespaceRecord) {
+        let namespace = Arc::new(namespace);
+        let before = self.namespaces.insert(namespace.name.clone(), Arc::clone(&namespace));
+        self.changes.push(Change::Namespace(Delta::put(before, namespace)));
     }
 
     /// Makes `job` its key's newest version, and returns an evaluation of it.
@@ -224,6 +240,24 @@ impl Snapshot for MemoryState {
 
     fn node_pools(&self) -> impl Iterator<Item = &Arc<NodePool>> {
         self.pools.values()
+    }
+
+    fn namespaces(&self) -> impl Iterator<Item = &Arc<NamespaceRecord>> {
+        self.namespaces.values()
+    }
+
+    fn quota_of(&self, namespace: &Namespace) -> Option<&Arc<QuotaSpec>> {
+        self.quotas.get(&self.namespaces.get(namespace)?.quota)
+    }
+
+    fn quota_usage(&self, name: &str) -> QuotaUsage {
+        let mut usage = QuotaUsage::default();
+        for alloc in self.live_allocs() {
+            if self.quota_of(&alloc.job().namespace).is_some_and(|quota| quota.name == name) {
+                usage += &QuotaUsage::of_group(alloc.group());
+            }
+        }
+        usage
     }
 
     fn revision(&self) -> Option<u64> {

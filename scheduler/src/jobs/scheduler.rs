@@ -154,6 +154,12 @@ impl Scheduler {
                     self.blocked.wake_all();
                 }
             }
+            (Change::Quota(_), _) => self.blocked.wake_all(),
+            (Change::Namespace(delta), _) => {
+                if delta.before().iter().chain(&delta.after()).any(|it| !it.quota.is_empty()) {
+                    self.blocked.wake_all();
+                }
+            }
             (Change::Alloc(delta), Some(index)) => {
                 let alloc = delta.latest();
                 self.context.anti_affinities.note(&alloc.spec, alloc.group_position as usize);

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use drover_model::{AllocId, Allocation, Deployment, Evaluation, JobKey, Snapshot};
+use drover_model::{
+    AllocId, Allocation, Deployment, Evaluation, JobKey, Namespace, QuotaSpec, QuotaUsage, Snapshot,
+};
 
 /// An object-safe form of [`Snapshot`], so that planning is not generic.
 ///
@@ -13,6 +15,9 @@ pub(crate) trait Records {
     fn job_allocs(&self, key: &JobKey) -> Vec<&Arc<Allocation>>;
     fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>>;
     fn open_evals(&self, key: &JobKey) -> Vec<&Evaluation>;
+    fn quota_of(&self, namespace: &Namespace) -> Option<&Arc<QuotaSpec>>;
+    fn quota_usage(&self, name: &str) -> QuotaUsage;
+    fn quota_namespaces(&self, name: &str) -> Vec<Namespace>;
 }
 
 impl<S: Snapshot> Records for S {
@@ -30,5 +35,17 @@ impl<S: Snapshot> Records for S {
 
     fn open_evals(&self, key: &JobKey) -> Vec<&Evaluation> {
         Snapshot::open_evals(self, key).map(Arc::as_ref).collect()
+    }
+
+    fn quota_of(&self, namespace: &Namespace) -> Option<&Arc<QuotaSpec>> {
+        Snapshot::quota_of(self, namespace)
+    }
+
+    fn quota_usage(&self, name: &str) -> QuotaUsage {
+        Snapshot::quota_usage(self, name)
+    }
+
+    fn quota_namespaces(&self, name: &str) -> Vec<Namespace> {
+        self.namespaces().filter(|it| it.quota == name).map(|it| it.name.clone()).collect()
     }
 }

@@ -17,6 +17,7 @@ mod misuse;
 mod packing;
 mod placement;
 mod pools;
+mod quotas;
 mod resource_invariants;
 mod shrinking;
 mod world;

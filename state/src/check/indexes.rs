@@ -17,6 +17,7 @@ pub(super) fn check(state: &State) -> Checked {
     by_job(state)?;
     by_node(state)?;
     across_nodes(state)?;
+    quota_usages(state)?;
     system_jobs(state)?;
     services_by_alloc(state)?;
     tokens_by_secret(state)
@@ -132,6 +133,15 @@ fn across_nodes(state: &State) -> Checked {
     }
     agrees(counts == state.pool_counts, "counts by pool", "its holders")?;
     agrees(rules == state.anti_affinities, "anti-affinities by job", "its holders")
+}
+
+fn quota_usages(state: &State) -> Checked {
+    const INDEX: &str = "usage by quota";
+    let mut recounted = state.clone();
+    recounted.recount_quotas();
+    let [kept, found] = [&state.quota_usages, &recounted.quota_usages];
+    agrees(kept.attached == found.attached, INDEX, "its namespaces")?;
+    agrees(kept.used == found.used, INDEX, "its amounts")
 }
 
 fn system_jobs(state: &State) -> Checked {

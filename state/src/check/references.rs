@@ -21,6 +21,11 @@ pub(super) fn check(state: &State) -> Checked {
         needs(record, format_args!("its namespace"), state.namespace(&job.namespace).is_some())?;
         reached(stored.modify_index.max(stored.current.spec.index), record)?;
     }
+    for namespace in state.namespaces().filter(|namespace| !namespace.quota.is_empty()) {
+        let record = format_args!("namespace {:?}", namespace.name.as_str());
+        let quota = &namespace.quota;
+        needs(record, format_args!("quota {quota:?}"), state.quota(quota).is_some())?;
+    }
     for node in state.nodes(..) {
         let record = format_args!("node {}", node.id);
         needs(record, format_args!("its secret"), state.node_secret(node.id).is_some())?;

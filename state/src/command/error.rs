@@ -1,7 +1,9 @@
 //! Why a command changed nothing.
 
 use drover_model::job::JobType;
-use drover_model::{AllocId, DeploymentId, DeploymentStatus, Index, JobKey, Namespace, NodeId};
+use drover_model::{
+    AllocId, DeploymentId, DeploymentStatus, Index, JobKey, Namespace, NodeId, QuotaExcess,
+};
 
 /// Why a command changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,6 +54,10 @@ pub enum ApplyError {
     NoSuchNamespace(Namespace),
     #[error("node pool {0:?} not found")]
     NoSuchNodePool(String),
+    #[error("quota {0:?} not found")]
+    NoSuchQuota(String),
+    #[error("quota {0:?}: {1}")]
+    QuotaExhausted(String, QuotaExcess),
     #[error("{name:?} cannot name a {kind}: use 1 to 128 letters, digits, dashes and underscores")]
     InvalidName { kind: &'static str, name: String },
     #[error("the description of a {kind} is limited to {limit} characters")]

@@ -3,7 +3,8 @@
 use std::borrow::Borrow;
 
 use drover_model::{
-    JobStatus, Managed, Namespace, NamespaceRecord, NodePool, check_counts, tables, write,
+    JobStatus, Managed, Namespace, NamespaceRecord, NodePool, QuotaSpec, check_counts, tables,
+    write,
 };
 
 use super::{Applied, Apply, ApplyError, Rules};
@@ -47,7 +48,32 @@ pub(super) trait References: Managed + Stored {
     fn cascade(_txn: &mut Txn<'_>, _name: &Self::Key) {}
 }
 
+impl References for QuotaSpec {
+    fn admit(self, _: &mut Txn<'_>) -> Result<Self, ApplyError> {
+        check_label(Self::NOUN, &self.name, &self.description)?;
+        self.check().map_err(|problem| ApplyError::Invalid(problem.to_string()))?;
+        Ok(self)
+    }
+
+    fn check_delete(state: &State, name: &String) -> Result<(), ApplyError> {
+        state.quota_namespaces(name).next().map_or(Ok(()), |namespace| {
+            let user = format!("namespace {:?}", namespace.as_str());
+            Err(ApplyError::InUse { kind: Self::NOUN, name: name.clone(), user })
+        })
+    }
+}
+
 impl References for NamespaceRecord {
+    fn admit(self, txn: &mut Txn<'_>) -> Result<Self, ApplyError> {
+        check_label(Self::NOUN, self.name(), &self.description)?;
+        // This needs no `Rules`: where a quota exists, no replica is of 0.1.
+        if !self.quota.is_empty() && txn.state.quota(&self.quota).is_none() {
+            return Err(ApplyError::NoSuchQuota(self.quota));
+        }
+        txn.state.attach_quota(&self.name, &self.quota);
+        Ok(self)
+    }
+
     fn check_delete(state: &State, name: &Namespace) -> Result<(), ApplyError> {
         if *name == Namespace::default() {
             return Err(ApplyError::BuiltIn { kind: Self::NOUN, name: name.to_string() });
@@ -62,6 +88,7 @@ impl References for NamespaceRecord {
     }
 
     fn cascade(txn: &mut Txn<'_>, name: &Namespace) {
+        txn.state.attach_quota(name, "");
         let dead: Vec<_> = txn.state.jobs_in(name, "").map(|record| record.job().key()).collect();
         dead.iter().for_each(|job| txn.remove_job(job));
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use drover_model::{Index, Sealed, Secret, Variable, VariableKey, VariableLock};
+use drover_model::{Index, QuotaUsage, Sealed, Secret, Variable, VariableKey, VariableLock};
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, Apply, ApplyError};
@@ -15,6 +15,9 @@ pub struct ChangeVariable {
     step: VariableStep,
     /// The `modify_index` that it must have; 0 if it must not exist.
     pub expected_index: Option<Index>,
+    /// The region that it is written in, which decides the limit of its namespace's quota.
+    #[serde(default)]
+    pub region: String,
 }
 
 /// What is done to a variable. While it is locked, only its holder can do anything.
@@ -31,15 +34,15 @@ pub enum VariableStep {
 }
 
 impl ChangeVariable {
-    /// Takes `step` on the variable `key`.
+    /// Takes `step` on the variable `key`, in the region `global`.
     pub fn new(key: VariableKey, step: VariableStep) -> Self {
-        Self { key, step, expected_index: None }
+        Self { key, step, expected_index: None, region: "global".into() }
     }
 }
 
 impl Apply for ChangeVariable {
     fn apply(self, txn: &mut Txn<'_>, _: &mut Applied) -> Result<(), ApplyError> {
-        let Self { key, step, expected_index } = self;
+        let Self { key, step, expected_index, region } = self;
         let before = txn.state.variable(&key).cloned();
         let shown = match &step {
             VariableStep::Acquire(_, VariableLock { id, .. }) | VariableStep::Release(id) => {
@@ -55,6 +58,7 @@ impl Apply for ChangeVariable {
             return Err(ApplyError::VariableConflict(key.path));
         }
         let mut variable = before.map_or_else(Variable::default, Arc::unwrap_or_clone);
+        let freed = QuotaUsage::of_variable(&variable);
         match step {
             VariableStep::Put(items) => variable.items = items,
             VariableStep::Acquire(items, lock) => {
@@ -63,6 +67,7 @@ impl Apply for ChangeVariable {
             }
             VariableStep::Release(_) => variable.lock = None,
             VariableStep::Delete => {
+                txn.state.change_usage(&key.namespace, |used| *used -= &freed);
                 txn.remove::<Variable>(&key);
                 return Ok(());
             }
@@ -74,11 +79,18 @@ impl Apply for ChangeVariable {
         txn.state
             .root_key(variable.items.key)
             .ok_or_else(|| ApplyError::missing("root key", &variable.items.key))?;
+        if let Some(quota) = txn.state.quota_of(&key.namespace)
+            && let taken = QuotaUsage::of_variable(&variable)
+            && let Some(excess) = txn.state.quota_excess(quota, &region, &freed, &taken)
+        {
+            return Err(ApplyError::QuotaExhausted(quota.name.clone(), excess));
+        }
         if current == Index(0) {
             variable.key = key;
             variable.create_time = txn.now;
         }
         variable.modify_time = txn.now;
+        txn.state.count_variable_in_quota(&freed, &variable);
         txn.put(variable);
         Ok(())
     }
@@ -102,10 +114,10 @@ impl Apply for ResealVariables {
         let state = &mut *txn.state;
         for new in self.variables {
             if state.root_key(new.items.key).is_some()
-                && state
-                    .variable(&new.key)
-                    .is_some_and(|held| held.modify_index == new.modify_index)
+                && let Some(held) = state.variable(&new.key)
+                && held.modify_index == new.modify_index
             {
+                state.count_variable_in_quota(&QuotaUsage::of_variable(held), &new);
                 state.variables.put(Arc::new(new), state.variables.0.index);
             }
         }

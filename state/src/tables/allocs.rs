@@ -128,6 +128,7 @@ impl State {
             _ => {}
         }
         self.follow_across_nodes(serial, delta);
+        self.count_alloc_in_quota(delta);
     }
 
     fn follow_across_nodes(&mut self, serial: Serial, delta: &Delta<Allocation>) {

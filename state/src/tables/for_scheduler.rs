@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use drover_model::{
-    AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Node, NodePool, Snapshot,
+    AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Namespace, NamespaceRecord,
+    Node, NodePool, QuotaSpec, QuotaUsage, Snapshot,
 };
 
 use crate::State;
@@ -39,6 +40,18 @@ impl Snapshot for State {
 
     fn node_pools(&self) -> impl Iterator<Item = &Arc<NodePool>> {
         self.node_pools()
+    }
+
+    fn namespaces(&self) -> impl Iterator<Item = &Arc<NamespaceRecord>> {
+        self.namespaces()
+    }
+
+    fn quota_of(&self, namespace: &Namespace) -> Option<&Arc<QuotaSpec>> {
+        self.quota_of(namespace)
+    }
+
+    fn quota_usage(&self, name: &str) -> QuotaUsage {
+        self.quota_usage(name)
     }
 
     fn revision(&self) -> Option<u64> {

@@ -10,6 +10,7 @@ mod for_scheduler;
 mod jobs;
 mod nodes;
 mod pool_counts;
+mod quotas;
 mod requests;
 mod scopes;
 mod services;
@@ -31,6 +32,7 @@ pub(crate) use self::anti_affinities::{AntiAffinities, hard_anti_affinities};
 pub(crate) use self::jobs::JobMembers;
 use self::nodes::NodeLoad;
 pub(crate) use self::pool_counts::{PoolCounts, PoolResource, Waiters};
+use self::quotas::QuotaUsages;
 pub(crate) use self::requests::Outcomes;
 use self::requests::Requests;
 pub(crate) use self::services::ServiceKey;
@@ -82,6 +84,7 @@ macro_rules! state {
             pub(crate) by_job: OrdMap<JobKey, Arc<JobMembers>>,
             pub(crate) by_node: OrdMap<NodeId, NodeLoad>,
             pub(crate) pool_counts: PoolCounts,
+            pub(crate) quota_usages: QuotaUsages,
             pub(crate) anti_affinities: AntiAffinities,
             pub(crate) services_by_alloc: OrdMap<AllocId, Vec<ServiceKey>>,
             pub(crate) evals_by_age: OrdSet<(Index, EvalId)>,

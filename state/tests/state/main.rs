@@ -7,6 +7,7 @@ mod devices;
 mod fuzz;
 mod handover;
 mod lineage;
+mod quotas;
 #[cfg(feature = "raft")]
 mod raft;
 mod tables;

@@ -127,6 +127,17 @@ impl Body {
         Ok(self.take::<Vec<Value>>(name)?.into_iter().map(Self).collect())
     }
 
+    /// Refuses any field that is set and has not been taken.
+    pub(super) fn refuse_rest(mut self) -> Result<(), Refusal> {
+        let names: Vec<String> = match &self.0 {
+            Value::Object(fields) => fields.keys().cloned().collect(),
+            Value::Null => Vec::new(),
+            _ => return Err(Refusal::invalid("the body has a value where an object must be")),
+        };
+        // Each is moved to a body of its own, since looking it up among all would take long.
+        names.iter().try_for_each(|name| Self(json!({ name: self.0[name].take() })).refuse(&[name]))
+    }
+
     /// Refuses a field that is set and that Drover cannot honour.
     pub(super) fn refuse(&mut self, names: &[&str]) -> Result<(), Refusal> {
         fn is_set(value: &Value) -> bool {

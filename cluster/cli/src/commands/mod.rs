@@ -18,6 +18,7 @@ mod node;
 mod node_meta;
 mod node_pool;
 mod operator;
+mod quota;
 mod raw_request;
 mod server;
 mod service;
@@ -80,6 +81,9 @@ enum Command {
     /// Manage namespaces
     #[command(subcommand)]
     Namespace(namespace::Namespace),
+    /// Limit what namespaces may use
+    #[command(subcommand)]
+    Quota(quota::Quota),
     /// Inspect native services
     #[command(subcommand)]
     Service(service::Service),
@@ -169,6 +173,7 @@ impl Program {
             Command::Eval(command) => command.run(api).await,
             Command::Deployment(command) => command.run(api).await,
             Command::Namespace(command) => command.run(api).await,
+            Command::Quota(command) => command.run(api).await,
             Command::Service(command) => command.run(api).await,
             Command::Var(command) => command.run(api, flags.namespace.as_deref()).await,
             Command::Acl(command) => command.run(api, flags.namespace.as_deref()).await,

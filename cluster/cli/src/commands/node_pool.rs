@@ -87,7 +87,7 @@ pub(super) struct Init {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Language {
+pub(super) enum Language {
     Hcl,
     Json,
 }

@@ -111,7 +111,7 @@ pub(crate) fn failures(groups: &BTreeMap<String, Failure>, indent: &str) {
             if count == 1 { "" } else { "s" }
         );
         let mut lines = Vec::from_iter(
-            (failure.nodes_evaluated == 0)
+            (failure.nodes_evaluated == 0 && failure.quota_exhausted.is_empty())
                 .then(|| "No nodes were eligible for evaluation".to_owned()),
         );
         lines.extend(
@@ -148,6 +148,8 @@ pub(crate) fn failures(groups: &BTreeMap<String, Failure>, indent: &str) {
                 .iter()
                 .map(|(what, nodes)| format!("Dimension {what:?} exhausted on {nodes} nodes")),
         );
+        lines
+            .extend(failure.quota_exhausted.iter().map(|what| format!("Quota limit hit {what:?}")));
         lines.iter().for_each(|line| say!("{indent}  * {line}"));
         failure.explanation.lines().for_each(|line| say!("{indent}  {line}"));
     }

@@ -37,5 +37,7 @@ records! {
         namespaces: Vec<Namespace>,
         /// The node pools that it may read together with their nodes.
         pools: Vec<String>,
+        /// The quotas that it may read.
+        quotas: Vec<String>,
     }
 }

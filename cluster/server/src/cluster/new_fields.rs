@@ -50,8 +50,17 @@ impl Log {
 
     /// Fails if `command` puts a record with what some server is too old for.
     pub(crate) fn supports_record(&self, command: &Command) -> Result<(), CallError> {
-        let Command::PutNodePool(put) = command else { return Ok(()) };
-        let has_counts = !put.pool.custom_resources.is_empty();
-        self.supports_field(has_counts, "a node pool with `custom_resources`")
+        match command {
+            Command::PutNodePool(put) => {
+                let has_counts = !put.pool.custom_resources.is_empty();
+                self.supports_field(has_counts, "a node pool with `custom_resources`")
+            }
+            Command::PutPolicy(put) => {
+                self.supports_field(!put.policy.quota_rules.is_empty(), "a policy with `quota`")
+            }
+            // A namespace can only name a quota that has passed here.
+            Command::PutQuota(_) => self.supports_field(true, "a quota"),
+            _ => Ok(()),
+        }
     }
 }

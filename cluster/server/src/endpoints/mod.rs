@@ -16,6 +16,7 @@ mod nodes;
 mod overviews;
 mod policies;
 mod pools;
+mod quotas;
 mod redaction;
 mod regions;
 mod search;
@@ -50,6 +51,7 @@ pub(crate) fn all() -> Endpoints {
         node_duty::add,
         nodes::add,
         pools::add,
+        quotas::add,
         regions::add,
         search::add,
         settings::add,

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use drover_model::JobStatus;
 use drover_model::acl::{Capability, Scope};
+use drover_model::{JobStatus, QuotaSpec};
 use drover_rpc::Permission;
 use drover_rpc::calls::{self, Visibility};
 use drover_state::Store;
 use drover_state::{ApplyError, State, Topic};
 
 use super::listing::Visible;
+use super::managed::visible;
 use super::redaction;
 use crate::leader::Leadership;
 use crate::leader::Leading;
@@ -36,6 +37,9 @@ pub(super) fn add(endpoints: &mut Endpoints) {
                 is_management: caller.rights.is_management(),
                 namespaces: readable.cloned().collect(),
                 pools: pools.cloned().collect(),
+                quotas: visible::<QuotaSpec>(&state, &caller, None)
+                    .map(|it| it.name.clone())
+                    .collect(),
             })
         },
     );

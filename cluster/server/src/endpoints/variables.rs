@@ -169,6 +169,7 @@ impl Variables {
         };
         let mut command = ChangeVariable::new(key.clone(), step);
         command.expected_index = expected_index;
+        command.region.clone_from(&self.config.region);
         let applied = self.log.propose(request(options.request, command.into())).await?;
         let mut outcome = VariableOutcome::default();
         let state = self.store.snapshot();

@@ -1,6 +1,7 @@
 //! What a server counts and times. What the state shows is read only when it is asked for.
 
 mod pools;
+mod quotas;
 mod timers;
 
 use std::collections::{BTreeMap, HashMap};
@@ -14,6 +15,7 @@ use drover_state::State;
 use drover_state::Store;
 
 pub(crate) use self::timers::{CATCHING_UP, PlanTimer, SUBMITTING, register};
+use crate::ServerConfig;
 use crate::cluster::RaftGroup;
 use crate::leader::Leadership;
 use crate::log::Log;
@@ -73,6 +75,7 @@ fn gauge(name: &str, value: usize) -> Metric {
 uses! {
     /// Reads a server's metrics.
     pub(crate) struct Gauges {
+        config: Arc<ServerConfig>,
         store: Store,
         log: Arc<Log>,
         meters: Arc<Meters>,
@@ -122,6 +125,7 @@ impl Gauges {
             ]);
             all.extend(of_state(&state));
             all.extend(pools::gauges(&state));
+            all.extend(quotas::gauges(&state, &self.config.region));
         }
         all
     }

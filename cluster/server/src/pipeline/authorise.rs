@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use drover_model::acl::{Capability, Rights};
+use drover_model::acl::{Capability, Rights, Scope};
 use drover_model::{Namespace, NodeId, Timestamp};
 use drover_rpc::calls::{GetLeader, RegisterNode};
 use drover_rpc::{Call, CallError, Context, Credential, ErrorKind, Options, Permission, Role};
@@ -172,6 +172,10 @@ impl Caller {
             Permission::Listing(namespace, capability) => has(namespace.as_ref(), *capability),
             Permission::Services(namespace) => within(namespace.as_ref(), &Rights::reads_services),
             Permission::Within(namespace) => rights.sees_namespace(namespace),
+            Permission::ReadQuota(name) => {
+                rights.allows(&Scope::Quotas, Capability::Read)
+                    || state.quota_namespaces(name).any(|it| rights.sees_namespace(it))
+            }
             Permission::OfJob(job, capability) => has(Some(&job.namespace), *capability),
             Permission::OfAlloc(id, capability) => {
                 let namespace = state.alloc(*id).map(|alloc| &alloc.job().namespace);

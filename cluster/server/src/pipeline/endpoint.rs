@@ -191,10 +191,23 @@ impl Endpoints {
         topic: fn(&C) -> Topic,
         read: impl Fn(&State, C, &Caller) -> Result<C::Reply, CallError> + Copy + Send + Sync + 'static,
     ) {
+        self.watch_with_config(topic, move |_, state, call, caller| read(state, call, caller));
+    }
+
+    /// Like [`Self::watch`], for a call whose answer also depends on the server's settings.
+    pub(crate) fn watch_with_config<C: Call>(
+        &mut self,
+        topic: fn(&C) -> Topic,
+        read: impl Fn(&ServerConfig, &State, C, &Caller) -> Result<C::Reply, CallError>
+        + Copy
+        + Send
+        + Sync
+        + 'static,
+    ) {
         self.raw(move |Reader { config, store }, call: C, context: CallContext| async move {
             let topic = topic(&call);
             let (state, caller) = context.wait(&config, &store, &call, &topic).await?;
-            let mut response = Response::one(read(&state, call, &caller)?);
+            let mut response = Response::one(read(&config, &state, call, &caller)?);
             response.meta.index = state.index_of(&topic);
             Ok(response)
         });
@@ -203,7 +216,9 @@ impl Endpoints {
     /// A call that is a command too.
     pub(crate) fn write<C: Call<Reply = Written> + Into<Command>>(&mut self) {
         self.on(move |log: Arc<Log>, call: C, context| async move {
-            log.write(context.options.request, call).await.map(Self::written)
+            let command = call.into();
+            log.supports_record(&command)?;
+            log.write(context.options.request, command).await.map(Self::written)
         });
     }
 

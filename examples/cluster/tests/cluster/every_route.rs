@@ -26,6 +26,7 @@ const PUBLIC: &[&str] = &[
 /// These show a valid caller only what is its own.
 const FILTERED: &[&str] = &[
     "GET /ui/jobs",
+    "GET /ui/quotas",
     "GET /ui/run",
     "GET /ui/variables",
     "GET /ui/variables/new",
@@ -35,6 +36,8 @@ const FILTERED: &[&str] = &[
     "GET /v1/acl/token/self",
     "GET /v1/namespaces",
     "GET /v1/node/pools",
+    "GET /v1/quota-usages",
+    "GET /v1/quotas",
     "GET /v1/vars",
     "GET /v1/scaling/policy/:id",
     "PUT /v1/acl/token/onetime",
@@ -65,7 +68,8 @@ fn every_route_refuses_or_shows_nothing_to_a_caller_without_the_right() {
     let alloc = agent.get(&format!("allocation/{}", agent.wait_allocs("hidden", 1, "running")));
     agent.put("var/hidden", json!({ "Items": { "key": "hidden" } }));
     agent.put("node/pool/hidden", json!({}));
-    agent.put("namespace/hidden", json!({}));
+    agent.put("quota/hidden", json!({ "Limits": [{ "Region": "global" }] }));
+    agent.put("namespace/hidden", json!({ "Quota": "hidden" }));
     agent.put("namespace/other", json!({}));
     agent.put("acl/policy/hidden", json!({ "Rules": "" }));
     let role =

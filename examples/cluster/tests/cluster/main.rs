@@ -29,6 +29,7 @@ mod messages;
 mod networks;
 mod node_files;
 mod operating;
+mod quotas;
 mod recent_consul;
 mod recovery;
 mod regions;

@@ -101,7 +101,7 @@ impl Drafter<'_> {
 impl Search<'_, '_> {
     fn advise(&mut self, position: usize, group: &Group, why: &PlacementFailure) -> Option<String> {
         let has_pooled = !group.custom_demand().is_empty();
-        if why.exhausted.is_empty() && !has_pooled {
+        if why.exhausted.is_empty() && why.quota.is_empty() && !has_pooled {
             return None;
         }
         self.settings = Setting::all_of(group);

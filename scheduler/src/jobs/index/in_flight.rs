@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use drover_model::{AllocId, Allocation, EvalId, JobKey, Reservation};
+use drover_model::{AllocId, Allocation, EvalId, JobKey, QuotaUsage, Reservation};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Holding, NodeIndex, Resident, Slot};
@@ -16,6 +16,8 @@ pub(crate) struct InFlight {
     stopping: FxHashMap<AllocId, (EvalId, Slot, Holding)>,
     /// The plans that give their room back if they are dropped.
     guarded: Vec<(EvalId, JobKey, Reservation)>,
+    /// What plans add to the usage of a quota. Each counts while its plan is in `placed`.
+    charges: Vec<(EvalId, String, QuotaUsage)>,
 }
 
 impl InFlight {
@@ -26,6 +28,16 @@ impl InFlight {
                 Entry::Vacant(entry) => drop(entry.insert(placements)),
             }
         }
+    }
+
+    pub(crate) fn charge(&mut self, eval: EvalId, quota: String, usage: QuotaUsage) {
+        self.charges.push((eval, quota, usage));
+    }
+
+    /// What each plan that is not yet committed adds to the usage of `quota`.
+    pub(crate) fn charges(&mut self, quota: &str) -> impl Iterator<Item = &QuotaUsage> {
+        self.charges.retain(|(eval, ..)| self.placed.contains_key(eval));
+        self.charges.iter().filter(move |(_, of, _)| of == quota).map(|(.., usage)| usage)
     }
 
     pub(crate) fn stop(&mut self, eval: EvalId, slot: Slot, holding: Holding) {

@@ -1,6 +1,7 @@
 //! Finding nodes for what the reconciler wants placed.
 
 mod preempt;
+mod quota;
 mod refusal;
 mod run;
 mod single;
@@ -12,6 +13,7 @@ use drover_model::job::Group;
 use drover_model::{Allocation, Job, Plan};
 use rand::Rng;
 
+use self::quota::QuotaAccount;
 use crate::Ask;
 use crate::core::{Collocated, GroupCounts, Load};
 use crate::jobs::Rankings;
@@ -31,6 +33,12 @@ pub(crate) struct Placed {
     pub(crate) is_cut_short: bool,
     /// Whether a rule has gone back on a cached answer, so that the plan must be made again.
     pub(crate) is_stale: bool,
+}
+
+/// How many allocations were not placed, by what they lack.
+struct Unplaced {
+    for_nodes: usize,
+    for_quota: usize,
 }
 
 pub(crate) struct Placer<'a> {
@@ -84,6 +92,9 @@ impl Placer<'_> {
             .collect();
         plan.placements.reserve_exact(needs.len().min(slice));
 
+        let job = needs.first().map(|need| &need.spec.job);
+        let mut account =
+            job.and_then(|job| QuotaAccount::open(self.snapshot, self.in_flight, job));
         let mut waiting = Vec::new();
         let mut rest = needs.as_slice();
         while let [first, ..] = rest {
@@ -100,10 +111,21 @@ impl Placer<'_> {
             let placed_before = plan.placements.len();
             if is_cut_short {
                 // What has yet to stop may hold the room, so a failure now would mislead.
-            } else if let Some(done) =
-                self.place_alike(rankings, &ask, alike, &mut group_counts, &mut plan, slice)
-            {
-                if done < alike.len() {
+            } else if let Some(Unplaced { for_nodes, for_quota }) = self.place_alike(
+                rankings,
+                &ask,
+                alike,
+                (&mut group_counts, &mut account),
+                &mut plan,
+                slice,
+            ) {
+                if for_nodes + for_quota > 0 {
+                    let mut topics = Topic::awaited_by(&ask);
+                    if let Some(account) = account.as_ref().filter(|_| for_quota > 0) {
+                        let sharing = self.snapshot.quota_namespaces(&account.quota.name);
+                        let own = ask.job().namespace.clone();
+                        topics.extend(sharing.into_iter().chain([own]).map(Topic::Within));
+                    }
                     let spared = first.spared.iter().flat_map(|spared| spared.iter().copied());
                     let replaced = alike.iter().filter_map(|need| need.previous).chain(spared);
                     let holding = replaced.filter(|alloc| alloc.holds_resources());
@@ -111,7 +133,8 @@ impl Placer<'_> {
                         spec: Arc::clone(first.spec),
                         position: first.position,
                         index: first.index,
-                        topics: Topic::awaited_by(&ask),
+                        topics,
+                        lacks_node: for_nodes > 0,
                         homes: holding.map(|alloc| alloc.node_id).collect(),
                     });
                 }
@@ -138,6 +161,9 @@ impl Placer<'_> {
             plan.eval.id,
             plan.placements.iter().filter_map(slot_of).collect::<VecDeque<_>>(),
         );
+        if let Some(account) = account {
+            account.close(&plan, self.in_flight);
+        }
         Placed { plan, waiting, is_cut_short, is_stale: self.is_stale }
     }
 

@@ -2,9 +2,9 @@
 
 use std::collections::btree_map::Entry;
 
-use drover_model::Plan;
+use drover_model::{Plan, QuotaExcess, QuotaUsage};
 
-use super::{Placer, Run};
+use super::{Placer, QuotaAccount, Run, Unplaced};
 use crate::Ask;
 use crate::core::GroupCounts;
 use crate::jobs::Rankings;
@@ -12,16 +12,16 @@ use crate::jobs::policy::{GroupRules, Keys};
 use crate::jobs::reconcile::Need;
 
 impl Placer<'_> {
-    /// Returns how many of `needs` were placed, or `None` if the slice ended first.
+    /// Returns how many of `needs` are left, or `None` if the slice ended first.
     pub(super) fn place_alike(
         &mut self,
         rankings: &mut Rankings,
         ask: &Ask<'_>,
         needs: &[Need<'_>],
-        group_counts: &mut GroupCounts,
+        (group_counts, account): (&mut GroupCounts, &mut Option<QuotaAccount<'_>>),
         plan: &mut Plan,
         slice: usize,
-    ) -> Option<usize> {
+    ) -> Option<Unplaced> {
         let (quotas, censuses) = self.policy.quotas(ask);
         let rules = GroupRules { policy: self.policy, ask, snapshot: self.snapshot, censuses };
         let group = group_counts.number(&ask.group().name);
@@ -29,6 +29,9 @@ impl Placer<'_> {
         self.is_stale |= self.policy.keys == Keys::Checked && run.is_stale(self.index);
 
         let mut unplaced = Vec::new();
+        let mut account = account.as_mut().map(|it| (it, QuotaUsage::of_group(ask.group())));
+        let mut for_quota = 0;
+        let mut exceeded = Vec::new();
         let mut is_full = false;
         let mut is_cut_short = false;
         for need in needs {
@@ -36,6 +39,16 @@ impl Placer<'_> {
                 is_cut_short = true;
                 break;
             }
+            // This comes first, so that nothing is evicted for what its quota keeps back.
+            let spared = match account.as_mut().map(|(it, wanted)| it.check(need, wanted, plan)) {
+                None => Vec::new(),
+                Some(Ok(spared)) => spared,
+                Some(Err(excess)) => {
+                    exceeded = excess;
+                    for_quota += 1;
+                    continue;
+                }
+            };
             // One that frees its predecessor's room, or has a node of its own, may fit where others did not.
             let is_different = need.node.is_some()
                 || (need.displaces.is_some()
@@ -43,6 +56,9 @@ impl Placer<'_> {
             if (is_full && !is_different) || !self.place(&mut run, need, plan) {
                 is_full |= need.node.is_none();
                 unplaced.push(need.node);
+            } else if let Some((account, wanted)) = &mut account {
+                account.take(wanted);
+                self.give_up(&mut run, &spared, plan);
             }
         }
         if !unplaced.is_empty() && !is_cut_short {
@@ -55,7 +71,17 @@ impl Placer<'_> {
             };
             failure.unplaced += unplaced.len() as u32;
         }
+        if let Some((account, _)) = account.filter(|_| for_quota > 0 && !is_cut_short) {
+            let failure = plan.eval.failures.entry(ask.group().name.clone()).or_default();
+            failure.unplaced += for_quota as u32;
+            failure.wanted = match ask.job().kind.is_system() {
+                true => run.ranker.suitable.slots().count() as u32,
+                false => ask.group().count,
+            };
+            failure.quota.clone_from(&account.quota.name);
+            failure.quota_exhausted = exceeded.iter().map(QuotaExcess::to_string).collect();
+        }
         run.end(self.index);
-        (!is_cut_short).then_some(needs.len() - unplaced.len())
+        (!is_cut_short).then_some(Unplaced { for_nodes: unplaced.len(), for_quota })
     }
 }

@@ -3,6 +3,7 @@
 mod affinity;
 mod anti_affinity;
 mod counts;
+mod quota;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use drover_model::{
     AllocId, Allocation, Conflict, Deployment, DeploymentId, Dimension, EvalId, EvalStatus,
     Evaluation, Index, Instance, JobVersion, Ledger, Node, NodeId, NodeStatus, Plan, PlanTarget,
+    QuotaExcess,
 };
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +60,8 @@ pub enum PlanRefusal {
     Undeclared(NodeId, String),
     #[error("node pool {0:?} lacks {1}")]
     PoolFull(String, String),
+    #[error("quota {0:?}: {1}")]
+    QuotaExhausted(String, QuotaExcess),
     #[error("node {0} is too near to allocation {1}, by a `job_anti_affinity`")]
     AntiAffinity(NodeId, AllocId),
     #[error("job {1:?} does not run near node {0}, as a `job_affinity` demands")]
@@ -233,7 +237,7 @@ fn check_room(
         anti_affinity::check(state, plan, &stopped, placements)?;
         affinity::check(state, placements)?;
     }
-    Ok(())
+    quota::check(state, &stopped, placements)
 }
 
 fn refusal(node: NodeId, conflict: Conflict) -> PlanRefusal {

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use drover_model::{Managed, NamespaceRecord, NodePool, tables};
+use drover_model::{Managed, NamespaceRecord, NodePool, QuotaSpec, tables};
 use drover_rpc::Answer;
 use drover_rpc::calls::{self, Subject};
 use serde_json::{Value, json};
 
-use super::indexed;
+use super::{indexed, quotas};
+use crate::http::body::Body;
 use crate::http::paging::Paging;
 use crate::http::reply::{Answered, Refusal, Reply};
 use crate::http::request::Api;
@@ -31,6 +32,11 @@ trait Routes: Managed {
     fn view(&self) -> Value {
         to_value(self)
     }
+
+    /// A request's body is the record's own JSON.
+    fn from_body(name: String, mut body: Body) -> Result<Self, Refusal> {
+        body.record(json!({ "Name": name, "CreateIndex": 0, "ModifyIndex": 0 }))
+    }
 }
 
 impl Routes for NamespaceRecord {
@@ -38,15 +44,30 @@ impl Routes for NamespaceRecord {
     const ONE: &str = "/v1/namespace/:name";
     const PUT: &[&str] = &["/v1/namespace", "/v1/namespace/*name"];
     const UNSUPPORTED: &[&str] =
-        &["Quota", "NodePoolConfiguration", "VaultConfiguration", "ConsulConfiguration"];
+        &["NodePoolConfiguration", "VaultConfiguration", "ConsulConfiguration"];
     const TITLE: &str = "Namespace";
 
     fn view(&self) -> Value {
         let absent = json!({
-            "Quota": "", "NodePoolConfiguration": null, "VaultConfiguration": null,
+            "Quota": self.quota, "NodePoolConfiguration": null, "VaultConfiguration": null,
             "ConsulConfiguration": null,
         });
         with(with_hash(to_value(self)), absent)
+    }
+}
+
+impl Routes for QuotaSpec {
+    const LIST: &str = "/v1/quotas";
+    const ONE: &str = "/v1/quota/:name";
+    const PUT: &[&str] = &["/v1/quota", "/v1/quota/*name"];
+    const TITLE: &str = "Quota";
+
+    fn view(&self) -> Value {
+        quotas::view(self)
+    }
+
+    fn from_body(name: String, body: Body) -> Result<Self, Refusal> {
+        quotas::read(name, body)
     }
 }
 
@@ -71,12 +92,11 @@ async fn list<R: Routes>(api: &Api, answer: Answer<Vec<Arc<R>>>) -> Answered {
     Ok(next.on(Reply::json(&reply.iter().map(|found| found.view()).collect::<Value>())).meta(meta))
 }
 
-/// A request's body is the record's own JSON.
 async fn read<R: Routes>(api: &Api) -> Result<R, Refusal> {
     let mut body = api.body().await?;
     body.refuse(R::UNSUPPORTED)?;
     let name = body.agreed("Name", api.part("name"))?;
-    body.record(json!({ "Name": name, "CreateIndex": 0, "ModifyIndex": 0 }))
+    R::from_body(name, body)
 }
 
 macro_rules! managed_routes {

@@ -68,7 +68,7 @@ async fn visibility(api: &Api) -> Result<Visibility, CallError> {
     Ok(answer.map_err(|_| CallError::unreachable("no server answers"))??.reply)
 }
 
-/// Drops the series of namespaces and node pools that the reader may not read, and adds up those of callers.
+/// Drops the series of namespaces, node pools and quotas that the reader may not read, and adds up those of callers.
 fn visible(all: Vec<Metric>, visibility: &Visibility) -> Vec<Metric> {
     if visibility.is_management {
         return all;
@@ -81,6 +81,7 @@ fn visible(all: Vec<Metric>, visibility: &Visibility) -> Vec<Metric> {
         let is_hidden = |(label, value): &(String, String)| match label.as_str() {
             "namespace" => !readable.contains(value.as_str()),
             "node_pool" => is_of_pool && !visibility.pools.contains(value),
+            "quota" => !visibility.quotas.contains(value),
             _ => false,
         };
         if metric.labels.iter().any(is_hidden) {

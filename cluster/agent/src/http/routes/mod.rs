@@ -21,6 +21,7 @@ mod operator;
 mod overviews;
 mod policies;
 mod pools;
+mod quotas;
 mod search;
 mod services;
 mod tokens;
@@ -37,7 +38,7 @@ use super::router::Router;
 use super::view::{self, OrEmpty};
 
 /// The starts of Nomad's paths for what Drover does not have.
-const UNSUPPORTED: [&str; 16] = [
+const UNSUPPORTED: [&str; 15] = [
     "acl/auth-method",
     "acl/binding-rule",
     "acl/identity",
@@ -50,7 +51,6 @@ const UNSUPPORTED: [&str; 16] = [
     "operator/license",
     "operator/utilization",
     "plugin",
-    "quota",
     "recommendation",
     "sentinel",
     "volume",
@@ -80,6 +80,7 @@ pub(super) fn all() -> Router {
         policies::add,
         managed::add,
         pools::add,
+        quotas::add,
         search::add,
         services::add,
         tokens::add,

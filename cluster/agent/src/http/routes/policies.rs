@@ -78,7 +78,7 @@ async fn put_policy(api: Arc<Api>) -> Answered {
     to.namespace = namespace.as_str().into();
     policy.attachment = (!namespace.is_empty()).then_some(to);
     match crate::policy::parse(&policy.source) {
-        Ok(rules) => policy.rules = rules,
+        Ok(rules) => policy = policy.with_rules(rules),
         Err(found) => {
             api.require(Permission::Management).await?;
             return Err(Refusal::invalid(problems("error", &found)));

@@ -39,7 +39,7 @@ fn rules(policy: &Policy) -> Value {
         "Raw": policy.source, "Node": null, "Agent": null, "Operator": null, "Plugin": null,
         "Quota": null, "Sentinel": null, "ExtraKeysHCL": null,
     });
-    for Rule { scope, capabilities, .. } in &policy.rules {
+    for Rule { scope, capabilities, .. } in policy.all_rules() {
         let words: Vec<&str> = capabilities.iter().map(|it| it.as_str()).collect();
         let named = |name: &str| json!({ "Name": name, "Policy": "", "Capabilities": words });
         let level = ["deny", "write", "read"].into_iter().find(|level| words.contains(level));
@@ -54,6 +54,7 @@ fn rules(policy: &Policy) -> Value {
             Scope::HostVolume(name) => volumes.push(named(name)),
             Scope::Nodes => view["Node"] = plain,
             Scope::Agents => view["Agent"] = plain,
+            Scope::Quotas => view["Quota"] = plain,
             Scope::Operator => view["Operator"] = with(plain, json!({ "Capabilities": words })),
             // Shown with their namespace, above.
             Scope::Variables(..) => {}

@@ -36,6 +36,7 @@ pub(in crate::http) fn with_nulls(eval: &Evaluation) -> Value {
         "PreviousEval": OrEmpty(eval.previous), "NextEval": "",
         "BlockedEval": OrEmpty(eval.blocked),
         "FailedTGAllocs": failures(&eval.failures),
+        "QuotaLimitReached": eval.failures.values().map(|it| &it.quota).find(|it| !it.is_empty()),
         "QueuedAllocations": map(queued),
         "CreateIndex": eval.create_index, "ModifyIndex": eval.modify_index,
         "CreateTime": eval.create_time, "ModifyTime": eval.modify_time,
@@ -94,7 +95,8 @@ pub(super) fn metrics(counts: &PlacementFailure) -> Value {
         "DimensionExhausted": or_null(map(&counts.exhausted)),
         "ClassExhausted": or_null(map(&counts.class_exhausted)),
         "ResourcesExhausted": or_null(map(asked)),
-        "CoalescedFailures": counts.unplaced.saturating_sub(1), "QuotaExhausted": null,
+        "CoalescedFailures": counts.unplaced.saturating_sub(1),
+        "QuotaExhausted": Some(&counts.quota_exhausted).filter(|all| !all.is_empty()),
         "AllocationTime": 0, "Scores": null, "ScoreMetaData": null,
     })
 }

@@ -16,6 +16,7 @@ use drover_state::{State, Topic, Update};
 use super::jobs;
 use super::limits::Limits;
 use super::node::ModelNode;
+use super::quotas::QuotaWatch;
 use super::resources::{asks, equipment};
 use super::servers::HEARTBEATS;
 use super::world::trace;
@@ -35,6 +36,7 @@ pub(super) struct Checker {
     /// The ids of the jobs that an operator has purged at some time.
     pub(super) purged: BTreeSet<&'static str>,
     pub(super) limits: Limits,
+    quota: QuotaWatch,
     seen: Index,
     troubled: BTreeMap<NodeId, Duration>,
     /// When the servers' network was last faulty; the end of time while it is.
@@ -115,6 +117,7 @@ impl Checker {
         }
         if self.seen > seen {
             update.state.check().unwrap();
+            self.quota.observe(&update.state, seen);
             self.no_wait_ends_unheard(&update.state, seen);
         }
     }

@@ -1,6 +1,6 @@
 //! A whole cluster on one thread, from a seed: the real tables, commands, scheduler, controllers,
 //! Raft and node machines, with model tasks that take time to stop. Odd seeds add devices, counted
-//! resources and rules between jobs.
+//! resources and rules between jobs, and every second of those a quota.
 //!
 //! `DROVER_SEEDS=1000` runs that many seeds, from `DROVER_FIRST_SEED` on. A failure prints its seed,
 //! and `DROVER_SEED=7` replays that one and tells all that happens.
@@ -13,6 +13,7 @@ mod limits;
 mod membership;
 mod node;
 mod operations;
+mod quotas;
 mod records;
 mod resources;
 mod runs;

@@ -29,17 +29,19 @@ pub(super) struct Operator {
     /// Some runs have few jobs, so that each of those meets many operations.
     jobs: Vec<&'static str>,
     pub(super) mix: Option<Mix>,
+    pub(super) has_quota: bool,
     pub(super) backup: Option<Vec<u8>>,
     /// Whether the servers are new, and wait for the backup.
     pub(super) must_restore: bool,
 }
 
 impl Operator {
-    pub(super) fn new(mix: Option<Mix>, rng: &mut SmallRng) -> Self {
+    pub(super) fn new(mix: Option<Mix>, has_quota: bool, rng: &mut SmallRng) -> Self {
         let count = rng.random_range(1..=jobs::IDS.len());
         Self {
             jobs: jobs::IDS.sample(rng, count).copied().collect(),
             mix,
+            has_quota,
             backup: None,
             must_restore: false,
         }
@@ -60,6 +62,7 @@ impl World {
         let state = self.servers.state(id).unwrap();
         self.hold_lock(id, &state);
         self.stock_pools(id, &state);
+        self.change_quota(id, &state);
         if state.job(&jobs::steady().key()).is_none() {
             self.write(id, RegisterJob::new(jobs::steady()));
         }

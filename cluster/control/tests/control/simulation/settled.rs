@@ -10,9 +10,9 @@ use drover_model::{
 use drover_scheduler::Scheduler;
 use drover_state::State;
 
-use super::jobs;
 use super::resources::equipment;
 use super::world::World;
+use super::{jobs, quotas};
 
 /// Has the function say why the cluster has not settled, unless the condition holds.
 macro_rules! require {
@@ -119,6 +119,7 @@ impl World {
             JobType::Service if !has_failed && running.len() < job.groups[0].count as usize => {
                 let mut nodes = state.nodes(..).filter(|_| job.groups[0].tasks.len() == 1);
                 let free = nodes.find(|node| self.checker.limits.has_room(job, node));
+                let free = free.filter(|_| !quotas::may_keep_back(state, job));
                 require!(free.is_none(), "{key} waits, though it fits on {}", free?.name);
             }
             _ => {}
