@@ -184,7 +184,7 @@ fn an_engine_keeps_to_its_quotas_over_nodes_rounds_and_a_restart() {
     let saved = serde_json::to_string(&farm.save()).unwrap();
     let mut farm = Engine::<u8, u8>::builder().load(serde_json::from_str(&saved).unwrap()).unwrap();
     assert!(farm.schedule(now).commit().is_empty());
-    farm.finish(first[0].id).unwrap();
+    farm.finish(first[0].id()).unwrap();
     assert_eq!(farm.schedule(now).commit().len(), 1);
     assert_eq!(farm.remove_quota("lab"), Err(EngineError::QuotaInUse("lab".into())));
     farm.set_quota("lab", [GPU.of(2)]).unwrap();
