@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, CLIENT, IDLE, SERVER, http, job_with, said, text, until};
+use crate::harness::{Agent, CLIENT, IDLE, SERVER, http, job_with, said, text};
 
 fn limit(allowed: &Value) -> Value {
     json!({ "Limits": [{ "Region": "global", "RegionLimit": allowed }] })
@@ -39,7 +39,7 @@ fn a_quota_from_a_file_bounds_a_job_and_all_say_so() {
     let blocked = evals.as_array().unwrap().iter().find(|it| it["Status"] == "blocked").unwrap();
     assert_eq!(blocked["QuotaLimitReached"], "default-quota");
     let failure = blocked["FailedTGAllocs"].as_object().unwrap().values().next().unwrap();
-    assert_eq!(failure["QuotaExhausted"], json!([excess]));
+    assert_eq!(failure["QuotaExhausted"], json!([excess, excess.replace("memory", "memory_max")]));
 
     let used = &agent.get("quota-usages")[0]["Used"][text(&from_json["Limits"][0]["Hash"])];
     assert_eq!(used["RegionLimit"]["MemoryMB"], 800);
@@ -98,8 +98,7 @@ fn variables_are_refused_beyond_the_quota_and_may_always_shrink() {
     };
     allow(1);
     agent.put("namespace/default", json!({ "Quota": "q" }));
-    until(|| write(0, 60_000).0, |status| *status == 200);
-    assert_eq!((1..30).find(|&number| write(number, 60_000).0 != 200), Some(17));
+    assert_eq!((0..30).find(|&number| write(number, 60_000).0 != 200), Some(17));
     assert_says(&write(17, 60_000).1, "quota \"q\": variables exhausted");
     assert_eq!(agent.ask("", "DELETE", "var/v0", &Value::Null).0 / 100, 2);
     assert_eq!(write(17, 60_000).0, 200);

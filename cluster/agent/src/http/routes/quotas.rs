@@ -75,10 +75,6 @@ fn amounts(allowed: &QuotaResources, used: &QuotaUsage) -> Value {
 pub(super) fn read(name: String, mut body: Body) -> Result<QuotaSpec, Refusal> {
     let description = body.take("Description")?;
     let limits = body.each("Limits")?.into_iter().map(read_limit).collect::<Result<_, _>>()?;
-    for derived in ["Hash", "CreateIndex", "ModifyIndex"] {
-        body.part(derived);
-    }
-    body.refuse_rest()?;
     Ok(QuotaSpec { name, description, limits, ..QuotaSpec::default() })
 }
 
