@@ -155,10 +155,11 @@ impl Scheduler {
                 }
             }
             (Change::Quota(_), _) => self.blocked.wake_all(),
-            (Change::Namespace(delta), _) => {
-                if delta.before().iter().chain(&delta.after()).any(|it| !it.quota.is_empty()) {
-                    self.blocked.wake_all();
-                }
+            (Change::Namespace(delta), _)
+                if delta.before().is_some_and(|it| !it.quota.is_empty())
+                    || !delta.latest().quota.is_empty() =>
+            {
+                self.blocked.wake_all()
             }
             (Change::Alloc(delta), Some(index)) => {
                 let alloc = delta.latest();
