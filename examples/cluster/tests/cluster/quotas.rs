@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, CLIENT, IDLE, SERVER, http, job_with, said, text};
+use crate::harness::{
+    ACL, Agent, CLIENT, IDLE, JOIN_SECRET, SERVER, http, job_with, said, text, until,
+};
 
 fn limit(allowed: &Value) -> Value {
     json!({ "Limits": [{ "Region": "global", "RegionLimit": allowed }] })
@@ -127,4 +129,31 @@ fn a_quota_is_read_by_its_namespaces_and_written_by_the_quota_rule() {
         let shown = agent.ask(&member, "GET", path, &Value::Null).1;
         assert!(shown.contains("\"ours\"") && !shown.contains("theirs"), "{shown}");
     }
+}
+
+#[test]
+fn each_region_gets_a_copy_of_a_quota_and_keeps_to_its_own_limit() {
+    let authority = "server { authoritative_region = \"east\" }";
+    let east = Agent::guarded(&[SERVER, JOIN_SECRET, authority, "region = \"east\""]);
+    let none = json!({ "MemoryMB": -1, "Storage": { "VariablesMB": -1 } });
+    let limits = json!([{ "Region": "east" }, { "Region": "west", "RegionLimit": none }]);
+    east.put("quota/q", json!({ "Limits": limits }));
+    east.put("namespace/default", json!({ "Quota": "q" }));
+    let copying = format!("acl {{ replication_token = {:?} }}", east.token);
+    let own = "region = \"west\"";
+    let mut west =
+        Agent::start(&[SERVER, ACL, JOIN_SECRET, authority, own, &east.joined(), &copying]);
+    west.token = east.token.clone();
+    until(|| west.get("namespace/default")["Quota"].take(), |quota| quota == "q");
+
+    let items = json!({ "Items": { "key": "value" } });
+    east.put("var/settings", items.clone());
+    assert_says(&west.ask(&west.token, "PUT", "var/settings", &items).1, "variables exhausted");
+    let plan = |agent: &Agent| said(&agent.with_job("job plan", &job_with("web", IDLE, "", "")));
+    assert_eq!([&east, &west].map(|agent| plan(agent).contains("Quota limit hit")), [false, true]);
+    assert_says(&west.cli("quota status q"), "1 / inf west 0 / inf 0 / inf 0 / 0 0 / inf 0 / 0");
+
+    east.put("namespace/default", json!({}));
+    west.cli("quota delete q");
+    until(|| west.status(&west.token, "quota/q"), |status| *status == 404);
 }
