@@ -1,8 +1,9 @@
 //! Devices, custom resources and rules between jobs, on their way into the log.
 
+use drover_model::acl::{Capability, Policy, Rule, Scope};
 use drover_model::job::{Device, JobAffinity};
-use drover_model::{Counts, DeviceGroup, Job, Node, NodePool, Secret, testing};
-use drover_rpc::calls::{PutNodePool, RegisterJob, RegisterNode, ValidateJob};
+use drover_model::{Counts, DeviceGroup, Job, Node, NodePool, QuotaSpec, Secret, testing};
+use drover_rpc::calls::{PutNodePool, PutPolicy, PutQuota, RegisterJob, RegisterNode, ValidateJob};
 use drover_rpc::{CallError, Credential, ErrorKind};
 use drover_server::Server;
 
@@ -69,6 +70,14 @@ async fn what_a_server_of_the_first_release_would_drop_is_refused_by_name() {
     let refusal = put_pool(&old, "cad", licences("licence")).await.unwrap_err().to_string();
     assert!(refusal.contains("a node pool with `custom_resources` needs"), "{refusal}");
     put_pool(&new, "cad", licences("licence")).await.unwrap();
+    let quota = PutQuota::new(QuotaSpec::new("small", "global", Default::default()));
+    let refusal = old.peer().call(quota.clone()).await.unwrap_err().to_string();
+    assert!(refusal.contains("quota needs version 0.2.0"), "{refusal}");
+    new.peer().call(quota).await.unwrap();
+    let rules = vec![Rule::new(Scope::Quotas, [Capability::Read])];
+    let policy = Policy { name: "reader".into(), ..Policy::default() }.with_rules(rules);
+    let refusal = old.peer().call(PutPolicy::new(policy)).await.unwrap_err().to_string();
+    assert!(refusal.contains("a policy with `quota` needs"), "{refusal}");
 
     old.peer().call(RegisterJob::new(web().build().into())).await.unwrap();
     register(&old, testing::node(1)).await.unwrap();
