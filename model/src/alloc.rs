@@ -314,6 +314,15 @@ impl Allocation {
         self.group().reschedule.as_ref().is_some_and(|policy| policy.allows(self.history(), time))
     }
 
+    /// When it failed, by the servers' clock, so that a node with a wrong one cannot put off its
+    /// replacement.
+    pub fn failed_at(&self) -> Timestamp {
+        let finished = self.tasks.iter().filter_map(|task| task.finished_at).max();
+        finished
+            .filter(|time| (self.create_time..=self.modify_time).contains(time))
+            .unwrap_or(self.modify_time)
+    }
+
     /// A copy that names its job's version instead of holding it.
     pub fn detached(&self) -> Allocation<Index> {
         self.clone().with_spec(self.spec.index)

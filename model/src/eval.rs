@@ -56,6 +56,10 @@ words! {
         DeploymentWatcher = "deployment-watcher",
         /// An allocation made room for a more urgent one.
         Preemption = "preemption",
+        /// A job or a group no longer waits for its dependencies, or is to run again.
+        Dependency = "dependency",
+        /// The `timeout` of a dependency is over.
+        DependencyTimeout = "dependency-timeout",
     }
 }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::block::block;
-use crate::{Dimension, NodeId, Share};
+use crate::{DependencyPhase, Dimension, JobRecord, NodeId, Share};
 
 block! {
     /// Why an allocation is on its node.
@@ -226,18 +226,50 @@ block! {
     pub struct Explanation {
         /// The groups that wait, by name.
         groups "Groups": BTreeMap<String, PlacementFailure>,
+        /// A line for each dependency that waits, and for each group or job that can no longer start.
+        dependencies "Dependencies" if set: Vec<String>,
     }
 }
 
 impl Explanation {
     /// Explains an evaluation's `failures`.
     pub fn new(groups: BTreeMap<String, PlacementFailure>) -> Self {
-        Self { groups }
+        Self { groups, dependencies: Vec::new() }
+    }
+
+    /// Adds what the dependencies of `record` hold back. `find` gives the job with an id.
+    #[must_use]
+    pub fn with_dependencies<'a>(
+        mut self,
+        record: &JobRecord,
+        find: impl Fn(&str) -> Option<&'a JobRecord>,
+    ) -> Self {
+        for state in record.dependencies.iter().filter(|_| !record.job().stop) {
+            let who = match state.group.as_str() {
+                "" => "the job".to_owned(),
+                group => format!("group {group:?}"),
+            };
+            let standing = match state.awaited_job().map(&find) {
+                None => String::new(),
+                Some(None) => ", which does not exist".to_owned(),
+                Some(Some(it)) if it.job().is_template() => ", which has no run yet".to_owned(),
+                Some(Some(it)) => format!(", which is {}", it.status),
+            };
+            self.dependencies.push(match state.phase {
+                DependencyPhase::Met => continue,
+                DependencyPhase::Waiting => format!("{who} waits for {state}{standing}"),
+                DependencyPhase::Failed => format!("{who} cannot start: {}", state.cause),
+                DependencyPhase::Skipped => format!("{who} is skipped: {}", state.cause),
+            });
+        }
+        self.dependencies.dedup();
+        self
     }
 }
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.dependencies.iter().try_for_each(|line| writeln!(f, "{line}"))?;
         for (name, failure) in &self.groups {
             match (failure.unplaced, failure.wanted) {
                 (0, _) => writeln!(f, "group {name:?}: no node suits it")?,

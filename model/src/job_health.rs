@@ -59,7 +59,7 @@ fn is_wanted(alloc: &Allocation) -> bool {
 }
 
 /// A task that waits to be started again leaves its allocation `running`.
-fn is_up(alloc: &Allocation) -> bool {
+pub(crate) fn is_up(alloc: &Allocation) -> bool {
     is_wanted(alloc)
         && alloc.status == ClientStatus::Running
         && alloc.tasks.iter().all(|task| task.phase != TaskPhase::Pending || task.restarts == 0)

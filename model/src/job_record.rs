@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::block::{block, words};
 use crate::job::{Job, Labels, Opaque};
-use crate::{ClientStatus, EvalId, Index, PastRun, RequestId, Timestamp};
+use crate::{ClientStatus, DependencyState, EvalId, Index, PastRun, RequestId, Timestamp};
 
 block! {
     /// One registration of a job. It never changes, and all its allocations share it.
@@ -59,6 +59,8 @@ block! {
         scale_events "ScaleEvents": Vec<ScaleEvent>,
         /// The latest registration that it shares with its copies in other regions.
         rollout "Rollout": Option<RequestId>,
+        /// What has come of each `dependency` of its newest version.
+        dependencies "Dependencies" if set: Vec<DependencyState>,
     }
 }
 

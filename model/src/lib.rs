@@ -31,6 +31,7 @@ mod change;
 mod claim;
 mod client_tls;
 mod counts;
+mod dependency_state;
 mod deployment;
 mod device;
 mod diagnostic;
@@ -51,6 +52,7 @@ mod past_run;
 mod plan;
 mod pool_explanation;
 mod port;
+mod progress;
 mod quota_usage;
 mod root_key;
 mod rules;
@@ -79,6 +81,7 @@ pub use claim::{
 };
 pub use client_tls::{ClientTls, root_cause};
 pub use counts::{Counts, CountsError, check_counts};
+pub use dependency_state::{DependencyPhase, DependencyState};
 pub use deployment::{
     Deployment, DeploymentStatus, DeploymentStep, GroupRollout, NextStep, RegionStage,
 };
@@ -115,6 +118,7 @@ pub use plan::{
 };
 pub use pool_explanation::{NodeAdvice, PoolExplanation, ResourceUse, WaitingGroup};
 pub use port::{AssignedPort, ParsePortsError, PortRanges};
+pub use progress::{GroupProgress, JobProgress, RunState};
 pub use quota_usage::{QuotaDimension, QuotaExcess, QuotaUsage};
 pub use root_key::{KeyState, RootKey, Sealed, Signer};
 pub use rules::Rules;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::job::Group;
 use crate::{
     AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Namespace, NamespaceRecord,
     Node, NodePool, QuotaSpec, QuotaUsage,
@@ -32,6 +33,13 @@ pub trait Snapshot {
     /// The evaluations of a job that are pending or blocked. Needed only where a job can have several.
     fn open_evals(&self, _key: &JobKey) -> impl Iterator<Item = &Arc<Evaluation>> {
         std::iter::empty()
+    }
+
+    /// Whether a `dependency` keeps `group` of the version `spec` from starting.
+    ///
+    /// By default none is ever met. `drover_state::State` keeps track of them.
+    fn is_held(&self, spec: &JobVersion, group: &Group) -> bool {
+        !spec.job.dependencies.is_empty() || !group.dependencies.is_empty()
     }
 
     /// All node pools. Needed only where a pool has `custom_resources`.

@@ -70,6 +70,14 @@ messages! {
         replace_failed: bool,
     }
 
+    /// Runs the failed groups of a batch job again, and those that depend on them.
+    ///
+    /// A replica before version 0.2.0 cannot apply it.
+    RestartFailed {
+        /// The job.
+        job: JobKey,
+    }
+
     /// Registers an earlier version of a job as its newest, unless the two are alike.
     RevertJob {
         /// The job.

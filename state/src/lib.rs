@@ -21,6 +21,7 @@
 
 mod check;
 pub mod command;
+mod dependencies;
 mod digest;
 #[cfg(feature = "raft")]
 pub mod raft;

@@ -1,16 +1,16 @@
 //! The writes of one command, and what follows from them for summaries, statuses and deployments.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use drover_model::{
     AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, Evaluation, GroupSummary,
-    Index, Job, JobKey, JobRecord, JobStatus, JobVersion, Node, PastRun, RequestId,
+    Index, Job, JobKey, JobRecord, JobStatus, Node, PastRun, RequestId, RunOutcome,
     ServiceRegistration, Timestamp, Trigger,
 };
 
 use crate::wakeups::Wakeups;
-use crate::{Rules, State, Stored};
+use crate::{Rules, State, Stored, dependencies};
 
 /// A command checks its conditions against `state` first, and only then writes through this.
 pub(crate) struct Txn<'a> {
@@ -21,6 +21,7 @@ pub(crate) struct Txn<'a> {
     pub(crate) new_evals: Vec<EvalId>,
     pub(crate) request: RequestId,
     pub(crate) wakeups: Wakeups,
+    pub(crate) removed_jobs: BTreeSet<JobKey>,
     changes: &'a mut Vec<Change>,
     // Working copies, so that a thousand allocations make one change to their job.
     jobs: BTreeMap<JobKey, JobRecord>,
@@ -42,6 +43,7 @@ impl<'a> Txn<'a> {
             new_evals: Vec::new(),
             request,
             wakeups: Wakeups::default(),
+            removed_jobs: BTreeSet::new(),
             changes,
             jobs: BTreeMap::new(),
             deployments: BTreeMap::new(),
@@ -50,6 +52,22 @@ impl<'a> Txn<'a> {
 
     pub(crate) fn index(&self) -> Index {
         self.state.index
+    }
+
+    /// The job with what this command has written, but for its status.
+    pub(crate) fn job(&self, key: &JobKey) -> Option<&JobRecord> {
+        self.jobs.get(key).or_else(|| self.state.job(key).map(Arc::as_ref))
+    }
+
+    pub(crate) fn written_jobs(&self) -> impl Iterator<Item = &JobRecord> {
+        self.jobs.values()
+    }
+
+    /// The job's newest deployment, with what this command has written.
+    pub(crate) fn latest_deployment(&self, job: &JobKey) -> Option<&Deployment> {
+        let written = self.deployments.values().filter(|it| it.job == *job);
+        let stored = self.state.job_deployments(job).next().map(Arc::as_ref);
+        stored.into_iter().chain(written).max_by_key(|it| it.create_index)
     }
 
     pub(crate) fn job_mut(&mut self, key: &JobKey) -> Option<&mut JobRecord> {
@@ -94,11 +112,8 @@ impl<'a> Txn<'a> {
     pub(crate) fn remove_job(&mut self, key: &JobKey) {
         self.jobs.remove(key);
         let Some(removed) = self.state.remove_job(key) else { return };
-        self.count_in_parent(
-            &removed.latest().current.spec,
-            Some(removed.latest().status),
-            JobStatus::Dead,
-        );
+        self.removed_jobs.insert(key.clone());
+        self.count_in_parent(removed.latest(), Some(removed.latest().status), JobStatus::Dead);
         self.changes.push(Change::Job(removed));
     }
 
@@ -225,7 +240,8 @@ impl<'a> Txn<'a> {
         }
     }
 
-    fn count_in_parent(&mut self, spec: &JobVersion, was: Option<JobStatus>, is: JobStatus) {
+    fn count_in_parent(&mut self, record: &JobRecord, was: Option<JobStatus>, is: JobStatus) {
+        let spec = &record.current.spec;
         let child = &spec.job;
         if child.parent_id.as_str().is_empty() || was == Some(is) {
             return;
@@ -236,7 +252,16 @@ impl<'a> Txn<'a> {
         let run = (is == JobStatus::Dead && is_periodic && !child.is_template()).then(|| {
             let allocs: Vec<&Allocation> =
                 self.state.job_allocs(&child.key()).map(Arc::as_ref).collect();
-            PastRun::of(spec, &allocs, self.now)
+            let mut run = PastRun::of(spec, &allocs, self.now);
+            if let Some(cause) = record.dependency_failure().filter(|_| run.cause.is_empty()) {
+                run.outcome = RunOutcome::Failed;
+                run.exit_code = None;
+                cause.clone_into(&mut run.cause);
+            } else if run.outcome == RunOutcome::Complete && record.is_waiting() {
+                run.outcome = RunOutcome::Stopped;
+                run.exit_code = None;
+            }
+            run
         });
         let Some(parent) = self.job_mut(&key) else { return };
         let count = parent.children.count_mut(is);
@@ -274,8 +299,27 @@ impl<'a> Txn<'a> {
         }
     }
 
+    fn settle_dependencies(&mut self) {
+        let has_any = |record: &JobRecord| !record.dependencies.is_empty();
+        let had_any = |key| self.state.job(key).is_some_and(|it| has_any(it));
+        if self.state.dependents.has_waiters()
+            || !self.removed_jobs.is_empty()
+            || self.jobs.iter().any(|(key, record)| has_any(record) || had_any(key))
+            || self.deployments.values().any(|it| had_any(&it.job))
+        {
+            let deployed = self.deployments.values().map(|it| &it.job);
+            let changed = self.jobs.keys().chain(deployed).chain(&self.removed_jobs);
+            let changed = changed.cloned().collect();
+            dependencies::settle(self, changed);
+        }
+    }
+
     /// Stores the working copies that have changed.
     pub(crate) fn commit(mut self) -> Vec<EvalId> {
+        // What follows from dependencies is not the caller's to follow.
+        let own_evals = self.new_evals.len();
+        self.settle_dependencies();
+        self.new_evals.truncate(own_evals);
         let index = self.index();
         for (id, mut deployment) in std::mem::take(&mut self.deployments) {
             if self.state.deployment(id).is_none_or(|before| **before != deployment) {
@@ -287,10 +331,14 @@ impl<'a> Txn<'a> {
         }
         // From the back, since a child's id begins with that of its parent, which it may change.
         while let Some((key, mut record)) = self.jobs.pop_last() {
-            record.status = self.state.status_of(record.job());
+            record.status = self.state.status_of(&record);
             let was = self.state.job(&key).map(|before| before.status);
-            self.count_in_parent(&record.current.spec, was, record.status);
+            self.count_in_parent(&record, was, record.status);
             let before = self.state.job(&key);
+            if before.is_some_and(|before| before.dependencies != record.dependencies) {
+                record.modify_index = index;
+                record.summary_index = index;
+            }
             if before.is_none_or(|before| before.status != record.status) {
                 record.modify_index = index;
             }

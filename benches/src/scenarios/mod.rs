@@ -1,5 +1,6 @@
 //! The scenarios, by name.
 
+mod chain;
 mod challenge;
 mod changes;
 mod consul;
@@ -36,7 +37,7 @@ const fn scenario(
 }
 
 #[rustfmt::skip]
-pub(crate) static SCENARIOS: [Scenario; 18] = [
+pub(crate) static SCENARIOS: [Scenario; 19] = [
     scenario("scheduler", "large-jobs", "300 jobs of 1,000 on 10,000 nodes", placement::large_jobs),
     scenario("scheduler", "small-jobs", "100,000 jobs of one, in twenty shapes", placement::small_jobs),
     scenario("scheduler", "spread", "100 jobs of 1,000, spread over 20 racks", placement::spread),
@@ -49,6 +50,7 @@ pub(crate) static SCENARIOS: [Scenario; 18] = [
     scenario("libraries", "log", "Synced appends to each store of the Raft log", log::run),
     scenario("libraries", "consul", "Comparing 10,000 unchanged services with Consul's", consul::run),
     scenario("libraries", "tasks", "Starting 100 real tasks", tasks::run),
+    scenario("cluster", "chain", "Chains of 100 real steps that depend on each other", chain::run),
     scenario("cluster", "pages", "The web page with 100,000 allocations on simulated nodes", challenge::pages),
     scenario("cluster", "challenge", "2,000,000 allocations on 6,100 simulated nodes, one server", challenge::one_server),
     scenario("cluster", "challenge-3", "2,000,000 allocations on 6,100 simulated nodes, three servers", challenge::three_servers),

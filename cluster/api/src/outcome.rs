@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use drover_model::{ClientStatus, DeploymentStatus, DesiredStatus, EvalStatus, JobStatus};
+use drover_model::{
+    ClientStatus, DeploymentStatus, DesiredStatus, EvalStatus, JobRecord, JobStatus,
+};
 
 use super::{Allocation, Failure, JobState};
 
@@ -23,10 +25,19 @@ impl JobState {
     pub(super) fn outcome(&self, awaited: u64) -> Outcome<'_> {
         if self.stop {
             Outcome::Stopped
-        } else if self.runs_once() {
-            self.outcome_of_batch()
         } else {
-            self.outcome_of_service(awaited)
+            let outcome = if self.runs_once() {
+                self.outcome_of_batch()
+            } else {
+                self.outcome_of_service(awaited)
+            };
+            match (outcome, self.status_description.as_str()) {
+                (Outcome::Done, JobRecord::WAITING) => Outcome::Open,
+                (Outcome::Done, cause) if !cause.is_empty() && !self.is_template() => {
+                    Outcome::Failed(cause.to_owned())
+                }
+                (outcome, _) => outcome,
+            }
         }
     }
 

@@ -46,6 +46,8 @@ pub struct JobState {
     pub version: u64,
     /// Its status.
     pub status: Word<JobStatus>,
+    /// That it waits for a dependency, or why it cannot start; otherwise empty.
+    pub status_description: String,
     /// Whether it has been told to stop.
     pub stop: bool,
     /// Its allocations, with those that have ended and are not yet collected.
@@ -65,9 +67,11 @@ pub struct JobState {
 impl JobState {
     /// Whether it runs to an end, unlike a service or a job that only launches others.
     pub(super) fn runs_once(&self) -> bool {
-        let is_template =
-            self.periodic.is_some() || (self.parameterized_job.is_some() && !self.dispatched);
-        self.kind.known().is_some_and(JobType::is_batch) && !is_template
+        self.kind.known().is_some_and(JobType::is_batch) && !self.is_template()
+    }
+
+    pub(super) fn is_template(&self) -> bool {
+        self.periodic.is_some() || (self.parameterized_job.is_some() && !self.dispatched)
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use drover_jobspec::Diff;
 use drover_model::job::{JobType, Labels};
 use drover_model::{
-    Children, Counts, Diagnostic, GroupSummary, JobHealth, JobStatus, PastRun, Timestamp,
-    VersionTag,
+    Children, Counts, Diagnostic, GroupSummary, JobHealth, JobProgress, JobStatus, PastRun,
+    Timestamp, VersionTag,
 };
 
 /// A field's name in JSON is its own in Pascal case, unless one is given.
@@ -32,7 +32,10 @@ records! {
 
     Group { name: String, }
 
-    Standing { health: Option<JobHealth>, next_launch: Option<Timestamp>, past_runs: Vec<PastRun>, }
+    Standing {
+        health: Option<JobHealth>, next_launch: Option<Timestamp>, past_runs: Vec<PastRun>,
+        progress: Option<JobProgress>, dependencies: Vec<String>,
+    }
 
     Versions { versions: Vec<Job>, diffs: Vec<Diff>, }
 

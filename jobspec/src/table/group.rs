@@ -1,7 +1,7 @@
 //! The `group` block and its parts.
 
 use super::Kind::*;
-use super::job::{AFFINITY, CONSTRAINT, MIGRATE, RESCHEDULE, SPREAD, UPDATE};
+use super::job::{AFFINITY, CONSTRAINT, DEPENDENCY, MIGRATE, RESCHEDULE, SPREAD, UPDATE};
 use super::service::SERVICE;
 use super::task::{SECRET, TASK, VAULT};
 use super::{Block, Field, block, labelled, optional, plain, required};
@@ -16,6 +16,7 @@ pub(super) static GROUP: Block = labelled(
         optional("stop_after_client_disconnect", "StopAfterClientDisconnect", Duration),
         optional("prevent_reschedule_on_lost", "PreventRescheduleOnLost", Flag),
         optional("meta", "Meta", LabelsOrMap),
+        optional("dependency", "Dependencies", Many(&DEPENDENCY)),
         optional("constraint", "Constraints", Many(&CONSTRAINT)),
         optional("affinity", "Affinities", Many(&AFFINITY)),
         optional("job_affinity", "JobAffinities", Many(&JOB_AFFINITY)),

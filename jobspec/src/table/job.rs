@@ -19,6 +19,7 @@ pub(crate) static JOB: Block = labelled(
         optional("datacenters", "Datacenters", Texts),
         optional("node_pool", "NodePool", Text),
         optional("meta", "Meta", LabelsOrMap),
+        optional("dependency", "Dependencies", Many(&DEPENDENCY)),
         optional("constraint", "Constraints", Many(&CONSTRAINT)),
         optional("affinity", "Affinities", Many(&AFFINITY)),
         optional("spread", "Spreads", Many(&SPREAD)),
@@ -36,6 +37,13 @@ pub(crate) static JOB: Block = labelled(
     ],
 )
 .then(finish::job);
+
+pub(super) static DEPENDENCY: Block = block(&[
+    optional("job", "Job", Text),
+    optional("group", "Group", Text),
+    optional("status", "Status", Text),
+    optional("timeout", "Timeout", Duration),
+]);
 
 pub(super) static CONSTRAINT: Block = block(&[
     optional("attribute", "LTarget", Text),

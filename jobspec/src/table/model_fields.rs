@@ -37,7 +37,7 @@ const NOT_KEPT: &[&str] =
 
 /// A node ignores a field that it does not know. So before this is raised for a new field that nodes
 /// act on, give that a `drover_model::job::Feature`, which keeps its jobs off older nodes.
-const FIELDS: usize = 436;
+const FIELDS: usize = 442;
 
 /// Leads a reader along `path`, and notes the fields of the struct that it asks for there.
 ///

@@ -91,6 +91,14 @@ impl Permission {
         Self::All(needs.collect())
     }
 
+    /// What it takes to have `job` wait for other jobs, since its start tells how those fare.
+    pub fn to_await(job: &Job) -> Self {
+        match job.awaited_jobs().next() {
+            Some(id) => Self::on_job(&JobKey::new(job.namespace.clone(), id), Capability::ReadJob),
+            None => Self::All(Vec::new()),
+        }
+    }
+
     /// Also requires read access to the node pool `pool`, if one is given.
     #[must_use]
     pub fn and_pool(self, pool: Option<&str>) -> Self {

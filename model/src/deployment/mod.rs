@@ -102,6 +102,10 @@ block! {
         healthy "HealthyAllocs": u32,
         /// How many of the placed allocations are unhealthy.
         unhealthy "UnhealthyAllocs": u32,
+        /// Whether a dependency keeps it from starting. Its progress deadline does not run meanwhile.
+        is_held "AwaitsDependency" if set: bool,
+        /// Why it can no longer start.
+        dependency_failure "DependencyFailure" if set: String,
     }
 }
 
@@ -142,7 +146,7 @@ impl GroupRollout {
 
     /// Restarts the group's `progress_deadline`, if it has one, from `now`.
     pub fn begin_deadline(&mut self, now: Timestamp) {
-        if !self.progress_deadline.is_zero() {
+        if !self.progress_deadline.is_zero() && !self.is_held {
             self.require_progress_by = Some(now + self.progress_deadline);
         }
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{Deployment, DeploymentStatus, GroupRollout};
-use crate::{AllocId, Allocation, DeploymentUpdate, Rules, Timestamp};
+use crate::{
+    AllocId, Allocation, DependencyPhase, DependencyState, DeploymentUpdate, Rules, Timestamp,
+};
 
 const RUNNING: &str = "Deployment is running";
 const NEEDS_PROMOTION: &str = "Deployment is running but requires manual promotion";
@@ -82,6 +84,21 @@ impl Deployment {
     pub(crate) fn extend_deadlines(&mut self, now: Timestamp, rules: Rules) {
         for rollout in &mut self.groups {
             if rules >= Rules::V0_2 || rollout.require_progress_by.is_some() {
+                rollout.begin_deadline(now);
+            }
+        }
+    }
+
+    /// Notes which groups its job's `dependencies` hold. One that is let go gets its whole deadline.
+    pub fn follow_dependencies(&mut self, dependencies: &[DependencyState], now: Timestamp) {
+        for rollout in &mut self.groups {
+            let holder = dependencies.iter().find(|it| it.holds(&rollout.group));
+            let failed = holder.filter(|it| it.phase == DependencyPhase::Failed);
+            rollout.dependency_failure = failed.map(|it| it.cause.clone()).unwrap_or_default();
+            let was_held = std::mem::replace(&mut rollout.is_held, holder.is_some());
+            if rollout.is_held {
+                rollout.require_progress_by = None;
+            } else if was_held {
                 rollout.begin_deadline(now);
             }
         }

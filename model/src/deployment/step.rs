@@ -98,6 +98,9 @@ impl Deployment {
             && groups().all(|group| group.is_done() && group.unhealthy == 0);
         if self.status != DeploymentStatus::Running && !is_through {
             return NextStep::Wait(None);
+        } else if let Some(group) = groups().find(|it| !it.dependency_failure.is_empty()) {
+            let reason = format!("Failed due to a dependency: {}", group.dependency_failure);
+            return NextStep::Take(DeploymentStep::Fail(reason));
         } else if groups().any(cannot_recover) {
             return NextStep::Take(DeploymentStep::fail_as_unhealthy());
         } else if groups().all(GroupRollout::is_done) {

@@ -17,6 +17,8 @@ job_block! {
         count "Count": u32 = 1,
         /// What each allocation runs.
         tasks "Tasks": Vec<Task>,
+        /// What it waits for before it starts.
+        dependencies "Dependencies" if set: Vec<Dependency>,
         /// Rules for its nodes.
         constraints "Constraints": Vec<Constraint>,
         /// Preferences for its nodes.

@@ -61,6 +61,8 @@ job_block! {
         affinities "Affinities": Vec<Affinity>,
         /// How all its groups are spread out.
         spreads "Spreads": Vec<Spread>,
+        /// The jobs that it waits for before it starts.
+        dependencies "Dependencies" if set: Vec<Dependency>,
         /// What it runs.
         groups "TaskGroups": Vec<Group>,
         /// The job's `update` block, which its groups inherit.
@@ -190,6 +192,7 @@ impl Job {
         check.some("ParameterizedJob", self.parameterized.as_ref(), |block, check| {
             block.check(self.kind, check)
         });
+        check_dependencies(self, check);
         check.distinct("TaskGroups", "group", self.groups.iter().map(|group| group.name.as_str()));
         check.each("TaskGroups", &self.groups, |group, check| group.check(self.kind, check));
     }

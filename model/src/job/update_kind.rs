@@ -48,7 +48,7 @@ fn destructive_field(
             id, name, namespace, region, kind, priority, all_at_once, datacenters, node_pool,
             constraints, affinities, spreads, update, reschedule, migrate, multiregion, periodic,
             parameterized, parent_id, dispatched, dispatch_idempotency_token, payload, stop,
-            vault_namespace, ui,
+            vault_namespace, ui, dependencies,
         }
     };
     let of_group = first_difference! { Group, old, new,
@@ -59,7 +59,7 @@ fn destructive_field(
         in_place {
             name, count, constraints, affinities, spreads, services, restart, reschedule, update,
             migrate, disconnect, stop_after_client_disconnect, max_client_disconnect,
-            prevent_reschedule_on_lost, shutdown_delay, scaling,
+            prevent_reschedule_on_lost, shutdown_delay, scaling, dependencies,
         }
     };
     // Only a placement is checked against the other jobs.

@@ -14,6 +14,8 @@ use rustc_hash::FxHashMap;
 use crate::{Scheduler, Snapshot};
 
 /// Nodes, jobs and allocations in memory, for simulations and tests. It trusts the plans it gets.
+///
+/// It keeps no track of `dependency` blocks, so a group that has one is never placed.
 #[derive(Debug, Default)]
 pub struct MemoryState {
     index: u64,

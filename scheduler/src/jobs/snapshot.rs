@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use drover_model::job::Group;
 use drover_model::{
-    AllocId, Allocation, Deployment, Evaluation, JobKey, Namespace, QuotaSpec, QuotaUsage, Snapshot,
+    AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Namespace, QuotaSpec,
+    QuotaUsage, Snapshot,
 };
 
 /// An object-safe form of [`Snapshot`], so that planning is not generic.
@@ -18,6 +20,7 @@ pub(crate) trait Records {
     fn quota_of(&self, namespace: &Namespace) -> Option<&Arc<QuotaSpec>>;
     fn quota_usage(&self, name: &str) -> QuotaUsage;
     fn quota_namespaces(&self, name: &str) -> Vec<Namespace>;
+    fn is_held(&self, spec: &JobVersion, group: &Group) -> bool;
 }
 
 impl<S: Snapshot> Records for S {
@@ -31,6 +34,10 @@ impl<S: Snapshot> Records for S {
 
     fn latest_deployment(&self, key: &JobKey) -> Option<&Arc<Deployment>> {
         Snapshot::latest_deployment(self, key)
+    }
+
+    fn is_held(&self, spec: &JobVersion, group: &Group) -> bool {
+        Snapshot::is_held(self, spec, group)
     }
 
     fn open_evals(&self, key: &JobKey) -> Vec<&Evaluation> {

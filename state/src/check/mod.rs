@@ -1,6 +1,7 @@
 //! What must hold of the tables after every command.
 
 mod claims;
+mod dependencies;
 mod indexes;
 mod references;
 mod summaries;
@@ -22,6 +23,8 @@ pub enum Inconsistency {
     Summary { job: JobKey, what: String, stored: u32, found: u32 },
     #[error("job {job} is {stored}, and by its allocations and evaluations it is {found}")]
     Status { job: JobKey, stored: JobStatus, found: JobStatus },
+    #[error("job {job} {problem}")]
+    Dependency { job: JobKey, problem: String },
     #[error("{record} needs {missing}, which is not there")]
     Reference { record: String, missing: String },
     #[error("{instance} of node {node} is held by allocations {} and {}", .holders[0], .holders[1])]
@@ -44,6 +47,7 @@ impl State {
         indexes::check(self)?;
         claims::check(self)?;
         references::check(self)?;
+        dependencies::check(self)?;
         summaries::check(self)
     }
 }

@@ -11,7 +11,7 @@ use crate::txn::summary_of;
 pub(super) fn check(state: &State) -> Checked {
     for record in state.jobs(..) {
         let stored = record.status;
-        let found = state.status_of(record.job());
+        let found = state.status_of(record);
         if stored != found {
             return Err(Inconsistency::Status { job: record.job().key(), stored, found });
         }

@@ -74,6 +74,10 @@ pub enum ApplyError {
     TagTaken { job: JobKey, name: String, holder: u64 },
     #[error("job {job} cannot be scaled: {reason}")]
     CannotScale { job: JobKey, reason: String },
+    #[error("job {job} has no failed work to restart: {reason}")]
+    CannotRestart { job: JobKey, reason: &'static str },
+    #[error("{}", drover_model::job::describe_circle("jobs", .0))]
+    DependencyCircle(Vec<String>),
     #[error("job {job} cannot be launched: {reason}")]
     CannotLaunch { job: JobKey, reason: String },
     #[error("node {0} is draining, so it cannot be made eligible; disable the drain")]

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use drover_model::write::EvaluateJob;
 use drover_model::{
-    ClientStatus, Deployment, DeploymentId, DeploymentStatus, DesiredStatus, EvalId, Index, Job,
-    JobKey, JobRecord, JobVersion, RequestId, Submission, Trigger,
+    ClientStatus, DependencyPhase, Deployment, DeploymentId, DeploymentStatus, DesiredStatus,
+    EvalId, Index, Job, JobKey, JobRecord, JobVersion, RequestId, Submission, Trigger,
 };
 use serde::{Deserialize, Serialize};
 
 use super::version::add_version;
 use super::{Applied, Apply, ApplyError, Rules};
+use crate::dependencies;
 use crate::txn::Txn;
 
 /// Stores a job, as a new version if it differs from the newest, and evaluates it.
@@ -51,6 +52,7 @@ impl Apply for RegisterJob {
         } else if txn.state.node_pool(&self.job.node_pool).is_none() {
             return Err(ApplyError::NoSuchNodePool(self.job.node_pool));
         }
+        check_no_circle(txn, &self.job)?;
         if let Some(before) = before {
             // What a job was launched by is not its owner's to change.
             self.job.parent_id = before.job.parent_id.clone();
@@ -75,6 +77,9 @@ impl Apply for RegisterJob {
         };
         if txn.rules >= Rules::V0_2 && spec.job.kind.is_batch() && spec.index != txn.index() {
             take_up_cut_off_work(txn, &spec);
+        }
+        if spec.index != txn.index() && !spec.job.stop {
+            dependencies::renew(txn, &key, |it| it.phase == DependencyPhase::Failed);
         }
         if let Some(rollout) = self.rollout {
             join_rollout(txn, &spec, rollout, self.eval_priority);
@@ -132,6 +137,11 @@ fn join_rollout(txn: &mut Txn<'_>, spec: &JobVersion, rollout: RequestId, priori
         deployment.set_status(DeploymentStatus::Initializing, "Deployment is initializing");
         txn.put_deployment(deployment);
     }
+}
+
+/// Admission looks for circles too, but two jobs may pass it at the same time.
+pub(super) fn check_no_circle(txn: &Txn<'_>, job: &Job) -> Result<(), ApplyError> {
+    txn.state.dependency_circle(job).map_or(Ok(()), |it| Err(ApplyError::DependencyCircle(it)))
 }
 
 pub(super) fn check_index(

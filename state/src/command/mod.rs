@@ -16,6 +16,7 @@ mod node;
 mod plan;
 mod policy;
 mod preview;
+mod restart;
 mod restore;
 mod root_key;
 mod scale;
@@ -88,7 +89,7 @@ macro_rules! all_commands {
         commands! {
             $($put, $delete,)*
             RegisterJob, StopJob, RevertJob, MarkStable, TagVersion, EvaluateJob, ScaleJob,
-            DispatchJob, LaunchPeriodic, ReconcileSummaries,
+            DispatchJob, LaunchPeriodic, ReconcileSummaries, RestartFailed,
             RegisterNode, SetNodeStatus, SetEligibility, EvaluateNode, PurgeNode, AdvanceDrains,
             #[serde(rename = "SetDrain")] DrainNode,
             #[serde(rename = "ReplaceAlloc")] StopAlloc,
@@ -114,6 +115,7 @@ macro_rules! all_commands {
                     $($put(_) | $delete(_) => false,)*
                     MarkStable(_) | TagVersion(_) | EvaluateJob(_) | ReconcileSummaries(_)
                     | RegisterNode(_) | SetNodeStatus(_) | SetEligibility(_) | EvaluateNode(_)
+                    | RestartFailed(_)
                     | PurgeNode(_) | AdvanceDrains(_) | DrainNode(_) | StopAlloc(_) | ApplyPlans(_)
                     | ReportAllocs(_) | Collect(_) | SetSchedulerConfig(_) | RestorePiece(_)
                     | PutPolicy(_) | DeletePolicy(_) | PutRole(_) | DeleteRole(_) | PutToken(_)

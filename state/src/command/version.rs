@@ -7,8 +7,9 @@ use drover_model::{
     Index, Job, JobKey, JobRecord, JobVersion, Submission, Trigger, VersionRecord, VersionTag,
 };
 
-use super::job::{evaluate, find};
+use super::job::{check_no_circle, evaluate, find};
 use super::{Applied, Apply, ApplyError, Rules};
+use crate::dependencies;
 use crate::txn::{Txn, summary_of};
 
 /// How many versions of a job are kept, besides those with a tag.
@@ -45,6 +46,7 @@ pub(super) fn add_version(
         // The children of a purged job of this name are counted in this one when they change.
         record.children = txn.state.count_children(&spec.job);
     }
+    record.dependencies = dependencies::carry_over(txn, &record.dependencies, &spec.job);
     record.modify_index = index;
     for group in &spec.job.groups {
         summary_of(&mut record, &group.name);
@@ -84,6 +86,7 @@ impl Apply for RevertJob {
         }
         let old = record.earlier.iter().find(|old| old.spec.version == version);
         let old = old.ok_or(ApplyError::NoSuchVersion { job, version })?;
+        check_no_circle(txn, &old.spec.job)?;
         let spec = if txn.rules >= Rules::V0_2 && old.spec.job == *record.job() {
             Arc::clone(&record.current.spec)
         } else {

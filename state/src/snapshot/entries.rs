@@ -67,7 +67,7 @@ macro_rules! entries {
                     // These are derived from the others.
                     revision: _, serials: _, next_serial: _, by_job: _, by_node: _, services_by_alloc: _,
                     evals_by_age: _, deployments_by_age: _, system_jobs: _, restored_at: _,
-                    pool_counts: _, quota_usages: _, anti_affinities: _,
+                    pool_counts: _, quota_usages: _, anti_affinities: _, dependents: _,
                 } = self;
                 put(Entry::Index(*index))?;
                 put(Entry::AheadOfLog(*ahead_of_log))?;

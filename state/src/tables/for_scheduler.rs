@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use drover_model::job::Group;
 use drover_model::{
     AllocId, Allocation, Deployment, Evaluation, JobKey, JobVersion, Namespace, NamespaceRecord,
     Node, NodePool, QuotaSpec, QuotaUsage, Snapshot,
@@ -36,6 +37,14 @@ impl Snapshot for State {
 
     fn open_evals(&self, key: &JobKey) -> impl Iterator<Item = &Arc<Evaluation>> {
         self.open_evals(key)
+    }
+
+    /// A version that is not stored is only being tried out, and is planned as it would start.
+    fn is_held(&self, spec: &JobVersion, group: &Group) -> bool {
+        (!spec.job.dependencies.is_empty() || !group.dependencies.is_empty())
+            && self.job(&spec.job.key()).is_some_and(|record| {
+                record.current.spec.index == spec.index && record.holds(&group.name)
+            })
     }
 
     fn node_pools(&self) -> impl Iterator<Item = &Arc<NodePool>> {

@@ -102,11 +102,13 @@ impl State {
         } else if job.kind.is_system() {
             self.system_jobs.remove(&key);
         }
+        self.dependents.follow(self.jobs.get(&key).map(Arc::as_ref), Some(&record));
         self.jobs.put(key, record, self.index)
     }
 
     pub(crate) fn remove_job(&mut self, key: &JobKey) -> Option<Delta<JobRecord>> {
         self.system_jobs.remove(key);
+        self.dependents.follow(self.jobs.get(key).map(Arc::as_ref), None);
         self.jobs.remove(key, self.index)
     }
 
@@ -134,13 +136,17 @@ impl State {
         }
     }
 
-    /// The status that `job` has by its allocations and evaluations.
-    pub(crate) fn status_of(&self, job: &Job) -> JobStatus {
+    /// The status that a job has by its allocations, evaluations and dependencies.
+    pub(crate) fn status_of(&self, record: &JobRecord) -> JobStatus {
+        let job = record.job();
         let members = self.by_job.get(&job.key());
-        let runs_by_itself = job.kind == JobType::System || job.is_template();
+        let runs_by_itself =
+            (job.kind == JobType::System && !record.holds("")) || job.is_template();
         if members.is_some_and(|of| !of.live.is_empty()) || (runs_by_itself && !job.stop) {
             JobStatus::Running
-        } else if !job.stop && members.is_some_and(|of| !of.open_evals.is_empty()) {
+        } else if record.is_waiting()
+            || (!job.stop && members.is_some_and(|of| !of.open_evals.is_empty()))
+        {
             JobStatus::Pending
         } else {
             JobStatus::Dead

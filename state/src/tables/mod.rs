@@ -4,6 +4,7 @@ mod access;
 mod allocs;
 mod anti_affinities;
 mod by_age;
+mod dependents;
 mod deployments;
 mod evals;
 mod for_scheduler;
@@ -29,6 +30,7 @@ use imbl::{OrdMap, OrdSet};
 pub(crate) use self::access::{Access, Fingerprint, fingerprint};
 pub(crate) use self::allocs::Serial;
 pub(crate) use self::anti_affinities::{AntiAffinities, hard_anti_affinities};
+pub(crate) use self::dependents::Dependents;
 pub(crate) use self::jobs::JobMembers;
 use self::nodes::NodeLoad;
 pub(crate) use self::pool_counts::{PoolCounts, PoolResource, Waiters};
@@ -90,6 +92,7 @@ macro_rules! state {
             pub(crate) evals_by_age: OrdSet<(Index, EvalId)>,
             pub(crate) deployments_by_age: OrdSet<(Index, DeploymentId)>,
             pub(crate) system_jobs: OrdSet<JobKey>,
+            pub(crate) dependents: Dependents,
             /// The index of the snapshot that this was read from. It stands in for the indexes of
             /// removals, which a snapshot does not hold, so that no answer's index falls.
             pub(crate) restored_at: Index,

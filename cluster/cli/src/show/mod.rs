@@ -6,6 +6,7 @@ mod page;
 mod prefixed;
 pub(crate) mod records;
 pub(crate) mod resources;
+mod steps;
 mod time;
 
 use std::fmt::{Arguments, Display};
@@ -17,6 +18,7 @@ use drover_jobspec::Diagnostics;
 pub(crate) use format::Format;
 pub(crate) use page::Page;
 pub(crate) use prefixed::Prefixed;
+pub(crate) use steps::steps;
 pub(crate) use time::{ago, date, time};
 
 /// A longer cell does not widen its column, or one huge value would pad every line.

@@ -180,7 +180,8 @@ fn dead_jobs(state: &State, age: Age) -> Vec<JobKey> {
     let is_old = |time: Timestamp| age.is_past(time, |kept| kept.jobs);
     let dead = state
         .jobs(..)
-        .filter(|record| record.is_collectable() && is_old(record.current.spec.submit_time));
+        .filter(|record| record.is_collectable() && is_old(record.current.spec.submit_time))
+        .filter(|record| record.dependencies.iter().all(|it| is_old(it.time)));
     let keys = dead.map(|record| record.job().key());
     keys.filter(|key| {
         state.job_allocs(key).all(|alloc| alloc.status.is_terminal() && is_old(alloc.modify_time))

@@ -3,6 +3,7 @@
 mod alone;
 mod autopilot;
 mod deadlines;
+mod dependencies;
 mod leases;
 mod lives;
 mod local;

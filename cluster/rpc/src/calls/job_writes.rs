@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use drover_model::acl::Capability::{self, ReadJob};
-use drover_model::write::{DispatchJob, EvaluateJob, MarkStable, RevertJob, ScaleJob, TagVersion};
+use drover_model::write::{
+    DispatchJob, EvaluateJob, MarkStable, RestartFailed, RevertJob, ScaleJob, TagVersion,
+};
 use drover_model::{
     Diagnostic, EvalId, Evaluation, Explanation, Index, Job, JobId, JobKey, JobRecord,
     PlacementFailure, RequestId, Submission, Timestamp,
@@ -17,6 +19,7 @@ use crate::call::{calls, impl_calls, records};
 
 impl_calls! {
     EvaluateJob "job.evaluate" => Written, |call| (Write, Permission::on_job(&call.job, Capability::EvaluateJob));
+    RestartFailed "job.restart-failed" => Written, |call| (Write, Permission::on_job(&call.job, Capability::EvaluateJob));
     RevertJob "job.revert" => Written, |call| (Write, Permission::on_job(&call.job, Capability::RevertJob));
     MarkStable "job.stable" => Written, |call| (Write, Permission::on_job(&call.job, Capability::StableJob));
     TagVersion "job.tag" => Written, |call| (Write, Permission::on_job(&call.job, Capability::TagJobVersion));
@@ -41,7 +44,7 @@ calls! {
         preserve_resources: bool,
         /// Set by a server if `job` is one region's copy: the id that all the copies share.
         rollout: Option<RequestId>,
-    } -> Written, |call| (Write, Permission::on_job(&call.job.key(), Capability::RegisterJob).and(Permission::to_mount(&call.job)));
+    } -> Written, |call| (Write, Permission::on_job(&call.job.key(), Capability::RegisterJob).and(Permission::to_mount(&call.job)).and(Permission::to_await(&call.job)));
 
     /// Returns the errors and warnings that registering a job would produce.
     ValidateJob "job.validate" {

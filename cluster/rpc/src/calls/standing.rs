@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use drover_model::acl::Capability;
 use drover_model::{
-    Capacity, Deployment, Explanation, JobHealth, JobKey, JobRecord, Node, Timestamp,
+    Capacity, Deployment, Explanation, JobHealth, JobKey, JobProgress, JobRecord, Node, Timestamp,
 };
 
 use super::{Listing, Supply};
@@ -47,6 +47,8 @@ records! {
         health: Option<JobHealth>,
         /// Why allocations wait, as the scheduler last found.
         waiting: Explanation,
+        /// How far it has come, unless it only launches others. A list leaves it out.
+        progress: Option<JobProgress>,
         /// Its newest deployment.
         deployment: Option<Arc<Deployment>>,
         /// When it next runs, if it is periodic.

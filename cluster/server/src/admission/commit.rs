@@ -216,7 +216,7 @@ impl Admitter {
         let rights = author.caller().map_or_else(Rights::default, |caller| caller.rights.clone());
         only_warnings(self.admissions.review(&self.config, job, state, &rights))?;
         if let Author::Submitter { caller, vault_token } = author {
-            caller.require(state, &Permission::to_mount(job))?;
+            caller.require(state, &Permission::to_mount(job).and(Permission::to_await(job)))?;
             only_warnings(vault::check_access(&self.config, job, vault_token).await)?;
             consul::write_entries(&self.config.consul, job).await?;
         }

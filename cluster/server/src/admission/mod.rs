@@ -80,6 +80,7 @@ impl Admissions {
         found.extend(check(config, job, state, rights));
         found.extend(references::custom_resources(job, state, rights));
         found.extend(references::other_jobs(job, state, rights));
+        found.extend(references::dependencies(job, state, rights));
         found
     }
 

@@ -1,11 +1,11 @@
-//! Warnings about names in a job that nothing in the cluster has. They may yet come, so none is an error.
+//! Warnings about names in a job that nothing in the cluster has. They may yet come, so only a circle is an error.
 //!
 //! Even the lack of a warning tells that a name exists, so only those who may read it are warned.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_model::acl::{Capability, Rights, Scope};
-use drover_model::job::JobAffinity;
+use drover_model::job::{JobAffinity, describe_circle};
 use drover_model::{Diagnostic, FieldPath, Job, JobKey, NodePool};
 use drover_state::State;
 
@@ -73,6 +73,23 @@ pub(super) fn other_jobs(job: &Job, state: &State, rights: &Rights) -> Vec<Diagn
     let checked = rules.filter(|(_, rule, _)| may_read || rule.target(job) == job.id.as_str());
     let found = checked.filter_map(|(block, rule, at)| missing(job, state, block, rule, &at));
     found.take(MOST_WARNINGS).collect()
+}
+
+/// Refuses a circle of jobs, and warns of each `dependency` whose job does not exist.
+pub(super) fn dependencies(job: &Job, state: &State, rights: &Rights) -> Vec<Diagnostic> {
+    if !rights.in_namespace(&job.namespace, Capability::ReadJob) {
+        return Vec::new();
+    }
+    let circle = state.dependency_circle(job);
+    let circle = circle.map(|members| Diagnostic::error(describe_circle("jobs", &members)));
+    let is_missing = |id: &&str| state.job(&JobKey::new(job.namespace.clone(), *id)).is_none();
+    let warn = |id: &str| {
+        let known = state.jobs_in(&job.namespace, "").take(MOST_CANDIDATES);
+        Diagnostic::warning(format!("`dependency` names the job {id:?}, which does not exist yet"))
+            .suggest(id, known.map(|record| record.job().id.as_str()))
+    };
+    let missing = BTreeSet::from_iter(job.awaited_jobs().filter(is_missing));
+    circle.into_iter().chain(missing.into_iter().take(MOST_WARNINGS).map(warn)).collect()
 }
 
 fn missing(

@@ -34,7 +34,9 @@ impl Log {
             let group = FieldPath::root().field("TaskGroups").item(position);
             Some(Diagnostic::error(error.to_string()).at(group))
         };
-        OF_JOBS.into_iter().filter_map(refusal).collect()
+        let waits = self.supports_field(job.all_dependencies().next().is_some(), "`dependency`");
+        let waits = waits.err().map(|error| Diagnostic::error(error.to_string()));
+        OF_JOBS.into_iter().filter_map(refusal).chain(waits).collect()
     }
 
     /// Fails if `node` brings what some server is too old for.

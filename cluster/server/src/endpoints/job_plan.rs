@@ -13,7 +13,7 @@ use drover_state::Store;
 use drover_state::{ApplyError, command};
 
 use super::listing::with_nodes;
-use super::{redaction, regions};
+use super::{redaction, regions, standing};
 use crate::ServerConfig;
 use crate::admission::Admitter;
 use crate::admission::only_warnings;
@@ -54,7 +54,7 @@ impl JobPlans {
         let spec = Arc::clone(&record.current.spec);
         let mut failures = Leading::of(&self.leading)?.forecast(spec).await?.plan.eval.failures;
         redaction::failures(&state, &caller.rights, &mut failures);
-        Ok(Explanation::new(failures))
+        Ok(standing::with_dependencies(Explanation::new(failures), &state, &record))
     }
 
     async fn plan(

@@ -13,11 +13,14 @@ use super::{job_plan, regions};
 use crate::ServerConfig;
 use crate::admission::Admitter;
 use crate::admission::Author;
+use crate::cluster::Feature;
 use crate::endpoints::Regions;
 use crate::log::Log;
 use crate::log::{refusal, request};
 use crate::parts::uses;
 use crate::pipeline::{CallContext, Endpoints};
+
+const RESTART_FAILED: Feature = Feature::new("`job restart -failed`", [0, 2, 0]);
 
 uses! {
     struct JobWrites {
@@ -36,6 +39,7 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.on(JobWrites::register);
     endpoints.on(JobWrites::stop);
     endpoints.write::<calls::EvaluateJob>();
+    endpoints.on(JobWrites::restart_failed);
     endpoints.on(JobWrites::revert);
     endpoints.on(JobWrites::mark_stable);
     endpoints.write::<calls::TagVersion>();
@@ -100,6 +104,15 @@ impl JobWrites {
         let author =
             Author::Submitter { caller: &caller, vault_token: options.vault_token.as_ref() };
         self.commit(author, &options, call.into()).await
+    }
+
+    async fn restart_failed(
+        self,
+        call: calls::RestartFailed,
+        CallContext { options, .. }: CallContext,
+    ) -> Result<Written, CallError> {
+        self.log.supports(&RESTART_FAILED)?;
+        self.log.write(options.request, call).await.map(Endpoints::written)
     }
 
     async fn mark_stable(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use drover_control::Schedule;
 use drover_model::acl::{Capability, Rights};
 use drover_model::{
-    Allocation, EvalStatus, Evaluation, Explanation, JobHealth, JobRecord, Timestamp,
+    Allocation, EvalStatus, Evaluation, Explanation, JobHealth, JobKey, JobRecord, Timestamp,
 };
 use drover_rpc::calls::{GetStanding, ListStandings, Standing};
 use drover_state::{State, Topic};
@@ -18,7 +18,10 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     endpoints.watch(
         |call: &GetStanding| Topic::JobSummary(call.job.clone()),
         |state, call, caller| {
-            Ok(state.job(&call.job).map(|record| standing(state, record, &caller.rights)))
+            Ok(state.job(&call.job).map(|record| Standing {
+                progress: (!record.job().is_template()).then(|| state.progress(record)),
+                ..standing(state, record, &caller.rights)
+            }))
         },
     );
     endpoints.watch(
@@ -42,6 +45,11 @@ pub(super) fn add(endpoints: &mut Endpoints) {
     );
 }
 
+pub(super) fn with_dependencies(to: Explanation, state: &State, record: &JobRecord) -> Explanation {
+    let find = |id: &str| state.job(&JobKey::new(record.job().namespace.clone(), id));
+    to.with_dependencies(record, |id| find(id).map(Arc::as_ref))
+}
+
 fn standing(state: &State, record: &Arc<JobRecord>, rights: &Rights) -> Standing {
     let job = record.job();
     let born = record.current.spec.create_index;
@@ -54,13 +62,14 @@ fn standing(state: &State, record: &Arc<JobRecord>, rights: &Rights) -> Standing
     let evals: Vec<&Evaluation> = state.open_evals(&key).map(Arc::as_ref).collect();
     let mut standing = Standing {
         record: Arc::clone(record),
-        health: JobHealth::of(job, &allocs, &evals),
+        health: JobHealth::of(job, &allocs, &evals).filter(|_| !record.is_waiting()),
         ..Standing::default()
     };
     if let Some(blocked) = evals.iter().find(|eval| eval.status == EvalStatus::Blocked) {
         standing.waiting = Explanation::new(blocked.failures.clone());
         redaction::failures(state, rights, &mut standing.waiting.groups);
     }
+    standing.waiting = with_dependencies(standing.waiting, state, record);
     standing.deployment =
         state.job_deployments(&key).find(|found| found.job_create_index == born).cloned();
     standing.next_launch = job

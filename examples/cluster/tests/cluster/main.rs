@@ -5,6 +5,7 @@ mod admission;
 mod api;
 mod api_page;
 mod bad_input;
+mod batch;
 mod boundaries;
 mod browsers;
 mod chromium;

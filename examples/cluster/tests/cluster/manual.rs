@@ -142,15 +142,14 @@ fn every_link_leads_to_a_file_and_its_heading() {
     assert!(broken.is_empty(), "{broken:#?}");
 }
 
-#[test]
-fn the_tutorial_prints_what_it_shows() {
-    let (agent, page) =
-        (Agent::alone(), fs::read_to_string(root().join("docs/getting-started.md")).unwrap());
+/// Writes the files that a page names and runs its commands. Returns how many shown lines they printed.
+fn follow(agent: &Agent, page: &str) -> usize {
+    let page = fs::read_to_string(root().join(page)).unwrap();
     let folder = Path::new(program().get_program()).parent().unwrap().display().to_string();
     let (mut output, mut count) = (String::new(), 0);
     for (kind, block) in page.split("```").skip(1).step_by(2).map(|it| it.split_once('\n').unwrap())
     {
-        if kind == "hcl" {
+        if kind == "hcl" && block.starts_with("# ") {
             fs::write(agent.path(&block.lines().next().unwrap()[2..]), block).unwrap();
         }
         for line in block.lines().filter(|_| kind == "console") {
@@ -172,6 +171,17 @@ fn the_tutorial_prints_what_it_shows() {
             count += 1;
         }
     }
-    assert!(count > 10);
+    count
+}
+
+#[test]
+fn the_tutorial_prints_what_it_shows() {
+    let agent = Agent::alone();
+    assert!(follow(&agent, "docs/getting-started.md") > 10);
     agent.wait_allocs("web", 0, "running");
+}
+
+#[test]
+fn the_page_on_batch_work_prints_what_it_shows() {
+    assert!(follow(&Agent::alone(), "docs/batch.md") > 5);
 }

@@ -157,6 +157,11 @@ impl<'s> Reconciler<'s, '_> {
         };
         if let Some(spec) = spec {
             for (group, position) in spec.job.groups.iter().zip(0..) {
+                rollout.awaits_dependency = self.snapshot.is_held(spec, group);
+                if rollout.awaits_dependency && spec.job.kind.is_batch() {
+                    // What an earlier run has left of the group is stopped below.
+                    continue;
+                }
                 let allocs = by_group.remove(group.name.as_str()).unwrap_or_default();
                 let subject = GroupAllocs { spec, position, group, allocs: &allocs };
                 let before = tally(&wanted.plan);

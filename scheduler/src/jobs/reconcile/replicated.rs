@@ -54,7 +54,7 @@ impl Reconciler<'_, '_> {
         let mut changes = GroupChanges::default();
         let first_need = needs.len();
         let mut by_index = self.sort_by_index(subject, rollout, plan, &mut changes);
-        let is_waiting = rollout.waits_for_regions();
+        let is_waiting = rollout.is_waiting();
         let spared = self.shrink(subject, rollout, &mut by_index.held, plan);
 
         let is_current = |alloc: &Allocation| alloc.spec.index == spec.index;

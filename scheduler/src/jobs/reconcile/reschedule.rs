@@ -11,7 +11,7 @@ pub(super) enum Due {
 
 pub(super) fn due(alloc: &Allocation, policy: Option<&ReschedulePolicy>, now: Timestamp) -> Due {
     let history = alloc.history();
-    let failed_at = failed_at(alloc);
+    let failed_at = alloc.failed_at();
     let record = |delay: Period| Reschedule::new(now, alloc.id, alloc.node_id, delay);
     if history.replace_now {
         return Due::Now(record(Period::ZERO));
@@ -24,14 +24,6 @@ pub(super) fn due(alloc: &Allocation, policy: Option<&ReschedulePolicy>, now: Ti
         time if time <= now => Due::Now(record(delay)),
         time => Due::At(time),
     }
-}
-
-/// By the servers' clock, so that a node with a wrong one cannot put off its replacement.
-fn failed_at(alloc: &Allocation) -> Timestamp {
-    let finished = alloc.tasks.iter().filter_map(|task| task.finished_at).max();
-    finished
-        .filter(|time| (alloc.create_time..=alloc.modify_time).contains(time))
-        .unwrap_or(alloc.modify_time)
 }
 
 fn next_delay(policy: &ReschedulePolicy, earlier: &[Reschedule], failed_at: Timestamp) -> Period {

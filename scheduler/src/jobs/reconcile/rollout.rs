@@ -18,6 +18,8 @@ pub(super) struct Rollout<'s> {
     id: DeploymentId,
     /// The groups of the one that this plan starts.
     starting: Vec<GroupRollout>,
+    /// Whether a dependency holds the group that is being reconciled.
+    pub(super) awaits_dependency: bool,
 }
 
 impl<'s> Rollout<'s> {
@@ -44,6 +46,7 @@ impl<'s> Rollout<'s> {
             has_had_one: own.is_some(),
             id: current.map_or(new_id, |current| current.id),
             starting: Vec::new(),
+            awaits_dependency: false,
         }
     }
 
@@ -51,14 +54,18 @@ impl<'s> Rollout<'s> {
         self.current.map(|current| current.status)
     }
 
-    /// Whether nothing of the newest version may be placed until its region's turn.
-    pub(super) fn waits_for_regions(&self) -> bool {
-        matches!(self.status(), Some(DeploymentStatus::Initializing | DeploymentStatus::Pending))
+    /// Whether nothing of the newest version may be placed yet: for a dependency, or its region's turn.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.awaits_dependency
+            || matches!(
+                self.status(),
+                Some(DeploymentStatus::Initializing | DeploymentStatus::Pending)
+            )
     }
 
     /// Whether the newest version must spread no further for now.
     pub(super) fn is_held(&self) -> bool {
-        self.waits_for_regions()
+        self.is_waiting()
             || matches!(self.status(), Some(DeploymentStatus::Paused | DeploymentStatus::Failed))
     }
 
@@ -75,7 +82,7 @@ impl<'s> Rollout<'s> {
     /// nothing against the version.
     pub(super) fn has_failed_for_room(&self, name: &str) -> bool {
         let failed = self.current.filter(|current| current.status == DeploymentStatus::Failed);
-        failed.is_some_and(|failed| {
+        failed.filter(|_| !self.awaits_dependency).is_some_and(|failed| {
             let is_overdue = |group: &GroupRollout| {
                 group.require_progress_by.is_some_and(|deadline| deadline <= failed.modify_time)
             };

@@ -88,7 +88,7 @@ impl Reconciler<'_, '_> {
             surplus = subject.surplus(held, true);
         }
         going.extend(surplus.iter().filter_map(|index| held.remove(index)));
-        if rollout.waits_for_regions() {
+        if rollout.is_waiting() {
             return Vec::new();
         }
         let (spared, going): (Vec<_>, Vec<_>) =

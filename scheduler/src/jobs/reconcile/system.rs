@@ -22,7 +22,9 @@ impl Reconciler<'_, '_> {
     /// Whether `spec` is a launch of a periodic or parameterized sysbatch job that has had its turn.
     pub(super) fn is_over(&self, spec: &JobVersion, allocs: &[Alloc<'_>]) -> bool {
         let has_work_left = |eval: &Evaluation| {
-            eval.create_index == spec.index || eval.queued.iter().any(|&(_, count)| count > 0)
+            eval.create_index == spec.index
+                || eval.trigger == Trigger::Dependency
+                || eval.queued.iter().any(|&(_, count)| count > 0)
         };
         spec.job.kind == JobType::SysBatch
             && !spec.job.parent_id.as_str().is_empty()
@@ -91,7 +93,7 @@ impl Reconciler<'_, '_> {
             plan.desired_totals.push((group.name.clone(), total));
         }
 
-        if !rollout.waits_for_regions() {
+        if !rollout.is_waiting() {
             let on = |slot: Slot| Need {
                 node: Some(slot),
                 deployment_id,
@@ -162,7 +164,7 @@ impl Reconciler<'_, '_> {
                 match self.node_contact(alloc, plan) {
                     NodeContact::Lost => false,
                     NodeContact::Away { .. } => true,
-                    _ if !rollout.waits_for_regions() && !self.may_stay(subject, alloc) => {
+                    _ if !rollout.is_waiting() && !self.may_stay(subject, alloc) => {
                         plan.stops.push(Stop::new(alloc, StopReason::NodeUnsuitable));
                         false
                     }

@@ -66,6 +66,8 @@ pub enum PlanRefusal {
     AntiAffinity(NodeId, AllocId),
     #[error("job {1:?} does not run near node {0}, as a `job_affinity` demands")]
     Affinity(NodeId, String),
+    #[error("group {0:?} waits for a dependency")]
+    Held(String),
     #[error("node {0} is back in touch")]
     NodeReturned(NodeId),
 }
@@ -96,6 +98,7 @@ impl Apply for ApplyPlans {
                 let placements: Vec<_> = placements
                     .map(|alloc| attach(txn.state, &plan.eval, alloc))
                     .collect::<Result<_, _>>()?;
+                check_not_held(txn.state, &placements)?;
                 check_not_finished(txn, &placements)?;
                 check_room(txn, &plan, &placements).map(|()| placements)
             });
@@ -173,6 +176,13 @@ fn attach(
         kept.chain(of_previous).find(|spec| spec.index == alloc.spec).cloned();
     let spec = spec.ok_or(PlanRefusal::VersionGone(alloc.spec))?;
     Ok(alloc.with_spec(spec))
+}
+
+/// A restart may have had a group wait anew since its placements were planned.
+fn check_not_held(state: &State, placements: &[Allocation]) -> Result<(), PlanRefusal> {
+    let held =
+        placements.iter().find(|it| drover_model::Snapshot::is_held(state, &it.spec, it.group()));
+    held.map_or(Ok(()), |alloc| Err(PlanRefusal::Held(alloc.group().name.clone())))
 }
 
 /// The report that batch work is done may have come in since its replacement was planned.

@@ -38,6 +38,9 @@ pub(super) fn add(router: &mut Router) {
         };
         done(&api, call).await
     });
+    router.on(Put, "/v1/job/*job/restart-failed", |api| async move {
+        done(&api, calls::RestartFailed::new(api.job())).await
+    });
     router.on(Put, "/v1/job/*job/revert", |api| async move {
         let mut body = api.body().await?;
         let call = calls::RevertJob {

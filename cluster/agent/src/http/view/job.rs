@@ -63,7 +63,9 @@ pub(in crate::http) fn version<'a>(
 }
 
 fn status_description(record: &JobRecord) -> &str {
-    record.refused_launch().map_or("", |run| &run.cause)
+    let waiting = record.is_waiting().then_some(JobRecord::WAITING);
+    let refusal = record.refused_launch().map(|run| run.cause.as_str());
+    refusal.or(waiting).or(record.dependency_failure()).unwrap_or_default()
 }
 
 pub(in crate::http) fn full(record: &JobRecord) -> Value {
@@ -102,10 +104,15 @@ pub(in crate::http) fn summary(record: &JobRecord) -> Value {
 }
 
 pub(in crate::http) fn standing(standing: &Standing) -> Value {
-    json!({
+    let mut view = json!({
         "Health": standing.health, "NextLaunch": standing.next_launch,
         "PastRuns": standing.record.past_runs,
-    })
+    });
+    if let Some(progress) = &standing.progress {
+        view["Progress"] = json!(progress);
+        view["Dependencies"] = json!(standing.waiting.dependencies);
+    }
+    view
 }
 
 /// Every group has its `Updates` and every task its `Annotations`, however few.

@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
+use super::wait;
 use crate::api::{Client, Written};
 use crate::commands::done;
 use crate::job_file::{self, pair};
@@ -77,6 +78,9 @@ pub(in crate::commands) enum More {
         /// The child's priority
         #[arg(long)]
         priority: Option<u16>,
+        /// Wait until the child is complete. Exits 2 if it fails
+        #[arg(long, conflicts_with = "detach")]
+        wait: bool,
         #[command(flatten)]
         on: OnJob,
         /// A file with the payload, or - for standard input
@@ -194,6 +198,9 @@ impl More {
         let written: Written = request.read().await?;
         if !written.dispatched_job_id.is_empty() {
             show::fields(&[("Dispatched Job ID", &written.dispatched_job_id)]);
+        }
+        if let Self::Dispatch { wait: true, .. } = self {
+            return wait::until_done(&api, &written.dispatched_job_id).await;
         }
         on.monitor.follow(&api, &written).await
     }

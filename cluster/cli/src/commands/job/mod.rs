@@ -9,6 +9,7 @@ mod status;
 mod stop;
 mod submit;
 mod tag;
+mod wait;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -50,6 +51,8 @@ pub(super) enum Job {
     Logs(logs::Logs),
     /// Restart a job's allocations, a few at a time
     Restart(restart::Restart),
+    /// Wait until jobs are complete or healthy. Exits 2 if one fails
+    Wait(wait::Wait),
     #[command(flatten)]
     Inspect(inspect::More),
     #[command(flatten)]
@@ -81,6 +84,7 @@ impl Job {
             Self::Status(command) => command.run(api).await,
             Self::Logs(command) => command.run(api).await,
             Self::Restart(command) => command.run(api).await,
+            Self::Wait(command) => command.run(api).await,
             Self::Change(command) => command.run(api).await,
             Self::Tag(command) => command.run(api).await,
         }

@@ -31,6 +31,9 @@ pub(in crate::commands) struct Restart {
     /// Have the allocations replaced, and wait until their replacements run
     #[arg(long, conflicts_with_all = ["task", "all_tasks"])]
     reschedule: bool,
+    /// Run the failed steps of a batch job again, and those after them
+    #[arg(long, conflicts_with_all = ["group", "task", "all_tasks", "reschedule", "batch_size", "batch_wait"])]
+    failed: bool,
     /// With -reschedule, do not wait out any shutdown_delay
     #[arg(long, requires = "reschedule")]
     no_shutdown_delay: bool,
@@ -83,6 +86,10 @@ impl Restart {
         let (api, id) = lookup::job(api, &self.job).await?;
         let job: Job = api.get(&format!("job/{id}")).read().await?;
         confirm(&self.job, &job.id, self.yes)?;
+        if self.failed {
+            api.put(&format!("job/{id}/restart-failed"), Value::Null).send().await?;
+            return done(format_args!("The failed steps of job {id:?} run again"));
+        }
         ensure!(
             !self.reschedule || job.kind != JobType::SysBatch,
             "the allocations of a sysbatch job are not replaced"

@@ -129,6 +129,14 @@ impl Status {
             ]
         });
         show::table("Task Group|Queued|Starting|Running|Failed|Complete|Lost|Unknown", rows);
+        let steps = standing.progress.map(|progress| progress.groups).unwrap_or_default();
+        if steps.iter().any(|step| !step.after.is_empty()) {
+            say!("\nPipeline");
+            show::steps(&steps, Timestamp::now());
+        }
+        if !standing.dependencies.is_empty() {
+            say!("\nDependencies\n{}", standing.dependencies.join("\n"));
+        }
         self.evaluations(evals);
         if let Some(deployment) = decode::<Option<Deployment>>(deployment)? {
             say!("\nLatest Deployment");

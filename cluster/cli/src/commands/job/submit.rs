@@ -1,11 +1,12 @@
 //! The commands that take a job file.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use drover_jobspec::{JobSpec, Parser, Validated};
 use drover_model::{Diagnostic, Index, Job, Lint};
 use serde_json::json;
 
+use super::wait;
 use crate::api::{Client, Error, Registration};
 use crate::commands::done;
 use crate::job_file::JobFile;
@@ -31,6 +32,9 @@ pub(in crate::commands) struct Run {
     /// Keep the resources of tasks that exist
     #[arg(long)]
     preserve_resources: bool,
+    /// Wait until the job is complete or healthy. Exits 2 if it fails
+    #[arg(long, conflicts_with_all = ["detach", "output"])]
+    wait: bool,
     #[command(flatten)]
     monitor: Monitor,
     #[command(flatten)]
@@ -129,6 +133,10 @@ impl Run {
             return done(format_args!("{:#}", json!({ "Job": self.file.parse()?.json() })));
         }
         let job = Checked::new(api, &self.file, parser)?;
+        ensure!(
+            !self.wait || !job.valid.job.is_template(),
+            "-wait cannot wait for a periodic or parameterized job, which only launches others"
+        );
         let mut registration = Registration::from(&job.spec);
         registration.expected_index = self.check_index.map(Index);
         registration.eval_priority = self.eval_priority;
@@ -136,6 +144,12 @@ impl Run {
         registration.preserve_resources = self.preserve_resources;
         let written = job.explained(job.api.register(registration).await).await?;
         job.warn(&written.warnings);
+        let id = job.valid.job.id.as_str();
+        if self.wait {
+            return wait::until_done(&job.api, id).await;
+        } else if written.eval_id.is_some() && job.valid.job.all_dependencies().next().is_some() {
+            say!("The job has dependencies; `cluster job status {id}` shows what still waits");
+        }
         if self.monitor.detach || written.eval_id.is_none() {
             say!("Job registration successful");
         }

@@ -13,6 +13,7 @@ use drover_model::{
 };
 use drover_state::{State, Topic, Update};
 
+use super::dependencies::Evidence;
 use super::jobs;
 use super::limits::Limits;
 use super::node::ModelNode;
@@ -24,8 +25,8 @@ use super::world::trace;
 /// For this long after its trouble has ended, a node may still be missed for it.
 const AFTERMATH: Duration = Duration::from_secs(25);
 
-/// A version of a job, and the index or, for a system job, the node of one of its copies.
-type Work = (Index, u32, Option<NodeId>);
+/// A version of a job, a group, and the index or, for a system job, the node of one of its copies.
+type Work = (Index, u32, u32, Option<NodeId>);
 
 #[derive(Default)]
 pub(super) struct Checker {
@@ -37,6 +38,7 @@ pub(super) struct Checker {
     pub(super) purged: BTreeSet<&'static str>,
     pub(super) limits: Limits,
     quota: QuotaWatch,
+    evidence: Evidence,
     seen: Index,
     troubled: BTreeMap<NodeId, Duration>,
     /// When the servers' network was last faulty; the end of time while it is.
@@ -75,7 +77,12 @@ struct Known {
 }
 
 fn work_of(alloc: &Allocation) -> Work {
-    (alloc.spec.index, alloc.index, alloc.job().kind.is_system().then_some(alloc.node_id))
+    (
+        alloc.spec.index,
+        alloc.group_position,
+        alloc.index,
+        alloc.job().kind.is_system().then_some(alloc.node_id),
+    )
 }
 
 impl Checker {
@@ -167,6 +174,7 @@ impl Checker {
             _ => {}
         }
         self.limits.take_in(change);
+        self.evidence.take_in(change);
     }
 
     fn alloc(&mut self, alloc: &Arc<Allocation>, index: Index) {
@@ -248,12 +256,21 @@ impl Checker {
         if delta.before().is_none_or(|it| it.current.spec.index != record.current.spec.index) {
             trace!(self, "{} v{} asks for {}", job.id, record.current.spec.version, asks(job));
         }
+        if delta.before().is_none_or(|it| it.dependencies != record.dependencies) {
+            for it in &record.dependencies {
+                trace!(
+                    self,
+                    "#{index} {} {:?} on {it}: {} {}", job.id, it.group, it.phase, it.cause
+                );
+            }
+        }
         if delta.after().is_none() {
             let has_ended = job.stop || (job.kind.is_batch() && !job.is_template());
             assert!(has_ended || self.purged.contains(job.id.as_str()), "job {} is gone", job.id);
         }
-        let count = if job.stop || delta.after().is_none() { 0 } else { job.groups[0].count };
-        for alloc in state.job_allocs(&job.key()).filter(|alloc| alloc.index >= count) {
+        let is_gone = job.stop || delta.after().is_none();
+        let count = |name: &str| job.group(name).filter(|_| !is_gone).map_or(0, |it| it.count);
+        for alloc in state.job_allocs(&job.key()).filter(|it| it.index >= count(&it.group().name)) {
             self.known.entry(alloc.id).or_default().is_unwanted = true;
         }
         if record.status == JobStatus::Dead && !job.parent_id.as_str().is_empty() {
@@ -266,7 +283,7 @@ impl Checker {
         trace!(self, "deployment of {job} v{job_version} is {status}: {description}");
         let age = self.now - *self.deployments.entry(*id).or_insert(self.now);
         let was_running = delta.before().is_some_and(|it| it.status == DeploymentStatus::Running);
-        if was_running && description.contains("progress deadline") {
+        if was_running && description.starts_with("Failed due to progress deadline") {
             let slack = Duration::from_secs(2);
             assert!(age + slack >= jobs::PROGRESS_DEADLINE.as_duration(), "{job} has failed early");
         }
@@ -351,6 +368,7 @@ impl Checker {
 
 fn is_same_slot(one: &Allocation, other: &Allocation) -> bool {
     one.job().id == other.job().id
+        && one.group().name == other.group().name
         && one.index == other.index
         && (!one.job().kind.is_system() || one.node_id == other.node_id)
 }

@@ -1,12 +1,14 @@
 //! A whole cluster on one thread, from a seed: the real tables, commands, scheduler, controllers,
 //! Raft and node machines, with model tasks that take time to stop. Odd seeds add devices, counted
-//! resources and rules between jobs, and every second of those a quota.
+//! resources and rules between jobs, and every second of those a quota. Every third
+//! seed adds dependencies.
 //!
 //! `DROVER_SEEDS=1000` runs that many seeds, from `DROVER_FIRST_SEED` on. A failure prints its seed,
 //! and `DROVER_SEED=7` replays that one and tells all that happens.
 
 mod calls;
 mod checker;
+mod dependencies;
 mod faults;
 mod jobs;
 mod limits;

@@ -10,8 +10,8 @@ use drover_model::{
 use drover_state::command::{
     ChangeKeyring, ChangeVariable, DeploymentStep, DispatchJob, DrainNode, EvaluateJob,
     EvaluateNode, LaunchPeriodic, MarkStable, PurgeNode, ReconcileSummaries, RegisterJob,
-    RestorePiece, RevertJob, ScaleJob, SetEligibility, SetSchedulerConfig, StepDeployment,
-    StopAlloc, StopJob, VariableStep,
+    RestartFailed, RestorePiece, RevertJob, ScaleJob, SetEligibility, SetSchedulerConfig,
+    StepDeployment, StopAlloc, StopJob, VariableStep,
 };
 use drover_state::raft::ServerId;
 use drover_state::{Command, State};
@@ -21,7 +21,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::resources::Mix;
 use super::world::{World, trace};
-use super::{jobs, records};
+use super::{dependencies, jobs, records};
 
 const LOCK_TTL: Period = Period::from_secs(20);
 
@@ -30,18 +30,25 @@ pub(super) struct Operator {
     jobs: Vec<&'static str>,
     pub(super) mix: Option<Mix>,
     pub(super) has_quota: bool,
+    has_dependencies: bool,
     pub(super) backup: Option<Vec<u8>>,
     /// Whether the servers are new, and wait for the backup.
     pub(super) must_restore: bool,
 }
 
 impl Operator {
-    pub(super) fn new(mix: Option<Mix>, has_quota: bool, rng: &mut SmallRng) -> Self {
+    pub(super) fn new(
+        mix: Option<Mix>,
+        has_quota: bool,
+        has_dependencies: bool,
+        rng: &mut SmallRng,
+    ) -> Self {
         let count = rng.random_range(1..=jobs::IDS.len());
         Self {
             jobs: jobs::IDS.sample(rng, count).copied().collect(),
             mix,
             has_quota,
+            has_dependencies,
             backup: None,
             must_restore: false,
         }
@@ -50,6 +57,9 @@ impl Operator {
     fn draw_job(&self, id: &str, rng: &mut SmallRng) -> Job {
         let mut job = jobs::draw(id, rng);
         self.mix.inspect(|mix| mix.add_asks(&mut job, &self.jobs, rng));
+        if self.has_dependencies {
+            dependencies::add(&mut job, &self.jobs, rng);
+        }
         job
     }
 }
@@ -97,6 +107,9 @@ impl World {
             _ if choice < 8 && record.job().parameterized.is_some() => DispatchJob::new(key).into(),
             _ if choice < 4 && record.job().periodic.is_some() => {
                 LaunchPeriodic::forced(key).into()
+            }
+            0..4 if self.operator.has_dependencies && name == "crunch" => {
+                RestartFailed::new(key).into()
             }
             0..7 => RegisterJob::new(self.operator.draw_job(name, rng)).into(),
             7..10 => {

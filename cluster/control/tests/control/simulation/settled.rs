@@ -12,7 +12,7 @@ use drover_state::State;
 
 use super::resources::equipment;
 use super::world::World;
-use super::{jobs, quotas};
+use super::{dependencies, jobs, quotas};
 
 /// Has the function say why the cluster has not settled, unless the condition holds.
 macro_rules! require {
@@ -68,7 +68,8 @@ impl World {
             );
         }
         for deployment in state.deployments(..) {
-            let is_done = !deployment.status.is_active();
+            let is_held = state.job(&deployment.job).is_some_and(|it| it.is_waiting());
+            let is_done = !deployment.status.is_active() || is_held;
             require!(is_done, "a deployment of {} is {}", deployment.job, deployment.status);
         }
         let now = self.leading(leader)?.1.wall;
@@ -98,8 +99,12 @@ impl World {
             deployment.job_index == spec.index && deployment.status == DeploymentStatus::Failed
         });
         let is_blocked = is_blocked(state, state.job(&key));
+        if let overdue @ Some(_) = dependencies::overdue(state, record, is_blocked) {
+            return overdue;
+        }
         match job.kind {
             _ if job.stop => require!(running.is_empty(), "{key} runs, though it is stopped"),
+            _ if record.is_waiting() || (record.holds("") && !job.kind.is_batch()) => {}
             JobType::Batch | JobType::SysBatch => {
                 require!(
                     record.status == JobStatus::Dead || is_blocked,

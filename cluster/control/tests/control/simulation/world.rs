@@ -72,7 +72,7 @@ impl World {
         Self {
             servers: Servers::new(rng.random(), count, Duration::ZERO),
             nodes,
-            operator: Operator::new(mix, seed % 4 == 3, &mut rng),
+            operator: Operator::new(mix, seed % 4 == 3, seed % 3 == 2, &mut rng),
             checker: Checker::new(is_tracing),
             is_calm: false,
             start: Instant::now(),
