@@ -34,7 +34,7 @@ block! {
         total "Total": f64,
         /// How much of that is not claimed.
         free "Free": f64,
-        /// How much of what is free lies where no group fits that asks for it, of those that run or wait in the pool.
+        /// How much of what is free lies beside allocations that keep out all groups that ask for it, of those that run or wait in the pool.
         stranded "Stranded": f64,
     }
 }
@@ -67,6 +67,9 @@ block! {
     }
 }
 
+/// How many of the groups that wait are named in the text.
+const SHOWN_GROUPS: usize = 20;
+
 impl fmt::Display for PoolExplanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pool, nodes, resources, unplaced, waiting, advice } = self;
@@ -85,8 +88,11 @@ impl fmt::Display for PoolExplanation {
             1 => writeln!(f, "1 allocation waits")?,
             _ => writeln!(f, "{unplaced} allocations wait")?,
         }
-        for WaitingGroup { job, group, unplaced } in waiting {
+        for WaitingGroup { job, group, unplaced } in waiting.iter().take(SHOWN_GROUPS) {
             writeln!(f, "  job {job}, group {group:?}: {unplaced}")?;
+        }
+        if let more @ 1.. = waiting.len().saturating_sub(SHOWN_GROUPS) {
+            writeln!(f, "  and {more} more")?;
         }
         for NodeAdvice { like, kind, add, unplaced: left, .. } in advice {
             let nodes = if *add == 1 { "node" } else { "nodes" };

@@ -30,6 +30,8 @@ pub mod engine;
 mod jobs;
 
 #[cfg(feature = "jobs")]
+pub use self::core::packing::Packing;
+#[cfg(feature = "jobs")]
 pub use self::core::{Key, Quota, Scope, Tally};
 pub use self::core::{Rejection, RuleError};
 pub use self::engine::{Engine, EngineError, Request, Resource};

@@ -77,6 +77,12 @@ impl DeclaredGroup {
             return Err(wrong("files")(format!("{id:?} is left out; give it [] if it has none")));
         }
         self.env.iter().try_for_each(|name| variables::check_name(name)).map_err(wrong("env"))?;
+        let is_needed = |name: &&String| {
+            ["PATH", "HOME"].contains(&name.as_str()) || name.starts_with("NOMAD_")
+        };
+        if let Some(name) = self.env.iter().find(is_needed) {
+            return Err(wrong("env")(format!("every task needs its own {name}")));
+        }
         let mut own = self.files.values().flatten();
         own.try_for_each(|path| check_path(path)).map_err(wrong("files"))?;
         self.common_files.iter().try_for_each(|it| check_path(it)).map_err(wrong("common_files"))

@@ -109,6 +109,7 @@ impl<'a> Space<'a> {
         }
         let copies = rounded_copies(self.copies);
         Fit { amounts: &amounts, devices: &devices, is_empty: self.is_empty, copies }
-            .score(self.mix)
+            .assess(self.mix)
+            .score
     }
 }

@@ -14,7 +14,7 @@ use crate::{Assigner, Filter, RuleError, Scheduler, Scorer, SetRule};
 /// | --- | --- |
 /// | Filters | `node-pool`, `datacenters`, `constraints`, `drivers`, `features`, `host-volumes`, `host-networks`, `host-devices`, `distinct-hosts`, `other-jobs`, `resources`, `custom-resources` |
 /// | Assigners | `cores`, `devices`, `ports` |
-/// | Scorers | `binpack`, `job-anti-affinity`, `node-reschedule-penalty`, `node-affinity`, `device-affinity`, `job-affinity` |
+/// | Scorers | `binpack`, `stranded-devices`, `job-anti-affinity`, `node-reschedule-penalty`, `node-affinity`, `device-affinity`, `job-affinity` |
 /// | Set rules | `pool-resources`, `nearby-jobs`, `distinct-property`, `allocation-spread` |
 #[derive(Clone)]
 #[must_use]

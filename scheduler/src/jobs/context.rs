@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
-use drover_model::{Job, JobKey, JobVersion, NodePool, SchedulerConfig};
+use drover_model::job::JobAffinity;
+use drover_model::{Job, JobId, JobKey, JobVersion, NodePool, SchedulerConfig};
 use rustc_hash::FxHashMap;
 
 use crate::core::packing::{Learner, Mix};
@@ -14,7 +15,7 @@ pub(crate) struct Context {
     pub(crate) config: SchedulerConfig,
     /// The pools that have counted resources, by name.
     pub(crate) pools: BTreeMap<String, Arc<NodePool>>,
-    pub(crate) anti_affinities: AntiAffinities,
+    pub(crate) hard_rules: HardRules,
     pub(crate) learner: Learner,
     pub(crate) mix: Mix<Packed>,
 }
@@ -32,21 +33,22 @@ impl Context {
     }
 }
 
-/// The versions of jobs that have a hard anti-affinity, by the job that it names.
+/// The versions of jobs that have a hard affinity or anti-affinity, by the job that it names.
 ///
 /// It tells whose placements must look out for such rules. An entry lasts as long as anything holds
 /// its version, and one too many only costs time.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct AntiAffinities {
+pub(crate) struct HardRules {
     by_target: FxHashMap<JobKey, FxHashMap<usize, Weak<JobVersion>>>,
     /// How many more entries may come before those that have lapsed are dropped.
     until_sweep: usize,
 }
 
-impl AntiAffinities {
+impl HardRules {
     pub(crate) fn note(&mut self, spec: &Arc<JobVersion>, group: usize) {
         let job = &spec.job;
-        let rules = job.groups.get(group).into_iter().flat_map(|group| &group.job_anti_affinities);
+        let Some(group) = job.groups.get(group) else { return };
+        let rules = group.job_affinities.iter().chain(&group.job_anti_affinities);
         for rule in rules.filter(|rule| rule.is_hard()) {
             let target = JobKey::new(job.namespace.clone(), rule.target(job));
             let versions = self.by_target.entry(target).or_default();
@@ -65,23 +67,37 @@ impl AntiAffinities {
         self.by_target.values().map(FxHashMap::len).sum()
     }
 
-    /// The `attribute` of each rule that may be about `job`; an empty one for the node itself.
-    pub(crate) fn attributes(&self, job: &Job) -> BTreeSet<String> {
-        let mut attributes = BTreeSet::new();
-        if self.by_target.is_empty() {
-            return attributes;
-        }
-        for id in [&job.id, &job.parent_id] {
+    /// The hard rules that other allocations may have about `job`.
+    pub(crate) fn about(&self, job: &Job) -> Mentions {
+        let mut mentions = Mentions::default();
+        for id in [&job.id, &job.parent_id].into_iter().filter(|_| !self.by_target.is_empty()) {
             let versions = self.by_target.get(&JobKey::new(job.namespace.clone(), id.clone()));
             for other in versions.into_iter().flat_map(FxHashMap::values).filter_map(Weak::upgrade)
             {
-                let rules = other.job.groups.iter().flat_map(|group| &group.job_anti_affinities);
-                for rule in rules.filter(|it| it.is_hard() && it.target(&other.job) == id.as_str())
-                {
-                    attributes.insert(rule.attribute.clone());
+                let other = &other.job;
+                let is_about = |it: &&JobAffinity| it.is_hard() && it.target(other) == id.as_str();
+                for group in &other.groups {
+                    mentions.is_needed |= group.job_affinities.iter().any(|it| is_about(&it));
+                    for rule in group.job_anti_affinities.iter().filter(is_about) {
+                        let jobs = mentions.shunned_by.entry(rule.attribute.clone()).or_default();
+                        jobs.insert(family(other).clone());
+                    }
                 }
             }
         }
-        attributes
+        mentions
     }
+}
+
+/// The id by which an operator knows the job: that of its parent, if it has one.
+pub(crate) fn family(job: &Job) -> &JobId {
+    if job.parent_id.as_str().is_empty() { &job.id } else { &job.parent_id }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Mentions {
+    /// The jobs with an anti-affinity, by its `attribute`.
+    pub(crate) shunned_by: BTreeMap<String, BTreeSet<JobId>>,
+    /// Whether any has an affinity.
+    pub(crate) is_needed: bool,
 }

@@ -88,7 +88,7 @@ impl Drafter<'_> {
         .reconcile(spec);
         let mut groups = std::mem::take(&mut wanted.groups);
         for need in &wanted.needs {
-            context.anti_affinities.note(need.spec, need.position as usize);
+            context.hard_rules.note(need.spec, need.position as usize);
             if need.reschedule.is_some() {
                 let group = &need.spec.job.groups[need.position as usize];
                 groups.entry(group.name.clone()).or_default().reschedule_now += 1;

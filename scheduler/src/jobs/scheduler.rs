@@ -163,7 +163,7 @@ impl Scheduler {
             }
             (Change::Alloc(delta), Some(index)) => {
                 let alloc = delta.latest();
-                self.context.anti_affinities.note(&alloc.spec, alloc.group_position as usize);
+                self.context.hard_rules.note(&alloc.spec, alloc.group_position as usize);
                 self.blocked.note_alloc(delta);
                 if let Some(slot) = index.follow_alloc(delta, &mut self.in_flight) {
                     self.blocked.note_room(slot);
@@ -341,7 +341,7 @@ impl Scheduler {
         }
         if !is_in_step || self.index.is_none() {
             for alloc in snapshot.allocs() {
-                self.context.anti_affinities.note(&alloc.spec, alloc.group_position as usize);
+                self.context.hard_rules.note(&alloc.spec, alloc.group_position as usize);
             }
         }
         match &mut self.index {

@@ -20,6 +20,17 @@ fn advice_counts_every_copy() {
 }
 
 #[test]
+fn advice_counts_on_the_copies_that_run_to_shrink_too() {
+    let mut world = World::of(2);
+    let job = service_job("job").resources(1900, 128).count(5).build();
+    roll_out(&mut world, job.clone());
+    let advice = advice(&mut world, "job").unwrap();
+    assert_eq!(advice, "cpu = 1333");
+    roll_out(&mut world, follow(job, &advice));
+    assert_eq!(world.versions("job"), [1; 5]);
+}
+
+#[test]
 fn advice_covers_what_only_a_later_copy_would_lack() {
     let mut world = World::of(1);
     world.run(service_job("job").resources(3000, 9000).static_port("http", 80).count(2));

@@ -184,3 +184,27 @@ fn a_reference_that_no_device_has_is_refused() {
     let messages = Vec::from_iter(found.iter().map(|problem| &problem.message[..22]));
     assert_eq!(messages, ["\"(\" is not a regular e", "no device has ${device"]);
 }
+
+#[test]
+fn a_groups_shares_are_arranged_so_that_all_fit() {
+    for shares in [[0.4, 0.4, 0.3, 0.3, 0.3, 0.3], [0.5, 0.4, 0.3, 0.3, 0.3, 0.2]] {
+        let mut world = World::of(1);
+        world.plug(1, "t4", 2);
+        world.run(needing("job", &shares.map(gpus)));
+        assert_eq!(ids(&world, "job").len(), 6, "{shares:?}");
+    }
+}
+
+#[test]
+fn a_constraint_that_fails_is_shown_with_what_the_devices_have() {
+    let mut device = gpus(1.0);
+    device.constraints.push(Constraint::new("${device.attr.memory}", Operator::Greater, "32gb"));
+    device.constraints.push(Constraint::new("${device.attr.memroy}", Operator::IsSet, ""));
+    let job = needing("job", &[device]);
+    let warning = ConstraintLint.check(&job.clone().build()).remove(0);
+    assert_eq!(warning.message, "\"gb\" is not a unit, so \"32gb\" is compared as text");
+    let mut world = mixed();
+    world.run(job);
+    let said = world.explain("job").to_string();
+    assert!(said.contains("zenith/gpu/large with memory 24 GB without memroy"), "{said}");
+}

@@ -66,7 +66,7 @@ fn a_shunned_job_is_woken_when_the_one_in_its_rack_ends() {
     world.run(on(1, apart("shy", rule("loud", true, None))));
     world.run(on(2, service_job("loud")));
     let said = world.explain("loud").to_string();
-    assert!(said.contains("the job_anti_affinity of what runs in their ${meta.rack}"), "{said}");
+    assert!(said.contains("the job_anti_affinity by ${meta.rack} of job \"shy\""), "{said}");
     world.stop("shy");
     world.wake();
     assert_eq!(world.nodes("loud"), [2]);
@@ -157,4 +157,40 @@ fn what_a_job_must_run_beside_is_not_evicted_for_it() {
     world.run(service_job("filler").resources(100, 3000).with(|job| job.priority = 20));
     world.run(beside("reader", rule("cache", false, None)).resources(100, 3000));
     assert_eq!(["cache", "filler", "reader"].map(|job| world.live(job).len()), [1, 0, 1]);
+}
+
+#[test]
+fn a_group_that_gathers_on_one_node_takes_one_that_holds_it_all() {
+    let mut world = World::of(2);
+    world.change_node(2, |node| node.capacity.cpu_mhz = 16_000);
+    world.run(on(1, service_job("small")));
+    world.run(beside("all", rule("all", false, None)).resources(1200, 128).count(4));
+    assert_eq!(world.nodes("all"), [2; 4]);
+}
+
+#[test]
+fn an_update_stays_where_other_jobs_need_it() {
+    for canary in [0, 1] {
+        let cache = || {
+            let job = service_job("cache").resources(1000, 128);
+            job.group(|group| group.update.iter_mut().for_each(|update| update.canary = canary))
+        };
+        let mut world = World::of(2);
+        world.run(on(2, cache()));
+        world.start("cache");
+        world.run(beside("web", rule("cache", false, None)).resources(1000, 128));
+        world.run(on(1, service_job("large").resources(2900, 6000)));
+        world.run(cache().env("NEW", "1"));
+        assert_eq!((used(&world, "cache"), world.versions("cache").pop()), (vec![2], Some(1)));
+    }
+}
+
+#[test]
+fn a_shunned_job_is_told_by_which() {
+    let mut world = World::of(1);
+    world.run(apart("shy", rule("loud", false, None)));
+    world.run(service_job("loud"));
+    assert!(
+        world.explain("loud").to_string().contains("1 fails the job_anti_affinity of job \"shy\"")
+    );
 }

@@ -41,6 +41,18 @@ fn a_gpu_is_not_left_without_processor_time() {
 }
 
 #[test]
+fn copies_keep_apart_on_a_node_with_gpus_only_while_that_strands_none() {
+    let mut world = World::of(3);
+    (1..=3).for_each(|node| resize(&mut world, node, 8000, 16_384));
+    world.plug(3, "t4", 2);
+    world.run(needing("first", &[gpus(1.0)]).resources(2000, 300));
+    world.run(service_job("web").resources(2500, 300).count(3));
+    world.run(service_job("api").resources(2500, 300).count(3));
+    world.run(needing("second", &[gpus(1.0)]).resources(2000, 300));
+    assert_eq!([world.nodes("web"), world.nodes("second")], [vec![1, 2, 3], vec![3]]);
+}
+
+#[test]
 fn a_share_goes_where_it_leaves_a_part_that_the_usual_work_can_use() {
     let mut world = World::of(3);
     (1..=3).for_each(|node| world.plug(node, "t4", if node == 3 { 8 } else { 1 }));

@@ -39,7 +39,8 @@ node pool \"default\": 2 nodes take work
 
 #[test]
 fn room_that_some_group_can_use_is_not_stranded() {
-    let mut world = World::of(1);
+    // Nor is a node that is idle since no group is for it.
+    let mut world = World::of(2);
     world.plug(1, "t4", 2);
     world.run(needing("job", &[gpus(0.7)]));
     let said = explain(&mut world, &[]);

@@ -55,7 +55,7 @@ pub(super) fn custom_resources(job: &Job, state: &State, rights: &Rights) -> Vec
     wanted.into_iter().take(MOST_WARNINGS).map(warn).collect()
 }
 
-/// Warns of each `job_affinity` and `job_anti_affinity` whose job or group does not exist.
+/// Warns of each `job_affinity` and `job_anti_affinity` whose job, group or attribute does not exist.
 pub(super) fn other_jobs(job: &Job, state: &State, rights: &Rights) -> Vec<Diagnostic> {
     let rules = job.groups.iter().enumerate().flat_map(|(position, group)| {
         let kinds = [
@@ -71,7 +71,11 @@ pub(super) fn other_jobs(job: &Job, state: &State, rights: &Rights) -> Vec<Diagn
     });
     let may_read = rights.in_namespace(&job.namespace, Capability::ReadJob);
     let checked = rules.filter(|(_, rule, _)| may_read || rule.target(job) == job.id.as_str());
-    let found = checked.filter_map(|(block, rule, at)| missing(job, state, block, rule, &at));
+    let reads_nodes = rights.allows(&Scope::Nodes, Capability::Read);
+    let found = checked.flat_map(|(block, rule, at)| {
+        let attribute = reads_nodes.then(|| unset_attribute(state, block, rule, &at)).flatten();
+        missing(job, state, block, rule, &at).into_iter().chain(attribute)
+    });
     found.take(MOST_WARNINGS).collect()
 }
 
@@ -92,6 +96,27 @@ pub(super) fn dependencies(job: &Job, state: &State, rights: &Rights) -> Vec<Dia
     circle.into_iter().chain(missing.into_iter().take(MOST_WARNINGS).map(warn)).collect()
 }
 
+/// Without the attribute, the rule would quietly be about single nodes.
+fn unset_attribute(
+    state: &State,
+    block: &str,
+    rule: &JobAffinity,
+    at: &FieldPath,
+) -> Option<Diagnostic> {
+    let attribute = &rule.attribute;
+    if attribute.is_empty() || state.nodes(..).any(|node| rule.domain(node).is_some()) {
+        return None;
+    }
+    let node = state.nodes(..).next()?;
+    let meta = node.meta.keys().map(|key| format!("${{meta.{key}}}"));
+    let known =
+        Vec::from_iter(meta.chain(node.attributes.keys().map(|key| format!("${{attr.{key}}}"))));
+    let message =
+        format!("no node has {attribute}, so for `{block}` each node is a place of its own");
+    let warning = Diagnostic::warning(message).at(at.field("Attribute"));
+    Some(warning.suggest(attribute, known.iter().take(MOST_CANDIDATES).map(String::as_str)))
+}
+
 fn missing(
     own: &Job,
     state: &State,
@@ -103,7 +128,8 @@ fn missing(
     let stored = || Some(state.job(&JobKey::new(own.namespace.clone(), id))?.job());
     let Some(target) = (id == own.id.as_str()).then_some(own).or_else(stored) else {
         let known = state.jobs_in(&own.namespace, "").take(MOST_CANDIDATES);
-        let known = known.map(|record| record.job().id.as_str()).chain([own.id.as_str()]);
+        let known =
+            known.map(|record| record.job().id.as_str()).filter(|id| *id != own.id.as_str());
         let message = format!("`{block}` names the job {id:?}, which does not exist");
         return Some(Diagnostic::warning(message).at(at.field("Job")).suggest(id, known));
     };

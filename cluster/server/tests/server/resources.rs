@@ -137,3 +137,18 @@ async fn a_rule_about_a_job_or_group_that_does_not_exist_gets_a_warning() {
         assert!(said.contains(&format!("did you mean `{meant}`?")), "{said}");
     }
 }
+
+#[tokio::test]
+async fn a_rule_by_an_attribute_that_no_node_has_gets_a_warning() {
+    let server = start("only", |_| {}).await;
+    register(&server, node(1, |it| it.meta = [("rack".into(), "a".into())].into())).await.unwrap();
+    let by = |attribute: &str| {
+        let mut rule = JobAffinity::new("web");
+        rule.attribute = attribute.into();
+        let web = testing::service_job("web");
+        warnings(&server, web.group(|it| it.job_anti_affinities = vec![rule.clone()]).build())
+    };
+
+    assert_eq!(by("${meta.rack}").await, "");
+    assert!(by("${meta.rakc}").await.contains("did you mean `${meta.rack}`?"));
+}

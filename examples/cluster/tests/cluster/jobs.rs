@@ -37,7 +37,7 @@ fn run_plan_and_explain_say_why_a_group_waits_and_why_the_rest_is_where_it_is() 
         for part in [
             "group \"web\": 1 of 2 cannot be placed",
             "memory 3000 MiB wanted, 1096 free",
-            "It would fit with memory = 1096.",
+            "It would fit with memory = 2048.",
         ] {
             assert!(text.contains(part), "{text}");
         }

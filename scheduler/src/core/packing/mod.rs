@@ -99,9 +99,18 @@ pub(crate) fn rounded_copies(copies: u32) -> u32 {
     copies.checked_next_power_of_two().unwrap_or(u32::MAX)
 }
 
-impl<R: PartialEq> Fit<'_, R> {
+/// What placing work on a node does to the rest of the node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Packing {
     /// From 0 for the worst place to 1 for the best.
-    pub(crate) fn score(&self, mix: &Mix<R>) -> f32 {
+    pub score: f32,
+    /// About how many of the node's devices it puts out of use, beside those that it takes.
+    pub stranded_devices: f32,
+}
+
+impl<R: PartialEq> Fit<'_, R> {
+    pub(crate) fn assess(&self, mix: &Mix<R>) -> Packing {
         // Each in parts of the node: what the work takes, and what is then free, in all and at most.
         let (mut size, mut free, mut all, mut largest) = (0.0, 0.0, 0.0, 0.0_f32);
         let mut add = |weight: f32, taken: f32, left: f32| {
@@ -139,6 +148,11 @@ impl<R: PartialEq> Fit<'_, R> {
         let cost = loss + if takes_devices { slack / DEVICE_WEIGHT } else { slack };
         // It keeps the order of all costs, and is steepest among those of ordinary nodes.
         let lead = (1.0 + OPENING - cost) / OPENING;
-        0.5 + 0.5 * lead / (1.0 + lead.abs())
+        let devices: u32 = self.devices.iter().map(|stock| stock.count).sum();
+        let one_device = DEVICE_WEIGHT * self.devices.len().max(1) as f32 / devices as f32;
+        Packing {
+            score: 0.5 + 0.5 * lead / (1.0 + lead.abs()),
+            stranded_devices: (worth[0] - worth[1] - size).max(0.0) / one_device,
+        }
     }
 }

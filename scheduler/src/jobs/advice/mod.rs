@@ -107,8 +107,10 @@ impl Search<'_, '_> {
         self.settings = Setting::all_of(group);
         self.groups.push(position);
         let shortfalls = why.nearest.first().map_or(&[][..], |miss| &miss.shortfalls);
-        let values = self.fit_nearest(group, shortfalls).or_else(|| self.search(group));
-        let Some(values) = values else {
+        let nearest = self.fit_nearest(group, shortfalls);
+        // Copies that run would shrink too, and so leave more than the nearest node has free.
+        let best = (nearest.is_none() || group.count > 1).then(|| self.search(group)).flatten();
+        let Some(values) = best.or(nearest) else {
             self.groups.pop();
             return None;
         };

@@ -25,8 +25,8 @@ pub(crate) struct Offer {
     pub(crate) allocatable: Capacity,
     /// At least so many of its dynamic ports are not reserved.
     pub(crate) dynamic_ports: usize,
-    /// Whether it has neither devices nor counted resources.
-    pub(crate) has_only_amounts: bool,
+    pub(crate) has_devices: bool,
+    pub(crate) has_counts: bool,
 }
 
 impl Offer {
@@ -37,7 +37,8 @@ impl Offer {
             record: Arc::clone(node),
             allocatable: node.allocatable(),
             dynamic_ports: node.dynamic_ports.len().saturating_sub(reserved),
-            has_only_amounts: node.devices.is_empty() && node.custom_resources.is_empty(),
+            has_devices: !node.devices.is_empty(),
+            has_counts: !node.custom_resources.is_empty(),
         }
     }
 }

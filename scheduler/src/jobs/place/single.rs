@@ -101,7 +101,20 @@ impl Placer<'_> {
         let disk = &run.ranker.rules.ask.group().ephemeral_disk;
         let home =
             need.previous.filter(|old| (disk.sticky || disk.migrate) && !old.history().replace_now);
+        let is_needed = run.ranker.rules.ask.mentions.is_needed;
+        let home = home.or_else(|| is_needed.then(|| self.updated(need)).flatten());
         home.and_then(|old| run.only(self.index.slot(&old.node_id)?)).or_else(|| run.best())
+    }
+
+    /// The allocation that a new version takes over from. Others may have to run near it.
+    fn updated<'n>(&'n self, need: &Need<'n>) -> Option<&'n Arc<Allocation>> {
+        if !need.canary {
+            return need.previous.filter(|_| need.displaces == Some(StopReason::Updated));
+        }
+        let group = &need.spec.job.groups.get(need.position as usize)?.name;
+        let allocs = self.snapshot.job_allocs(&need.spec.job.key()).into_iter();
+        let same = allocs.filter(|it| it.index == need.index && it.group().name == *group);
+        same.filter(|it| it.holds_resources()).min_by_key(|it| it.id)
     }
 
     fn allocate(

@@ -1,21 +1,21 @@
 //! A group to be placed, and a candidate node for it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use drover_model::job::{Affinity, Constraint, Group};
 use drover_model::{
-    Capacity, DeviceId, Dimension, HostPort, Instance, Job, JobVersion, Node, SchedulerConfig,
-    Share,
+    Capacity, DeviceId, Dimension, HostPort, Instance, Job, JobId, JobVersion, Node,
+    SchedulerConfig, Share,
 };
 
 use super::Packed;
 use crate::Key;
 use crate::core::packing::Mix;
 use crate::core::{Collocated, Site};
-use crate::jobs::context::Context;
+use crate::jobs::context::{Context, Mentions};
 use crate::jobs::index::{Load, Offer, Resident};
 
 /// What is to be placed: an allocation of one group.
@@ -31,7 +31,7 @@ pub struct Ask<'a> {
     ports: usize,
     has_devices: bool,
     custom: Vec<(&'a str, u64)>,
-    shunned_by: BTreeSet<String>,
+    pub(crate) mentions: Mentions,
 }
 
 impl<'a> Ask<'a> {
@@ -47,7 +47,7 @@ impl<'a> Ask<'a> {
         let ports = group.ports().count();
         let has_devices = group.devices().next().is_some();
         let custom = group.custom_demand();
-        let shunned_by = context.anti_affinities.attributes(&spec.job);
+        let mentions = context.hard_rules.about(&spec.job);
         Some(Self {
             spec,
             position,
@@ -59,7 +59,7 @@ impl<'a> Ask<'a> {
             ports,
             has_devices,
             custom,
-            shunned_by,
+            mentions,
         })
     }
 
@@ -125,10 +125,10 @@ impl<'a> Ask<'a> {
         &self.context.mix
     }
 
-    /// The `attribute` of each hard anti-affinity that allocations may have against its job.
-    /// If there is none, no resident needs to be asked.
-    pub fn shunned_by(&self) -> &BTreeSet<String> {
-        &self.shunned_by
+    /// The jobs whose allocations may have a hard anti-affinity against its own, by the rule's
+    /// `attribute`. If there is none, no resident needs to be asked.
+    pub fn shunned_by(&self) -> &BTreeMap<String, BTreeSet<JobId>> {
+        &self.mentions.shunned_by
     }
 
     /// The job's version, for a rule that must keep it.
@@ -218,7 +218,12 @@ impl<'a> Candidate<'a> {
 
     /// Whether the node has no devices, and neither it nor any pool counts anything.
     pub(super) fn has_only_amounts(&self) -> bool {
-        self.offer.has_only_amounts && self.ask.context.pools.is_empty()
+        !self.offer.has_devices && !self.offer.has_counts && self.ask.context.pools.is_empty()
+    }
+
+    /// Whether the node has any device.
+    pub fn has_devices(&self) -> bool {
+        self.offer.has_devices
     }
 
     /// What the node has left.

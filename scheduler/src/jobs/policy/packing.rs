@@ -5,7 +5,9 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use crate::Candidate;
-use crate::core::packing::{DeviceStock, Fit, FreeDevices, Sample, Shape, Stock, rounded_copies};
+use crate::core::packing::{
+    DeviceStock, Fit, FreeDevices, Packing, Sample, Shape, Stock, rounded_copies,
+};
 use crate::jobs::index::Load;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,9 +46,9 @@ pub(crate) fn add_shapes(load: &Load, sample: Sample, shapes: &mut Vec<Shape<Pac
 }
 
 impl Candidate<'_> {
-    /// The built-in `binpack` score, from 0 to 1: how little the allocation strands on this node,
-    /// for the mix of work that runs. It means nothing on a node that has no room.
-    pub fn packing(&self) -> f32 {
+    /// What the allocation strands on this node, for the mix of work that runs. The built-in
+    /// `binpack` scores by it. It means nothing on a node that has no room.
+    pub fn packing(&self) -> Packing {
         let [capacity, free, wanted] =
             [self.allocatable(), self.free(), self.demand()].map(amounts);
         let stock = |at: usize| Stock {
@@ -64,14 +66,14 @@ impl Candidate<'_> {
             copies: rounded_copies(self.ask().group().count),
         };
         if self.has_only_amounts() {
-            fit.score(self.ask().mix())
+            fit.assess(self.ask().mix())
         } else {
             self.packing_with_more(fit)
         }
     }
 
     /// For a node that has devices or counted resources, or where the mix has the latter.
-    fn packing_with_more(&self, fit: Fit<'_, Packed>) -> f32 {
+    fn packing_with_more(&self, fit: Fit<'_, Packed>) -> Packing {
         let node = self.node();
         let ask = self.ask();
         let pooled = ask
@@ -111,6 +113,6 @@ impl Candidate<'_> {
             (count > 0).then_some(DeviceStock { resource, count, before, after })
         });
         let devices = SmallVec::<[_; 1]>::from_iter(devices);
-        Fit { amounts: &amounts, devices: &devices, ..fit }.score(ask.mix())
+        Fit { amounts: &amounts, devices: &devices, ..fit }.assess(ask.mix())
     }
 }

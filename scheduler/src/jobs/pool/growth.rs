@@ -14,6 +14,9 @@ const MOST_KINDS: usize = 16;
 /// How many nodes of a kind are tried.
 const MOST_NODES: u32 = 1 << 14;
 
+/// Up to so many jobs times nodes, it looks whether fewer nodes than it first found would do.
+const MOST_FOR_FEWEST: usize = 10_000;
+
 /// What the node has, in the words that tell its kind.
 fn kind_of(node: &Node) -> String {
     let Capacity { cpu_mhz, memory_mb, .. } = node.allocatable();
@@ -74,28 +77,63 @@ impl Drafter<'_> {
         kinds.into_iter().take(MOST_KINDS).filter_map(advise).collect()
     }
 
-    /// The fewest copies that place as much as any number does, and how many allocations are then left.
+    /// A number of copies that places as much as any does, and how many allocations are then left.
     fn fewest(&mut self, copies: &mut Copies, jobs: &[&Arc<JobVersion>]) -> (u32, u32) {
+        let (mut enough, least) = self.add_as_needed(copies, jobs);
         let mut left_with = |count: u32| {
             self.set_copies(copies, count as usize);
             self.count_unplaced(jobs)
         };
-        let (mut too_few, mut enough, mut left) = (0, 0, left_with(0));
-        while left > 0 && enough < MOST_NODES {
-            let more = (2 * enough).max(1);
+        // All at once they may be packed worse than one by one, since the rules have more to choose from.
+        let mut left = left_with(enough);
+        while left > least && enough < MOST_NODES {
+            let more = enough + (left - least).min(enough / 8).max(1);
             match left_with(more) {
-                fewer if fewer < left => (too_few, enough, left) = (enough, more, fewer),
+                fewer if fewer < left => (enough, left) = (more, fewer),
                 _ => break,
             }
         }
-        while enough - too_few > 1 {
+        let is_cheap = jobs.len() * enough as usize <= MOST_FOR_FEWEST;
+        let mut too_few = if is_cheap { 0 } else { enough };
+        while too_few < enough {
             let middle = too_few.midpoint(enough);
             match left_with(middle) {
                 as_few if as_few <= left => (enough, left) = (middle, as_few),
-                _ => too_few = middle,
+                _ => too_few = middle + 1,
             }
         }
         (enough, left)
+    }
+
+    /// Gives each job its turn, with more copies while that helps it. Returns their number, and how many allocations are left.
+    fn add_as_needed(&mut self, copies: &mut Copies, jobs: &[&Arc<JobVersion>]) -> (u32, u32) {
+        let (mut count, mut all_left) = (0, 0);
+        let mut evals = Vec::new();
+        for spec in jobs {
+            let mut try_with = |this: &mut Self, count: u32| {
+                this.set_copies(copies, count as usize);
+                let (eval, unplaced) = this.trial(spec);
+                (eval, unplaced.values().sum::<u32>())
+            };
+            let (mut eval, mut left) = try_with(self, count);
+            let mut step = 1;
+            while left > 0 && count + step <= MOST_NODES {
+                self.roll_back(eval);
+                let before = left;
+                (eval, left) = try_with(self, count + step);
+                if left >= before {
+                    self.roll_back(eval);
+                    (eval, left) = try_with(self, count);
+                    break;
+                }
+                count += step;
+                step = (step + step.div_ceil(4)).min(left.max(1));
+            }
+            evals.push(eval);
+            all_left += left;
+        }
+        evals.into_iter().rev().for_each(|eval| self.roll_back(eval));
+        (count, all_left)
     }
 
     fn count_unplaced(&mut self, jobs: &[&Arc<JobVersion>]) -> u32 {

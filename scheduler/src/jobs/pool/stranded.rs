@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use drover_model::{DeviceGroup, JobVersion, NodePool, ResourceUse, Share};
+use drover_model::{JobVersion, NodePool, ResourceUse, Share};
 use rustc_hash::FxHashSet;
 
 use crate::core::{Collocated, Rules};
@@ -16,26 +16,41 @@ use crate::{Ask, Candidate, Key};
 /// How many shapes of group are tried on a node, the smallest first.
 const MOST_SHAPES: usize = 1000;
 
-/// Whether a group that asks for something has been found, and one that can use it here.
-fn is_stranded<'a>(
-    all: &'a [Ask<'a>],
-    fitting: &mut Fitting<'_>,
-    asks_for_it: impl Fn(&Ask<'_>) -> bool,
-    has_enough: impl Fn(&Ask<'_>) -> bool,
-) -> bool {
-    let mut asking = all.iter().enumerate().filter(|(_, ask)| asks_for_it(ask)).peekable();
-    asking.peek().is_some() && !asking.any(|(at, ask)| has_enough(ask) && fitting.contains(at))
+/// How a group stands with a node.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    /// It would not go there even if the node were empty.
+    Foreign,
+    /// What runs there keeps it out.
+    Crowded,
+    Fits,
 }
 
-/// Which of the groups fit on one node, worked out as needed.
-struct Fitting<'a> {
-    fits: &'a dyn Fn(usize) -> bool,
-    known: Vec<Option<bool>>,
+/// The groups' standings with one node, worked out as needed.
+struct Standings<'a> {
+    asks: &'a [Ask<'a>],
+    find: &'a dyn Fn(&Ask<'_>) -> Standing,
+    known: Vec<Option<Standing>>,
 }
 
-impl Fitting<'_> {
-    fn contains(&mut self, position: usize) -> bool {
-        *self.known[position].get_or_insert_with(|| (self.fits)(position))
+impl Standings<'_> {
+    /// Whether groups that ask for something could use it on the empty node, and none can as it is.
+    fn strand(
+        &mut self,
+        asks_for_it: impl Fn(&Ask<'_>) -> bool,
+        has_enough: impl Fn(&Ask<'_>) -> bool,
+    ) -> bool {
+        let mut is_wanted = false;
+        for (ask, known) in
+            self.asks.iter().zip(&mut self.known).filter(|(ask, _)| asks_for_it(ask))
+        {
+            match *known.get_or_insert_with(|| (self.find)(ask)) {
+                Standing::Fits if has_enough(ask) => return false,
+                Standing::Fits | Standing::Crowded => is_wanted = true,
+                Standing::Foreign => {}
+            }
+        }
+        is_wanted
     }
 }
 
@@ -76,21 +91,25 @@ pub(super) fn resources(
     let matcher = DeviceMatcher::default();
     let mut sums = Sums::default();
     for site in slots.iter().filter_map(|&slot| index.site(slot, Collocated::default())) {
-        let fits = |at: usize| {
-            policy.fits(&Candidate::at(&asks[at], &site)).is_ok()
-                && policy.suits(&asks[at], site.node).is_ok()
+        let find = |ask: &Ask<'_>| match policy.fits(&Candidate::at(ask, &site)) {
+            _ if policy.suits(ask, site.node).is_err() => Standing::Foreign,
+            Ok(()) => Standing::Fits,
+            Err(_) if policy.fits(&Candidate::bare(ask, site.node, None)).is_ok() => {
+                Standing::Crowded
+            }
+            Err(_) => Standing::Foreign,
         };
-        let fitting = &mut Fitting { fits: &fits, known: vec![None; asks.len()] };
+        let mut standings = Standings { asks: &asks, find: &find, known: vec![None; asks.len()] };
         let node = &site.node.record;
         let claims = site.load.claims();
         let all = site.node.allocatable;
         let free = all - claims.used();
-        let is_idle = is_stranded(&asks, fitting, |_| true, |_| true);
+        let is_idle = standings.strand(|_| true, |_| true);
         sums.add(0, "cpu", "MHz", [all.cpu_mhz as f64, free.cpu_mhz as f64], is_idle);
         sums.add(1, "memory", "MiB", [all.memory_mb as f64, free.memory_mb as f64], is_idle);
         sums.add(2, "disk", "MiB", [all.disk_mb as f64, free.disk_mb as f64], is_idle);
         for group in &node.devices {
-            let asks_for_it = |ask: &Ask<'_>| names(ask, group);
+            let asks_for_it = |ask: &Ask<'_>| matcher.wants(ask.group(), node, group);
             for device in group.instances.iter().filter(|device| device.healthy) {
                 let free = claims.free_share(&group.id_of(device));
                 let has_enough = |ask: &Ask<'_>| {
@@ -99,15 +118,14 @@ pub(super) fn resources(
                             && matcher.matching(block, node, group).any(|it| it.id == device.id)
                     })
                 };
-                let is_stranded =
-                    free > Share::NONE && is_stranded(&asks, fitting, asks_for_it, has_enough);
+                let is_stranded = free > Share::NONE && standings.strand(asks_for_it, has_enough);
                 sums.add(3, &group.name(), "", [1.0, free.fraction()], is_stranded);
             }
         }
         for (name, &all) in &node.custom_resources {
             let asks_for_it = |ask: &Ask<'_>| ask.custom().iter().any(|(asked, _)| asked == name);
             let free = u64::from(all).saturating_sub(claims.counted(name));
-            let is_stranded = is_stranded(&asks, fitting, asks_for_it, |_| true);
+            let is_stranded = standings.strand(asks_for_it, |_| true);
             sums.add(4, name, "", [all.into(), free as f64], is_stranded);
         }
     }
@@ -121,10 +139,6 @@ pub(super) fn resources(
         }
     }
     sums.0.into_values().collect()
-}
-
-fn names(ask: &Ask<'_>, group: &DeviceGroup) -> bool {
-    ask.group().devices().any(|(_, block)| block.names(group))
 }
 
 /// One of each shape of group that runs on these nodes or waits. System jobs take no more room.

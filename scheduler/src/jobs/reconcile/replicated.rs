@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 use super::node_contact::{NodeContact, outlives};
 use super::reschedule::{self, Due};
 use super::rollout::Rollout;
-use super::versions::{Compatible, in_place};
+use super::versions::{Compatible, in_place, takes_less};
 use super::{GroupAllocs, GroupChanges, Need, Reconciler, Wanted};
 
 type Alloc<'s> = &'s Arc<Allocation>;
@@ -137,14 +137,20 @@ impl Reconciler<'_, '_> {
             plan.updates.extend(kept.map(|alloc| in_place(subject, alloc, deployment_id)));
         }
         if is_open && !replaced.is_empty() {
+            // Copies that were never placed may need the room that this update frees, so they must not hold it up.
+            let is_fresh = |need: &mut Need<'_>| need.previous.is_none();
+            let frees_room = needs[first_need..].iter_mut().any(is_fresh)
+                && replaced.iter().any(|alloc| takes_less(group, alloc.group()));
+            let fresh =
+                Vec::from_iter(needs.extract_if(first_need.., |it| frees_room && is_fresh(it)));
             let room = rollout
                 .room(group.rollout(), by_index.held.values().map(|alloc| &***alloc))
-                .saturating_sub(new);
+                .saturating_sub(new - fresh.len());
             let replace = |alloc: Alloc<'s>| Need {
                 displaces: Some(StopReason::Updated),
                 ..successor(alloc)
             };
-            needs.extend(replaced.into_iter().take(room).map(replace));
+            needs.extend(replaced.into_iter().take(room).map(replace).chain(fresh));
             changes.destructive = (needs.len() - first_need - new) as u32;
         } else if canaries > 0 && !rollout.is_held() {
             // Each takes the index of one that it will replace, as far as there are such.

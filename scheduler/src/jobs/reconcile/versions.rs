@@ -1,6 +1,6 @@
 //! How an allocation of an earlier version gets to the newest.
 
-use drover_model::job::UpdateKind;
+use drover_model::job::{Device, Group, UpdateKind};
 use drover_model::{Allocation, DeploymentId, InPlaceUpdate, Index, NodeId};
 use rustc_hash::FxHashMap;
 
@@ -55,4 +55,17 @@ pub(super) fn in_place(
         group_position: subject.position,
         deployment_id,
     }
+}
+
+/// Whether an allocation of `new` takes less of anything than one of `old`.
+pub(super) fn takes_less(new: &Group, old: &Group) -> bool {
+    let instances = |group: &Group| {
+        let cores = group.tasks.iter().map(|task| u64::from(task.resources.cores)).sum();
+        let share = |device: &Device| device.count * u64::from(device.share_of_each().millionths());
+        let static_ports = group.ports().filter(|(_, port)| port.value != 0).count() as u64;
+        [cores, group.devices().map(|(_, device)| share(device)).sum(), static_ports]
+    };
+    new.demand().short_of(old.demand()).is_some()
+        || instances(new).iter().zip(instances(old)).any(|(new, old)| *new < old)
+        || old.custom_demand().iter().any(|&(name, old)| new.custom_demand_of(name) < old)
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use drover_model::job::{Device, Operator};
+use drover_model::job::{Device, Group, Operator};
 use drover_model::{DeviceAttribute, DeviceGroup, DeviceInstance, Node};
 
 use super::operator::{Comparer, resolve};
@@ -66,6 +66,23 @@ impl DeviceMatcher {
         };
         let instances = if block.names(group) && meets(None) { &group.instances[..] } else { &[] };
         instances.iter().filter(move |instance| meets(Some(instance)))
+    }
+
+    /// Whether any `device` block of `tasks` could be met from `group`.
+    pub(crate) fn wants(&self, tasks: &Group, node: &Node, group: &DeviceGroup) -> bool {
+        tasks.devices().any(|(_, block)| self.matching(block, node, group).next().is_some())
+    }
+
+    /// The group's name, with its values of the attributes that the block's constraints are about.
+    pub(super) fn describe(&self, block: &Device, group: &DeviceGroup) -> String {
+        let sides = block.constraints.iter().flat_map(|rule| [&rule.attribute, &rule.value]);
+        let keys = sides.filter_map(|side| field(side)?.strip_prefix("attr."));
+        keys.filter(|_| block.names(group)).fold(group.name(), |text, key| {
+            match group.attributes.get(key) {
+                Some(value) => format!("{text} with {key} {value}"),
+                None => format!("{text} without {key}"),
+            }
+        })
     }
 
     /// The weight of the block's affinities that the device meets, as a share of their total weight.

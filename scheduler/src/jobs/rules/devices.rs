@@ -19,8 +19,9 @@ impl Filter for HostDevices {
             if !node.devices.iter().any(|group| self.0.matching(block, node, group).count() > 0) {
                 // A plugin that is restarting must not cost its node every system job.
                 let no = Rejection::unavailable(format!("missing devices: {}", describe(block)));
-                let names = Vec::from_iter(node.devices.iter().map(DeviceGroup::name));
-                return Err(if names.is_empty() { no } else { no.found(names.join(",")) });
+                let names =
+                    Vec::from_iter(node.devices.iter().map(|it| self.0.describe(block, it)));
+                return Err(if names.is_empty() { no } else { no.found(names.join(", ")) });
             }
         }
         Ok(())
@@ -40,6 +41,12 @@ fn describe(block: &Device) -> String {
 #[derive(Default)]
 pub(super) struct Devices(DeviceMatcher);
 
+/// How often a choice is taken back, on one node, before a group's blocks count as not fitting there.
+const MOST_RETRIES: u32 = 256;
+
+/// A block with its position among all of its group, and its task.
+type Block<'a> = (usize, (&'a Task, &'a Device));
+
 /// A device that a block could have.
 struct Offered<'a> {
     instance: &'a DeviceInstance,
@@ -55,6 +62,8 @@ struct Pick<'a> {
     block: &'a Device,
     group: &'a DeviceGroup,
     devices: Vec<Offered<'a>>,
+    /// How many more of the group would have done.
+    spare: usize,
 }
 
 impl Pick<'_> {
@@ -104,28 +113,70 @@ impl Devices {
             )
         });
         let mut picks = Vec::new();
-        for (position, (task, block)) in blocks {
-            let share = block.share_of_each();
-            let from = |group: &'a DeviceGroup| {
-                let offered = self.offered(candidate, block, group, &picks);
-                let mut devices = Vec::from_iter(offered.filter(|it| it.free >= share));
-                let spare = devices.len().checked_sub(block.count as usize)?;
-                devices.sort_by(|a, b| b.affinity.total_cmp(&a.affinity).then(a.free.cmp(&b.free)));
-                devices.truncate(block.count as usize);
-                let left = (devices.first()?.free, spare);
-                Some((Pick { position, task, block, group, devices }, left))
-            };
-            // Among equals, the fullest device and then the fullest group, which leaves others whole.
-            let best = groups.iter().filter_map(from).min_by(|(a, a_left), (b, b_left)| {
-                b.affinity().total_cmp(&a.affinity()).then(a_left.cmp(b_left))
-            });
-            match best {
-                Some((pick, _)) => picks.push(pick),
-                None => return Err((block, picks)),
+        let mut retries = MOST_RETRIES;
+        if self.extend(candidate, &blocks, &mut picks, &mut retries) {
+            picks.sort_unstable_by_key(|pick| pick.position);
+            return Ok(picks);
+        }
+        // Where the best choices end is what is reported.
+        for block @ (_, (_, wanted)) in &blocks {
+            match self.choices(candidate, block, &picks, false).into_iter().next() {
+                Some(pick) => picks.push(pick),
+                None => return Err((wanted, picks)),
             }
         }
-        picks.sort_unstable_by_key(|pick| pick.position);
         Ok(picks)
+    }
+
+    /// Adds a pick for each of `blocks`, and takes back a choice that leaves none for a later one.
+    fn extend<'a>(
+        &'a self,
+        candidate: &Candidate<'a>,
+        blocks: &[Block<'a>],
+        picks: &mut Vec<Pick<'a>>,
+        retries: &mut u32,
+    ) -> bool {
+        let Some((block, later)) = blocks.split_first() else { return true };
+        for pick in self.choices(candidate, block, picks, !later.is_empty()) {
+            picks.push(pick);
+            if self.extend(candidate, later, picks, retries) {
+                return true;
+            }
+            picks.pop();
+            let Some(left) = retries.checked_sub(1) else { break };
+            *retries = left;
+        }
+        false
+    }
+
+    /// The ways to meet a block, the best first: one from each group, or with `all` also each other device for a share.
+    fn choices<'a>(
+        &'a self,
+        candidate: &Candidate<'a>,
+        &(position, (task, block)): &Block<'a>,
+        picks: &[Pick<'a>],
+        all: bool,
+    ) -> Vec<Pick<'a>> {
+        let share = block.share_of_each();
+        let mut choices = Vec::new();
+        for group in &candidate.node().devices {
+            let offered = self.offered(candidate, block, group, picks);
+            let mut devices = Vec::from_iter(offered.filter(|it| it.free >= share));
+            let Some(spare) = devices.len().checked_sub(block.count as usize) else { continue };
+            devices.sort_by(|a, b| b.affinity.total_cmp(&a.affinity).then(a.free.cmp(&b.free)));
+            let pick = |devices| Pick { position, task, block, group, devices, spare };
+            if all && share < Share::WHOLE {
+                devices.dedup_by_key(|it| it.free);
+                choices.extend(devices.into_iter().map(|device| pick(vec![device])));
+            } else {
+                devices.truncate(block.count as usize);
+                choices.push(pick(devices));
+            }
+        }
+        // Among equals, the fullest device and then the fullest group, which leaves others whole.
+        let left = |pick: &Pick<'_>| (pick.devices.first().map(|it| it.free), pick.spare);
+        choices.sort_by(|a, b| b.affinity().total_cmp(&a.affinity()).then(left(a).cmp(&left(b))));
+        choices
     }
 }
 

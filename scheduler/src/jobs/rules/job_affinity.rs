@@ -1,10 +1,12 @@
 //! The `job_affinity` and `job_anti_affinity` blocks.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use drover_model::Job;
 use drover_model::job::{Group, JobAffinity};
+use drover_model::{Capacity, Job, JobId};
 
+use crate::jobs::context::family;
 use crate::{
     Ask, Candidate, Census, Filter, Key, Quota, Rejection, Resident, Scorer, SetRule, Tally,
 };
@@ -12,6 +14,9 @@ use crate::{
 /// The score for a weight of 100. That outweighs packing and keeping a group's copies apart
 /// together, and half of it outweighs packing.
 const FULL_WEIGHT: f32 = 2.5;
+
+/// How many of the jobs that may be in the way are named.
+const NAMED_JOBS: usize = 3;
 
 /// As a filter and a scorer it looks at the node itself, and as a set rule at those that share an attribute.
 pub(super) struct OtherJobs;
@@ -73,7 +78,8 @@ fn add_to_key(ask: &Ask<'_>, key: &mut Key) {
     let job = ask.job();
     for rule in rules(ask) {
         key.add((&job.namespace, rule.block.target(job), rule.block));
-        key.add((rule.is_anti, rule.gathers_own(ask)));
+        let size = (ask.demand(), ask.cores(), ask.group().count);
+        key.add((rule.is_anti, rule.gathers_own(ask).then_some(size)));
     }
     if !ask.shunned_by().is_empty() {
         key.add((&job.namespace, &job.id, &job.parent_id, &ask.group().name));
@@ -95,9 +101,14 @@ impl Filter for OtherJobs {
                 return Err(rule.rejection(ask.job()));
             }
         }
-        let shuns = |it: &Resident| against(it, ask.job(), ask.group()).next().is_some();
-        if !ask.shunned_by().is_empty() && candidate.residents().iter().any(shuns) {
-            return Err(Rejection::unavailable("the job_anti_affinity of what runs there"));
+        let residents = if ask.shunned_by().is_empty() { &[] } else { candidate.residents() };
+        let shunning =
+            residents.iter().filter(|it| against(it, ask.job(), ask.group()).next().is_some());
+        if let Some(job) = shunning.map(|it| family(it.job())).min() {
+            return Err(Rejection::unavailable(format!(
+                "the job_anti_affinity of job {:?}",
+                job.as_str()
+            )));
         }
         Ok(())
     }
@@ -117,12 +128,25 @@ impl Scorer for OtherJobs {
             .filter(|rule| !rule.block.is_hard() && rule.block.domain(candidate.node()).is_none())
             .filter(|rule| rule.is_on_node(candidate))
             .map(|rule| rule.score())
+            .chain(room_for_all(candidate))
             .reduce(|sum, score| sum + score)
     }
 
     fn key(&self, ask: &Ask<'_>, key: &mut Key) {
         add_to_key(ask, key);
     }
+}
+
+/// Has a group that gathers on one node begin on one that can hold the most of it.
+fn room_for_all(candidate: &Candidate<'_>) -> Option<f32> {
+    let ask = candidate.ask();
+    rules(ask).find(|rule| rule.block.attribute.is_empty() && rule.gathers_own(ask))?;
+    let amounts = |it: Capacity| [it.cpu_mhz, it.memory_mb, it.disk_mb];
+    let pairs = amounts(candidate.free()).into_iter().zip(amounts(candidate.demand()));
+    let count = ask.group().count.max(1);
+    let fitting =
+        pairs.filter_map(|(free, one)| free.checked_div(one)).fold(count.into(), u64::min);
+    (fitting < count.into()).then(|| FULL_WEIGHT * (fitting as f32 / count as f32 - 2.0) / 2.0)
 }
 
 impl SetRule for OtherJobs {
@@ -132,9 +156,9 @@ impl SetRule for OtherJobs {
 
     fn censuses(&self, ask: &Ask<'_>) -> Vec<Census> {
         let wide = rules(ask).filter(|it| !it.block.attribute.is_empty() || it.gathers_own(ask));
-        let shunned = ask.shunned_by().iter().filter(|attribute| !attribute.is_empty());
+        let shunned = ask.shunned_by().iter().filter(|(attribute, _)| !attribute.is_empty());
         (wide.map(|rule| own_census(ask, &rule)))
-            .chain(shunned.map(|attribute| others_census(ask, attribute)))
+            .chain(shunned.map(|(attribute, jobs)| others_census(ask, attribute, jobs)))
             .collect()
     }
 }
@@ -166,7 +190,7 @@ fn own_census(ask: &Ask<'_>, rule: &Rule<'_>) -> Census {
 }
 
 /// Counts the allocations that have a hard rule against the group by `attribute`.
-fn others_census(ask: &Ask<'_>, attribute: &str) -> Census {
+fn others_census(ask: &Ask<'_>, attribute: &str, jobs: &BTreeSet<JobId>) -> Census {
     let spec = Arc::clone(ask.version());
     let group = ask.group().name.clone();
     let by = attribute.to_owned();
@@ -175,8 +199,12 @@ fn others_census(ask: &Ask<'_>, attribute: &str) -> Census {
         let may_shun = it.group().is_some_and(|group| !group.job_anti_affinities.is_empty());
         u32::from(may_shun && spec.job.group(&group).is_some_and(shuns))
     };
+    let mut names =
+        Vec::from_iter(jobs.iter().take(NAMED_JOBS).map(|job| format!("{:?}", job.as_str())));
+    names.extend((jobs.len() > NAMED_JOBS).then(|| "another".to_owned()));
+    let names = names.join(" or ");
     let rejection =
-        Rejection::unavailable(format!("the job_anti_affinity of what runs in their {attribute}"));
+        Rejection::unavailable(format!("the job_anti_affinity by {attribute} of job {names}"));
     let judge = move |tally: &Tally<'_>| match (tally.value, tally.count) {
         (Some(_), 1..) => Err(rejection.clone()),
         _ => Ok(0.0),

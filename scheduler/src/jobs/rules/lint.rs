@@ -1,7 +1,7 @@
 //! Patterns and ranges that no node could ever meet, because they cannot be read.
 
 use drover_model::job::{Affinity, Constraint, Device, Operator};
-use drover_model::{Diagnostic, FieldPath, Job, Lint};
+use drover_model::{DeviceAttribute, Diagnostic, FieldPath, Job, Lint};
 use regex::RegexBuilder;
 
 use super::device_match::is_unknown_reference;
@@ -51,9 +51,15 @@ fn check(
 }
 
 fn check_references(device: &Device, owner: impl Fn() -> FieldPath, found: &mut Vec<Diagnostic>) {
-    let constraints = device.constraints.iter().map(|it| ("Constraints", &it.attribute, &it.value));
-    let affinities = device.affinities.iter().map(|it| ("Affinities", &it.attribute, &it.value));
-    for (position, (list, left, right)) in constraints.enumerate().chain(affinities.enumerate()) {
+    let constraints =
+        device.constraints.iter().map(|it| ("Constraints", &it.attribute, it.operator, &it.value));
+    let affinities =
+        device.affinities.iter().map(|it| ("Affinities", &it.attribute, it.operator, &it.value));
+    for (position, (list, left, operator, right)) in
+        constraints.enumerate().chain(affinities.enumerate())
+    {
+        let unit = unknown_unit(left, operator, right).filter(|_| found.len() < MOST_FOUND);
+        found.extend(unit.map(|it| it.at(owner().field(list).item(position).field("RTarget"))));
         for (field, side) in [("LTarget", left), ("RTarget", right)] {
             if is_unknown_reference(side) && found.len() < MOST_FOUND {
                 let help = "a device has `vendor`, `type`, `model`, `ids` and `attr.NAME`";
@@ -62,6 +68,21 @@ fn check_references(device: &Device, owner: impl Fn() -> FieldPath, found: &mut 
             }
         }
     }
+}
+
+/// A value that is meant as a quantity, and would be compared as text.
+fn unknown_unit(left: &str, operator: Operator, right: &str) -> Option<Diagnostic> {
+    use Operator::{Greater, GreaterOrEqual, Less, LessOrEqual};
+    let unit = right.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.').trim();
+    let is_unknown = left.starts_with("${device.attr.")
+        && matches!(operator, Less | LessOrEqual | Greater | GreaterOrEqual)
+        && right.starts_with(|it: char| it.is_ascii_digit())
+        && !unit.is_empty()
+        && matches!(DeviceAttribute::parse(right), DeviceAttribute::Text(_));
+    is_unknown.then(|| {
+        Diagnostic::warning(format!("{unit:?} is not a unit, so {right:?} is compared as text"))
+            .help("write a unit such as MiB, GiB, GB, MB/s, MHz or W")
+    })
 }
 
 fn problem(operator: Operator, value: &str) -> Option<Diagnostic> {

@@ -45,6 +45,7 @@ pub(crate) fn add_built_ins(builder: SchedulerBuilder) -> SchedulerBuilder {
         .assigner("devices", devices::Devices::default())
         .assigner("ports", ports::Ports)
         .scorer("binpack", packing::Packing)
+        .scorer("stranded-devices", packing::StrandedDevices)
         .scorer("job-anti-affinity", anti_affinity::JobAntiAffinity)
         .scorer("node-reschedule-penalty", anti_affinity::ReschedulePenalty)
         .scorer("node-affinity", affinity::Affinities::default())

@@ -10,7 +10,7 @@ pub(super) struct Packing;
 impl Scorer for Packing {
     fn score(&self, candidate: &Candidate<'_>) -> Option<f32> {
         Some(match candidate.ask().config().algorithm {
-            Algorithm::Binpack => candidate.packing(),
+            Algorithm::Binpack => candidate.packing().score,
             Algorithm::Spread => emptiness(candidate),
         })
     }
@@ -21,6 +21,36 @@ impl Scorer for Packing {
         for (_, block) in ask.group().devices() {
             key.add((block.kind(), block.count, block.share_of_each()));
         }
+    }
+}
+
+/// Lets a group's copies share a node rather than leave a device without processor time or memory.
+pub(super) struct StrandedDevices;
+
+/// The cost of stranding a whole device. It outweighs keeping copies apart.
+const ONE_DEVICE: f32 = 1.5;
+
+impl StrandedDevices {
+    /// Packing alone decides for a single copy, and a job's own affinities come first.
+    fn applies(ask: &Ask<'_>) -> bool {
+        ask.group().count > 1
+            && ask.config().algorithm == Algorithm::Binpack
+            && ask.affinities().next().is_none()
+    }
+}
+
+impl Scorer for StrandedDevices {
+    fn score(&self, candidate: &Candidate<'_>) -> Option<f32> {
+        if !candidate.has_devices() || !Self::applies(candidate.ask()) {
+            return None;
+        }
+        let stranded = candidate.packing().stranded_devices.min(1.0);
+        (stranded > 0.0).then_some(-ONE_DEVICE * stranded)
+    }
+
+    fn key(&self, ask: &Ask<'_>, key: &mut Key) {
+        key.add(Self::applies(ask));
+        Packing.key(ask, key);
     }
 }
 

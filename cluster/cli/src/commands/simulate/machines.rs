@@ -44,7 +44,8 @@ pub(super) fn read(file: &Path) -> Result<Vec<Machine>> {
 }
 
 fn parse(json: &[u8]) -> Result<Vec<Machine>> {
-    let entries: Vec<NodeEntry> = serde_json::from_slice(json)?;
+    let entries: Vec<NodeEntry> =
+        serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))?;
     ensure!(!entries.is_empty(), "the list is empty");
     let mut names = BTreeSet::new();
     let checked = |entry: NodeEntry| {

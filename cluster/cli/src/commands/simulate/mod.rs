@@ -36,7 +36,7 @@ pub(super) struct Nodes {
     /// The servers' RPC addresses
     #[arg(long, value_delimiter = ',', default_value = "127.0.0.1:4647")]
     servers: Vec<String>,
-    /// A JSON list of the nodes, each with Name, CPU, MemoryMB and optional Devices and CustomResources
+    /// A JSON list of the nodes, each with Name, CPU, MemoryMB, and optional CustomResources and Devices, a list of {Vendor, Type, Name, Count}
     #[arg(long, conflicts_with_all = ["count", "cpu", "memory"])]
     file: Option<PathBuf>,
     /// How many nodes
