@@ -57,6 +57,7 @@ fn each_mistake_is_refused_by_name() {
         ("/dev/nvidia0", "nvidia0", "\"nvidia0\" must be an absolute path"),
         ("/dev/nvidiactl", "/dev/../x", "`common_files` of the devices"),
         ("CUDA_VISIBLE_DEVICES", "A=B", "\"A=B\" cannot name a variable"),
+        ("CUDA_VISIBLE_DEVICES", "PATH", "every task needs its own PATH"),
         ("common_files", "shared_files", "there is no setting"),
         ("licence = 3", "licence = -1", "must give \"licence\" a whole number"),
         ("licence = 3", "memory = 3", "\"memory\" is built in"),
