@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use drover_model::{
     AllocId, Allocation, Change, Delta, Deployment, DeploymentId, EvalId, Evaluation, GroupSummary,
-    Index, Job, JobKey, JobRecord, JobStatus, Node, PastRun, RequestId, RunOutcome,
-    ServiceRegistration, Timestamp, Trigger,
+    Index, Job, JobKey, JobProgress, JobRecord, JobStatus, Node, PastRun, RequestId, RunOutcome,
+    RunState, ServiceRegistration, Timestamp, Trigger,
 };
 
 use crate::wakeups::Wakeups;
@@ -253,13 +253,15 @@ impl<'a> Txn<'a> {
             let allocs: Vec<&Allocation> =
                 self.state.job_allocs(&child.key()).map(Arc::as_ref).collect();
             let mut run = PastRun::of(spec, &allocs, self.now);
-            if let Some(cause) = record.dependency_failure().filter(|_| run.cause.is_empty()) {
-                run.outcome = RunOutcome::Failed;
-                run.exit_code = None;
-                cause.clone_into(&mut run.cause);
-            } else if run.outcome == RunOutcome::Complete && record.is_waiting() {
-                run.outcome = RunOutcome::Stopped;
-                run.exit_code = None;
+            // Its allocations do not show the work that was never placed.
+            if run.outcome == RunOutcome::Complete && self.rules >= Rules::V0_2 {
+                let JobProgress { state, cause, .. } = self.state.progress(record);
+                if state != RunState::Complete {
+                    let has_failed = state == RunState::Failed;
+                    run.outcome = if has_failed { RunOutcome::Failed } else { RunOutcome::Stopped };
+                    run.exit_code = None;
+                    run.cause = cause;
+                }
             }
             run
         });

@@ -255,6 +255,18 @@ fn a_periodic_run_that_cannot_start_is_listed_as_failed() {
 }
 
 #[test]
+fn a_run_that_was_purged_before_it_had_room_meets_no_dependency() {
+    let mut alone = Alone::with_nodes(0);
+    let yearly = |it: &mut Job| it.periodic.get_or_insert_default().cron = "0 0 1 6 *".into();
+    alone.register(once("extract").with(yearly).build());
+    let run = alone.write(LaunchPeriodic::forced(key("extract"))).child.unwrap();
+    alone.run(0);
+    alone.write(StopJob { purge: true, ..StopJob::new(key(run.as_str())) });
+    alone.register(after(once("load"), "extract", None));
+    assert_eq!(alone.outcome("load"), (RunState::Failed, format!("job \"{run}\" was stopped")));
+}
+
+#[test]
 fn a_circle_is_found_with_its_members() {
     let mut alone = Alone::with_nodes(1);
     alone.register(after(once("a"), "b", None));

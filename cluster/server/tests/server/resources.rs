@@ -1,7 +1,7 @@
 //! Devices, custom resources and rules between jobs, on their way into the log.
 
 use drover_model::acl::{Capability, Policy, Rule, Scope};
-use drover_model::job::{Device, JobAffinity};
+use drover_model::job::{Dependency, Device, JobAffinity};
 use drover_model::{Counts, DeviceGroup, Job, Node, NodePool, QuotaSpec, Secret, testing};
 use drover_rpc::calls::{PutNodePool, PutPolicy, PutQuota, RegisterJob, RegisterNode, ValidateJob};
 use drover_rpc::{CallError, Credential, ErrorKind};
@@ -53,6 +53,7 @@ async fn what_a_server_of_the_first_release_would_drop_is_refused_by_name() {
         ("`custom`", web().task(|it| it.resources.custom = licences("licence"))),
         ("`job_affinity`", web().group(|it| it.job_affinities = db())),
         ("`job_anti_affinity`", web().group(|it| it.job_anti_affinities = db())),
+        ("`dependency`", web().with(|it| it.dependencies = vec![Dependency::on_job("db")])),
     ] {
         let call = RegisterJob::new(job.build().into());
         let refusal = old.peer().call(call.clone()).await.unwrap_err().to_string();
