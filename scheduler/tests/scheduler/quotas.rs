@@ -40,7 +40,7 @@ fn as_many_are_placed_as_fit_and_the_rest_once_the_quota_is_raised_or_taken_off(
     world.run(taking("web", 4, 1000));
     assert_eq!(world.live("web").len(), 2);
     let said = world.explain("web").to_string();
-    let lines = "2 of 4 cannot be placed\n  quota \"small\": memory exhausted (3000 needed > 2500 limit)\n  It would fit with memory = 250.";
+    let lines = "2 of 4 cannot be placed\n  quota \"small\": memory exhausted (3000 needed > 2500 limit)\n  It would fit with memory = 625.";
     assert!(said.contains(lines), "{said}");
 
     allow(&mut world, memory(3000));
