@@ -19,9 +19,10 @@ mod messages;
 mod session;
 mod work;
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use drover_model::{AllocId, ClientStatus, Membership};
+use drover_model::{AllocId, Allocation, ClientStatus, Membership};
 use rand::Rng;
 
 use self::fence::Fence;
@@ -92,6 +93,11 @@ impl NodeMachine {
                 self.work.failed(now.instant, rng);
                 self.session.register_again(now.instant);
             }
+            Event::Answered(answer) if self.needs_lease(&answer, held, now) => {
+                // The next lease has it ask for everything again.
+                self.work.suspend();
+                self.session.hurry(now.instant);
+            }
             Event::Answered(answer) => {
                 let seen = &mut self.membership.index;
                 self.work.answered(answer, seen, held, &self.fence, now, &mut actions);
@@ -107,6 +113,16 @@ impl NodeMachine {
         }));
         actions.extend(self.work.ask(now.instant));
         actions
+    }
+
+    /// Whether the answer has a new allocation that the fence would stop at once, and so each of its replacements.
+    fn needs_lease(&self, answer: &Answer, held: &[Held], now: Now) -> bool {
+        let is_doomed = |alloc: &Arc<Allocation>| {
+            !alloc.is_terminal()
+                && self.fence.deadline(alloc).is_some_and(|deadline| deadline.stop <= now.instant)
+                && held.iter().all(|held| held.alloc.id != alloc.id)
+        };
+        self.work.is_following() && answer.changed.iter().any(is_doomed)
     }
 
     /// A node with no allocations to lose joins whichever cluster it is pointed at.

@@ -71,6 +71,13 @@ impl Session {
         }
     }
 
+    /// Ends a pause, since a server has just answered something else.
+    pub(super) fn hurry(&mut self, now: Instant) {
+        if self.due().is_some() {
+            self.phase = Phase::Pausing { until: now };
+        }
+    }
+
     pub(super) fn leased(&mut self, ttl: Period, now: Instant, rng: &mut impl Rng) {
         // At random, so that nodes that came together do not beat together.
         let pause = ttl.as_duration().mul_f64(rng.random_range(0.5..0.7));

@@ -218,3 +218,21 @@ fn what_a_restore_lists_again_after_its_removal_does_not_start_again() {
             if (first.status, second.status) == (ClientStatus::Lost, ClientStatus::Complete)
     ));
 }
+
+#[test]
+fn a_new_allocation_waits_for_a_lease_that_lets_it_run() {
+    let web = fenced(1);
+    let mut node = TestNode::with(vec![]);
+    node.lease(lineage(1, 0));
+    node.now.instant += Duration::from_secs(60);
+    node.tell(Event::Wake);
+    node.tell(Event::Refused(Refusal::Failed));
+
+    // Started now it would be stopped at once, and so would each replacement.
+    assert_eq!(node.answer(lineage(1, 0), 101, &[&web]), [Action::Heartbeat]);
+
+    node.lease(lineage(1, 0));
+    let actions = node.answer(lineage(1, 0), 101, &[&web]);
+    let now = node.now.instant;
+    assert!(actions.iter().any(|it| matches!(it, Action::Start(_, Some(due)) if due.stop > now)));
+}
