@@ -13,7 +13,7 @@ use drover_alloc_runner::{
 };
 use drover_model::job::{Volume, VolumeMount};
 use drover_model::testing::{self, JobBuilder};
-use drover_model::{AllocId, ClientStatus, HostVolume};
+use drover_model::{AllocId, HostVolume};
 use rustix::fs::{CWD, FileType, makedev, mknodat};
 use serde_json::{Value, json};
 
@@ -47,14 +47,7 @@ fn sandboxed(script: &str, config: Value) -> JobBuilder {
 /// What the task printed, or else why it failed.
 async fn outcome(settings: Value, job: JobBuilder) -> Result<String, String> {
     let machine = Machine::new();
-    let runner = node(&machine, settings).run(job.alloc(ID));
-    let report = soon(runner.wait()).await;
-    let outcome = match report.status {
-        ClientStatus::Complete => Ok(stdout(&runner).await),
-        _ => Err(story(&report)),
-    };
-    runner.destroy().await.unwrap();
-    outcome
+    crate::devices::outcome(&node(&machine, settings), job.alloc(ID)).await
 }
 
 /// A running task, and the id that its process has on the node.

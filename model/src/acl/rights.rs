@@ -20,7 +20,7 @@ impl TaskName {
     /// The task `task` of `alloc`.
     pub fn of(alloc: &Allocation, task: &str) -> Self {
         let job = alloc.job();
-        let id = if job.parent_id.as_str().is_empty() { &job.id } else { &job.parent_id };
+        let id = job.family_id();
         Self {
             job: JobKey::new(job.namespace.clone(), id.clone()),
             group: alloc.group().name.clone(),

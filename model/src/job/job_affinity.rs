@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::check::Check;
 use super::{Group, Job, JobType};
 use crate::block::job_block;
-use crate::{Allocation, Node};
+use crate::{Allocation, JobKey, Node};
 
 /// How many of each of the two blocks a group may have.
 const MOST_BLOCKS: usize = 16;
@@ -39,6 +39,11 @@ impl JobAffinity {
     /// The id of the job that it is about, as a rule in the job `own`.
     pub fn target<'a>(&'a self, own: &'a Job) -> &'a str {
         if self.job.is_empty() { own.id.as_str() } else { &self.job }
+    }
+
+    /// Like [`Self::target`], with its namespace.
+    pub fn target_key(&self, own: &Job) -> JobKey {
+        JobKey::new(own.namespace.clone(), self.target(own))
     }
 
     /// Whether, as a rule in the job `own`, it is about the allocations of `group` in `job`.

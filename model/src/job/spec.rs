@@ -125,6 +125,17 @@ pub trait Lint: Send + Sync {
 }
 
 impl Job {
+    /// The id by which an operator knows it: that of its parent, if it has one.
+    pub fn family_id(&self) -> &JobId {
+        if self.parent_id.as_str().is_empty() { &self.id } else { &self.parent_id }
+    }
+
+    /// The keys that another job's rule can name it by: its own, and its parent's.
+    pub fn own_and_parent_keys(&self) -> impl Iterator<Item = JobKey> {
+        let ids = [&self.id, &self.parent_id].into_iter().filter(|id| !id.as_str().is_empty());
+        ids.map(|id| JobKey::new(self.namespace.clone(), id.clone()))
+    }
+
     /// Its namespace and id.
     pub fn key(&self) -> JobKey {
         JobKey { namespace: self.namespace.clone(), id: self.id.clone() }

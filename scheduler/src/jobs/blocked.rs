@@ -38,16 +38,10 @@ pub(crate) enum Topic {
     Within(Namespace),
 }
 
-/// The keys that a rule can name the job by.
-fn names(job: &Job) -> impl Iterator<Item = JobKey> {
-    let ids = [&job.id, &job.parent_id].into_iter().filter(|id| !id.as_str().is_empty());
-    ids.map(|id| JobKey::new(job.namespace.clone(), id.clone()))
-}
-
 /// The jobs that the hard ones among `rules` name.
 fn targets<'a>(job: &'a Job, rules: &'a [JobAffinity]) -> impl Iterator<Item = JobKey> {
     let hard = rules.iter().filter(|rule| rule.is_hard());
-    hard.map(|rule| JobKey::new(job.namespace.clone(), rule.target(job)))
+    hard.map(|rule| rule.target_key(job))
 }
 
 impl Topic {
@@ -55,7 +49,7 @@ impl Topic {
         let job = ask.job();
         let Group { job_affinities, job_anti_affinities, .. } = ask.group();
         let named = targets(job, job_affinities).chain(targets(job, job_anti_affinities));
-        let shunned = names(job).filter(|_| !ask.shunned_by().is_empty());
+        let shunned = job.own_and_parent_keys().filter(|_| !ask.shunned_by().is_empty());
         let pooled = ask.custom().iter().filter(|(name, _)| ask.pools_with(name).next().is_some());
         (named.map(Self::Of).chain(shunned.map(Self::Against)))
             .chain(pooled.map(|&(name, _)| Self::Holding(name.to_owned())))
@@ -117,7 +111,7 @@ impl Blocked {
             [delta.before(), delta.after()].map(|it| it.filter(|it| it.holds_resources()));
         if before.map(|it| it.spec.index) != after.map(|it| it.spec.index) {
             let left = before.into_iter().flat_map(|alloc| Topic::left_by(alloc));
-            for topic in names(delta.latest().job()).map(Topic::Of).chain(left) {
+            for topic in delta.latest().job().own_and_parent_keys().map(Topic::Of).chain(left) {
                 self.told.extend(self.watchers.remove(&topic).into_iter().flatten());
             }
         }

@@ -50,7 +50,7 @@ impl HardRules {
         let Some(group) = job.groups.get(group) else { return };
         let rules = group.job_affinities.iter().chain(&group.job_anti_affinities);
         for rule in rules.filter(|rule| rule.is_hard()) {
-            let target = JobKey::new(job.namespace.clone(), rule.target(job));
+            let target = rule.target_key(job);
             let versions = self.by_target.entry(target).or_default();
             if versions.insert(Arc::as_ptr(spec).addr(), Arc::downgrade(spec)).is_none() {
                 self.until_sweep = self.until_sweep.checked_sub(1).unwrap_or_else(|| self.sweep());
@@ -80,18 +80,13 @@ impl HardRules {
                     mentions.is_needed |= group.job_affinities.iter().any(|it| is_about(&it));
                     for rule in group.job_anti_affinities.iter().filter(is_about) {
                         let jobs = mentions.shunned_by.entry(rule.attribute.clone()).or_default();
-                        jobs.insert(family(other).clone());
+                        jobs.insert(other.family_id().clone());
                     }
                 }
             }
         }
         mentions
     }
-}
-
-/// The id by which an operator knows the job: that of its parent, if it has one.
-pub(crate) fn family(job: &Job) -> &JobId {
-    if job.parent_id.as_str().is_empty() { &job.id } else { &job.parent_id }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -36,19 +36,9 @@ fn reach(rule: &JobAffinity) -> Reach {
     if rule.attribute.is_empty() { Reach::Node } else { Reach::Domain }
 }
 
-fn target(rule: &JobAffinity, own: &Job) -> JobKey {
-    JobKey::new(own.namespace.clone(), rule.target(own))
-}
-
-/// The keys by which a rule can be about `job`: its own, and its parent's.
-fn names(job: &Job) -> impl Iterator<Item = JobKey> {
-    let ids = [&job.id, &job.parent_id].into_iter().filter(|id| !id.as_str().is_empty());
-    ids.map(|id| JobKey::new(job.namespace.clone(), id.clone()))
-}
-
 fn entries(serial: Serial, alloc: &Allocation) -> impl Iterator<Item = Entry> {
     hard_anti_affinities(alloc.group()).filter_map(move |rule| {
-        Some((target(rule, alloc.job()), reach(rule), Stage::of(alloc)?, serial))
+        Some((rule.target_key(alloc.job()), reach(rule), Stage::of(alloc)?, serial))
     })
 }
 
@@ -85,7 +75,7 @@ impl AntiAffinities {
             let least = (key, Reach::Node, Stage::Starting, 0);
             self.rules.get_next(&least).is_some_and(|(found, ..)| *found == least.0)
         };
-        !self.is_empty() && names(job).any(is_target)
+        !self.is_empty() && job.own_and_parent_keys().any(is_target)
     }
 }
 
@@ -98,13 +88,13 @@ impl State {
         alloc: &'a Allocation,
         stage: Stage,
     ) -> impl Iterator<Item = &'a Arc<Allocation>> {
-        let shunning = names(alloc.job()).flat_map(move |key| {
+        let shunning = alloc.job().own_and_parent_keys().flat_map(move |key| {
             let at = |serial| (key.clone(), Reach::Domain, stage, serial);
             self.anti_affinities.rules.range(at(0)..=at(Serial::MAX))
         });
         let shunned = hard_anti_affinities(alloc.group())
             .filter(|rule| reach(rule) == Reach::Domain)
-            .flat_map(move |rule| self.family_in(target(rule, alloc.job()), stage));
+            .flat_map(move |rule| self.family_in(rule.target_key(alloc.job()), stage));
         shunning.filter_map(|(.., serial)| self.allocs.get(serial)).chain(shunned)
     }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use drover_model::job::{Group, JobAffinity};
 use drover_model::{Capacity, Job, JobId};
 
-use crate::jobs::context::family;
 use crate::{
     Ask, Candidate, Census, Filter, Key, Quota, Rejection, Resident, Scorer, SetRule, Tally,
 };
@@ -104,7 +103,7 @@ impl Filter for OtherJobs {
         let residents = if ask.shunned_by().is_empty() { &[] } else { candidate.residents() };
         let shunning =
             residents.iter().filter(|it| against(it, ask.job(), ask.group()).next().is_some());
-        if let Some(job) = shunning.map(|it| family(it.job())).min() {
+        if let Some(job) = shunning.map(|it| it.job().family_id()).min() {
             return Err(Rejection::unavailable(format!(
                 "the job_anti_affinity of job {:?}",
                 job.as_str()

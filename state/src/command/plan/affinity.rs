@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use drover_model::{Allocation, JobKey};
+use drover_model::Allocation;
 
 use super::PlanRefusal;
 use crate::State;
@@ -21,10 +21,11 @@ pub(super) fn check(state: &State, placements: &[Allocation]) -> Result<(), Plan
                 let node = state.node(alloc.node_id);
                 node.and_then(|node| rule.domain(node)).ok_or(alloc.node_id)
             };
-            let target = || JobKey::new(job.namespace.clone(), rule.target(job));
             // What this plan stops still counts, since it was there when the copy was placed.
             let stages = [Stage::Starting, Stage::Running].into_iter();
-            let held = stages.flat_map(|stage| state.family_in(target(), stage)).map(|it| &**it);
+            let held = stages
+                .flat_map(|stage| state.family_in(rule.target_key(job), stage))
+                .map(|it| &**it);
             let named = held.chain(placements).filter(|it| rule.selects(job, it.job(), it.group()));
             let places = BTreeSet::from_iter(named.map(place));
             if let Some(alone) = copies.iter().find(|copy| !places.contains(&place(copy))) {
